@@ -1,0 +1,141 @@
+//! Unwraps compression, decodes text, and tells text from zips and from other binary files.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use whyred_model::line;
+
+use crate::error::ReadError;
+
+/// How much of a text is looked at to choose its format.
+const HEAD_BYTES: u64 = 64 << 10;
+const MAX_LINE_BYTES: u64 = 64 << 20;
+/// Pages and summaries are read whole, unlike logs.
+const MAX_PAGE_BYTES: usize = 64 << 20;
+const MAX_COMPRESSION_LAYERS: usize = 4;
+
+/// Binary files that people may take for readable: where their mark is, the mark, and what to say.
+const KNOWN_BINARIES: [(usize, &[u8], &str); 8] = [
+    (257, b"ustar\0", "a tar archive; unpack it first"),
+    (257, b"ustar  \0", "a tar archive; unpack it first"),
+    (0, b"\xfd7zXZ\0", "compressed with xz; unpack it first"),
+    (4, b"1AY&SY", "compressed with bzip2; unpack it first"),
+    (0, b"7z\xbc\xaf", "a 7z archive; unpack it first"),
+    (0, b"%PDF-", "a PDF"),
+    (0, b"\x89PNG", "an image"),
+    (0, b"\xff\xd8\xff", "an image"),
+];
+
+type Bytes<'a> = Box<dyn Read + 'a>;
+
+pub(crate) enum Content<'a> {
+    Zip(Bytes<'a>),
+    Text(Text<'a>),
+}
+
+/// UTF-8, or bytes of unknown encoding that are left as they are.
+pub(crate) struct Text<'a> {
+    pub(crate) head: Vec<u8>,
+    rest: Bytes<'a>,
+}
+
+impl<'a> Content<'a> {
+    pub(crate) fn open(mut bytes: Bytes<'a>) -> Result<Self, ReadError> {
+        for _ in 0..=MAX_COMPRESSION_LAYERS {
+            let mark = take(&mut bytes, 4)?;
+            let whole = Cursor::new(mark.clone()).chain(bytes);
+            bytes = match mark[..] {
+                [0x1f, 0x8b, ..] => Box::new(Named("gzip", MultiGzDecoder::new(whole))),
+                [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+                    Box::new(Named("zstd", zstd::Decoder::new(whole)?))
+                }
+                [b'P', b'K', 3, 4] | [b'P', b'K', 5, 6] => return Ok(Self::Zip(Box::new(whole))),
+                _ => return Text::open(Box::new(whole)).map(Self::Text),
+            };
+        }
+        Err(ReadError::Unreadable(format!("it is compressed more than {MAX_COMPRESSION_LAYERS} times over")))
+    }
+}
+
+impl<'a> Text<'a> {
+    fn open(bytes: Bytes<'a>) -> Result<Self, ReadError> {
+        let mut rest: Bytes<'a> = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bytes));
+        let head = take(&mut rest, HEAD_BYTES)?;
+        let known =
+            KNOWN_BINARIES.iter().find(|(at, mark, _)| head.get(*at..).is_some_and(|bytes| bytes.starts_with(mark)));
+        if let Some((_, _, what)) = known {
+            return Err(ReadError::Binary(format!("it is binary ({what})")));
+        }
+        if is_binary(&head) {
+            return Err(ReadError::Binary("it is binary, or UTF-16 without a byte order mark".to_owned()));
+        }
+        if (head.len() as u64) < HEAD_BYTES
+            && line::split(&head).all(|raw| raw.trim_ascii().len() <= 3 && line::clean(raw).trim().is_empty())
+        {
+            return Err(ReadError::NoLog("it is empty".to_owned()));
+        }
+        Ok(Self { head, rest })
+    }
+
+    /// Passes on each raw line with its LF.
+    pub(crate) fn for_each_line(
+        self,
+        mut on_line: impl FnMut(&[u8]) -> Result<(), ReadError>,
+    ) -> Result<(), ReadError> {
+        let mut input = BufReader::with_capacity(HEAD_BYTES as usize, Cursor::new(self.head).chain(self.rest));
+        let mut raw = Vec::new();
+        while input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut raw)? > 0 {
+            if raw.len() as u64 > MAX_LINE_BYTES {
+                return Err(ReadError::Unreadable(format!("a line is longer than {} MiB", MAX_LINE_BYTES >> 20)));
+            }
+            on_line(&raw)?;
+            raw.clear();
+        }
+        Ok(())
+    }
+
+    /// All lines in their searchable form.
+    pub(crate) fn into_lines(self) -> Result<Vec<String>, ReadError> {
+        let mut lines = Vec::new();
+        let mut size = 0;
+        self.for_each_line(|raw| {
+            size += raw.len();
+            if size > MAX_PAGE_BYTES {
+                return Err(ReadError::Unreadable(format!(
+                    "a run summary can be at most {} MiB",
+                    MAX_PAGE_BYTES >> 20
+                )));
+            }
+            lines.push(line::clean(raw).into_owned());
+            Ok(())
+        })?;
+        Ok(lines)
+    }
+}
+
+fn take(bytes: &mut Bytes<'_>, limit: u64) -> io::Result<Vec<u8>> {
+    let mut taken = Vec::with_capacity(limit as usize);
+    bytes.take(limit).read_to_end(&mut taken)?;
+    Ok(taken)
+}
+
+/// Real logs have the odd NUL. In random or structured binary data, a tenth or more are control bytes.
+fn is_binary(head: &[u8]) -> bool {
+    let is_control = |byte: &&u8| matches!(byte, 0..=6 | 0x0e..=0x1a | 0x1c..=0x1f);
+    let controls = head.iter().filter(is_control).count();
+    let has_log_prefix = || line::RawLine::parse(head).stamp.is_some();
+    controls > 3 && controls * 20 > head.len() && !has_log_prefix()
+}
+
+/// Says which layer an error came from.
+pub(crate) struct Named<R>(pub(crate) &'static str, pub(crate) R);
+
+impl<R: Read> Read for Named<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.1.read(buffer).map_err(|error| match error.raw_os_error() {
+            Some(_) => error,
+            None => io::Error::new(error.kind(), format!("the {} data is truncated or damaged ({error})", self.0)),
+        })
+    }
+}

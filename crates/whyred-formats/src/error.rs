@@ -1,0 +1,22 @@
+//! Why reading stops.
+
+use std::io;
+
+/// A fault of the receiving side, such as a full disk. It ends the whole ingestion.
+pub type Abort = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Debug)]
+pub(crate) enum ReadError {
+    /// The file is damaged or out of reach.
+    Unreadable(String),
+    Binary(String),
+    /// The file is fine, but no log.
+    NoLog(String),
+    Abort(Abort),
+}
+
+impl From<io::Error> for ReadError {
+    fn from(error: io::Error) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}

@@ -1,0 +1,59 @@
+//! The formats, and how the start of a text gives one away.
+
+use std::fmt;
+
+use whyred_model::line::{self, RawLine};
+
+use crate::{gh_log, gh_view, run_page};
+
+/// Room for a title or a shell prompt above the content.
+const LEADING_LINES: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    ActionsLog,
+    RunArchive,
+    GhLog,
+    GhView,
+    RunPage,
+    PlainLog,
+}
+
+impl Format {
+    pub(crate) fn detect(head: &[u8]) -> Self {
+        let leading = || line::split(head).filter(|raw| !raw.trim_ascii().is_empty()).take(LEADING_LINES);
+        let has_actions_time = |raw: &[u8]| RawLine::parse(raw).stamp.is_some_and(|stamp| stamp.fraction_digits == 7);
+        match leading().find(|raw| has_actions_time(raw) || gh_log::is_row(raw)) {
+            Some(raw) if has_actions_time(raw) => return Self::ActionsLog,
+            Some(_) => return Self::GhLog,
+            None => {}
+        }
+        let lines: Vec<_> = line::split(head).map(line::clean).collect();
+        let lines: Vec<&str> = lines.iter().map(|line| line.trim()).filter(|line| !line.is_empty()).collect();
+        if lines.iter().take(LEADING_LINES).any(|line| gh_view::is_header(line)) {
+            Self::GhView
+        } else if run_page::is_page(&lines) {
+            Self::RunPage
+        } else {
+            Self::PlainLog
+        }
+    }
+
+    /// The name in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ActionsLog => "actions_log",
+            Self::RunArchive => "run_archive",
+            Self::GhLog => "gh_log",
+            Self::GhView => "gh_view",
+            Self::RunPage => "run_page",
+            Self::PlainLog => "plain_log",
+        }
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name().replace('_', " "))
+    }
+}

@@ -1,0 +1,92 @@
+//! The repository, branch, pull request and commit, from the output of `actions/checkout`.
+
+use whyred_model::Facts;
+
+#[derive(Default)]
+pub(super) struct Checkouts {
+    facts: Facts,
+    state: State,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum State {
+    #[default]
+    Waiting,
+    Syncing,
+    ShaIsNext,
+    Done,
+}
+
+impl Checkouts {
+    pub(super) fn read(&mut self, body: &[u8]) {
+        const SYNCING: &str = "Syncing repository: ";
+        if self.state == State::Done || (self.state == State::Waiting && !body.starts_with(SYNCING.as_bytes())) {
+            return;
+        }
+        let text = str::from_utf8(body).unwrap_or_default().trim();
+        if self.state == State::ShaIsNext {
+            let sha = Some(text.trim_matches('\'')).filter(|sha| is_sha(sha)).map(str::to_owned);
+            if self.facts.sha.is_some() {
+                self.facts.merge_sha = sha;
+            } else {
+                self.facts.sha = sha;
+            }
+            self.state = State::Done;
+        } else if let Some(repo) = text.strip_prefix(SYNCING) {
+            self.facts = Facts { repo: Some(repo.to_owned()), ..Facts::default() };
+            self.state = State::Syncing;
+        } else if let Some(folder) = text.strip_prefix("Working directory is ") {
+            if self.is_foreign(folder.trim_matches('\'')) {
+                *self = Self::default();
+            }
+        } else if text.starts_with("[command]") {
+            self.read_command(text);
+        } else if let Some(subject) = text.strip_prefix("HEAD is now at ")
+            && let [_, "Merge", head, "into", _] = subject.split(' ').collect::<Vec<_>>()[..]
+            && self.facts.pr.is_some()
+            && is_sha(head)
+        {
+            self.facts.sha = Some(head.to_owned());
+        } else if text.starts_with("##[group]Run ") {
+            self.state = State::Done;
+        }
+    }
+
+    pub(super) fn finish(self, facts: &mut Facts) {
+        let Facts { repo, branch, pr, sha, merge_sha, .. } = self.facts;
+        (facts.repo, facts.branch, facts.pr, facts.sha, facts.merge_sha) = (repo, branch, pr, sha, merge_sha);
+    }
+
+    fn read_command(&mut self, command: &str) {
+        if command.contains(" log -1 --format=") {
+            self.state = State::ShaIsNext;
+        } else if command.contains(" fetch ") || command.contains(" checkout --progress ") {
+            // Both end with the ref, and the fetch is all there is when it fails.
+            let target = command.rsplit([' ', ':']).next().unwrap_or_default();
+            apply_ref(target, &mut self.facts);
+        }
+    }
+
+    /// The workspace is `…/NAME/NAME` after the run's own repository, whichever is checked out into it.
+    fn is_foreign(&self, folder: &str) -> bool {
+        let parts: Vec<&str> = folder.split(['/', '\\']).collect();
+        let workspace =
+            parts.windows(3).find(|parts| ["work", "_work", "__w", "a"].contains(&parts[0]) && parts[1] == parts[2]);
+        let name = self.facts.repo.as_deref().and_then(|repo| repo.rsplit('/').next());
+        workspace.zip(name).is_some_and(|(workspace, name)| !workspace[1].eq_ignore_ascii_case(name))
+    }
+}
+
+/// Takes the branch or the pull request that a ref names.
+pub(super) fn apply_ref(git_ref: &str, facts: &mut Facts) {
+    let path = git_ref.strip_prefix("refs/remotes/").or_else(|| git_ref.strip_prefix("refs/"));
+    match path.and_then(|path| path.split_once('/')) {
+        Some(("pull", rest)) => facts.pr = rest.split('/').next().and_then(|number| number.parse().ok()),
+        Some(("origin" | "heads", branch)) if !branch.ends_with('*') => facts.branch = Some(branch.to_owned()),
+        _ => {}
+    }
+}
+
+fn is_sha(text: &str) -> bool {
+    text.len() >= 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

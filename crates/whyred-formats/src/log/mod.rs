@@ -1,0 +1,151 @@
+//! One job's log: cuts it into chunks, and gathers what a GitHub Actions runner reveals in it.
+
+mod checkout;
+mod header;
+mod steps;
+
+use jiff::Timestamp;
+use whyred_model::line::{self, RawLine};
+use whyred_model::{Chunk, Digest, Level, Log, NumberedLine, Record};
+
+use self::checkout::Checkouts;
+pub(crate) use self::header::{Header, starts_header};
+use self::steps::Steps;
+use crate::Sink;
+use crate::content::Text;
+use crate::error::ReadError;
+
+const CHUNK_BYTES: usize = 4 << 20;
+/// A time further down than this is taken for a program's, unless the runner's header starts there.
+const LINES_TO_FIRST_TIME: u64 = 5;
+const MAX_ERROR_DETAILS: usize = 500;
+const MAX_ERROR_DETAIL_BYTES: usize = 4096;
+
+pub(crate) fn read(text: Text<'_>, sink: &mut dyn Sink) -> Result<Record, ReadError> {
+    let mut builder = LogBuilder::default();
+    text.for_each_line(|raw| builder.push(raw, sink))?;
+    builder.finish(true, sink)
+}
+
+/// The key that a log's first line gives, if it has a sub-second time.
+pub(crate) fn first_line_key(first: &RawLine<'_>) -> Option<Digest> {
+    let time = first.time().filter(|_| first.stamp.is_some_and(|stamp| stamp.fraction_digits > 0))?;
+    Some(Digest::of_value(&(time, line::clean_body(first.body, |_| {}))))
+}
+
+#[derive(Default)]
+pub(crate) struct LogBuilder {
+    log: Log,
+    unsent: Vec<u8>,
+    unsent_lines: u32,
+    filled_lines: u64,
+    first_line: Option<Digest>,
+    created: Option<Timestamp>,
+    /// When the runner took over; old logs begin with the wait for one.
+    started: Option<Timestamp>,
+    /// The prefix of the latest line that had a time.
+    last_prefix: Vec<u8>,
+    follows_error: bool,
+    pub(crate) header: Header,
+    checkouts: Checkouts,
+    steps: Steps,
+}
+
+impl LogBuilder {
+    /// Starts a step under its real name. From then on, steps are no longer guessed from the text.
+    pub(crate) fn begin_step(&mut self, name: &str) {
+        self.steps.begin_named(name, self.log.lines + 1);
+    }
+
+    pub(crate) fn first_line(&self) -> Option<Digest> {
+        self.first_line
+    }
+
+    pub(crate) fn push(&mut self, raw: &[u8], sink: &mut dyn Sink) -> Result<(), ReadError> {
+        // A step's file may end without LF, and the next one's first line is still a new line.
+        if self.unsent.last().is_some_and(|&byte| byte != b'\n') {
+            self.unsent.push(b'\n');
+        }
+        if self.unsent.len() >= CHUNK_BYTES {
+            self.flush(sink)?;
+        }
+        self.unsent.extend_from_slice(raw);
+        self.unsent_lines += 1;
+        self.log.lines += 1;
+        let parts = RawLine::parse(raw);
+        self.note_time(raw, &parts);
+        self.note_text(&parts);
+        Ok(())
+    }
+
+    /// Hands over the lines so far as a chunk.
+    pub(crate) fn flush(&mut self, sink: &mut dyn Sink) -> Result<(), ReadError> {
+        let raw = std::mem::take(&mut self.unsent);
+        if raw.is_empty() {
+            return Ok(());
+        }
+        let digest = Digest::of_bytes(&raw);
+        self.log.bytes += raw.len() as u64;
+        self.log.chunks.push(Chunk { digest, lines: std::mem::take(&mut self.unsent_lines) });
+        sink.chunk(digest, &raw).map_err(ReadError::Abort)
+    }
+
+    pub(crate) fn finish(mut self, verbatim: bool, sink: &mut dyn Sink) -> Result<Record, ReadError> {
+        self.flush(sink)?;
+        let mut record = Record { first_lines: Vec::from_iter(self.first_line), ..Record::default() };
+        let has_header = self.started.is_some() || self.header.has_started();
+        let complete = has_header && self.steps.reached_end();
+        // Of a runner's log that lacks its start or its end, the length says nothing.
+        if complete || !(has_header || self.steps.any()) {
+            let elapsed = RawLine::parse(&self.last_prefix).time().zip(self.started.or(self.created));
+            record.stated.duration =
+                elapsed.and_then(|(end, start)| u32::try_from(end.duration_since(start).as_secs()).ok());
+        }
+        record.stated.created = self.created;
+        self.checkouts.finish(&mut record.stated);
+        self.header.finish(&mut record.stated);
+        self.steps.finish(self.log.lines, complete, &mut record);
+        record.log = Some(Log { complete, verbatim, ..self.log });
+        Ok(record)
+    }
+
+    fn note_time(&mut self, raw: &[u8], parts: &RawLine<'_>) {
+        if parts.stamp.is_none() {
+            self.filled_lines += u64::from(!parts.body.is_empty());
+            return;
+        }
+        self.filled_lines += 1;
+        self.last_prefix.clear();
+        self.last_prefix.extend_from_slice(&raw[..raw.len() - parts.body.len() - parts.ending.len()]);
+        if self.created.is_none() {
+            if self.filled_lines == 1 || starts_header(parts.body) {
+                self.first_line = first_line_key(parts);
+            }
+            if self.filled_lines <= LINES_TO_FIRST_TIME || starts_header(parts.body) {
+                self.created = parts.time();
+            }
+        }
+        if self.started.is_none() && parts.body.starts_with(header::RUNNER_VERSION.as_bytes()) {
+            self.started = parts.time();
+        }
+    }
+
+    fn note_text(&mut self, parts: &RawLine<'_>) {
+        let text = || line::clean_body(parts.body, |_| {});
+        // Only the first line of a record has a time and a marker.
+        if self.follows_error && parts.stamp.is_none() {
+            let text = text();
+            if !text.trim().is_empty() && self.log.error_details.len() < MAX_ERROR_DETAILS {
+                let text = text[..text.floor_char_boundary(MAX_ERROR_DETAIL_BYTES)].to_owned();
+                self.log.error_details.push(NumberedLine { line: self.log.lines, text });
+            }
+            return;
+        }
+        self.follows_error = parts.stamp.is_some() && parts.body.starts_with(Level::Error.marker().as_bytes());
+        if !self.header.is_over() && (self.header.has_started() || self.filled_lines < 100) {
+            self.header.read(&text());
+        }
+        self.checkouts.read(parts.body);
+        self.steps.read(parts.body, self.log.lines, self.header.has_started() && !self.header.is_over());
+    }
+}

@@ -1,0 +1,120 @@
+//! Takes a file through unwrapping and detection to the reader of its format.
+
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+
+use whyred_model::{Digest, Record};
+
+use crate::collection::{self, Folder, Zip};
+use crate::content::{Content, Text};
+use crate::error::{Abort, ReadError};
+use crate::{Format, gh_log, gh_view, log, run_page};
+
+const MAX_ZIP_DEPTH: usize = 8;
+const MAX_ZIP_IN_MEMORY: usize = 16 << 20;
+
+/// Receives what is read. A chunk counts for nothing until a record names it.
+pub trait Sink {
+    fn chunk(&mut self, digest: Digest, raw: &[u8]) -> Result<(), Abort>;
+    fn file(&mut self, name: &str, outcome: Outcome) -> Result<(), Abort>;
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Read(Reading),
+    /// It lay in a folder or an archive and is no log, for this reason.
+    Skipped(String),
+    Failed(String),
+}
+
+/// The jobs of one file, or of one run archive.
+#[derive(Debug)]
+pub struct Reading {
+    pub format: Format,
+    pub records: Vec<Record>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Reader<'a> {
+    pub(crate) sink: &'a mut dyn Sink,
+    scratch: &'a Path,
+    zip_depth: usize,
+}
+
+impl<'a> Reader<'a> {
+    /// Large zips are copied to unnamed files in `scratch` while they are read.
+    pub fn new(sink: &'a mut dyn Sink, scratch: &'a Path) -> Self {
+        Self { sink, scratch, zip_depth: 0 }
+    }
+
+    /// Reads a file that the user named, so it is never skipped.
+    pub fn read_file(&mut self, name: &str, input: impl Read) -> Result<(), Abort> {
+        let result = Content::open(Box::new(input)).and_then(|content| self.read_content(name, content));
+        self.report(name, result, Outcome::Failed)
+    }
+
+    /// `on_read` is told of the bytes taken from the folder's files.
+    pub fn read_folder(&mut self, name: &str, folder: &Folder, on_read: &dyn Fn(u64)) -> Result<(), Abort> {
+        for (path, why) in &folder.unreadable {
+            self.sink.file(path, Outcome::Failed(why.clone()))?;
+        }
+        collection::read(self, name, &mut folder.members(on_read))
+    }
+
+    /// A zip reports its members itself, and gives no reading.
+    pub(crate) fn read_content(&mut self, name: &str, content: Content<'_>) -> Result<Option<Reading>, ReadError> {
+        match content {
+            Content::Text(text) => self.read_text(text).map(Some),
+            Content::Zip(bytes) => self.read_zip(name, bytes).map(|()| None),
+        }
+    }
+
+    pub(crate) fn report(
+        &mut self,
+        name: &str,
+        result: Result<Option<Reading>, ReadError>,
+        if_no_log: fn(String) -> Outcome,
+    ) -> Result<(), Abort> {
+        match result {
+            Ok(None) => Ok(()),
+            Ok(Some(reading)) => self.sink.file(name, Outcome::Read(reading)),
+            Err(ReadError::NoLog(why) | ReadError::Binary(why)) => self.sink.file(name, if_no_log(why)),
+            Err(ReadError::Unreadable(why)) => self.sink.file(name, Outcome::Failed(why)),
+            Err(ReadError::Abort(error)) => Err(error),
+        }
+    }
+
+    fn read_text(&mut self, text: Text<'_>) -> Result<Reading, ReadError> {
+        let format = Format::detect(&text.head);
+        let mut warnings = Vec::new();
+        let records = match format {
+            Format::GhLog => gh_log::read(text, self.sink, &mut warnings)?,
+            Format::GhView => gh_view::read(&text.into_lines()?),
+            Format::RunPage => run_page::read(&text.into_lines()?, &mut warnings),
+            Format::ActionsLog | Format::PlainLog | Format::RunArchive => vec![log::read(text, self.sink)?],
+        };
+        if records.is_empty() {
+            return Err(ReadError::NoLog(format!("this {format} names no job")));
+        }
+        Ok(Reading { format, records, warnings })
+    }
+
+    /// A zip's directory is at its end, so the zip is first copied to where it can be sought.
+    fn read_zip(&mut self, name: &str, mut bytes: Box<dyn Read + '_>) -> Result<(), ReadError> {
+        if self.zip_depth == MAX_ZIP_DEPTH {
+            return Err(ReadError::Unreadable(format!("zips are nested more than {MAX_ZIP_DEPTH} deep")));
+        }
+        let abort = |error: io::Error| ReadError::Abort(error.into());
+        let mut copy = tempfile::spooled_tempfile_in(MAX_ZIP_IN_MEMORY, self.scratch);
+        let mut buffer = vec![0; 1 << 16];
+        while let length @ 1.. = bytes.read(&mut buffer)? {
+            copy.write_all(&buffer[..length]).map_err(abort)?;
+        }
+        copy.rewind().map_err(abort)?;
+        let mut zip = Zip::open(copy)?;
+        self.zip_depth += 1;
+        let result = collection::read(self, name, &mut zip);
+        self.zip_depth -= 1;
+        result.map_err(ReadError::Abort)
+    }
+}

@@ -1,0 +1,70 @@
+//! The text of a run's summary page, as a browser copies it. Its jobs are those with annotations.
+
+mod annotations;
+mod heading;
+
+use whyred_model::{Facts, Level, Matrix, Record};
+
+use crate::messages::{self, Meaning};
+
+/// A page has reached its trigger line by here, whatever menus were copied with it.
+const MAX_HEADING_LINES: usize = 400;
+
+/// `lines` are trimmed, and none is empty.
+pub(crate) fn is_page(lines: &[&str]) -> bool {
+    let heading = &lines[..lines.len().min(MAX_HEADING_LINES)];
+    let has = |start: &str| heading.iter().any(|line| after(line, start).is_some());
+    let annotations = annotations::find(lines);
+    match annotations {
+        Some(position) => position < 12 || has("on: ") || has("Triggered via ") || has("Total duration"),
+        None => has("on: ") && has("Triggered via ") && has("Total duration"),
+    }
+}
+
+pub(crate) fn read(lines: &[String], warnings: &mut Vec<String>) -> Vec<Record> {
+    let lines: Vec<&str> = lines.iter().map(|line| line.trim()).filter(|line| !line.is_empty()).collect();
+    let Some(position) = annotations::find(&lines) else { return Vec::new() };
+    let (top, section) = lines.split_at(position);
+    let run = heading::read(top, warnings);
+    let matrix_names: Vec<&str> = top.iter().filter_map(|line| after(line, "Matrix: ")).collect();
+    let is_job =
+        |title: &str| top.contains(&title) || matrix_names.iter().any(|name| title.starts_with(&format!("{name} (")));
+
+    let mut jobs: Vec<Facts> = Vec::new();
+    for (name, annotation) in annotations::read(section, &is_job, warnings) {
+        let meaning = Meaning::of(&annotation.message).filter(|_| annotation.level == Level::Error);
+        let lacks_it = |job: &Facts| !job.annotations.iter().any(|known| Meaning::of(&known.message) == meaning);
+        let mut namesakes = (0..jobs.len()).filter(|&index| jobs[index].name.as_deref() == Some(name));
+        // A job is cancelled once, so a second notice under one name is of a second job.
+        let owner = match meaning {
+            Some(Meaning::CancelNotice | Meaning::JobTimeout) => namesakes.find(|&index| lacks_it(&jobs[index])),
+            Some(Meaning::CancelEcho) => namesakes.min_by_key(|&index| (!lacks_it(&jobs[index]), usize::MAX - index)),
+            _ => namesakes.next_back(),
+        };
+        let owner = owner.unwrap_or_else(|| {
+            jobs.push(Facts { name: Some(name.to_owned()), matrix: matrix(name, &matrix_names), ..run.clone() });
+            jobs.len() - 1
+        });
+        jobs[owner].annotations.push(annotation);
+    }
+    let into_record = |mut stated: Facts| {
+        stated.exit_codes = messages::exit_codes(&stated.annotations);
+        let conclusion = Meaning::of_annotations(&stated.annotations).map(Meaning::conclusion);
+        Record { stated, inferred: Facts { conclusion, ..Facts::default() }, ..Record::default() }
+    };
+    jobs.into_iter().map(into_record).collect()
+}
+
+/// The graph names each matrix, so brackets within that name are known to hold no values.
+fn matrix(job_name: &str, matrix_names: &[&str]) -> Option<Matrix> {
+    let suffixes =
+        matrix_names.iter().filter_map(|name| job_name.strip_prefix(name)).filter(|suffix| suffix.starts_with(" ("));
+    suffixes.min_by_key(|suffix| suffix.len()).map(|suffix| Matrix::from_name(&format!("job{suffix}")))
+}
+
+/// The rest of `line` if it begins with `start` in any case.
+fn after<'a>(line: &'a str, start: &str) -> Option<&'a str> {
+    line.split_at_checked(start.len())
+        .filter(|(found, _)| found.eq_ignore_ascii_case(start))
+        .map(|(_, rest)| rest.trim())
+}

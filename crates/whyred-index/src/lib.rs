@@ -1,0 +1,16 @@
+//! The embedded backend: a SQLite catalogue, and segment files that each have a tantivy trigram index.
+//!
+//! A transaction in the catalogue is the one commit point. Files are written before it, and those
+//! that it never published are swept away when the folder is next opened.
+
+mod catalogue;
+mod compaction;
+mod records;
+mod saved;
+mod segments;
+mod snapshot;
+mod store;
+mod trigrams;
+mod writer;
+
+pub use store::EmbeddedStore;

@@ -1,0 +1,64 @@
+-- What was received. These rows and the segments are the truth.
+CREATE TABLE records (
+    no      INTEGER PRIMARY KEY,
+    digest  BLOB NOT NULL UNIQUE,
+    content BLOB NOT NULL,    -- a Record as JSON, in a zstd frame
+    job     INTEGER NOT NULL, -- the number of its job's oldest record
+    id      INTEGER           -- the id that a job got when this record founded it
+) STRICT;
+CREATE INDEX records_by_job ON records (job);
+CREATE UNIQUE INDEX records_by_id ON records (id) WHERE id IS NOT NULL;
+
+CREATE TABLE segments (
+    id       INTEGER PRIMARY KEY,
+    raw_size INTEGER NOT NULL,
+    is_full  INTEGER NOT NULL,
+    content  BLOB             -- a small write, until it is folded; else the segment is a file
+) STRICT;
+
+CREATE TABLE chunks (
+    no       INTEGER PRIMARY KEY,
+    digest   BLOB NOT NULL UNIQUE,
+    segment  INTEGER NOT NULL,
+    slot     INTEGER NOT NULL,
+    is_named INTEGER NOT NULL DEFAULT 0 -- by a record; until then its file is still being read
+) STRICT;
+CREATE INDEX chunks_by_segment ON chunks (segment);
+CREATE INDEX unnamed_chunks ON chunks (no) WHERE NOT is_named;
+
+CREATE TABLE saved_queries (
+    name        TEXT PRIMARY KEY COLLATE NOCASE,
+    query       TEXT NOT NULL,
+    description TEXT,
+    issue       TEXT,
+    remedy      TEXT
+) STRICT, WITHOUT ROWID;
+
+-- Derived from the records.
+CREATE TABLE keys (
+    digest BLOB NOT NULL,
+    record INTEGER NOT NULL,
+    PRIMARY KEY (digest, record)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE jobs (
+    no        INTEGER PRIMARY KEY,
+    id        INTEGER NOT NULL,
+    run_id    INTEGER NOT NULL,
+    created   INTEGER NOT NULL, -- microseconds since 1970
+    duration  INTEGER,
+    log_lines INTEGER NOT NULL,
+    log_bytes INTEGER NOT NULL,
+    chunks    BLOB NOT NULL     -- chunk numbers of four bytes each, lowest byte first
+) STRICT;
+
+CREATE TABLE columns (
+    name  TEXT NOT NULL,
+    value TEXT NOT NULL,
+    jobs  BLOB NOT NULL, -- a roaring bitmap of job numbers
+    PRIMARY KEY (name, value)
+) STRICT, WITHOUT ROWID;
+
+-- Rises with each commit that changes what a search sees.
+CREATE TABLE generation (number INTEGER NOT NULL) STRICT;
+INSERT INTO generation VALUES (0);

@@ -1,0 +1,201 @@
+//! The folder of segment files and their indexes.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use roaring::RoaringBitmap;
+use whyred_model::Digest;
+use whyred_query::Needs;
+use whyred_store::{Blob, Cache, IndexedSegment, Result, Segment, SegmentId, StoreError};
+
+use crate::trigrams::TrigramIndex;
+
+const FOLDER_NAME: &str = "segments";
+const TEXT: &str = "text";
+const INDEX: &str = "index";
+
+pub(crate) struct Segments {
+    folder: PathBuf,
+    cache: Arc<Cache>,
+    next_id: AtomicU64,
+    open: Mutex<HashMap<SegmentId, Arc<OpenSegment>>>,
+}
+
+/// A segment that the catalogue is about to publish.
+pub(crate) struct NewSegment {
+    pub(crate) id: SegmentId,
+    pub(crate) raw_size: u64,
+    pub(crate) digests: Vec<Digest>,
+    /// For a small write, which has no file.
+    pub(crate) content: Option<Vec<u8>>,
+}
+
+pub(crate) struct OpenSegment {
+    segment: Segment,
+    /// A small write has no index, and is scanned.
+    index: Option<TrigramIndex>,
+}
+
+impl Segments {
+    /// Removes the files of every segment that is not `live`.
+    pub(crate) fn open(data: &Path, live: &HashSet<SegmentId>, cache_bytes: u64) -> Result<Self> {
+        let next_id = AtomicU64::new(live.iter().max().map_or(1, |id| id + 1));
+        let segments = Self {
+            folder: data.join(FOLDER_NAME),
+            cache: Arc::new(Cache::new(cache_bytes)),
+            next_id,
+            open: Mutex::default(),
+        };
+        if !segments.folder.exists() {
+            fs::create_dir(&segments.folder)?;
+            sync_folder(data)?;
+        }
+        ids_on_disk(data)?.difference(live).for_each(|&id| segments.remove(id));
+        Ok(segments)
+    }
+
+    /// Gives the segment an id. From `min_file_raw_size` on it becomes a durable file with an index.
+    pub(crate) fn prepare(&self, bytes: Vec<u8>, min_file_raw_size: u64) -> Result<NewSegment> {
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let segment = self.read(id, Box::new(bytes.clone()))?;
+        let mut new =
+            NewSegment { id, raw_size: segment.raw_size(), digests: segment.digests().collect(), content: None };
+        if new.raw_size < min_file_raw_size {
+            new.content = Some(bytes);
+            return Ok(new);
+        }
+        let write = || {
+            let mut file = File::create(self.path(id, TEXT))?;
+            file.write_all(&bytes)?;
+            file.sync_all()?;
+            TrigramIndex::build(&self.path(id, INDEX), &segment)?;
+            Ok(sync_folder(&self.folder)?)
+        };
+        write().map(|()| new).inspect_err(|_| self.remove(id))
+    }
+
+    /// `content` fetches a small write from the catalogue, and gives none for a file.
+    pub(crate) fn get(
+        &self,
+        id: SegmentId,
+        content: impl FnOnce() -> Result<Option<Vec<u8>>>,
+    ) -> Result<Arc<OpenSegment>> {
+        let mut open = self.open.lock();
+        if let Some(segment) = open.get(&id) {
+            return Ok(segment.clone());
+        }
+        let segment = Arc::new(match content()? {
+            Some(bytes) => OpenSegment { segment: self.read(id, Box::new(bytes))?, index: None },
+            None => self.open_file(id)?,
+        });
+        open.insert(id, segment.clone());
+        Ok(segment)
+    }
+
+    /// A file that stays behind is swept away at the next start.
+    pub(crate) fn remove(&self, id: SegmentId) {
+        self.open.lock().remove(&id);
+        for result in [fs::remove_file(self.path(id, TEXT)), fs::remove_dir_all(self.path(id, INDEX))] {
+            if let Err(error) = result
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                tracing::warn!(segment = id, %error, "cannot remove a segment");
+            }
+        }
+    }
+
+    fn open_file(&self, id: SegmentId) -> Result<OpenSegment> {
+        let path = self.path(id, TEXT);
+        let file = File::open(&path).map_err(|error| StoreError::Failed(format!("{}: {error}", path.display())))?;
+        let segment = self.read(id, Box::new(FileBlob { size: file.metadata()?.len(), file: Mutex::new(file) }))?;
+        let index_path = self.path(id, INDEX);
+        let index = TrigramIndex::open(&index_path, &segment).or_else(|error| {
+            tracing::warn!(segment = id, %error, "rebuilding an index");
+            TrigramIndex::build(&index_path, &segment)
+        })?;
+        Ok(OpenSegment { segment, index: Some(index) })
+    }
+
+    fn read(&self, id: SegmentId, blob: Box<dyn Blob>) -> Result<Segment> {
+        Segment::open(format!("segment {id}"), blob, self.cache.clone())
+    }
+
+    fn path(&self, id: SegmentId, extension: &str) -> PathBuf {
+        self.folder.join(format!("{id:08}.{extension}"))
+    }
+}
+
+pub(crate) fn ids_on_disk(data: &Path) -> io::Result<HashSet<SegmentId>> {
+    let entries = match fs::read_dir(data.join(FOLDER_NAME)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(HashSet::new()),
+        entries => entries?.collect::<io::Result<Vec<_>>>()?,
+    };
+    let id = |entry: fs::DirEntry| match entry.file_name().to_str()?.split_once('.')? {
+        (number, TEXT | INDEX) => number.parse().ok(),
+        _ => None,
+    };
+    Ok(entries.into_iter().filter_map(id).collect())
+}
+
+/// Makes the names in a folder durable, where the system needs to be told.
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
+impl IndexedSegment for OpenSegment {
+    fn segment(&self) -> &Segment {
+        &self.segment
+    }
+
+    fn candidates(&self, needs: &Needs) -> Result<RoaringBitmap> {
+        self.index
+            .as_ref()
+            .map_or_else(|| Ok((0..self.segment.block_count()).collect()), |index| index.candidates(needs))
+    }
+}
+
+struct FileBlob {
+    file: Mutex<File>,
+    size: u64,
+}
+
+impl Blob for FileBlob {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let mut file = self.file.lock();
+        file.seek(SeekFrom::Start(offset))?;
+        file.read_exact(buffer)
+    }
+}
+
+/// The time between two compactions. Every snapshot holds the epoch that it began in, and each epoch
+/// holds the next, so replaced segments outlast all snapshots that can still ask for them.
+pub(crate) struct Epoch {
+    segments: Arc<Segments>,
+    ending: OnceLock<(Vec<SegmentId>, Arc<Epoch>)>,
+}
+
+impl Epoch {
+    pub(crate) fn new(segments: Arc<Segments>) -> Arc<Self> {
+        Arc::new(Self { segments, ending: OnceLock::new() })
+    }
+
+    /// Gives the next epoch.
+    pub(crate) fn end(&self, replaced: Vec<SegmentId>) -> Arc<Self> {
+        self.ending.get_or_init(|| (replaced, Self::new(self.segments.clone()))).1.clone()
+    }
+}
+
+impl Drop for Epoch {
+    fn drop(&mut self) {
+        self.ending.get().iter().flat_map(|(replaced, _)| replaced).for_each(|&id| self.segments.remove(id));
+    }
+}

@@ -1,0 +1,117 @@
+//! The one connection that writes. Writes that wait for it together share a commit.
+
+use std::sync::mpsc::{self, Sender};
+
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use whyred_model::Record;
+use whyred_store::{SegmentId, StoreError, Stored};
+
+use crate::catalogue::{Result, Sql};
+use crate::records::RecordWriter;
+use crate::segments::NewSegment;
+
+pub(crate) struct Writer {
+    connection: Mutex<Connection>,
+    waiting: Mutex<Vec<Waiting>>,
+}
+
+struct Waiting {
+    segment: Option<NewSegment>,
+    records: Vec<Record>,
+    reply: Sender<whyred_store::Result<Vec<Stored>>>,
+}
+
+impl Writer {
+    pub(crate) fn new(connection: Connection) -> Self {
+        Self { connection: Mutex::new(connection), waiting: Mutex::default() }
+    }
+
+    pub(crate) fn transact<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        transact(&mut self.connection.lock(), work)
+    }
+
+    /// Whoever gets the connection commits for all who are waiting.
+    pub(crate) fn publish(
+        &self,
+        segment: Option<NewSegment>,
+        records: Vec<Record>,
+    ) -> whyred_store::Result<Vec<Stored>> {
+        let (reply, answer) = mpsc::channel();
+        self.waiting.lock().push(Waiting { segment, records, reply });
+        let mut connection = self.connection.lock();
+        if let Ok(result) = answer.try_recv() {
+            return result;
+        }
+        let batch = std::mem::take(&mut *self.waiting.lock());
+        let results = transact(&mut connection, |connection| apply(connection, &batch)).map_err(StoreError::from);
+        for (index, write) in batch.into_iter().enumerate() {
+            // The receiver is only gone if its thread panicked.
+            _ = write.reply.send(results.as_ref().map(|results| results[index].clone()).map_err(StoreError::clone));
+        }
+        answer.recv().unwrap_or_else(|_| Err(StoreError::Failed("a shared commit was abandoned".to_owned())))
+    }
+
+    /// Moves the chunks of `old` to the segments that now hold them.
+    pub(crate) fn replace(&self, old: &[SegmentId], new: &[(NewSegment, bool)]) -> Result<()> {
+        self.transact(|connection| {
+            for (segment, is_full) in new {
+                insert_segment(
+                    connection,
+                    segment,
+                    *is_full,
+                    "UPDATE chunks SET segment = ?2, slot = ?3 WHERE digest = ?1",
+                )?;
+            }
+            for &id in old {
+                connection.run("DELETE FROM segments WHERE id = ?", [id as i64])?;
+            }
+            next_generation(connection)
+        })
+    }
+}
+
+fn transact<T>(connection: &mut Connection, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+    let transaction = connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
+    let result = work(&transaction)?;
+    transaction.commit()?;
+    Ok(result)
+}
+
+fn apply(connection: &Connection, batch: &[Waiting]) -> Result<Vec<Vec<Stored>>> {
+    let changes_before = connection.total_changes();
+    let mut records = RecordWriter::new(connection);
+    let mut results = Vec::new();
+    for write in batch {
+        if let Some(segment) = &write.segment {
+            // Of two uploads of the same log at once, the first one's chunks count.
+            insert_segment(
+                connection,
+                segment,
+                false,
+                "INSERT OR IGNORE INTO chunks (digest, segment, slot) VALUES (?, ?, ?)",
+            )?;
+        }
+        results.push(records.add_all(&write.records)?);
+    }
+    records.finish()?;
+    if connection.total_changes() != changes_before {
+        next_generation(connection)?;
+    }
+    Ok(results)
+}
+
+/// `place_chunk` takes a chunk's digest, its segment and its slot.
+fn insert_segment(connection: &Connection, segment: &NewSegment, is_full: bool, place_chunk: &str) -> Result<()> {
+    let id = segment.id as i64;
+    connection
+        .run("INSERT INTO segments VALUES (?, ?, ?, ?)", (id, segment.raw_size as i64, is_full, &segment.content))?;
+    for (slot, digest) in (0u32..).zip(&segment.digests) {
+        connection.run(place_chunk, (digest.to_bytes(), id, slot))?;
+    }
+    Ok(())
+}
+
+fn next_generation(connection: &Connection) -> Result<()> {
+    connection.run("UPDATE generation SET number = number + 1", []).map(drop)
+}

@@ -1,0 +1,62 @@
+//! The fields that a user gives with a file, as flags or as parameters.
+
+use whyred_model::{Facts, time};
+
+const NAMES: &str = "repo, workflow, run, attempt, job, branch, base, sha, pr, event, runner, link, conclusion, time, matrix.KEY and label.KEY";
+
+/// An empty value counts as not given, since that is what an unset variable in a CI script becomes.
+pub fn given_facts(pairs: &[(String, String)]) -> Result<Facts, String> {
+    let mut facts = Facts::default();
+    for (name, value) in pairs {
+        set(&mut facts, name, value.trim()).map_err(|why| format!("{name}: {why}"))?;
+    }
+    Ok(facts)
+}
+
+fn set(facts: &mut Facts, name: &str, value: &str) -> Result<(), String> {
+    if value.contains(char::is_control) {
+        return Err("a value must be one line, with no control characters".to_owned());
+    }
+    let given = Some(value).filter(|value| !value.is_empty());
+    let text = given.map(str::to_owned);
+    let positive = |digits: &str| digits.trim_start_matches('#').parse::<u32>().ok().filter(|&number| number > 0);
+    let number = || {
+        given.map(|digits| positive(digits).ok_or_else(|| format!("`{value}` is not a number from 1 up"))).transpose()
+    };
+    match name.split_once('.').unwrap_or((name, "")) {
+        ("repo", "") => facts.repo = text,
+        ("workflow", "") => facts.workflow = text,
+        ("run", "") => facts.run = text,
+        ("attempt", "") => facts.attempt = number()?,
+        ("job", "") => facts.name = text,
+        ("branch", "") => facts.branch = text,
+        ("base", "") => facts.base = text,
+        ("sha", "") => facts.sha = text,
+        ("pr", "") => facts.pr = number()?.map(u64::from),
+        ("event", "") => facts.event = text,
+        ("runner", "") => facts.runner_names = Vec::from_iter(text),
+        ("link", "") if given.is_none_or(|url| url.starts_with("https://") || url.starts_with("http://")) => {
+            facts.url = text
+        }
+        ("link", "") => return Err(format!("`{value}` does not start with https:// or http://")),
+        ("conclusion", "") => facts.conclusion = given.map(str::parse).transpose()?,
+        ("time", "") => facts.created = given.map(time::parse_moment).transpose()?,
+        ("matrix" | "label", "") => {
+            let pair = value.split_once('=').filter(|(key, _)| !key.trim().is_empty());
+            let (key, value) = pair.ok_or_else(|| format!("write `{value}` as KEY=VALUE, such as os=linux"))?;
+            return set(facts, &format!("{}.{}", name.trim_end_matches('.'), key.trim()), value.trim());
+        }
+        ("matrix" | "label", key)
+            if key.contains(|letter: char| letter.is_whitespace() || letter.is_control() || ":,|".contains(letter)) =>
+        {
+            return Err("a key cannot hold a space, `:`, `,` or `|`, or no query could name it".to_owned());
+        }
+        ("matrix", key) if key.parse::<u64>().is_ok() => {
+            return Err("a number stands for a position; give the axis a name".to_owned());
+        }
+        ("matrix", key) => facts.axes.extend(text.map(|value| (key.to_owned(), value))),
+        ("label", key) => facts.labels.extend(text.map(|value| (key.to_owned(), value))),
+        _ => return Err(format!("there is no such field; the fields are {NAMES}")),
+    }
+    Ok(())
+}

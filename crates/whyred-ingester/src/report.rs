@@ -1,0 +1,61 @@
+//! What became of each file.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use whyred_store::{Change, Stored};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct IngestReport {
+    /// Distinct jobs in the files. Each is one of added, merged and unchanged.
+    pub jobs: u64,
+    pub added: u64,
+    pub merged: u64,
+    pub unchanged: u64,
+    /// The size of the logs that were read, unpacked.
+    pub log_bytes: u64,
+    pub files: Vec<FileReport>,
+    /// Files in a folder or an archive that are no logs.
+    pub skipped: Vec<FileProblem>,
+    pub failed: Vec<FileProblem>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct FileReport {
+    pub name: String,
+    /// `actions_log`, `run_archive`, `gh_log`, `gh_view`, `run_page` or `plain_log`.
+    pub format: String,
+    pub jobs: Vec<Stored>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct FileProblem {
+    pub name: String,
+    pub reason: String,
+}
+
+impl IngestReport {
+    pub fn append(&mut self, other: Self) {
+        self.log_bytes += other.log_bytes;
+        self.files.extend(other.files);
+        self.skipped.extend(other.skipped);
+        self.failed.extend(other.failed);
+    }
+
+    /// Sets the totals from the files.
+    pub fn count_jobs(&mut self) {
+        let mut changes = HashMap::new();
+        for stored in self.files.iter().flat_map(|file| &file.jobs) {
+            changes
+                .entry(stored.id)
+                .and_modify(|change: &mut Change| *change = stored.change.max(*change))
+                .or_insert(stored.change);
+        }
+        let count = |wanted| changes.values().filter(|&&change| change == wanted).count() as u64;
+        (self.added, self.merged, self.unchanged) =
+            (count(Change::Added), count(Change::Merged), count(Change::Unchanged));
+        self.jobs = changes.len() as u64;
+    }
+}

@@ -1,0 +1,192 @@
+//! Which records are one job.
+
+use std::collections::BTreeMap;
+
+use crate::{Digest, JobId, Matrix, Record};
+
+/// Records that share a key are one job, unless a stronger key says otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    kind: Kind,
+    pub digest: Digest,
+}
+
+/// Strongest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    ProviderId,
+    Name,
+    FirstLine,
+    Listing,
+}
+
+/// Where a record says that its job stands.
+struct Address<'a> {
+    repo: String,
+    workflow: Option<&'a String>,
+    /// The run's number and the provider's id for it, as far as they are known.
+    runs: Vec<&'a String>,
+    attempt: u32,
+    name: &'a str,
+}
+
+impl Address<'_> {
+    fn contradicts(&self, other: &Self) -> bool {
+        let workflows_differ = self.workflow.zip(other.workflow).is_some_and(|(ours, theirs)| ours != theirs);
+        let share_a_run = self.runs.iter().any(|run| other.runs.contains(run));
+        workflows_differ
+            || !share_a_run
+            || (&self.repo, self.attempt, self.name) != (&other.repo, other.attempt, other.name)
+    }
+}
+
+impl Record {
+    /// Strongest first; never empty.
+    pub fn keys(&self) -> Vec<Key> {
+        let mut keys = Vec::new();
+        let mut add = |kind, digest| keys.push(Key { kind, digest });
+        if let Some(id) = self.best(|facts| &facts.provider_job_id) {
+            add(Kind::ProviderId, Digest::of_value(&("provider", id)));
+        }
+        if let Some(Address { repo, workflow, runs, attempt, name }) = self.address() {
+            // The provider's id names a run without the help of its workflow.
+            let bare_id = self.best(|facts| &facts.provider_run_id).map(|id| (None, id));
+            for (workflow, run) in runs.into_iter().map(|run| (workflow, run)).chain(bare_id) {
+                add(Kind::Name, Digest::of_value(&("name", &repo, workflow, run, attempt, name)));
+            }
+        }
+        for &line in &self.first_lines {
+            add(Kind::FirstLine, line);
+        }
+        add(Kind::Listing, self.digest());
+        keys
+    }
+
+    /// Ids for a job that this record founds, in order of preference. The last is its alone.
+    pub fn proposed_ids(&self) -> impl Iterator<Item = JobId> {
+        self.keys().into_iter().map(|key| JobId(key.digest.short()))
+    }
+
+    fn address(&self) -> Option<Address<'_>> {
+        let name = self.best(|facts| &facts.name)?;
+        let is_ambiguous = self.has_namesake || name.contains("***") || Matrix::from_name(name).truncated;
+        let runs = [self.best(|facts| &facts.run), self.best(|facts| &facts.provider_run_id)];
+        let address = Address {
+            repo: self.best(|facts| &facts.repo)?.to_lowercase(),
+            workflow: self.best(|facts| &facts.workflow),
+            runs: runs.into_iter().flatten().collect(),
+            attempt: self.best(|facts| &facts.attempt).copied().unwrap_or(1),
+            name,
+        };
+        (!is_ambiguous && !address.runs.is_empty()).then_some(address)
+    }
+
+    /// Whether a key stronger than `kind`, or their file, keeps two records apart.
+    fn excludes(&self, other: &Self, kind: Kind) -> bool {
+        let listed_apart =
+            self.listing.digest == other.listing.digest && self.listing.position != other.listing.position;
+        let ids = self.best(|facts| &facts.provider_job_id).zip(other.best(|facts| &facts.provider_job_id));
+        let addresses = || self.address().zip(other.address());
+        listed_apart
+            || ids.is_some_and(|(ours, theirs)| ours != theirs)
+            || (kind > Kind::Name && addresses().is_some_and(|(ours, theirs)| ours.contradicts(&theirs)))
+    }
+}
+
+/// Groups records into jobs, as lists of indexes. The order of the records makes no difference.
+pub fn cluster(records: &[&Record]) -> Vec<Vec<usize>> {
+    let mut order: Vec<usize> = (0..records.len()).collect();
+    order.sort_by_key(|&index| (records[index].listing.position, records[index].listing.digest));
+    let mut holders_by_key: BTreeMap<Key, Vec<usize>> = BTreeMap::new();
+    for index in order {
+        for key in records[index].keys() {
+            holders_by_key.entry(key).or_default().push(index);
+        }
+    }
+    let mut groups: Vec<Vec<usize>> = (0..records.len()).map(|index| vec![index]).collect();
+    let mut group_of: Vec<usize> = (0..records.len()).collect();
+    for (key, holders) in holders_by_key {
+        let exclude = |ours: &[usize], theirs: &[usize]| {
+            ours.iter().any(|&one| theirs.iter().any(|&other| records[one].excludes(records[other], key.kind)))
+        };
+        // A name that fits two different jobs says nothing about a third record.
+        if key.kind == Kind::Name && exclude(&holders, &holders) {
+            continue;
+        }
+        for (position, &holder) in holders.iter().enumerate() {
+            let own = group_of[holder];
+            let mut earlier = holders[..position].iter().map(|&other| group_of[other]);
+            let target = earlier.find(|&group| group == own || !exclude(&groups[group], &groups[own]));
+            if let Some(target) = target.filter(|&target| target != own) {
+                for member in std::mem::take(&mut groups[own]) {
+                    group_of[member] = target;
+                    groups[target].push(member);
+                }
+            }
+        }
+    }
+    groups.retain(|group| !group.is_empty());
+    groups
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// A record from words such as `id=7 run=1 line=a`. Each is of its own file unless `file=` says otherwise.
+    fn record(position: usize, words: &str) -> Record {
+        let mut record = Record::default();
+        record.listing.digest = Digest::of_value(&position);
+        record.listing.position = position as u32;
+        record.stated.repo = Some("acme/widgets".into());
+        record.stated.name = Some("build".into());
+        for (key, value) in words.split(' ').filter_map(|word| word.split_once('=')) {
+            let text = Some(value.to_owned());
+            match key {
+                "id" => record.stated.provider_job_id = text,
+                "run" => record.given.run = text,
+                "run_id" => record.stated.provider_run_id = text,
+                "workflow" => record.stated.workflow = text,
+                "attempt" => record.stated.attempt = value.parse().ok(),
+                "line" => record.first_lines.push(Digest::of_value(&value)),
+                "file" => record.listing.digest = Digest::of_value(&value),
+                _ => panic!("{key}"),
+            }
+        }
+        record
+    }
+
+    #[test]
+    fn records_become_the_same_jobs_in_any_order() {
+        let cases: &[(&[&str], &[&[usize]])] = &[
+            (&["", ""], &[&[0], &[1]]),
+            (&["id=1 run=1", "id=1 run=2"], &[&[0, 1]]),
+            (&["run=1 line=a", "run=1 attempt=1 line=b"], &[&[0, 1]]),
+            (&["run=1 line=a", "run=1 attempt=2 line=a"], &[&[0], &[1]]),
+            (&["run=1 line=a", "run=1 workflow=CI line=a"], &[&[0, 1]]),
+            (&["run=1 workflow=CI", "run=1"], &[&[0], &[1]]),
+            (&["id=1 run_id=9 workflow=CI", "run=9 line=a", "line=a"], &[&[0, 1, 2]]),
+            (&["id=1 line=a", "id=2 line=a"], &[&[0], &[1]]),
+            (&["id=1 run=1", "id=2 run=1", "run=1"], &[&[0], &[1], &[2]]),
+            (&["line=a", "line=b", "line=a line=b"], &[&[0, 1, 2]]),
+            (&["file=x line=a", "file=x line=a", "file=y line=a", "file=y line=a"], &[&[0, 2], &[1, 3]]),
+        ];
+        let mut rng = fastrand::Rng::with_seed(2);
+        for (descriptions, expected) in cases {
+            let mut records: Vec<Record> =
+                descriptions.iter().enumerate().map(|(at, words)| record(at, words)).collect();
+            let expected: BTreeSet<BTreeSet<usize>> =
+                expected.iter().map(|job| job.iter().copied().collect()).collect();
+            for _ in 0..12 {
+                rng.shuffle(&mut records);
+                let jobs: BTreeSet<BTreeSet<usize>> = cluster(&records.iter().collect::<Vec<_>>())
+                    .iter()
+                    .map(|job| job.iter().map(|&index| records[index].listing.position as usize).collect())
+                    .collect();
+                assert_eq!(jobs, expected, "{descriptions:?}");
+            }
+        }
+    }
+}

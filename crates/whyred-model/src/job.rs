@@ -1,0 +1,123 @@
+//! A job, as merged from everything received about it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Conclusion, JobId, Log, Matrix, RunId};
+
+/// A job's fields. What no source has told is null.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobSummary {
+    pub id: JobId,
+    pub run_id: RunId,
+    pub repo: Option<String>,
+    /// The workflow's name, or else its file's.
+    pub workflow: Option<String>,
+    /// The run's number, or else the provider's id for it.
+    pub run: Option<String>,
+    pub attempt: Option<u32>,
+    /// The job's name.
+    pub job: Option<String>,
+    pub conclusion: Conclusion,
+    /// No source stated the conclusion: it was read from the log or the annotations.
+    pub conclusion_inferred: bool,
+    #[schema(value_type = String, format = DateTime)]
+    pub created: Timestamp,
+    /// In seconds.
+    pub duration: Option<u32>,
+    pub url: Option<String>,
+    pub matrix: Matrix,
+    /// The run's title.
+    pub title: Option<String>,
+    pub branch: Option<String>,
+    pub base: Option<String>,
+    /// For a pull request, its head commit where that is known.
+    pub sha: Option<String>,
+    pub pr: Option<u64>,
+    pub event: Option<String>,
+    pub actor: Option<String>,
+    pub runner: Option<String>,
+    /// The first exit code that the runner reported.
+    pub exit_code: Option<i64>,
+    pub labels: BTreeMap<String, String>,
+    /// The file that the job was read from.
+    pub file: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Job {
+    #[serde(flatten)]
+    pub summary: JobSummary,
+    /// Earlier ids of this job, which still resolve.
+    pub aliases: Vec<JobId>,
+    /// The runs that its files placed it in before they were merged, whose ids still resolve.
+    pub run_aliases: Vec<RunId>,
+    pub provider_job_id: Option<String>,
+    pub provider_run_id: Option<String>,
+    pub workflow_file: Option<String>,
+    /// The merge commit that a pull request's job checked out.
+    pub merge_sha: Option<String>,
+    /// Every image, label and name that the runner went by.
+    pub runner_names: Vec<String>,
+    pub exit_codes: Vec<i64>,
+    pub steps: Vec<Step>,
+    pub annotations: Vec<Annotation>,
+    pub log: Option<Log>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Step {
+    pub name: String,
+    pub conclusion: Conclusion,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i64>,
+    /// The step's first and last line in the log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lines: Option<[u64; 2]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Annotation {
+    pub level: Level,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Error,
+    Warning,
+    Notice,
+}
+
+impl Level {
+    pub const ALL: [Self; 3] = [Self::Error, Self::Warning, Self::Notice];
+
+    pub fn name(self) -> &'static str {
+        self.marker().trim_matches(['#', '[', ']'])
+    }
+
+    /// How the runner tags a log line of this level.
+    pub fn marker(self) -> &'static str {
+        match self {
+            Self::Error => "##[error]",
+            Self::Warning => "##[warning]",
+            Self::Notice => "##[notice]",
+        }
+    }
+}
+
+/// A line in its searchable form.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct NumberedLine {
+    /// Counts from 1.
+    pub line: u64,
+    pub text: String,
+}

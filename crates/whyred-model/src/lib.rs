@@ -1,0 +1,22 @@
+//! What whyred knows about CI: lines, jobs, and the records that jobs are merged from.
+//!
+//! Nothing here does I/O.
+
+mod conclusion;
+mod digest;
+mod fold;
+mod identity;
+mod job;
+pub mod line;
+mod matrix;
+mod merge;
+mod record;
+pub mod time;
+
+pub use conclusion::Conclusion;
+pub use digest::{Digest, JobId, RunId};
+pub use fold::{fold, fold_char, fold_into};
+pub use identity::{Key, cluster};
+pub use job::{Annotation, Job, JobSummary, Level, NumberedLine, Step};
+pub use matrix::Matrix;
+pub use record::{Chunk, Facts, Listing, Log, Record};

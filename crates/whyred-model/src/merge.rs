@@ -1,0 +1,194 @@
+//! Merges the records of one job. Their order makes no difference.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+
+use indexmap::IndexSet;
+use jiff::Timestamp;
+
+use crate::{Annotation, Conclusion, Digest, Facts, Job, JobId, JobSummary, Log, Matrix, Record, RunId, Step};
+
+const GIVEN: usize = 0;
+const INFERRED: usize = 2;
+
+impl Job {
+    /// `records` must not be empty.
+    pub fn merge(id: JobId, aliases: Vec<JobId>, records: &[&Record]) -> Self {
+        let sources = Sources::new(records);
+        let text = |field: fn(&Facts) -> &Option<String>| sources.best(field);
+        let name = sources.name();
+        let (conclusion, conclusion_inferred) = sources.conclusion();
+        let runner_names = sources.all(|facts| &facts.runner_names);
+        let exit_codes = sources.all(|facts| &facts.exit_codes);
+        let run = text(|facts| &facts.run).or_else(|| text(|facts| &facts.provider_run_id));
+        let summary = JobSummary {
+            id,
+            run_id: sources.run_id(),
+            repo: text(|facts| &facts.repo),
+            workflow: text(|facts| &facts.workflow).or_else(|| text(|facts| &facts.workflow_file)),
+            attempt: sources.best(|facts| &facts.attempt).or(run.as_ref().map(|_| 1)),
+            run,
+            matrix: sources.matrix(name.as_deref()),
+            job: name,
+            conclusion,
+            conclusion_inferred,
+            created: sources.created(),
+            duration: sources.best(|facts| &facts.duration),
+            url: text(|facts| &facts.url),
+            title: text(|facts| &facts.title),
+            branch: text(|facts| &facts.branch),
+            base: text(|facts| &facts.base),
+            sha: text(|facts| &facts.sha),
+            pr: sources.best(|facts| &facts.pr),
+            event: text(|facts| &facts.event),
+            actor: text(|facts| &facts.actor),
+            runner: runner_names.first().cloned(),
+            exit_code: exit_codes.first().copied(),
+            labels: sources.layers().rev().flat_map(|facts| facts.labels.clone()).collect(),
+            file: sources.records.iter().find_map(|record| record.file.clone()),
+        };
+        let mut run_aliases: BTreeSet<RunId> = records.iter().map(|&record| Sources::new(&[record]).run_id()).collect();
+        run_aliases.remove(&summary.run_id);
+        Self {
+            summary,
+            aliases,
+            run_aliases: run_aliases.into_iter().collect(),
+            provider_job_id: text(|facts| &facts.provider_job_id),
+            provider_run_id: text(|facts| &facts.provider_run_id),
+            workflow_file: text(|facts| &facts.workflow_file),
+            merge_sha: text(|facts| &facts.merge_sha),
+            runner_names,
+            exit_codes,
+            steps: sources.steps(),
+            annotations: sources.annotations(),
+            log: sources.records[0].log.clone(),
+        }
+    }
+}
+
+/// The records of a job, the one with the best log first.
+struct Sources<'a> {
+    records: Vec<&'a Record>,
+}
+
+impl<'a> Sources<'a> {
+    fn new(records: &[&'a Record]) -> Self {
+        let quality = |log: &Log| (log.complete, log.complete && log.verbatim, log.lines, log.verbatim, log.bytes);
+        let mut records = records.to_vec();
+        records.sort_by_key(|record| (Reverse(record.log.as_ref().map(quality)), record.listing.digest));
+        Self { records }
+    }
+
+    /// Each set of facts with its authority and its record, the one to be believed first.
+    fn ranked(&self) -> impl DoubleEndedIterator<Item = (usize, &'a Record, &'a Facts)> {
+        (GIVEN..=INFERRED)
+            .flat_map(|rank| self.records.iter().map(move |&record| (rank, record, record.layers()[rank])))
+    }
+
+    fn layers(&self) -> impl DoubleEndedIterator<Item = &'a Facts> {
+        self.ranked().map(|(_, _, facts)| facts)
+    }
+
+    fn best<T: Clone>(&self, field: fn(&Facts) -> &Option<T>) -> Option<T> {
+        self.layers().find_map(|facts| field(facts).clone())
+    }
+
+    fn all<T: Clone + Eq + std::hash::Hash>(&self, field: fn(&Facts) -> &Vec<T>) -> Vec<T> {
+        self.layers().flat_map(field).collect::<IndexSet<_>>().into_iter().cloned().collect()
+    }
+
+    /// A whole name beats one that GitHub masked or cut.
+    fn name(&self) -> Option<String> {
+        let names = self.ranked().filter_map(|(rank, _, facts)| Some((rank, facts.name.as_ref()?)));
+        let is_damaged = |name: &str| name.contains("***") || name.ends_with("...");
+        names.min_by_key(|&(rank, name)| (rank, is_damaged(name))).map(|(_, name)| name.clone())
+    }
+
+    /// Each record has one say, by its highest authority; among records, a final conclusion wins.
+    fn conclusion(&self) -> (Conclusion, bool) {
+        let says = self.records.iter().filter_map(|record| {
+            record.layers().into_iter().enumerate().find_map(|(rank, facts)| Some((facts.conclusion?, rank)))
+        });
+        says.min_by_key(|&(conclusion, rank)| (!conclusion.is_final(), conclusion == Conclusion::Unknown, rank))
+            .map_or((Conclusion::Unknown, false), |(conclusion, rank)| (conclusion, rank == INFERRED))
+    }
+
+    /// The one field where the user does not win: a given time only stands in for a missing one.
+    fn created(&self) -> Timestamp {
+        let times = self.ranked().filter_map(|(rank, _, facts)| Some((rank, facts.created?)));
+        let received = self.records.iter().map(|record| record.received).min().unwrap_or_default();
+        times.min_by_key(|&(rank, _)| rank == GIVEN).map_or(received, |(_, time)| time)
+    }
+
+    fn matrix(&self, name: Option<&str>) -> Matrix {
+        let mut matrix =
+            self.best(|facts| &facts.matrix).unwrap_or_else(|| Matrix::from_name(name.unwrap_or_default()));
+        for (axis, value) in self.layers().flat_map(|facts| &facts.axes) {
+            matrix.add_axis(axis, value);
+        }
+        matrix
+    }
+
+    fn run_id(&self) -> RunId {
+        let repo = self.best(|facts| &facts.repo).map(|repo| repo.to_lowercase());
+        let attempt = self.best(|facts| &facts.attempt).unwrap_or(1);
+        let address = if let Some(id) = self.best(|facts| &facts.provider_run_id) {
+            Some((None, id, None))
+        } else {
+            // Without a repository, the title tells two runs of the same number apart.
+            let title = self.best(|facts| &facts.title).filter(|_| repo.is_none());
+            self.best(|facts| &facts.run).map(|run| (self.best(|facts| &facts.workflow), run, title))
+        };
+        let digest = match address {
+            Some(address) => Digest::of_value(&(repo, address, attempt)),
+            // The jobs of one archive are one run, even if nothing names it.
+            None => {
+                let listings = self.records.iter().map(|record| (record.listing.size, record.listing.digest));
+                Digest::of_value(&listings.max())
+            }
+        };
+        RunId(digest.short())
+    }
+
+    /// The best-named list of steps, with line numbers only where they fit the job's log.
+    fn steps(&self) -> Vec<Step> {
+        let line_count = |record: &Record| record.log.as_ref().map(|log| log.lines);
+        let fits_log = |record: &Record| line_count(record) == line_count(self.records[0]);
+        let lists = || self.ranked().filter(|(_, _, facts)| !facts.steps.is_empty());
+        let Some((_, record, facts)) = lists().min_by_key(|(rank, _, facts)| (*rank, Reverse(facts.steps.len())))
+        else {
+            return Vec::new();
+        };
+        let mut steps = facts.steps.clone();
+        if fits_log(record) {
+            return steps;
+        }
+        let mut located: Vec<&Step> =
+            lists().filter(|(_, record, _)| fits_log(record)).flat_map(|(_, _, facts)| &facts.steps).collect();
+        for step in &mut steps {
+            let twin = located.iter().position(|twin| twin.name == step.name).map(|index| located.remove(index));
+            step.lines = twin.and_then(|twin| twin.lines);
+            step.exit_code = step.exit_code.or(twin.and_then(|twin| twin.exit_code));
+        }
+        steps
+    }
+
+    /// A message is kept as often as any one source lists it.
+    fn annotations(&self) -> Vec<Annotation> {
+        let mut merged = Vec::new();
+        let mut kept = HashMap::new();
+        for facts in self.layers() {
+            let mut listed = HashMap::new();
+            for annotation in &facts.annotations {
+                let key = (annotation.level, &annotation.message);
+                let times_listed = *listed.entry(key).and_modify(|times| *times += 1).or_insert(1);
+                let times_kept = kept.entry(key).or_insert(0);
+                if *times_kept < times_listed {
+                    *times_kept += 1;
+                    merged.push(annotation.clone());
+                }
+            }
+        }
+        merged
+    }
+}

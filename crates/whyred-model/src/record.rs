@@ -1,0 +1,148 @@
+//! A record: what one file said about one job. Records are stored as received; jobs are derived.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Annotation, Conclusion, Digest, Matrix, NumberedLine, Step};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Declares a stored struct whose fields are all left out of the JSON when they are empty.
+macro_rules! sparse {
+    ($(#[$meta:meta])* pub struct $name:ident { $($(#[$doc:meta])* pub $field:ident: $kind:ty,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct $name {
+            $($(#[$doc])* #[serde(skip_serializing_if = "is_default")] pub $field: $kind,)*
+        }
+    };
+}
+
+sparse! {
+    /// What one authority says of a job.
+    pub struct Facts {
+        pub provider_job_id: Option<String>,
+        pub provider_run_id: Option<String>,
+        pub repo: Option<String>,
+        pub workflow: Option<String>,
+        pub workflow_file: Option<String>,
+        pub run: Option<String>,
+        pub attempt: Option<u32>,
+        pub name: Option<String>,
+        pub title: Option<String>,
+        pub branch: Option<String>,
+        pub base: Option<String>,
+        pub sha: Option<String>,
+        pub merge_sha: Option<String>,
+        pub pr: Option<u64>,
+        pub event: Option<String>,
+        pub actor: Option<String>,
+        /// The most telling name first.
+        pub runner_names: Vec<String>,
+        pub url: Option<String>,
+        pub conclusion: Option<Conclusion>,
+        pub created: Option<Timestamp>,
+        /// In seconds.
+        pub duration: Option<u32>,
+        /// Set where the source knows better than a reading of the name.
+        pub matrix: Option<Matrix>,
+        pub axes: IndexMap<String, String>,
+        pub labels: BTreeMap<String, String>,
+        pub exit_codes: Vec<i64>,
+        pub steps: Vec<Step>,
+        pub annotations: Vec<Annotation>,
+    }
+}
+
+sparse! {
+    pub struct Record {
+        /// From the user's flags or parameters.
+        pub given: Facts,
+        /// Stated by the file.
+        pub stated: Facts,
+        /// Concluded from the file.
+        pub inferred: Facts,
+        pub log: Option<Log>,
+        /// The log's first line with its sub-second time. An archive has two of them.
+        pub first_lines: Vec<Digest>,
+        pub listing: Listing,
+        /// The file has another job of this name.
+        pub has_namesake: bool,
+        pub file: Option<String>,
+        pub received: Timestamp,
+    }
+}
+
+/// A record's place among those read from one file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    /// Of the file's content and the given fields.
+    pub digest: Digest,
+    pub position: u32,
+    pub size: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Log {
+    pub lines: u64,
+    pub bytes: u64,
+    /// It has both the runner's first and its last words.
+    pub complete: bool,
+    /// It is a file as the CI system wrote it, not one put together from rows or steps.
+    pub verbatim: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(ignore)]
+    pub chunks: Vec<Chunk>,
+    /// The later lines of errors that span several, which carry no marker of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(ignore)]
+    pub error_details: Vec<NumberedLine>,
+}
+
+/// Whole lines of a raw log, stored once under their hash.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Chunk {
+    #[schema(value_type = String)]
+    pub digest: Digest,
+    pub lines: u32,
+}
+
+impl Record {
+    /// Equal for records that say the same, whenever and under whichever file name they came.
+    pub fn digest(&self) -> Digest {
+        Digest::of_value(&(self.listing.digest, self.listing.position))
+    }
+
+    /// Completes the records of one file with the user's facts and their places in it.
+    pub fn list(records: &mut [Self], given: &Facts) {
+        let mut name_counts = BTreeMap::new();
+        for record in records.iter_mut() {
+            record.given = given.clone();
+            *name_counts.entry(record.best(|facts| &facts.name).cloned()).or_insert(0) += 1;
+        }
+        let content: Vec<_> = records.iter().map(|record| (&record.stated, &record.inferred, &record.log)).collect();
+        let digest = Digest::of_value(&(given, content));
+        let size = records.len() as u32;
+        for (position, record) in (0..).zip(records) {
+            record.listing = Listing { digest, position, size };
+            record.has_namesake = name_counts[&record.best(|facts| &facts.name).cloned()] > 1;
+        }
+    }
+
+    /// The highest authority first.
+    pub(crate) fn layers(&self) -> [&Facts; 3] {
+        [&self.given, &self.stated, &self.inferred]
+    }
+
+    /// A field's value from the highest authority that has one.
+    pub fn best<'a, T>(&'a self, field: impl Fn(&'a Facts) -> &'a Option<T>) -> Option<&'a T> {
+        self.layers().into_iter().find_map(|facts| field(facts).as_ref())
+    }
+}

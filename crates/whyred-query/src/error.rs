@@ -1,0 +1,35 @@
+//! A query that cannot be read, and where.
+
+use std::fmt;
+use std::ops::Range;
+
+/// How many characters of the query are shown on each side of the fault.
+const SURROUNDINGS: usize = 40;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct QueryError {
+    pub message: String,
+    /// The line of the query that has the fault.
+    pub line: String,
+    /// Byte offsets into `line`.
+    pub span: Range<usize>,
+}
+
+impl QueryError {
+    /// `spot` must be a slice of `line`.
+    pub(crate) fn at(line: &str, spot: &str, message: impl Into<String>) -> Self {
+        let start = nom::Offset::offset(line, spot);
+        Self { message: message.into(), line: line.to_owned(), span: start..start + spot.len() }
+    }
+}
+
+impl fmt::Display for QueryError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let before = &self.line[..self.span.start];
+        let before: String = before.chars().skip(before.chars().count().saturating_sub(SURROUNDINGS)).collect();
+        let width = self.line[self.span.clone()].chars().count().clamp(1, SURROUNDINGS);
+        let after: String = self.line[self.span.start..].chars().take(width + SURROUNDINGS).collect();
+        let shown = format!("{before}{after}").replace('\t', " ");
+        write!(f, "{}\n  {shown}\n  {}{}", self.message, " ".repeat(before.chars().count()), "^".repeat(width))
+    }
+}

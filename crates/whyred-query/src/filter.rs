@@ -1,0 +1,256 @@
+//! Filters on fields: which values they accept.
+
+use std::ops::Range;
+
+use jiff::{SignedDuration, Timestamp};
+use memchr::memmem;
+use whyred_model::{Conclusion, fold, time};
+
+use crate::Field;
+
+/// Names that filter without being a field's own.
+const OTHER_NAMES: [&str; 5] = ["is", "since", "saved", "log", "error"];
+/// Names and `is:` values that are set aside for the analysis of failures.
+const RESERVED_NAMES: [&str; 3] = ["class", "signature", "test"];
+const VERDICTS: [&str; 5] = ["new", "recurring", "flaky", "inherited", "known"];
+/// What people call a filter elsewhere, and what it is called here.
+const SYNONYMS: [(&str, &str); 9] = [
+    ("conclusion", "is"),
+    ("status", "is"),
+    ("result", "is"),
+    ("repository", "repo"),
+    ("commit", "sha"),
+    ("name", "job"),
+    ("date", "created"),
+    ("author", "actor"),
+    ("exit_code", "exit"),
+];
+
+/// `name:a,b`, which holds when any of its values does.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Filter {
+    pub(crate) name: String,
+    values: Vec<String>,
+    field: Field,
+    tests: Vec<Test>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Test {
+    /// The folded pieces between the `*`s.
+    Glob(Vec<Vec<u8>>),
+    Between(Range<i64>),
+    NoOlderThan(SignedDuration),
+}
+
+impl Filter {
+    pub(crate) fn is_name(name: &str) -> bool {
+        OTHER_NAMES.contains(&name)
+            || RESERVED_NAMES.contains(&name)
+            || Field::from_name(name).is_some_and(|field| field != Field::Conclusion)
+    }
+
+    /// Fails with the index of the unusable value and what would work.
+    pub(crate) fn new(name: &str, values: Vec<String>) -> Result<Self, (usize, String)> {
+        let field = match name {
+            "is" => Field::Conclusion,
+            "since" => Field::Created,
+            _ => Field::from_name(name).ok_or_else(|| {
+                (0, format!("`{name}:` is not available in this version; search for the text instead"))
+            })?,
+        };
+        let tests =
+            values.iter().enumerate().map(|(index, value)| test(name, &field, value).map_err(|why| (index, why)));
+        let tests = tests.collect::<Result<_, _>>()?;
+        Ok(Self { name: name.to_owned(), values, field, tests })
+    }
+
+    /// `field:value`, if that can be written.
+    pub fn equal_to(field: &Field, value: &str) -> Option<Self> {
+        let name = if *field == Field::Conclusion { "is".to_owned() } else { field.to_string() };
+        Self::new(&name, vec![value.to_owned()]).ok()
+    }
+
+    pub fn field(&self) -> &Field {
+        &self.field
+    }
+
+    /// The values as they were typed.
+    pub fn values(&self) -> &[String] {
+        &self.values
+    }
+
+    /// Whether a value from the field's column passes.
+    pub fn accepts(&self, value: &str) -> bool {
+        let folded = fold(value);
+        self.tests.iter().any(|test| match test {
+            Test::Glob(pieces) => glob_matches(pieces, &folded),
+            Test::Between(range) => value.parse().is_ok_and(|number| range.contains(&number)),
+            Test::NoOlderThan(_) => false,
+        })
+    }
+
+    /// Whether a duration in seconds, or a time in microseconds, passes.
+    pub fn accepts_number(&self, number: i64, now: Timestamp) -> bool {
+        self.tests.iter().any(|test| match test {
+            Test::Glob(_) => true,
+            Test::Between(range) => range.contains(&number),
+            Test::NoOlderThan(age) => i128::from(now.as_microsecond()) - i128::from(number) <= age.as_micros(),
+        })
+    }
+}
+
+/// For a word such as `brnach:main`, the filter that was probably meant.
+pub fn suggest_filter(word: &str) -> Option<String> {
+    let (negation, word) = word.split_at(usize::from(word.starts_with('-')));
+    let (typed, value) =
+        word.split_once([':', '=']).filter(|(_, value)| !value.is_empty() && !value.starts_with([':', '/']))?;
+    let (typed, key) = typed.split_at(typed.find('.').unwrap_or(typed.len()));
+    let typed = typed.to_lowercase();
+    let fields = Field::fixed().map(|field| field.to_string());
+    let names = fields.chain(OTHER_NAMES.iter().chain(&["label"]).map(|&name| name.to_owned()));
+    let tolerance = (typed.len() / 3).min(2);
+    let nearest = names
+        .map(|name| (strsim::osa_distance(&typed, &name), name))
+        .min()
+        .filter(|(distance, _)| *distance <= tolerance);
+    let name = nearest.map_or(typed, |(_, name)| name);
+    let name = SYNONYMS.iter().find(|(synonym, _)| *synonym == name).map_or(name.as_str(), |(_, name)| name);
+    Filter::is_name(&format!("{name}{key}")).then(|| format!("{negation}{name}{key}:{value}"))
+}
+
+fn test(name: &str, field: &Field, value: &str) -> Result<Test, String> {
+    let glob = |pattern: &str| Test::Glob(pattern.split('*').map(fold).collect());
+    let integer = |text: &str| match text.trim_start_matches('#').parse::<i64>() {
+        Ok(number) => Ok(number..number.saturating_add(1)),
+        Err(_) => Err(format!("`{name}:` takes a whole number, as in {name}:2, {name}:>2 or {name}:2..5")),
+    };
+    let seconds = |text: &str| time::parse_duration(text).map(|span| span.as_secs()..span.as_secs().saturating_add(1));
+    let period =
+        |text: &str| time::parse_period(text).map(|period| period.start.as_microsecond()..period.end.as_microsecond());
+    match field {
+        _ if value == "*" => Ok(glob(value)),
+        Field::Created if name == "since" => match (period(value), time::parse_duration(value)) {
+            (Ok(period), _) => Ok(Test::Between(period.start..i64::MAX)),
+            (_, Ok(age)) => Ok(Test::NoOlderThan(age)),
+            _ => Err(format!(
+                "`{value}` is neither an age nor a date; try since:30m, since:7d, since:2w or since:2024-11-14"
+            )),
+        },
+        Field::Created => comparison(value, period),
+        Field::Duration => comparison(value, seconds),
+        Field::Pr | Field::Attempt if value.contains('*') && !value.contains("..") => Ok(glob(value)),
+        Field::Pr | Field::Attempt | Field::Exit => comparison(value, integer),
+        Field::Conclusion if VERDICTS.contains(&value) => {
+            let conclusions = Conclusion::ALL.map(Conclusion::name).join(", ");
+            Err(format!("`is:{value}` is not available in this version; `is:` takes {conclusions}"))
+        }
+        Field::Conclusion => value.parse::<Conclusion>().map(|conclusion| glob(conclusion.name())),
+        Field::Sha if value.chars().all(|digit| digit.is_ascii_hexdigit() || digit == '*') => {
+            Ok(glob(&format!("{value}*")))
+        }
+        Field::Sha => Err("`sha:` takes the first hex digits of a commit, as in sha:1a2b3c".to_owned()),
+        Field::Job | Field::Step | Field::Title => Ok(glob(&format!("*{value}*"))),
+        Field::Run => Ok(glob(value.trim_start_matches('#'))),
+        _ => Ok(glob(value)),
+    }
+}
+
+/// Reads `x`, `>x`, `>=x`, `<x`, `<=x` and `x..y`, where each value is itself a stretch, such as a day.
+fn comparison(text: &str, read: impl Fn(&str) -> Result<Range<i64>, String>) -> Result<Test, String> {
+    let (operator, value) = text.split_at(text.len() - text.trim_start_matches(['<', '>', '=']).len());
+    let everything = i64::MIN..i64::MAX;
+    let read_end = |end: &str| if matches!(end, "" | "*") { Ok(everything.clone()) } else { read(end) };
+    let range = match (operator, value.split_once("..")) {
+        (">", None) => read(value)?.end..i64::MAX,
+        (">=", None) => read(value)?.start..i64::MAX,
+        ("<", None) => i64::MIN..read(value)?.start,
+        ("<=", None) => i64::MIN..read(value)?.end,
+        ("" | "=", None) => read(value)?,
+        ("", Some((low, high))) => match read_end(low)?.start..read_end(high)?.end {
+            range if range.is_empty() => return Err(format!("this range runs backwards; try {high}..{low}")),
+            range => range,
+        },
+        _ => return Err("compare with one of >, >=, <, <= or a range such as a..b".to_owned()),
+    };
+    Ok(Test::Between(range))
+}
+
+fn glob_matches(pieces: &[Vec<u8>], text: &[u8]) -> bool {
+    let [first, middle @ .., last] = pieces else {
+        return pieces == [text];
+    };
+    let between = text.strip_prefix(first.as_slice()).and_then(|rest| rest.strip_suffix(last.as_slice()));
+    let skip_past = |rest: &'_ [u8], piece: &Vec<u8>| memmem::find(rest, piece).map(|at| at + piece.len());
+    between.is_some_and(|between| {
+        middle
+            .iter()
+            .try_fold(0, |from, piece| skip_past(&between[from..], piece).map(|length| from + length))
+            .is_some()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filter(text: &str) -> Filter {
+        let (name, value) = text.split_once(':').unwrap();
+        Filter::new(name, vec![value.to_owned()]).unwrap()
+    }
+
+    #[test]
+    fn accepted_and_refused_values() {
+        for (text, accepted, refused) in [
+            ("matrix:clang", "CLANG", "clang++"),
+            ("matrix.os:ubuntu-*", "ubuntu-22.04", "xubuntu-1"),
+            ("branch:a*b*a", "a-b-a", "aba-"),
+            ("branch:a*a", "aa", "a"),
+            ("job:test", "Unit Tests (x)", "tes t"),
+            ("sha:1A2b", "1a2b3c", "01a2b"),
+            ("is:canceled", "cancelled", "failure"),
+            ("exit:>128", "129", "128"),
+            ("exit:<=-1", "-1073741819", "0"),
+            ("exit:1..2", "2", "3"),
+            ("pr:#12", "12", "120"),
+            ("pr:12*", "120", "212"),
+        ] {
+            assert!(filter(text).accepts(accepted), "{text}");
+            assert!(!filter(text).accepts(refused), "{text}");
+        }
+    }
+
+    #[test]
+    fn times_compare_by_whole_periods() {
+        let now: Timestamp = "2024-11-20T00:00Z".parse().unwrap();
+        for (text, accepted, refused) in [
+            ("created:2024-11-14", "2024-11-14T23:59Z", "2024-11-15T00:00Z"),
+            ("created:>2024-11-14", "2024-11-15T00:00Z", "2024-11-14T23:59Z"),
+            ("created:<2024-11-14", "2024-11-13T23:59Z", "2024-11-14T00:00Z"),
+            ("created:2024-01-01..2024-06-30", "2024-06-30T12:00Z", "2024-07-01T00:00Z"),
+            ("created:2024-11..", "2030-01-01T00:00Z", "2024-10-31T00:00Z"),
+            ("since:7d", "2024-11-13T00:00Z", "2024-11-12T23:59Z"),
+            ("since:2024-11-14", "2024-11-14T00:00Z", "2024-11-13T23:59Z"),
+        ] {
+            let passes =
+                |time: &str| filter(text).accepts_number(time.parse::<Timestamp>().unwrap().as_microsecond(), now);
+            assert!(passes(accepted) && !passes(refused), "{text}");
+        }
+    }
+
+    #[test]
+    fn misspelt_filters() {
+        for (word, suggestion) in [
+            ("brnach:main", Some("branch:main")),
+            ("-Branch:main", Some("-branch:main")),
+            ("matirx.os:linux", Some("matrix.os:linux")),
+            ("status:failed", Some("is:failed")),
+            ("conclusion:failure", Some("is:failure")),
+            ("repo=a/b", Some("repo:a/b")),
+            ("https://example.org", None),
+            ("warning:unused", None),
+        ] {
+            assert_eq!(suggest_filter(word).as_deref(), suggestion);
+        }
+    }
+}

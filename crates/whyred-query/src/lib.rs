@@ -1,0 +1,24 @@
+//! The query language: text to a typed [`Query`], and what a query means for a value or a line.
+//!
+//! Nothing here does I/O.
+
+mod error;
+mod field;
+mod filter;
+mod matcher;
+mod needs;
+mod paste;
+mod print;
+mod query;
+mod stage;
+mod syntax;
+
+pub use error::QueryError;
+pub use field::{Field, TextColumn, columns};
+pub use filter::{Filter, suggest_filter};
+pub use matcher::Matcher;
+pub use needs::Needs;
+pub use paste::without_gh_columns;
+pub use query::{Expr, Pattern, Query, Scope, Term};
+pub use stage::{Aggregate, Sort, SortKey, Stages};
+pub use syntax::{Parsed, parse};

@@ -1,0 +1,132 @@
+//! Writes a query so that parsing gives it back.
+
+use std::fmt::{self, Display, Write};
+
+use crate::{Aggregate, Expr, Field, Filter, Pattern, Query, Scope, SortKey, Stages, Term, parse};
+
+/// How a run of words is written.
+#[derive(Clone, Copy, PartialEq)]
+enum Words {
+    Bare,
+    /// As `words:"…"`, for when bare ones would be read as syntax in their new company.
+    Quoted,
+}
+
+impl Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(format!("{}{}", self.filter, self.stages).trim_start())
+    }
+}
+
+impl Display for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bare = expression(self, Words::Bare, false);
+        let is_ordinary =
+            |word: &String| word.chars().all(char::is_alphanumeric) && !["AND", "OR", "NOT"].contains(&word.as_str());
+        let could_be_misread = self.leaves().into_iter().any(|leaf| match leaf {
+            Self::Text(Term { pattern: Pattern::Words(words), .. }) => !words.iter().all(is_ordinary),
+            _ => false,
+        });
+        let reads_back = || {
+            parse(&bare).is_ok_and(|parsed| parsed.query.filter == *self && parsed.query.stages == Stages::default())
+        };
+        if could_be_misread && !reads_back() {
+            return f.write_str(&expression(self, Words::Quoted, false));
+        }
+        f.write_str(&bare)
+    }
+}
+
+/// Brackets only group when they hold an operator, so inside them `spell_and` is set.
+fn expression(expr: &Expr, style: Words, spell_and: bool) -> String {
+    let grouped = |inner: &Expr| match inner {
+        Expr::And(_) | Expr::Or(_) | Expr::Not(_) => format!("({})", expression(inner, style, true)),
+        leaf => expression(leaf, style, false),
+    };
+    match expr {
+        Expr::Or(parts) => parts.iter().map(|part| expression(part, style, false)).collect::<Vec<_>>().join(" OR "),
+        Expr::And(parts) => {
+            let mut text = String::new();
+            let mut follows_words = false;
+            for part in parts {
+                let has_words =
+                    style == Words::Bare && is_words(if let Expr::Not(inner) = part { inner } else { part });
+                if !text.is_empty() {
+                    text += if spell_and || (follows_words && has_words) { " AND " } else { " " };
+                }
+                text += &if matches!(part, Expr::Or(_)) { grouped(part) } else { expression(part, style, false) };
+                follows_words = has_words;
+            }
+            text
+        }
+        Expr::Not(inner) => match grouped(inner) {
+            operand if is_words(inner) || operand.starts_with('(') => format!("NOT {operand}"),
+            operand => format!("-{operand}"),
+        },
+        Expr::Text(Term { scope, pattern }) => {
+            let scope = match scope {
+                Scope::Anywhere => "",
+                Scope::Log => "log:",
+                Scope::Error => "error:",
+            };
+            match pattern {
+                Pattern::Words(words) if style == Words::Bare => words.join(" "),
+                Pattern::Words(words) => format!("words:{}", quoted(&words.join(" "))),
+                Pattern::Phrase(text) => format!("{scope}{}", quoted(text)),
+                Pattern::Regex(regex) => format!("{scope}/{}/", regex.as_str()),
+            }
+        }
+        Expr::Filter(filter) => filter.to_string(),
+        Expr::Saved(name) => format!("saved:{}", value(name)),
+    }
+}
+
+fn is_words(expr: &Expr) -> bool {
+    matches!(expr, Expr::Text(Term { pattern: Pattern::Words(_), .. }))
+}
+
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+fn value(text: &str) -> String {
+    let needs_quotes = text.starts_with([':', '/'])
+        || text.contains(|letter: char| letter.is_whitespace() || "\",()|".contains(letter));
+    if needs_quotes { quoted(text) } else { text.to_owned() }
+}
+
+impl Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let values: Vec<String> = self.values().iter().map(|text| value(text)).collect();
+        write!(f, "{}:{}", self.name, values.join(","))
+    }
+}
+
+impl Display for Stages {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |fields: &[Field]| fields.iter().map(Field::to_string).collect::<Vec<_>>().join(", ");
+        match &self.aggregate {
+            None => {}
+            Some(Aggregate::Count(fields)) if fields.is_empty() => f.write_str(" | count")?,
+            Some(Aggregate::Count(fields)) => write!(f, " | count by {}", list(fields))?,
+            Some(Aggregate::Rate(fields)) => write!(f, " | rate by {}", list(fields))?,
+            Some(Aggregate::Timeline(step)) => {
+                let units = [(604_800, 'w'), (86_400, 'd'), (3600, 'h'), (60, 'm')];
+                let (length, unit) =
+                    units.into_iter().find(|(length, _)| step.as_secs() % length == 0).unwrap_or((1, 's'));
+                write!(f, " | timeline {}", step.as_secs() / length)?;
+                f.write_char(unit)?;
+            }
+        }
+        if let Some(sort) = &self.sort {
+            let key = match &sort.key {
+                SortKey::Field(field) => &field.to_string(),
+                SortKey::Count => "count",
+                SortKey::Runs => "runs",
+                SortKey::Rate => "rate",
+            };
+            write!(f, " | sort {key} {}", if sort.descending { "desc" } else { "asc" })?;
+        }
+        self.limit.map_or(Ok(()), |limit| write!(f, " | limit {limit}"))
+    }
+}

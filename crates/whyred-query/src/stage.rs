@@ -1,0 +1,154 @@
+//! The stages after a `|`: what to count, in which order, and how many.
+
+use jiff::SignedDuration;
+use nom::branch::alt;
+use nom::bytes::complete::{tag, take_till1, take_while};
+use nom::character::complete::{char, multispace0, multispace1};
+use nom::combinator::{eof, peek};
+use nom::multi::many0;
+use nom::sequence::{delimited, preceded};
+use nom::{IResult, Parser};
+use whyred_model::time;
+
+use crate::{Field, QueryError};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stages {
+    pub aggregate: Option<Aggregate>,
+    pub sort: Option<Sort>,
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Aggregate {
+    /// With no fields, just the total.
+    Count(Vec<Field>),
+    Rate(Vec<Field>),
+    Timeline(SignedDuration),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sort {
+    pub key: SortKey,
+    pub descending: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SortKey {
+    Field(Field),
+    /// This and the next two order groups.
+    Count,
+    Runs,
+    Rate,
+}
+
+/// A slice of the line, and what is wrong with it.
+type Fault<'a> = (&'a str, String);
+
+/// A `|` and a stage's name; anything else after a `|` is text.
+pub(crate) fn stage_start(input: &str) -> IResult<&str, &str> {
+    let name = alt((tag("count"), tag("rate"), tag("timeline"), tag("sort"), tag("limit")));
+    delimited((char('|'), multispace0), name, peek(alt((eof, multispace1, tag("|"))))).parse(input)
+}
+
+fn arguments(input: &str) -> IResult<&str, Vec<&str>> {
+    let is_gap = |letter: char| letter.is_whitespace() || letter == ',';
+    let argument = preceded(take_while(is_gap), take_till1(move |letter| is_gap(letter) || letter == '|'));
+    (many0(argument), take_while(is_gap)).map(|(arguments, _)| arguments).parse(input)
+}
+
+impl Stages {
+    /// Reads the stages in `rest`, the end of `line`.
+    pub(crate) fn read(&mut self, line: &str, mut rest: &str) -> Result<(), QueryError> {
+        while !rest.is_empty() {
+            let Ok((after, (name, arguments))) = (stage_start, arguments).parse(rest) else {
+                return Err(QueryError::at(
+                    line,
+                    rest,
+                    "expected a stage: | count, | rate by, | timeline, | sort or | limit",
+                ));
+            };
+            self.add(name, &arguments).map_err(|(spot, why)| QueryError::at(line, spot, why))?;
+            rest = after;
+        }
+        Ok(())
+    }
+
+    fn add<'a>(&mut self, name: &'a str, arguments: &[&'a str]) -> Result<(), Fault<'a>> {
+        let usage =
+            |example: &str| (arguments.first().copied().unwrap_or(name), format!("write this stage as {example}"));
+        let is_repeated = match (name, arguments) {
+            ("count", []) => self.aggregate.replace(Aggregate::Count(Vec::new())).is_some(),
+            ("count", ["by", names @ ..]) if !names.is_empty() => {
+                self.aggregate.replace(Aggregate::Count(group_fields(names)?)).is_some()
+            }
+            ("count", _) => return Err(usage("| count or | count by matrix.os, branch")),
+            ("rate", ["by", names @ ..]) if !names.is_empty() => {
+                self.aggregate.replace(Aggregate::Rate(group_fields(names)?)).is_some()
+            }
+            ("rate", _) => return Err(usage("| rate by matrix.os")),
+            ("timeline", _) => {
+                let step = if let [step] = arguments { time::parse_duration(step).ok() } else { None };
+                let step = step
+                    .filter(|step| step.as_secs() > 0)
+                    .ok_or_else(|| usage("| timeline 1h, | timeline 1d or | timeline 1w"))?;
+                self.aggregate.replace(Aggregate::Timeline(SignedDuration::from_secs(step.as_secs()))).is_some()
+            }
+            ("sort", _) => {
+                let arguments = arguments.strip_prefix(&["by"]).unwrap_or(arguments);
+                let (key, order) =
+                    arguments.split_first().ok_or_else(|| usage("| sort duration desc or | sort created asc"))?;
+                let key = self.sort_key(key)?;
+                let descending = match order {
+                    [] | ["asc"] => false,
+                    ["desc"] => true,
+                    [.., last] => return Err((last, "sort takes one field, then asc or desc".to_owned())),
+                };
+                self.sort.replace(Sort { key, descending }).is_some()
+            }
+            _ => {
+                let limit = if let [number] = arguments { number.parse().ok() } else { None };
+                self.limit.replace(limit.ok_or_else(|| usage("| limit 50"))?).is_some()
+            }
+        };
+        if is_repeated {
+            return Err((name, "a query takes one of count, rate and timeline, one sort and one limit".to_owned()));
+        }
+        Ok(())
+    }
+
+    fn sort_key<'a>(&self, name: &'a str) -> Result<SortKey, Fault<'a>> {
+        match (name, &self.aggregate) {
+            ("count", Some(_)) => Ok(SortKey::Count),
+            ("runs", Some(_)) => Ok(SortKey::Runs),
+            ("rate", Some(Aggregate::Rate(_))) => Ok(SortKey::Rate),
+            ("count" | "runs", None) => {
+                Err((name, format!("sort by {name} after | count by, | rate by or | timeline")))
+            }
+            ("rate", _) => Err((name, "sort by rate after | rate by".to_owned())),
+            _ => field(name, |_| true).map(SortKey::Field),
+        }
+    }
+}
+
+fn group_fields<'a>(names: &[&'a str]) -> Result<Vec<Field>, Fault<'a>> {
+    let mut fields = Vec::new();
+    for name in names {
+        if *name == "created" {
+            return Err((name, "to count by time, use | timeline 1d".to_owned()));
+        }
+        let field = field(name, Field::has_column)?;
+        if fields.contains(&field) {
+            return Err((name, format!("`{name}` is named twice")));
+        }
+        fields.push(field);
+    }
+    Ok(fields)
+}
+
+fn field(name: &str, is_usable: fn(&Field) -> bool) -> Result<Field, Fault<'_>> {
+    Field::from_name(if name == "is" { "conclusion" } else { name }).filter(is_usable).ok_or_else(|| {
+        let names: Vec<String> = Field::fixed().filter(is_usable).map(|field| field.to_string()).collect();
+        (name, format!("`{name}` is not a field for this stage; use {}, matrix.AXIS or label.KEY", names.join(", ")))
+    })
+}

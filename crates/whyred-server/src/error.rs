@@ -1,0 +1,83 @@
+//! What can go wrong with a request, and the status that says so.
+
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use whyred_query::QueryError;
+use whyred_store::StoreError;
+
+pub(crate) type Result<T> = std::result::Result<T, ServiceError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServiceError {
+    #[error(transparent)]
+    Query(#[from] QueryError),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    InUse(String),
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("too many uploads are waiting; try again shortly")]
+    Busy,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// An error, as RFC 9457 lays it out.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[error("{detail}")]
+pub struct Problem {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub title: String,
+    pub status: u16,
+    /// What went wrong and what to change. For a query it ends with the query and a line of carets.
+    pub detail: String,
+    /// The line of the query that has the fault.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    /// The fault's place in `query`, as UTF-8 byte offsets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub span: Option<[usize; 2]>,
+}
+
+impl Problem {
+    pub(crate) fn new(status: StatusCode, detail: impl Into<String>) -> Self {
+        let title = status.canonical_reason().unwrap_or_default().to_owned();
+        Self {
+            kind: "about:blank".to_owned(),
+            title,
+            status: status.as_u16(),
+            detail: detail.into(),
+            query: None,
+            span: None,
+        }
+    }
+}
+
+impl From<ServiceError> for Problem {
+    fn from(error: ServiceError) -> Self {
+        let status = match &error {
+            ServiceError::Query(_) | ServiceError::Invalid(_) => StatusCode::BAD_REQUEST,
+            ServiceError::NotFound(_) => StatusCode::NOT_FOUND,
+            ServiceError::InUse(_) => StatusCode::CONFLICT,
+            ServiceError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            ServiceError::Unreadable(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            ServiceError::Busy => StatusCode::TOO_MANY_REQUESTS,
+            ServiceError::Store(StoreError::Full) => StatusCode::SERVICE_UNAVAILABLE,
+            ServiceError::Store(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let problem = Self::new(status, error.to_string());
+        match error {
+            ServiceError::Query(error) => {
+                Self { query: Some(error.line), span: Some([error.span.start, error.span.end]), ..problem }
+            }
+            _ => problem,
+        }
+    }
+}

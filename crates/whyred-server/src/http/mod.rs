@@ -1,0 +1,139 @@
+//! The HTTP API. Handlers only translate; the work is the service's, on threads that may block.
+
+mod browse;
+mod ingest;
+mod problem;
+mod saved;
+mod search;
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, Request};
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use axum::{Json, Router, middleware};
+use tokio::net::TcpListener;
+use tokio::sync::{Notify, Semaphore};
+use tower_http::catch_panic::CatchPanicLayer;
+use tower_http::trace::{DefaultOnResponse, TraceLayer};
+use tracing::Level;
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+use whyred_store::StoreError;
+
+use crate::Service;
+use crate::error::Result;
+
+/// For queries and saved queries. Uploads have their own limit.
+const MAX_BODY_BYTES: usize = 8 << 20;
+const MAX_WAITING_UPLOADS: usize = 256;
+/// Each can hold a segment in memory.
+const UPLOADS_AT_ONCE: usize = 4;
+const SEARCHES_AT_ONCE: usize = 16;
+
+const FRONT_PAGE: &str = "whyred is running. Try:
+
+  /api/v1/search?q=is:failure
+  /api/v1/status
+  /api/v1/openapi.json
+";
+
+#[derive(OpenApi)]
+#[openapi(info(title = "whyred", description = "Search CI logs by error text and matrix value."))]
+struct Document;
+
+struct Daemon {
+    service: Service,
+    waiting_uploads: Semaphore,
+    upload_turns: Arc<Semaphore>,
+    read_turns: Arc<Semaphore>,
+    was_written_to: Notify,
+}
+
+type State = axum::extract::State<Arc<Daemon>>;
+
+/// Serves until `shutdown` resolves, then finishes the requests that are under way.
+pub async fn serve(
+    service: Service,
+    listener: TcpListener,
+    shutdown: impl Future<Output = ()> + Send + 'static,
+) -> std::io::Result<()> {
+    let daemon = Arc::new(Daemon {
+        service,
+        waiting_uploads: Semaphore::new(MAX_WAITING_UPLOADS),
+        upload_turns: Arc::new(Semaphore::new(UPLOADS_AT_ONCE)),
+        read_turns: Arc::new(Semaphore::new(SEARCHES_AT_ONCE)),
+        was_written_to: Notify::new(),
+    });
+    let upkeep = tokio::spawn(keep_tidy(daemon.clone()));
+    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
+    let result = axum::serve(listener, router(daemon)).with_graceful_shutdown(shutdown).await;
+    upkeep.abort();
+    result
+}
+
+async fn keep_tidy(daemon: Arc<Daemon>) {
+    loop {
+        let worker = daemon.clone();
+        if let Err(error) = tokio::task::spawn_blocking(move || worker.service.tidy()).await {
+            tracing::error!(%error, "compaction stopped");
+        }
+        daemon.was_written_to.notified().await;
+    }
+}
+
+fn router(daemon: Arc<Daemon>) -> Router {
+    let api = OpenApiRouter::new()
+        .routes(routes!(ingest::ingest))
+        .routes(routes!(search::search, search::search_by_post))
+        .routes(routes!(browse::job))
+        .routes(routes!(browse::log))
+        .routes(routes!(browse::run))
+        .routes(routes!(browse::fields))
+        .routes(routes!(browse::field_values))
+        .routes(routes!(browse::status))
+        .routes(routes!(saved::list_saved, saved::import_saved))
+        .routes(routes!(saved::get_saved, saved::put_saved, saved::remove_saved))
+        .routes(routes!(saved::saved_results));
+    let (router, document) = OpenApiRouter::with_openapi(Document::openapi()).nest("/api/v1", api).split_for_parts();
+    // The query string is left out: it holds what people search for.
+    let span =
+        |request: &Request| tracing::info_span!("request", method = %request.method(), path = request.uri().path());
+    router
+        .route("/api/v1/openapi.json", get(Json(document)))
+        .route("/healthz", get("ok\n"))
+        .route("/", get(FRONT_PAGE))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(CatchPanicLayer::new())
+        .layer(middleware::from_fn(problem::as_problems))
+        .layer(
+            TraceLayer::new_for_http().make_span_with(span).on_response(DefaultOnResponse::new().level(Level::DEBUG)),
+        )
+        .with_state(daemon)
+}
+
+impl Daemon {
+    /// Runs `work` on a thread that may block, once one of `turns` is free.
+    async fn in_turn<T: Send + 'static>(
+        self: &Arc<Self>,
+        turns: &Arc<Semaphore>,
+        work: impl FnOnce(&Service) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        // The turn goes with the work, which outlives a client that hangs up.
+        let turn = turns.clone().acquire_owned().await;
+        let (daemon, span) = (self.clone(), tracing::Span::current());
+        let done = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            span.in_scope(|| work(&daemon.service))
+        });
+        done.await.map_err(|error| StoreError::Failed(error.to_string()))?
+    }
+
+    async fn call<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Service) -> Result<T> + Send + 'static,
+    ) -> Result<Json<T>> {
+        self.in_turn(&self.read_turns, work).await.map(Json)
+    }
+}

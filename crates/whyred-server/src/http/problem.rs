@@ -1,0 +1,65 @@
+//! Sends every error as `application/problem+json`.
+
+use axum::Json;
+use axum::extract::Request;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use super::MAX_BODY_BYTES;
+use crate::{Problem, ServiceError};
+
+pub(super) const CONTENT_TYPE: &str = "application/problem+json";
+const RETRY_SECONDS: u32 = 5;
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        if status.is_server_error() {
+            tracing::error!(detail = self.detail, "request failed");
+        }
+        let mut response = (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], Json(self)).into_response();
+        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            response.headers_mut().insert(header::RETRY_AFTER, RETRY_SECONDS.into());
+        }
+        response
+    }
+}
+
+impl IntoResponse for ServiceError {
+    fn into_response(self) -> Response {
+        Problem::from(self).into_response()
+    }
+}
+
+/// Rewrites the plain-text errors that axum's router and extractors give.
+pub(super) async fn as_problems(request: Request, next: Next) -> Response {
+    let (method, path) = (request.method().clone(), request.uri().path().to_owned());
+    let response = next.run(request).await;
+    let status = response.status();
+    if status.as_u16() < 400
+        || response.headers().get(header::CONTENT_TYPE) == Some(&HeaderValue::from_static(CONTENT_TYPE))
+    {
+        return response;
+    }
+    let detail = match status {
+        StatusCode::NOT_FOUND => format!("there is no route {path}; /api/v1/openapi.json lists them"),
+        StatusCode::METHOD_NOT_ALLOWED => {
+            format!("{path} does not take {method}; the Allow header lists what it takes")
+        }
+        StatusCode::PAYLOAD_TOO_LARGE => {
+            format!("the body of this request can be at most {} MiB", MAX_BODY_BYTES >> 20)
+        }
+        _ => String::from_utf8_lossy(
+            &axum::body::to_bytes(response.into_body(), MAX_BODY_BYTES).await.unwrap_or_default(),
+        )
+        .into_owned(),
+    };
+    Problem::new(status, detail).into_response()
+}
+
+/// Reads a JSON body whatever its content type, since `curl -d` sends another.
+pub(super) fn json_body<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, ServiceError> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    Json::from_bytes(body).map(|Json(value)| value).map_err(|rejection| ServiceError::Invalid(rejection.body_text()))
+}

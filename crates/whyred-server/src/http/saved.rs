@@ -1,0 +1,111 @@
+//! `/saved`
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+use whyred_store::SavedQuery;
+
+use super::State;
+use super::problem::{CONTENT_TYPE, json_body};
+use crate::error::Result;
+use crate::{Problem, SavedList, SavedReply, SearchReply, SearchRequest, Service, ServiceError};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SavedBody {
+    /// If present, the name in the path.
+    name: Option<String>,
+    query: String,
+    description: Option<String>,
+    /// A link to where the fault is tracked.
+    issue: Option<String>,
+    /// What to do about it.
+    remedy: Option<String>,
+}
+
+/// As for `/search`.
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Page {
+    limit: Option<usize>,
+    context: Option<u64>,
+    max_matches: Option<usize>,
+    cursor: Option<String>,
+}
+
+/// List the saved queries
+#[utoipa::path(get, path = "/saved", responses((status = 200, description = "All of them, by name", body = SavedList<SavedQuery>)))]
+pub(super) async fn list_saved(daemon: State) -> Result<Json<SavedList>> {
+    daemon.call(Service::saved_queries).await
+}
+
+/// Save several queries, all or none
+#[utoipa::path(post, path = "/saved", request_body = SavedList<SavedQuery>, responses(
+    (status = 200, description = "They are saved", body = SavedList<SavedReply>),
+    (status = 400, description = "One of them is not valid", body = Problem, content_type = CONTENT_TYPE),
+))]
+pub(super) async fn import_saved(daemon: State, body: Bytes) -> Result<Json<SavedList<SavedReply>>> {
+    let list: SavedList = json_body(&body)?;
+    daemon.call(|service| service.import_saved(list)).await
+}
+
+/// Get a saved query
+#[utoipa::path(get, path = "/saved/{name}", params(("name" = String, Path)), responses(
+    (status = 200, description = "The saved query", body = SavedQuery),
+    (status = 404, description = "There is none of this name", body = Problem, content_type = CONTENT_TYPE),
+))]
+pub(super) async fn get_saved(daemon: State, Path(name): Path<String>) -> Result<Json<SavedQuery>> {
+    daemon.call(move |service| service.saved_query(&name)).await
+}
+
+/// Save a query, or replace the one of this name
+#[utoipa::path(put, path = "/saved/{name}", params(("name" = String, Path)), request_body = SavedBody, responses(
+    (status = 200, description = "It was replaced", body = SavedReply),
+    (status = 201, description = "It was added", body = SavedReply),
+    (status = 400, description = "The name or the query is not valid", body = Problem, content_type = CONTENT_TYPE),
+))]
+pub(super) async fn put_saved(
+    daemon: State,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Result<(StatusCode, Json<SavedReply>)> {
+    let SavedBody { name: name_in_body, query, description, issue, remedy } = json_body(&body)?;
+    if name_in_body.is_some_and(|other| other != name) {
+        return Err(ServiceError::Invalid(
+            "the name in the body differs from the one in the path; leave it out".to_owned(),
+        ));
+    }
+    let reply =
+        daemon.call(|service| service.put_saved(SavedQuery { name, query, description, issue, remedy })).await?;
+    Ok((if reply.replaced { StatusCode::OK } else { StatusCode::CREATED }, reply))
+}
+
+/// Remove a saved query
+#[utoipa::path(delete, path = "/saved/{name}", params(("name" = String, Path)), responses(
+    (status = 204, description = "It was removed"),
+    (status = 404, description = "There is none of this name", body = Problem, content_type = CONTENT_TYPE),
+    (status = 409, description = "Another saved query uses it", body = Problem, content_type = CONTENT_TYPE),
+))]
+pub(super) async fn remove_saved(daemon: State, Path(name): Path<String>) -> Result<StatusCode> {
+    daemon.call(move |service| service.remove_saved(&name)).await.map(|_| StatusCode::NO_CONTENT)
+}
+
+/// Run a saved query
+#[utoipa::path(get, path = "/saved/{name}/results", params(("name" = String, Path), Page), responses(
+    (status = 200, description = "The matching jobs", body = SearchReply),
+    (status = 404, description = "There is none of this name", body = Problem, content_type = CONTENT_TYPE),
+))]
+pub(super) async fn saved_results(
+    daemon: State,
+    Path(name): Path<String>,
+    Query(page): Query<Page>,
+) -> Result<Json<SearchReply>> {
+    let Page { limit, context, max_matches, cursor } = page;
+    let request =
+        SearchRequest { limit, context: context.unwrap_or_default(), max_matches, cursor, ..SearchRequest::default() };
+    daemon.call(move |service| service.saved_results(&name, &request)).await
+}

@@ -1,0 +1,199 @@
+//! Searching: reads the query, falls back to literal text, and pages.
+
+use std::time::Instant;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use whyred_query::{Expr, Parsed, Pattern, Query, Scope, Term, without_gh_columns};
+use whyred_store::{Found, Group, Hit, Position, Search, Snapshot};
+
+use crate::error::{Result, ServiceError};
+use crate::{Service, hints, saved};
+
+const DEFAULT_LIMIT: usize = 20;
+const MAX_LIMIT: usize = 10_000;
+const DEFAULT_MATCHES: usize = 10;
+const MAX_MATCHES: usize = 10_000;
+const MAX_CONTEXT: u64 = 1000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct SearchRequest {
+    /// The query. An empty one matches every job.
+    #[serde(alias = "query")]
+    pub q: String,
+    /// Jobs per page: 20 unless the query has a limit, and 10,000 at most.
+    pub limit: Option<usize>,
+    /// Lines of the log to add before and after each match.
+    pub context: u64,
+    /// Matching lines per job: 10 unless given.
+    pub max_matches: Option<usize>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+    /// Never try the query again as literal text.
+    pub strict: bool,
+    /// Read the query as literal text, with no syntax.
+    pub literal: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SearchReply {
+    /// The query as it was read.
+    pub query: String,
+    /// It was read as literal text, on request or because only that found something.
+    pub literal: bool,
+    /// Matching jobs, on all pages.
+    pub total: u64,
+    /// The search ran out of time, and covers only the newest jobs.
+    pub partial: bool,
+    /// The cursor of the next page.
+    pub next: Option<String>,
+    pub took_ms: f64,
+    /// What was read otherwise than it may have been meant, and what nearly matched.
+    pub warnings: Vec<String>,
+    pub hits: Vec<Hit>,
+    /// After `count by`, `rate by` or `timeline`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<Group>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Reading {
+    Syntax,
+    Literal,
+    /// Literal, less two leading columns that may be `gh`'s.
+    GhRow,
+}
+
+/// Later pages keep the first one's reading and its idea of now.
+#[derive(Serialize, Deserialize)]
+struct Cursor(Reading, Timestamp, Position);
+
+struct Attempt {
+    reading: Reading,
+    parsed: Parsed,
+    found: Found,
+}
+
+struct Searcher<'a> {
+    service: &'a Service,
+    snapshot: &'a dyn Snapshot,
+    request: &'a SearchRequest,
+    cursor: Option<Cursor>,
+    now: Timestamp,
+    deadline: Instant,
+}
+
+impl Service {
+    pub fn search(&self, request: &SearchRequest) -> Result<SearchReply> {
+        let started = Instant::now();
+        if request.context > MAX_CONTEXT {
+            return Err(ServiceError::Invalid(format!(
+                "context can be at most {MAX_CONTEXT} lines; read the log for more"
+            )));
+        }
+        let cursor = request.cursor.as_deref().filter(|cursor| !cursor.is_empty()).map(Cursor::decode).transpose()?;
+        let now = cursor.as_ref().map_or_else(Timestamp::now, |cursor| cursor.1);
+        let snapshot = self.backend.snapshot()?;
+        let deadline = started + self.limits.search_timeout;
+        let Attempt { reading, parsed, found } =
+            Searcher { service: self, snapshot: &*snapshot, request, cursor, now, deadline }.best_attempt()?;
+
+        let mut warnings = [parsed.warnings, found.warnings].concat();
+        if found.partial {
+            warnings.push(
+                "the search ran out of time, so only the newest jobs were searched; add a filter or more text"
+                    .to_owned(),
+            );
+        } else if found.total == 0 {
+            warnings.extend(hints::near_misses(
+                &*snapshot,
+                &saved::expand(&parsed.query.filter, &*self.backend)?,
+                now,
+                deadline,
+            )?);
+        }
+        Ok(SearchReply {
+            query: parsed.query.to_string(),
+            literal: reading != Reading::Syntax,
+            total: found.total,
+            partial: found.partial,
+            next: found.next.map(|position| Cursor(reading, now, position).encode()),
+            took_ms: started.elapsed().as_micros() as f64 / 1000.0,
+            warnings,
+            hits: found.hits,
+            groups: found.groups,
+        })
+    }
+}
+
+impl Searcher<'_> {
+    fn best_attempt(&self) -> Result<Attempt> {
+        let asked_for = if self.request.literal { Reading::Literal } else { Reading::Syntax };
+        let first = self.attempt(self.cursor.as_ref().map_or(asked_for, |cursor| cursor.0));
+        let excuse = match &first {
+            _ if self.request.strict || self.cursor.is_some() => return first,
+            Ok(attempt) if attempt.found.total > 0 || attempt.found.partial => return first,
+            Ok(_) => "found nothing",
+            Err(ServiceError::Store(_)) => return first,
+            Err(_) => "is not valid",
+        };
+        // Where bare words found nothing, the same words in their order cannot either.
+        let is_words = |attempt: &Attempt| {
+            matches!(
+                attempt.parsed.query.filter,
+                Expr::Text(Term { scope: Scope::Anywhere, pattern: Pattern::Words(_) })
+            )
+        };
+        let is_futile =
+            self.request.literal || (first.as_ref().is_ok_and(is_words) && !self.request.q.contains("words:"));
+        let retries = [(Reading::Literal, !is_futile), (Reading::GhRow, without_gh_columns(&self.request.q).is_some())];
+        for (reading, _) in retries.into_iter().filter(|(_, is_worthwhile)| *is_worthwhile) {
+            let mut retry = self.attempt(reading)?;
+            if retry.found.total > 0 && !retry.parsed.query.filter.leaves().is_empty() {
+                retry.parsed.warnings.push(format!("as a query this {excuse}, so it was searched as literal text"));
+                return Ok(retry);
+            }
+        }
+        first
+    }
+
+    fn attempt(&self, reading: Reading) -> Result<Attempt> {
+        let text = self.request.q.as_str();
+        let literal = |text| Parsed { query: Query::literal(text), warnings: Vec::new() };
+        let parsed = match reading {
+            Reading::Syntax => whyred_query::parse(text)?,
+            Reading::Literal => literal(text),
+            Reading::GhRow => literal(without_gh_columns(text).unwrap_or(text)),
+        };
+        let query = Query {
+            filter: saved::expand(&parsed.query.filter, &*self.service.backend)?,
+            stages: parsed.query.stages.clone(),
+        };
+        let search = Search {
+            query: &query,
+            now: self.now,
+            deadline: self.deadline,
+            limit: self.request.limit.or(query.stages.limit).unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT),
+            after: self.cursor.as_ref().map(|cursor| &cursor.2),
+            max_matches: self.request.max_matches.unwrap_or(DEFAULT_MATCHES).min(MAX_MATCHES),
+            context: self.request.context,
+        };
+        Ok(Attempt { reading, parsed, found: whyred_store::search(self.snapshot, &search)? })
+    }
+}
+
+impl Cursor {
+    fn encode(&self) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(self).expect("a cursor is plain data"))
+    }
+
+    fn decode(text: &str) -> Result<Self> {
+        let cursor = BASE64_URL_SAFE_NO_PAD.decode(text).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        cursor.ok_or_else(|| ServiceError::Invalid("cursor: pass the `next` of the page before, unchanged".to_owned()))
+    }
+}

@@ -1,0 +1,106 @@
+//! What a backend supplies: a catalogue, segments, and candidate blocks.
+
+use std::sync::Arc;
+
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use whyred_model::{Digest, Job, JobId, Record};
+use whyred_query::Needs;
+
+use crate::{JobNo, Result, Roster, Segment, SegmentId};
+
+pub trait Backend: Send + Sync {
+    fn snapshot(&self) -> Result<Box<dyn Snapshot + '_>>;
+
+    /// Once true, it stays true while the backend is open.
+    fn has_chunk(&self, digest: Digest) -> Result<bool>;
+
+    /// Makes all of `write` durable and searchable, or none of it. Gives each record's job.
+    fn commit(&self, write: Write) -> Result<Vec<Stored>>;
+
+    /// Folds small writes and small segments into larger ones, as far as that is due.
+    fn tidy(&self) -> Result<()>;
+
+    fn usage(&self) -> Result<Usage>;
+
+    /// In the order of their names.
+    fn saved_queries(&self) -> Result<Vec<SavedQuery>>;
+
+    /// Stores all of them or none, replacing those of the same name.
+    fn put_saved(&self, queries: &[SavedQuery]) -> Result<()>;
+
+    fn remove_saved(&self, name: &str) -> Result<()>;
+}
+
+/// The store as it was at one commit.
+pub trait Snapshot {
+    fn roster(&self) -> Result<Arc<Roster>>;
+
+    /// One of [`whyred_query::columns`]. It is empty if no job is in it.
+    fn column(&self, name: &str) -> Result<Arc<Column>>;
+
+    fn column_names(&self) -> Result<Vec<String>>;
+
+    /// The job that has, or once had, this id.
+    fn resolve(&self, id: JobId) -> Result<Option<JobNo>>;
+
+    fn job(&self, job: JobNo) -> Result<Arc<Job>>;
+
+    fn segment(&self, segment: SegmentId) -> Result<Arc<dyn IndexedSegment>>;
+}
+
+pub trait IndexedSegment: Send + Sync {
+    fn segment(&self) -> &Segment;
+
+    /// At least every block that meets `needs`.
+    fn candidates(&self, needs: &Needs) -> Result<RoaringBitmap>;
+}
+
+/// Each distinct value, in order, with the jobs that have it.
+pub type Column = Vec<(String, RoaringBitmap)>;
+
+#[derive(Default)]
+pub struct Write {
+    /// From [`crate::SegmentWriter::finish`]. It holds every chunk of the records that the backend lacks.
+    pub segment: Option<Vec<u8>>,
+    pub records: Vec<Record>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Stored {
+    pub id: JobId,
+    pub change: Change,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Unchanged,
+    /// The record joined a job that was there.
+    Merged,
+    Added,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Usage {
+    pub format_version: u32,
+    pub log_lines: u64,
+    pub log_bytes: u64,
+    pub disk_bytes: u64,
+    pub segments: u64,
+    /// Small writes that are searchable but not yet folded into a segment.
+    pub pending_writes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SavedQuery {
+    pub name: String,
+    pub query: String,
+    pub description: Option<String>,
+    /// A link to where the fault is tracked.
+    pub issue: Option<String>,
+    /// What to do about it.
+    pub remedy: Option<String>,
+}

@@ -1,0 +1,67 @@
+//! Reads a job's log back.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use whyred_model::{NumberedLine, line};
+
+use crate::{IndexedSegment, JobNo, Result, Snapshot};
+
+/// It keeps its segments open, so it can outlive the snapshot that it came from.
+pub struct LogReader {
+    chunks: Vec<OpenChunk>,
+}
+
+struct OpenChunk {
+    segment: Arc<dyn IndexedSegment>,
+    slot: u32,
+    lines: RangeInclusive<u64>,
+}
+
+impl LogReader {
+    pub fn open(snapshot: &dyn Snapshot, job: JobNo) -> Result<Self> {
+        let mut chunks = Vec::new();
+        let mut lines_before = 0;
+        for place in snapshot.roster()?.row(job).iter().flat_map(|row| &row.chunks) {
+            let segment = snapshot.segment(place.segment)?;
+            let first = lines_before + 1;
+            lines_before += u64::from(segment.segment().chunk(place.slot)?.lines);
+            chunks.push(OpenChunk { segment, slot: place.slot, lines: first..=lines_before });
+        }
+        Ok(Self { chunks })
+    }
+
+    pub fn line_count(&self) -> u64 {
+        self.chunks.last().map_or(0, |chunk| *chunk.lines.end())
+    }
+
+    /// The raw bytes of these lines, a chunk at a time.
+    pub fn into_raw(self, wanted: RangeInclusive<u64>) -> impl Iterator<Item = Result<Vec<u8>>> + Send {
+        self.chunks.into_iter().filter_map(move |chunk| {
+            let (skip, take) = chunk.overlap(&wanted)?;
+            let raw = chunk.segment.segment().raw_chunk(chunk.slot);
+            Some(raw.map(|raw| line::split(&raw).skip(skip).take(take).collect::<Vec<_>>().concat()))
+        })
+    }
+
+    /// These lines in their searchable form.
+    pub fn lines(&self, wanted: RangeInclusive<u64>) -> Result<Vec<NumberedLine>> {
+        let mut lines = Vec::new();
+        for chunk in &self.chunks {
+            let Some((skip, take)) = chunk.overlap(&wanted) else { continue };
+            let texts = chunk.segment.segment().chunk_lines(chunk.slot, skip, take)?;
+            lines.extend(
+                (chunk.lines.start() + skip as u64..).zip(texts).map(|(line, text)| NumberedLine { line, text }),
+            );
+        }
+        Ok(lines)
+    }
+}
+
+impl OpenChunk {
+    /// How many of the chunk's lines to skip, and how many to take.
+    fn overlap(&self, wanted: &RangeInclusive<u64>) -> Option<(usize, usize)> {
+        let (first, last) = (self.lines.start().max(wanted.start()), self.lines.end().min(wanted.end()));
+        (first <= last).then(|| ((first - self.lines.start()) as usize, (last - first + 1) as usize))
+    }
+}

@@ -1,0 +1,181 @@
+//! `count by`, `rate by` and `timeline`.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
+use jiff::{SignedDuration, Timestamp};
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use whyred_model::Conclusion;
+use whyred_query::{Aggregate, Expr, Field, Sort, SortKey};
+
+use super::Search;
+use super::order::{Value, compare};
+use super::plan::{Outcome, Plan};
+use crate::{JobNo, Result, Roster, Snapshot};
+
+const TIME_KEY: &str = "time";
+/// 5 January 1970, in microseconds. Buckets count from here, so that weeks start on Mondays.
+const FIRST_MONDAY: i128 = 4 * 86_400 * 1_000_000;
+const MAX_GROUPS: usize = 10_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Group {
+    /// The value of each field, or null. For a timeline, `time` is the start of the bucket.
+    pub key: IndexMap<String, Option<String>>,
+    /// Matching jobs.
+    pub count: u64,
+    /// For a rate, the jobs that `count` is out of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub of: Option<u64>,
+    /// Distinct runs among the matching jobs.
+    pub runs: u64,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub first_seen: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_seen: Option<Timestamp>,
+}
+
+type Key = IndexMap<String, Option<String>>;
+
+pub(super) fn aggregate(
+    snapshot: &dyn Snapshot,
+    search: &Search<'_>,
+    outcome: &Outcome,
+    warnings: &mut Vec<String>,
+) -> Result<Option<Vec<Group>>> {
+    let stages = &search.query.stages;
+    let roster = snapshot.roster()?;
+    let counted = |(key, jobs)| summarise(&roster, key, &jobs, None);
+    let mut groups: Vec<Group> = match &stages.aggregate {
+        None => return Ok(None),
+        Some(Aggregate::Count(fields)) if fields.is_empty() => return Ok(None),
+        Some(Aggregate::Count(fields)) => {
+            let mut groups: Vec<Group> =
+                partition(snapshot, fields, &outcome.matched, warnings)?.into_iter().map(counted).collect();
+            groups.sort_by_key(|group| Reverse(group.count));
+            groups
+        }
+        Some(Aggregate::Rate(fields)) => {
+            let population = population(snapshot, search, warnings)? & &outcome.searched;
+            let rated = |(key, jobs): (Key, RoaringBitmap)| {
+                summarise(&roster, key, &(&jobs & &outcome.matched), Some(jobs.len()))
+            };
+            let mut groups: Vec<Group> =
+                partition(snapshot, fields, &population, warnings)?.into_iter().map(rated).collect();
+            groups.sort_by_key(|group| Reverse((millionths(group), group.count)));
+            groups
+        }
+        Some(Aggregate::Timeline(step)) => buckets(&roster, &outcome.matched, *step).map(counted).collect(),
+    };
+    if let Some(Sort { key, descending }) = &stages.sort {
+        groups.sort_by(|one, other| compare(&sort_value(one, key), &sort_value(other, key), *descending));
+    }
+    if groups.len() > MAX_GROUPS && stages.limit.is_none_or(|limit| limit > MAX_GROUPS) {
+        warnings.push(format!("only the first {MAX_GROUPS} of {} groups are shown", groups.len()));
+    }
+    groups.truncate(stages.limit.unwrap_or(MAX_GROUPS).min(MAX_GROUPS));
+    Ok(Some(groups))
+}
+
+/// A job with several values of a field is in the group of each; one with none is in the group of null.
+fn partition(
+    snapshot: &dyn Snapshot,
+    fields: &[Field],
+    jobs: &RoaringBitmap,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<(Key, RoaringBitmap)>> {
+    let columns = fields.iter().map(|field| snapshot.column(&field.column())).collect::<Result<Vec<_>>>()?;
+    // Values go by their positions in their columns, and null by the position after the last.
+    let mut groups = BTreeMap::from([(Vec::new(), jobs.clone())]);
+    for (field, column) in fields.iter().zip(&columns) {
+        let mut positions: HashMap<JobNo, Vec<usize>> = HashMap::default();
+        for (position, (_, having)) in column.iter().enumerate() {
+            (having & jobs).iter().for_each(|job| positions.entry(job).or_default().push(position));
+        }
+        if positions.is_empty() && !jobs.is_empty() {
+            let advice = if matches!(field, Field::Axis(_)) {
+                "; values without an axis name go by position, as in matrix.1"
+            } else {
+                ""
+            };
+            warnings.push(format!("none of these jobs has {field}{advice}"));
+        }
+        let null = vec![column.len()];
+        for (key, members) in std::mem::take(&mut groups) {
+            for job in members {
+                for &position in positions.get(&job).unwrap_or(&null) {
+                    groups.entry([&key[..], &[position]].concat()).or_default().insert(job);
+                }
+            }
+        }
+    }
+    let value = |((field, column), position): ((&Field, &std::sync::Arc<crate::Column>), usize)| {
+        (field.to_string(), column.get(position).map(|(value, _)| value.clone()))
+    };
+    Ok(groups
+        .into_iter()
+        .map(|(key, jobs)| (fields.iter().zip(&columns).zip(key).map(value).collect(), jobs))
+        .collect())
+}
+
+/// The jobs that ran to an end, among those that the query's filters on place and time let through.
+fn population(snapshot: &dyn Snapshot, search: &Search<'_>, warnings: &mut Vec<String>) -> Result<RoaringBitmap> {
+    let narrows = |leaf: &&Expr| {
+        use Field::{Axis, Branch, Created, Event, Job, Label, Matrix, Repo, Workflow};
+        matches!(leaf, Expr::Filter(filter) if matches!(filter.field(), Repo | Workflow | Job | Branch | Event | Matrix | Axis(_) | Label(_) | Created))
+    };
+    let scope =
+        Expr::and(search.query.filter.conjuncts().iter().filter(|part| part.leaves().iter().all(narrows)).cloned());
+    let in_scope = Plan::new(snapshot, &scope, search.now)?.run(search.deadline)?.matched;
+    let conclusions = snapshot.column(&Field::Conclusion.column())?;
+    let ended_in = |conclusion: Conclusion| {
+        let having = conclusions.iter().find(|(name, _)| name == conclusion.name());
+        having.map_or_else(RoaringBitmap::new, |(_, jobs)| jobs & &in_scope)
+    };
+    let (passed, failed) =
+        (ended_in(Conclusion::Success), ended_in(Conclusion::Failure) | ended_in(Conclusion::TimedOut));
+    if passed.is_empty() {
+        warnings.push(if failed.is_empty() {
+            "none of these jobs is known to have passed or failed, so there is no rate".to_owned()
+        } else {
+            "only failed jobs were ingested here, so the rates leave out every job that passed".to_owned()
+        });
+    }
+    Ok(passed | failed)
+}
+
+/// Empty buckets are left out.
+fn buckets(roster: &Roster, jobs: &RoaringBitmap, step: SignedDuration) -> impl Iterator<Item = (Key, RoaringBitmap)> {
+    let mut buckets: BTreeMap<i128, RoaringBitmap> = BTreeMap::new();
+    for row in roster.rows(jobs) {
+        let created = i128::from(row.created);
+        buckets.entry(created - (created - FIRST_MONDAY).rem_euclid(step.as_micros())).or_default().insert(row.no);
+    }
+    let text = |start: i128| Timestamp::from_microsecond(start.try_into().ok()?).ok().map(|start| start.to_string());
+    buckets.into_iter().map(move |(start, jobs)| (Key::from([(TIME_KEY.to_owned(), text(start))]), jobs))
+}
+
+fn summarise(roster: &Roster, key: Key, jobs: &RoaringBitmap, of: Option<u64>) -> Group {
+    let times = || roster.rows(jobs).filter_map(|row| Timestamp::from_microsecond(row.created).ok());
+    let runs = roster.rows(jobs).map(|row| row.run_id).collect::<HashSet<_>>().len() as u64;
+    Group { key, count: jobs.len(), of, runs, first_seen: times().min(), last_seen: times().max() }
+}
+
+fn millionths(group: &Group) -> Option<u64> {
+    (group.count * 1_000_000).checked_div(group.of?)
+}
+
+fn sort_value(group: &Group, key: &SortKey) -> Option<Value> {
+    let number = |number: u64| Some(Value::Number(number as i64));
+    match key {
+        SortKey::Count => number(group.count),
+        SortKey::Runs => number(group.runs),
+        SortKey::Rate => number(millionths(group)?),
+        SortKey::Field(Field::Created) => Some(Value::Number(group.last_seen?.as_microsecond())),
+        SortKey::Field(field) => group.key.get(&field.to_string())?.as_deref().map(Value::of),
+    }
+}

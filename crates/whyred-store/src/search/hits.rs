@@ -1,0 +1,156 @@
+//! A matching job with the lines that made it match.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use whyred_model::{Job, JobSummary, NumberedLine};
+use whyred_query::TextColumn;
+
+use super::Search;
+use super::term::TermSearch;
+use crate::{JobRow, LogReader, Result, Snapshot};
+
+const WINDOW_BYTES: usize = 2000;
+const BYTES_BEFORE_MATCH: usize = 300;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Hit {
+    #[serde(flatten)]
+    pub summary: JobSummary,
+    /// The first matching lines: of the name, then the annotations, then the log.
+    pub matches: Vec<Match>,
+    /// The job has matching lines beyond these.
+    pub more_matches: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Match {
+    pub source: Source,
+    /// Counts from 1 within the source.
+    pub line: u64,
+    /// The line, or a window on it if it is very long.
+    pub text: String,
+    /// Where `text` matches, as UTF-8 byte offsets.
+    pub ranges: Vec<[usize; 2]>,
+    /// For a window, its byte offset in the line and the line's length.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<Window>,
+    /// Lines of the log before this one, if context was asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub before: Vec<NumberedLine>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<NumberedLine>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Window {
+    pub offset: usize,
+    pub line_length: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Name,
+    Annotation,
+    Log,
+}
+
+pub(super) fn describe<'a>(
+    snapshot: &dyn Snapshot,
+    row: &JobRow,
+    terms: impl Iterator<Item = &'a mut TermSearch>,
+    search: &Search<'_>,
+) -> Result<Hit> {
+    let job = snapshot.job(row.no)?;
+    let mut terms: Vec<&mut TermSearch> = terms.collect();
+    let mut matches = matches_beside_log(&job, &terms);
+    // One more than is shown tells whether there are more. Each term gets its turn before any gets a second.
+    let mut lines: BTreeMap<u64, Vec<(usize, usize)>> = BTreeMap::new();
+    for (term_index, term) in terms.iter_mut().enumerate() {
+        let mut numbers = term.matching_lines(snapshot, row, search.max_matches + 1)?;
+        if term.matcher.text_columns().contains(&TextColumn::ErrorDetail) {
+            let details = job.log.iter().flat_map(|log| &log.error_details);
+            numbers.extend(
+                details
+                    .filter(|detail| term.matcher.is_match(&detail.text, TextColumn::ErrorDetail))
+                    .map(|detail| detail.line),
+            );
+            numbers.sort_unstable();
+        }
+        for (turn, number) in numbers.into_iter().enumerate() {
+            lines.entry(number).or_default().push((turn, term_index));
+        }
+    }
+    let more_matches = matches.len() + lines.len() > search.max_matches;
+    matches.truncate(search.max_matches);
+    let mut shown: Vec<_> = lines.into_iter().collect();
+    shown.sort_by_key(|(_, turns)| turns.iter().min().copied());
+    shown.truncate(search.max_matches - matches.len());
+    shown.sort_unstable();
+    if !shown.is_empty() {
+        let log = LogReader::open(snapshot, row.no)?;
+        for (number, turns) in shown {
+            let mut before = log.lines(number.saturating_sub(search.context)..=number + search.context)?;
+            let mut after = before.split_off(before.partition_point(|line| line.line < number));
+            let text = after.remove(0).text;
+            for line in before.iter_mut().chain(&mut after) {
+                line.text.truncate(line.text.floor_char_boundary(WINDOW_BYTES));
+            }
+            let ranges = turns.into_iter().flat_map(|(_, term)| terms[term].matcher.ranges(&text, None)).collect();
+            matches.push(Match { before, after, ..Match::new(Source::Log, number, &text, ranges) });
+        }
+    }
+    Ok(Hit { summary: job.summary.clone(), matches, more_matches })
+}
+
+/// An annotation that a job has twice is shown once.
+fn matches_beside_log(job: &Job, terms: &[&mut TermSearch]) -> Vec<Match> {
+    let name = job.summary.job.iter().map(|name| (Source::Name, 1, TextColumn::Name, name.as_str()));
+    let annotation_lines =
+        job.annotations.iter().flat_map(|annotation| annotation.message.lines().map(|line| (annotation.level, line)));
+    let annotations = (1..)
+        .zip(annotation_lines)
+        .map(|(number, (level, line))| (Source::Annotation, number, TextColumn::Annotation(level), line));
+    let mut seen = HashSet::new();
+    let mut matches = Vec::new();
+    for (source, number, column, text) in name.chain(annotations) {
+        let matchers = terms.iter().map(|term| &term.matcher);
+        let matching: Vec<_> = matchers
+            .filter(|matcher| matcher.text_columns().contains(&column) && matcher.is_match(text, column))
+            .collect();
+        if !matching.is_empty() && seen.insert(text) {
+            matches.push(Match::new(
+                source,
+                number,
+                text,
+                matching.iter().flat_map(|matcher| matcher.ranges(text, Some(column))).collect(),
+            ));
+        }
+    }
+    matches
+}
+
+impl Match {
+    fn new(source: Source, line: u64, text: &str, mut found: Vec<Range<usize>>) -> Self {
+        found.sort_by_key(|range| range.start);
+        let anchor = found.iter().rev().max_by_key(|range| range.len()).map_or(0, |range| range.start);
+        let start = text.floor_char_boundary(
+            anchor.saturating_sub(BYTES_BEFORE_MATCH).min(text.len().saturating_sub(WINDOW_BYTES)),
+        );
+        let end = text.floor_char_boundary(start + WINDOW_BYTES + 3);
+        let mut ranges: Vec<[usize; 2]> = Vec::new();
+        for range in found {
+            let (from, to) = (range.start.clamp(start, end) - start, range.end.clamp(start, end) - start);
+            match ranges.last_mut() {
+                Some([_, last_end]) if from < *last_end => *last_end = to.max(*last_end),
+                _ if from < to => ranges.push([from, to]),
+                _ => {}
+            }
+        }
+        let window = (end - start < text.len()).then_some(Window { offset: start, line_length: text.len() });
+        Self { source, line, text: text[start..end].to_owned(), ranges, window, before: Vec::new(), after: Vec::new() }
+    }
+}

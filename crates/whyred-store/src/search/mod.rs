@@ -1,0 +1,63 @@
+//! The query executor: filters, then candidate blocks, then lines, then jobs.
+
+mod groups;
+mod hits;
+mod order;
+mod plan;
+mod term;
+
+use std::time::Instant;
+
+use jiff::Timestamp;
+use whyred_query::{Expr, Query};
+
+pub use self::groups::Group;
+pub use self::hits::{Hit, Match, Source, Window};
+pub use self::order::Position;
+use self::plan::Plan;
+use crate::{Result, Snapshot};
+
+pub struct Search<'a> {
+    /// With its saved queries replaced by their filters.
+    pub query: &'a Query,
+    /// What `since:` counts back from.
+    pub now: Timestamp,
+    pub deadline: Instant,
+    pub limit: usize,
+    /// Where the page before ended.
+    pub after: Option<&'a Position>,
+    /// The most matching lines per hit.
+    pub max_matches: usize,
+    /// Lines before and after each.
+    pub context: u64,
+}
+
+pub struct Found {
+    pub total: u64,
+    /// The deadline passed, and only the newest jobs were searched.
+    pub partial: bool,
+    pub hits: Vec<Hit>,
+    pub next: Option<Position>,
+    pub groups: Option<Vec<Group>>,
+    pub warnings: Vec<String>,
+}
+
+pub fn search(snapshot: &dyn Snapshot, search: &Search<'_>) -> Result<Found> {
+    let roster = snapshot.roster()?;
+    let mut plan = Plan::new(snapshot, &search.query.filter, search.now)?;
+    let outcome = plan.run(search.deadline)?;
+    let mut warnings = Vec::new();
+    let groups = groups::aggregate(snapshot, search, &outcome, &mut warnings)?;
+    let (page, next) = order::page(snapshot, &roster, &outcome.matched, search)?;
+    let hits = page
+        .into_iter()
+        .map(|row| hits::describe(snapshot, row, plan.wanted_terms(), search))
+        .collect::<Result<_>>()?;
+    let partial = outcome.searched.len() < roster.all().len();
+    Ok(Found { total: outcome.matched.len(), partial, hits, next, groups, warnings })
+}
+
+/// How many jobs match, or at least as many as were found by the deadline.
+pub fn count(snapshot: &dyn Snapshot, filter: &Expr, now: Timestamp, deadline: Instant) -> Result<u64> {
+    Ok(Plan::new(snapshot, filter, now)?.run(deadline)?.matched.len())
+}

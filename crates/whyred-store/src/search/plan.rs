@@ -1,0 +1,154 @@
+//! Turns an expression into sets of jobs and searches for text, and combines them.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use roaring::RoaringBitmap;
+use whyred_query::{Expr, Field, Filter};
+
+use super::term::{Stop, TermSearch};
+use crate::{Result, Roster, Snapshot, StoreError};
+
+/// Jobs are searched newest first in growing batches, so that a deadline leaves an exact answer for the newest.
+const FIRST_BATCH: usize = 64;
+const LARGEST_BATCH: usize = 2048;
+
+pub(super) struct Plan<'a> {
+    snapshot: &'a dyn Snapshot,
+    roster: Arc<Roster>,
+    root: Node,
+    terms: Vec<TermSearch>,
+}
+
+pub(super) struct Outcome {
+    pub(super) matched: RoaringBitmap,
+    /// The jobs that are known to match or not to.
+    pub(super) searched: RoaringBitmap,
+}
+
+/// Whatever needs no text has become a set by the time the plan runs.
+enum Node {
+    Jobs(RoaringBitmap),
+    Term(usize),
+    And(Vec<Node>),
+    Or(Vec<Node>),
+    Not(Box<Node>),
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(snapshot: &'a dyn Snapshot, filter: &Expr, now: Timestamp) -> Result<Self> {
+        let mut plan = Self { snapshot, roster: snapshot.roster()?, root: Node::Or(Vec::new()), terms: Vec::new() };
+        plan.root = plan.compile(filter, now, true)?;
+        Ok(plan)
+    }
+
+    /// The terms that the query asks for, rather than against.
+    pub(super) fn wanted_terms(&mut self) -> impl Iterator<Item = &mut TermSearch> {
+        self.terms.iter_mut().filter(|term| term.is_wanted)
+    }
+
+    pub(super) fn run(&mut self, deadline: Instant) -> Result<Outcome> {
+        let everything = self.roster.all();
+        let possible = match &self.root {
+            Node::Jobs(jobs) => return Ok(Outcome { matched: jobs.clone(), searched: everything.clone() }),
+            Node::And(parts) if let Some(Node::Jobs(jobs)) = parts.first() => jobs,
+            _ => everything,
+        };
+        let mut outcome = Outcome { matched: RoaringBitmap::new(), searched: everything - possible };
+        let mut waiting = self.roster.newest_first().iter().map(|row| row.no).filter(|&job| possible.contains(job));
+        let mut batch_size = FIRST_BATCH;
+        let mut evaluator =
+            Evaluator { snapshot: self.snapshot, roster: &self.roster, terms: &mut self.terms, deadline };
+        loop {
+            let batch: RoaringBitmap = waiting.by_ref().take(batch_size).collect();
+            if batch.is_empty() {
+                return Ok(outcome);
+            }
+            match evaluator.matching(&self.root, batch.clone()) {
+                Ok(matched) => outcome.matched |= matched,
+                Err(Stop::Deadline) => return Ok(outcome),
+                Err(Stop::Fault(error)) => return Err(error),
+            }
+            outcome.searched |= batch;
+            batch_size = (batch_size * 2).min(LARGEST_BATCH);
+        }
+    }
+
+    fn compile(&mut self, expr: &Expr, now: Timestamp, is_wanted: bool) -> Result<Node> {
+        Ok(match expr {
+            Expr::Filter(filter) => Node::Jobs(self.passing(filter, now)?),
+            Expr::Text(term) => {
+                self.terms.push(TermSearch::new(self.snapshot, term, is_wanted)?);
+                Node::Term(self.terms.len() - 1)
+            }
+            Expr::Not(inner) => match self.compile(inner, now, !is_wanted)? {
+                Node::Jobs(jobs) => Node::Jobs(self.roster.all() - jobs),
+                inner => Node::Not(Box::new(inner)),
+            },
+            Expr::And(parts) | Expr::Or(parts) => {
+                let is_and = matches!(expr, Expr::And(_));
+                let mut known = if is_and { self.roster.all().clone() } else { RoaringBitmap::new() };
+                let mut nodes = Vec::new();
+                for part in parts {
+                    match self.compile(part, now, is_wanted)? {
+                        Node::Jobs(jobs) if is_and => known &= jobs,
+                        Node::Jobs(jobs) => known |= jobs,
+                        node => nodes.push(node),
+                    }
+                }
+                if nodes.is_empty() {
+                    return Ok(Node::Jobs(known));
+                }
+                nodes.insert(0, Node::Jobs(known));
+                if is_and { Node::And(nodes) } else { Node::Or(nodes) }
+            }
+            Expr::Saved(name) => {
+                return Err(StoreError::Failed(format!("saved:{name} was not replaced by its filter")));
+            }
+        })
+    }
+
+    fn passing(&self, filter: &Filter, now: Timestamp) -> Result<RoaringBitmap> {
+        let field = filter.field();
+        if !field.has_column() {
+            let passes = |row: &&crate::JobRow| {
+                let number = if *field == Field::Created { Some(row.created) } else { row.duration.map(i64::from) };
+                number.is_some_and(|number| filter.accepts_number(number, now))
+            };
+            return Ok(self.roster.newest_first().iter().filter(passes).map(|row| row.no).collect());
+        }
+        let mut passing = RoaringBitmap::new();
+        for name in [field.column(), field.alias_column()] {
+            for (_, jobs) in self.snapshot.column(&name)?.iter().filter(|(value, _)| filter.accepts(value)) {
+                passing |= jobs;
+            }
+        }
+        Ok(passing)
+    }
+}
+
+struct Evaluator<'a> {
+    snapshot: &'a dyn Snapshot,
+    roster: &'a Roster,
+    terms: &'a mut [TermSearch],
+    deadline: Instant,
+}
+
+impl Evaluator<'_> {
+    /// Each part only looks at the jobs that the parts before it left undecided.
+    fn matching(&mut self, node: &Node, jobs: RoaringBitmap) -> std::result::Result<RoaringBitmap, Stop> {
+        if jobs.is_empty() {
+            return Ok(jobs);
+        }
+        match node {
+            Node::Jobs(passing) => Ok(jobs & passing),
+            Node::Term(index) => self.terms[*index].matching(self.snapshot, self.roster, &jobs, self.deadline),
+            Node::Not(inner) => Ok(&jobs - self.matching(inner, jobs.clone())?),
+            Node::And(parts) => parts.iter().try_fold(jobs, |left, part| self.matching(part, left)),
+            Node::Or(parts) => parts
+                .iter()
+                .try_fold(RoaringBitmap::new(), |matched, part| Ok(self.matching(part, &jobs - &matched)? | matched)),
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Finds the jobs that hold one text term. A block is read once at most, and only for a job still in doubt.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use foldhash::HashMap;
+use rayon::prelude::*;
+use roaring::RoaringBitmap;
+use whyred_query::{Matcher, Needs, Term};
+
+use crate::segment::Run;
+use crate::{ChunkPlace, IndexedSegment, JobRow, Result, Roster, SegmentId, Snapshot, StoreError};
+
+pub(super) enum Stop {
+    Deadline,
+    Fault(StoreError),
+}
+
+impl From<StoreError> for Stop {
+    fn from(error: StoreError) -> Self {
+        Self::Fault(error)
+    }
+}
+
+pub(super) struct TermSearch {
+    pub(super) matcher: Matcher,
+    pub(super) is_wanted: bool,
+    needs: Needs,
+    /// The jobs whose name, annotations or error details match.
+    matched_beside_log: RoaringBitmap,
+    /// None for a segment with no candidate block.
+    segments: HashMap<SegmentId, Option<SegmentSearch>>,
+}
+
+struct SegmentSearch {
+    segment: Arc<dyn IndexedSegment>,
+    /// Whether each block has a matching line. One that is no candidate is known from the start to have none.
+    blocks: Vec<OnceLock<Result<bool>>>,
+    /// A bit for each line, set once its block has been read and it matched.
+    matching_lines: Vec<AtomicU64>,
+}
+
+impl TermSearch {
+    pub(super) fn new(snapshot: &dyn Snapshot, term: &Term, is_wanted: bool) -> Result<Self> {
+        let matcher = Matcher::new(term);
+        let mut matched_beside_log = RoaringBitmap::new();
+        for text in matcher.text_columns() {
+            for (_, jobs) in snapshot.column(&text.column())?.iter().filter(|(line, _)| matcher.is_match(line, text)) {
+                matched_beside_log |= jobs;
+            }
+        }
+        Ok(Self { needs: matcher.needs(), matcher, is_wanted, matched_beside_log, segments: HashMap::default() })
+    }
+
+    pub(super) fn matching(
+        &mut self,
+        snapshot: &dyn Snapshot,
+        roster: &Roster,
+        jobs: &RoaringBitmap,
+        deadline: Instant,
+    ) -> std::result::Result<RoaringBitmap, Stop> {
+        if Instant::now() >= deadline {
+            return Err(Stop::Deadline);
+        }
+        let unmatched = jobs - &self.matched_beside_log;
+        let mut in_doubt: Vec<&JobRow> = Vec::new();
+        for row in roster.rows(&unmatched) {
+            self.prepare(snapshot, row)?;
+            if row.chunks.iter().any(|place| self.search_in(place).is_some_and(|search| search.may_match(place.slot))) {
+                in_doubt.push(row);
+            }
+        }
+        let check =
+            |row: &&JobRow| self.log_matches(row, deadline).map(|is_match| is_match.then_some(row.no)).transpose();
+        let matched: Vec<u32> = in_doubt.par_iter().filter_map(check).collect::<std::result::Result<_, Stop>>()?;
+        Ok(jobs & &self.matched_beside_log | RoaringBitmap::from_iter(matched))
+    }
+
+    /// The numbers of the first `limit` matching lines of a job's log.
+    pub(super) fn matching_lines(&mut self, snapshot: &dyn Snapshot, row: &JobRow, limit: usize) -> Result<Vec<u64>> {
+        self.prepare(snapshot, row)?;
+        let mut numbers = Vec::new();
+        let mut lines_before = 0;
+        for place in &row.chunks {
+            if let Some(search) =
+                self.search_in(place).filter(|search| numbers.len() < limit && search.may_match(place.slot))
+            {
+                let indexes = search.matching_indexes(&self.matcher, place.slot, limit - numbers.len())?;
+                numbers.extend(indexes.into_iter().map(|index| lines_before + index + 1));
+            }
+            lines_before += u64::from(snapshot.segment(place.segment)?.segment().chunk(place.slot)?.lines);
+        }
+        Ok(numbers)
+    }
+
+    /// Asks the index of each of the job's segments, the first time that one comes up.
+    fn prepare(&mut self, snapshot: &dyn Snapshot, row: &JobRow) -> Result<()> {
+        for place in &row.chunks {
+            if !self.segments.contains_key(&place.segment) {
+                self.segments.insert(place.segment, SegmentSearch::new(snapshot.segment(place.segment)?, &self.needs)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn search_in(&self, place: &ChunkPlace) -> Option<&SegmentSearch> {
+        self.segments.get(&place.segment)?.as_ref()
+    }
+
+    fn log_matches(&self, row: &JobRow, deadline: Instant) -> std::result::Result<bool, Stop> {
+        for place in &row.chunks {
+            if let Some(search) = self.search_in(place)
+                && search.chunk_matches(&self.matcher, place.slot, deadline)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl SegmentSearch {
+    fn new(segment: Arc<dyn IndexedSegment>, needs: &Needs) -> Result<Option<Self>> {
+        let candidates = segment.candidates(needs)?;
+        if candidates.is_empty() {
+            return Ok(None);
+        }
+        let state = |block| if candidates.contains(block) { OnceLock::new() } else { OnceLock::from(Ok(false)) };
+        let blocks = (0..segment.segment().block_count()).map(state).collect();
+        let matching_lines = (0..segment.segment().line_count().div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
+        Ok(Some(Self { segment, blocks, matching_lines }))
+    }
+
+    fn may_match(&self, slot: u32) -> bool {
+        let is_ruled_out = |&block: &u32| matches!(self.blocks[block as usize].get(), Some(Ok(false)));
+        !self.segment.segment().chunk(slot).is_ok_and(|chunk| chunk.blocks.iter().all(is_ruled_out))
+    }
+
+    fn chunk_matches(&self, matcher: &Matcher, slot: u32, deadline: Instant) -> std::result::Result<bool, Stop> {
+        let segment = self.segment.segment();
+        let has_matching_line = || Ok::<_, StoreError>(segment.runs(slot)?.iter().any(|run| self.any_matches(run)));
+        // The blocks that were read for other jobs often settle it.
+        let mut unread = Vec::new();
+        let mut is_promising = false;
+        for &block in &segment.chunk(slot)?.blocks {
+            match self.blocks[block as usize].get() {
+                Some(has_match) => is_promising |= has_match.clone()?,
+                None => unread.push(block),
+            }
+        }
+        if is_promising && has_matching_line()? {
+            return Ok(true);
+        }
+        for block in unread {
+            if Instant::now() >= deadline {
+                return Err(Stop::Deadline);
+            }
+            if self.read_block(matcher, block)? && has_matching_line()? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Where in a chunk its first `limit` matching lines are.
+    fn matching_indexes(&self, matcher: &Matcher, slot: u32, limit: usize) -> Result<Vec<u64>> {
+        let segment = self.segment.segment();
+        let mut indexes = Vec::new();
+        let mut run_index = 0;
+        for run in segment.runs(slot)?.iter() {
+            let mut start = run.start;
+            while start < run.end && indexes.len() < limit {
+                let block = segment.block_of(start);
+                let end = segment.block_lines(block).end.min(run.end);
+                if self.read_block(matcher, block)? {
+                    let matching = (start..end).filter(|&number| self.any_matches(&(number..number + 1)));
+                    indexes.extend(
+                        matching.map(|number| run_index + u64::from(number - run.start)).take(limit - indexes.len()),
+                    );
+                }
+                start = end;
+            }
+            run_index += u64::from(run.end - run.start);
+        }
+        Ok(indexes)
+    }
+
+    fn read_block(&self, matcher: &Matcher, block: u32) -> Result<bool> {
+        let read = || {
+            let segment = self.segment.segment();
+            let first_line = segment.block_lines(block).start as usize;
+            let mut has_match = false;
+            matcher.find_in_block(&segment.block_text(block)?, |index| {
+                let number = first_line + index;
+                // The `OnceLock` publishes these bits to whoever sees the block as read.
+                self.matching_lines[number / 64].fetch_or(1 << (number % 64), Ordering::Relaxed);
+                has_match = true;
+            });
+            Ok(has_match)
+        };
+        self.blocks[block as usize].get_or_init(read).clone()
+    }
+
+    fn any_matches(&self, run: &Run) -> bool {
+        let (first, last) = (run.start, run.end - 1);
+        (first / 64..=last / 64).any(|word| {
+            let from_first = if word == first / 64 { u64::MAX << (first % 64) } else { u64::MAX };
+            let up_to_last = if word == last / 64 { u64::MAX >> (63 - last % 64) } else { u64::MAX };
+            self.matching_lines[word as usize].load(Ordering::Relaxed) & from_first & up_to_last != 0
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! A segment: immutable log text, each distinct line once.
+//!
+//! ```text
+//! magic | zstd frames of blocks and chunks | zstd frame of the directory | the directory's Frame
+//! ```
+//!
+//! Lines are numbered in order of first appearance. A block holds the searchable form of a range of
+//! them, and apart from it the patches that lead back to the raw form. A chunk holds a stretch of one
+//! log as runs of line numbers, with the prefixes of its lines. All structures are in postcard's
+//! encoding, and every frame has a checksum.
+
+mod cache;
+mod prefixes;
+mod reader;
+mod writer;
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::cache::Cache;
+pub use self::reader::{Blob, Segment};
+pub use self::writer::SegmentWriter;
+
+/// Its last byte is the version of this layout.
+const MAGIC: &[u8; 8] = b"whyred\0\x01";
+/// The directory's offset and both its sizes, each as eight bytes, lowest first.
+const FOOTER_BYTES: usize = 24;
+
+/// Consecutive line numbers of a segment.
+pub(crate) type Run = Range<u32>;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Directory {
+    blocks: Vec<BlockEntry>,
+    chunks: Vec<ChunkEntry>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Frame {
+    offset: u64,
+    stored_size: u64,
+    size: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct BlockEntry {
+    lines: Run,
+    /// The lines, each followed by LF.
+    text: Frame,
+    /// One [`Patch`] after another.
+    patches: Frame,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ChunkEntry {
+    digest: [u8; 16],
+    raw_size: u64,
+    pub(crate) lines: u32,
+    /// The blocks that hold its lines.
+    pub(crate) blocks: Vec<u32>,
+    /// Each run's distance from the end of the one before, and its length.
+    runs: Frame,
+    prefixes: [Frame; 3],
+}
+
+/// Puts back what the searchable form of a line dropped.
+#[derive(Serialize, Deserialize)]
+struct Patch<'a> {
+    /// Lines since the block's start or the previous patch.
+    lines_on: u32,
+    at: usize,
+    replaced: usize,
+    raw: &'a [u8],
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use whyred_model::{Digest, line};
+
+    use super::*;
+
+    fn random_chunk(rng: &mut fastrand::Rng) -> Vec<u8> {
+        let prefixes = [
+            "",
+            "\u{feff}",
+            "2025-04-07T12:57:33.2904078Z ",
+            "2025-04-07T12:57:01.0000001Z ",
+            "2025-04-07T12:58:60Z ",
+            "[2024-05-14T11:19:20.123456789Z] ",
+            "2024-05-14T11:19:20.123456Z 01O+",
+        ];
+        let pieces: [&[u8]; 10] =
+            [b"error", b" ", b"\r", b"\x1b[31m", b"^[[0m", b"\xff", b"\0", "é".as_bytes(), b"\t", &[b'x'; 9000]];
+        let mut raw = Vec::new();
+        for _ in 0..rng.usize(1..200) {
+            raw.extend(rng.choice(prefixes).unwrap().bytes());
+            (0..rng.usize(..4)).for_each(|_| raw.extend(rng.choice(pieces).unwrap()));
+            raw.push(b'\n');
+        }
+        raw.extend(rng.choice(["", "no line feed", "\r"]).unwrap().bytes());
+        raw
+    }
+
+    fn write(chunks: &[Vec<u8>]) -> Vec<u8> {
+        let mut writer = SegmentWriter::new().unwrap();
+        chunks.iter().for_each(|raw| writer.add_chunk(Digest::of_bytes(raw), raw).unwrap());
+        writer.finish().unwrap()
+    }
+
+    fn open(bytes: Vec<u8>) -> crate::Result<Segment> {
+        Segment::open("test".to_owned(), Box::new(bytes), Arc::new(Cache::new(1 << 20)))
+    }
+
+    #[test]
+    fn chunks_come_back_byte_for_byte() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        let chunks: Vec<Vec<u8>> = (0..60).map(|_| random_chunk(&mut rng)).collect();
+        let segment = open(write(&chunks)).unwrap();
+        assert!(segment.block_count() > 3);
+        for (slot, raw) in (0..).zip(&chunks) {
+            assert!(segment.raw_chunk(slot).unwrap() == *raw, "chunk {slot}");
+            let expected: Vec<_> = line::split(raw).skip(1).take(50).map(line::clean).collect();
+            assert!(segment.chunk_lines(slot, 1, 50).unwrap() == expected, "chunk {slot}");
+        }
+    }
+
+    #[test]
+    fn damage_gives_an_error_and_never_other_text() {
+        let raw = b"2025-04-07T12:57:33.2904078Z \x1b[31mone\n2025-04-07T12:57:34.2904078Z two\n".to_vec();
+        let bytes = write(std::slice::from_ref(&raw));
+        let mut noticed = 0;
+        for position in 0..bytes.len() {
+            let mut damaged = bytes.clone();
+            damaged[position] ^= 0x41;
+            match open(damaged).and_then(|segment| segment.raw_chunk(0)) {
+                Ok(read) => assert_eq!(read, raw),
+                Err(_) => noticed += 1,
+            }
+            assert!(open(bytes[..position].to_vec()).is_err());
+        }
+        assert!(noticed > bytes.len() * 9 / 10);
+    }
+}

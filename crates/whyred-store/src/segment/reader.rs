@@ -1,0 +1,208 @@
+//! Reads blocks and chunks from a segment.
+
+use std::cell::RefCell;
+use std::collections::hash_map::Entry;
+use std::fmt::Display;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use foldhash::HashMap;
+use whyred_model::Digest;
+use zstd::bulk::Decompressor;
+
+use super::{Cache, ChunkEntry, Directory, FOOTER_BYTES, Frame, MAGIC, Patch, Run, prefixes};
+use crate::{Result, StoreError};
+
+/// No frame is near this, so a larger size is damage and not a reason to allocate.
+const MAX_FRAME_BYTES: u64 = 1 << 30;
+
+static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+}
+
+/// Bytes that can be read at any offset.
+pub trait Blob: Send + Sync {
+    fn size(&self) -> u64;
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+}
+
+impl Blob for Vec<u8> {
+    fn size(&self) -> u64 {
+        self.len() as u64
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        io::Read::read_exact(&mut self.get(offset as usize..).unwrap_or_default(), buffer)
+    }
+}
+
+pub struct Segment {
+    name: String,
+    /// Tells this segment's entries in the cache from those of all others.
+    serial: u64,
+    blob: Box<dyn Blob>,
+    cache: Arc<Cache>,
+    directory: Directory,
+}
+
+/// A block's lines, one after another, and where each ends.
+struct Lines {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Segment {
+    /// `name` is for error messages.
+    pub fn open(name: String, blob: Box<dyn Blob>, cache: Arc<Cache>) -> Result<Self> {
+        let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
+        let mut segment = Self { name, serial, blob, cache, directory: Directory::default() };
+        let (mut magic, mut footer) = ([0; MAGIC.len()], [0; FOOTER_BYTES]);
+        let footer_offset = segment.blob.size().saturating_sub(FOOTER_BYTES as u64);
+        segment
+            .blob
+            .read_at(0, &mut magic)
+            .and_then(|()| segment.blob.read_at(footer_offset, &mut footer))
+            .map_err(|error| segment.damage(error))?;
+        if magic != *MAGIC {
+            return Err(segment.damage("it does not start as a segment of this version does"));
+        }
+        let [offset, stored_size, size] = std::array::from_fn(|index| u64::from_le_bytes(footer.as_chunks().0[index]));
+        segment.directory = postcard::from_bytes(&segment.frame(Frame { offset, stored_size, size })?)?;
+        Ok(segment)
+    }
+
+    pub fn block_count(&self) -> u32 {
+        self.directory.blocks.len() as u32
+    }
+
+    /// The size of its chunks as raw log.
+    pub fn raw_size(&self) -> u64 {
+        self.directory.chunks.iter().map(|chunk| chunk.raw_size).sum()
+    }
+
+    /// Of its chunks, in the order of their slots.
+    pub fn digests(&self) -> impl Iterator<Item = Digest> {
+        self.directory.chunks.iter().map(|chunk| Digest::from_bytes(chunk.digest))
+    }
+
+    /// A block's searchable lines, each followed by LF. This passes the cache by.
+    pub fn read_block(&self, block: u32) -> Result<String> {
+        String::from_utf8(self.frame(self.directory.blocks[block as usize].text)?).map_err(|error| self.damage(error))
+    }
+
+    pub fn raw_chunk(&self, slot: u32) -> Result<Vec<u8>> {
+        let chunk = self.chunk(slot)?;
+        let [shapes, low_bytes, high_parts] = chunk.prefixes.map(|frame| self.frame(frame));
+        let runs = self.runs(slot)?;
+        let mut numbers = runs.iter().cloned().flatten();
+        let mut blocks = HashMap::default();
+        let mut raw = Vec::with_capacity(chunk.raw_size as usize);
+        prefixes::restore(&[shapes?, low_bytes?, high_parts?], &mut raw, |out| {
+            let number = numbers.next().ok_or_else(|| self.damage("a chunk lacks a line"))?;
+            out.extend_from_slice(self.line(number, &mut blocks, true)?);
+            Ok(())
+        })?;
+        Ok(raw)
+    }
+
+    /// Some of a chunk's lines in their searchable form.
+    pub(crate) fn chunk_lines(&self, slot: u32, skip: usize, take: usize) -> Result<Vec<String>> {
+        let mut blocks = HashMap::default();
+        let text = |number| Ok(String::from_utf8_lossy(self.line(number, &mut blocks, false)?).into_owned());
+        self.runs(slot)?.iter().cloned().flatten().skip(skip).take(take).map(text).collect()
+    }
+
+    pub(crate) fn chunk(&self, slot: u32) -> Result<&ChunkEntry> {
+        self.directory.chunks.get(slot as usize).ok_or_else(|| self.damage(format_args!("it has no chunk {slot}")))
+    }
+
+    pub(crate) fn block_text(&self, block: u32) -> Result<Arc<String>> {
+        self.cache.text((self.serial, block), || self.read_block(block))
+    }
+
+    pub(crate) fn block_lines(&self, block: u32) -> Run {
+        self.directory.blocks[block as usize].lines.clone()
+    }
+
+    pub(crate) fn block_of(&self, number: u32) -> u32 {
+        self.directory.blocks.partition_point(|block| block.lines.end <= number) as u32
+    }
+
+    pub(crate) fn line_count(&self) -> u32 {
+        self.directory.blocks.last().map_or(0, |block| block.lines.end)
+    }
+
+    /// The line numbers of a chunk, in its order.
+    pub(crate) fn runs(&self, slot: u32) -> Result<Arc<Vec<Run>>> {
+        self.cache.runs((self.serial, slot), || {
+            let steps: Vec<(i64, u32)> = postcard::from_bytes(&self.frame(self.chunk(slot)?.runs)?)?;
+            let mut end = 0;
+            let run = |(distance, length): &(i64, u32)| {
+                let start = (i64::from(end) + distance) as u32;
+                end = start + length;
+                start..end
+            };
+            Ok(steps.iter().map(run).collect())
+        })
+    }
+
+    /// `blocks` keeps what earlier calls decoded.
+    fn line<'a>(&self, number: u32, blocks: &'a mut HashMap<u32, Lines>, is_raw: bool) -> Result<&'a [u8]> {
+        let block = self.block_of(number);
+        let lines = match blocks.entry(block) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let patches =
+                    if is_raw { self.frame(self.directory.blocks[block as usize].patches)? } else { Vec::new() };
+                new.insert(Lines::patched(self.block_text(block)?.as_bytes(), &patches)?)
+            }
+        };
+        let index = (number - self.block_lines(block).start) as usize;
+        let start = index.checked_sub(1).map_or(0, |previous| lines.ends[previous] + 1);
+        Ok(&lines.bytes[start..lines.ends[index]])
+    }
+
+    fn frame(&self, frame: Frame) -> Result<Vec<u8>> {
+        if frame.size == 0 {
+            return Ok(Vec::new());
+        }
+        if frame.size.max(frame.stored_size) > MAX_FRAME_BYTES {
+            return Err(self.damage("a frame has an impossible size"));
+        }
+        let mut stored = vec![0; frame.stored_size as usize];
+        self.blob.read_at(frame.offset, &mut stored).map_err(|error| self.damage(error))?;
+        DECOMPRESSOR
+            .with_borrow_mut(|decompressor| decompressor.decompress(&stored, frame.size as usize))
+            .map_err(|error| self.damage(error))
+    }
+
+    fn damage(&self, what: impl Display) -> StoreError {
+        StoreError::Damaged(format!("{}: {what}", self.name))
+    }
+}
+
+impl Lines {
+    fn patched(text: &[u8], mut patches: &[u8]) -> Result<Self> {
+        let line_ends = |bytes: &[u8]| memchr::memchr_iter(b'\n', bytes).collect::<Vec<usize>>();
+        let clean_ends = line_ends(text);
+        if patches.is_empty() {
+            return Ok(Self { bytes: text.to_vec(), ends: clean_ends });
+        }
+        let mut bytes = Vec::with_capacity(text.len() + patches.len());
+        let (mut line, mut copied) = (0, 0);
+        while !patches.is_empty() {
+            let patch: Patch<'_>;
+            (patch, patches) = postcard::take_from_bytes(patches)?;
+            line += patch.lines_on as usize;
+            let at = line.checked_sub(1).map_or(0, |previous| clean_ends[previous] + 1) + patch.at;
+            bytes.extend_from_slice(&text[copied..at]);
+            bytes.extend_from_slice(patch.raw);
+            copied = at + patch.replaced;
+        }
+        bytes.extend_from_slice(&text[copied..]);
+        Ok(Self { ends: line_ends(&bytes), bytes })
+    }
+}

@@ -1,0 +1,300 @@
+//! The commands and flags as they are typed. The help text comes from here.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Arg, Args, CommandFactory, Parser, Subcommand};
+
+use crate::config::{LogFormat, LogLevel};
+
+const EXIT_STATUS: &str = "Exit status: 0 done, 1 a search matched nothing, 2 error.";
+const QUERY_EXAMPLES: &str = "Examples:
+  whyred search 'no space left on device'
+  whyred search '\"early EOF\" matrix:clang++ -branch:main since:7d'
+  whyred search '/exit code 13[79]/ | count by matrix.1'
+  whyred search - < pasted-error.txt";
+
+/// Search CI logs by error text and matrix value
+#[derive(Parser)]
+#[command(name = "whyred", version, after_help = EXIT_STATUS)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: GlobalArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct GlobalArgs {
+    /// The data folder [env: WHYRED_DATA] [default: the user's data directory]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(crate) data: Option<PathBuf>,
+    /// Work on this daemon instead of a folder [env: WHYRED_URL, WHYRED_TOKEN]
+    #[arg(long, global = true)]
+    pub(crate) url: Option<String>,
+    /// A TOML file of settings [env: WHYRED_CONFIG]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Print the HTTP API's reply
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run the daemon and its HTTP API
+    Serve(ServeArgs),
+    /// Add logs, run archives, gh output or run pages
+    Ingest(Box<IngestArgs>),
+    /// Find jobs by text and fields
+    #[command(after_help = QUERY_EXAMPLES)]
+    Search(SearchArgs),
+    /// Print a job's log
+    Log(LogArgs),
+    /// Keep queries under a name
+    #[command(subcommand)]
+    Saved(SavedCommand),
+    /// Show what the store holds
+    Status,
+}
+
+#[derive(Args)]
+pub(crate) struct ServeArgs {
+    /// Files or folders to ingest first
+    #[arg(value_name = "PATH")]
+    pub(crate) paths: Vec<PathBuf>,
+    /// Where to listen [env: WHYRED_LISTEN] [default: 127.0.0.1:7733]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) listen: Option<String>,
+    /// Serve a sample history, from a temporary folder unless a data folder is named
+    #[arg(long)]
+    pub(crate) demo: bool,
+    /// How much to log [env: WHYRED_LOG_LEVEL] [default: info]
+    #[arg(long, value_name = "LEVEL")]
+    pub(crate) log_level: Option<LogLevel>,
+    /// How to write the log [env: WHYRED_LOG_FORMAT] [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    pub(crate) log_format: Option<LogFormat>,
+}
+
+#[derive(Args)]
+pub(crate) struct IngestArgs {
+    /// Files, folders or archives; - for standard input
+    #[arg(value_name = "PATH", required = true)]
+    pub(crate) paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(crate) fields: FieldArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Fields, which beat what the files say")]
+pub(crate) struct FieldArgs {
+    /// The repository
+    #[arg(long, value_name = "OWNER/NAME")]
+    repo: Option<String>,
+    /// The workflow's name
+    #[arg(long, value_name = "NAME")]
+    workflow: Option<String>,
+    /// The run's number, or the provider's id for it
+    #[arg(long)]
+    run: Option<String>,
+    /// The run's attempt, from 1
+    #[arg(long, value_name = "N")]
+    attempt: Option<String>,
+    /// The job's name, for a file of one job
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+    /// The branch that was built
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
+    /// The branch that a pull request targets
+    #[arg(long, value_name = "NAME")]
+    base: Option<String>,
+    /// The commit
+    #[arg(long)]
+    sha: Option<String>,
+    /// The pull request's number
+    #[arg(long, value_name = "N")]
+    pr: Option<String>,
+    /// What started the run, such as push
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
+    /// The runner's image or name
+    #[arg(long, value_name = "NAME")]
+    runner: Option<String>,
+    /// The job's page in the CI system
+    #[arg(long, value_name = "URL")]
+    link: Option<String>,
+    /// success, failure, cancelled, timed_out, skipped, running or unknown
+    #[arg(long, value_name = "NAME")]
+    conclusion: Option<String>,
+    /// When the job started, if its file does not say
+    #[arg(long)]
+    time: Option<String>,
+    /// A matrix value under its axis; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    matrix: Vec<String>,
+    /// Any other fact, to search as label.KEY; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct SearchArgs {
+    /// Pasted text or a query; - for standard input. With none, every job matches
+    pub(crate) query: Vec<String>,
+    #[command(flatten)]
+    pub(crate) page: PageArgs,
+    /// Read the query as text, with no syntax
+    #[arg(long, conflicts_with = "strict")]
+    pub(crate) literal: bool,
+    /// Never try the query again as literal text
+    #[arg(long)]
+    pub(crate) strict: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct PageArgs {
+    /// Jobs to show [default: 20]
+    #[arg(short = 'n', long, value_name = "N")]
+    pub(crate) limit: Option<usize>,
+    /// Lines of the log to show around each match
+    #[arg(short = 'C', long, value_name = "N", default_value_t = 0)]
+    pub(crate) context: u64,
+    /// Matching lines to show per job [default: 10]
+    #[arg(short = 'm', long, value_name = "N")]
+    pub(crate) max_matches: Option<usize>,
+    /// Go on from the `next` of an earlier JSON reply
+    #[arg(long)]
+    pub(crate) cursor: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct LogArgs {
+    /// The id that a search shows
+    pub(crate) job_id: String,
+    /// Print the bytes that the CI system wrote, with times and escapes
+    #[arg(long)]
+    pub(crate) raw: bool,
+    /// The first line to print, counting from 1
+    #[arg(long, value_name = "LINE")]
+    pub(crate) from: Option<u64>,
+    /// The last line to print
+    #[arg(long, value_name = "LINE")]
+    pub(crate) to: Option<u64>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SavedCommand {
+    /// Save a query, or replace the one of this name
+    Add {
+        /// What other queries call it, as saved:NAME
+        name: String,
+        /// The query, as for search
+        #[arg(allow_hyphen_values = true)]
+        query: String,
+        /// What it finds
+        #[arg(long, value_name = "TEXT")]
+        description: Option<String>,
+        /// Where the fault is tracked
+        #[arg(long, value_name = "URL")]
+        issue: Option<String>,
+        /// What to do about it
+        #[arg(long, value_name = "TEXT")]
+        remedy: Option<String>,
+    },
+    /// List the saved queries
+    List,
+    /// Run a saved query
+    Run {
+        name: String,
+        #[command(flatten)]
+        page: PageArgs,
+    },
+    /// Remove a saved query
+    Rm { name: String },
+    /// Print all saved queries as TOML
+    Export,
+    /// Save all queries of a TOML file, or none if one is not valid
+    Import {
+        /// As written by export; - for standard input
+        file: PathBuf,
+    },
+}
+
+impl Cli {
+    /// Exits by itself on `--help` and on arguments that do not fit.
+    pub(crate) fn from_env() -> Self {
+        Self::parse_from(set_query_apart(std::env::args_os().collect()))
+    }
+}
+
+impl FieldArgs {
+    /// Under the names of the HTTP API's parameters.
+    pub(crate) fn pairs(&self) -> Vec<(String, String)> {
+        let single = [
+            ("repo", &self.repo),
+            ("workflow", &self.workflow),
+            ("run", &self.run),
+            ("attempt", &self.attempt),
+            ("job", &self.job),
+            ("branch", &self.branch),
+            ("base", &self.base),
+            ("sha", &self.sha),
+            ("pr", &self.pr),
+            ("event", &self.event),
+            ("runner", &self.runner),
+            ("link", &self.link),
+            ("conclusion", &self.conclusion),
+            ("time", &self.time),
+        ];
+        (single.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))))
+            .chain(self.matrix.iter().map(|pair| ("matrix", pair)))
+            .chain(self.label.iter().map(|pair| ("label", pair)))
+            .map(|(name, value)| (name.to_owned(), value.clone()))
+            .collect()
+    }
+}
+
+/// A query may start with `-`, as `-DFOO=ON` and `-branch:main` do. So after `search`, whatever is not
+/// one of its flags moves behind a `--`. clap's own leniency would swallow the flags that follow.
+fn set_query_apart(arguments: Vec<OsString>) -> Vec<OsString> {
+    let root = Cli::command();
+    let search = root.find_subcommand("search").into_iter().flat_map(|search| search.get_arguments());
+    let flags: Vec<&Arg> = root.get_arguments().chain(search).collect();
+    // How many arguments this flag takes up, if it is one.
+    let width = |argument: &str| {
+        let spellings = flags.iter().flat_map(|flag| {
+            let names =
+                [flag.get_long().map(|long| format!("--{long}")), flag.get_short().map(|short| format!("-{short}"))];
+            names.into_iter().flatten().map(|name| (name, flag.get_action().takes_values()))
+        });
+        spellings.chain([("--help".to_owned(), false), ("-h".to_owned(), false)]).find_map(|(name, takes_value)| {
+            match argument.strip_prefix(&name)? {
+                "" => Some(1 + usize::from(takes_value)),
+                value => (takes_value && (value.starts_with('=') || (name.len() == 2 && value.parse::<u64>().is_ok())))
+                    .then_some(1),
+            }
+        })
+    };
+    let mut rest = arguments.iter();
+    let mut kept: Vec<OsString> = rest.next().cloned().into_iter().collect();
+    let mut query = None;
+    while let Some(argument) = rest.next() {
+        let text = argument.to_string_lossy();
+        match (width(&text), &mut query) {
+            (Some(width), _) => kept.extend([argument].into_iter().chain(rest.by_ref().take(width - 1)).cloned()),
+            (None, None) if text == "search" => {
+                kept.push(argument.clone());
+                query = Some(vec![OsString::from("--")]);
+            }
+            (None, None) => return arguments,
+            (None, Some(words)) if text == "--" => words.extend(rest.by_ref().cloned()),
+            // Invalid bytes read as U+FFFD here as they do in a log.
+            (None, Some(words)) => words.push(text.into_owned().into()),
+        }
+    }
+    kept.extend(query.into_iter().flatten());
+    kept
+}

@@ -1,0 +1,117 @@
+//! `whyred serve`
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::sync::oneshot;
+use whyred_server::Service;
+
+use super::ingest::with_progress;
+use crate::args::ServeArgs;
+use crate::config::Settings;
+use crate::render::Output;
+use crate::target::{Access, DataFolder, ingest_into};
+use crate::{Ending, demo};
+
+/// How long requests that are under way get to finish.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
+
+pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -> Result<Ending> {
+    let demo_folder = (args.demo && settings.data.is_none()).then(tempfile::tempdir).transpose()?;
+    settings.data = settings.data.or(demo_folder.as_ref().map(|folder| folder.path().to_owned()));
+    let path = settings.data_folder()?;
+    let folder = match DataFolder::open(&path)? {
+        Access::Own(folder) => folder,
+        Access::Daemon(url) => bail!("the daemon at {url} already has {} open", path.display()),
+    };
+    let listener = TcpListener::bind(&settings.listen)
+        .with_context(|| format!("cannot listen on `{}`; choose a HOST:PORT with --listen", settings.listen))?;
+    let service = folder.service(&settings)?;
+    if args.demo {
+        demo::load(&service)?;
+    }
+    if !args.paths.is_empty() {
+        with_progress(&args.paths, output, |inputs, progress| ingest_into(&service, inputs, &[], progress))?;
+    }
+    let url = url_of(listener.local_addr()?);
+    let runtime = tokio::runtime::Runtime::new()?;
+    runtime.block_on(async {
+        let signals = Signals::new()?;
+        let announcement = folder.announce(&url)?;
+        tracing::info!(%url, data = %path.display(), "listening");
+        let advice = if args.demo { demo::advice(&url) } else { String::new() };
+        // A daemon whose standard output is closed still serves.
+        _ = output.print(&format!("whyred is listening on {url}\n{advice}"));
+        run_until_stopped(service, listener, signals, announcement).await
+    })?;
+    drop(runtime);
+    tracing::info!("stopped");
+    Ok(Ending::Done)
+}
+
+async fn run_until_stopped(
+    service: Service,
+    listener: TcpListener,
+    mut signals: Signals,
+    announcement: std::fs::File,
+) -> Result<()> {
+    listener.set_nonblocking(true)?;
+    let (stop, stopping) = oneshot::channel();
+    let serving = whyred_server::serve(service, listener.try_into()?, async { _ = stopping.await });
+    let patience = async {
+        signals.next().await;
+        tracing::info!("finishing the requests that are under way");
+        // From here on, other commands wait for the folder instead of calling.
+        drop(announcement);
+        _ = stop.send(());
+        _ = tokio::time::timeout(SHUTDOWN_GRACE, signals.next()).await;
+        tracing::warn!("dropping unfinished requests");
+    };
+    tokio::select! {
+        result = serving => Ok(result?),
+        () = patience => Ok(()),
+    }
+}
+
+/// An address that this machine can call.
+fn url_of(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    format!("http://{address}")
+}
+
+/// Requests to stop. They are caught from creation on, before anyone learns the daemon's address.
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn new() -> std::io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn new() -> std::io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    async fn next(&mut self) {
+        self.0.recv().await;
+    }
+}

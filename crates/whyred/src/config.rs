@@ -1,0 +1,208 @@
+//! Settings: flags beat the environment, which beats the file, which beats the defaults.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use bytesize::ByteSize;
+use clap::ValueEnum;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::{Deserialize, Deserializer, de};
+use tracing::level_filters::LevelFilter;
+use whyred_server::Limits;
+
+use crate::args::{Cli, Command};
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Settings {
+    /// None for the user's data directory.
+    pub(crate) data: Option<PathBuf>,
+    pub(crate) listen: String,
+    pub(crate) log: LogSettings,
+    pub(crate) search: SearchSettings,
+    ingest: IngestSettings,
+    #[serde(skip)]
+    pub(crate) url: Option<String>,
+    #[serde(skip)]
+    pub(crate) token: Option<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct LogSettings {
+    #[serde(deserialize_with = "choice")]
+    pub(crate) level: LogLevel,
+    #[serde(deserialize_with = "choice")]
+    pub(crate) format: LogFormat,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct SearchSettings {
+    #[serde(deserialize_with = "duration")]
+    timeout: Duration,
+    pub(crate) cache_size: ByteSize,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct IngestSettings {
+    max_body_size: ByteSize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub(crate) enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub(crate) enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            data: None,
+            listen: "127.0.0.1:7733".to_owned(),
+            log: LogSettings::default(),
+            search: SearchSettings::default(),
+            ingest: IngestSettings::default(),
+            url: None,
+            token: None,
+        }
+    }
+}
+
+impl Default for SearchSettings {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(10), cache_size: ByteSize::mib(64) }
+    }
+}
+
+impl Default for IngestSettings {
+    fn default() -> Self {
+        Self { max_body_size: ByteSize::gib(4) }
+    }
+}
+
+impl From<LogLevel> for LevelFilter {
+    fn from(level: LogLevel) -> Self {
+        match level {
+            LogLevel::Error => Self::ERROR,
+            LogLevel::Warn => Self::WARN,
+            LogLevel::Info => Self::INFO,
+            LogLevel::Debug => Self::DEBUG,
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn resolve(cli: &Cli) -> Result<Self> {
+        let flags = &cli.global;
+        let file = flags.config.clone().or_else(|| path_variable("WHYRED_CONFIG"));
+        let mut settings = file.map_or_else(|| Ok(Self::default()), |path| Self::read(&path))?;
+        settings.data = flags.data.clone().or_else(|| path_variable("WHYRED_DATA")).or(settings.data);
+        settings.token = variable("WHYRED_TOKEN");
+        match (&cli.command, &flags.url) {
+            (Command::Serve(_), Some(_)) => {
+                bail!("serve works on a data folder, not on --url; to choose its address, use --listen")
+            }
+            (Command::Serve(flags), None) => {
+                settings.listen = flags.listen.clone().or_else(|| variable("WHYRED_LISTEN")).unwrap_or(settings.listen);
+                settings.log.level =
+                    flag_or_variable(flags.log_level, "WHYRED_LOG_LEVEL")?.unwrap_or(settings.log.level);
+                settings.log.format =
+                    flag_or_variable(flags.log_format, "WHYRED_LOG_FORMAT")?.unwrap_or(settings.log.format);
+            }
+            (_, Some(_)) if flags.data.is_some() => {
+                bail!("--data and --url name two different stores; give one of them")
+            }
+            (_, url) => settings.url = url.clone().or_else(|| variable("WHYRED_URL").filter(|_| flags.data.is_none())),
+        }
+        Ok(settings)
+    }
+
+    pub(crate) fn data_folder(&self) -> Result<PathBuf> {
+        let default = || dirs::data_dir().map(|folder| folder.join("whyred"));
+        self.data.clone().or_else(default).context("there is no home folder to keep data in; name one with --data")
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        Limits { search_timeout: self.search.timeout, max_upload_bytes: self.ingest.max_body_size.as_u64() }
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let parse = || anyhow::Ok(toml::from_str::<Self>(&read_text(path)?)?);
+        let mut settings = parse().with_context(|| format!("config {}", path.display()))?;
+        settings.data = settings.data.map(|data| match (data.strip_prefix("~"), dirs::home_dir()) {
+            (Ok(below_home), Some(home)) => home.join(below_home),
+            _ => path.with_file_name("").join(data),
+        });
+        Ok(settings)
+    }
+}
+
+/// Reads a file, or standard input for `-`, in UTF-8 or in the encoding that its BOM names.
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    let input: Box<dyn Read> = if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    DecodeReaderBytesBuilder::new().build(input).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// An empty variable counts as unset.
+fn path_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn variable(name: &str) -> Option<String> {
+    path_variable(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+fn flag_or_variable<T: ValueEnum>(flag: Option<T>, name: &str) -> Result<Option<T>> {
+    let from_variable = || variable(name).map(|text| parse_choice(&text).map_err(|why| anyhow!("{name}: {why}")));
+    flag.map(Ok).or_else(from_variable).transpose()
+}
+
+fn parse_choice<T: ValueEnum>(text: &str) -> Result<T, String> {
+    T::from_str(text.trim(), true).map_err(|_| {
+        let names: Vec<String> = T::value_variants()
+            .iter()
+            .filter_map(|choice| Some(choice.to_possible_value()?.get_name().to_owned()))
+            .collect();
+        format!("`{text}` is none of {}", names.join(", "))
+    })
+}
+
+fn choice<'de, D: Deserializer<'de>, T: ValueEnum>(deserializer: D) -> Result<T, D::Error> {
+    parse_choice(&String::deserialize(deserializer)?).map_err(de::Error::custom)
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let text = match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        seconds => seconds.to_string(),
+    };
+    whyred_model::time::parse_duration(text.trim()).map(|span| span.unsigned_abs()).map_err(de::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_example_file_holds_the_defaults() {
+        let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../config/whyred.toml");
+        assert_eq!(Settings::read(&example).unwrap(), Settings::default());
+    }
+}

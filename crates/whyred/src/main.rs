@@ -1,0 +1,72 @@
+//! The `whyred` command: reads the arguments, finds the store, and prints the replies.
+
+mod args;
+mod commands;
+mod config;
+mod demo;
+mod render;
+mod target;
+
+use std::io;
+use std::process::ExitCode;
+
+use whyred_server::Problem;
+
+use crate::args::{Cli, Command};
+use crate::config::Settings;
+use crate::render::Output;
+
+/// How a command that did not fail outright ended.
+enum Ending {
+    Done = 0,
+    NothingMatched = 1,
+    /// The faults have been reported.
+    Faulty = 2,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::from_env();
+    let output = Output::new(cli.global.json);
+    let ending = run(cli, &output).unwrap_or_else(|error| {
+        if error.downcast_ref::<render::ClosedPipe>().is_some() {
+            return Ending::Done;
+        }
+        if let Some(problem) = error.downcast_ref::<Problem>().filter(|_| output.is_json) {
+            _ = output.json(problem);
+        }
+        output.error(&format!("{error:#}"));
+        Ending::Faulty
+    });
+    ExitCode::from(ending as u8)
+}
+
+fn run(cli: Cli, output: &Output) -> anyhow::Result<Ending> {
+    let settings = Settings::resolve(&cli)?;
+    start_tracing(&settings, matches!(cli.command, Command::Serve(_)));
+    match cli.command {
+        Command::Serve(args) => commands::serve(&args, settings, output),
+        Command::Ingest(args) => commands::ingest(&args, &settings, output),
+        Command::Search(args) => commands::search(&args, &settings, output),
+        Command::Log(args) => commands::log(&args, &settings, output),
+        Command::Saved(command) => commands::saved(command, &settings, output),
+        Command::Status => commands::status(&settings, output),
+    }
+}
+
+/// The configured level is for whyred's own crates in the daemon. All else only reports trouble.
+fn start_tracing(settings: &Settings, is_daemon: bool) {
+    use tracing::level_filters::LevelFilter;
+    use tracing_subscriber::filter::Targets;
+    use tracing_subscriber::prelude::*;
+
+    let configured = LevelFilter::from(settings.log.level);
+    let quiet = configured.min(LevelFilter::WARN);
+    let own = if is_daemon { configured } else { quiet };
+    let filter = Targets::new().with_default(quiet).with_targets([("whyred", own), ("tower_http", own)]);
+    let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let layer = match settings.log.format {
+        config::LogFormat::Text => layer.with_ansi(render::has_colour(&io::stderr())).boxed(),
+        config::LogFormat::Json => layer.json().boxed(),
+    };
+    tracing_subscriber::registry().with(layer).with(filter).init();
+}

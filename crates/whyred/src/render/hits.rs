@@ -1,0 +1,123 @@
+//! A job with its matching lines.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use anstyle::Style;
+use whyred_model::{Conclusion, JobSummary};
+use whyred_store::{Hit, Match, Source};
+
+use super::text::{duration, fitting, harmless, minute, shortened};
+use super::{BOLD, CYAN, DIM, GREEN, RED, YELLOW};
+
+const HIGHLIGHT: Style = RED.bold();
+const GUTTER: usize = 10;
+
+pub(super) fn write(out: &mut String, hit: &Hit, width: usize) {
+    let job = &hit.summary;
+    let (mark, colour) = match job.conclusion {
+        Conclusion::Success => ('✓', GREEN),
+        Conclusion::Failure | Conclusion::TimedOut => ('✗', RED),
+        Conclusion::Cancelled => ('⊘', YELLOW),
+        Conclusion::Running => ('*', YELLOW),
+        Conclusion::Skipped => ('-', DIM),
+        Conclusion::Unknown => ('?', DIM),
+    };
+    let name = job.job.as_deref().or(job.file.as_deref()).unwrap_or("unnamed job");
+    let in_name = hit.matches.iter().find(|found| found.source == Source::Name && found.window.is_none());
+    let name = highlighted(name, in_name.map_or(&[], |found| &found.ranges), BOLD);
+    _ = writeln!(out, "{colour}{mark}{colour:#} {name}{}  {CYAN}{}{CYAN:#}", axes(job), job.id);
+    _ = writeln!(out, "  {DIM}{}{DIM:#}", harmless(&facts(job).join(" · ")));
+
+    let columns = width - GUTTER - 2;
+    for found in hit.matches.iter().filter(|found| found.source == Source::Annotation) {
+        _ = writeln!(out, "  {GREEN}{:>7}{GREEN:#}: {}", "annot.", windowed(found, columns));
+    }
+    let in_log = || hit.matches.iter().filter(|found| found.source == Source::Log);
+    let context = in_log().flat_map(|found| found.before.iter().chain(&found.after));
+    let mut lines: BTreeMap<u64, String> =
+        context.map(|line| (line.line, format!("- {DIM}{}{DIM:#}", shortened(&plain(&line.text), columns)))).collect();
+    let has_context = !lines.is_empty();
+    lines.extend(in_log().map(|found| (found.line, format!(": {}", windowed(found, columns)))));
+    let mut previous = None;
+    for (number, text) in lines {
+        if has_context && previous.replace(number).is_some_and(|previous| previous + 1 < number) {
+            _ = writeln!(out, "  {DIM}{:>7}{DIM:#}", "--");
+        }
+        _ = writeln!(out, "  {GREEN}{number:>7}{GREEN:#}{text}");
+    }
+    if hit.more_matches && !hit.matches.is_empty() {
+        _ = writeln!(out, "  {DIM}{:>7}  more lines match (-m shows more){DIM:#}", "…");
+    }
+    out.push('\n');
+}
+
+/// The matrix values that the name does not show under their axes.
+fn axes(job: &JobSummary) -> String {
+    let pairs: Vec<String> = job.matrix.axes.iter().map(|(axis, value)| format!("{axis}={value}")).collect();
+    if pairs.is_empty() { String::new() } else { format!(" [{}]", harmless(&pairs.join(", "))) }
+}
+
+fn facts(job: &JobSummary) -> Vec<String> {
+    let exit = job.exit_code.map(|code| format!(", exit {code}")).unwrap_or_default();
+    let attempt =
+        job.attempt.filter(|&attempt| attempt > 1).map(|attempt| format!(" attempt {attempt}")).unwrap_or_default();
+    let run = match (&job.workflow, &job.run) {
+        (workflow, Some(run)) => Some(format!("{} #{run}{attempt}", workflow.as_deref().unwrap_or("run"))),
+        (workflow, None) => workflow.clone(),
+    };
+    let facts = [
+        Some(format!("{}{exit}", job.conclusion)),
+        job.repo.clone(),
+        run,
+        job.pr.map(|number| format!("PR {number}")).or_else(|| job.branch.clone()),
+        job.sha.as_ref().map(|sha| sha.chars().take(7).collect()),
+        Some(minute(job.created)),
+        job.duration.map(duration),
+    ];
+    facts.into_iter().flatten().collect()
+}
+
+/// As much of the line as fits, with its longest match in sight.
+fn windowed(found: &Match, columns: usize) -> String {
+    let text = found.text.as_str();
+    let [from, to] = found.ranges.iter().rev().max_by_key(|[from, to]| to - from).copied().unwrap_or_default();
+    let mut start = 0;
+    if fitting(text.chars(), columns - 1) < to {
+        let before_match = from - fitting(text[..from].chars().rev(), columns / 4);
+        start = before_match.min(text.len() - fitting(text.chars().rev(), columns - 1));
+    }
+    let is_cut_before = start > 0 || found.window.is_some_and(|window| window.offset > 0);
+    let end = start + fitting(text[start..].chars(), columns - usize::from(is_cut_before));
+    let is_cut_after =
+        end < text.len() || found.window.is_some_and(|window| window.offset + text.len() < window.line_length);
+    let ranges: Vec<[usize; 2]> =
+        found.ranges.iter().map(|range| range.map(|offset| offset.clamp(start, end) - start)).collect();
+    let ellipsis = |is_cut| if is_cut { format!("{DIM}…{DIM:#}") } else { String::new() };
+    format!(
+        "{}{}{}",
+        ellipsis(is_cut_before),
+        highlighted(&text[start..end], &ranges, Style::new()),
+        ellipsis(is_cut_after)
+    )
+}
+
+fn highlighted(text: &str, ranges: &[[usize; 2]], style: Style) -> String {
+    let mut out = String::new();
+    let mut done = 0;
+    for &[from, to] in ranges.iter().filter(|[from, to]| from < to) {
+        _ = write!(
+            out,
+            "{style}{}{style:#}{HIGHLIGHT}{}{HIGHLIGHT:#}",
+            plain(&text[done..from]),
+            plain(&text[from..to])
+        );
+        done = to;
+    }
+    format!("{out}{style}{}{style:#}", plain(&text[done..]))
+}
+
+/// A tab's width depends on where it falls, which would spoil the window.
+fn plain(text: &str) -> String {
+    harmless(text).replace('\t', " ")
+}

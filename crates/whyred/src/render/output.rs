@@ -1,0 +1,84 @@
+//! Standard output and standard error: colour, width, and what a closed pipe means.
+
+use std::io::{self, IsTerminal, Write};
+
+use anstream::{AutoStream, ColorChoice};
+use anstyle::Style;
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{DIM, RED, YELLOW, harmless};
+
+/// How much of a line goes into a pipe or a file.
+const UNBOUNDED_WIDTH: usize = 400;
+const MIN_WIDTH: usize = 40;
+
+/// The reader has seen enough, as `head` does. That is no error.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
+pub(crate) struct ClosedPipe;
+
+pub(crate) struct Output {
+    pub(crate) is_json: bool,
+    pub(super) width: usize,
+}
+
+impl Output {
+    pub(crate) fn new(is_json: bool) -> Self {
+        let terminal = terminal_size::terminal_size_of(io::stdout());
+        Self { is_json, width: terminal.map_or(UNBOUNDED_WIDTH, |(width, _)| usize::from(width.0).max(MIN_WIDTH)) }
+    }
+
+    /// `text` may hold styles, which are dropped where there is no colour.
+    pub(crate) fn print(&self, text: &str) -> Result<()> {
+        let mut stdout = AutoStream::new(io::stdout(), colour_choice(&io::stdout()));
+        written(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
+    }
+
+    pub(crate) fn json(&self, reply: &impl Serialize) -> Result<()> {
+        written(writeln!(io::stdout(), "{}", serde_json::to_string(reply)?))
+    }
+
+    /// The reply as JSON if that was asked for, or else its text.
+    pub(crate) fn reply(&self, reply: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        if self.is_json { self.json(reply) } else { self.print(&text()) }
+    }
+
+    pub(crate) fn note(&self, message: &str) {
+        tell(DIM, "", message);
+    }
+
+    pub(crate) fn warn(&self, message: &str) {
+        tell(YELLOW.bold(), "note: ", message);
+    }
+
+    pub(crate) fn error(&self, message: &str) {
+        tell(RED.bold(), "error: ", message);
+    }
+}
+
+pub(crate) fn written(result: io::Result<()>) -> Result<()> {
+    result.map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => ClosedPipe.into(),
+        _ => anyhow::Error::new(error).context("cannot write the output"),
+    })
+}
+
+pub(crate) fn has_colour(stream: &impl IsTerminal) -> bool {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    stream.is_terminal() && !is_set("NO_COLOR") && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+fn colour_choice(stream: &impl IsTerminal) -> ColorChoice {
+    if has_colour(stream) { ColorChoice::Always } else { ColorChoice::Never }
+}
+
+fn tell(style: Style, label: &str, message: &str) {
+    let lines: Vec<_> = message.trim_end().split('\n').map(harmless).collect();
+    // If standard error is closed, there is nowhere left to say so.
+    _ = writeln!(
+        AutoStream::new(io::stderr(), colour_choice(&io::stderr())),
+        "{style}{label}{style:#}{}",
+        lines.join("\n")
+    );
+}

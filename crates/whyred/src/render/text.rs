@@ -1,0 +1,66 @@
+//! Small pieces of text: numbers, times, and strings made safe for a terminal.
+
+use std::borrow::Cow;
+
+use indicatif::HumanCount;
+use jiff::Timestamp;
+use unicode_width::UnicodeWidthChar;
+
+/// Replaces each control character but the tab with a picture of it, so that none can steer a terminal.
+pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
+    let is_harmful = |letter: char| letter.is_control() && letter != '\t';
+    if !text.contains(is_harmful) {
+        return Cow::Borrowed(text);
+    }
+    let picture = |letter: char| match letter {
+        '\0'..' ' => char::from_u32(0x2400 + u32::from(letter)).unwrap_or(char::REPLACEMENT_CHARACTER),
+        _ => char::REPLACEMENT_CHARACTER,
+    };
+    text.chars().map(|letter| if is_harmful(letter) { picture(letter) } else { letter }).collect()
+}
+
+/// How many bytes of these characters fit in `columns`.
+pub(super) fn fitting(letters: impl Iterator<Item = char>, columns: usize) -> usize {
+    let mut used = 0;
+    let fits = |letter: &char| {
+        used += letter.width().unwrap_or(1);
+        used <= columns
+    };
+    letters.take_while(fits).map(char::len_utf8).sum()
+}
+
+pub(super) fn shortened(text: &str, columns: usize) -> String {
+    if fitting(text.chars(), columns) == text.len() {
+        return text.to_owned();
+    }
+    format!("{}…", &text[..fitting(text.chars(), columns.saturating_sub(1))])
+}
+
+pub(crate) fn number(number: u64) -> String {
+    HumanCount(number).to_string()
+}
+
+/// `1 job`, `1,516 jobs`, `2 queries`.
+pub(crate) fn count(count: u64, noun: &str) -> String {
+    match (count, noun.strip_suffix('y')) {
+        (1, _) => format!("1 {noun}"),
+        (_, Some(stem)) => format!("{} {stem}ies", number(count)),
+        (_, None) => format!("{} {noun}s", number(count)),
+    }
+}
+
+pub(crate) fn day(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%d").to_string()
+}
+
+pub(super) fn minute(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%d %H:%M").to_string()
+}
+
+pub(super) fn duration(seconds: u32) -> String {
+    match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
+        (0, 0, seconds) => format!("{seconds}s"),
+        (0, minutes, seconds) => format!("{minutes}m{seconds:02}s"),
+        (hours, minutes, _) => format!("{hours}h{minutes:02}m"),
+    }
+}

@@ -1,0 +1,81 @@
+//! Takes turns on a data folder, and finds the daemon that has it open.
+//!
+//! Whoever works on the folder holds the lock on `lock`. A daemon also holds `daemon.lock`, which
+//! vouches for the address in `daemon.url`. The system frees both when a process dies.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use whyred_index::EmbeddedStore;
+use whyred_server::Service;
+
+use crate::config::Settings;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+const SILENT_WAIT: Duration = Duration::from_secs(2);
+
+pub(crate) enum Access {
+    Own(DataFolder),
+    /// Its URL.
+    Daemon(String),
+}
+
+pub(crate) struct DataFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl DataFolder {
+    /// Creates the folder if need be, and waits while another command has it.
+    pub(crate) fn open(path: &Path) -> Result<Access> {
+        Self::wait_for_turn(path).with_context(|| format!("cannot use the data folder {}", path.display()))
+    }
+
+    pub(crate) fn service(&self, settings: &Settings) -> Result<Service> {
+        let store = EmbeddedStore::open(&self.path, settings.search.cache_size.as_u64());
+        let store = store.with_context(|| format!("cannot use the data folder {}", self.path.display()))?;
+        Ok(Service::new(Box::new(store), self.path.clone(), settings.limits()))
+    }
+
+    /// Sends other commands to `url` for as long as the returned file is open.
+    pub(crate) fn announce(&self, url: &str) -> io::Result<File> {
+        fs::write(self.path.join("daemon.url"), url)?;
+        let lock = lock_file(&self.path.join("daemon.lock"))?;
+        lock.lock()?;
+        Ok(lock)
+    }
+
+    fn wait_for_turn(path: &Path) -> io::Result<Access> {
+        let mut builder = DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(true).create(path)?;
+        let lock = lock_file(&path.join("lock"))?;
+        let mut time_to_tell = Some(Instant::now() + SILENT_WAIT);
+        while is_held(lock.try_lock())? {
+            if is_held(lock_file(&path.join("daemon.lock"))?.try_lock_shared())? {
+                return fs::read_to_string(path.join("daemon.url")).map(Access::Daemon);
+            }
+            if time_to_tell.take_if(|time| *time <= Instant::now()).is_some() {
+                _ = writeln!(io::stderr(), "waiting for another whyred command to finish with {}", path.display());
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        Ok(Access::Own(Self { path: path.to_owned(), _lock: lock }))
+    }
+}
+
+fn lock_file(path: &Path) -> io::Result<File> {
+    File::options().create(true).truncate(false).read(true).write(true).open(path)
+}
+
+fn is_held(attempt: Result<(), TryLockError>) -> io::Result<bool> {
+    match attempt {
+        Ok(()) => Ok(false),
+        Err(TryLockError::WouldBlock) => Ok(true),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}

@@ -1,0 +1,98 @@
+//! Calls the service in this process.
+
+use std::io::Write;
+
+use anyhow::Result;
+use indicatif::ProgressBar;
+use whyred_ingester::{IngestReport, OnFailure};
+use whyred_server::{
+    LogPage, LogRange, Problem, SavedList, SavedReply, SearchReply, SearchRequest, Service, ServiceError, Status,
+};
+use whyred_store::SavedQuery;
+
+use super::{DataFolder, Target};
+use crate::commands::{Content, Input};
+use crate::config::Settings;
+
+pub(super) struct Local {
+    service: Service,
+    /// Dropped after the service, so that the store is closed before the next command's turn.
+    _folder: DataFolder,
+}
+
+impl Local {
+    pub(super) fn open(folder: DataFolder, settings: &Settings) -> Result<Self> {
+        Ok(Self { service: folder.service(settings)?, _folder: folder })
+    }
+}
+
+fn reply<T>(result: Result<T, ServiceError>) -> Result<T> {
+    Ok(result.map_err(Problem::from)?)
+}
+
+pub(crate) fn ingest_into(
+    service: &Service,
+    inputs: Vec<Input>,
+    fields: &[(String, String)],
+    progress: &ProgressBar,
+) -> Result<IngestReport> {
+    let mut ingestion = reply(service.begin_ingest(fields, OnFailure::KeepGoing))?;
+    let mut unopened = IngestReport::default();
+    for Input { name, content } in inputs {
+        match content {
+            Content::Folder(folder) => ingestion.add_folder(&name, &folder, &|bytes| progress.inc(bytes))?,
+            Content::File(source) => {
+                if let Some(file) = source.open(&name, &mut unopened) {
+                    ingestion.add_file(&name, progress.wrap_read(file))?;
+                }
+            }
+        }
+    }
+    progress.set_message("indexing");
+    let mut report = ingestion.finish()?;
+    report.append(unopened);
+    service.tidy();
+    Ok(report)
+}
+
+impl Target for Local {
+    fn ingest(&self, inputs: Vec<Input>, fields: &[(String, String)], progress: &ProgressBar) -> Result<IngestReport> {
+        ingest_into(&self.service, inputs, fields, progress)
+    }
+
+    fn search(&self, request: &SearchRequest) -> Result<SearchReply> {
+        reply(self.service.search(request))
+    }
+
+    fn log_page(&self, id: &str, range: LogRange) -> Result<LogPage> {
+        reply(self.service.log_page(id, range))
+    }
+
+    fn copy_raw_log(&self, id: &str, range: LogRange, to: &mut dyn Write) -> Result<()> {
+        reply(self.service.raw_log(id, range))?.try_for_each(|piece| Ok(to.write_all(&piece?)?))
+    }
+
+    fn status(&self) -> Result<Status> {
+        reply(self.service.status())
+    }
+
+    fn saved_queries(&self) -> Result<SavedList> {
+        reply(self.service.saved_queries())
+    }
+
+    fn saved_results(&self, name: &str, page: &SearchRequest) -> Result<SearchReply> {
+        reply(self.service.saved_results(name, page))
+    }
+
+    fn put_saved(&self, saved: SavedQuery) -> Result<SavedReply> {
+        reply(self.service.put_saved(saved))
+    }
+
+    fn import_saved(&self, list: SavedList) -> Result<SavedList<SavedReply>> {
+        reply(self.service.import_saved(list))
+    }
+
+    fn remove_saved(&self, name: &str) -> Result<()> {
+        reply(self.service.remove_saved(name))
+    }
+}

@@ -1,0 +1,46 @@
+//! The store that a command works on: a data folder in this process, or a daemon over HTTP.
+
+mod folder;
+mod local;
+mod remote;
+
+use std::io::Write;
+
+use anyhow::Result;
+use indicatif::ProgressBar;
+use whyred_ingester::IngestReport;
+use whyred_server::{LogPage, LogRange, SavedList, SavedReply, SearchReply, SearchRequest, Status};
+use whyred_store::SavedQuery;
+
+pub(crate) use self::folder::{Access, DataFolder};
+use self::local::Local;
+pub(crate) use self::local::ingest_into;
+use self::remote::Remote;
+use crate::commands::Input;
+use crate::config::Settings;
+
+/// A request that the service refuses fails with a [`whyred_server::Problem`] either way.
+pub(crate) trait Target {
+    fn ingest(&self, inputs: Vec<Input>, fields: &[(String, String)], progress: &ProgressBar) -> Result<IngestReport>;
+    fn search(&self, request: &SearchRequest) -> Result<SearchReply>;
+    fn log_page(&self, id: &str, range: LogRange) -> Result<LogPage>;
+    fn copy_raw_log(&self, id: &str, range: LogRange, to: &mut dyn Write) -> Result<()>;
+    fn status(&self) -> Result<Status>;
+    fn saved_queries(&self) -> Result<SavedList>;
+    fn saved_results(&self, name: &str, page: &SearchRequest) -> Result<SearchReply>;
+    fn put_saved(&self, saved: SavedQuery) -> Result<SavedReply>;
+    fn import_saved(&self, list: SavedList) -> Result<SavedList<SavedReply>>;
+    fn remove_saved(&self, name: &str) -> Result<()>;
+}
+
+/// A data folder stays locked until the target is dropped, so drop it before printing into a pager.
+pub(crate) fn connect(settings: &Settings) -> Result<Box<dyn Target>> {
+    let url = match &settings.url {
+        Some(url) => url.clone(),
+        None => match DataFolder::open(&settings.data_folder()?)? {
+            Access::Own(folder) => return Ok(Box::new(Local::open(folder, settings)?)),
+            Access::Daemon(url) => url,
+        },
+    };
+    Ok(Box::new(Remote::new(&url, settings.token.clone())?))
+}

@@ -1,0 +1,179 @@
+//! Calls a daemon over HTTP.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use indicatif::ProgressBar;
+use reqwest::blocking::{Body, Client, RequestBuilder, Response};
+use reqwest::{Method, StatusCode, Url};
+use serde::de::DeserializeOwned;
+use whyred_formats::FolderFile;
+use whyred_ingester::{FileProblem, IngestReport};
+use whyred_server::{LogPage, LogRange, Problem, SavedList, SavedReply, SearchReply, SearchRequest, Status};
+use whyred_store::SavedQuery;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+use super::Target;
+use crate::commands::{Content, Input};
+
+/// A folder goes to the daemon in zips of about this size.
+const BATCH_BYTES: u64 = 200 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct Remote {
+    client: Client,
+    base: Url,
+    token: Option<String>,
+}
+
+impl Remote {
+    pub(super) fn new(url: &str, token: Option<String>) -> Result<Self> {
+        let with_scheme = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+        let base = Url::parse(&with_scheme).ok().filter(|base| ["http", "https"].contains(&base.scheme()));
+        let base = base.with_context(|| format!("`{url}` is not a daemon's URL; write it as http://127.0.0.1:7733"))?;
+        let mut builder = Client::builder().timeout(None).connect_timeout(CONNECT_TIMEOUT);
+        if base.scheme() == "http" {
+            // Loading the system's certificates takes longer than a search.
+            builder = builder.tls_certs_only([]);
+        }
+        if matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            builder = builder.no_proxy();
+        }
+        Ok(Self { client: builder.build()?, base, token })
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(["api", "v1"]).extend(path);
+        }
+        let request = self.client.request(method, url);
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
+    }
+
+    fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let daemon = self.base.origin().ascii_serialization();
+        let response = request
+            .send()
+            .map_err(|error| anyhow!("cannot reach the daemon at {daemon}: {}", anyhow!(error).root_cause()))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        Err(response
+            .json::<Problem>()
+            .map_or_else(|_| anyhow!("{daemon} answered {status}; is it a whyred daemon?"), Into::into))
+    }
+
+    fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        self.send(request)?.json().context("the reply is not what a whyred daemon sends")
+    }
+
+    fn upload(&self, name: &str, body: Body, fields: &[(String, String)], report: &mut IngestReport) -> Result<()> {
+        let request =
+            self.request(Method::POST, &["ingest"]).query(fields).query(&[("name", name), ("keep_going", "true")]);
+        match self.call(request.body(body)) {
+            Ok(uploaded) => report.append(uploaded),
+            Err(error) => match error.downcast_ref::<Problem>() {
+                Some(problem) if problem.status == StatusCode::PAYLOAD_TOO_LARGE => {
+                    report.failed.push(FileProblem { name: name.to_owned(), reason: problem.detail.clone() });
+                }
+                _ => return Err(error),
+            },
+        }
+        Ok(())
+    }
+}
+
+/// The daemon reads a zip as this process would read the folder.
+fn pack(files: &[&FolderFile], progress: &ProgressBar, report: &mut IngestReport) -> Result<File> {
+    let mut zip = ZipWriter::new(tempfile::tempfile()?);
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    for file in files {
+        match File::open(&file.path) {
+            Ok(content) => {
+                zip.start_file(&file.relative, options)?;
+                io::copy(&mut progress.wrap_read(content), &mut zip)
+                    .with_context(|| format!("cannot pack {}", file.path.display()))?;
+            }
+            Err(error) => {
+                report.failed.push(FileProblem { name: file.path.display().to_string(), reason: error.to_string() })
+            }
+        }
+    }
+    let mut packed = zip.finish()?;
+    packed.rewind()?;
+    Ok(packed)
+}
+
+impl Target for Remote {
+    fn ingest(&self, inputs: Vec<Input>, fields: &[(String, String)], progress: &ProgressBar) -> Result<IngestReport> {
+        let mut report = IngestReport::default();
+        for Input { name, content } in inputs {
+            match content {
+                Content::File(source) => {
+                    if let Some(file) = source.open(&name, &mut report) {
+                        self.upload(&name, Body::new(progress.wrap_read(file)), fields, &mut report)?;
+                    }
+                }
+                Content::Folder(folder) => {
+                    report
+                        .failed
+                        .extend(folder.unreadable.iter().cloned().map(|(name, reason)| FileProblem { name, reason }));
+                    for batch in folder.batches(BATCH_BYTES) {
+                        let packed = pack(&batch, progress, &mut report)?;
+                        self.upload(&name, packed.into(), fields, &mut report)?;
+                    }
+                }
+            }
+        }
+        report.count_jobs();
+        Ok(report)
+    }
+
+    fn search(&self, request: &SearchRequest) -> Result<SearchReply> {
+        self.call(self.request(Method::POST, &["search"]).json(request))
+    }
+
+    fn log_page(&self, id: &str, range: LogRange) -> Result<LogPage> {
+        self.call(self.request(Method::GET, &["jobs", id, "log"]).query(&LogRange { raw: false, ..range }))
+    }
+
+    fn copy_raw_log(&self, id: &str, range: LogRange, to: &mut dyn Write) -> Result<()> {
+        self.send(self.request(Method::GET, &["jobs", id, "log"]).query(&LogRange { raw: true, ..range }))?
+            .copy_to(to)?;
+        Ok(())
+    }
+
+    fn status(&self) -> Result<Status> {
+        self.call(self.request(Method::GET, &["status"]))
+    }
+
+    fn saved_queries(&self) -> Result<SavedList> {
+        self.call(self.request(Method::GET, &["saved"]))
+    }
+
+    fn saved_results(&self, name: &str, page: &SearchRequest) -> Result<SearchReply> {
+        let request = self.request(Method::GET, &["saved", name, "results"]);
+        let sizes = [("limit", page.limit), ("max_matches", page.max_matches)];
+        self.call(request.query(&sizes).query(&[("context", page.context)]).query(&[("cursor", &page.cursor)]))
+    }
+
+    fn put_saved(&self, saved: SavedQuery) -> Result<SavedReply> {
+        self.call(self.request(Method::PUT, &["saved", &saved.name]).json(&saved))
+    }
+
+    fn import_saved(&self, list: SavedList) -> Result<SavedList<SavedReply>> {
+        self.call(self.request(Method::POST, &["saved"]).json(&list))
+    }
+
+    fn remove_saved(&self, name: &str) -> Result<()> {
+        self.send(self.request(Method::DELETE, &["saved", name])).map(drop)
+    }
+}
