@@ -1,1 +1,193 @@
+//! Drives the real `whyred` binary in a scratch folder, by its command line and over HTTP.
 
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use reqwest::Method;
+use reqwest::blocking::{Client, RequestBuilder};
+use serde_json::Value;
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+/// A working folder, with the store in `data` below it.
+pub struct Scratch(TempDir);
+
+#[derive(Debug)]
+pub struct Ran {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+    pub bytes: Vec<u8>,
+}
+
+pub struct Daemon {
+    pub process: Child,
+    pub url: String,
+    client: Client,
+}
+
+/// Cargo puts it one folder above the tests and benchmarks of the same profile.
+pub fn binary() -> PathBuf {
+    let this = std::env::current_exe().unwrap();
+    let binary = this.parent().unwrap().with_file_name(format!("whyred{}", std::env::consts::EXE_SUFFIX));
+    assert!(binary.exists(), "{} is not built; pass --workspace to cargo", binary.display());
+    binary
+}
+
+pub fn files_below(folder: &Path) -> Vec<PathBuf> {
+    let paths = WalkDir::new(folder).sort_by_file_name().into_iter().map(|entry| entry.unwrap().into_path());
+    paths.filter(|path| path.is_file()).collect()
+}
+
+/// The rows of a table of text and a count, below its heading.
+pub fn counts_in_tsv(path: &Path) -> Vec<(String, u64)> {
+    let row = |line: &str| line.split_once('\t').map(|(text, count)| (text.to_owned(), count.parse().unwrap())).unwrap();
+    fs::read_to_string(path).unwrap().lines().skip(1).map(row).collect()
+}
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+}
+
+impl Scratch {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(binary());
+        command.args(arguments).current_dir(self.0.path()).env_clear().env("WHYRED_DATA", self.path("data"));
+        command.env("HOME", self.path("home")).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        Ran::of(self.command(arguments).spawn().unwrap())
+    }
+
+    pub fn pipe(&self, input: impl AsRef<[u8]>, arguments: &[&str]) -> Ran {
+        let mut process = self.command(arguments).stdin(Stdio::piped()).spawn().unwrap();
+        process.stdin.take().unwrap().write_all(input.as_ref()).unwrap();
+        Ran::of(process)
+    }
+
+    /// Ingests `content` as one file, which must go in, and gives the report.
+    #[track_caller]
+    pub fn ingest(&self, content: impl AsRef<[u8]>, flags: &[&str]) -> Value {
+        self.pipe(content, &[&["ingest", "-", "--json"], flags].concat()).expect(0).json()
+    }
+
+    #[track_caller]
+    pub fn search(&self, query: &str) -> Value {
+        let ran = self.run(&["search", "--json", "-n", "10000", "--", query]);
+        assert!(ran.status < 2, "{query}: {}", ran.stderr);
+        ran.json()
+    }
+
+    #[track_caller]
+    pub fn expect_totals(&self, cases: &[(&str, u64)]) {
+        for (query, total) in cases {
+            assert_eq!(self.search(query)["total"], *total, "{query}");
+        }
+    }
+
+    /// The one job that matches.
+    #[track_caller]
+    pub fn hit(&self, query: &str) -> Value {
+        let reply = self.search(query);
+        assert_eq!(reply["total"], 1, "{query}");
+        reply["hits"][0].clone()
+    }
+
+    pub fn raw_log(&self, hit: &Value) -> Vec<u8> {
+        self.run(&["log", hit["id"].as_str().unwrap(), "--raw"]).expect(0).bytes
+    }
+
+    pub fn serve(&self, flags: &[&str]) -> Daemon {
+        Daemon::start(self.command(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat()).stderr(Stdio::null()))
+    }
+}
+
+impl Ran {
+    pub fn of(process: Child) -> Self {
+        let output = process.wait_with_output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { status: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr), bytes: output.stdout }
+    }
+
+    #[track_caller]
+    pub fn expect(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn complains(self, about: &[&str]) -> Self {
+        about.iter().for_each(|words| assert!(self.stderr.contains(words), "no `{words}` in: {}", self.stderr));
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.bytes).unwrap_or_else(|error| panic!("{error}: {}{}", self.stdout, self.stderr))
+    }
+}
+
+impl Daemon {
+    /// Returns once it is listening.
+    pub fn start(command: &mut Command) -> Self {
+        let mut process = command.spawn().unwrap();
+        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let url = lines.find_map(|line| Some(line.strip_prefix("whyred is listening on ")?.to_owned()));
+        let client = Client::builder().no_proxy().tls_certs_only([]).timeout(None).build().unwrap();
+        Self { process, url: url.expect("the daemon did not start"), client }
+    }
+
+    /// `path` is below `/api/v1`, unless it starts with `/`.
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let prefix = if path.starts_with('/') { "" } else { "/api/v1/" };
+        self.client.request(method, format!("{}{prefix}{path}", self.url))
+    }
+
+    /// The status and the JSON of the reply. An error must come as a problem document.
+    #[track_caller]
+    pub fn call(&self, method: Method, path: &str, body: impl Into<Vec<u8>>) -> (u16, Value) {
+        let response = self.request(method, path).body(body.into()).send().unwrap();
+        if !response.status().is_success() {
+            assert_eq!(response.headers()["content-type"], "application/problem+json", "{path}");
+        }
+        (response.status().as_u16(), response.json().unwrap_or_default())
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        let (status, reply) = self.call(Method::GET, path, "");
+        assert_eq!(status, 200, "{path}: {reply}");
+        reply
+    }
+
+    #[track_caller]
+    pub fn post(&self, path: &str, body: impl Into<Vec<u8>>) -> Value {
+        let (status, reply) = self.call(Method::POST, path, body);
+        assert_eq!(status, 200, "{path}: {reply}");
+        reply
+    }
+}
+
+/// Kills it as `kill -9` does.
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}

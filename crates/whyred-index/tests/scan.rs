@@ -1,0 +1,308 @@
+//! The store against a plain scan, on random logs and queries, wherever their text lies at the time.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use regex::Regex;
+use tempfile::TempDir;
+use whyred_index::EmbeddedStore;
+use whyred_model::{Annotation, Chunk, Digest, Facts, Level, Log, Record};
+use whyred_store::{Backend, Found, LogReader, Search, SegmentWriter, Snapshot, Source, Write};
+
+const LETTERS: [&str; 26] = [
+    "a", "b", "c", "k", "s", "K", "S", "A", "e", "r", "0", "1", "7", "+", ".", "_", "\u{212a}", "ſ", "ß", "ẞ", "Σ", "ς", "İ", "ı", "語", "𐐀",
+];
+const BRANCHES: [&str; 3] = ["main", "dev", "fix"];
+
+struct Job {
+    name: String,
+    branch: &'static str,
+    annotation: Option<String>,
+    lines: Vec<String>,
+}
+
+/// A query's text, and what it means by the regex crate's idea of case.
+enum Oracle {
+    Line { scope: &'static str, all: Vec<Regex> },
+    Branch(&'static str),
+    Not(Box<Oracle>),
+    And(Box<[Oracle; 2]>),
+    Or(Box<[Oracle; 2]>),
+}
+
+struct World {
+    rng: Rng,
+    jobs: Vec<Job>,
+    store: EmbeddedStore,
+    folder: TempDir,
+}
+
+fn word(rng: &mut Rng, max_length: usize) -> String {
+    (0..rng.usize(1..=max_length)).map(|_| rng.choice(LETTERS).unwrap()).collect()
+}
+
+fn line(rng: &mut Rng) -> String {
+    let marker = if rng.u8(..40) == 0 { "##[error]" } else { "" };
+    format!("{marker}{}", (0..rng.usize(..12)).map(|_| word(rng, 9)).collect::<Vec<_>>().join(" "))
+}
+
+/// The raw form of a line: with a time, colours or a CR.
+fn decorated(rng: &mut Rng, line: &str) -> String {
+    let prefix = rng.choice(["", "2025-04-07T12:57:33.2904078Z ", "\u{feff}2025-04-07T12:58:00.0000000Z "]).unwrap();
+    let (start, end) = line.split_at(line.floor_char_boundary(line.len() / 2));
+    format!("{prefix}{start}{}{end}{}", rng.choice(["", "", "\x1b[1;31m", "^[[0m"]).unwrap(), rng.choice(["\n", "\r\n"]).unwrap())
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self { rng: Rng::with_seed(seed), jobs: Vec::new(), store: EmbeddedStore::open(folder.path(), 1 << 20).unwrap(), folder }
+    }
+
+    /// Each job is one small write, of several chunks, and newer than those before it.
+    fn add_jobs(&mut self, count: usize) {
+        for _ in 0..count {
+            let rng = &mut self.rng;
+            let earlier = rng.choice(&self.jobs).map_or(&[][..], |job| &job.lines);
+            let mut lines = earlier[..earlier.len() / 3].to_vec();
+            lines.extend((0..rng.usize(1..300)).map(|_| line(rng)));
+            let annotation = rng.bool().then(|| word(rng, 12));
+            let job = Job { name: format!("job-{}", self.jobs.len()), branch: rng.choice(BRANCHES).unwrap(), annotation, lines };
+            let mut segment = SegmentWriter::new().unwrap();
+            let mut log = Log::default();
+            for lines in job.lines.chunks(rng.usize(50..400)) {
+                let raw: String = lines.iter().map(|line| decorated(rng, line)).collect();
+                log.chunks.push(Chunk { digest: Digest::of_bytes(raw.as_bytes()), lines: lines.len() as u32 });
+                segment.add_chunk(Digest::of_bytes(raw.as_bytes()), raw.as_bytes()).unwrap();
+            }
+            let annotation = |message| Annotation { level: Level::Error, message, path: None, line: None };
+            let stated = Facts {
+                name: Some(job.name.clone()),
+                branch: Some(job.branch.to_owned()),
+                created: Timestamp::from_second(self.jobs.len() as i64).ok(),
+                annotations: job.annotation.iter().cloned().map(annotation).collect(),
+                ..Facts::default()
+            };
+            let mut records = vec![Record { stated, log: Some(log), ..Record::default() }];
+            Record::list(&mut records, &Facts::default());
+            self.store.commit(Write { segment: Some(segment.finish().unwrap()), records }).unwrap();
+            self.jobs.push(job);
+        }
+    }
+
+    /// Mostly a piece of a stored line in another case, so that queries find some jobs and not others.
+    fn needle(&mut self) -> String {
+        let line = self.rng.choice(&self.rng.clone().choice(&self.jobs).unwrap().lines).unwrap();
+        let skipped = self.rng.usize(..=line.chars().count());
+        let piece: String = line.trim_start_matches("##[error]").chars().skip(skipped).take(self.rng.usize(1..8)).collect();
+        match (piece.trim(), self.rng.u8(..6)) {
+            ("", _) | (_, 0) => word(&mut self.rng, 5),
+            (piece, 1) => piece.to_uppercase(),
+            (piece, 2) => piece.to_lowercase(),
+            (piece, _) => piece.to_owned(),
+        }
+    }
+
+    fn query(&mut self, depth: u8) -> (String, Oracle) {
+        let caseless = |source: &str| Regex::new(&format!("(?i){source}")).unwrap();
+        let scope = self.rng.choice(["", "", "log:", "error:"]).unwrap();
+        let (one, other) = (self.needle(), self.needle());
+        match self.rng.u8(..if depth == 0 { 7 } else { 11 }) {
+            0..=2 => (format!("{scope}\"{one}\""), Oracle::Line { scope, all: vec![caseless(&regex::escape(&one))] }),
+            3 => {
+                let words = format!("{one} {other}");
+                let all = words.split_whitespace().map(|word| caseless(&regex::escape(word))).collect();
+                (words, Oracle::Line { scope: "", all })
+            }
+            4 | 5 => {
+                let shapes = ["X|Y", "^X", "X$", r"X\w*Y", "X.?[ab1]", r"(?-i)X", "(X)+(Y)?", r"\bX\s+", "X[^a]", r"(?s)X.*Y\z", "(?:X){2}|Y", "(X|)Y"];
+                let source = self.rng.choice(shapes).unwrap().replace('X', &regex::escape(&one)).replace('Y', &regex::escape(&other));
+                (format!("{scope}/{source}/"), Oracle::Line { scope, all: vec![caseless(&source)] })
+            }
+            6 => {
+                let branch = self.rng.choice(BRANCHES).unwrap();
+                (format!("branch:{branch}"), Oracle::Branch(branch))
+            }
+            7 | 8 => {
+                let (text, inner) = self.query(depth - 1);
+                (format!("(NOT {text})"), Oracle::Not(Box::new(inner)))
+            }
+            choice => {
+                let [(left, one), (right, other)] = [self.query(depth - 1), self.query(depth - 1)];
+                let pair = Box::new([one, other]);
+                if choice == 9 { (format!("({left} AND {right})"), Oracle::And(pair)) } else { (format!("({left} OR {right})"), Oracle::Or(pair)) }
+            }
+        }
+    }
+
+    fn expected(&self, oracle: &Oracle) -> Vec<&Job> {
+        self.jobs.iter().rev().filter(|job| oracle.holds(job)).collect()
+    }
+
+    fn check_queries(&mut self, count: usize) {
+        let mut selective = 0;
+        for _ in 0..count {
+            let (text, oracle) = self.query(2);
+            let found = search(&*self.store.snapshot().unwrap(), &text, Duration::from_secs(3600));
+            let expected = self.expected(&oracle);
+            assert_eq!(names(&found), expected.iter().map(|job| job.name.as_str()).collect::<Vec<_>>(), "{text}");
+            selective += usize::from((1..self.jobs.len()).contains(&expected.len()));
+            for (hit, job) in found.hits.iter().zip(expected).filter(|_| matches!(oracle, Oracle::Line { .. })) {
+                let shown: Vec<_> = hit.matches.iter().filter(|found| found.source == Source::Log).map(|found| (found.line, &found.text)).collect();
+                let scanned = (1..).zip(&job.lines).filter(|(_, line)| oracle.holds_in_log_line(line));
+                assert_eq!(shown, scanned.take(3 - (hit.matches.len() - shown.len())).collect::<Vec<_>>(), "{text}");
+                assert!(hit.matches.iter().all(|found| !found.ranges.is_empty() && found.ranges.iter().all(|&[from, to]| found.text.get(from..to).is_some())));
+            }
+        }
+        assert!(selective > count / 3, "only {selective} queries told jobs apart");
+    }
+
+    fn segments_and_pending(&self) -> (u64, u64) {
+        self.store.usage().map(|usage| (usage.segments, usage.pending_writes)).unwrap()
+    }
+}
+
+impl Oracle {
+    fn holds(&self, job: &Job) -> bool {
+        match self {
+            Self::Line { scope, all } => {
+                let beside_log = job.annotation.iter().filter(|_| *scope != "log:").chain(scope.is_empty().then_some(&job.name));
+                beside_log.into_iter().any(|line| all.iter().all(|regex| regex.is_match(line))) || job.lines.iter().any(|line| self.holds_in_log_line(line))
+            }
+            Self::Branch(branch) => job.branch == *branch,
+            Self::Not(inner) => !inner.holds(job),
+            Self::And(pair) => pair.iter().all(|part| part.holds(job)),
+            Self::Or(pair) => pair.iter().any(|part| part.holds(job)),
+        }
+    }
+
+    fn holds_in_log_line(&self, line: &str) -> bool {
+        matches!(self, Self::Line { scope, all } if (*scope != "error:" || line.starts_with("##[error]")) && all.iter().all(|regex| regex.is_match(line)))
+    }
+}
+
+fn search(snapshot: &dyn Snapshot, text: &str, timeout: Duration) -> Found {
+    let query = whyred_query::parse(text).unwrap().query;
+    let search = Search { query: &query, now: Timestamp::now(), deadline: Instant::now() + timeout, limit: 10_000, after: None, max_matches: 3, context: 0 };
+    whyred_store::search(snapshot, &search).unwrap()
+}
+
+fn names(found: &Found) -> Vec<&str> {
+    found.hits.iter().map(|hit| hit.summary.job.as_deref().unwrap()).collect()
+}
+
+#[test]
+fn searches_equal_a_scan_before_and_after_folding_and_compaction() {
+    let mut world = World::new(5);
+    world.add_jobs(70);
+    assert_eq!(world.segments_and_pending(), (0, 70));
+    world.check_queries(300);
+
+    world.store.tidy().unwrap();
+    assert_eq!(world.segments_and_pending(), (1, 0));
+    world.check_queries(300);
+
+    for (segments, jobs) in [(2, 64), (3, 64), (1, 64), (1, 5)] {
+        world.add_jobs(jobs);
+        world.store.tidy().unwrap();
+        assert_eq!(world.segments_and_pending().0, segments);
+        world.check_queries(100);
+    }
+    assert_eq!(std::fs::read_dir(world.folder.path().join("segments")).unwrap().count(), 2, "one text and one index");
+}
+
+#[test]
+fn a_snapshot_outlives_the_segments_that_compaction_replaces() {
+    let mut world = World::new(6);
+    for _ in 0..3 {
+        world.add_jobs(64);
+        world.store.tidy().unwrap();
+    }
+    world.add_jobs(64);
+    drop(world.store);
+    let store = EmbeddedStore::open(world.folder.path(), 1 << 20).unwrap();
+    let snapshot = store.snapshot().unwrap();
+    store.tidy().unwrap();
+    assert_eq!(store.usage().unwrap().segments, 1);
+    for (row, job) in snapshot.roster().unwrap().newest_first().iter().rev().zip(&world.jobs) {
+        let lines = LogReader::open(&*snapshot, row.no).unwrap().lines(1..=u64::MAX).unwrap();
+        assert!(lines.iter().map(|line| &line.text).eq(&job.lines));
+    }
+}
+
+#[test]
+fn searches_stay_exact_while_another_thread_compacts() {
+    let mut world = World::new(7);
+    world.add_jobs(4 * 64);
+    let queries: Vec<_> = (0..20).map(|_| world.query(1)).collect();
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let result = world.store.tidy();
+            is_done.store(true, Ordering::Relaxed);
+            result.unwrap();
+        });
+        for (index, (text, oracle)) in queries.iter().cycle().enumerate() {
+            let found = search(&*world.store.snapshot().unwrap(), text, Duration::from_secs(3600));
+            assert_eq!(found.total as usize, world.expected(oracle).len(), "{text}");
+            if index >= queries.len() && is_done.load(Ordering::Relaxed) {
+                break;
+            }
+        }
+    });
+}
+
+#[test]
+fn a_search_that_runs_out_of_time_holds_the_newest_matches() {
+    let mut world = World::new(8);
+    world.add_jobs(300);
+    let snapshot = world.store.snapshot().unwrap();
+    let text = r"NOT /^\w{9} \w{9} \w{9}/";
+    let whole = search(&*snapshot, text, Duration::from_secs(3600));
+    assert!(!whole.partial && (1..300).contains(&whole.total));
+    // Whichever batch the deadline falls in, the answer is a start of the whole one.
+    let mut seen = BTreeSet::new();
+    for microseconds in [0, 300, 1000, 2000, 4000, 8000, 16_000] {
+        let found = search(&*snapshot, text, Duration::from_micros(microseconds));
+        assert_eq!(names(&found), names(&whole)[..found.total as usize]);
+        assert!(found.partial || found.total == whole.total);
+        seen.insert(found.partial);
+    }
+    assert!(seen.contains(&true));
+}
+
+#[test]
+fn opening_sweeps_away_what_was_never_published_and_rebuilds_a_lost_index() {
+    let mut world = World::new(9);
+    world.add_jobs(64);
+    world.store.tidy().unwrap();
+    let mut unfinished = SegmentWriter::new().unwrap();
+    unfinished.add_chunk(Digest::of_bytes(b"orphan"), &b"orphan\n".repeat(1 << 20)).unwrap();
+    world.store.commit(Write { segment: Some(unfinished.finish().unwrap()), records: Vec::new() }).unwrap();
+    assert_eq!(world.segments_and_pending(), (2, 0));
+    drop(world.store);
+    let segments = world.folder.path().join("segments");
+    std::fs::remove_dir_all(segments.join("00000065.index")).unwrap();
+    std::fs::write(segments.join("00000099.text"), "half a segment").unwrap();
+
+    world.store = EmbeddedStore::open(world.folder.path(), 1 << 20).unwrap();
+    assert!(!world.store.has_chunk(Digest::of_bytes(b"orphan")).unwrap());
+    world.check_queries(60);
+    let left: BTreeSet<_> = std::fs::read_dir(segments).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    assert_eq!(left, ["00000065.index".into(), "00000065.text".into()].into());
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let World { store, folder, .. } = World::new(10);
+    drop(store);
+    let path = folder.path().join("catalogue.db");
+    rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 2).unwrap();
+    let before = std::fs::read(&path).unwrap();
+    let error = EmbeddedStore::open(folder.path(), 0).err().unwrap().to_string();
+    assert!(error.contains("format 2") && error.contains("upgrade"), "{error}");
+    assert!(std::fs::read(&path).unwrap() == before);
+}
