@@ -23,7 +23,8 @@ fn main() {
 }
 
 fn compare_ingestion(scratch: &Scratch, logs: &str) {
-    let size = |folder: &Path| files_below(folder).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() as f64 / 1e6;
+    let size =
+        |folder: &Path| files_below(folder).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() as f64 / 1e6;
     let (mut ours, mut theirs, mut peak) = (Vec::new(), Vec::new(), 0.0);
     for _ in 0..INGEST_ROUNDS {
         let mut pack = Command::new("sh");
@@ -39,7 +40,10 @@ fn compare_ingestion(scratch: &Scratch, logs: &str) {
         peak = f64::max(peak, kibibytes * 1024.0 / 1e6);
     }
     let (ours, theirs, raw, disk) = (median(ours), median(theirs), size(Path::new(logs)), size(&scratch.path("data")));
-    println!("ingest: {ours:.0} ms, {:.2} times the {theirs:.0} ms of tar | zstd -3; peak memory {peak:.0} MB", ours / theirs);
+    println!(
+        "ingest: {ours:.0} ms, {:.2} times the {theirs:.0} ms of tar | zstd -3; peak memory {peak:.0} MB",
+        ours / theirs
+    );
     println!("disk: {disk:.1} MB for {raw:.1} MB of logs, a ratio of {:.2}\n", raw / disk);
 }
 
@@ -64,10 +68,13 @@ fn compare_queries(scratch: &Scratch, logs: &str, queries: &[(String, u64)]) {
         }
     }
     let medians: Vec<[f64; 3]> = samples.into_iter().map(|samples| samples.map(median)).collect();
-    let print = |label: &str, [first, second, ripgrep]: [f64; 3]| println!("{label:45} {first:10.1} {second:10.1} {ripgrep:10.1}");
+    let print = |label: &str, [first, second, ripgrep]: [f64; 3]| {
+        println!("{label:45} {first:10.1} {second:10.1} {ripgrep:10.1}")
+    };
     println!("{:45} {:>10} {:>10} {:>10}", "milliseconds", "first pass", "second", "rg -li");
     queries.iter().zip(&medians).for_each(|((query, _), row)| print(query, *row));
-    let means = [0, 1, 2].map(|column| (medians.iter().map(|row| row[column].ln()).sum::<f64>() / medians.len() as f64).exp());
+    let means =
+        [0, 1, 2].map(|column| (medians.iter().map(|row| row[column].ln()).sum::<f64>() / medians.len() as f64).exp());
     print("geometric mean", means);
     print("times as fast as ripgrep", means.map(|mean| means[2] / mean));
 }

@@ -1,1 +1,13 @@
+//! Behaviour tests. They know only the binary and HTTP.
 
+mod bad_input;
+mod config;
+mod corpus;
+mod daemon;
+mod docs;
+mod formats;
+mod identity;
+mod samples;
+mod saved;
+mod search;
+mod terminal;

@@ -43,7 +43,8 @@ pub fn files_below(folder: &Path) -> Vec<PathBuf> {
 
 /// The rows of a table of text and a count, below its heading.
 pub fn counts_in_tsv(path: &Path) -> Vec<(String, u64)> {
-    let row = |line: &str| line.split_once('\t').map(|(text, count)| (text.to_owned(), count.parse().unwrap())).unwrap();
+    let row =
+        |line: &str| line.split_once('\t').map(|(text, count)| (text.to_owned(), count.parse().unwrap())).unwrap();
     fs::read_to_string(path).unwrap().lines().skip(1).map(row).collect()
 }
 
@@ -122,7 +123,12 @@ impl Ran {
     pub fn of(process: Child) -> Self {
         let output = process.wait_with_output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { status: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr), bytes: output.stdout }
+        Self {
+            status: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+            bytes: output.stdout,
+        }
     }
 
     #[track_caller]

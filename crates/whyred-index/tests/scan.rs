@@ -13,7 +13,8 @@ use whyred_model::{Annotation, Chunk, Digest, Facts, Level, Log, Record};
 use whyred_store::{Backend, Found, LogReader, Search, SegmentWriter, Snapshot, Source, Write};
 
 const LETTERS: [&str; 26] = [
-    "a", "b", "c", "k", "s", "K", "S", "A", "e", "r", "0", "1", "7", "+", ".", "_", "\u{212a}", "ſ", "ß", "ẞ", "Σ", "ς", "İ", "ı", "語", "𐐀",
+    "a", "b", "c", "k", "s", "K", "S", "A", "e", "r", "0", "1", "7", "+", ".", "_", "\u{212a}", "ſ", "ß", "ẞ", "Σ",
+    "ς", "İ", "ı", "語", "𐐀",
 ];
 const BRANCHES: [&str; 3] = ["main", "dev", "fix"];
 
@@ -53,13 +54,22 @@ fn line(rng: &mut Rng) -> String {
 fn decorated(rng: &mut Rng, line: &str) -> String {
     let prefix = rng.choice(["", "2025-04-07T12:57:33.2904078Z ", "\u{feff}2025-04-07T12:58:00.0000000Z "]).unwrap();
     let (start, end) = line.split_at(line.floor_char_boundary(line.len() / 2));
-    format!("{prefix}{start}{}{end}{}", rng.choice(["", "", "\x1b[1;31m", "^[[0m"]).unwrap(), rng.choice(["\n", "\r\n"]).unwrap())
+    format!(
+        "{prefix}{start}{}{end}{}",
+        rng.choice(["", "", "\x1b[1;31m", "^[[0m"]).unwrap(),
+        rng.choice(["\n", "\r\n"]).unwrap()
+    )
 }
 
 impl World {
     fn new(seed: u64) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self { rng: Rng::with_seed(seed), jobs: Vec::new(), store: EmbeddedStore::open(folder.path(), 1 << 20).unwrap(), folder }
+        Self {
+            rng: Rng::with_seed(seed),
+            jobs: Vec::new(),
+            store: EmbeddedStore::open(folder.path(), 1 << 20).unwrap(),
+            folder,
+        }
     }
 
     /// Each job is one small write, of several chunks, and newer than those before it.
@@ -70,7 +80,12 @@ impl World {
             let mut lines = earlier[..earlier.len() / 3].to_vec();
             lines.extend((0..rng.usize(1..300)).map(|_| line(rng)));
             let annotation = rng.bool().then(|| word(rng, 12));
-            let job = Job { name: format!("job-{}", self.jobs.len()), branch: rng.choice(BRANCHES).unwrap(), annotation, lines };
+            let job = Job {
+                name: format!("job-{}", self.jobs.len()),
+                branch: rng.choice(BRANCHES).unwrap(),
+                annotation,
+                lines,
+            };
             let mut segment = SegmentWriter::new().unwrap();
             let mut log = Log::default();
             for lines in job.lines.chunks(rng.usize(50..400)) {
@@ -97,7 +112,8 @@ impl World {
     fn needle(&mut self) -> String {
         let line = self.rng.choice(&self.rng.clone().choice(&self.jobs).unwrap().lines).unwrap();
         let skipped = self.rng.usize(..=line.chars().count());
-        let piece: String = line.trim_start_matches("##[error]").chars().skip(skipped).take(self.rng.usize(1..8)).collect();
+        let piece: String =
+            line.trim_start_matches("##[error]").chars().skip(skipped).take(self.rng.usize(1..8)).collect();
         match (piece.trim(), self.rng.u8(..6)) {
             ("", _) | (_, 0) => word(&mut self.rng, 5),
             (piece, 1) => piece.to_uppercase(),
@@ -118,8 +134,26 @@ impl World {
                 (words, Oracle::Line { scope: "", all })
             }
             4 | 5 => {
-                let shapes = ["X|Y", "^X", "X$", r"X\w*Y", "X.?[ab1]", r"(?-i)X", "(X)+(Y)?", r"\bX\s+", "X[^a]", r"(?s)X.*Y\z", "(?:X){2}|Y", "(X|)Y"];
-                let source = self.rng.choice(shapes).unwrap().replace('X', &regex::escape(&one)).replace('Y', &regex::escape(&other));
+                let shapes = [
+                    "X|Y",
+                    "^X",
+                    "X$",
+                    r"X\w*Y",
+                    "X.?[ab1]",
+                    r"(?-i)X",
+                    "(X)+(Y)?",
+                    r"\bX\s+",
+                    "X[^a]",
+                    r"(?s)X.*Y\z",
+                    "(?:X){2}|Y",
+                    "(X|)Y",
+                ];
+                let source = self
+                    .rng
+                    .choice(shapes)
+                    .unwrap()
+                    .replace('X', &regex::escape(&one))
+                    .replace('Y', &regex::escape(&other));
                 (format!("{scope}/{source}/"), Oracle::Line { scope, all: vec![caseless(&source)] })
             }
             6 => {
@@ -133,7 +167,11 @@ impl World {
             choice => {
                 let [(left, one), (right, other)] = [self.query(depth - 1), self.query(depth - 1)];
                 let pair = Box::new([one, other]);
-                if choice == 9 { (format!("({left} AND {right})"), Oracle::And(pair)) } else { (format!("({left} OR {right})"), Oracle::Or(pair)) }
+                if choice == 9 {
+                    (format!("({left} AND {right})"), Oracle::And(pair))
+                } else {
+                    (format!("({left} OR {right})"), Oracle::Or(pair))
+                }
             }
         }
     }
@@ -151,10 +189,16 @@ impl World {
             assert_eq!(names(&found), expected.iter().map(|job| job.name.as_str()).collect::<Vec<_>>(), "{text}");
             selective += usize::from((1..self.jobs.len()).contains(&expected.len()));
             for (hit, job) in found.hits.iter().zip(expected).filter(|_| matches!(oracle, Oracle::Line { .. })) {
-                let shown: Vec<_> = hit.matches.iter().filter(|found| found.source == Source::Log).map(|found| (found.line, &found.text)).collect();
+                let shown: Vec<_> = hit
+                    .matches
+                    .iter()
+                    .filter(|found| found.source == Source::Log)
+                    .map(|found| (found.line, &found.text))
+                    .collect();
                 let scanned = (1..).zip(&job.lines).filter(|(_, line)| oracle.holds_in_log_line(line));
                 assert_eq!(shown, scanned.take(3 - (hit.matches.len() - shown.len())).collect::<Vec<_>>(), "{text}");
-                assert!(hit.matches.iter().all(|found| !found.ranges.is_empty() && found.ranges.iter().all(|&[from, to]| found.text.get(from..to).is_some())));
+                assert!(hit.matches.iter().all(|found| !found.ranges.is_empty()
+                    && found.ranges.iter().all(|&[from, to]| found.text.get(from..to).is_some())));
             }
         }
         assert!(selective > count / 3, "only {selective} queries told jobs apart");
@@ -169,8 +213,10 @@ impl Oracle {
     fn holds(&self, job: &Job) -> bool {
         match self {
             Self::Line { scope, all } => {
-                let beside_log = job.annotation.iter().filter(|_| *scope != "log:").chain(scope.is_empty().then_some(&job.name));
-                beside_log.into_iter().any(|line| all.iter().all(|regex| regex.is_match(line))) || job.lines.iter().any(|line| self.holds_in_log_line(line))
+                let beside_log =
+                    job.annotation.iter().filter(|_| *scope != "log:").chain(scope.is_empty().then_some(&job.name));
+                beside_log.into_iter().any(|line| all.iter().all(|regex| regex.is_match(line)))
+                    || job.lines.iter().any(|line| self.holds_in_log_line(line))
             }
             Self::Branch(branch) => job.branch == *branch,
             Self::Not(inner) => !inner.holds(job),
@@ -186,7 +232,15 @@ impl Oracle {
 
 fn search(snapshot: &dyn Snapshot, text: &str, timeout: Duration) -> Found {
     let query = whyred_query::parse(text).unwrap().query;
-    let search = Search { query: &query, now: Timestamp::now(), deadline: Instant::now() + timeout, limit: 10_000, after: None, max_matches: 3, context: 0 };
+    let search = Search {
+        query: &query,
+        now: Timestamp::now(),
+        deadline: Instant::now() + timeout,
+        limit: 10_000,
+        after: None,
+        max_matches: 3,
+        context: 0,
+    };
     whyred_store::search(snapshot, &search).unwrap()
 }
 

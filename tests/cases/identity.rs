@@ -1,0 +1,122 @@
+//! Which files are one job, and whose facts win.
+
+use serde_json::{Value, json};
+use whyred_tests::Scratch;
+
+use crate::samples::*;
+
+const START: &str = "2026-03-03T14:05";
+const RUN: [&str; 4] = ["--repo", "example/widgets", "--run", "9000000001"];
+
+#[test]
+fn ingesting_twice_changes_nothing() {
+    let scratch = Scratch::default();
+    scratch
+        .write("in/page.txt", PAGE_PLAIN)
+        .write("in/plain.log", "no time here")
+        .write("in/run.zip", zipped(&archived(0, START, "a", "b")));
+    scratch.run(&["ingest", "in"]).expect(0);
+    let state = || (scratch.search("")["hits"].clone(), scratch.run(&["status", "--json"]).json());
+    let before = state();
+    scratch.write("in/page again.txt", saved_on_windows(PAGE_PLAIN));
+    let report = scratch.run(&["ingest", "--json", "in"]).expect(0).json();
+    assert_eq!((&report["jobs"], &report["unchanged"]), (&json!(8), &json!(8)));
+    assert_eq!(state(), before);
+}
+
+#[test]
+fn facts_about_one_job_merge_alike_in_any_order() {
+    let name = "test (linux)";
+    let failed_step: String =
+        gh_rows(START, name, EXIT_1).split_inclusive('\n').filter(|row| row.contains("Run the tests")).collect();
+    let with_axis = [&RUN[..], &["--matrix", "os=linux", "--branch", "given"]].concat();
+    let sources: [(Vec<u8>, &[&str]); 5] = [
+        (job_log(START, name, EXIT_1).into(), &[]),
+        (zipped(&archived(0, START, name, EXIT_1)), &with_axis),
+        (gh_rows(START, name, EXIT_1).replacen(".0000000", ".0000010", 1).into(), &[]),
+        (failed_step.into(), &RUN),
+        (GH_VIEW.into(), &[]),
+    ];
+    let mut rng = fastrand::Rng::with_seed(12);
+    let mut outcomes: Vec<Value> = Vec::new();
+    for _ in 0..6 {
+        let mut order: Vec<_> = sources.iter().collect();
+        rng.shuffle(&mut order);
+        let scratch = Scratch::default();
+        let mut earlier = Vec::new();
+        for (content, flags) in order {
+            scratch.ingest(content, flags);
+            earlier.extend(scratch.search("job:linux")["hits"].as_array().unwrap().clone());
+        }
+        let hit = scratch.hit("job:linux");
+        assert_eq!(scratch.raw_log(&hit), job_log(START, name, EXIT_1).as_bytes());
+        let daemon = scratch.serve(&[]);
+        for old in earlier {
+            assert_eq!(daemon.get(&format!("jobs/{}", old["id"].as_str().unwrap()))["id"], hit["id"]);
+            assert_eq!(daemon.get(&format!("runs/{}", old["run_id"].as_str().unwrap()))["run_id"], hit["run_id"]);
+        }
+        let mut job = daemon.get("jobs/502");
+        (job["id"], job["aliases"]) = (Value::Null, Value::Null);
+        outcomes.push(job);
+    }
+    assert!(outcomes.iter().all(|job| *job == outcomes[0]), "{outcomes:#?}");
+    let job = &outcomes[0];
+    assert_eq!(
+        (&job["branch"], &job["matrix"]["axes"], &job["conclusion_inferred"]),
+        (&json!("given"), &json!({"os": "linux"}), &json!(false))
+    );
+    assert_eq!(job["steps"][1]["lines"], json!([3, 7]));
+}
+
+#[test]
+fn a_stronger_key_keeps_jobs_apart() {
+    let scratch = Scratch::default();
+    let log = job_log(START, "build", "same first line");
+    for run in ["1", "2"] {
+        scratch.ingest(&log, &["--repo", "example/widgets", "--run", run]);
+    }
+    for flags in [["--matrix", "os=linux"], ["--matrix", "os=macos"]] {
+        scratch.ingest("same plain text", &flags);
+    }
+    scratch.ingest(
+        zipped(
+            &[
+                archived(0, "2026-03-03T15:00", "twin", "listed apart"),
+                archived(1, "2026-03-03T15:00", "twin", "listed apart")[..1].to_vec(),
+            ]
+            .concat(),
+        ),
+        &RUN,
+    );
+    scratch.ingest(job_log("2026-03-03T16:00", "build", "saved twice"), &[]);
+    scratch.ingest(job_log("2026-03-03T16:00", "build", "saved twice").replacen(".0000000", ".0000001", 1), &[]);
+    scratch.expect_totals(&[("same first line", 2), ("same plain text", 2), ("listed apart", 2), ("saved twice", 2)]);
+}
+
+#[test]
+fn a_whole_log_and_a_final_conclusion_replace_what_a_running_job_had() {
+    let whole = job_log(START, "build", &format!("late line\n{EXIT_1}"));
+    let partial: String = whole.split_inclusive('\n').take(4).collect();
+    let scratch = Scratch::default();
+    scratch.ingest(&partial, &["--conclusion", "running"]);
+    let id = scratch.hit("is:running")["id"].clone();
+    assert_eq!(scratch.ingest(&whole, &[])["merged"], 1);
+    scratch.ingest(&partial, &["--conclusion", "running", "--label", "late=yes"]);
+    assert_eq!(scratch.hit("late line is:failure label.late:yes")["id"], id);
+    scratch.expect_totals(&[("", 1), ("is:running", 0)]);
+}
+
+#[test]
+fn the_user_beats_the_file_except_on_time() {
+    let scratch = Scratch::default();
+    let flags = ["--job", "mine (x)", "--conclusion", "Passed", "--time", "2020-01-01", "--pr", ""];
+    scratch.ingest(job_log(START, "theirs (y)", EXIT_1), &flags);
+    scratch.ingest("no time of its own", &flags);
+    scratch.expect_totals(&[
+        ("job:mine matrix:x is:success", 2),
+        ("matrix:y", 0),
+        ("exit:1 created:2026-03-03", 1),
+        ("created:2020-01-01", 1),
+        ("pr:*", 0),
+    ]);
+}
