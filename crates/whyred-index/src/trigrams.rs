@@ -1,7 +1,8 @@
 //! A segment's tantivy index: one document per block, holding the distinct byte trigrams of its folded text.
 
-use std::fs;
 use std::path::Path;
+use std::sync::mpsc;
+use std::{fs, thread};
 
 use roaring::RoaringBitmap;
 use tantivy::directory::MmapDirectory;
@@ -14,6 +15,7 @@ use whyred_store::{Result, Segment, StoreError};
 
 const FIELD_NAME: &str = "trigram";
 const TABLE_BUDGET: usize = 16 << 20;
+const DOCUMENTS_AHEAD: usize = 8;
 /// More than this many of one text narrow nothing further.
 const MAX_TRIGRAMS: usize = 64;
 const MAX_TEXTS: usize = 64;
@@ -38,14 +40,21 @@ impl TrigramIndex {
             .schema(schema.build())
             .single_segment_index_writer(directory, TABLE_BUDGET)
             .map_err(fault)?;
-        let mut folded = Vec::new();
-        let mut distinct = DistinctTrigrams::new();
-        for block in 0..segment.block_count() {
-            fold_into(&segment.read_block(block)?, &mut folded);
-            let mut document = TantivyDocument::new();
-            distinct.of(&folded).iter().for_each(|&trigram| document.add_u64(field, trigram.into()));
-            writer.add_document(document).map_err(fault)?;
-        }
+        thread::scope(|scope| {
+            let (sender, documents) = mpsc::sync_channel(DOCUMENTS_AHEAD);
+            scope.spawn(move || {
+                let (mut folded, mut distinct) = (Vec::new(), DistinctTrigrams::new());
+                let mut document = |block| -> Result<TantivyDocument> {
+                    fold_into(&segment.read_block(block)?, &mut folded);
+                    let mut document = TantivyDocument::new();
+                    distinct.of(&folded).iter().for_each(|&trigram| document.add_u64(field, trigram.into()));
+                    Ok(document)
+                };
+                // Sending only fails once the indexing has, which reports it.
+                _ = (0..segment.block_count()).try_for_each(|block| sender.send(document(block)).map_err(drop));
+            });
+            documents.into_iter().try_for_each(|document| writer.add_document(document?).map_err(fault))
+        })?;
         writer.finalize().map_err(fault)?;
         Self::open(folder, segment)
     }

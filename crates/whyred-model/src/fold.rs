@@ -39,23 +39,25 @@ pub fn fold(text: &str) -> Vec<u8> {
 
 /// Like [`fold`], replacing the content of `folded`.
 pub fn fold_into(text: &str, folded: &mut Vec<u8>) {
+    const STRIDE: usize = 64;
     folded.clear();
     folded.reserve(text.len());
     let mut rest = text;
     while !rest.is_empty() {
-        let (ascii, other) = rest.split_at(ascii_prefix_len(rest.as_bytes()));
-        folded.extend(ascii.bytes().map(|byte| byte.to_ascii_lowercase()));
-        rest = other.trim_start_matches(|letter: char| !letter.is_ascii());
-        for letter in other[..other.len() - rest.len()].chars() {
-            folded.extend_from_slice(fold_char(letter).encode_utf8(&mut [0; 4]).as_bytes());
+        // Strides of a fixed size without a branch inside are what the compiler turns into vector code.
+        let ascii_strides = rest.as_bytes().as_chunks::<STRIDE>().0.iter().take_while(|stride| stride.iter().fold(0, |all, byte| all | byte) < 0x80);
+        let length_before = folded.len();
+        ascii_strides.for_each(|stride| folded.extend_from_slice(&stride.map(|byte| byte.to_ascii_lowercase())));
+        rest = &rest[folded.len() - length_before..];
+        let mixed;
+        (mixed, rest) = rest.split_at(rest.floor_char_boundary(STRIDE));
+        for letter in mixed.chars() {
+            match fold_char(letter) {
+                ascii if ascii.is_ascii() => folded.push(ascii as u8),
+                other => folded.extend_from_slice(other.encode_utf8(&mut [0; 4]).as_bytes()),
+            }
         }
     }
-}
-
-fn ascii_prefix_len(bytes: &[u8]) -> usize {
-    const STRIDE: usize = 32;
-    let whole_strides = bytes.chunks_exact(STRIDE).take_while(|stride| stride.is_ascii()).count() * STRIDE;
-    whole_strides + bytes[whole_strides..].iter().take_while(|byte| byte.is_ascii()).count()
 }
 
 #[cfg(test)]

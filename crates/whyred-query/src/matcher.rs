@@ -13,6 +13,9 @@ use crate::{Needs, Pattern, Scope, Term, TextColumn};
 /// Bounds on the work of highlighting a pasted line of thousands of words.
 const MAX_HIGHLIGHTED_WORDS: usize = 64;
 const MAX_RANGES_PER_WORD: usize = 256;
+/// With more or shorter texts to look for first, running a regex on every line is faster.
+const MAX_CLUES: usize = 8;
+const MIN_CLUE_BYTES: usize = 3;
 
 thread_local! {
     static FOLDED_BLOCK: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -29,7 +32,12 @@ enum Kind {
         /// For a term that starts with `Error: `, the same term with the runner's marker instead.
         marked: Option<(Level, Needles)>,
     },
-    Regex(Regex),
+    Regex {
+        regex: Regex,
+        needs: Needs,
+        /// If there are any, only lines with one of them are worth the regex.
+        clues: Vec<Needles>,
+    },
 }
 
 /// Folded texts that must all be in one line, the longest first.
@@ -40,7 +48,13 @@ impl Matcher {
         let level_of =
             |word: &str| Level::ALL.into_iter().find(|level| fold(word) == format!("{}:", level.name()).as_bytes());
         let kind = match &term.pattern {
-            Pattern::Regex(regex) => Kind::Regex(regex.clone()),
+            Pattern::Regex(regex) => {
+                let needs = Needs::of_regex(regex.as_str());
+                let texts = needs.telling_texts();
+                let are_useful = texts.len() <= MAX_CLUES && texts.iter().all(|text| text.len() >= MIN_CLUE_BYTES);
+                let clues = texts.into_iter().filter(|_| are_useful).map(|text| Needles(vec![Finder::new(text).into_owned()])).collect();
+                Kind::Regex { regex: regex.clone(), needs, clues }
+            }
             Pattern::Phrase(text) => Kind::Literal {
                 typed: Needles::new([text.as_str()]),
                 marked: text.split_once(' ').and_then(|(first, rest)| {
@@ -61,7 +75,7 @@ impl Matcher {
     /// What a block must hold for [`Self::find_in_block`] to find anything there.
     pub fn needs(&self) -> Needs {
         let needs = match &self.kind {
-            Kind::Regex(regex) => Needs::of_regex(regex.as_str()),
+            Kind::Regex { needs, .. } => needs.clone(),
             Kind::Literal { .. } => Needs::Any(self.readings().map(Needles::needs).collect()),
         };
         match self.scope {
@@ -86,33 +100,36 @@ impl Matcher {
             self.scope != Scope::Error
                 || line.get(..marker.len()).is_some_and(|start| start.eq_ignore_ascii_case(marker))
         };
-        if let Kind::Regex(regex) = &self.kind {
-            let mut start = 0;
-            for (index, end) in memchr_iter(b'\n', block.as_bytes()).enumerate() {
-                let line = &block[start..end];
-                if is_in_scope(line.as_bytes()) && regex.is_match(line) {
+        let Kind::Regex { regex, clues, .. } = &self.kind else {
+            return find_lines(block, self.readings(), |index, line| {
+                if is_in_scope(line) {
                     on_match(index);
                 }
-                start = end + 1;
+            });
+        };
+        let mut promising = Vec::new();
+        if !clues.is_empty() {
+            find_lines(block, clues.iter(), |index, _| promising.push(index));
+            if promising.is_empty() {
+                return;
             }
-            return;
+            promising.sort_unstable();
         }
-        FOLDED_BLOCK.with_borrow_mut(|folded| {
-            fold_into(block, folded);
-            for needles in self.readings() {
-                needles.find_lines(folded, |index, line| {
-                    if is_in_scope(line) {
-                        on_match(index);
-                    }
-                });
+        let mut start = 0;
+        for (index, end) in memchr_iter(b'\n', block.as_bytes()).enumerate() {
+            let line = &block[start..end];
+            let is_promising = clues.is_empty() || promising.binary_search(&index).is_ok();
+            if is_promising && is_in_scope(line.as_bytes()) && regex.is_match(line) {
+                on_match(index);
             }
-        });
+            start = end + 1;
+        }
     }
 
     /// Whether a line of one of [`Self::text_columns`] matches.
     pub fn is_match(&self, line: &str, column: TextColumn) -> bool {
         match &self.kind {
-            Kind::Regex(regex) => regex.is_match(line),
+            Kind::Regex { regex, .. } => regex.is_match(line),
             Kind::Literal { typed, .. } => {
                 typed.are_in(&fold(line))
                     || self.with_marker(line, Some(column)).is_some_and(|(needles, line)| needles.are_in(&fold(&line)))
@@ -122,7 +139,7 @@ impl Matcher {
 
     /// Where a line matches, in no order. Without a column it is a line of the log.
     pub fn ranges(&self, line: &str, column: Option<TextColumn>) -> Vec<Range<usize>> {
-        if let Kind::Regex(regex) = &self.kind {
+        if let Kind::Regex { regex, .. } = &self.kind {
             return regex.find_iter(line).map(|found| found.range()).take(MAX_RANGES_PER_WORD).collect();
         }
         let mut ranges: Vec<_> = self.readings().flat_map(|needles| needles.ranges(line)).collect();
@@ -136,7 +153,7 @@ impl Matcher {
     fn readings(&self) -> impl Iterator<Item = &Needles> {
         let readings = match &self.kind {
             Kind::Literal { typed, marked } => [Some(typed), marked.as_ref().map(|(_, needles)| needles)],
-            Kind::Regex(_) => [None, None],
+            Kind::Regex { .. } => [None, None],
         };
         readings.into_iter().flatten()
     }
@@ -150,6 +167,14 @@ impl Matcher {
             _ => None,
         }
     }
+}
+
+/// Reports the index and the folded form of each line that holds all the needles of one of `readings`.
+fn find_lines<'a>(block: &str, readings: impl Iterator<Item = &'a Needles>, mut on_line: impl FnMut(usize, &[u8])) {
+    FOLDED_BLOCK.with_borrow_mut(|folded| {
+        fold_into(block, folded);
+        readings.for_each(|needles| needles.find_lines(folded, &mut on_line));
+    });
 }
 
 impl Needles {

@@ -27,6 +27,16 @@ impl Needs {
         hir.map_or(Self::NOTHING, |hir| Self::of_hir(&hir))
     }
 
+    /// A few texts of which a matching line must hold one: those whose shortest is longest.
+    pub(crate) fn telling_texts(&self) -> Vec<&[u8]> {
+        let shortest = |texts: &Vec<&[u8]>| texts.iter().map(|text| text.len()).min().filter(|_| texts.len() <= MAX_SPELLINGS);
+        match self {
+            Self::Text(text) => vec![text],
+            Self::Any(options) => options.iter().flat_map(Self::telling_texts).collect(),
+            Self::All(parts) => parts.iter().map(Self::telling_texts).max_by_key(shortest).unwrap_or_else(|| vec![&[]]),
+        }
+    }
+
     fn of_hir(hir: &Hir) -> Self {
         if let Some(spellings) = spellings(hir) {
             return Self::one_of(spellings);

@@ -35,8 +35,8 @@ pub(super) struct TermSearch {
 
 struct SegmentSearch {
     segment: Arc<dyn IndexedSegment>,
-    /// Whether each block has a matching line. One that is no candidate is known from the start to have none.
-    blocks: Vec<OnceLock<Result<bool>>>,
+    /// For each block, from its first matching line to its last. One that is no candidate is known to have none.
+    blocks: Vec<OnceLock<Result<Option<Run>>>>,
     /// A bit for each line, set once its block has been read and it matched.
     matching_lines: Vec<AtomicU64>,
 }
@@ -126,37 +126,32 @@ impl SegmentSearch {
         if candidates.is_empty() {
             return Ok(None);
         }
-        let state = |block| if candidates.contains(block) { OnceLock::new() } else { OnceLock::from(Ok(false)) };
+        let state = |block| if candidates.contains(block) { OnceLock::new() } else { OnceLock::from(Ok(None)) };
         let blocks = (0..segment.segment().block_count()).map(state).collect();
         let matching_lines = (0..segment.segment().line_count().div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
         Ok(Some(Self { segment, blocks, matching_lines }))
     }
 
     fn may_match(&self, slot: u32) -> bool {
-        let is_ruled_out = |&block: &u32| matches!(self.blocks[block as usize].get(), Some(Ok(false)));
+        let is_ruled_out = |&block: &u32| matches!(self.blocks[block as usize].get(), Some(Ok(None)));
         !self.segment.segment().chunk(slot).is_ok_and(|chunk| chunk.blocks.iter().all(is_ruled_out))
     }
 
     fn chunk_matches(&self, matcher: &Matcher, slot: u32, deadline: Instant) -> std::result::Result<bool, Stop> {
         let segment = self.segment.segment();
-        let has_matching_line = || Ok::<_, StoreError>(segment.runs(slot)?.iter().any(|run| self.any_matches(run)));
+        let (read, unread): (Vec<u32>, Vec<u32>) = segment.chunk(slot)?.blocks.iter().partition(|&&block| self.blocks[block as usize].get().is_some());
+        let mut runs = None;
         // The blocks that were read for other jobs often settle it.
-        let mut unread = Vec::new();
-        let mut is_promising = false;
-        for &block in &segment.chunk(slot)?.blocks {
-            match self.blocks[block as usize].get() {
-                Some(has_match) => is_promising |= has_match.clone()?,
-                None => unread.push(block),
-            }
-        }
-        if is_promising && has_matching_line()? {
-            return Ok(true);
-        }
-        for block in unread {
-            if Instant::now() >= deadline {
+        for (block, is_unread) in read.into_iter().map(|block| (block, false)).chain(unread.into_iter().map(|block| (block, true))) {
+            if is_unread && Instant::now() >= deadline {
                 return Err(Stop::Deadline);
             }
-            if self.read_block(matcher, block)? && has_matching_line()? {
+            let Some(span) = self.read_block(matcher, block)? else { continue };
+            let runs = match &runs {
+                Some(runs) => runs,
+                None => runs.insert(segment.runs(slot)?),
+            };
+            if runs.iter().any(|run| (run.start < span.end) & (span.start < run.end) && self.any_matches(run)) {
                 return Ok(true);
             }
         }
@@ -173,8 +168,8 @@ impl SegmentSearch {
             while start < run.end && indexes.len() < limit {
                 let block = segment.block_of(start);
                 let end = segment.block_lines(block).end.min(run.end);
-                if self.read_block(matcher, block)? {
-                    let matching = (start..end).filter(|&number| self.any_matches(&(number..number + 1)));
+                if let Some(span) = self.read_block(matcher, block)? {
+                    let matching = (start.max(span.start)..end.min(span.end)).filter(|&number| self.any_matches(&(number..number + 1)));
                     indexes.extend(
                         matching.map(|number| run_index + u64::from(number - run.start)).take(limit - indexes.len()),
                     );
@@ -186,18 +181,19 @@ impl SegmentSearch {
         Ok(indexes)
     }
 
-    fn read_block(&self, matcher: &Matcher, block: u32) -> Result<bool> {
+    fn read_block(&self, matcher: &Matcher, block: u32) -> Result<Option<Run>> {
         let read = || {
             let segment = self.segment.segment();
-            let first_line = segment.block_lines(block).start as usize;
-            let mut has_match = false;
+            let first_line = segment.block_lines(block).start;
+            let mut span: Option<Run> = None;
             matcher.find_in_block(&segment.block_text(block)?, |index| {
-                let number = first_line + index;
+                let number = first_line + index as u32;
                 // The `OnceLock` publishes these bits to whoever sees the block as read.
-                self.matching_lines[number / 64].fetch_or(1 << (number % 64), Ordering::Relaxed);
-                has_match = true;
+                self.matching_lines[number as usize / 64].fetch_or(1 << (number % 64), Ordering::Relaxed);
+                let span = span.get_or_insert(number..number);
+                *span = span.start.min(number)..span.end.max(number + 1);
             });
-            Ok(has_match)
+            Ok(span)
         };
         self.blocks[block as usize].get_or_init(read).clone()
     }

@@ -83,7 +83,7 @@ pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output)
 }
 
 fn read_file(path: &Path) -> Result<SavedList> {
-    let file: SavedFile = toml::from_str(&read_text(path)?)?;
+    let file: SavedFile = toml::from_str(&read_text(path)?.replace("\r\n", "\n"))?;
     let query =
         |(name, Entry { query, description, issue, remedy })| SavedQuery { name, query, description, issue, remedy };
     Ok(SavedList { saved: file.saved.into_iter().map(query).collect() })
