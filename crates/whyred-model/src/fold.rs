@@ -39,25 +39,37 @@ pub fn fold(text: &str) -> Vec<u8> {
 
 /// Like [`fold`], replacing the content of `folded`.
 pub fn fold_into(text: &str, folded: &mut Vec<u8>) {
-    const STRIDE: usize = 64;
     folded.clear();
-    folded.reserve(text.len());
-    let mut rest = text;
-    while !rest.is_empty() {
-        // Strides of a fixed size without a branch inside are what the compiler turns into vector code.
-        let ascii_strides = rest.as_bytes().as_chunks::<STRIDE>().0.iter().take_while(|stride| stride.iter().fold(0, |all, byte| all | byte) < 0x80);
-        let length_before = folded.len();
-        ascii_strides.for_each(|stride| folded.extend_from_slice(&stride.map(|byte| byte.to_ascii_lowercase())));
-        rest = &rest[folded.len() - length_before..];
-        let mixed;
-        (mixed, rest) = rest.split_at(rest.floor_char_boundary(STRIDE));
-        for letter in mixed.chars() {
-            match fold_char(letter) {
-                ascii if ascii.is_ascii() => folded.push(ascii as u8),
-                other => folded.extend_from_slice(other.encode_utf8(&mut [0; 4]).as_bytes()),
-            }
+    folded.extend(text.bytes().map(|byte| byte.to_ascii_lowercase()));
+    // Beyond ASCII, logs mostly have symbols, which have no case.
+    if let Some(first) = wide_letters(text).find(|&(_, letter)| fold_char(letter) != letter).map(|(start, _)| start) {
+        let lowered = folded.split_off(first);
+        let mut copied = 0;
+        for (start, letter) in wide_letters(&text[first..]) {
+            folded.extend_from_slice(&lowered[copied..start]);
+            folded.extend_from_slice(fold_char(letter).encode_utf8(&mut [0; 4]).as_bytes());
+            copied = start + letter.len_utf8();
         }
+        folded.extend_from_slice(&lowered[copied..]);
     }
+}
+
+/// The characters outside ASCII, with their offsets.
+fn wide_letters(text: &str) -> impl Iterator<Item = (usize, char)> {
+    const STRIDE: usize = 32;
+    let mut position = 0;
+    std::iter::from_fn(move || {
+        let bytes = text.as_bytes();
+        if bytes.get(position)?.is_ascii() {
+            // Strides of a fixed size without a branch inside are what the compiler turns into vector code.
+            let is_ascii = |stride: &&[u8; STRIDE]| stride.iter().fold(0, |all, byte| all | byte).is_ascii();
+            position += STRIDE * bytes[position..].as_chunks().0.iter().take_while(is_ascii).count();
+            position += bytes[position..].iter().position(|byte| !byte.is_ascii())?;
+        }
+        let (start, letter) = (position, text[position..].chars().next()?);
+        position += letter.len_utf8();
+        Some((start, letter))
+    })
 }
 
 #[cfg(test)]

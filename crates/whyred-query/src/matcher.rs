@@ -52,7 +52,11 @@ impl Matcher {
                 let needs = Needs::of_regex(regex.as_str());
                 let texts = needs.telling_texts();
                 let are_useful = texts.len() <= MAX_CLUES && texts.iter().all(|text| text.len() >= MIN_CLUE_BYTES);
-                let clues = texts.into_iter().filter(|_| are_useful).map(|text| Needles(vec![Finder::new(text).into_owned()])).collect();
+                let clues = texts
+                    .into_iter()
+                    .filter(|_| are_useful)
+                    .map(|text| Needles(vec![Finder::new(text).into_owned()]))
+                    .collect();
                 Kind::Regex { regex: regex.clone(), needs, clues }
             }
             Pattern::Phrase(text) => Kind::Literal {

@@ -29,7 +29,8 @@ impl Needs {
 
     /// A few texts of which a matching line must hold one: those whose shortest is longest.
     pub(crate) fn telling_texts(&self) -> Vec<&[u8]> {
-        let shortest = |texts: &Vec<&[u8]>| texts.iter().map(|text| text.len()).min().filter(|_| texts.len() <= MAX_SPELLINGS);
+        let shortest =
+            |texts: &Vec<&[u8]>| texts.iter().map(|text| text.len()).min().filter(|_| texts.len() <= MAX_SPELLINGS);
         match self {
             Self::Text(text) => vec![text],
             Self::Any(options) => options.iter().flat_map(Self::telling_texts).collect(),

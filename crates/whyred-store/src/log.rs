@@ -8,6 +8,7 @@ use whyred_model::{NumberedLine, line};
 use crate::{IndexedSegment, JobNo, Result, Snapshot};
 
 /// It keeps its segments open, so it can outlive the snapshot that it came from.
+#[derive(Default)]
 pub struct LogReader {
     chunks: Vec<OpenChunk>,
 }
@@ -33,6 +34,11 @@ impl LogReader {
 
     pub fn line_count(&self) -> u64 {
         self.chunks.last().map_or(0, |chunk| *chunk.lines.end())
+    }
+
+    /// The number of each chunk's first line.
+    pub(crate) fn chunk_starts(&self) -> impl Iterator<Item = u64> {
+        self.chunks.iter().map(|chunk| *chunk.lines.start())
     }
 
     /// The raw bytes of these lines, a chunk at a time.

@@ -59,7 +59,8 @@ impl<'a> RawLine<'a> {
         let (lead, rest) = content.split_at_checked(bom_len + usize::from(bracketed) + MINUTE_PATTERN.len())?;
         let fits = |(&byte, &wanted): (&u8, &u8)| byte.wrapping_sub(wanted) <= if wanted == b'0' { 9 } else { 0 };
         // Counting instead of stopping at the first misfit lets this run as vector code.
-        if lead.last_chunk::<17>()?.iter().zip(MINUTE_PATTERN).filter(|&pair| fits(pair)).count() < MINUTE_PATTERN.len() {
+        if lead.last_chunk::<17>()?.iter().zip(MINUTE_PATTERN).filter(|&pair| fits(pair)).count() < MINUTE_PATTERN.len()
+        {
             return None;
         }
         let (seconds, rest) = split_digits(rest);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_model::{Job, JobSummary, NumberedLine};
@@ -58,19 +59,29 @@ pub enum Source {
     Log,
 }
 
-pub(super) fn describe<'a>(
+pub(super) fn describe(
     snapshot: &dyn Snapshot,
-    row: &JobRow,
-    terms: impl Iterator<Item = &'a mut TermSearch>,
+    rows: &[&JobRow],
+    mut terms: Vec<&mut TermSearch>,
     search: &Search<'_>,
-) -> Result<Hit> {
-    let job = snapshot.job(row.no)?;
-    let mut terms: Vec<&mut TermSearch> = terms.collect();
-    let mut matches = matches_beside_log(&job, &terms);
+) -> Result<Vec<Hit>> {
+    // A snapshot stays on its thread, so all that needs it comes first.
+    let mut jobs = Vec::new();
+    for &row in rows {
+        terms.iter_mut().try_for_each(|term| term.prepare(snapshot, row))?;
+        let log = if terms.is_empty() { LogReader::default() } else { LogReader::open(snapshot, row.no)? };
+        jobs.push((row, snapshot.job(row.no)?, log));
+    }
+    let terms: Vec<&TermSearch> = terms.into_iter().map(|term| &*term).collect();
+    jobs.par_iter().map(|(row, job, log)| hit(row, job, log, &terms, search)).collect()
+}
+
+fn hit(row: &JobRow, job: &Job, log: &LogReader, terms: &[&TermSearch], search: &Search<'_>) -> Result<Hit> {
+    let mut matches = matches_beside_log(job, terms);
     // One more than is shown tells whether there are more. Each term gets its turn before any gets a second.
     let mut lines: BTreeMap<u64, Vec<(usize, usize)>> = BTreeMap::new();
-    for (term_index, term) in terms.iter_mut().enumerate() {
-        let mut numbers = term.matching_lines(snapshot, row, search.max_matches + 1)?;
+    for (term_index, term) in terms.iter().enumerate() {
+        let mut numbers = term.matching_lines(row, log, search.max_matches + 1)?;
         if term.matcher.text_columns().contains(&TextColumn::ErrorDetail) {
             let details = job.log.iter().flat_map(|log| &log.error_details);
             numbers.extend(
@@ -90,24 +101,21 @@ pub(super) fn describe<'a>(
     shown.sort_by_key(|(_, turns)| turns.iter().min().copied());
     shown.truncate(search.max_matches - matches.len());
     shown.sort_unstable();
-    if !shown.is_empty() {
-        let log = LogReader::open(snapshot, row.no)?;
-        for (number, turns) in shown {
-            let mut before = log.lines(number.saturating_sub(search.context)..=number + search.context)?;
-            let mut after = before.split_off(before.partition_point(|line| line.line < number));
-            let text = after.remove(0).text;
-            for line in before.iter_mut().chain(&mut after) {
-                line.text.truncate(line.text.floor_char_boundary(WINDOW_BYTES));
-            }
-            let ranges = turns.into_iter().flat_map(|(_, term)| terms[term].matcher.ranges(&text, None)).collect();
-            matches.push(Match { before, after, ..Match::new(Source::Log, number, &text, ranges) });
+    for (number, turns) in shown {
+        let mut before = log.lines(number.saturating_sub(search.context)..=number + search.context)?;
+        let mut after = before.split_off(before.partition_point(|line| line.line < number));
+        let text = after.remove(0).text;
+        for line in before.iter_mut().chain(&mut after) {
+            line.text.truncate(line.text.floor_char_boundary(WINDOW_BYTES));
         }
+        let ranges = turns.into_iter().flat_map(|(_, term)| terms[term].matcher.ranges(&text, None)).collect();
+        matches.push(Match { before, after, ..Match::new(Source::Log, number, &text, ranges) });
     }
     Ok(Hit { summary: job.summary.clone(), matches, more_matches })
 }
 
 /// An annotation that a job has twice is shown once.
-fn matches_beside_log(job: &Job, terms: &[&mut TermSearch]) -> Vec<Match> {
+fn matches_beside_log(job: &Job, terms: &[&TermSearch]) -> Vec<Match> {
     let name = job.summary.job.iter().map(|name| (Source::Name, 1, TextColumn::Name, name.as_str()));
     let annotation_lines =
         job.annotations.iter().flat_map(|annotation| annotation.message.lines().map(|line| (annotation.level, line)));

@@ -49,10 +49,7 @@ pub fn search(snapshot: &dyn Snapshot, search: &Search<'_>) -> Result<Found> {
     let mut warnings = Vec::new();
     let groups = groups::aggregate(snapshot, search, &outcome, &mut warnings)?;
     let (page, next) = order::page(snapshot, &roster, &outcome.matched, search)?;
-    let hits = page
-        .into_iter()
-        .map(|row| hits::describe(snapshot, row, plan.wanted_terms(), search))
-        .collect::<Result<_>>()?;
+    let hits = hits::describe(snapshot, &page, plan.wanted_terms().collect(), search)?;
     let partial = outcome.searched.len() < roster.all().len();
     Ok(Found { total: outcome.matched.len(), partial, hits, next, groups, warnings })
 }

@@ -10,7 +10,7 @@ use roaring::RoaringBitmap;
 use whyred_query::{Matcher, Needs, Term};
 
 use crate::segment::Run;
-use crate::{ChunkPlace, IndexedSegment, JobRow, Result, Roster, SegmentId, Snapshot, StoreError};
+use crate::{ChunkPlace, IndexedSegment, JobRow, LogReader, Result, Roster, SegmentId, Snapshot, StoreError};
 
 pub(super) enum Stop {
     Deadline,
@@ -77,25 +77,22 @@ impl TermSearch {
         Ok(jobs & &self.matched_beside_log | RoaringBitmap::from_iter(matched))
     }
 
-    /// The numbers of the first `limit` matching lines of a job's log.
-    pub(super) fn matching_lines(&mut self, snapshot: &dyn Snapshot, row: &JobRow, limit: usize) -> Result<Vec<u64>> {
-        self.prepare(snapshot, row)?;
+    /// The numbers of the first `limit` matching lines of a job's log. Call [`Self::prepare`] first.
+    pub(super) fn matching_lines(&self, row: &JobRow, log: &LogReader, limit: usize) -> Result<Vec<u64>> {
         let mut numbers = Vec::new();
-        let mut lines_before = 0;
-        for place in &row.chunks {
+        for (place, first_line) in row.chunks.iter().zip(log.chunk_starts()) {
             if let Some(search) =
                 self.search_in(place).filter(|search| numbers.len() < limit && search.may_match(place.slot))
             {
                 let indexes = search.matching_indexes(&self.matcher, place.slot, limit - numbers.len())?;
-                numbers.extend(indexes.into_iter().map(|index| lines_before + index + 1));
+                numbers.extend(indexes.into_iter().map(|index| first_line + index));
             }
-            lines_before += u64::from(snapshot.segment(place.segment)?.segment().chunk(place.slot)?.lines);
         }
         Ok(numbers)
     }
 
     /// Asks the index of each of the job's segments, the first time that one comes up.
-    fn prepare(&mut self, snapshot: &dyn Snapshot, row: &JobRow) -> Result<()> {
+    pub(super) fn prepare(&mut self, snapshot: &dyn Snapshot, row: &JobRow) -> Result<()> {
         for place in &row.chunks {
             if !self.segments.contains_key(&place.segment) {
                 self.segments.insert(place.segment, SegmentSearch::new(snapshot.segment(place.segment)?, &self.needs)?);
@@ -139,19 +136,28 @@ impl SegmentSearch {
 
     fn chunk_matches(&self, matcher: &Matcher, slot: u32, deadline: Instant) -> std::result::Result<bool, Stop> {
         let segment = self.segment.segment();
-        let (read, unread): (Vec<u32>, Vec<u32>) = segment.chunk(slot)?.blocks.iter().partition(|&&block| self.blocks[block as usize].get().is_some());
-        let mut runs = None;
+        let has_match_in = |span: Run| {
+            let overlaps = |run: &&Run| (run.start < span.end) & (span.start < run.end);
+            Ok::<_, StoreError>(segment.runs(slot)?.iter().filter(overlaps).any(|run| self.any_matches(run)))
+        };
         // The blocks that were read for other jobs often settle it.
-        for (block, is_unread) in read.into_iter().map(|block| (block, false)).chain(unread.into_iter().map(|block| (block, true))) {
-            if is_unread && Instant::now() >= deadline {
+        let mut unread = Vec::new();
+        let mut known: Option<Run> = None;
+        for &block in &segment.chunk(slot)?.blocks {
+            match self.blocks[block as usize].get().cloned().transpose()? {
+                Some(Some(span)) => known = Some(known.map_or(span.start, |known| known.start)..span.end),
+                Some(None) => {}
+                None => unread.push(block),
+            }
+        }
+        if known.map_or(Ok(false), has_match_in)? {
+            return Ok(true);
+        }
+        for block in unread {
+            if Instant::now() >= deadline {
                 return Err(Stop::Deadline);
             }
-            let Some(span) = self.read_block(matcher, block)? else { continue };
-            let runs = match &runs {
-                Some(runs) => runs,
-                None => runs.insert(segment.runs(slot)?),
-            };
-            if runs.iter().any(|run| (run.start < span.end) & (span.start < run.end) && self.any_matches(run)) {
+            if self.read_block(matcher, block)?.map_or(Ok(false), has_match_in)? {
                 return Ok(true);
             }
         }
@@ -163,17 +169,23 @@ impl SegmentSearch {
         let segment = self.segment.segment();
         let mut indexes = Vec::new();
         let mut run_index = 0;
+        let (mut block_lines, mut span) = (0..0, None);
         for run in segment.runs(slot)?.iter() {
             let mut start = run.start;
-            while start < run.end && indexes.len() < limit {
-                let block = segment.block_of(start);
-                let end = segment.block_lines(block).end.min(run.end);
-                if let Some(span) = self.read_block(matcher, block)? {
-                    let matching = (start.max(span.start)..end.min(span.end)).filter(|&number| self.any_matches(&(number..number + 1)));
-                    indexes.extend(
-                        matching.map(|number| run_index + u64::from(number - run.start)).take(limit - indexes.len()),
-                    );
+            while start < run.end {
+                if indexes.len() == limit {
+                    return Ok(indexes);
                 }
+                if !block_lines.contains(&start) {
+                    let block = segment.block_of(start);
+                    (block_lines, span) = (segment.block_lines(block), self.read_block(matcher, block)?);
+                }
+                let end = block_lines.end.min(run.end);
+                let in_span = span.iter().flat_map(|span| start.max(span.start)..end.min(span.end));
+                let matching = in_span.filter(|&number| self.any_matches(&(number..number + 1)));
+                indexes.extend(
+                    matching.map(|number| run_index + u64::from(number - run.start)).take(limit - indexes.len()),
+                );
                 start = end;
             }
             run_index += u64::from(run.end - run.start);
@@ -186,7 +198,7 @@ impl SegmentSearch {
             let segment = self.segment.segment();
             let first_line = segment.block_lines(block).start;
             let mut span: Option<Run> = None;
-            matcher.find_in_block(&segment.block_text(block)?, |index| {
+            matcher.find_in_block(&segment.block(block)?.text, |index| {
                 let number = first_line + index as u32;
                 // The `OnceLock` publishes these bits to whoever sees the block as read.
                 self.matching_lines[number as usize / 64].fetch_or(1 << (number % 64), Ordering::Relaxed);
@@ -199,11 +211,14 @@ impl SegmentSearch {
     }
 
     fn any_matches(&self, run: &Run) -> bool {
-        let (first, last) = (run.start, run.end - 1);
-        (first / 64..=last / 64).any(|word| {
-            let from_first = if word == first / 64 { u64::MAX << (first % 64) } else { u64::MAX };
-            let up_to_last = if word == last / 64 { u64::MAX >> (63 - last % 64) } else { u64::MAX };
-            self.matching_lines[word as usize].load(Ordering::Relaxed) & from_first & up_to_last != 0
-        })
+        let (first, last) = (run.start as usize, run.end as usize - 1);
+        let word = |index: usize| self.matching_lines[index].load(Ordering::Relaxed);
+        let (from_first, up_to_last) = (u64::MAX << (first % 64), u64::MAX >> (63 - last % 64));
+        if first / 64 == last / 64 {
+            return word(first / 64) & from_first & up_to_last != 0;
+        }
+        word(first / 64) & from_first != 0
+            || word(last / 64) & up_to_last != 0
+            || (first / 64 + 1..last / 64).any(|index| word(index) != 0)
     }
 }

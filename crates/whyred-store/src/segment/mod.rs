@@ -9,6 +9,7 @@
 //! log as runs of line numbers, with the prefixes of its lines. All structures are in postcard's
 //! encoding, and every frame has a checksum.
 
+mod block;
 mod cache;
 mod prefixes;
 mod reader;
@@ -57,7 +58,7 @@ pub(crate) struct ChunkEntry {
     digest: [u8; 16],
     raw_size: u64,
     pub(crate) lines: u32,
-    /// The blocks that hold its lines.
+    /// The blocks that hold its lines, in order.
     pub(crate) blocks: Vec<u32>,
     /// Each run's distance from the end of the one before, and its length.
     runs: Frame,

@@ -11,7 +11,8 @@ use foldhash::HashMap;
 use whyred_model::Digest;
 use zstd::bulk::Decompressor;
 
-use super::{Cache, ChunkEntry, Directory, FOOTER_BYTES, Frame, MAGIC, Patch, Run, prefixes};
+use super::block::Block;
+use super::{Cache, ChunkEntry, Directory, FOOTER_BYTES, Frame, MAGIC, Run, prefixes};
 use crate::{Result, StoreError};
 
 /// No frame is near this, so a larger size is damage and not a reason to allocate.
@@ -46,12 +47,6 @@ pub struct Segment {
     blob: Box<dyn Blob>,
     cache: Arc<Cache>,
     directory: Directory,
-}
-
-/// A block's lines, one after another, and where each ends.
-struct Lines {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
 }
 
 impl Segment {
@@ -102,7 +97,14 @@ impl Segment {
         let mut raw = Vec::with_capacity(chunk.raw_size as usize);
         prefixes::restore(&[shapes?, low_bytes?, high_parts?], &mut raw, |out| {
             let number = numbers.next().ok_or_else(|| self.damage("a chunk lacks a line"))?;
-            out.extend_from_slice(self.line(number, &mut blocks, true)?);
+            let (block, index) = self.locate(number);
+            let lines = match blocks.entry(block) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    new.insert(self.block(block)?.patched(&self.frame(self.directory.blocks[block as usize].patches)?)?)
+                }
+            };
+            out.extend_from_slice(lines.line(index));
             Ok(())
         })?;
         Ok(raw)
@@ -111,7 +113,14 @@ impl Segment {
     /// Some of a chunk's lines in their searchable form.
     pub(crate) fn chunk_lines(&self, slot: u32, skip: usize, take: usize) -> Result<Vec<String>> {
         let mut blocks = HashMap::default();
-        let text = |number| Ok(String::from_utf8_lossy(self.line(number, &mut blocks, false)?).into_owned());
+        let text = |number| {
+            let (block, index) = self.locate(number);
+            let lines = match blocks.entry(block) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(self.block(block)?),
+            };
+            Ok(lines.line(index).to_owned())
+        };
         self.runs(slot)?.iter().cloned().flatten().skip(skip).take(take).map(text).collect()
     }
 
@@ -119,8 +128,8 @@ impl Segment {
         self.directory.chunks.get(slot as usize).ok_or_else(|| self.damage(format_args!("it has no chunk {slot}")))
     }
 
-    pub(crate) fn block_text(&self, block: u32) -> Result<Arc<String>> {
-        self.cache.text((self.serial, block), || self.read_block(block))
+    pub(crate) fn block(&self, block: u32) -> Result<Arc<Block>> {
+        self.cache.block((self.serial, block), || self.read_block(block).map(Block::new))
     }
 
     pub(crate) fn block_lines(&self, block: u32) -> Run {
@@ -149,20 +158,10 @@ impl Segment {
         })
     }
 
-    /// `blocks` keeps what earlier calls decoded.
-    fn line<'a>(&self, number: u32, blocks: &'a mut HashMap<u32, Lines>, is_raw: bool) -> Result<&'a [u8]> {
+    /// A line's block, and its index there.
+    fn locate(&self, number: u32) -> (u32, u32) {
         let block = self.block_of(number);
-        let lines = match blocks.entry(block) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                let patches =
-                    if is_raw { self.frame(self.directory.blocks[block as usize].patches)? } else { Vec::new() };
-                new.insert(Lines::patched(self.block_text(block)?.as_bytes(), &patches)?)
-            }
-        };
-        let index = (number - self.block_lines(block).start) as usize;
-        let start = index.checked_sub(1).map_or(0, |previous| lines.ends[previous] + 1);
-        Ok(&lines.bytes[start..lines.ends[index]])
+        (block, number - self.block_lines(block).start)
     }
 
     fn frame(&self, frame: Frame) -> Result<Vec<u8>> {
@@ -181,28 +180,5 @@ impl Segment {
 
     fn damage(&self, what: impl Display) -> StoreError {
         StoreError::Damaged(format!("{}: {what}", self.name))
-    }
-}
-
-impl Lines {
-    fn patched(text: &[u8], mut patches: &[u8]) -> Result<Self> {
-        let line_ends = |bytes: &[u8]| memchr::memchr_iter(b'\n', bytes).collect::<Vec<usize>>();
-        let clean_ends = line_ends(text);
-        if patches.is_empty() {
-            return Ok(Self { bytes: text.to_vec(), ends: clean_ends });
-        }
-        let mut bytes = Vec::with_capacity(text.len() + patches.len());
-        let (mut line, mut copied) = (0, 0);
-        while !patches.is_empty() {
-            let patch: Patch<'_>;
-            (patch, patches) = postcard::take_from_bytes(patches)?;
-            line += patch.lines_on as usize;
-            let at = line.checked_sub(1).map_or(0, |previous| clean_ends[previous] + 1) + patch.at;
-            bytes.extend_from_slice(&text[copied..at]);
-            bytes.extend_from_slice(patch.raw);
-            copied = at + patch.replaced;
-        }
-        bytes.extend_from_slice(&text[copied..]);
-        Ok(Self { ends: line_ends(&bytes), bytes })
     }
 }

@@ -1,0 +1,66 @@
+//! A decoded block: its lines in their searchable form, and the way back to their raw form.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use super::Patch;
+use crate::Result;
+
+pub(crate) struct Block {
+    /// Each line is followed by LF.
+    pub(crate) text: String,
+    /// Most blocks are only searched, which needs none of these.
+    ends: OnceLock<Vec<u32>>,
+}
+
+/// The bodies of a block's lines as they were in the log.
+pub(super) struct RawBlock {
+    bytes: Vec<u8>,
+    ends: Vec<u32>,
+}
+
+impl Block {
+    pub(super) fn new(text: String) -> Self {
+        Self { text, ends: OnceLock::new() }
+    }
+
+    pub(super) fn line(&self, index: u32) -> &str {
+        &self.text[self.bounds(index)]
+    }
+
+    pub(super) fn patched(&self, mut patches: &[u8]) -> Result<RawBlock> {
+        let text = self.text.as_bytes();
+        let mut bytes = Vec::with_capacity(text.len() + patches.len());
+        let (mut line, mut copied) = (0, 0);
+        while !patches.is_empty() {
+            let patch: Patch<'_>;
+            (patch, patches) = postcard::take_from_bytes(patches)?;
+            line += patch.lines_on;
+            let at = self.bounds(line).start + patch.at;
+            bytes.extend_from_slice(&text[copied..at]);
+            bytes.extend_from_slice(patch.raw);
+            copied = at + patch.replaced;
+        }
+        bytes.extend_from_slice(&text[copied..]);
+        Ok(RawBlock { ends: line_ends(&bytes), bytes })
+    }
+
+    fn bounds(&self, index: u32) -> Range<usize> {
+        bounds(self.ends.get_or_init(|| line_ends(self.text.as_bytes())), index)
+    }
+}
+
+impl RawBlock {
+    pub(super) fn line(&self, index: u32) -> &[u8] {
+        &self.bytes[bounds(&self.ends, index)]
+    }
+}
+
+fn line_ends(bytes: &[u8]) -> Vec<u32> {
+    memchr::memchr_iter(b'\n', bytes).map(|end| end as u32).collect()
+}
+
+fn bounds(ends: &[u32], index: u32) -> Range<usize> {
+    let start = index.checked_sub(1).map_or(0, |previous| ends[previous as usize] + 1);
+    start as usize..ends[index as usize] as usize
+}
