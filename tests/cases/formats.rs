@@ -219,7 +219,8 @@ fn a_run_page_reads_alike_in_both_layouts_however_it_was_saved() {
             "Notes on the red run\n\n{}",
             page.replace('\n', " \n\n").replace("Annotations", "ANNOTATIONS").replace("March 3, 2026", "3 Mar 2026")
         );
-        for content in [page.as_bytes().to_vec(), saved_on_windows(page), retyped.into_bytes()] {
+        let copied = page.replace('\n', "\r").replace("has exceeded", "has\u{a0}exceeded");
+        for content in [page.as_bytes().to_vec(), saved_on_windows(page), retyped.into_bytes(), copied.into_bytes()] {
             let scratch = Scratch::default();
             assert_eq!(scratch.ingest(content, &[])["files"][0]["warnings"], json!([]));
             scratch.expect_totals(&[

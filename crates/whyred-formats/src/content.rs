@@ -12,7 +12,7 @@ use crate::error::ReadError;
 const HEAD_BYTES: u64 = 64 << 10;
 const MAX_LINE_BYTES: u64 = 64 << 20;
 /// Pages and summaries are read whole, unlike logs.
-const MAX_PAGE_BYTES: usize = 64 << 20;
+const MAX_SUMMARY_BYTES: u64 = 64 << 20;
 const MAX_COMPRESSION_LAYERS: usize = 4;
 
 /// Binary files that people may take for readable: where their mark is, the mark, and what to say.
@@ -95,23 +95,20 @@ impl<'a> Text<'a> {
         Ok(())
     }
 
-    /// All lines in their searchable form.
-    pub(crate) fn into_lines(self) -> Result<Vec<String>, ReadError> {
-        let mut lines = Vec::new();
-        let mut size = 0;
-        self.for_each_line(|raw| {
-            size += raw.len();
-            if size > MAX_PAGE_BYTES {
-                return Err(ReadError::Unreadable(format!(
-                    "a run summary can be at most {} MiB",
-                    MAX_PAGE_BYTES >> 20
-                )));
-            }
-            lines.push(line::clean(raw).into_owned());
-            Ok(())
-        })?;
-        Ok(lines)
+    pub(crate) fn into_summary_lines(self) -> Result<Vec<String>, ReadError> {
+        let mut bytes = self.head;
+        self.rest.take(MAX_SUMMARY_BYTES).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > MAX_SUMMARY_BYTES {
+            return Err(ReadError::Unreadable(format!("a run summary can be at most {} MiB", MAX_SUMMARY_BYTES >> 20)));
+        }
+        Ok(summary_lines(&bytes))
     }
+}
+
+/// The lines of a text that was copied from a page or a terminal, and need not come back as it was.
+pub(crate) fn summary_lines(bytes: &[u8]) -> Vec<String> {
+    let pieces = |raw| line::clean(raw).split('\r').map(|piece| piece.replace('\u{a0}', " ")).collect::<Vec<_>>();
+    line::split(bytes).flat_map(pieces).collect()
 }
 
 fn take(bytes: &mut Bytes<'_>, limit: u64) -> io::Result<Vec<u8>> {

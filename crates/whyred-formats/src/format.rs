@@ -4,6 +4,7 @@ use std::fmt;
 
 use whyred_model::line::{self, RawLine};
 
+use crate::content::summary_lines;
 use crate::{gh_log, gh_view, run_page};
 
 /// Room for a title or a shell prompt above the content.
@@ -28,7 +29,7 @@ impl Format {
             Some(_) => return Self::GhLog,
             None => {}
         }
-        let lines: Vec<_> = line::split(head).map(line::clean).collect();
+        let lines = summary_lines(head);
         let lines: Vec<&str> = lines.iter().map(|line| line.trim()).filter(|line| !line.is_empty()).collect();
         if lines.iter().take(LEADING_LINES).any(|line| gh_view::is_header(line)) {
             Self::GhView

@@ -12,7 +12,7 @@ use crate::siblings;
 const MISSING_LOG: &str = "log not found: ";
 
 struct Job {
-    name: Vec<u8>,
+    name: String,
     step: Vec<u8>,
     log: LogBuilder,
 }
@@ -29,9 +29,9 @@ pub(crate) fn read(text: Text<'_>, sink: &mut dyn Sink, warnings: &mut Vec<Strin
     let mut jobs: Vec<Job> = Vec::new();
     let mut current: Option<usize> = None;
     text.for_each_line(|row| {
-        let row = row.strip_prefix("\u{feff}".as_bytes()).unwrap_or(row);
-        let is_known = |name: &[u8]| jobs.iter().rev().any(|job| job.name == name);
-        let Some((name, step, raw)) = line::gh_columns(row).filter(|(name, ..)| is_known(name) || is_row(row)) else {
+        let is_known = |name: &str| jobs.iter().rev().any(|job| job.name == name);
+        let columns = line::gh_columns(row).map(|(name, step, raw)| (line::clean(name), step, raw));
+        let Some((name, step, raw)) = columns.filter(|(name, ..)| is_known(name) || is_row(row)) else {
             let text = line::clean(row);
             if let Some(id) = text.strip_prefix(MISSING_LOG) {
                 warnings.push(format!("gh found no log for job {}", id.trim()));
@@ -46,7 +46,7 @@ pub(crate) fn read(text: Text<'_>, sink: &mut dyn Sink, warnings: &mut Vec<Strin
             jobs.iter().rposition(|job| job.name == name).filter(|&index| !has_ended(&jobs[index])).unwrap_or_else(
                 || {
                     jobs.push(Job {
-                        name: name.to_vec(),
+                        name: name.to_string(),
                         step: line::GH_UNKNOWN_STEP.to_vec(),
                         log: LogBuilder::default(),
                     });
@@ -68,7 +68,7 @@ pub(crate) fn read(text: Text<'_>, sink: &mut dyn Sink, warnings: &mut Vec<Strin
     for job in jobs {
         let identity = (job.name.clone(), job.log.first_line());
         let mut record = job.log.finish(false, sink)?;
-        record.stated.name = Some(line::clean(&job.name).trim().to_owned());
+        record.stated.name = Some(job.name.trim().to_owned());
         // For jobs that share a name, some versions of gh print the first one's log each time.
         let lines = |record: &Record| record.log.as_ref().map(|log| log.lines);
         match seen.iter().position(|earlier| *earlier == identity && identity.1.is_some()) {

@@ -87,10 +87,15 @@ impl<'a> Reader<'a> {
     fn read_text(&mut self, text: Text<'_>) -> Result<Reading, ReadError> {
         let format = Format::detect(&text.head);
         let mut warnings = Vec::new();
+        let has_only_returns = !text.head.contains(&b'\n') && text.head.trim_ascii_end().contains(&b'\r');
+        if has_only_returns && !matches!(format, Format::GhView | Format::RunPage) {
+            warnings
+                .push("its lines end in CR alone, and a log's lines end at LF, so it was read as one line".to_owned());
+        }
         let records = match format {
             Format::GhLog => gh_log::read(text, self.sink, &mut warnings)?,
-            Format::GhView => gh_view::read(&text.into_lines()?),
-            Format::RunPage => run_page::read(&text.into_lines()?, &mut warnings),
+            Format::GhView => gh_view::read(&text.into_summary_lines()?),
+            Format::RunPage => run_page::read(&text.into_summary_lines()?, &mut warnings),
             Format::ActionsLog | Format::PlainLog | Format::RunArchive => vec![log::read(text, self.sink)?],
         };
         if records.is_empty() {

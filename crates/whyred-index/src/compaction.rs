@@ -14,8 +14,8 @@ pub(crate) struct SegmentRow {
     pub(crate) id: SegmentId,
     pub(crate) raw_size: u64,
     pub(crate) is_pending: bool,
-    /// A compaction filled it, so another would not.
-    pub(crate) is_full: bool,
+    /// See [`whyred_store::Segment::is_large`].
+    pub(crate) is_large: bool,
 }
 
 /// Empty if nothing is due. `segments` are oldest first.
@@ -28,7 +28,7 @@ pub(crate) fn due(segments: &[SegmentRow]) -> Vec<SegmentId> {
     }
     let mut floor = 0;
     for ceiling in [64, 16, 4, 2].map(|share| SegmentWriter::TARGET_RAW_SIZE / share) {
-        let tier = files.iter().filter(|segment| !segment.is_full && (floor..ceiling).contains(&segment.raw_size));
+        let tier = files.iter().filter(|segment| !segment.is_large && (floor..ceiling).contains(&segment.raw_size));
         let tier: Vec<SegmentId> = tier.map(|segment| segment.id).take(TIER_COUNT).collect();
         if tier.len() == TIER_COUNT {
             return tier;
@@ -53,7 +53,7 @@ mod tests {
         ];
         for &(pending, files, expected) in cases {
             let sizes = pending.iter().map(|size| (size, true)).chain(files.iter().map(|size| (size, false)));
-            let row = |(id, (size, is_pending))| SegmentRow { id, raw_size: size << 20, is_pending, is_full: false };
+            let row = |(id, (size, is_pending))| SegmentRow { id, raw_size: size << 20, is_pending, is_large: false };
             assert_eq!(due(&(0..).zip(sizes).map(row).collect::<Vec<_>>()), expected);
         }
     }

@@ -66,7 +66,7 @@ impl<'a> RecordWriter<'a> {
         let content = zstd::bulk::compress(&serde_json::to_vec(record).map_err(damaged)?, 3)?;
         self.connection.run("INSERT INTO records (digest, content, job) VALUES (?, ?, 0)", (digest, content))?;
         let new_no = self.connection.last_insert_rowid() as RecordNo;
-        for key in record.keys().into_iter().filter(|key| key.digest != record.digest()) {
+        for key in record.keys() {
             self.connection.run("INSERT OR IGNORE INTO keys VALUES (?, ?)", (key.digest.to_bytes(), new_no))?;
         }
         for chunk in record.log.iter().flat_map(|log| &log.chunks) {

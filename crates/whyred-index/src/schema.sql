@@ -12,7 +12,7 @@ CREATE UNIQUE INDEX records_by_id ON records (id) WHERE id IS NOT NULL;
 CREATE TABLE segments (
     id       INTEGER PRIMARY KEY,
     raw_size INTEGER NOT NULL,
-    is_full  INTEGER NOT NULL,
+    is_large INTEGER NOT NULL,
     content  BLOB             -- a small write, until it is folded; else the segment is a file
 ) STRICT;
 

@@ -30,6 +30,7 @@ pub(crate) struct Segments {
 pub(crate) struct NewSegment {
     pub(crate) id: SegmentId,
     pub(crate) raw_size: u64,
+    pub(crate) is_large: bool,
     pub(crate) digests: Vec<Digest>,
     /// For a small write, which has no file.
     pub(crate) content: Option<Vec<u8>>,
@@ -63,8 +64,13 @@ impl Segments {
     pub(crate) fn prepare(&self, bytes: Vec<u8>, min_file_raw_size: u64) -> Result<NewSegment> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let segment = self.read(id, Box::new(bytes.clone()))?;
-        let mut new =
-            NewSegment { id, raw_size: segment.raw_size(), digests: segment.digests().collect(), content: None };
+        let mut new = NewSegment {
+            id,
+            raw_size: segment.raw_size(),
+            is_large: segment.is_large(),
+            digests: segment.digests().collect(),
+            content: None,
+        };
         if new.raw_size < min_file_raw_size {
             new.content = Some(bytes);
             return Ok(new);

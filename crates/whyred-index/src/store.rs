@@ -61,8 +61,8 @@ impl EmbeddedStore {
         Ok(self.readers.snapshot(&self.segments, epoch)?)
     }
 
-    /// Writes the live chunks of `old` to new segments, each with whether it is full.
-    fn rewrite(&self, old: &[SegmentId], new: &mut Vec<(NewSegment, bool)>) -> Result<()> {
+    /// Writes the live chunks of `old` to new segments.
+    fn rewrite(&self, old: &[SegmentId], new: &mut Vec<NewSegment>) -> Result<()> {
         let mut open: Option<SegmentWriter> = None;
         for &id in old {
             // A snapshot that lasted the whole rewrite would keep SQLite from reusing its log.
@@ -78,14 +78,14 @@ impl EmbeddedStore {
                 let mut writer = open.take().map_or_else(SegmentWriter::new, Ok)?;
                 writer.add_chunk(Digest::from_bytes(digest), &source.segment().raw_chunk(slot)?)?;
                 if writer.is_full() {
-                    new.push((self.segments.prepare(writer.finish()?, 0)?, true));
+                    new.push(self.segments.prepare(writer.finish()?, 0)?);
                 } else {
                     open = Some(writer);
                 }
             }
         }
         if let Some(writer) = open {
-            new.push((self.segments.prepare(writer.finish()?, 0)?, false));
+            new.push(self.segments.prepare(writer.finish()?, 0)?);
         }
         Ok(())
     }
@@ -120,11 +120,11 @@ impl Backend for EmbeddedStore {
         let _one_at_a_time = self.compacting.lock();
         loop {
             let rows = self.readers.begin()?.all(
-                "SELECT id, raw_size, content IS NOT NULL, is_full FROM segments ORDER BY id",
+                "SELECT id, raw_size, content IS NOT NULL, is_large FROM segments ORDER BY id",
                 [],
                 |row| {
-                    let (id, raw_size, is_pending, is_full): (i64, i64, bool, bool) = row.try_into()?;
-                    Ok(SegmentRow { id: id as SegmentId, raw_size: raw_size as u64, is_pending, is_full })
+                    let (id, raw_size, is_pending, is_large): (i64, i64, bool, bool) = row.try_into()?;
+                    Ok(SegmentRow { id: id as SegmentId, raw_size: raw_size as u64, is_pending, is_large })
                 },
             )?;
             let old = compaction::due(&rows);
@@ -133,7 +133,7 @@ impl Backend for EmbeddedStore {
             }
             let mut new = Vec::new();
             self.rewrite(&old, &mut new)
-                .inspect_err(|_| new.iter().for_each(|(segment, _)| self.segments.remove(segment.id)))?;
+                .inspect_err(|_| new.iter().for_each(|segment| self.segments.remove(segment.id)))?;
             self.writer.replace(&old, &new)?;
             tracing::debug!(from = old.len(), to = new.len(), "compacted segments");
             let ended = self.epoch.lock().clone();

@@ -53,15 +53,10 @@ impl Writer {
     }
 
     /// Moves the chunks of `old` to the segments that now hold them.
-    pub(crate) fn replace(&self, old: &[SegmentId], new: &[(NewSegment, bool)]) -> Result<()> {
+    pub(crate) fn replace(&self, old: &[SegmentId], new: &[NewSegment]) -> Result<()> {
         self.transact(|connection| {
-            for (segment, is_full) in new {
-                insert_segment(
-                    connection,
-                    segment,
-                    *is_full,
-                    "UPDATE chunks SET segment = ?2, slot = ?3 WHERE digest = ?1",
-                )?;
+            for segment in new {
+                insert_segment(connection, segment, "UPDATE chunks SET segment = ?2, slot = ?3 WHERE digest = ?1")?;
             }
             for &id in old {
                 connection.run("DELETE FROM segments WHERE id = ?", [id as i64])?;
@@ -88,7 +83,6 @@ fn apply(connection: &Connection, batch: &[Waiting]) -> Result<Vec<Vec<Stored>>>
             insert_segment(
                 connection,
                 segment,
-                false,
                 "INSERT OR IGNORE INTO chunks (digest, segment, slot) VALUES (?, ?, ?)",
             )?;
         }
@@ -102,10 +96,12 @@ fn apply(connection: &Connection, batch: &[Waiting]) -> Result<Vec<Vec<Stored>>>
 }
 
 /// `place_chunk` takes a chunk's digest, its segment and its slot.
-fn insert_segment(connection: &Connection, segment: &NewSegment, is_full: bool, place_chunk: &str) -> Result<()> {
+fn insert_segment(connection: &Connection, segment: &NewSegment, place_chunk: &str) -> Result<()> {
     let id = segment.id as i64;
-    connection
-        .run("INSERT INTO segments VALUES (?, ?, ?, ?)", (id, segment.raw_size as i64, is_full, &segment.content))?;
+    connection.run(
+        "INSERT INTO segments VALUES (?, ?, ?, ?)",
+        (id, segment.raw_size as i64, segment.is_large, &segment.content),
+    )?;
     for (slot, digest) in (0u32..).zip(&segment.digests) {
         connection.run(place_chunk, (digest.to_bytes(), id, slot))?;
     }

@@ -58,13 +58,13 @@ impl Record {
         for &line in &self.first_lines {
             add(Kind::FirstLine, line);
         }
-        add(Kind::Listing, self.digest());
+        add(Kind::Listing, Digest::of_value(&(self.listing.digest, self.listing.position)));
         keys
     }
 
     /// Ids for a job that this record founds, in order of preference. The last is its alone.
     pub fn proposed_ids(&self) -> impl Iterator<Item = JobId> {
-        self.keys().into_iter().map(|key| JobId(key.digest.short()))
+        self.keys().into_iter().map(|key| key.digest).chain([self.digest()]).map(|digest| JobId(digest.short()))
     }
 
     fn address(&self) -> Option<Address<'_>> {
@@ -96,7 +96,7 @@ impl Record {
 /// Groups records into jobs, as lists of indexes. The order of the records makes no difference.
 pub fn cluster(records: &[&Record]) -> Vec<Vec<usize>> {
     let mut order: Vec<usize> = (0..records.len()).collect();
-    order.sort_by_key(|&index| (records[index].listing.position, records[index].listing.digest));
+    order.sort_by_cached_key(|&index| (records[index].listing.position, records[index].digest()));
     let mut holders_by_key: BTreeMap<Key, Vec<usize>> = BTreeMap::new();
     for index in order {
         for key in records[index].keys() {

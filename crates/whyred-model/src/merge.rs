@@ -75,7 +75,7 @@ impl<'a> Sources<'a> {
     fn new(records: &[&'a Record]) -> Self {
         let quality = |log: &Log| (log.complete, log.complete && log.verbatim, log.lines, log.verbatim, log.bytes);
         let mut records = records.to_vec();
-        records.sort_by_key(|record| (Reverse(record.log.as_ref().map(quality)), record.listing.digest));
+        records.sort_by_cached_key(|record| (Reverse(record.log.as_ref().map(quality)), record.digest()));
         Self { records }
     }
 

@@ -117,7 +117,7 @@ pub struct Chunk {
 impl Record {
     /// Equal for records that say the same, whenever and under whichever file name they came.
     pub fn digest(&self) -> Digest {
-        Digest::of_value(&(self.listing.digest, self.listing.position))
+        Digest::of_value(&Self { file: None, received: Timestamp::default(), ..self.clone() })
     }
 
     /// Completes the records of one file with the user's facts and their places in it.
@@ -127,12 +127,22 @@ impl Record {
             record.given = given.clone();
             *name_counts.entry(record.best(|facts| &facts.name).cloned()).or_insert(0) += 1;
         }
-        let content: Vec<_> = records.iter().map(|record| (&record.stated, &record.inferred, &record.log)).collect();
+        let content: Vec<Digest> = records.iter().map(Self::content).collect();
         let digest = Digest::of_value(&(given, content));
         let size = records.len() as u32;
         for (position, record) in (0..).zip(records) {
             record.listing = Listing { digest, position, size };
             record.has_namesake = name_counts[&record.best(|facts| &facts.name).cloned()] > 1;
+        }
+    }
+
+    /// Stands for the job's part of its file. It leaves out what a better reader may find there later.
+    fn content(&self) -> Digest {
+        let Facts { provider_job_id, name, run, title, created, annotations, .. } = &self.stated;
+        let messages: Vec<&String> = annotations.iter().map(|annotation| &annotation.message).collect();
+        match &self.log {
+            Some(log) => Digest::of_value(&(&log.chunks, name.as_ref().filter(|_| !log.verbatim))),
+            None => Digest::of_value(&(provider_job_id, name, run, title, created, messages)),
         }
     }
 

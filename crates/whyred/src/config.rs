@@ -44,12 +44,14 @@ pub(crate) struct LogSettings {
 pub(crate) struct SearchSettings {
     #[serde(deserialize_with = "duration")]
     timeout: Duration,
+    #[serde(deserialize_with = "size")]
     pub(crate) cache_size: ByteSize,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct IngestSettings {
+    #[serde(deserialize_with = "size")]
     max_body_size: ByteSize,
 }
 
@@ -189,11 +191,20 @@ fn choice<'de, D: Deserializer<'de>, T: ValueEnum>(deserializer: D) -> Result<T,
 }
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let text = match toml::Value::deserialize(deserializer)? {
-        toml::Value::String(text) => text,
-        seconds => seconds.to_string(),
-    };
-    whyred_model::time::parse_duration(text.trim()).map(|span| span.unsigned_abs()).map_err(de::Error::custom)
+    whyred_model::time::parse_duration(&quantity(deserializer)?)
+        .map(|span| span.unsigned_abs())
+        .map_err(de::Error::custom)
+}
+
+fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
+    let text = quantity(deserializer)?;
+    text.parse().map_err(|_| de::Error::custom(format!("`{text}` is not a size; write it as 500 kB, 64 MiB or 4 GiB")))
+}
+
+/// A number with its unit in a string, or a bare number.
+fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let value = toml::Value::deserialize(deserializer)?;
+    Ok(value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned()))
 }
 
 #[cfg(test)]

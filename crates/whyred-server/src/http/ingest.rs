@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
@@ -18,6 +19,7 @@ use crate::error::Result;
 use crate::{Problem, ServiceError};
 
 const DEFAULT_NAME: &str = "upload";
+const DRAIN_TIME: Duration = Duration::from_secs(10);
 
 /// Ingest one file of any supported format
 ///
@@ -100,6 +102,8 @@ async fn receive(body: Body, scratch: &Path, max_bytes: u64) -> Result<File> {
         let piece = piece.map_err(|error| ServiceError::Invalid(format!("the body broke off: {error}")))?;
         size += piece.len() as u64;
         if size > max_bytes {
+            // A client that is cut off while it sends sees a broken connection instead of the answer.
+            _ = tokio::time::timeout(DRAIN_TIME, pieces.count()).await;
             return Err(ServiceError::TooLarge(format!(
                 "the body is over {max_bytes} bytes; compress it, or raise ingest.max_body_size"
             )));

@@ -12,6 +12,7 @@ use whyred_model::Digest;
 use zstd::bulk::Decompressor;
 
 use super::block::Block;
+use super::writer::{MAX_DISTINCT_BYTES, MAX_DISTINCT_LINES, SegmentWriter};
 use super::{Cache, ChunkEntry, Directory, FOOTER_BYTES, Frame, MAGIC, Run, prefixes};
 use crate::{Result, StoreError};
 
@@ -76,6 +77,14 @@ impl Segment {
     /// The size of its chunks as raw log.
     pub fn raw_size(&self) -> u64 {
         self.directory.chunks.iter().map(|chunk| chunk.raw_size).sum()
+    }
+
+    /// Whether it has reached half of any limit on a segment, so that merging it would gain little.
+    pub fn is_large(&self) -> bool {
+        let distinct_bytes: u64 = self.directory.blocks.iter().map(|block| block.text.size + block.patches.size).sum();
+        self.raw_size() >= SegmentWriter::TARGET_RAW_SIZE / 2
+            || distinct_bytes as usize >= MAX_DISTINCT_BYTES / 2
+            || self.line_count() as usize >= MAX_DISTINCT_LINES / 2
     }
 
     /// Of its chunks, in the order of their slots.

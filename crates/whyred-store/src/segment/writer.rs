@@ -17,8 +17,8 @@ use crate::Result;
 const BLOCK_BYTES: usize = 120 << 10;
 const COMPRESSION_LEVEL: i32 = 3;
 /// These two bound the writer's memory on logs that repeat nothing.
-const MAX_DISTINCT_BYTES: usize = 112 << 20;
-const MAX_DISTINCT_LINES: usize = 1_700_000;
+pub(super) const MAX_DISTINCT_BYTES: usize = 112 << 20;
+pub(super) const MAX_DISTINCT_LINES: usize = 1_700_000;
 
 pub struct SegmentWriter {
     output: Output,

@@ -52,7 +52,6 @@ pub(super) fn write(out: &mut String, hit: &Hit, width: usize) {
     out.push('\n');
 }
 
-/// The matrix values that the name does not show under their axes.
 fn axes(job: &JobSummary) -> String {
     let pairs: Vec<String> = job.matrix.axes.iter().map(|(axis, value)| format!("{axis}={value}")).collect();
     if pairs.is_empty() { String::new() } else { format!(" [{}]", harmless(&pairs.join(", "))) }
