@@ -62,7 +62,8 @@ fn a_bad_upload_stores_nothing() {
         let (status, problem) = daemon.call(Method::POST, "ingest", content);
         assert!(status == 422 && problem["detail"].as_str().unwrap().contains(cause), "{problem}");
     }
-    assert_eq!(daemon.get("status")["jobs"], 0);
+    let status = daemon.get("status");
+    assert_eq!([&status["jobs"], &status["segments"], &status["pending_writes"]], [0, 0, 0]);
 }
 
 #[test]

@@ -288,3 +288,40 @@ fn files_that_are_no_logs_are_skipped_in_folders_and_zips() {
         assert_eq!(scratch.search("")["total"], 5);
     }
 }
+
+#[test]
+fn files_that_were_joined_lose_nothing() {
+    let scratch = Scratch::default();
+    scratch.ingest(format!("{GH_VIEW}{}", gh_rows(START, "test (linux)", "from the log")), &[]);
+    scratch.ingest(format!("triage started\n{GH_VIEW}one\n- two\nthree\ntriage crashed\n"), &[]);
+    scratch.ingest(
+        format!("{PAGE_PLAIN}{}{}", PAGE_TABLE.replace("#412", "#413"), PAGE_PLAIN.replace("#412", "#414")),
+        &[],
+    );
+    scratch.ingest("Checking sources\nAnnotations\n2 errors\nFoo.java\nmissing @Override\n", &[]);
+    let two_logs = job_log("2026-03-04T10:00", "first", "a") + &job_log("2026-03-04T10:01", "second", "b");
+    scratch.pipe(two_logs, &["ingest", "-"]).expect(0).complains(&["also holds the log of job `second`"]);
+    scratch.expect_totals(&[
+        ("id:502 from the log", 1),
+        ("run:9000000001", 5),
+        ("triage started\ntriage crashed", 1),
+        ("log:Checking", 1),
+        ("job:first", 1),
+    ]);
+    scratch.expect_totals(&[("run:412", 6), ("run:413", 6), ("run:414", 6), ("Skip to content", 0)]);
+}
+
+#[test]
+fn an_actor_that_ran_into_the_workflows_file_is_told_apart() {
+    let scratch = Scratch::default();
+    for (run, line) in [(1, "octo-catwidget-images-push.yml"), (2, "nightly-widget-images.yml")] {
+        scratch.ingest(
+            format!(
+                "Title #{run}\n{line}\non: push\nMatrix: widget-images\nAnnotations\n1 error\nwidget-images (a)\nboom"
+            ),
+            &[],
+        );
+    }
+    assert_fields(&scratch.hit("run:1"), json!({"actor": "octo-cat", "workflow": "widget-images-push.yml"}));
+    assert_fields(&scratch.hit("run:2"), json!({"actor": null, "workflow": "nightly-widget-images.yml"}));
+}

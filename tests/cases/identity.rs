@@ -120,3 +120,35 @@ fn the_user_beats_the_file_except_on_time() {
         ("pr:*", 0),
     ]);
 }
+
+#[test]
+fn jobs_of_a_matrix_that_were_sent_under_one_name_stay_apart() {
+    let scratch = Scratch::default();
+    for (log, axis) in [("gcc: bo", "cc=gcc"), ("clang: fine", "cc=clang"), ("gcc: boom", "cc=gcc")] {
+        scratch.ingest(log, &[&RUN[..], &["--job", "build", "--matrix", axis]].concat());
+    }
+    for name in ["x", "y"] {
+        scratch.ingest(format!("[2026-03-03T14:05:00.123Z] Start of Pipeline\n{name} ran"), &["--job", name]);
+    }
+    scratch.expect_totals(&[
+        ("job:build", 2),
+        ("boom matrix:gcc", 1),
+        ("fine matrix:clang", 1),
+        ("Start of Pipeline", 2),
+    ]);
+}
+
+#[test]
+fn a_merge_that_drops_something_says_so() {
+    let scratch = Scratch::default();
+    let ingest = |log: String, branch: &str| {
+        scratch.pipe(log, &[&["ingest", "-", "--branch", branch], &RUN[..]].concat()).expect(0)
+    };
+    assert_eq!(ingest(job_log("2026-03-03T15:00", "build", "fine"), "main").stderr, "");
+    ingest(job_log(START, "build", &format!("longer\n{EXIT_1}")), "mian").complains(&[
+        "another log",
+        "attempt",
+        "branch `main` before and `mian` now",
+    ]);
+    scratch.expect_totals(&[("fine is:success", 1), ("exit:1", 0)]);
+}

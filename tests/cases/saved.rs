@@ -80,6 +80,8 @@ fn an_export_imports_whole_or_not_at_all() {
     copy.write("broken.toml", format!("{exported}\n[saved.late]\nquery = 'since:soon'\n"));
     copy.run(&["saved", "import", "broken.toml"]).expect(2).complains(&["`late`", "since:soon"]);
     copy.pipe("[saved.x]\nqeury = 'a'", &["saved", "import", "-"]).expect(2).complains(&["qeury"]);
+    let chain: String = (1..20).map(|level| format!("[saved.q{level}]\nquery = 'saved:q{}'\n", level - 1)).collect();
+    copy.pipe(chain + "[saved.q0]\nquery = 'x'", &["saved", "import", "-"]).expect(2).complains(&["16 deep"]);
     assert_eq!(copy.run(&["saved", "list", "--json"]).json(), json!({"saved": []}));
 
     copy.write("team.toml", saved_on_windows(&exported)).run(&["saved", "import", "team.toml"]).expect(0);

@@ -126,13 +126,11 @@ fn any_line_pasted_as_it_is_finds_its_job() {
     scratch.ingest(&log, &[]);
     scratch.ingest("another job", &[]);
     let rows = log.lines().map(|line| format!("pasted\tA step\t{line}"));
-    for pasted in lines
-        .map(str::to_owned)
-        .into_iter()
-        .chain(log.lines().map(str::to_owned))
-        .chain(rows)
-        .chain([log.clone(), "job\tstep\tyarn run".to_owned()])
-    {
+    for pasted in lines.map(str::to_owned).into_iter().chain(log.lines().map(str::to_owned)).chain(rows).chain([
+        log.clone(),
+        "job\tstep\tyarn run".to_owned(),
+        "job  step  2026-03-03T14:05:00.0000000Z yarn run".to_owned(),
+    ]) {
         let reply = scratch.pipe(&pasted, &["search", "--json", "-"]).expect(0).json();
         assert_eq!((&reply["total"], &reply["hits"][0]["job"]), (&json!(1), &json!("pasted")), "{pasted}");
     }
@@ -151,6 +149,8 @@ fn the_retry_as_literal_text_is_announced_and_can_be_turned_off() {
         );
         assert!(reply["warnings"][0].as_str().unwrap().contains("literal text"));
     }
+    scratch.ingest("NOT FOUND", &[]);
+    scratch.run(&["search", "NOT FOUND"]).expect(0).complains(&["negation", "finds 1 job"]);
     scratch.run(&["search", "--strict", "branch:next"]).expect(1);
     scratch
         .run(&["search", "--strict", "npm run test:unit"])
@@ -170,6 +170,12 @@ fn an_empty_result_says_what_nearly_matched() {
         ("repo:widgets", "`repo:example/widgets` (6 jobs)"),
         ("matrix.os:mac-os", "`matrix.os:macos`"),
         ("matrix.system:linux", "matrix.os; `matrix:linux` finds 2 jobs"),
+        ("is:failure | cout", "`| count`"),
+        ("is:failure or is:cancelled", "`OR`"),
+        ("-(zzz OR qqq)", "`NOT (zzz`"),
+        ("error:undefined", "`\"undefined\"` finds 3 jobs"),
+        ("since:1h", "from 2026-03-02 to 2026-03-03"),
+        ("duration:>1h", "from 7s to 9s"),
         ("undefined linker", "on separate lines in 3 jobs"),
         ("undefined is:success", "without `is:success` the query finds 3 jobs"),
     ] {
@@ -232,4 +238,15 @@ fn pages_neither_skip_nor_repeat_while_jobs_arrive() {
         }
         assert_eq!(seen, expected, "{query}");
     }
+}
+
+#[test]
+fn a_paste_and_a_reply_have_a_bounded_size() {
+    let scratch = Scratch::default();
+    let log = long_log("big", 1 << 20);
+    scratch.ingest(&log, &[]);
+    scratch.pipe(&log, &["search", "-"]).expect(2).complains(&["at most 2000 terms"]);
+    scratch.pipe(log.split_inclusive('\n').take(2000).collect::<String>(), &["search", "-"]).expect(0);
+    let ran = scratch.run(&["search", "--json", "big", "-m", "10000", "-C", "1000"]).expect(0);
+    assert!(ran.bytes.len() < 40 << 20 && ran.json()["hits"][0]["more_matches"] == true);
 }

@@ -53,6 +53,7 @@ fn a_query_may_start_with_a_dash_and_a_long_line_is_windowed() {
     );
     scratch.run(&["--json", "search", "-branch:main"]).expect(1).json();
     scratch.run(&["search", "--cuda"]).expect(1);
+    scratch.run(&["search", "-m64"]).expect(1);
 }
 
 #[test]

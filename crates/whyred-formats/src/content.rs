@@ -59,6 +59,10 @@ impl<'a> Content<'a> {
 }
 
 impl<'a> Text<'a> {
+    pub(crate) fn from_bytes(bytes: &'a [u8]) -> Result<Self, ReadError> {
+        Self::open(Box::new(bytes))
+    }
+
     fn open(bytes: Bytes<'a>) -> Result<Self, ReadError> {
         let mut rest: Bytes<'a> = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bytes));
         let head = take(&mut rest, HEAD_BYTES)?;
@@ -95,13 +99,13 @@ impl<'a> Text<'a> {
         Ok(())
     }
 
-    pub(crate) fn into_summary_lines(self) -> Result<Vec<String>, ReadError> {
+    pub(crate) fn into_bytes(self) -> Result<Vec<u8>, ReadError> {
         let mut bytes = self.head;
         self.rest.take(MAX_SUMMARY_BYTES).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > MAX_SUMMARY_BYTES {
             return Err(ReadError::Unreadable(format!("a run summary can be at most {} MiB", MAX_SUMMARY_BYTES >> 20)));
         }
-        Ok(summary_lines(&bytes))
+        Ok(bytes)
     }
 }
 

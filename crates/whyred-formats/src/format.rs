@@ -20,10 +20,14 @@ pub enum Format {
     PlainLog,
 }
 
+/// GitHub Actions and Azure Pipelines write seven digits of a second.
+pub(crate) fn has_actions_time(raw: &[u8]) -> bool {
+    RawLine::parse(raw).stamp.is_some_and(|stamp| stamp.fraction_digits == 7)
+}
+
 impl Format {
     pub(crate) fn detect(head: &[u8]) -> Self {
         let leading = || line::split(head).filter(|raw| !raw.trim_ascii().is_empty()).take(LEADING_LINES);
-        let has_actions_time = |raw: &[u8]| RawLine::parse(raw).stamp.is_some_and(|stamp| stamp.fraction_digits == 7);
         match leading().find(|raw| has_actions_time(raw) || gh_log::is_row(raw)) {
             Some(raw) if has_actions_time(raw) => return Self::ActionsLog,
             Some(_) => return Self::GhLog,

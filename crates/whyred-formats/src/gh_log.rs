@@ -6,6 +6,7 @@ use whyred_model::line::{self, RawLine};
 use crate::Sink;
 use crate::content::Text;
 use crate::error::ReadError;
+use crate::format::has_actions_time;
 use crate::log::{self, LogBuilder};
 use crate::siblings;
 
@@ -18,10 +19,10 @@ struct Job {
 }
 
 pub(crate) fn is_row(row: &[u8]) -> bool {
-    let has_time = |text: &[u8]| RawLine::parse(text).stamp.is_some();
     line::gh_columns(row).is_some_and(|(job, step, rest)| {
-        let has_actions_time = RawLine::parse(rest).stamp.is_some_and(|stamp| stamp.fraction_digits == 7);
-        !job.is_empty() && !has_time(job) && (has_actions_time || step == line::GH_UNKNOWN_STEP)
+        !job.is_empty()
+            && RawLine::parse(job).stamp.is_none()
+            && (has_actions_time(rest) || step == line::GH_UNKNOWN_STEP)
     })
 }
 

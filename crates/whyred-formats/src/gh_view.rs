@@ -21,9 +21,36 @@ static RUN_URL: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^View this run on GitHub: (https?://[^/]+/([^/]+/[^/]+)/actions/runs/[0-9]+)"));
 /// What follows the job's name on the line that closes an annotation.
 static PLACE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^: (.*)#([0-9]+)$"));
+/// The lines that gh prints around a run's jobs.
+static FRAME: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"^(JOBS|ANNOTATIONS|ARTIFACTS)$|^(Triggered via|Refreshing run status|View this run on GitHub:) |, try: gh run ",
+    )
+});
+static ANNOTATION_END: LazyLock<Regex> = LazyLock::new(|| pattern(r": .*#[0-9]+$"));
+
+/// A title above a summary and a shell prompt below it are no log.
+const MAX_STRAY_LINES: usize = 3;
 
 pub(crate) fn is_header(line: &str) -> bool {
     line.contains(" · ") && HEADER.is_match(line.trim())
+}
+
+/// Whether more than a few lines are no part of a summary, as when a script printed one into its own log.
+pub(crate) fn has_other_text(lines: &[String]) -> bool {
+    let (mut strays, mut unexplained, mut lists_artifacts) = (0, 0, false);
+    for line in lines.iter().map(|line| line.trim()) {
+        let is_marked = matches!(line.split_once(' '), Some(("✓" | "X" | "*" | "-" | "!", _)));
+        if is_header(line) || FRAME.is_match(line) {
+            strays += std::mem::take(&mut unexplained);
+        } else if ANNOTATION_END.is_match(line) {
+            unexplained = 0;
+        } else if !line.is_empty() && !is_marked && !lists_artifacts {
+            unexplained += 1;
+        }
+        lists_artifacts = line == "ARTIFACTS" || (lists_artifacts && !line.is_empty());
+    }
+    strays + unexplained > MAX_STRAY_LINES
 }
 
 pub(crate) fn read(lines: &[String]) -> Vec<Record> {

@@ -10,6 +10,7 @@ mod gh_log;
 mod gh_view;
 mod log;
 mod messages;
+mod mishaps;
 mod reader;
 mod run_page;
 mod siblings;

@@ -3,12 +3,12 @@
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
-use whyred_model::{Digest, Record};
+use whyred_model::{Digest, Facts, Record, line};
 
 use crate::collection::{self, Folder, Zip};
-use crate::content::{Content, Text};
+use crate::content::{Content, Text, summary_lines};
 use crate::error::{Abort, ReadError};
-use crate::{Format, gh_log, gh_view, log, run_page};
+use crate::{Format, gh_log, gh_view, log, mishaps, run_page};
 
 const MAX_ZIP_DEPTH: usize = 8;
 const MAX_ZIP_IN_MEMORY: usize = 16 << 20;
@@ -64,7 +64,7 @@ impl<'a> Reader<'a> {
     /// A zip reports its members itself, and gives no reading.
     pub(crate) fn read_content(&mut self, name: &str, content: Content<'_>) -> Result<Option<Reading>, ReadError> {
         match content {
-            Content::Text(text) => self.read_text(text).map(Some),
+            Content::Text(text) => self.read_text(name, text).map(Some),
             Content::Zip(bytes) => self.read_zip(name, bytes).map(|()| None),
         }
     }
@@ -84,24 +84,59 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn read_text(&mut self, text: Text<'_>) -> Result<Reading, ReadError> {
+    fn read_text(&mut self, name: &str, text: Text<'_>) -> Result<Reading, ReadError> {
         let format = Format::detect(&text.head);
-        let mut warnings = Vec::new();
-        let has_only_returns = !text.head.contains(&b'\n') && text.head.trim_ascii_end().contains(&b'\r');
-        if has_only_returns && !matches!(format, Format::GhView | Format::RunPage) {
-            warnings
-                .push("its lines end in CR alone, and a log's lines end at LF, so it was read as one line".to_owned());
-        }
-        let records = match format {
-            Format::GhLog => gh_log::read(text, self.sink, &mut warnings)?,
-            Format::GhView => gh_view::read(&text.into_summary_lines()?),
-            Format::RunPage => run_page::read(&text.into_summary_lines()?, &mut warnings),
-            Format::ActionsLog | Format::PlainLog | Format::RunArchive => vec![log::read(text, self.sink)?],
+        let reading = match format {
+            Format::GhView => self.read_gh_view(name, &text.into_bytes()?)?,
+            Format::RunPage => {
+                let mut warnings = Vec::new();
+                Reading {
+                    format,
+                    records: run_page::read(&summary_lines(&text.into_bytes()?), &mut warnings),
+                    warnings,
+                }
+            }
+            _ => self.read_log(format, text)?,
         };
-        if records.is_empty() {
+        if reading.records.is_empty() {
             return Err(ReadError::NoLog(format!("this {format} names no job")));
         }
+        Ok(reading)
+    }
+
+    fn read_log(&mut self, format: Format, text: Text<'_>) -> Result<Reading, ReadError> {
+        let mut warnings = mishaps::warnings(&text.head);
+        let records = match format {
+            Format::GhLog => gh_log::read(text, self.sink, &mut warnings)?,
+            _ => vec![log::read(text, self.sink, &mut warnings)?],
+        };
         Ok(Reading { format, records, warnings })
+    }
+
+    /// A log in the same file as the summary is a reading of its own.
+    fn read_gh_view(&mut self, name: &str, bytes: &[u8]) -> Result<Reading, ReadError> {
+        let (summary, rows) =
+            bytes.split_at(line::split(bytes).take_while(|raw| !gh_log::is_row(raw)).map(<[u8]>::len).sum());
+        let lines = summary_lines(summary);
+        let view = Reading { format: Format::GhView, records: gh_view::read(&lines), warnings: Vec::new() };
+        let log = if !rows.is_empty() {
+            let mut log = self.read_log(Format::GhLog, Text::from_bytes(rows)?)?;
+            // As from `(gh run view; gh run view --log) > file`. These facts make each log find its job.
+            for (record, run) in log.records.iter_mut().zip(view.records.last().into_iter().cycle()) {
+                let Facts { repo, provider_run_id, attempt, .. } = run.stated.clone();
+                (record.inferred.repo, record.inferred.provider_run_id, record.inferred.attempt) =
+                    (repo, provider_run_id, attempt);
+            }
+            log
+        } else if gh_view::has_other_text(&lines) {
+            self.read_log(Format::PlainLog, Text::from_bytes(bytes)?)?
+        } else {
+            return Ok(view);
+        };
+        if !view.records.is_empty() {
+            self.sink.file(name, Outcome::Read(view)).map_err(ReadError::Abort)?;
+        }
+        Ok(log)
     }
 
     /// A zip's directory is at its end, so the zip is first copied to where it can be sought.

@@ -51,12 +51,13 @@ pub(crate) fn damaged(what: impl std::fmt::Display) -> Fault {
     Fault(StoreError::Damaged(format!("{FILE_NAME}: {what}")))
 }
 
-/// Creates the catalogue if it is new.
-pub(crate) fn open_for_writing(folder: &Path) -> Result<Connection> {
+/// A new catalogue beside old segments would have them swept away, so it takes `may_create`.
+pub(crate) fn open_for_writing(folder: &Path, may_create: bool) -> Result<Connection> {
     let connection = connect(folder)?;
     let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
     match (pragma("application_id")?, pragma("user_version")?) {
         (APPLICATION_ID, FORMAT_VERSION) => {}
+        (0, 0) if !may_create => return Err(damaged("it is missing or empty, but there are segments")),
         (0, 0) if pragma("schema_version")? <= 1 => connection.execute_batch(&format!(
             "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN; {}
              PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;",

@@ -31,11 +31,11 @@ impl<'a> RecordWriter<'a> {
 
     pub(crate) fn add_all(&mut self, records: &[Record]) -> Result<Vec<Stored>> {
         let added = records.iter().map(|record| self.add(record)).collect::<Result<Vec<_>>>()?;
-        let stored = |(no, change): (RecordNo, Change)| {
+        let stored = |(no, change, conflicts): (RecordNo, Change, Vec<String>)| {
             let id = self
                 .connection
                 .value::<i64>("SELECT jobs.id FROM records JOIN jobs ON jobs.no = job WHERE records.no = ?", [no])?;
-            Ok(Stored { id: JobId(id.ok_or_else(|| damaged("a record has no job"))? as u64), change })
+            Ok(Stored { id: JobId(id.ok_or_else(|| damaged("a record has no job"))? as u64), change, conflicts })
         };
         added.into_iter().map(stored).collect()
     }
@@ -54,10 +54,10 @@ impl<'a> RecordWriter<'a> {
         Ok(())
     }
 
-    fn add(&mut self, record: &Record) -> Result<(RecordNo, Change)> {
+    fn add(&mut self, record: &Record) -> Result<(RecordNo, Change, Vec<String>)> {
         let digest = record.digest().to_bytes();
         if let Some(known) = self.connection.value("SELECT no FROM records WHERE digest = ?", [digest])? {
-            return Ok((known, Change::Unchanged));
+            return Ok((known, Change::Unchanged, Vec::new()));
         }
         let mut related = self.related_to(record)?;
         let mut old_jobs: BTreeMap<JobNo, Vec<RecordNo>> = BTreeMap::new();
@@ -70,7 +70,7 @@ impl<'a> RecordWriter<'a> {
             self.connection.run("INSERT OR IGNORE INTO keys VALUES (?, ?)", (key.digest.to_bytes(), new_no))?;
         }
         for chunk in record.log.iter().flat_map(|log| &log.chunks) {
-            self.connection.run("UPDATE chunks SET is_named = 1 WHERE digest = ?", [chunk.digest.to_bytes()])?;
+            self.connection.run("UPDATE chunks SET is_named = 1 WHERE digest = ?", [chunk.to_bytes()])?;
         }
         related.insert(new_no, StoredRecord { record: record.clone(), job: 0, id: None });
 
@@ -90,7 +90,15 @@ impl<'a> RecordWriter<'a> {
             }
             self.publish(members, &merge(members.iter().map(|no| &related[no]))?)?;
         }
-        Ok((new_no, if new_jobs.contains(&vec![new_no]) { Change::Added } else { Change::Merged }))
+        let partners =
+            new_jobs.iter().filter(|members| members.contains(&new_no)).flatten().filter(|&&no| no != new_no);
+        let conflicts: BTreeSet<String> =
+            partners.clone().flat_map(|no| record.conflicts_with(&related[no].record)).collect();
+        Ok((
+            new_no,
+            if partners.count() == 0 { Change::Added } else { Change::Merged },
+            conflicts.into_iter().collect(),
+        ))
     }
 
     /// Every stored record that a chain of shared keys leads to.
@@ -136,10 +144,8 @@ impl<'a> RecordWriter<'a> {
         let mut chunks = Vec::new();
         for chunk in job.log.iter().flat_map(|log| &log.chunks) {
             let chunk_no =
-                self.connection.value::<u32>("SELECT no FROM chunks WHERE digest = ?", [chunk.digest.to_bytes()])?;
-            chunks.extend(
-                chunk_no.ok_or_else(|| damaged(format_args!("chunk {} is missing", chunk.digest)))?.to_le_bytes(),
-            );
+                self.connection.value::<u32>("SELECT no FROM chunks WHERE digest = ?", [chunk.to_bytes()])?;
+            chunks.extend(chunk_no.ok_or_else(|| damaged(format_args!("chunk {chunk} is missing")))?.to_le_bytes());
         }
         let (lines, bytes) = job.log.as_ref().map_or((0, 0), |log| (log.lines as i64, log.bytes as i64));
         let summary = &job.summary;

@@ -23,8 +23,11 @@ pub(crate) struct Segments {
     folder: PathBuf,
     cache: Arc<Cache>,
     next_id: AtomicU64,
-    open: Mutex<HashMap<SegmentId, Arc<OpenSegment>>>,
+    open: Mutex<HashMap<SegmentId, Arc<Slot>>>,
 }
+
+/// Has a lock of its own, so that rebuilding one index holds up no search of another segment.
+type Slot = Mutex<Option<Arc<OpenSegment>>>;
 
 /// A segment that the catalogue is about to publish.
 pub(crate) struct NewSegment {
@@ -91,16 +94,16 @@ impl Segments {
         id: SegmentId,
         content: impl FnOnce() -> Result<Option<Vec<u8>>>,
     ) -> Result<Arc<OpenSegment>> {
-        let mut open = self.open.lock();
-        if let Some(segment) = open.get(&id) {
+        let slot = self.open.lock().entry(id).or_default().clone();
+        let mut slot = slot.lock();
+        if let Some(segment) = &*slot {
             return Ok(segment.clone());
         }
         let segment = Arc::new(match content()? {
             Some(bytes) => OpenSegment { segment: self.read(id, Box::new(bytes))?, index: None },
             None => self.open_file(id)?,
         });
-        open.insert(id, segment.clone());
-        Ok(segment)
+        Ok(slot.insert(segment).clone())
     }
 
     /// A file that stays behind is swept away at the next start.

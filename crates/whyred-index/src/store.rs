@@ -31,10 +31,7 @@ pub struct EmbeddedStore {
 impl EmbeddedStore {
     /// Opens the store in an existing folder, or starts one there. No other process may have it open.
     pub fn open(folder: &Path, cache_bytes: u64) -> Result<Self> {
-        if !folder.join(catalogue::FILE_NAME).exists() && !segments::ids_on_disk(folder)?.is_empty() {
-            return Err(StoreError::Damaged(format!("there are segments, but no {}", catalogue::FILE_NAME)));
-        }
-        let writer = Writer::new(catalogue::open_for_writing(folder)?);
+        let writer = Writer::new(catalogue::open_for_writing(folder, segments::ids_on_disk(folder)?.is_empty())?);
         let live: HashSet<SegmentId> = writer.transact(|connection| {
             // What an interrupted ingestion had published of a file that it never finished.
             connection.run("DELETE FROM chunks WHERE NOT is_named", [])?;
@@ -90,6 +87,13 @@ impl EmbeddedStore {
         Ok(())
     }
 
+    /// Only a full disk proves that a commit failed. After another error the next start-up sweeps.
+    fn discard(&self, error: &StoreError, unpublished: impl IntoIterator<Item = SegmentId>) {
+        if matches!(error, StoreError::Full) {
+            unpublished.into_iter().for_each(|id| self.segments.remove(id));
+        }
+    }
+
     fn number(&self, sql: &str) -> Result<i64> {
         Ok(self.readers.begin()?.value(sql, [])?.unwrap_or_default())
     }
@@ -113,7 +117,8 @@ impl Backend for EmbeddedStore {
             self.tidy()?;
         }
         let segment = write.segment.map(|bytes| self.segments.prepare(bytes, compaction::SMALL_WRITE)).transpose()?;
-        self.writer.publish(segment, write.records)
+        let id = segment.as_ref().map(|segment| segment.id);
+        self.writer.publish(segment, write.records).inspect_err(|error| self.discard(error, id))
     }
 
     fn tidy(&self) -> Result<()> {
@@ -134,7 +139,8 @@ impl Backend for EmbeddedStore {
             let mut new = Vec::new();
             self.rewrite(&old, &mut new)
                 .inspect_err(|_| new.iter().for_each(|segment| self.segments.remove(segment.id)))?;
-            self.writer.replace(&old, &new)?;
+            let replaced = self.writer.replace(&old, &new).map_err(StoreError::from);
+            replaced.inspect_err(|error| self.discard(error, new.iter().map(|segment| segment.id)))?;
             tracing::debug!(from = old.len(), to = new.len(), "compacted segments");
             let ended = self.epoch.lock().clone();
             *self.epoch.lock() = ended.end(old);

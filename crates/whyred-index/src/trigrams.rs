@@ -61,6 +61,9 @@ impl TrigramIndex {
 
     pub(crate) fn open(folder: &Path, segment: &Segment) -> Result<Self> {
         let index = Index::open_in_dir(folder).map_err(fault)?;
+        if !index.validate_checksum().map_err(fault)?.is_empty() {
+            return Err(StoreError::Damaged("the index fails its checksum".to_owned()));
+        }
         let field = index.schema().get_field(FIELD_NAME).map_err(fault)?;
         let searcher = index.reader_builder().reload_policy(ReloadPolicy::Manual).try_into().map_err(fault)?.searcher();
         if searcher.segment_readers().len() != 1 || searcher.num_docs() != u64::from(segment.block_count()) {

@@ -1,6 +1,7 @@
 //! The store against a plain scan, on random logs and queries, wherever their text lies at the time.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -9,8 +10,11 @@ use jiff::Timestamp;
 use regex::Regex;
 use tempfile::TempDir;
 use whyred_index::EmbeddedStore;
-use whyred_model::{Annotation, Chunk, Digest, Facts, Level, Log, Record};
-use whyred_store::{Backend, Found, LogReader, Search, SegmentWriter, Snapshot, Source, Write};
+use whyred_model::{Annotation, Digest, Facts, JobId, Level, Log, Record};
+use whyred_store::{
+    Backend, Column, Found, IndexedSegment, JobNo, LogReader, Result, Roster, Search, SegmentId, SegmentWriter,
+    Snapshot, Source, Write,
+};
 
 const LETTERS: [&str; 26] = [
     "a", "b", "c", "k", "s", "K", "S", "A", "e", "r", "0", "1", "7", "+", ".", "_", "\u{212a}", "ſ", "ß", "ẞ", "Σ",
@@ -90,7 +94,7 @@ impl World {
             let mut log = Log::default();
             for lines in job.lines.chunks(rng.usize(50..400)) {
                 let raw: String = lines.iter().map(|line| decorated(rng, line)).collect();
-                log.chunks.push(Chunk { digest: Digest::of_bytes(raw.as_bytes()), lines: lines.len() as u32 });
+                log.chunks.push(Digest::of_bytes(raw.as_bytes()));
                 segment.add_chunk(Digest::of_bytes(raw.as_bytes()), raw.as_bytes()).unwrap();
             }
             let annotation = |message| Annotation { level: Level::Error, message, path: None, line: None };
@@ -127,6 +131,11 @@ impl World {
         let scope = self.rng.choice(["", "", "log:", "error:"]).unwrap();
         let (one, other) = (self.needle(), self.needle());
         match self.rng.u8(..if depth == 0 { 7 } else { 11 }) {
+            0 if self.rng.bool() => {
+                let start: String = one.chars().take(1).collect();
+                let all = vec![caseless(&format!(r"(error: |##\[error\]){}", regex::escape(&start)))];
+                (format!("log:\"Error: {start}\""), Oracle::Line { scope: "log:", all })
+            }
             0..=2 => (format!("{scope}\"{one}\""), Oracle::Line { scope, all: vec![caseless(&regex::escape(&one))] }),
             3 => {
                 let words = format!("{one} {other}");
@@ -204,6 +213,15 @@ impl World {
         assert!(selective > count / 3, "only {selective} queries told jobs apart");
     }
 
+    /// The next tidying folds the small writes, and then replaces all four files.
+    fn add_three_files_and_small_writes(&mut self) {
+        for _ in 0..3 {
+            self.add_jobs(64);
+            self.store.tidy().unwrap();
+        }
+        self.add_jobs(64);
+    }
+
     fn segments_and_pending(&self) -> (u64, u64) {
         self.store.usage().map(|usage| (usage.segments, usage.pending_writes)).unwrap()
     }
@@ -271,11 +289,7 @@ fn searches_equal_a_scan_before_and_after_folding_and_compaction() {
 #[test]
 fn a_snapshot_outlives_the_segments_that_compaction_replaces() {
     let mut world = World::new(6);
-    for _ in 0..3 {
-        world.add_jobs(64);
-        world.store.tidy().unwrap();
-    }
-    world.add_jobs(64);
+    world.add_three_files_and_small_writes();
     drop(world.store);
     let store = EmbeddedStore::open(world.folder.path(), 1 << 20).unwrap();
     let snapshot = store.snapshot().unwrap();
@@ -290,7 +304,7 @@ fn a_snapshot_outlives_the_segments_that_compaction_replaces() {
 #[test]
 fn searches_stay_exact_while_another_thread_compacts() {
     let mut world = World::new(7);
-    world.add_jobs(4 * 64);
+    world.add_three_files_and_small_writes();
     let queries: Vec<_> = (0..20).map(|_| world.query(1)).collect();
     let is_done = AtomicBool::new(false);
     std::thread::scope(|scope| {
@@ -309,6 +323,41 @@ fn searches_stay_exact_while_another_thread_compacts() {
     });
 }
 
+/// A snapshot whose hundred oldest segments do not open before `until`.
+struct Slow<'a> {
+    inner: &'a dyn Snapshot,
+    until: Instant,
+}
+
+impl Snapshot for Slow<'_> {
+    fn roster(&self) -> Result<Arc<Roster>> {
+        self.inner.roster()
+    }
+
+    fn column(&self, name: &str) -> Result<Arc<Column>> {
+        self.inner.column(name)
+    }
+
+    fn column_names(&self) -> Result<Vec<String>> {
+        self.inner.column_names()
+    }
+
+    fn resolve(&self, id: JobId) -> Result<Option<JobNo>> {
+        self.inner.resolve(id)
+    }
+
+    fn job(&self, job: JobNo) -> Result<Arc<whyred_model::Job>> {
+        self.inner.job(job)
+    }
+
+    fn segment(&self, segment: SegmentId) -> Result<Arc<dyn IndexedSegment>> {
+        if segment <= 100 {
+            std::thread::sleep(self.until.saturating_duration_since(Instant::now()));
+        }
+        self.inner.segment(segment)
+    }
+}
+
 #[test]
 fn a_search_that_runs_out_of_time_holds_the_newest_matches() {
     let mut world = World::new(8);
@@ -316,20 +365,17 @@ fn a_search_that_runs_out_of_time_holds_the_newest_matches() {
     let snapshot = world.store.snapshot().unwrap();
     let text = r"NOT /^\w{9} \w{9} \w{9}/";
     let whole = search(&*snapshot, text, Duration::from_secs(3600));
-    assert!(!whole.partial && (1..300).contains(&whole.total));
-    // Whichever batch the deadline falls in, the answer is a start of the whole one.
-    let mut seen = BTreeSet::new();
-    for microseconds in [0, 300, 1000, 2000, 4000, 8000, 16_000] {
-        let found = search(&*snapshot, text, Duration::from_micros(microseconds));
-        assert_eq!(names(&found), names(&whole)[..found.total as usize]);
-        assert!(found.partial || found.total == whole.total);
-        seen.insert(found.partial);
-    }
-    assert!(seen.contains(&true));
+    let cut = search(
+        &Slow { inner: &*snapshot, until: Instant::now() + Duration::from_secs(4) },
+        text,
+        Duration::from_secs(3),
+    );
+    assert!(!whole.partial && cut.partial && (1..whole.total).contains(&cut.total));
+    assert_eq!(names(&cut), names(&whole)[..cut.total as usize]);
 }
 
 #[test]
-fn opening_sweeps_away_what_was_never_published_and_rebuilds_a_lost_index() {
+fn opening_sweeps_away_what_was_never_published_and_rebuilds_a_damaged_index() {
     let mut world = World::new(9);
     world.add_jobs(64);
     world.store.tidy().unwrap();
@@ -339,7 +385,12 @@ fn opening_sweeps_away_what_was_never_published_and_rebuilds_a_lost_index() {
     assert_eq!(world.segments_and_pending(), (2, 0));
     drop(world.store);
     let segments = world.folder.path().join("segments");
-    std::fs::remove_dir_all(segments.join("00000065.index")).unwrap();
+    let mut files = std::fs::read_dir(segments.join("00000065.index")).unwrap().map(|entry| entry.unwrap().path());
+    let postings = files.find(|path| path.extension() == Some("idx".as_ref())).unwrap();
+    let mut bytes = std::fs::read(&postings).unwrap();
+    let quarter = bytes.len() / 4;
+    bytes[quarter..3 * quarter].fill(0);
+    std::fs::write(postings, bytes).unwrap();
     std::fs::write(segments.join("00000099.text"), "half a segment").unwrap();
 
     world.store = EmbeddedStore::open(world.folder.path(), 1 << 20).unwrap();
@@ -359,4 +410,16 @@ fn a_newer_format_is_refused_untouched() {
     let error = EmbeddedStore::open(folder.path(), 0).err().unwrap().to_string();
     assert!(error.contains("format 2") && error.contains("upgrade"), "{error}");
     assert!(std::fs::read(&path).unwrap() == before);
+}
+
+#[test]
+fn segments_are_kept_when_their_catalogue_is_lost() {
+    let mut world = World::new(11);
+    world.add_jobs(64);
+    world.store.tidy().unwrap();
+    drop(world.store);
+    std::fs::write(world.folder.path().join("catalogue.db"), "").unwrap();
+    let error = EmbeddedStore::open(world.folder.path(), 0).err().unwrap().to_string();
+    assert!(error.contains("missing or empty"), "{error}");
+    assert!(world.folder.path().join("segments/00000065.text").exists());
 }

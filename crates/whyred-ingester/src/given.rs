@@ -1,6 +1,6 @@
 //! The fields that a user gives with a file, as flags or as parameters.
 
-use whyred_model::{Facts, time};
+use whyred_model::{Facts, is_web_link, time};
 
 const NAMES: &str = "repo, workflow, run, attempt, job, branch, base, sha, pr, event, runner, link, conclusion, time, matrix.KEY and label.KEY";
 
@@ -35,9 +35,7 @@ fn set(facts: &mut Facts, name: &str, value: &str) -> Result<(), String> {
         ("pr", "") => facts.pr = number()?.map(u64::from),
         ("event", "") => facts.event = text,
         ("runner", "") => facts.runner_names = Vec::from_iter(text),
-        ("link", "") if given.is_none_or(|url| url.starts_with("https://") || url.starts_with("http://")) => {
-            facts.url = text
-        }
+        ("link", "") if given.is_none_or(is_web_link) => facts.url = text,
         ("link", "") => return Err(format!("`{value}` does not start with https:// or http://")),
         ("conclusion", "") => facts.conclusion = given.map(str::parse).transpose()?,
         ("time", "") => facts.created = given.map(time::parse_moment).transpose()?,

@@ -78,9 +78,15 @@ impl<'a> Ingestion<'a> {
             }
         }
         let mut stored = self.backend.commit(write)?.into_iter();
-        self.report.files.extend(
-            files.into_iter().map(|(file, count)| FileReport { jobs: stored.by_ref().take(count).collect(), ..file }),
-        );
+        for (mut file, count) in files {
+            file.jobs.extend(stored.by_ref().take(count));
+            let conflicts = file
+                .jobs
+                .iter()
+                .flat_map(|job| job.conflicts.iter().map(|conflict| format!("job {} {conflict}", job.id)));
+            file.warnings.extend(conflicts);
+            self.report.files.push(file);
+        }
         Ok(())
     }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Digest, JobId, Matrix, Record};
+use crate::matrix::is_damaged_name;
+use crate::{Digest, JobId, Record};
 
 /// Records that share a key are one job, unless a stronger key says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +52,12 @@ impl Record {
         if let Some(Address { repo, workflow, runs, attempt, name }) = self.address() {
             // The provider's id names a run without the help of its workflow.
             let bare_id = self.best(|facts| &facts.provider_run_id).map(|id| (None, id));
+            // Senders often give all jobs of a matrix one name, and tell them apart by their axes.
+            let axes: BTreeMap<_, _> = self.given.axes.iter().collect();
             for (workflow, run) in runs.into_iter().map(|run| (workflow, run)).chain(bare_id) {
+                if !axes.is_empty() {
+                    add(Kind::Name, Digest::of_value(&("name", &repo, workflow, run, attempt, name, &axes)));
+                }
                 add(Kind::Name, Digest::of_value(&("name", &repo, workflow, run, attempt, name)));
             }
         }
@@ -69,7 +75,7 @@ impl Record {
 
     fn address(&self) -> Option<Address<'_>> {
         let name = self.best(|facts| &facts.name)?;
-        let is_ambiguous = self.has_namesake || name.contains("***") || Matrix::from_name(name).truncated;
+        let is_ambiguous = self.has_namesake || is_damaged_name(name);
         let runs = [self.best(|facts| &facts.run), self.best(|facts| &facts.provider_run_id)];
         let address = Address {
             repo: self.best(|facts| &facts.repo)?.to_lowercase(),
@@ -81,15 +87,37 @@ impl Record {
         (!is_ambiguous && !address.runs.is_empty()).then_some(address)
     }
 
-    /// Whether a key stronger than `kind`, or their file, keeps two records apart.
+    /// Whether two records are different jobs although they share a key of this kind.
     fn excludes(&self, other: &Self, kind: Kind) -> bool {
+        let differ = |ours: Option<&String>, theirs: Option<&String>| {
+            ours.zip(theirs).is_some_and(|(ours, theirs)| ours != theirs)
+        };
+        let (ours, theirs) = (&self.given, &other.given);
         let listed_apart =
             self.listing.digest == other.listing.digest && self.listing.position != other.listing.position;
-        let ids = self.best(|facts| &facts.provider_job_id).zip(other.best(|facts| &facts.provider_job_id));
-        let addresses = || self.address().zip(other.address());
-        listed_apart
-            || ids.is_some_and(|(ours, theirs)| ours != theirs)
-            || (kind > Kind::Name && addresses().is_some_and(|(ours, theirs)| ours.contradicts(&theirs)))
+        let axes_differ = ours.axes.iter().any(|(axis, value)| differ(Some(value), theirs.axes.get(axis)));
+        if listed_apart || differ(self.best(|facts| &facts.provider_job_id), other.best(|facts| &facts.provider_job_id))
+        {
+            return true;
+        }
+        match kind {
+            Kind::ProviderId | Kind::Listing => false,
+            Kind::Name => axes_differ,
+            Kind::FirstLine => match self.address().zip(other.address()) {
+                Some((ours, theirs)) => axes_differ || ours.contradicts(&theirs),
+                // Jobs can start in the same millisecond, so different logs under different names stay apart.
+                None => {
+                    let is_named_apart = axes_differ
+                        || differ(ours.name.as_ref(), theirs.name.as_ref())
+                        || differ(ours.repo.as_ref(), theirs.repo.as_ref());
+                    is_named_apart && self.chunks() != other.chunks()
+                }
+            },
+        }
+    }
+
+    pub(crate) fn chunks(&self) -> Option<&[Digest]> {
+        self.log.as_ref().map(|log| log.chunks.as_slice())
     }
 }
 
@@ -151,6 +179,7 @@ mod tests {
                 "workflow" => record.stated.workflow = text,
                 "attempt" => record.stated.attempt = value.parse().ok(),
                 "line" => record.first_lines.push(Digest::of_value(&value)),
+                "os" => record.given.axes.extend([("os".to_owned(), value.to_owned())]),
                 "file" => record.listing.digest = Digest::of_value(&value),
                 _ => panic!("{key}"),
             }
@@ -168,6 +197,8 @@ mod tests {
             (&["run=1 line=a", "run=1 workflow=CI line=a"], &[&[0, 1]]),
             (&["run=1 workflow=CI", "run=1"], &[&[0], &[1]]),
             (&["id=1 run_id=9 workflow=CI", "run=9 line=a", "line=a"], &[&[0, 1, 2]]),
+            (&["run=1 os=a", "run=1 os=b", "run=1 os=a"], &[&[0, 2], &[1]]),
+            (&["run=1 os=a", "run=1"], &[&[0, 1]]),
             (&["id=1 line=a", "id=2 line=a"], &[&[0], &[1]]),
             (&["id=1 run=1", "id=2 run=1", "run=1"], &[&[0], &[1], &[2]]),
             (&["line=a", "line=b", "line=a line=b"], &[&[0, 1, 2]]),

@@ -114,6 +114,11 @@ impl Level {
     }
 }
 
+/// Whether a link that a user gave leads to a web page, and so is safe to offer to others.
+pub fn is_web_link(link: &str) -> bool {
+    link.starts_with("https://") || link.starts_with("http://")
+}
+
 /// A line in its searchable form.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct NumberedLine {

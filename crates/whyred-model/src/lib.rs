@@ -3,6 +3,7 @@
 //! Nothing here does I/O.
 
 mod conclusion;
+mod conflict;
 mod digest;
 mod fold;
 mod identity;
@@ -17,6 +18,6 @@ pub use conclusion::Conclusion;
 pub use digest::{Digest, JobId, RunId};
 pub use fold::{fold, fold_char, fold_into};
 pub use identity::{Key, cluster};
-pub use job::{Annotation, Job, JobSummary, Level, NumberedLine, Step};
+pub use job::{Annotation, Job, JobSummary, Level, NumberedLine, Step, is_web_link};
 pub use matrix::Matrix;
-pub use record::{Chunk, Facts, Listing, Log, Record};
+pub use record::{Facts, Listing, Log, Record};

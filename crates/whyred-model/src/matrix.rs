@@ -72,6 +72,11 @@ impl Matrix {
     }
 }
 
+/// Whether GitHub cut the name, or masked a secret in it.
+pub(crate) fn is_damaged_name(name: &str) -> bool {
+    name.contains("***") || (name.contains(ELLIPSIS) && Matrix::from_name(name).truncated)
+}
+
 /// A cut part leaves its bracket open, so those are split off first.
 fn name_parts(name: &str) -> impl Iterator<Item = &str> {
     name.trim()

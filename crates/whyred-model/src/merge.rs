@@ -6,7 +6,8 @@ use std::collections::{BTreeSet, HashMap};
 use indexmap::IndexSet;
 use jiff::Timestamp;
 
-use crate::{Annotation, Conclusion, Digest, Facts, Job, JobId, JobSummary, Log, Matrix, Record, RunId, Step};
+use crate::matrix::is_damaged_name;
+use crate::{Annotation, Conclusion, Digest, Facts, Job, JobId, JobSummary, Matrix, Record, RunId, Step};
 
 const GIVEN: usize = 0;
 const INFERRED: usize = 2;
@@ -19,7 +20,7 @@ impl Job {
         let name = sources.name();
         let (conclusion, conclusion_inferred) = sources.conclusion();
         let runner_names = sources.all(|facts| &facts.runner_names);
-        let exit_codes = sources.all(|facts| &facts.exit_codes);
+        let exit_codes = sources.exit_codes();
         let run = text(|facts| &facts.run).or_else(|| text(|facts| &facts.provider_run_id));
         let summary = JobSummary {
             id,
@@ -73,9 +74,14 @@ struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     fn new(records: &[&'a Record]) -> Self {
-        let quality = |log: &Log| (log.complete, log.complete && log.verbatim, log.lines, log.verbatim, log.bytes);
+        // Of two whole logs of one job, the later is from a re-run.
+        let quality = |record: &Record| {
+            let log = record.log.as_ref()?;
+            let whole = log.complete.then(|| (log.verbatim, record.stated.created.map(|start| start.as_second())));
+            Some((whole, log.lines, log.verbatim, log.bytes))
+        };
         let mut records = records.to_vec();
-        records.sort_by_cached_key(|record| (Reverse(record.log.as_ref().map(quality)), record.digest()));
+        records.sort_by_cached_key(|record| (Reverse(quality(record)), record.digest()));
         Self { records }
     }
 
@@ -97,11 +103,17 @@ impl<'a> Sources<'a> {
         self.layers().flat_map(field).collect::<IndexSet<_>>().into_iter().cloned().collect()
     }
 
+    /// A whole log has all the codes that any other log of the job can rightly have.
+    fn exit_codes(&self) -> Vec<i64> {
+        let has_whole_log = self.records[0].log.as_ref().is_some_and(|log| log.complete);
+        let others = self.records[1..].iter().filter(|record| !has_whole_log || record.log.is_none());
+        Self { records: self.records[..1].iter().chain(others).copied().collect() }.all(|facts| &facts.exit_codes)
+    }
+
     /// A whole name beats one that GitHub masked or cut.
     fn name(&self) -> Option<String> {
         let names = self.ranked().filter_map(|(rank, _, facts)| Some((rank, facts.name.as_ref()?)));
-        let is_damaged = |name: &str| name.contains("***") || name.ends_with("...");
-        names.min_by_key(|&(rank, name)| (rank, is_damaged(name))).map(|(_, name)| name.clone())
+        names.min_by_key(|&(rank, name)| (rank, is_damaged_name(name))).map(|(_, name)| name.clone())
     }
 
     /// Each record has one say, by its highest authority; among records, a final conclusion wins.

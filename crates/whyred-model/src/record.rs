@@ -97,21 +97,14 @@ pub struct Log {
     pub complete: bool,
     /// It is a file as the CI system wrote it, not one put together from rows or steps.
     pub verbatim: bool,
+    /// The hashes of its stretches of whole lines, under which they are stored.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schema(ignore)]
-    pub chunks: Vec<Chunk>,
+    #[schema(ignore, value_type = Vec<String>)]
+    pub chunks: Vec<Digest>,
     /// The later lines of errors that span several, which carry no marker of their own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(ignore)]
     pub error_details: Vec<NumberedLine>,
-}
-
-/// Whole lines of a raw log, stored once under their hash.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Chunk {
-    #[schema(value_type = String)]
-    pub digest: Digest,
-    pub lines: u32,
 }
 
 impl Record {

@@ -56,7 +56,7 @@ impl Filter {
             "is" => Field::Conclusion,
             "since" => Field::Created,
             _ => Field::from_name(name).ok_or_else(|| {
-                (0, format!("`{name}:` is not available in this version; search for the text instead"))
+                (0, format!("`{name}:` is not available in this version; to search for this text, put it in quotes"))
             })?,
         };
         let tests =
@@ -131,6 +131,9 @@ fn test(name: &str, field: &Field, value: &str) -> Result<Test, String> {
     match field {
         _ if value == "*" => Ok(glob(value)),
         Field::Created if name == "since" => match (period(value), time::parse_duration(value)) {
+            _ if value.parse::<u64>().is_ok() => {
+                Err(format!("`{value}` could be a year or an age; write since:{value}d or since:2024-01"))
+            }
             (Ok(period), _) => Ok(Test::Between(period.start..i64::MAX)),
             (_, Ok(age)) => Ok(Test::NoOlderThan(age)),
             _ => Err(format!(

@@ -20,5 +20,5 @@ pub use matcher::Matcher;
 pub use needs::Needs;
 pub use paste::without_gh_columns;
 pub use query::{Expr, Pattern, Query, Scope, Term};
-pub use stage::{Aggregate, Sort, SortKey, Stages};
+pub use stage::{Aggregate, Sort, SortKey, Stages, suggest_stage};
 pub use syntax::{Parsed, parse};

@@ -27,9 +27,13 @@ pub(crate) fn clean_lines(text: &str) -> Vec<String> {
     line::split(text.as_bytes()).map(clean).filter(|line| !line.is_empty()).collect()
 }
 
-/// What is left of a row whose two leading columns may be `gh`'s, though no time follows them.
+/// What is left of a row that may be `gh`'s: one with no time after its columns, or with spaces for its tabs.
 pub fn without_gh_columns(text: &str) -> Option<&str> {
-    let (job, _, rest) = line::gh_columns(text.as_bytes())?;
-    let rest = str::from_utf8(rest).ok()?;
-    (RawLine::parse(job).stamp.is_none() && !job.contains(&b'\n') && !rest.trim().is_empty()).then_some(rest)
+    let row = text.trim();
+    let has_time = |rest: &&str| RawLine::parse(rest.as_bytes()).stamp.is_some();
+    if has_time(&row) || row.contains('\n') {
+        return None;
+    }
+    let after_spaces = || row.match_indices(' ').map(|(space, _)| &row[space + 1..]).find(has_time);
+    row.splitn(3, '\t').nth(2).or_else(after_spaces)
 }

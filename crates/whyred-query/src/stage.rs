@@ -45,9 +45,16 @@ pub enum SortKey {
 /// A slice of the line, and what is wrong with it.
 type Fault<'a> = (&'a str, String);
 
+const NAMES: [&str; 5] = ["count", "rate", "timeline", "sort", "limit"];
+
+/// The stage that a word such as `cout` was probably meant to be.
+pub fn suggest_stage(word: &str) -> Option<&'static str> {
+    NAMES.into_iter().find(|name| strsim::osa_distance(name, &word.to_lowercase()) <= 1)
+}
+
 /// A `|` and a stage's name; anything else after a `|` is text.
 pub(crate) fn stage_start(input: &str) -> IResult<&str, &str> {
-    let name = alt((tag("count"), tag("rate"), tag("timeline"), tag("sort"), tag("limit")));
+    let name = alt(NAMES.map(tag));
     delimited((char('|'), multispace0), name, peek(alt((eof, multispace1, tag("|"))))).parse(input)
 }
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_model::{Job, JobSummary, NumberedLine, RunId};
-use whyred_query::{Aggregate, Field, Query, Stages};
+use whyred_query::{Aggregate, Expr, Field, Filter, Query, Stages};
 use whyred_store::{JobNo, LogReader, Search, Snapshot, Usage};
 
 use crate::error::{Result, ServiceError};
@@ -175,6 +175,9 @@ impl Service {
             ServiceError::NotFound(format!("`{name}` is not a countable field; /api/v1/fields lists them"))
         })?;
         let filter = saved::expand(&whyred_query::parse(&request.q)?.query.filter, &*self.backend)?;
+        // Narrowed first, since only so many groups are kept.
+        let narrowing = Filter::equal_to(&field, &format!("{}*", request.prefix)).map(Expr::Filter);
+        let filter = Expr::and(narrowing.into_iter().chain([filter]));
         let query =
             Query { filter, stages: Stages { aggregate: Some(Aggregate::Count(vec![field])), ..Stages::default() } };
         let deadline = Instant::now() + self.limits.search_timeout;

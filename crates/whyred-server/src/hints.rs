@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use jiff::Timestamp;
-use whyred_query::{Expr, Field, Filter, Pattern, Term, suggest_filter};
-use whyred_store::{Result, Snapshot};
+use whyred_query::{Expr, Field, Filter, Pattern, Query, Scope, Term, suggest_filter, suggest_stage};
+use whyred_store::{JobRow, Result, Snapshot};
 
 /// A longer query is a paste, and taking it apart helps nobody.
 const MAX_PARTS: usize = 12;
@@ -31,11 +31,16 @@ pub(crate) fn near_misses(
     for leaf in filter.leaves().into_iter().take(MAX_PARTS) {
         match leaf {
             Expr::Filter(filter) => hints.extend(hinter.other_values(filter)?),
-            Expr::Text(Term { pattern: Pattern::Words(words), .. }) => {
-                let misspelt = words.iter().take(MAX_PARTS).filter_map(|word| Some((word, suggest_filter(word)?)));
-                hints.extend(
-                    misspelt.map(|(word, filter)| format!("`{word}` was searched as text; did you mean `{filter}`?")),
-                );
+            Expr::Text(Term { pattern: Pattern::Words(words), .. }) if words.len() <= MAX_PARTS => {
+                hints.extend(mistyped_syntax(words))
+            }
+            Expr::Text(term @ Term { scope: Scope::Error, .. }) => {
+                let anywhere = Expr::text(term.pattern.clone());
+                if hinter.count(leaf)? == 0
+                    && let count @ 1.. = hinter.count(&anywhere)?
+                {
+                    hints.push(format!("`error:` only searches error lines; `{anywhere}` finds {}", jobs(count)));
+                }
             }
             _ => {}
         }
@@ -46,6 +51,37 @@ pub(crate) fn near_misses(
     Ok(hints)
 }
 
+/// A pasted `NOT FOUND` reads as a negation, which finds every job but those that printed it.
+pub(crate) fn negated_paste(
+    snapshot: &dyn Snapshot,
+    text: &str,
+    filter: &Expr,
+    now: Timestamp,
+    deadline: Instant,
+) -> Result<Option<String>> {
+    if !filter.conjuncts().iter().any(|part| matches!(part, Expr::Not(inner) if matches!(**inner, Expr::Text(_)))) {
+        return Ok(None);
+    }
+    let count = whyred_store::count(snapshot, &Query::literal(text).filter, now, deadline)?;
+    Ok((count > 0)
+        .then(|| format!("this was read as a negation; as literal text (--literal) it finds {}", jobs(count))))
+}
+
+/// For bare words that were probably meant as syntax.
+fn mistyped_syntax(words: &[String]) -> Vec<String> {
+    let hint = |(index, word): (usize, &String)| {
+        let meant = match word.as_str() {
+            "or" | "and" | "not" if words.len() == 1 => word.to_uppercase(),
+            "|" => format!("| {}", suggest_stage(words.get(index + 1)?)?),
+            _ if word.starts_with("-(") => format!("NOT {}", &word[1..]),
+            _ if word.starts_with('“') => word.replace(['“', '”'], "\""),
+            _ => suggest_filter(word)?,
+        };
+        Some(format!("`{word}` was searched as text; did you mean `{meant}`?"))
+    };
+    words.iter().enumerate().filter_map(hint).collect()
+}
+
 impl Hinter<'_> {
     fn count(&self, filter: &Expr) -> Result<u64> {
         whyred_store::count(self.snapshot, filter, self.now, self.deadline)
@@ -54,8 +90,11 @@ impl Hinter<'_> {
     /// For a filter that no job passes, what jobs have instead.
     fn other_values(&self, filter: &Filter) -> Result<Option<String>> {
         let field = filter.field();
-        if !field.has_column() || self.count(&Expr::Filter(filter.clone()))? > 0 {
+        if self.count(&Expr::Filter(filter.clone()))? > 0 {
             return Ok(None);
+        }
+        if !field.has_column() {
+            return Ok(Some(format!("no job has `{filter}`; {}", self.extremes(field)?)));
         }
         let column = self.snapshot.column(&field.column())?;
         if column.is_empty() {
@@ -75,6 +114,27 @@ impl Hinter<'_> {
             [] => format!("no job has `{filter}`; `| count by {field}` lists the values"),
             _ => format!("no job has `{filter}`; did you mean {}?", suggestions.join(" or ")),
         }))
+    }
+
+    /// The range that times or durations have.
+    fn extremes(&self, field: &Field) -> Result<String> {
+        let roster = self.snapshot.roster()?;
+        let rows = roster.newest_first();
+        let day = |row: Option<&JobRow>| {
+            Some(Timestamp::from_microsecond(row?.created).ok()?.strftime("%Y-%m-%d").to_string())
+        };
+        let seconds = || rows.iter().filter_map(|row| row.duration);
+        let range = match field {
+            Field::Created => day(rows.last()).zip(day(rows.first())),
+            _ => seconds()
+                .min()
+                .zip(seconds().max())
+                .map(|(shortest, longest)| (format!("{shortest}s"), format!("{longest}s"))),
+        };
+        Ok(range.map_or_else(
+            || format!("no job's {field} is known"),
+            |(low, high)| format!("they range from {low} to {high}"),
+        ))
     }
 
     /// For a field that no job has at all.

@@ -13,6 +13,7 @@ use crate::{SearchReply, SearchRequest, Service};
 const MAX_NAME_LENGTH: usize = 100;
 /// Saved queries that each use another twice would otherwise grow without bound.
 const MAX_EXPANSIONS: usize = 256;
+const MAX_DEPTH: usize = 16;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -138,10 +139,9 @@ impl Library {
                 )));
             }
             *expansions += 1;
-            if *expansions > MAX_EXPANSIONS {
-                return Err(ServiceError::Invalid(format!(
-                    "a query can draw on saved queries at most {MAX_EXPANSIONS} times"
-                )));
+            if *expansions > MAX_EXPANSIONS || path.len() == MAX_DEPTH {
+                let limits = format!("at most {MAX_EXPANSIONS} times, nested at most {MAX_DEPTH} deep");
+                return Err(ServiceError::Invalid(format!("a query can draw on saved queries {limits}")));
             }
             path.push(saved.name.clone());
             let expanded = self.expand(&parse(&saved.query)?.query.filter, path, expansions);
@@ -162,7 +162,7 @@ fn check_fields(saved: &SavedQuery) -> std::result::Result<(), String> {
         ));
     }
     match &saved.issue {
-        Some(link) if !link.starts_with("https://") && !link.starts_with("http://") => {
+        Some(link) if !whyred_model::is_web_link(link) => {
             Err("issue must be a link that starts with https:// or http://".to_owned())
         }
         _ => Ok(()),

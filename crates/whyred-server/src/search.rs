@@ -7,7 +7,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use whyred_query::{Expr, Parsed, Pattern, Query, Scope, Term, without_gh_columns};
+use whyred_query::{Expr, Parsed, Pattern, Query, without_gh_columns};
 use whyred_store::{Found, Group, Hit, Position, Search, Snapshot};
 
 use crate::error::{Result, ServiceError};
@@ -17,6 +17,7 @@ const DEFAULT_LIMIT: usize = 20;
 const MAX_LIMIT: usize = 10_000;
 const DEFAULT_MATCHES: usize = 10;
 const MAX_MATCHES: usize = 10_000;
+const MAX_TERMS: usize = 2000;
 const MAX_CONTEXT: u64 = 1000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema, IntoParams)]
@@ -117,6 +118,9 @@ impl Service {
                 deadline,
             )?);
         }
+        if reading == Reading::Syntax && found.total > 0 && !request.strict {
+            warnings.extend(hints::negated_paste(&*snapshot, &request.q, &parsed.query.filter, now, deadline)?);
+        }
         Ok(SearchReply {
             query: parsed.query.to_string(),
             literal: reading != Reading::Syntax,
@@ -143,17 +147,15 @@ impl Searcher<'_> {
             Err(_) => "is not valid",
         };
         // Where bare words found nothing, the same words in their order cannot either.
-        let is_words = |attempt: &Attempt| {
-            matches!(
-                attempt.parsed.query.filter,
-                Expr::Text(Term { scope: Scope::Anywhere, pattern: Pattern::Words(_) })
-            )
-        };
+        let words = Expr::text(Pattern::Words(self.request.q.split_whitespace().map(str::to_owned).collect()));
         let is_futile =
-            self.request.literal || (first.as_ref().is_ok_and(is_words) && !self.request.q.contains("words:"));
+            self.request.literal || first.as_ref().is_ok_and(|attempt| attempt.parsed.query.filter == words);
         let retries = [(Reading::Literal, !is_futile), (Reading::GhRow, without_gh_columns(&self.request.q).is_some())];
         for (reading, _) in retries.into_iter().filter(|(_, is_worthwhile)| *is_worthwhile) {
-            let mut retry = self.attempt(reading)?;
+            let mut retry = match self.attempt(reading) {
+                Err(ServiceError::Invalid(_)) => continue,
+                retry => retry?,
+            };
             if retry.found.total > 0 && !retry.parsed.query.filter.leaves().is_empty() {
                 retry.parsed.warnings.push(format!("as a query this {excuse}, so it was searched as literal text"));
                 return Ok(retry);
@@ -174,6 +176,11 @@ impl Searcher<'_> {
             filter: saved::expand(&parsed.query.filter, &*self.service.backend)?,
             stages: parsed.query.stages.clone(),
         };
+        if query.filter.leaves().len() > MAX_TERMS {
+            return Err(ServiceError::Invalid(format!(
+                "a query can have at most {MAX_TERMS} terms; paste fewer lines"
+            )));
+        }
         let search = Search {
             query: &query,
             now: self.now,

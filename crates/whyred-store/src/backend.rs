@@ -67,10 +67,13 @@ pub struct Write {
     pub records: Vec<Record>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Stored {
     pub id: JobId,
     pub change: Change,
+    /// From [`Record::conflicts_with`]. The reply has them among its file's warnings.
+    #[serde(skip)]
+    pub conflicts: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]

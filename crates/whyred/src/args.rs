@@ -263,7 +263,7 @@ fn set_query_apart(arguments: Vec<OsString>) -> Vec<OsString> {
     let root = Cli::command();
     let search = root.find_subcommand("search").into_iter().flat_map(|search| search.get_arguments());
     let flags: Vec<&Arg> = root.get_arguments().chain(search).collect();
-    // How many arguments this flag takes up, if it is one.
+    // How many arguments this flag takes up, if it is one. `-n5` is, but `-m64` is a compiler's.
     let width = |argument: &str| {
         let spellings = flags.iter().flat_map(|flag| {
             let names =
@@ -273,8 +273,10 @@ fn set_query_apart(arguments: Vec<OsString>) -> Vec<OsString> {
         spellings.chain([("--help".to_owned(), false), ("-h".to_owned(), false)]).find_map(|(name, takes_value)| {
             match argument.strip_prefix(&name)? {
                 "" => Some(1 + usize::from(takes_value)),
-                value => (takes_value && (value.starts_with('=') || (name.len() == 2 && value.parse::<u64>().is_ok())))
-                    .then_some(1),
+                value => (takes_value
+                    && (value.starts_with('=')
+                        || (["-n", "-C"].contains(&name.as_str()) && value.parse::<u64>().is_ok())))
+                .then_some(1),
             }
         })
     };

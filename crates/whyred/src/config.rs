@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use bytesize::ByteSize;
 use clap::ValueEnum;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Deserializer, de};
 use tracing::level_filters::LevelFilter;
 use whyred_server::Limits;
@@ -156,10 +155,11 @@ impl Settings {
 
 /// Reads a file, or standard input for `-`, in UTF-8 or in the encoding that its BOM names.
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
-    let input: Box<dyn Read> = if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut input: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
-    DecodeReaderBytesBuilder::new().build(input).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    input.read_to_end(&mut bytes)?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 /// An empty variable counts as unset.

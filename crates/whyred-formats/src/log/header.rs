@@ -5,6 +5,7 @@ use whyred_model::Facts;
 use super::checkout::apply_ref;
 
 pub(super) const RUNNER_VERSION: &str = "Current runner version:";
+pub(super) const JOB_NAME: &str = "Complete job name:";
 const REQUESTED_LABELS: &str = "Requested labels:";
 
 /// Whether a log's first line can look like this.
@@ -18,6 +19,7 @@ pub(crate) struct Header {
     has_runner: bool,
     is_over: bool,
     name: Option<String>,
+    other_name: Option<String>,
     image: Option<String>,
     labels: Vec<String>,
     runner_name: Option<String>,
@@ -36,6 +38,11 @@ impl Header {
         self.has_runner
     }
 
+    /// A different name from a later header, as when logs were joined with `cat`.
+    pub(super) fn other_name(&self) -> Option<&str> {
+        self.other_name.as_deref()
+    }
+
     pub(super) fn is_over(&self) -> bool {
         self.is_over
     }
@@ -43,7 +50,7 @@ impl Header {
     pub(super) fn read(&mut self, text: &str) {
         self.has_started |= starts_header(text.as_bytes());
         self.has_runner |= text.starts_with(RUNNER_VERSION);
-        self.is_over = text.starts_with("##[group]Run ") || text.starts_with("Complete job name:");
+        self.is_over = text.starts_with("##[group]Run ") || text.starts_with(JOB_NAME);
         self.read_fact(text);
     }
 
@@ -55,7 +62,8 @@ impl Header {
         let Some((key, value)) = text.split_once(':') else { return };
         let value = Some(value.trim().to_owned()).filter(|value| !value.is_empty());
         match key {
-            "Complete job name" => self.name = value,
+            "Complete job name" if self.name.is_none() => self.name = value,
+            "Complete job name" if self.name != value => self.other_name = value,
             "Image" | "Environment" if self.has_runner && self.image.is_none() => self.image = value,
             "Requested labels" => {
                 self.labels = value.iter().flat_map(|list| list.split(", ")).map(str::to_owned).collect()

@@ -6,7 +6,7 @@ mod steps;
 
 use jiff::Timestamp;
 use whyred_model::line::{self, RawLine};
-use whyred_model::{Chunk, Digest, Level, Log, NumberedLine, Record};
+use whyred_model::{Digest, Level, Log, NumberedLine, Record};
 
 use self::checkout::Checkouts;
 pub(crate) use self::header::{Header, starts_header};
@@ -18,12 +18,15 @@ use crate::error::ReadError;
 const CHUNK_BYTES: usize = 4 << 20;
 /// A time further down than this is taken for a program's, unless the runner's header starts there.
 const LINES_TO_FIRST_TIME: u64 = 5;
-const MAX_ERROR_DETAILS: usize = 500;
-const MAX_ERROR_DETAIL_BYTES: usize = 4096;
+/// Of all the later lines of a log's errors together.
+const MAX_ERROR_DETAIL_BYTES: usize = 1 << 20;
 
-pub(crate) fn read(text: Text<'_>, sink: &mut dyn Sink) -> Result<Record, ReadError> {
+pub(crate) fn read(text: Text<'_>, sink: &mut dyn Sink, warnings: &mut Vec<String>) -> Result<Record, ReadError> {
     let mut builder = LogBuilder::default();
     text.for_each_line(|raw| builder.push(raw, sink))?;
+    if let Some(other) = builder.header.other_name() {
+        warnings.push(format!("it also holds the log of job `{other}`, but a file is one job; ingest them apart"));
+    }
     builder.finish(true, sink)
 }
 
@@ -37,7 +40,6 @@ pub(crate) fn first_line_key(first: &RawLine<'_>) -> Option<Digest> {
 pub(crate) struct LogBuilder {
     log: Log,
     unsent: Vec<u8>,
-    unsent_lines: u32,
     filled_lines: u64,
     first_line: Option<Digest>,
     created: Option<Timestamp>,
@@ -46,6 +48,7 @@ pub(crate) struct LogBuilder {
     /// The prefix of the latest line that had a time.
     last_prefix: Vec<u8>,
     follows_error: bool,
+    error_detail_bytes: usize,
     pub(crate) header: Header,
     checkouts: Checkouts,
     steps: Steps,
@@ -70,7 +73,6 @@ impl LogBuilder {
             self.flush(sink)?;
         }
         self.unsent.extend_from_slice(raw);
-        self.unsent_lines += 1;
         self.log.lines += 1;
         let parts = RawLine::parse(raw);
         self.note_time(raw, &parts);
@@ -86,7 +88,7 @@ impl LogBuilder {
         }
         let digest = Digest::of_bytes(&raw);
         self.log.bytes += raw.len() as u64;
-        self.log.chunks.push(Chunk { digest, lines: std::mem::take(&mut self.unsent_lines) });
+        self.log.chunks.push(digest);
         sink.chunk(digest, &raw).map_err(ReadError::Abort)
     }
 
@@ -135,15 +137,17 @@ impl LogBuilder {
         // Only the first line of a record has a time and a marker.
         if self.follows_error && parts.stamp.is_none() {
             let text = text();
-            if !text.trim().is_empty() && self.log.error_details.len() < MAX_ERROR_DETAILS {
-                let text = text[..text.floor_char_boundary(MAX_ERROR_DETAIL_BYTES)].to_owned();
-                self.log.error_details.push(NumberedLine { line: self.log.lines, text });
+            self.error_detail_bytes += text.len();
+            if !text.trim().is_empty() && self.error_detail_bytes <= MAX_ERROR_DETAIL_BYTES {
+                self.log.error_details.push(NumberedLine { line: self.log.lines, text: text.into_owned() });
             }
             return;
         }
         self.follows_error = parts.stamp.is_some() && parts.body.starts_with(Level::Error.marker().as_bytes());
         if !self.header.is_over() && (self.header.has_started() || self.filled_lines < 100) {
             self.header.read(&text());
+        } else if parts.body.starts_with(header::JOB_NAME.as_bytes()) {
+            self.header.read_fact(&text());
         }
         self.checkouts.read(parts.body);
         self.steps.read(parts.body, self.log.lines, self.header.has_started() && !self.header.is_over());

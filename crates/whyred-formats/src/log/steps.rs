@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use whyred_model::{Conclusion, Level, Record, Step, line};
 
+use super::header::JOB_NAME;
 use crate::messages::{self, Meaning};
 
 const MAX_STEPS: usize = 2000;
@@ -73,7 +74,7 @@ impl Steps {
             self.guess_step(&format!("Run {command}"), number, writer);
         } else if body.starts_with(b"shell: ") {
             self.writer = Writer::Script;
-        } else if body.starts_with(b"Complete job name:") {
+        } else if body.starts_with(JOB_NAME.as_bytes()) {
             self.hand_over(Writer::Unknown);
         } else if body.starts_with(b"Post job cleanup.") {
             self.guess_step("Post job cleanup", number, Writer::Action);

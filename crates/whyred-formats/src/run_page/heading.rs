@@ -7,7 +7,20 @@ use super::after;
 /// Lines of the page's frame, which name nothing.
 const FRAME: [&str; 6] = ["Skip to content", "Sign in to view logs", "Status", "Summary", "Jobs", "Artifacts"];
 
-pub(super) fn read(lines: &[&str], warnings: &mut Vec<String>) -> Facts {
+/// How far below a page's title its trigger can be.
+const TITLE_TO_TRIGGER: usize = 5;
+/// So many letters that a workflow's file shares with a matrix are no chance.
+const SHARED_LETTERS: usize = 10;
+
+/// Where a further page starts, in a file of several.
+pub(super) fn find(lines: &[&str]) -> Option<usize> {
+    let is_trigger = |line: &&str| after(line, "Triggered via ").or(after(line, "on: ")).is_some();
+    let is_title =
+        |index: usize| numbered(lines[index]).is_some() && lines[index..].iter().take(TITLE_TO_TRIGGER).any(is_trigger);
+    (1..lines.len()).find(|&index| lines[index].eq_ignore_ascii_case(FRAME[0]) || is_title(index))
+}
+
+pub(super) fn read(lines: &[&str], matrix_names: &[&str], warnings: &mut Vec<String>) -> Facts {
     let mut run = Facts::default();
     let trigger =
         lines.iter().position(|line| after(line, "Triggered via ").or(after(line, "Re-run triggered")).is_some());
@@ -29,7 +42,10 @@ pub(super) fn read(lines: &[&str], warnings: &mut Vec<String>) -> Facts {
     if let Some(on) = on {
         run.event = after(lines[on], "on: ").map(str::to_owned);
         let file = lines[..on].last().filter(|file| file.ends_with(".yml") || file.ends_with(".yaml"));
-        run.workflow_file = file.map(|&file| file.to_owned());
+        let split =
+            file.map(|file| file.split_at(if trigger.is_none() { glued_actor_length(file, matrix_names) } else { 0 }));
+        run.actor = split.map(|(actor, _)| actor.to_owned()).filter(|actor| !actor.is_empty());
+        run.workflow_file = split.map(|(_, file)| file.to_owned());
     }
     if let Some(trigger) = trigger {
         let block = &lines[trigger..on.filter(|&on| on > trigger).unwrap_or(lines.len())];
@@ -77,6 +93,13 @@ fn read_trigger(block: &[&str], run: &mut Facts, warnings: &mut Vec<String>) {
             run.actor = Some(login(line).to_owned());
         }
     }
+}
+
+/// Without the trigger's lines between them, the actor runs into the workflow's file. A matrix that is
+/// named like the file shows where that starts.
+fn glued_actor_length(line: &str, matrix_names: &[&str]) -> usize {
+    let starts = matrix_names.iter().filter_map(|name| line.find(name.get(..SHARED_LETTERS)?));
+    starts.min().filter(|&start| line[..start].ends_with(char::is_alphanumeric)).unwrap_or(0)
 }
 
 /// The avatar's text and the link's run together, as in `@octocatoctocat`.

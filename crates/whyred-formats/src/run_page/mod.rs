@@ -14,19 +14,33 @@ const MAX_HEADING_LINES: usize = 400;
 pub(crate) fn is_page(lines: &[&str]) -> bool {
     let heading = &lines[..lines.len().min(MAX_HEADING_LINES)];
     let has = |start: &str| heading.iter().any(|line| after(line, start).is_some());
-    let annotations = annotations::find(lines);
-    match annotations {
-        Some(position) => position < 12 || has("on: ") || has("Triggered via ") || has("Total duration"),
+    let has_githubs_words = || lines.iter().any(|line| Meaning::of(line).is_some());
+    match annotations::find(lines) {
+        Some(0) => true,
+        Some(position) => {
+            has("on: ") || has("Triggered via ") || has("Total duration") || (position < 12 && has_githubs_words())
+        }
         None => has("on: ") && has("Triggered via ") && has("Total duration"),
     }
 }
 
 pub(crate) fn read(lines: &[String], warnings: &mut Vec<String>) -> Vec<Record> {
     let lines: Vec<&str> = lines.iter().map(|line| line.trim()).filter(|line| !line.is_empty()).collect();
-    let Some(position) = annotations::find(&lines) else { return Vec::new() };
+    let mut records = Vec::new();
+    let mut rest = &lines[..];
+    while let Some(position) = annotations::find(rest) {
+        let next_page = heading::find(&rest[position..]).map_or(rest.len(), |start| position + start);
+        records.extend(read_page(&rest[..next_page], position, warnings));
+        rest = &rest[next_page..];
+    }
+    records
+}
+
+/// `position` is that of the heading of its annotations.
+fn read_page(lines: &[&str], position: usize, warnings: &mut Vec<String>) -> Vec<Record> {
     let (top, section) = lines.split_at(position);
-    let run = heading::read(top, warnings);
     let matrix_names: Vec<&str> = top.iter().filter_map(|line| after(line, "Matrix: ")).collect();
+    let run = heading::read(top, &matrix_names, warnings);
     let is_job =
         |title: &str| top.contains(&title) || matrix_names.iter().any(|name| title.starts_with(&format!("{name} (")));
 

@@ -11,7 +11,6 @@ mod tree;
 
 use crate::{Expr, Query, QueryError, Stages, paste};
 
-const MAX_TERMS: usize = 2000;
 const MAX_WARNINGS: usize = 5;
 
 #[derive(Clone, Debug)]
@@ -25,16 +24,10 @@ pub fn parse(text: &str) -> Result<Parsed, QueryError> {
     let mut parts = Vec::new();
     let mut stages = Stages::default();
     let mut warnings = Vec::new();
-    let mut term_count = 0;
     for line in paste::clean_lines(text) {
         let (tokens, stage_text) = tokens::tokenize(&line, &mut warnings);
         let tokens = grouping::group(&line, tokens, &mut warnings)?;
-        let part = tree::build(&line, tokens);
-        term_count += part.leaves().len();
-        if term_count > MAX_TERMS {
-            return Err(QueryError::at(&line, &line, format!("a query can have at most {MAX_TERMS} terms")));
-        }
-        parts.push(part);
+        parts.push(tree::build(&line, tokens));
         stages.read(&line, stage_text)?;
     }
     warnings.dedup();

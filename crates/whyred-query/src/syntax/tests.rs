@@ -112,6 +112,7 @@ fn errors_point_at_the_spot_and_say_what_would_work() {
     for (text, spot, advice) in [
         ("a is:failure,purple", "purple", "success, failure"),
         ("since:soon", "soon", "since:7d"),
+        ("since:3600", "3600", "year or an age"),
         ("exit:>x", ">x", "exit:>2"),
         ("created:01/02/2024", "01/02/2024", "2024-11-14"),
         ("duration:10m..1m", "10m..1m", "1m..10m"),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use nom::branch::alt;
 use nom::bytes::complete::{is_not, tag, take, take_till1, take_while};
 use nom::character::complete::{char, satisfy};
-use nom::combinator::{consumed, cut, eof, not, opt, peek, recognize, value, verify};
+use nom::combinator::{consumed, cut, eof, fail, not, opt, peek, recognize, value, verify};
 use nom::multi::{fold_many1, many1_count, separated_list1};
 use nom::sequence::{delimited, preceded, terminated};
 use nom::{IResult, Offset, Parser};
@@ -141,7 +141,7 @@ fn filter(input: &str) -> IResult<&str, Shape<'_>> {
             let value = alt((quote, bare_value.map(str::to_owned)));
             separated_list1(char(','), consumed(value)).map(|values| Shape::Filter(name, values)).parse(rest)
         }
-        _ => nom::combinator::fail().parse(input),
+        _ => fail().parse(input),
     }
 }
 
@@ -178,7 +178,7 @@ fn word(input: &str) -> IResult<&str, &str> {
         }
         depth = if letter == '(' { depth + 1 } else { depth.saturating_sub(usize::from(letter == ')')) };
     }
-    verify(recognize(|input| Ok(split_off(input, end))), |word: &str| !word.is_empty()).parse(input)
+    if end == 0 { fail().parse(input) } else { Ok((&input[end..], &input[..end])) }
 }
 
 /// A word up to its first comma. It is empty where a comma is followed by nothing.
@@ -190,9 +190,5 @@ fn bare_value(input: &str) -> IResult<&str, &str> {
     } else {
         word(before_comma).map_or(0, |(_, word)| word.len())
     };
-    Ok(split_off(input, length))
-}
-
-fn split_off(input: &str, length: usize) -> (&str, &str) {
-    (&input[length..], &input[..length])
+    Ok((&input[length..], &input[..length]))
 }

@@ -15,6 +15,10 @@ use crate::{JobRow, LogReader, Result, Snapshot};
 
 const WINDOW_BYTES: usize = 2000;
 const BYTES_BEFORE_MATCH: usize = 300;
+/// The log text of one reply, shared evenly among its hits.
+const REPLY_BYTES: usize = 32 << 20;
+/// What a line takes besides its text.
+const LINE_OVERHEAD: usize = 48;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Hit {
@@ -73,10 +77,17 @@ pub(super) fn describe(
         jobs.push((row, snapshot.job(row.no)?, log));
     }
     let terms: Vec<&TermSearch> = terms.into_iter().map(|term| &*term).collect();
-    jobs.par_iter().map(|(row, job, log)| hit(row, job, log, &terms, search)).collect()
+    jobs.par_iter().map(|(row, job, log)| hit(row, job, log, &terms, search, REPLY_BYTES / rows.len())).collect()
 }
 
-fn hit(row: &JobRow, job: &Job, log: &LogReader, terms: &[&TermSearch], search: &Search<'_>) -> Result<Hit> {
+fn hit(
+    row: &JobRow,
+    job: &Job,
+    log: &LogReader,
+    terms: &[&TermSearch],
+    search: &Search<'_>,
+    mut budget: usize,
+) -> Result<Hit> {
     let mut matches = matches_beside_log(job, terms);
     // One more than is shown tells whether there are more. Each term gets its turn before any gets a second.
     let mut lines: BTreeMap<u64, Vec<(usize, usize)>> = BTreeMap::new();
@@ -95,21 +106,29 @@ fn hit(row: &JobRow, job: &Job, log: &LogReader, terms: &[&TermSearch], search: 
             lines.entry(number).or_default().push((turn, term_index));
         }
     }
-    let more_matches = matches.len() + lines.len() > search.max_matches;
+    let mut more_matches = matches.len() + lines.len() > search.max_matches;
     matches.truncate(search.max_matches);
     let mut shown: Vec<_> = lines.into_iter().collect();
     shown.sort_by_key(|(_, turns)| turns.iter().min().copied());
     shown.truncate(search.max_matches - matches.len());
     shown.sort_unstable();
     for (number, turns) in shown {
-        let mut before = log.lines(number.saturating_sub(search.context)..=number + search.context)?;
+        if budget == 0 {
+            more_matches = true;
+            break;
+        }
+        let context = search.context.min((budget / LINE_OVERHEAD / 4) as u64);
+        let mut before = log.lines(number.saturating_sub(context)..=number + context)?;
         let mut after = before.split_off(before.partition_point(|line| line.line < number));
         let text = after.remove(0).text;
         for line in before.iter_mut().chain(&mut after) {
             line.text.truncate(line.text.floor_char_boundary(WINDOW_BYTES));
         }
         let ranges = turns.into_iter().flat_map(|(_, term)| terms[term].matcher.ranges(&text, None)).collect();
-        matches.push(Match { before, after, ..Match::new(Source::Log, number, &text, ranges) });
+        let found = Match { before, after, ..Match::new(Source::Log, number, &text, ranges) };
+        let texts = found.before.iter().chain(&found.after).map(|line| &line.text).chain([&found.text]);
+        budget = budget.saturating_sub(texts.map(|text| text.len() + LINE_OVERHEAD).sum());
+        matches.push(found);
     }
     Ok(Hit { summary: job.summary.clone(), matches, more_matches })
 }

@@ -17,6 +17,9 @@ pub use self::order::Position;
 use self::plan::Plan;
 use crate::{Result, Snapshot};
 
+/// Of a long paste, only the first terms have their lines looked up.
+const MAX_TERMS_SHOWN: usize = 50;
+
 pub struct Search<'a> {
     /// With its saved queries replaced by their filters.
     pub query: &'a Query,
@@ -49,7 +52,7 @@ pub fn search(snapshot: &dyn Snapshot, search: &Search<'_>) -> Result<Found> {
     let mut warnings = Vec::new();
     let groups = groups::aggregate(snapshot, search, &outcome, &mut warnings)?;
     let (page, next) = order::page(snapshot, &roster, &outcome.matched, search)?;
-    let hits = hits::describe(snapshot, &page, plan.wanted_terms().collect(), search)?;
+    let hits = hits::describe(snapshot, &page, plan.wanted_terms().take(MAX_TERMS_SHOWN).collect(), search)?;
     let partial = outcome.searched.len() < roster.all().len();
     Ok(Found { total: outcome.matched.len(), partial, hits, next, groups, warnings })
 }

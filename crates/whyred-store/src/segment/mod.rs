@@ -37,6 +37,13 @@ struct Directory {
     chunks: Vec<ChunkEntry>,
 }
 
+impl Directory {
+    /// For a line beyond the last block, the block after it.
+    fn block_of(&self, number: u32) -> u32 {
+        self.blocks.partition_point(|block| block.lines.end <= number) as u32
+    }
+}
+
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Frame {
     offset: u64,

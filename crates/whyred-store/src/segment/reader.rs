@@ -146,7 +146,7 @@ impl Segment {
     }
 
     pub(crate) fn block_of(&self, number: u32) -> u32 {
-        self.directory.blocks.partition_point(|block| block.lines.end <= number) as u32
+        self.directory.block_of(number)
     }
 
     pub(crate) fn line_count(&self) -> u32 {

@@ -92,7 +92,7 @@ impl SegmentWriter {
                 _ => runs.push(number..number + 1),
             }
         }
-        let block_of = |number: u32| self.directory.blocks.partition_point(|block| block.lines.end <= number) as u32;
+        let block_of = |number| self.directory.block_of(number);
         let mut blocks: Vec<u32> = runs.iter().flat_map(|run| block_of(run.start)..=block_of(run.end - 1)).collect();
         blocks.sort_unstable();
         blocks.dedup();

@@ -1,7 +1,7 @@
 //! `whyred ingest`
 
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -66,18 +66,15 @@ pub(super) fn with_progress(
 
 impl Input {
     fn new(path: &Path) -> Result<Self> {
-        if path == Path::new("-") {
-            // Read to its end before the store is locked: the writer may be another whyred command.
-            let mut copy = tempfile::tempfile().context("cannot keep standard input")?;
-            io::copy(&mut io::stdin(), &mut copy).and_then(|_| copy.rewind()).context("cannot keep standard input")?;
-            return Ok(Self { name: "standard input".to_owned(), content: Content::File(Source::Copy(copy)) });
-        }
-        let content = if path.is_dir() {
-            Content::Folder(Folder::list(path))
-        } else {
-            Content::File(Source::Path(path.to_owned()))
+        let is_stdin = path == Path::new("-");
+        let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
+        let content = match path.metadata() {
+            _ if is_stdin => Content::File(copy_of(Ok(io::stdin()), &name)?),
+            Ok(metadata) if metadata.is_dir() => Content::Folder(Folder::list(path)),
+            Ok(metadata) if !metadata.is_file() => Content::File(copy_of(File::open(path), &name)?),
+            _ => Content::File(Source::Path(path.to_owned())),
         };
-        Ok(Self { name: path.display().to_string(), content })
+        Ok(Self { name, content })
     }
 
     fn size(&self) -> u64 {
@@ -88,6 +85,16 @@ impl Input {
         };
         metadata.map_or(0, |metadata| metadata.len())
     }
+}
+
+/// A pipe is read to its end before the store is locked: its writer may be slow, or another whyred command.
+fn copy_of(pipe: io::Result<impl Read>, name: &str) -> Result<Source> {
+    let copy = || {
+        let mut copy = tempfile::tempfile()?;
+        io::copy(&mut pipe?, &mut copy)?;
+        copy.rewind().map(|()| Source::Copy(copy))
+    };
+    copy().with_context(|| format!("cannot keep a copy of {name}"))
 }
 
 impl Source {

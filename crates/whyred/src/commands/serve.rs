@@ -45,7 +45,9 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
         _ = output.print(&format!("whyred is listening on {url}\n{advice}"));
         run_until_stopped(service, listener, signals, announcement).await
     })?;
-    drop(runtime);
+    // Cutting a compaction short loses nothing. The lock must outlast it, so only the exit frees it.
+    runtime.shutdown_timeout(Duration::from_secs(2));
+    std::mem::forget(folder);
     tracing::info!("stopped");
     Ok(Ending::Done)
 }

@@ -49,6 +49,9 @@ impl DataFolder {
     }
 
     fn wait_for_turn(path: &Path) -> io::Result<Access> {
+        if path.is_file() {
+            return Err(io::ErrorKind::NotADirectory.into());
+        }
         let mut builder = DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);

@@ -1,0 +1,44 @@
+//! Ways of saving a log that lose part of its meaning. Each gets a warning that names it.
+
+use std::sync::LazyLock;
+
+use regex::bytes::RegexSet;
+
+/// What the start of such a text looks like, what to say, and an example.
+const MISHAPS: [(&str, &str, &str); 3] = [
+    (
+        r"\A(?-u:[^\n])*\r(?-u:[^\r\n])+\r(?-u:[^\n])*\z",
+        "its lines end in CR alone, and a log's lines end at LF, so it was read as one line",
+        "one\rtwo\r",
+    ),
+    (
+        r"(∩╗┐|ï»¿)[0-9]{4}-|(?m:^(Γ£ô|âœ“) .*\(ID [0-9]+\))",
+        "its UTF-8 was garbled on saving, as by `>` in Windows PowerShell 5, so times and marks are misread; save it again",
+        "build\tSet up job\t∩╗┐2026-03-03T14:05:00.0000000Z Current runner version",
+    ),
+    (
+        r"\A[^\t\n]+ \u{feff}?[0-9]{4}-[0-9-]{5}T[0-9:]{8}\.[0-9]{7}Z (Current runner version|##\[group\])",
+        "it looks like `gh run view --log` with spaces for its tabs, so its jobs cannot be told apart; pipe gh's output in",
+        "build (a)   Set up job   2026-03-03T14:05:00.0000000Z Current runner version",
+    ),
+];
+
+static PATTERNS: LazyLock<RegexSet> =
+    LazyLock::new(|| RegexSet::new(MISHAPS.map(|(pattern, ..)| pattern)).expect("valid"));
+
+pub(crate) fn warnings(head: &[u8]) -> Vec<String> {
+    PATTERNS.matches(head).into_iter().map(|index| MISHAPS[index].1.to_owned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_example_gets_the_warning_of_its_row() {
+        for (_, warning, example) in MISHAPS {
+            assert_eq!(warnings(example.as_bytes()), [warning]);
+        }
+        assert!(warnings(b"10%\r20%\r30%\n2026-03-03T14:05:00.0000000Z ##[group]Run\r\n").is_empty());
+    }
+}
