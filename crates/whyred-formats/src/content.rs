@@ -6,6 +6,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use whyred_model::line;
 
+use crate::Format;
 use crate::error::ReadError;
 
 /// How much of a text is looked at to choose its format.
@@ -37,6 +38,7 @@ pub(crate) enum Content<'a> {
 /// UTF-8, or bytes of unknown encoding that are left as they are.
 pub(crate) struct Text<'a> {
     pub(crate) head: Vec<u8>,
+    pub(crate) format: Format,
     rest: Bytes<'a>,
 }
 
@@ -79,7 +81,7 @@ impl<'a> Text<'a> {
         {
             return Err(ReadError::NoLog("it is empty".to_owned()));
         }
-        Ok(Self { head, rest })
+        Ok(Self { format: Format::detect(&head), head, rest })
     }
 
     /// Passes on each raw line with its LF.

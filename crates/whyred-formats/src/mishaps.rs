@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex::bytes::RegexSet;
+use regex::bytes::Regex;
 
 /// What the start of such a text looks like, what to say, and an example.
 const MISHAPS: [(&str, &str, &str); 3] = [
@@ -23,11 +23,13 @@ const MISHAPS: [(&str, &str, &str); 3] = [
     ),
 ];
 
-static PATTERNS: LazyLock<RegexSet> =
-    LazyLock::new(|| RegexSet::new(MISHAPS.map(|(pattern, ..)| pattern)).expect("valid"));
+/// Not a `RegexSet`, which would walk the whole head of every log: apart, these fail at once or skip ahead.
+static PATTERNS: LazyLock<[Regex; 3]> =
+    LazyLock::new(|| MISHAPS.map(|(pattern, ..)| Regex::new(pattern).expect("valid")));
 
 pub(crate) fn warnings(head: &[u8]) -> Vec<String> {
-    PATTERNS.matches(head).into_iter().map(|index| MISHAPS[index].1.to_owned()).collect()
+    let found = PATTERNS.iter().zip(MISHAPS).filter(|(pattern, _)| pattern.is_match(head));
+    found.map(|(_, (_, warning, _))| warning.to_owned()).collect()
 }
 
 #[cfg(test)]

@@ -85,7 +85,7 @@ impl<'a> Reader<'a> {
     }
 
     fn read_text(&mut self, name: &str, text: Text<'_>) -> Result<Reading, ReadError> {
-        let format = Format::detect(&text.head);
+        let format = text.format;
         let reading = match format {
             Format::GhView => self.read_gh_view(name, &text.into_bytes()?)?,
             Format::RunPage => {

@@ -31,11 +31,15 @@ struct Address<'a> {
     name: &'a str,
 }
 
+/// What is unknown on either side is no difference.
+fn differ(ours: Option<&String>, theirs: Option<&String>) -> bool {
+    ours.zip(theirs).is_some_and(|(ours, theirs)| ours != theirs)
+}
+
 impl Address<'_> {
     fn contradicts(&self, other: &Self) -> bool {
-        let workflows_differ = self.workflow.zip(other.workflow).is_some_and(|(ours, theirs)| ours != theirs);
         let share_a_run = self.runs.iter().any(|run| other.runs.contains(run));
-        workflows_differ
+        differ(self.workflow, other.workflow)
             || !share_a_run
             || (&self.repo, self.attempt, self.name) != (&other.repo, other.attempt, other.name)
     }
@@ -70,7 +74,8 @@ impl Record {
 
     /// Ids for a job that this record founds, in order of preference. The last is its alone.
     pub fn proposed_ids(&self) -> impl Iterator<Item = JobId> {
-        self.keys().into_iter().map(|key| key.digest).chain([self.digest()]).map(|digest| JobId(digest.short()))
+        let own = std::iter::once_with(|| self.digest());
+        self.keys().into_iter().map(|key| key.digest).chain(own).map(|digest| JobId(digest.short()))
     }
 
     fn address(&self) -> Option<Address<'_>> {
@@ -89,9 +94,6 @@ impl Record {
 
     /// Whether two records are different jobs although they share a key of this kind.
     fn excludes(&self, other: &Self, kind: Kind) -> bool {
-        let differ = |ours: Option<&String>, theirs: Option<&String>| {
-            ours.zip(theirs).is_some_and(|(ours, theirs)| ours != theirs)
-        };
         let (ours, theirs) = (&self.given, &other.given);
         let listed_apart =
             self.listing.digest == other.listing.digest && self.listing.position != other.listing.position;
@@ -114,10 +116,6 @@ impl Record {
                 }
             },
         }
-    }
-
-    pub(crate) fn chunks(&self) -> Option<&[Digest]> {
-        self.log.as_ref().map(|log| log.chunks.as_slice())
     }
 }
 

@@ -139,6 +139,10 @@ impl Record {
         }
     }
 
+    pub(crate) fn chunks(&self) -> Option<&[Digest]> {
+        self.log.as_ref().map(|log| log.chunks.as_slice())
+    }
+
     /// The highest authority first.
     pub(crate) fn layers(&self) -> [&Facts; 3] {
         [&self.given, &self.stated, &self.inferred]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_model::{Job, JobSummary, NumberedLine, RunId};
 use whyred_query::{Aggregate, Expr, Field, Filter, Query, Stages};
-use whyred_store::{JobNo, LogReader, Search, Snapshot, Usage};
+use whyred_store::{JobNo, JobRow, LogReader, Search, Snapshot, Usage};
 
 use crate::error::{Result, ServiceError};
 use crate::{Service, saved};
@@ -202,15 +202,14 @@ impl Service {
         let snapshot = self.backend.snapshot()?;
         let roster = snapshot.roster()?;
         let rows = roster.newest_first();
-        let time = |row: Option<&whyred_store::JobRow>| Timestamp::from_microsecond(row?.created).ok();
         let conclusions = snapshot.column(&Field::Conclusion.column())?;
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             jobs: rows.len() as u64,
             runs: rows.iter().map(|row| row.run_id).collect::<std::collections::HashSet<_>>().len() as u64,
             conclusions: conclusions.iter().map(|(name, jobs)| (name.clone(), jobs.len())).collect(),
-            oldest: time(rows.last()),
-            newest: time(rows.first()),
+            oldest: rows.last().and_then(JobRow::created_at),
+            newest: rows.first().and_then(JobRow::created_at),
             saved_queries: self.backend.saved_queries()?.len() as u64,
             usage: self.backend.usage()?,
         })

@@ -120,9 +120,7 @@ impl Hinter<'_> {
     fn extremes(&self, field: &Field) -> Result<String> {
         let roster = self.snapshot.roster()?;
         let rows = roster.newest_first();
-        let day = |row: Option<&JobRow>| {
-            Some(Timestamp::from_microsecond(row?.created).ok()?.strftime("%Y-%m-%d").to_string())
-        };
+        let day = |row: Option<&JobRow>| Some(row?.created_at()?.strftime("%Y-%m-%d").to_string());
         let seconds = || rows.iter().filter_map(|row| row.duration);
         let range = match field {
             Field::Created => day(rows.last()).zip(day(rows.first())),

@@ -1,6 +1,7 @@
 //! The few facts about every job that a search needs before it loads any.
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 use roaring::RoaringBitmap;
 use whyred_model::{JobId, RunId};
 
@@ -31,6 +32,12 @@ pub struct Roster {
     rows: Vec<JobRow>,
     positions: HashMap<JobNo, usize>,
     all: RoaringBitmap,
+}
+
+impl JobRow {
+    pub fn created_at(&self) -> Option<Timestamp> {
+        Timestamp::from_microsecond(self.created).ok()
+    }
 }
 
 impl Roster {

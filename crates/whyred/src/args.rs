@@ -271,12 +271,11 @@ fn set_query_apart(arguments: Vec<OsString>) -> Vec<OsString> {
             names.into_iter().flatten().map(|name| (name, flag.get_action().takes_values()))
         });
         spellings.chain([("--help".to_owned(), false), ("-h".to_owned(), false)]).find_map(|(name, takes_value)| {
-            match argument.strip_prefix(&name)? {
+            let value = argument.strip_prefix(&name)?;
+            let is_attached_number = ["-n", "-C"].contains(&name.as_str()) && value.parse::<u64>().is_ok();
+            match value {
                 "" => Some(1 + usize::from(takes_value)),
-                value => (takes_value
-                    && (value.starts_with('=')
-                        || (["-n", "-C"].contains(&name.as_str()) && value.parse::<u64>().is_ok())))
-                .then_some(1),
+                _ => (takes_value && (value.starts_with('=') || is_attached_number)).then_some(1),
             }
         })
     };

@@ -51,7 +51,7 @@ fn read_group(
             let full_name = join(name, path);
             let result = members.open(index).and_then(Content::open).and_then(|content| {
                 let plain_head = match &content {
-                    Content::Text(text) => Some(&text.head).filter(|head| Format::detect(head) == Format::PlainLog),
+                    Content::Text(text) => (text.format == Format::PlainLog).then_some(&text.head),
                     Content::Zip(_) => None,
                 };
                 let is_ci_log = plain_head.is_none() && matches!(content, Content::Text(_));

@@ -179,8 +179,8 @@ fn for_each_line(
 }
 
 fn opening(members: &mut dyn Members, file: usize) -> Result<Opening, ReadError> {
-    let head = open_text(members, file)?.head;
+    let Text { head, format, .. } = open_text(members, file)?;
     let first = RawLine::parse(line::split(&head).next().unwrap_or_default());
-    let is_actions_log = Format::detect(&head) == Format::ActionsLog;
+    let is_actions_log = format == Format::ActionsLog;
     Ok(Opening { time: first.time(), body: first.body.to_vec(), key: log::first_line_key(&first), is_actions_log })
 }

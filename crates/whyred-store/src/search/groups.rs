@@ -15,7 +15,7 @@ use whyred_query::{Aggregate, Expr, Field, Sort, SortKey};
 use super::Search;
 use super::order::{Value, compare};
 use super::plan::{Outcome, Plan};
-use crate::{JobNo, Result, Roster, Snapshot};
+use crate::{JobNo, JobRow, Result, Roster, Snapshot};
 
 const TIME_KEY: &str = "time";
 /// 5 January 1970, in microseconds. Buckets count from here, so that weeks start on Mondays.
@@ -160,7 +160,7 @@ fn buckets(roster: &Roster, jobs: &RoaringBitmap, step: SignedDuration) -> impl 
 }
 
 fn summarise(roster: &Roster, key: Key, jobs: &RoaringBitmap, of: Option<u64>) -> Group {
-    let times = || roster.rows(jobs).filter_map(|row| Timestamp::from_microsecond(row.created).ok());
+    let times = || roster.rows(jobs).filter_map(JobRow::created_at);
     let runs = roster.rows(jobs).map(|row| row.run_id).collect::<HashSet<_>>().len() as u64;
     Group { key, count: jobs.len(), of, runs, first_seen: times().min(), last_seen: times().max() }
 }
