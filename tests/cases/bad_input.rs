@@ -144,3 +144,12 @@ fn mangled_files_never_crash_a_reader() {
     assert!(!ran.stderr.contains("panicked") && ran.json()["jobs"].as_u64().unwrap() > 1000);
     scratch.run(&["search", "-n", "10000", "-C", "1", "e"]).expect(0);
 }
+
+#[cfg(unix)]
+#[test]
+fn a_special_file_that_cannot_be_opened_does_not_stop_the_others() {
+    let scratch = Scratch::default();
+    let _socket = std::os::unix::net::UnixListener::bind(scratch.path("socket")).unwrap();
+    scratch.write("good.log", "whole").run(&["ingest", "socket", "good.log"]).expect(2).complains(&["error: socket: "]);
+    scratch.expect_totals(&[("whole", 1)]);
+}

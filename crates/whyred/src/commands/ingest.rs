@@ -69,9 +69,14 @@ impl Input {
         let is_stdin = path == Path::new("-");
         let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
         let content = match path.metadata() {
-            _ if is_stdin => Content::File(copy_of(Ok(io::stdin()), &name)?),
+            _ if is_stdin => Content::File(copy_of(io::stdin(), &name)?),
             Ok(metadata) if metadata.is_dir() => Content::Folder(Folder::list(path)),
-            Ok(metadata) if !metadata.is_file() => Content::File(copy_of(File::open(path), &name)?),
+            Ok(metadata)
+                if !metadata.is_file()
+                    && let Ok(pipe) = File::open(path) =>
+            {
+                Content::File(copy_of(pipe, &name)?)
+            }
             _ => Content::File(Source::Path(path.to_owned())),
         };
         Ok(Self { name, content })
@@ -88,10 +93,10 @@ impl Input {
 }
 
 /// A pipe is read to its end before the store is locked: its writer may be slow, or another whyred command.
-fn copy_of(pipe: io::Result<impl Read>, name: &str) -> Result<Source> {
-    let copy = || {
+fn copy_of(mut pipe: impl Read, name: &str) -> Result<Source> {
+    let mut copy = || {
         let mut copy = tempfile::tempfile()?;
-        io::copy(&mut pipe?, &mut copy)?;
+        io::copy(&mut pipe, &mut copy)?;
         copy.rewind().map(|()| Source::Copy(copy))
     };
     copy().with_context(|| format!("cannot keep a copy of {name}"))
