@@ -28,6 +28,9 @@ const KNOWN_BINARIES: [(usize, &[u8], &str); 8] = [
     (0, b"\xff\xd8\xff", "an image"),
 ];
 
+/// Why a file with nothing but white space in it is not read.
+pub const IS_EMPTY: &str = "it is empty";
+
 type Bytes<'a> = Box<dyn Read + 'a>;
 
 pub(crate) enum Content<'a> {
@@ -79,7 +82,7 @@ impl<'a> Text<'a> {
         if (head.len() as u64) < HEAD_BYTES
             && line::split(&head).all(|raw| raw.trim_ascii().len() <= 3 && line::clean(raw).trim().is_empty())
         {
-            return Err(ReadError::NoLog("it is empty".to_owned()));
+            return Err(ReadError::NoLog(IS_EMPTY.to_owned()));
         }
         Ok(Self { format: Format::detect(&head), head, rest })
     }

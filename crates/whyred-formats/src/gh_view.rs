@@ -4,9 +4,8 @@ use std::sync::LazyLock;
 
 use indexmap::IndexMap;
 use regex::Regex;
+use whyred_model::messages::{self, Meaning};
 use whyred_model::{Annotation, Conclusion, Facts, Level, Record, Step, time};
-
-use crate::messages::{self, Meaning};
 
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("valid")

@@ -9,13 +9,13 @@ mod format;
 mod gh_log;
 mod gh_view;
 mod log;
-mod messages;
 mod mishaps;
 mod reader;
 mod run_page;
 mod siblings;
 
 pub use collection::{Folder, FolderFile};
+pub use content::IS_EMPTY;
 pub use error::Abort;
 pub use format::Format;
 pub use reader::{Outcome, Reader, Reading, Sink};

@@ -4,6 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, Params, Row};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use whyred_store::StoreError;
 
 pub(crate) const FILE_NAME: &str = "catalogue.db";
@@ -49,6 +51,16 @@ impl From<Fault> for StoreError {
 
 pub(crate) fn damaged(what: impl std::fmt::Display) -> Fault {
     Fault(StoreError::Damaged(format!("{FILE_NAME}: {what}")))
+}
+
+/// A value as JSON in a zstd frame.
+pub(crate) fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(zstd::bulk::compress(&serde_json::to_vec(value).map_err(damaged)?, 3)?)
+}
+
+pub(crate) fn unpack<T: DeserializeOwned>(content: &[u8]) -> Result<T> {
+    let size = zstd::bulk::Decompressor::upper_bound(content).unwrap_or_default();
+    serde_json::from_slice(&zstd::bulk::decompress(content, size).map_err(damaged)?).map_err(damaged)
 }
 
 /// A new catalogue beside old segments would have them swept away, so it takes `may_create`.

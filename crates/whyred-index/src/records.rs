@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use roaring::RoaringBitmap;
 use rusqlite::Connection;
-use whyred_model::{Job, JobId, Record, cluster};
-use whyred_store::{Change, JobNo, Stored};
+use whyred_model::{Diagnosis, Job, JobId, Record, cluster};
+use whyred_query::COMPARED_COLUMN;
+use whyred_store::{Change, Diagnoses, JobNo, Stored};
 
-use crate::catalogue::{Result, Sql, damaged};
+use crate::catalogue::{Result, Sql, damaged, pack, unpack};
 
 type RecordNo = u32;
 
@@ -40,6 +41,43 @@ impl<'a> RecordWriter<'a> {
         added.into_iter().map(stored).collect()
     }
 
+    pub(crate) fn put_diagnoses(&mut self, Diagnoses { jobs, as_of, are_last }: Diagnoses) -> Result<()> {
+        for (no, diagnosis) in jobs {
+            let is_unchanged = "SELECT no FROM jobs WHERE no = ?1 AND NOT EXISTS (SELECT 1 FROM stale WHERE job = ?1 AND generation >= ?2)";
+            if self.connection.value::<JobNo>(is_unchanged, (no, as_of as i64))?.is_none() {
+                continue;
+            }
+            let old = load_job(self.connection, no)?;
+            let before = whyred_query::columns(&old);
+            let new = Job { diagnosis, ..old };
+            let after = whyred_query::columns(&new);
+            for key in before.symmetric_difference(&after) {
+                let jobs = self.column(key.clone())?;
+                _ = if after.contains(key) { jobs.insert(no) } else { jobs.remove(no) };
+            }
+            match &new.diagnosis {
+                Some(found) => {
+                    self.connection.run("INSERT OR REPLACE INTO diagnoses VALUES (?, ?)", (no, pack(found)?))?
+                }
+                None => self.connection.run("DELETE FROM diagnoses WHERE job = ?", [no])?,
+            };
+        }
+        if are_last {
+            self.connection.run("DELETE FROM stale WHERE generation < ?", [as_of as i64])?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn rederive(&mut self) -> Result<()> {
+        self.connection.execute_batch("DELETE FROM jobs; DELETE FROM columns; DELETE FROM diagnoses;")?;
+        for no in self.connection.all("SELECT DISTINCT job FROM records", [], |row| row.get::<_, JobNo>(0))? {
+            let (members, records): (Vec<RecordNo>, Vec<StoredRecord>) =
+                load(self.connection, "job = ?", no)?.into_iter().unzip();
+            self.publish(&members, &merge(records.iter())?)?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn finish(self) -> Result<()> {
         for ((name, value), mut jobs) in self.columns {
             if jobs.is_empty() {
@@ -63,7 +101,7 @@ impl<'a> RecordWriter<'a> {
         let mut old_jobs: BTreeMap<JobNo, Vec<RecordNo>> = BTreeMap::new();
         related.iter().for_each(|(&no, stored)| old_jobs.entry(stored.job).or_default().push(no));
 
-        let content = zstd::bulk::compress(&serde_json::to_vec(record).map_err(damaged)?, 3)?;
+        let content = pack(record)?;
         self.connection.run("INSERT INTO records (digest, content, job) VALUES (?, ?, 0)", (digest, content))?;
         let new_no = self.connection.last_insert_rowid() as RecordNo;
         for key in record.keys() {
@@ -82,7 +120,7 @@ impl<'a> RecordWriter<'a> {
         let new_jobs: BTreeSet<Vec<RecordNo>> = groups.into_iter().map(members).collect();
         let old_jobs: BTreeSet<Vec<RecordNo>> = old_jobs.into_values().collect();
         for members in old_jobs.difference(&new_jobs) {
-            self.retract(members[0], &merge(members.iter().map(|no| &related[no]))?)?;
+            self.retract(members[0], merge(members.iter().map(|no| &related[no]))?)?;
         }
         for members in new_jobs.difference(&old_jobs) {
             if let Some(founder) = related.get_mut(&members[0]).filter(|founder| founder.id.is_none()) {
@@ -128,12 +166,19 @@ impl<'a> RecordWriter<'a> {
         Err(damaged("every id that a job could have is taken"))
     }
 
-    fn retract(&mut self, no: JobNo, job: &Job) -> Result<()> {
+    fn retract(&mut self, no: JobNo, job: Job) -> Result<()> {
+        let job = Job { diagnosis: load_diagnosis(self.connection, no)?, ..job };
         self.connection.run("DELETE FROM jobs WHERE no = ?", [no])?;
-        for key in whyred_query::columns(job) {
+        self.connection.run("DELETE FROM diagnoses WHERE job = ?", [no])?;
+        for key in whyred_query::columns(&job) {
             self.column(key)?.remove(no);
         }
-        Ok(())
+        let dependants = self.column((COMPARED_COLUMN.to_owned(), job.summary.id.to_string()))?.clone();
+        dependants.iter().try_for_each(|dependant| self.make_stale(dependant))
+    }
+
+    fn make_stale(&self, no: JobNo) -> Result<()> {
+        self.connection.run("INSERT OR REPLACE INTO stale SELECT ?, number FROM generation", [no]).map(drop)
     }
 
     fn publish(&mut self, members: &[RecordNo], job: &Job) -> Result<()> {
@@ -163,7 +208,7 @@ impl<'a> RecordWriter<'a> {
         for key in whyred_query::columns(job) {
             self.column(key)?.insert(no);
         }
-        Ok(())
+        self.make_stale(no)
     }
 
     fn column(&mut self, key: (String, String)) -> Result<&mut RoaringBitmap> {
@@ -186,7 +231,13 @@ pub(crate) fn bitmap(bytes: &[u8]) -> Result<RoaringBitmap> {
 }
 
 pub(crate) fn load_job(connection: &Connection, job: JobNo) -> Result<Job> {
-    merge(load(connection, "job = ?", job)?.iter().map(|(_, stored)| stored))
+    let merged = merge(load(connection, "job = ?", job)?.iter().map(|(_, stored)| stored))?;
+    Ok(Job { diagnosis: load_diagnosis(connection, job)?, ..merged })
+}
+
+fn load_diagnosis(connection: &Connection, job: JobNo) -> Result<Option<Diagnosis>> {
+    let content = connection.value::<Vec<u8>>("SELECT content FROM diagnoses WHERE job = ?", [job])?;
+    content.as_deref().map(unpack).transpose()
 }
 
 /// The oldest record comes first, and gives the job its id.
@@ -205,10 +256,7 @@ fn load(
     let sql = format!("SELECT no, job, id, content FROM records WHERE {condition} ORDER BY no");
     let rows = connection.all(&sql, [value], |row| <(RecordNo, JobNo, Option<i64>, Vec<u8>)>::try_from(row))?;
     let decode = |(no, job, id, content): (RecordNo, JobNo, Option<i64>, Vec<u8>)| {
-        let size = zstd::bulk::Decompressor::upper_bound(&content).unwrap_or_default();
-        let record =
-            serde_json::from_slice(&zstd::bulk::decompress(&content, size).map_err(damaged)?).map_err(damaged)?;
-        Ok((no, StoredRecord { record, job, id: id.map(|id| JobId(id as u64)) }))
+        Ok((no, StoredRecord { record: unpack(&content)?, job, id: id.map(|id| JobId(id as u64)) }))
     };
     rows.into_iter().map(decode).collect()
 }

@@ -59,6 +59,17 @@ CREATE TABLE columns (
     PRIMARY KEY (name, value)
 ) STRICT, WITHOUT ROWID;
 
+CREATE TABLE diagnoses (
+    job     INTEGER PRIMARY KEY,
+    content BLOB NOT NULL -- a Diagnosis as JSON, in a zstd frame
+) STRICT;
+
+-- The jobs that have changed since diagnoses were last brought up to date.
+CREATE TABLE stale (
+    job        INTEGER PRIMARY KEY,
+    generation INTEGER NOT NULL -- the one before the commit that changed it
+) STRICT;
+
 -- Rises with each commit that changes what a search sees.
 CREATE TABLE generation (number INTEGER NOT NULL) STRICT;
 INSERT INTO generation VALUES (0);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
+use roaring::RoaringBitmap;
 use rusqlite::Connection;
 use whyred_model::{Job, JobId, RunId};
 use whyred_store::{ChunkPlace, Column, IndexedSegment, JobNo, JobRow, Roster, SegmentId, Snapshot};
@@ -127,6 +128,14 @@ impl CatalogueSnapshot<'_> {
 }
 
 impl Snapshot for CatalogueSnapshot<'_> {
+    fn generation(&self) -> u64 {
+        self.decoded.generation as u64
+    }
+
+    fn stale(&self) -> whyred_store::Result<RoaringBitmap> {
+        Ok(self.catalogue.all("SELECT job FROM stale", [], |row| row.get::<_, JobNo>(0))?.into_iter().collect())
+    }
+
     fn roster(&self) -> whyred_store::Result<Arc<Roster>> {
         let mut known = self.decoded.roster.lock();
         let roster = known.take().map_or_else(|| self.load_roster().map(Arc::new), Ok)?;

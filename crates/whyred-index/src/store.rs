@@ -7,7 +7,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use walkdir::WalkDir;
 use whyred_model::Digest;
-use whyred_store::{Backend, Result, SavedQuery, SegmentId, SegmentWriter, Snapshot, StoreError, Stored, Usage, Write};
+use whyred_store::{
+    Backend, Diagnoses, Result, SavedQuery, SegmentId, SegmentWriter, Snapshot, StoreError, Stored, Usage, Write,
+};
 
 use crate::catalogue::{self, Sql};
 use crate::compaction::{self, SegmentRow};
@@ -119,6 +121,14 @@ impl Backend for EmbeddedStore {
         let segment = write.segment.map(|bytes| self.segments.prepare(bytes, compaction::SMALL_WRITE)).transpose()?;
         let id = segment.as_ref().map(|segment| segment.id);
         self.writer.publish(segment, write.records).inspect_err(|error| self.discard(error, id))
+    }
+
+    fn put_diagnoses(&self, diagnoses: Diagnoses) -> Result<()> {
+        Ok(self.writer.derive(|records| records.put_diagnoses(diagnoses))?)
+    }
+
+    fn rederive(&self) -> Result<()> {
+        Ok(self.writer.derive(|records| records.rederive())?)
     }
 
     fn tidy(&self) -> Result<()> {

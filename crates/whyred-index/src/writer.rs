@@ -52,6 +52,16 @@ impl Writer {
         answer.recv().unwrap_or_else(|_| Err(StoreError::Failed("a shared commit was abandoned".to_owned())))
     }
 
+    /// Changes what is derived from the records.
+    pub(crate) fn derive(&self, work: impl FnOnce(&mut RecordWriter<'_>) -> Result<()>) -> Result<()> {
+        self.transact(|connection| {
+            let mut records = RecordWriter::new(connection);
+            work(&mut records)?;
+            records.finish()?;
+            next_generation(connection)
+        })
+    }
+
     /// Moves the chunks of `old` to the segments that now hold them.
     pub(crate) fn replace(&self, old: &[SegmentId], new: &[NewSegment]) -> Result<()> {
         self.transact(|connection| {

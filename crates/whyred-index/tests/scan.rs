@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use regex::Regex;
 use tempfile::TempDir;
 use whyred_index::EmbeddedStore;
-use whyred_model::{Annotation, Digest, Facts, JobId, Level, Log, Record};
+use whyred_model::{Annotation, Digest, Facts, JobId, Level, Log, Record, Source};
 use whyred_store::{
     Backend, Column, Found, IndexedSegment, JobNo, LogReader, Result, Roster, Search, SegmentId, SegmentWriter,
-    Snapshot, Source, Write,
+    Snapshot, Write,
 };
 
 const LETTERS: [&str; 26] = [
@@ -330,6 +330,14 @@ struct Slow<'a> {
 }
 
 impl Snapshot for Slow<'_> {
+    fn generation(&self) -> u64 {
+        self.inner.generation()
+    }
+
+    fn stale(&self) -> Result<roaring::RoaringBitmap> {
+        self.inner.stale()
+    }
+
     fn roster(&self) -> Result<Arc<Roster>> {
         self.inner.roster()
     }

@@ -1,14 +1,12 @@
 //! One stream of files into a backend. It holds one open segment, whatever their size.
 
-use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
-use whyred_formats::{Abort, Folder, Outcome, Reader, Reading, Sink};
+use whyred_formats::{Abort, Outcome, Sink};
 use whyred_model::{Digest, Facts, Record};
-use whyred_store::{Backend, Result, SegmentWriter, StoreError, Write};
+use whyred_store::{Backend, Result, SegmentWriter, Write};
 
-use crate::{FileProblem, FileReport, IngestReport};
+use crate::{FileReport, IngestReport, Intake};
 
 const MAX_WAITING_RECORDS: usize = 8192;
 
@@ -46,16 +44,6 @@ impl<'a> Ingestion<'a> {
         }
     }
 
-    pub fn add_file(&mut self, name: &str, input: impl Read) -> Result<()> {
-        let scratch = self.scratch;
-        Reader::new(self, scratch).read_file(name, input).map_err(store_error)
-    }
-
-    pub fn add_folder(&mut self, name: &str, folder: &Folder, on_read: &dyn Fn(u64)) -> Result<()> {
-        let scratch = self.scratch;
-        Reader::new(self, scratch).read_folder(name, folder, on_read).map_err(store_error)
-    }
-
     /// When this returns, every job in the report is durable and searchable.
     pub fn finish(mut self) -> Result<IngestReport> {
         let is_abandoned = self.on_failure == OnFailure::StoreNothing && !self.report.failed.is_empty();
@@ -89,31 +77,11 @@ impl<'a> Ingestion<'a> {
         }
         Ok(())
     }
+}
 
-    fn accept(&mut self, name: &str, reading: Reading) -> Result<()> {
-        let Reading { format, mut records, warnings } = reading;
-        if self.given.name.is_some() && records.len() > 1 {
-            let reason =
-                format!("it holds {} jobs, which cannot all have the one job name that was given", records.len());
-            self.report.failed.push(FileProblem { name: name.to_owned(), reason });
-            return Ok(());
-        }
-        Record::list(&mut records, &self.given);
-        let received = Timestamp::now();
-        for record in &mut records {
-            record.received = received;
-            record.file = Some(name.to_owned());
-            self.report.log_bytes += record.log.as_ref().map_or(0, |log| log.bytes);
-        }
-        self.waiting_records += records.len();
-        self.waiting.push((
-            FileReport { name: name.to_owned(), format: format.name().to_owned(), jobs: Vec::new(), warnings },
-            records,
-        ));
-        if self.waiting_records >= MAX_WAITING_RECORDS && self.on_failure == OnFailure::KeepGoing {
-            self.commit(true)?;
-        }
-        Ok(())
+impl Intake for Ingestion<'_> {
+    fn scratch(&self) -> PathBuf {
+        self.scratch.to_owned()
     }
 }
 
@@ -130,21 +98,12 @@ impl Sink for Ingestion<'_> {
     }
 
     fn file(&mut self, name: &str, outcome: Outcome) -> std::result::Result<(), Abort> {
-        let problem = |reason| FileProblem { name: name.to_owned(), reason };
-        match outcome {
-            Outcome::Read(reading) => self.accept(name, reading)?,
-            Outcome::Skipped(reason) => self.report.skipped.push(problem(reason)),
-            Outcome::Failed(reason) => self.report.failed.push(problem(reason)),
+        let Some((file, records)) = self.report.receive(name, outcome, &self.given) else { return Ok(()) };
+        self.waiting_records += records.len();
+        self.waiting.push((file, records));
+        if self.waiting_records >= MAX_WAITING_RECORDS && self.on_failure == OnFailure::KeepGoing {
+            self.commit(true)?;
         }
         Ok(())
-    }
-}
-
-/// A reader aborts with this sink's own error, or with that of a temporary file.
-fn store_error(abort: Abort) -> StoreError {
-    match abort.downcast::<StoreError>().map_err(|other| other.downcast::<std::io::Error>()) {
-        Ok(error) => *error,
-        Err(Ok(error)) => (*error).into(),
-        Err(Err(other)) => StoreError::Failed(other.to_string()),
     }
 }

@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use whyred_formats::{Outcome, Reading};
+use whyred_model::{Facts, Record};
 use whyred_store::{Change, Stored};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -37,6 +40,34 @@ pub struct FileProblem {
 }
 
 impl IngestReport {
+    /// Notes a file that gave nothing, or completes the records of one that did.
+    pub(crate) fn receive(&mut self, name: &str, outcome: Outcome, given: &Facts) -> Option<(FileReport, Vec<Record>)> {
+        let problem = |reason| FileProblem { name: name.to_owned(), reason };
+        match outcome {
+            Outcome::Skipped(reason) => self.skipped.push(problem(reason)),
+            Outcome::Failed(reason) => self.failed.push(problem(reason)),
+            Outcome::Read(Reading { records, .. }) if given.name.is_some() && records.len() > 1 => {
+                self.failed.push(problem(format!(
+                    "it holds {} jobs, which cannot all have the one job name that was given",
+                    records.len()
+                )))
+            }
+            Outcome::Read(Reading { format, mut records, warnings }) => {
+                Record::list(&mut records, given);
+                let received = Timestamp::now();
+                for record in &mut records {
+                    record.received = received;
+                    record.file = Some(name.to_owned());
+                    self.log_bytes += record.log.as_ref().map_or(0, |log| log.bytes);
+                }
+                let file =
+                    FileReport { name: name.to_owned(), format: format.name().to_owned(), jobs: Vec::new(), warnings };
+                return Some((file, records));
+            }
+        }
+        None
+    }
+
     pub fn append(&mut self, other: Self) {
         self.log_bytes += other.log_bytes;
         self.files.extend(other.files);

@@ -32,6 +32,11 @@ impl Conclusion {
         !matches!(self, Self::Running | Self::Unknown)
     }
 
+    /// Whether the job ran to a bad end.
+    pub fn is_red(self) -> bool {
+        matches!(self, Self::Failure | Self::TimedOut)
+    }
+
     fn spellings(self) -> &'static [&'static str] {
         match self {
             Self::Success => &["success", "successful", "succeeded", "passed", "passing", "pass", "ok", "green"],

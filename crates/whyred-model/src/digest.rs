@@ -51,9 +51,21 @@ pub struct JobId(pub u64);
 #[schema(value_type = String)]
 pub struct RunId(pub u64);
 
+/// Stands for one fault, wherever it shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
+#[schema(value_type = String)]
+pub struct Signature(u64);
+
+written_as_hex!(Signature, u64, 16);
 written_as_hex!(Digest, u128, 32);
 written_as_hex!(JobId, u64, 16);
 written_as_hex!(RunId, u64, 16);
+
+impl Signature {
+    pub fn of(value: &impl Serialize) -> Self {
+        Self(Digest::of_value(value).short())
+    }
+}
 
 impl Digest {
     pub fn of_bytes(bytes: &[u8]) -> Self {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Conclusion, JobId, Log, Matrix, RunId};
+use crate::{Conclusion, Diagnosis, JobId, Log, Matrix, RunId};
 
 /// A job's fields. What no source has told is null.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -66,6 +66,23 @@ pub struct Job {
     pub steps: Vec<Step>,
     pub annotations: Vec<Annotation>,
     pub log: Option<Log>,
+    /// Why it failed, if it did.
+    pub diagnosis: Option<Diagnosis>,
+}
+
+impl Job {
+    /// The lines of all annotations, numbered from 1 throughout.
+    pub fn annotation_lines(&self) -> impl Iterator<Item = (u64, &Annotation, &str)> {
+        let lines = self.annotations.iter().flat_map(|from| from.message.lines().map(move |line| (from, line)));
+        (1..).zip(lines).map(|(number, (annotation, line))| (number, annotation, line))
+    }
+}
+
+impl JobSummary {
+    /// What to call it in a sentence.
+    pub fn display_name(&self) -> &str {
+        self.job.as_deref().or(self.file.as_deref()).unwrap_or("unnamed job")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]

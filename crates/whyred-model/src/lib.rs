@@ -4,6 +4,7 @@
 
 mod conclusion;
 mod conflict;
+mod diagnosis;
 mod digest;
 mod fold;
 mod identity;
@@ -11,11 +12,13 @@ mod job;
 pub mod line;
 mod matrix;
 mod merge;
+pub mod messages;
 mod record;
 pub mod time;
 
 pub use conclusion::Conclusion;
-pub use digest::{Digest, JobId, RunId};
+pub use diagnosis::{CauseKind, Class, Diagnosis, ExcerptLine, Fault, Source, VerdictKind};
+pub use digest::{Digest, JobId, RunId, Signature};
 pub use fold::{fold, fold_char, fold_into};
 pub use identity::{Key, cluster};
 pub use job::{Annotation, Job, JobSummary, Level, NumberedLine, Step, is_web_link};

@@ -29,6 +29,15 @@ impl Matrix {
         matrix
     }
 
+    /// Each part of a name without its bracket, and the values that were in it.
+    pub fn of_parts(name: &str) -> impl Iterator<Item = (&str, Self)> {
+        name_parts(name).map(|part| {
+            let mut matrix = Self::default();
+            let bracket = matrix.read_part(part);
+            (part[..bracket.unwrap_or(part.len())].trim_end(), matrix)
+        })
+    }
+
     pub(crate) fn add_axis(&mut self, axis: &str, value: &str) {
         if self.axes.keys().any(|known| known.eq_ignore_ascii_case(axis)) {
             return;
@@ -41,10 +50,11 @@ impl Matrix {
         self.axes.insert(axis.to_owned(), value.to_owned());
     }
 
-    fn read_part(&mut self, part: &str) {
+    /// Gives the position of the bracket that holds the values.
+    fn read_part(&mut self, part: &str) -> Option<usize> {
         // A job that was skipped is not expanded, and keeps its `${{ … }}`.
         if part.contains("${{") {
-            return;
+            return None;
         }
         let mut open_brackets = Vec::new();
         let mut last_closed = None;
@@ -57,14 +67,17 @@ impl Matrix {
         }
         let follows_space = |&position: &usize| part[..position].ends_with(' ');
         if let Some(kept) = part.strip_suffix(ELLIPSIS) {
-            let list = open_brackets.into_iter().find(follows_space).map(|open| &kept[open + 1..]);
+            let open = open_brackets.into_iter().find(follows_space);
+            let list = open.map(|open| &kept[open + 1..]);
             self.truncated |= list.is_some() || part.encode_utf16().count() >= PART_LIMIT - 1;
             let mut values = list.map(|list| split_outside_brackets(list, ", ")).unwrap_or_default();
             values.pop();
             self.add_values(values);
-        } else if let Some(open) = last_closed.filter(follows_space).filter(|_| part.ends_with(')')) {
-            self.add_values(split_outside_brackets(&part[open + 1..part.len() - 1], ", "));
+            return open;
         }
+        let open = last_closed.filter(follows_space).filter(|_| part.ends_with(')'))?;
+        self.add_values(split_outside_brackets(&part[open + 1..part.len() - 1], ", "));
+        Some(open)
     }
 
     fn add_values(&mut self, values: Vec<&str>) {

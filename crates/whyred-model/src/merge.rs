@@ -63,6 +63,7 @@ impl Job {
             steps: sources.steps(),
             annotations: sources.annotations(),
             log: sources.records[0].log.clone(),
+            diagnosis: None,
         }
     }
 }

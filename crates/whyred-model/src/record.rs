@@ -105,6 +105,10 @@ pub struct Log {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(ignore)]
     pub error_details: Vec<NumberedLine>,
+    /// The numbers of the first few lines that are marked as errors.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(ignore)]
+    pub first_errors: Vec<u64>,
 }
 
 impl Record {

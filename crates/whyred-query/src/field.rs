@@ -3,7 +3,14 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use whyred_model::{Conclusion, Job, Level};
+use whyred_model::{Job, Level, Source};
+
+/// The jobs whose failure is generic.
+pub const GENERIC_COLUMN: &str = "#generic";
+/// The hash of the rules that a job was diagnosed by.
+pub const RULES_COLUMN: &str = "#rules";
+/// The ids of the passing jobs that a job's diagnosis depends on.
+pub const COMPARED_COLUMN: &str = "#compared";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Field {
@@ -26,6 +33,9 @@ pub enum Field {
     Exit,
     Duration,
     Created,
+    Class,
+    Signature,
+    Test,
     /// Any matrix value.
     Matrix,
     /// A matrix value by axis name or by position from 1.
@@ -33,7 +43,7 @@ pub enum Field {
     Label(String),
 }
 
-const NAMES: [(&str, Field); 20] = [
+const NAMES: [(&str, Field); 23] = [
     ("repo", Field::Repo),
     ("workflow", Field::Workflow),
     ("branch", Field::Branch),
@@ -54,6 +64,9 @@ const NAMES: [(&str, Field); 20] = [
     ("duration", Field::Duration),
     ("created", Field::Created),
     ("matrix", Field::Matrix),
+    ("class", Field::Class),
+    ("signature", Field::Signature),
+    ("test", Field::Test),
 ];
 
 impl Field {
@@ -74,6 +87,11 @@ impl Field {
     /// Times and durations are compared, not listed, so they have no column.
     pub fn has_column(&self) -> bool {
         !matches!(self, Self::Created | Self::Duration)
+    }
+
+    /// Its values come from a job's diagnosis.
+    pub fn is_diagnosed(&self) -> bool {
+        matches!(self, Self::Class | Self::Signature | Self::Test)
     }
 
     /// The column of the values that jobs show for this field.
@@ -102,7 +120,9 @@ impl fmt::Display for Field {
 pub enum TextColumn {
     Name,
     Annotation(Level),
+    /// The lines of the log that tell of a failure without an error marker: later lines of an error, and the excerpt.
     ErrorDetail,
+    Test,
 }
 
 impl TextColumn {
@@ -111,6 +131,7 @@ impl TextColumn {
             Self::Name => Field::Job.column(),
             Self::Annotation(level) => format!("#{}", level.name()),
             Self::ErrorDetail => "#error_detail".to_owned(),
+            Self::Test => Field::Test.column(),
         }
     }
 }
@@ -121,8 +142,9 @@ pub fn columns(job: &Job) -> BTreeSet<(String, String)> {
         values.into_iter().map(|value| value.to_string()).collect()
     }
     let summary = &job.summary;
-    let failed_steps =
-        job.steps.iter().filter(|step| matches!(step.conclusion, Conclusion::Failure | Conclusion::TimedOut));
+    let failed_steps = job.steps.iter().filter(|step| step.conclusion.is_red());
+    let diagnosis = job.diagnosis.as_ref();
+    let signature = diagnosis.and_then(|diagnosis| diagnosis.signature);
     let mut shown = vec![
         (Field::Repo, texts(&summary.repo)),
         (Field::Workflow, texts(&summary.workflow)),
@@ -142,6 +164,9 @@ pub fn columns(job: &Job) -> BTreeSet<(String, String)> {
         (Field::Conclusion, texts([summary.conclusion])),
         (Field::Exit, texts(&job.exit_codes)),
         (Field::Matrix, texts(&summary.matrix.values)),
+        (Field::Class, texts(diagnosis.filter(|_| signature.is_some()).map(|diagnosis| diagnosis.class))),
+        (Field::Signature, texts(signature)),
+        (Field::Test, texts(diagnosis.iter().flat_map(|diagnosis| &diagnosis.tests))),
     ];
     shown.extend(
         (1..).zip(&summary.matrix.values).map(|(position, value)| (Field::Axis(format!("{position}")), texts([value]))),
@@ -159,11 +184,24 @@ pub fn columns(job: &Job) -> BTreeSet<(String, String)> {
         .annotations
         .iter()
         .map(|annotation| (TextColumn::Annotation(annotation.level), texts(annotation.message.lines())));
-    let details =
-        job.log.iter().map(|log| (TextColumn::ErrorDetail, texts(log.error_details.iter().map(|line| &line.text))));
+    let details = [(TextColumn::ErrorDetail, texts(error_details(job).map(|(_, text)| text)))];
+    let internal = [
+        (GENERIC_COLUMN, texts(diagnosis.filter(|diagnosis| diagnosis.generic).map(|_| true))),
+        (RULES_COLUMN, texts(diagnosis.map(|diagnosis| diagnosis.rules))),
+        (COMPARED_COLUMN, texts(diagnosis.iter().flat_map(|diagnosis| &diagnosis.compared_with))),
+    ];
     (shown.into_iter().map(|(field, values)| (field.column(), values)))
         .chain(aliases.into_iter().map(|(field, values)| (field.alias_column(), values)))
         .chain(annotations.chain(details).map(|(text, values)| (text.column(), values)))
+        .chain(internal.into_iter().map(|(column, values)| (column.to_owned(), values)))
         .flat_map(|(column, values)| values.into_iter().map(move |value| (column.clone(), value)))
         .collect()
+}
+
+/// The lines of [`TextColumn::ErrorDetail`], with their numbers in the log.
+pub fn error_details(job: &Job) -> impl Iterator<Item = (u64, &str)> {
+    let later_lines = job.log.iter().flat_map(|log| &log.error_details).map(|line| (line.line, line.text.as_str()));
+    let excerpt = job.diagnosis.iter().flat_map(|diagnosis| &diagnosis.excerpt);
+    let unmarked = excerpt.filter(|line| line.source == Source::Log && !line.text.starts_with(Level::Error.marker()));
+    later_lines.chain(unmarked.map(|line| (line.line, line.text.as_str())))
 }

@@ -4,15 +4,12 @@ use std::ops::Range;
 
 use jiff::{SignedDuration, Timestamp};
 use memchr::memmem;
-use whyred_model::{Conclusion, fold, time};
+use whyred_model::{Class, Conclusion, VerdictKind, fold, time};
 
 use crate::Field;
 
 /// Names that filter without being a field's own.
 const OTHER_NAMES: [&str; 5] = ["is", "since", "saved", "log", "error"];
-/// Names and `is:` values that are set aside for the analysis of failures.
-const RESERVED_NAMES: [&str; 3] = ["class", "signature", "test"];
-const VERDICTS: [&str; 5] = ["new", "recurring", "flaky", "inherited", "known"];
 /// What people call a filter elsewhere, and what it is called here.
 const SYNONYMS: [(&str, &str); 9] = [
     ("conclusion", "is"),
@@ -41,13 +38,12 @@ enum Test {
     Glob(Vec<Vec<u8>>),
     Between(Range<i64>),
     NoOlderThan(SignedDuration),
+    Verdict(VerdictKind),
 }
 
 impl Filter {
     pub(crate) fn is_name(name: &str) -> bool {
-        OTHER_NAMES.contains(&name)
-            || RESERVED_NAMES.contains(&name)
-            || Field::from_name(name).is_some_and(|field| field != Field::Conclusion)
+        OTHER_NAMES.contains(&name) || Field::from_name(name).is_some_and(|field| field != Field::Conclusion)
     }
 
     /// Fails with the index of the unusable value and what would work.
@@ -55,9 +51,7 @@ impl Filter {
         let field = match name {
             "is" => Field::Conclusion,
             "since" => Field::Created,
-            _ => Field::from_name(name).ok_or_else(|| {
-                (0, format!("`{name}:` is not available in this version; to search for this text, put it in quotes"))
-            })?,
+            _ => Field::from_name(name).ok_or_else(|| (0, format!("there is no field `{name}`")))?,
         };
         let tests =
             values.iter().enumerate().map(|(index, value)| test(name, &field, value).map_err(|why| (index, why)));
@@ -80,13 +74,25 @@ impl Filter {
         &self.values
     }
 
+    /// The verdicts among the values of `is:`. No column holds them.
+    pub fn verdicts(&self) -> impl Iterator<Item = VerdictKind> {
+        self.tests.iter().filter_map(|test| if let Test::Verdict(kind) = test { Some(*kind) } else { None })
+    }
+
+    /// The filter of its other values, if it has any.
+    pub fn without(&self, verdict: VerdictKind) -> Option<Self> {
+        let others = self.values.iter().zip(&self.tests).filter(|(_, test)| **test != Test::Verdict(verdict));
+        let (values, tests): (Vec<_>, Vec<_>) = others.map(|(value, test)| (value.clone(), test.clone())).unzip();
+        (!values.is_empty()).then(|| Self { values, tests, ..self.clone() })
+    }
+
     /// Whether a value from the field's column passes.
     pub fn accepts(&self, value: &str) -> bool {
         let folded = fold(value);
         self.tests.iter().any(|test| match test {
             Test::Glob(pieces) => glob_matches(pieces, &folded),
             Test::Between(range) => value.parse().is_ok_and(|number| range.contains(&number)),
-            Test::NoOlderThan(_) => false,
+            Test::NoOlderThan(_) | Test::Verdict(_) => false,
         })
     }
 
@@ -94,6 +100,7 @@ impl Filter {
     pub fn accepts_number(&self, number: i64, now: Timestamp) -> bool {
         self.tests.iter().any(|test| match test {
             Test::Glob(_) => true,
+            Test::Verdict(_) => false,
             Test::Between(range) => range.contains(&number),
             Test::NoOlderThan(age) => i128::from(now.as_microsecond()) - i128::from(number) <= age.as_micros(),
         })
@@ -117,6 +124,11 @@ pub fn suggest_filter(word: &str) -> Option<String> {
     let name = nearest.map_or(typed, |(_, name)| name);
     let name = SYNONYMS.iter().find(|(synonym, _)| *synonym == name).map_or(name.as_str(), |(_, name)| name);
     Filter::is_name(&format!("{name}{key}")).then(|| format!("{negation}{name}{key}:{value}"))
+}
+
+/// `is:unknown` is a conclusion.
+fn verdicts() -> impl Iterator<Item = VerdictKind> {
+    VerdictKind::ALL.iter().copied().filter(|&kind| kind != VerdictKind::Unknown)
 }
 
 fn test(name: &str, field: &Field, value: &str) -> Result<Test, String> {
@@ -144,16 +156,20 @@ fn test(name: &str, field: &Field, value: &str) -> Result<Test, String> {
         Field::Duration => comparison(value, seconds),
         Field::Pr | Field::Attempt if value.contains('*') && !value.contains("..") => Ok(glob(value)),
         Field::Pr | Field::Attempt | Field::Exit => comparison(value, integer),
-        Field::Conclusion if VERDICTS.contains(&value) => {
-            let conclusions = Conclusion::ALL.map(Conclusion::name).join(", ");
-            Err(format!("`is:{value}` is not available in this version; `is:` takes {conclusions}"))
-        }
-        Field::Conclusion => value.parse::<Conclusion>().map(|conclusion| glob(conclusion.name())),
+        Field::Conclusion => match (verdicts().find(|kind| kind.name().eq_ignore_ascii_case(value)), value.parse()) {
+            (Some(verdict), _) => Ok(Test::Verdict(verdict)),
+            (None, Ok(conclusion)) => Ok(glob(Conclusion::name(conclusion))),
+            (None, Err(why)) => Err(format!(
+                "{why}, or a verdict: {}",
+                verdicts().map(VerdictKind::name).collect::<Vec<_>>().join(", ")
+            )),
+        },
+        Field::Class if !value.contains('*') => value.parse::<Class>().map(|class| glob(class.name())),
         Field::Sha if value.chars().all(|digit| digit.is_ascii_hexdigit() || digit == '*') => {
             Ok(glob(&format!("{value}*")))
         }
         Field::Sha => Err("`sha:` takes the first hex digits of a commit, as in sha:1a2b3c".to_owned()),
-        Field::Job | Field::Step | Field::Title => Ok(glob(&format!("*{value}*"))),
+        Field::Job | Field::Step | Field::Title | Field::Test => Ok(glob(&format!("*{value}*"))),
         Field::Run => Ok(glob(value.trim_start_matches('#'))),
         _ => Ok(glob(value)),
     }

@@ -93,7 +93,7 @@ impl Matcher {
         match self.scope {
             Scope::Anywhere => [TextColumn::Name].into_iter().chain(Level::ALL.map(TextColumn::Annotation)).collect(),
             Scope::Log => Vec::new(),
-            Scope::Error => vec![TextColumn::Annotation(Level::Error), TextColumn::ErrorDetail],
+            Scope::Error => vec![TextColumn::Annotation(Level::Error), TextColumn::ErrorDetail, TextColumn::Test],
         }
     }
 

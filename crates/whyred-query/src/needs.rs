@@ -28,7 +28,7 @@ impl Needs {
     }
 
     /// A few texts of which a matching line must hold one: those whose shortest is longest.
-    pub(crate) fn telling_texts(&self) -> Vec<&[u8]> {
+    pub fn telling_texts(&self) -> Vec<&[u8]> {
         let shortest =
             |texts: &Vec<&[u8]>| texts.iter().map(|text| text.len()).min().filter(|_| texts.len() <= MAX_SPELLINGS);
         match self {
@@ -38,7 +38,7 @@ impl Needs {
         }
     }
 
-    fn of_hir(hir: &Hir) -> Self {
+    pub fn of_hir(hir: &Hir) -> Self {
         if let Some(spellings) = spellings(hir) {
             return Self::one_of(spellings);
         }
@@ -90,6 +90,7 @@ fn spellings(hir: &Hir) -> Option<Spellings> {
             }
             letters.into_iter().map(|letter| fold_char(letter).to_string().into_bytes()).collect()
         }
+        HirKind::Class(Class::Bytes(class)) => spellings(&Hir::class(Class::Unicode(class.to_unicode_class()?)))?,
         HirKind::Capture(capture) => spellings(&capture.sub)?,
         HirKind::Repetition(repetition) if (repetition.min, repetition.max) == (0, Some(1)) => {
             &spellings(&repetition.sub)? | &empty_text()
@@ -100,7 +101,7 @@ fn spellings(hir: &Hir) -> Option<Spellings> {
         HirKind::Alternation(branches) => {
             branches.iter().try_fold(Spellings::new(), |all, branch| Some(&all | &spellings(branch)?))?
         }
-        HirKind::Class(Class::Bytes(_)) | HirKind::Repetition(_) => return None,
+        HirKind::Repetition(_) => return None,
     };
     (all.len() <= MAX_SPELLINGS).then_some(all)
 }

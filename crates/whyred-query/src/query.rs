@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use regex::{Regex, RegexBuilder};
 
-use crate::{Filter, Stages, paste};
+use crate::{Aggregate, Field, Filter, Sort, SortKey, Stages, paste};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Query {
@@ -35,7 +35,7 @@ pub enum Scope {
     /// The job's name, annotations and log.
     Anywhere,
     Log,
-    /// Error annotations and the log's error lines.
+    /// Error annotations, the log's error lines, failed tests and the excerpt.
     Error,
 }
 
@@ -68,6 +68,20 @@ impl PartialEq for Pattern {
 }
 
 impl Query {
+    /// Whether its answer depends on the jobs' diagnoses.
+    pub fn needs_diagnoses(&self) -> bool {
+        let filters_by_them = self.filter.leaves().into_iter().any(|leaf| match leaf {
+            Expr::Text(term) => term.scope == Scope::Error,
+            Expr::Filter(filter) => filter.field().is_diagnosed() || filter.verdicts().next().is_some(),
+            _ => false,
+        });
+        let groups_by_them = matches!(&self.stages.aggregate,
+            Some(Aggregate::Count(fields) | Aggregate::Rate(fields)) if fields.iter().any(Field::is_diagnosed));
+        let sorts_by_them =
+            matches!(&self.stages.sort, Some(Sort { key: SortKey::Field(field), .. }) if field.is_diagnosed());
+        filters_by_them || groups_by_them || sorts_by_them
+    }
+
     /// Reads `text` with all syntax turned off: each of its lines is a phrase.
     pub fn literal(text: &str) -> Self {
         let lines = paste::clean_lines(text);
@@ -112,16 +126,15 @@ impl Expr {
         }
     }
 
-    /// Replaces each `saved:NAME` with what `lookup` gives for it.
-    pub fn replace_saved<E>(&self, lookup: &mut impl FnMut(&str) -> Result<Self, E>) -> Result<Self, E> {
+    /// Replaces each leaf with what `replace` gives for it.
+    pub fn replace_leaves<E>(&self, replace: &mut impl FnMut(&Self) -> Result<Self, E>) -> Result<Self, E> {
         let mut replace_all =
-            |parts: &[Self]| parts.iter().map(|part| part.replace_saved(lookup)).collect::<Result<Vec<_>, E>>();
+            |parts: &[Self]| parts.iter().map(|part| part.replace_leaves(replace)).collect::<Result<Vec<_>, E>>();
         Ok(match self {
             Self::And(parts) => Self::and(replace_all(parts)?),
             Self::Or(parts) => Self::or(replace_all(parts)?),
-            Self::Not(inner) => Self::Not(Box::new(inner.replace_saved(lookup)?)),
-            Self::Saved(name) => lookup(name)?,
-            leaf => leaf.clone(),
+            Self::Not(inner) => Self::Not(Box::new(inner.replace_leaves(replace)?)),
+            leaf => replace(leaf)?,
         })
     }
 }

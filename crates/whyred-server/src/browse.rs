@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_model::{Job, JobSummary, NumberedLine, RunId};
 use whyred_query::{Aggregate, Expr, Field, Filter, Query, Stages};
-use whyred_store::{JobNo, JobRow, LogReader, Search, Snapshot, Usage};
+use whyred_store::{JobRow, LogReader, Search, Usage};
 
 use crate::error::{Result, ServiceError};
+use crate::ids::{find_job, find_run};
 use crate::{Service, saved};
 
 const MAX_PAGE_LINES: u64 = 100_000;
@@ -84,10 +85,10 @@ pub(crate) struct ValueList {
     partial: bool,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
-struct ValueCount {
-    value: String,
-    count: u64,
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ValueCount {
+    pub value: String,
+    pub count: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -108,12 +109,13 @@ pub struct Status {
 
 impl Service {
     pub(crate) fn job(&self, id: &str) -> Result<Job> {
-        let snapshot = self.backend.snapshot()?;
+        let snapshot = self.diagnosed_snapshot()?;
         let mut job = Job::clone(&*snapshot.job(find_job(&*snapshot, id)?)?);
         // How a log is stored is no part of the API.
         if let Some(log) = &mut job.log {
             log.chunks.clear();
             log.error_details.clear();
+            log.first_errors.clear();
         }
         Ok(job)
     }
@@ -138,13 +140,7 @@ impl Service {
     pub(crate) fn run(&self, id: &str) -> Result<Run> {
         let snapshot = self.backend.snapshot()?;
         let roster = snapshot.roster()?;
-        let has_id = |run_id: &RunId| roster.newest_first().iter().any(|row| row.run_id == *run_id);
-        let after_merge =
-            alias_holders(&*snapshot, &Field::Run, id)?.into_iter().find_map(|job| Some(roster.row(job)?.run_id));
-        let run_id = id.parse().ok().filter(has_id).or(after_merge);
-        let run_id = run_id.ok_or_else(|| {
-            ServiceError::NotFound(format!("there is no run `{id}`; use the `run_id` of a search hit"))
-        })?;
+        let run_id = find_run(&*snapshot, id)?;
         let rows = roster.newest_first().iter().rev().filter(|row| row.run_id == run_id);
         let jobs = rows.map(|row| Ok(snapshot.job(row.no)?.summary.clone())).collect::<Result<Vec<_>>>()?;
         let mut conclusions = IndexMap::new();
@@ -190,7 +186,7 @@ impl Service {
             max_matches: 0,
             context: 0,
         };
-        let found = whyred_store::search(&*self.backend.snapshot()?, &search)?;
+        let found = whyred_store::search(&*self.snapshot_for(&query)?, &search)?;
         let prefix = whyred_model::fold(&request.prefix);
         let values = (found.groups.into_iter().flatten())
             .filter_map(|group| Some(ValueCount { value: group.key.into_values().next()??, count: group.count }))
@@ -227,18 +223,4 @@ impl Service {
         }
         Ok((log, wanted))
     }
-}
-
-/// By whyred's id, old or current, or by the provider's.
-fn find_job(snapshot: &dyn Snapshot, id: &str) -> Result<JobNo> {
-    if let Some(job) = id.parse().ok().map(|id| snapshot.resolve(id)).transpose()?.flatten() {
-        return Ok(job);
-    }
-    let job = alias_holders(snapshot, &Field::Id, id)?.first().copied();
-    job.ok_or_else(|| ServiceError::NotFound(format!("there is no job `{id}`; use the id that a search shows")))
-}
-
-fn alias_holders(snapshot: &dyn Snapshot, field: &Field, alias: &str) -> Result<Vec<JobNo>> {
-    let column = snapshot.column(&field.alias_column())?;
-    Ok(column.iter().filter(|(value, _)| value == alias).flat_map(|(_, jobs)| jobs).collect())
 }

@@ -4,15 +4,20 @@
 
 mod browse;
 mod error;
+mod explain;
+mod failures;
 mod hints;
 mod http;
+mod ids;
 mod saved;
 mod search;
 mod service;
 
-pub use browse::{LogPage, LogRange, Status};
+pub use browse::{LogPage, LogRange, Status, ValueCount};
 pub use error::{Problem, ServiceError};
+pub use explain::{ExplainReply, explain_held};
+pub use failures::{FailuresReply, FailuresRequest, RankedFailure};
 pub use http::serve;
 pub use saved::{SavedList, SavedReply};
 pub use search::{SearchReply, SearchRequest};
-pub use service::{Limits, Service};
+pub use service::{Limits, Reindexed, Service};

@@ -1,13 +1,17 @@
 //! Saved queries. Those in the store always parse, and never refer to a missing one or to themselves.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_query::{Expr, parse};
+use whyred_model::{Conclusion, VerdictKind};
+use whyred_query::{Expr, Field, Filter, Query, Stages, parse};
 use whyred_store::{Backend, SavedQuery};
 
 use crate::error::{Result, ServiceError};
+use crate::ids::holders;
 use crate::{SearchReply, SearchRequest, Service};
 
 const MAX_NAME_LENGTH: usize = 100;
@@ -27,7 +31,7 @@ pub struct SavedReply {
     pub saved: SavedQuery,
     /// It took the place of a query of the same name.
     pub replaced: bool,
-    /// What in the query looks like syntax but is read as text.
+    /// What looks like syntax but is read as text, and whether a known issue matches many passing jobs.
     pub warnings: Vec<String>,
 }
 
@@ -77,8 +81,29 @@ impl Service {
         for saved in queries.iter().chain(library.0.values()) {
             library.expand(&Expr::Saved(saved.name.clone()), &mut Vec::new(), &mut 0)?;
         }
+        for reply in replies.iter_mut().filter(|reply| reply.saved.issue.is_some()) {
+            let filter = library.expand(&Expr::Saved(reply.saved.name.clone()), &mut Vec::new(), &mut 0)?;
+            reply.warnings.extend(self.passing_share(filter)?);
+        }
         self.backend.put_saved(&queries)?;
         Ok(SavedList { saved: replies })
+    }
+
+    /// A warning for a known issue that matches too many passing jobs to be a sign of failure.
+    fn passing_share(&self, filter: Expr) -> Result<Option<String>> {
+        let query = Query { filter, stages: Stages::default() };
+        let snapshot = &*self.snapshot_for(&query)?;
+        let deadline = Instant::now() + self.limits.search_timeout;
+        let jobs =
+            whyred_store::matching(snapshot, &query.filter, snapshot.roster()?.all(), Timestamp::now(), deadline)?.jobs;
+        let passing =
+            jobs.intersection_len(&holders(snapshot, &Field::Conclusion.column(), Conclusion::Success.name())?);
+        Ok((passing * 10 > jobs.len()).then(|| {
+            format!(
+                "{passing} of its {} matches are passing jobs, so it may excuse failures that it did not cause; try `error:` or more text",
+                jobs.len()
+            )
+        }))
     }
 
     pub fn remove_saved(&self, name: &str) -> Result<()> {
@@ -100,12 +125,34 @@ impl Service {
     }
 }
 
-/// Replaces each `saved:NAME` with that query's filter.
+/// Replaces each `saved:NAME` with that query's filter, and `is:known` with those of the known issues.
 pub(crate) fn expand(filter: &Expr, backend: &dyn Backend) -> Result<Expr> {
-    if !filter.leaves().iter().any(|leaf| matches!(leaf, Expr::Saved(_))) {
+    if !filter.leaves().into_iter().any(|leaf| matches!(leaf, Expr::Saved(_)) || asks_for_known(leaf).is_some()) {
         return Ok(filter.clone());
     }
     Library::load(backend)?.expand(filter, &mut Vec::new(), &mut 0)
+}
+
+/// The saved queries that have an issue link, each with its expanded filter.
+pub(crate) fn known_issues(backend: &dyn Backend) -> Result<Vec<(SavedQuery, Expr)>> {
+    let library = Library::load(backend)?;
+    library
+        .known_issues()
+        .map(|saved| Ok((saved.clone(), library.filter_of(saved, &mut Vec::new(), &mut 0)?)))
+        .collect()
+}
+
+/// A job that passed has no verdict.
+pub(crate) fn did_not_pass() -> Expr {
+    let passed = Filter::equal_to(&Field::Conclusion, Conclusion::Success.name());
+    Expr::Not(Box::new(Expr::or(passed.map(Expr::Filter))))
+}
+
+fn asks_for_known(leaf: &Expr) -> Option<&Filter> {
+    match leaf {
+        Expr::Filter(filter) if filter.verdicts().any(|kind| kind == VerdictKind::Known) => Some(filter),
+        _ => None,
+    }
 }
 
 impl Library {
@@ -127,27 +174,48 @@ impl Library {
         })
     }
 
+    fn known_issues(&self) -> impl Iterator<Item = &SavedQuery> {
+        self.0.values().filter(|saved| saved.issue.is_some())
+    }
+
     /// `path` holds the names that led here.
     fn expand(&self, filter: &Expr, path: &mut Vec<String>, expansions: &mut usize) -> Result<Expr> {
-        filter.replace_saved(&mut |name| {
-            let saved = self.get(name).map_err(ServiceError::Invalid)?;
-            if path.contains(&saved.name) {
-                return Err(ServiceError::Invalid(format!(
-                    "saved queries form a cycle: {} → {}",
-                    path.join(" → "),
-                    saved.name
-                )));
-            }
-            *expansions += 1;
-            if *expansions > MAX_EXPANSIONS || path.len() == MAX_DEPTH {
+        filter.replace_leaves(&mut |leaf| {
+            let known = asks_for_known(leaf);
+            *expansions += usize::from(known.is_some() || matches!(leaf, Expr::Saved(_)));
+            if *expansions > MAX_EXPANSIONS || path.len() > MAX_DEPTH {
                 let limits = format!("at most {MAX_EXPANSIONS} times, nested at most {MAX_DEPTH} deep");
                 return Err(ServiceError::Invalid(format!("a query can draw on saved queries {limits}")));
             }
-            path.push(saved.name.clone());
-            let expanded = self.expand(&parse(&saved.query)?.query.filter, path, expansions);
-            path.pop();
-            expanded
+            match (leaf, known) {
+                (Expr::Saved(name), _) => {
+                    self.filter_of(self.get(name).map_err(ServiceError::Invalid)?, path, expansions)
+                }
+                (_, Some(filter)) => {
+                    // Each has its own budget, or the number of known issues would have a limit.
+                    let issues = self.known_issues().map(|saved| self.filter_of(saved, path, &mut 0));
+                    let known = Expr::and([did_not_pass(), Expr::or(issues.collect::<Result<Vec<_>>>()?)]);
+                    Ok(Expr::or(filter.without(VerdictKind::Known).map(Expr::Filter).into_iter().chain([known])))
+                }
+                _ => Ok(leaf.clone()),
+            }
         })
+    }
+
+    fn filter_of(&self, saved: &SavedQuery, path: &mut Vec<String>, expansions: &mut usize) -> Result<Expr> {
+        if path.contains(&saved.name) {
+            let through =
+                if saved.issue.is_some() { "; `is:known` stands for every query with an issue link" } else { "" };
+            return Err(ServiceError::Invalid(format!(
+                "saved queries form a cycle: {} → {}{through}",
+                path.join(" → "),
+                saved.name
+            )));
+        }
+        path.push(saved.name.clone());
+        let expanded = self.expand(&parse(&saved.query)?.query.filter, path, expansions);
+        path.pop();
+        expanded
     }
 }
 

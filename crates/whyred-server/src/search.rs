@@ -5,6 +5,7 @@ use std::time::Instant;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::Timestamp;
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_query::{Expr, Parsed, Pattern, Query, without_gh_columns};
@@ -91,6 +92,20 @@ struct Searcher<'a> {
 
 impl Service {
     pub fn search(&self, request: &SearchRequest) -> Result<SearchReply> {
+        let expanded = whyred_query::parse(&request.q).ok().and_then(|Parsed { query, .. }| {
+            Some(Query { filter: saved::expand(&query.filter, &*self.backend).ok()?, ..query })
+        });
+        // A query that does not parse can only be searched as text.
+        let snapshot = self.snapshot_for(&expanded.unwrap_or_else(|| Query::literal("")))?;
+        self.search_in(&*snapshot, request).map(|(reply, _)| reply)
+    }
+
+    /// Also gives all matching jobs.
+    pub(crate) fn search_in(
+        &self,
+        snapshot: &dyn Snapshot,
+        request: &SearchRequest,
+    ) -> Result<(SearchReply, RoaringBitmap)> {
         let started = Instant::now();
         if request.context > MAX_CONTEXT {
             return Err(ServiceError::Invalid(format!(
@@ -99,10 +114,9 @@ impl Service {
         }
         let cursor = request.cursor.as_deref().filter(|cursor| !cursor.is_empty()).map(Cursor::decode).transpose()?;
         let now = cursor.as_ref().map_or_else(Timestamp::now, |cursor| cursor.1);
-        let snapshot = self.backend.snapshot()?;
         let deadline = started + self.limits.search_timeout;
         let Attempt { reading, parsed, found } =
-            Searcher { service: self, snapshot: &*snapshot, request, cursor, now, deadline }.best_attempt()?;
+            Searcher { service: self, snapshot, request, cursor, now, deadline }.best_attempt()?;
 
         let mut warnings = [parsed.warnings, found.warnings].concat();
         if found.partial {
@@ -112,16 +126,16 @@ impl Service {
             );
         } else if found.total == 0 {
             warnings.extend(hints::near_misses(
-                &*snapshot,
+                snapshot,
                 &saved::expand(&parsed.query.filter, &*self.backend)?,
                 now,
                 deadline,
             )?);
         }
         if reading == Reading::Syntax && found.total > 0 && !request.strict {
-            warnings.extend(hints::negated_paste(&*snapshot, &request.q, &parsed.query.filter, now, deadline)?);
+            warnings.extend(hints::negated_paste(snapshot, &request.q, &parsed.query.filter, now, deadline)?);
         }
-        Ok(SearchReply {
+        let reply = SearchReply {
             query: parsed.query.to_string(),
             literal: reading != Reading::Syntax,
             total: found.total,
@@ -131,7 +145,8 @@ impl Service {
             warnings,
             hits: found.hits,
             groups: found.groups,
-        })
+        };
+        Ok((reply, found.jobs))
     }
 }
 
@@ -176,7 +191,7 @@ impl Searcher<'_> {
             filter: saved::expand(&parsed.query.filter, &*self.service.backend)?,
             stages: parsed.query.stages.clone(),
         };
-        if query.filter.leaves().len() > MAX_TERMS {
+        if parsed.query.filter.leaves().len() > MAX_TERMS {
             return Err(ServiceError::Invalid(format!(
                 "a query can have at most {MAX_TERMS} terms; paste fewer lines"
             )));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_model::{Digest, Job, JobId, Record};
+use whyred_model::{Diagnosis, Digest, Job, JobId, Record};
 use whyred_query::Needs;
 
 use crate::{JobNo, Result, Roster, Segment, SegmentId};
@@ -18,6 +18,12 @@ pub trait Backend: Send + Sync {
 
     /// Makes all of `write` durable and searchable, or none of it. Gives each record's job.
     fn commit(&self, write: Write) -> Result<Vec<Stored>>;
+
+    /// A job that has changed since `diagnoses` were made is passed over, and stays stale.
+    fn put_diagnoses(&self, diagnoses: Diagnoses) -> Result<()>;
+
+    /// Merges every job anew from its records, and makes it stale.
+    fn rederive(&self) -> Result<()>;
 
     /// Folds small writes and small segments into larger ones, as far as that is due.
     fn tidy(&self) -> Result<()>;
@@ -35,6 +41,12 @@ pub trait Backend: Send + Sync {
 
 /// The store as it was at one commit.
 pub trait Snapshot {
+    /// Rises with each commit.
+    fn generation(&self) -> u64;
+
+    /// The jobs that have changed since diagnoses were last brought up to date.
+    fn stale(&self) -> Result<RoaringBitmap>;
+
     fn roster(&self) -> Result<Arc<Roster>>;
 
     /// One of [`whyred_query::columns`]. It is empty if no job is in it.
@@ -65,6 +77,14 @@ pub struct Write {
     /// From [`crate::SegmentWriter::finish`]. It holds every chunk of the records that the backend lacks.
     pub segment: Option<Vec<u8>>,
     pub records: Vec<Record>,
+}
+
+pub struct Diagnoses {
+    pub jobs: Vec<(JobNo, Option<Diagnosis>)>,
+    /// The generation of the snapshot that they were made from.
+    pub as_of: u64,
+    /// With these, nothing that was stale in that snapshot is left to do.
+    pub are_last: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

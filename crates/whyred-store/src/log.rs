@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use whyred_model::{NumberedLine, line};
+use whyred_triage::LogText;
 
-use crate::{IndexedSegment, JobNo, Result, Snapshot};
+use crate::{IndexedSegment, JobNo, Result, Snapshot, StoreError};
 
 /// It keeps its segments open, so it can outlive the snapshot that it came from.
 #[derive(Default)]
@@ -53,14 +54,24 @@ impl LogReader {
     /// These lines in their searchable form.
     pub fn lines(&self, wanted: RangeInclusive<u64>) -> Result<Vec<NumberedLine>> {
         let mut lines = Vec::new();
-        for chunk in &self.chunks {
-            let Some((skip, take)) = chunk.overlap(&wanted) else { continue };
-            let texts = chunk.segment.segment().chunk_lines(chunk.slot, skip, take)?;
-            lines.extend(
-                (chunk.lines.start() + skip as u64..).zip(texts).map(|(line, text)| NumberedLine { line, text }),
-            );
-        }
+        self.visit(wanted, &mut |line, text| lines.push(NumberedLine { line, text: text.to_owned() }))?;
         Ok(lines)
+    }
+}
+
+impl LogText for LogReader {
+    type Error = StoreError;
+
+    fn visit(&self, lines: RangeInclusive<u64>, each: &mut dyn FnMut(u64, &str)) -> Result<()> {
+        for chunk in &self.chunks {
+            let Some((skip, take)) = chunk.overlap(&lines) else { continue };
+            let mut number = chunk.lines.start() + skip as u64;
+            chunk.segment.segment().visit_lines(chunk.slot, skip, take, |text| {
+                each(number, text);
+                number += 1;
+            })?;
+        }
+        Ok(())
     }
 }
 

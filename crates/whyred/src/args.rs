@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Arg, Args, CommandFactory, Parser, Subcommand};
+use clap::{Arg, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::config::{LogFormat, LogLevel};
 
@@ -13,6 +13,11 @@ const QUERY_EXAMPLES: &str = "Examples:
   whyred search '\"early EOF\" matrix:clang++ -branch:main since:7d'
   whyred search '/exit code 13[79]/ | count by matrix.1'
   whyred search - < pasted-error.txt";
+const EXPLAIN_EXAMPLES: &str = "Examples:
+  whyred explain logs_1234.zip
+  gh run view 1234 --log | whyred explain -
+  whyred explain --conclusion failure build.log
+  whyred explain --id 1234 --format markdown";
 
 /// Search CI logs by error text and matrix value
 #[derive(Parser)]
@@ -50,6 +55,11 @@ pub(crate) enum Command {
     /// Find jobs by text and fields
     #[command(after_help = QUERY_EXAMPLES)]
     Search(SearchArgs),
+    /// Say why a run is red: what broke, on which configurations, and whether it is new
+    #[command(after_help = EXPLAIN_EXAMPLES)]
+    Explain(Box<ExplainArgs>),
+    /// Rank failures by the runs that they hit
+    Failures(FailuresArgs),
     /// Print a job's log
     Log(LogArgs),
     /// Keep queries under a name
@@ -57,6 +67,8 @@ pub(crate) enum Command {
     Saved(SavedCommand),
     /// Show what the store holds
     Status,
+    /// Derive excerpts, signatures and fields anew, as after a change of rules
+    Reindex,
 }
 
 #[derive(Args)]
@@ -85,6 +97,38 @@ pub(crate) struct IngestArgs {
     pub(crate) paths: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) fields: FieldArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct ExplainArgs {
+    /// Files, folders or archives, which are read without a store; - for standard input
+    #[arg(value_name = "PATH", required_unless_present = "id")]
+    pub(crate) paths: Vec<PathBuf>,
+    /// A stored run, by id or number, or a stored job
+    #[arg(long, value_name = "RUN_OR_JOB", conflicts_with = "paths")]
+    pub(crate) id: Option<String>,
+    /// How to print it; markdown suits a job summary
+    #[arg(long, default_value = "text", ignore_case = true)]
+    pub(crate) format: ExplainFormat,
+    #[command(flatten)]
+    pub(crate) fields: FieldArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum ExplainFormat {
+    Text,
+    #[value(alias = "md")]
+    Markdown,
+    Json,
+}
+
+#[derive(Args)]
+pub(crate) struct FailuresArgs {
+    /// Only count jobs that match this query; - for standard input
+    pub(crate) query: Vec<String>,
+    /// Failures to show [default: 20]
+    #[arg(short = 'n', long, value_name = "N")]
+    pub(crate) limit: Option<usize>,
 }
 
 #[derive(Args)]
@@ -257,7 +301,7 @@ impl FieldArgs {
     }
 }
 
-/// A query may start with `-`, as `-DFOO=ON` and `-branch:main` do. So after `search`, whatever is not
+/// A query may start with `-`, as `-DFOO=ON` and `-branch:main` do. So after `search` or `failures`, whatever is not
 /// one of its flags moves behind a `--`. clap's own leniency would swallow the flags that follow.
 fn set_query_apart(arguments: Vec<OsString>) -> Vec<OsString> {
     let root = Cli::command();
@@ -286,7 +330,7 @@ fn set_query_apart(arguments: Vec<OsString>) -> Vec<OsString> {
         let text = argument.to_string_lossy();
         match (width(&text), &mut query) {
             (Some(width), _) => kept.extend([argument].into_iter().chain(rest.by_ref().take(width - 1)).cloned()),
-            (None, None) if text == "search" => {
+            (None, None) if text == "search" || text == "failures" => {
                 kept.push(argument.clone());
                 query = Some(vec![OsString::from("--")]);
             }

@@ -11,6 +11,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Deserializer, de};
 use tracing::level_filters::LevelFilter;
 use whyred_server::Limits;
+use whyred_triage::{RuleSpec, Rules};
 
 use crate::args::{Cli, Command};
 
@@ -23,6 +24,7 @@ pub(crate) struct Settings {
     pub(crate) log: LogSettings,
     pub(crate) search: SearchSettings,
     ingest: IngestSettings,
+    rules: Vec<RuleSpec>,
     #[serde(skip)]
     pub(crate) url: Option<String>,
     #[serde(skip)]
@@ -78,6 +80,7 @@ impl Default for Settings {
             log: LogSettings::default(),
             search: SearchSettings::default(),
             ingest: IngestSettings::default(),
+            rules: Vec::new(),
             url: None,
             token: None,
         }
@@ -142,8 +145,15 @@ impl Settings {
         Limits { search_timeout: self.search.timeout, max_upload_bytes: self.ingest.max_body_size.as_u64() }
     }
 
+    pub(crate) fn rules(&self) -> Result<Rules> {
+        Rules::new(self.rules.clone()).map_err(anyhow::Error::msg)
+    }
+
     fn read(path: &Path) -> Result<Self> {
-        let parse = || anyhow::Ok(toml::from_str::<Self>(&read_text(path)?)?);
+        let parse = || {
+            let settings: Self = toml::from_str(&read_text(path)?.replace("\r\n", "\n"))?;
+            settings.rules().map(|_| settings)
+        };
         let mut settings = parse().with_context(|| format!("config {}", path.display()))?;
         settings.data = settings.data.map(|data| match (data.strip_prefix("~"), dirs::home_dir()) {
             (Ok(below_home), Some(home)) => home.join(below_home),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use whyred_ingester::OnFailure;
+use whyred_ingester::{Intake, OnFailure};
 use whyred_server::Service;
 use whyred_store::SavedQuery;
 

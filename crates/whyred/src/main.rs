@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use whyred_server::Problem;
 
-use crate::args::{Cli, Command};
+use crate::args::{Cli, Command, ExplainFormat};
 use crate::config::Settings;
 use crate::render::Output;
 
@@ -26,7 +26,8 @@ enum Ending {
 
 fn main() -> ExitCode {
     let cli = Cli::from_env();
-    let output = Output::new(cli.global.json);
+    let asks_for_json = matches!(&cli.command, Command::Explain(args) if args.format == ExplainFormat::Json);
+    let output = Output::new(cli.global.json || asks_for_json);
     let ending = run(cli, &output).unwrap_or_else(|error| {
         if error.downcast_ref::<render::ClosedPipe>().is_some() {
             return Ending::Done;
@@ -47,6 +48,9 @@ fn run(cli: Cli, output: &Output) -> anyhow::Result<Ending> {
         Command::Serve(args) => commands::serve(&args, settings, output),
         Command::Ingest(args) => commands::ingest(&args, &settings, output),
         Command::Search(args) => commands::search(&args, &settings, output),
+        Command::Explain(args) => commands::explain(&args, &settings, output),
+        Command::Failures(args) => commands::failures(&args, &settings, output),
+        Command::Reindex => commands::reindex(&settings, output),
         Command::Log(args) => commands::log(&args, &settings, output),
         Command::Saved(command) => commands::saved(command, &settings, output),
         Command::Status => commands::status(&settings, output),

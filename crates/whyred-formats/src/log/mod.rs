@@ -20,6 +20,7 @@ const CHUNK_BYTES: usize = 4 << 20;
 const LINES_TO_FIRST_TIME: u64 = 5;
 /// Of all the later lines of a log's errors together.
 const MAX_ERROR_DETAIL_BYTES: usize = 1 << 20;
+const MAX_FIRST_ERRORS: usize = 5;
 
 pub(crate) fn read(text: Text<'_>, sink: &mut dyn Sink, warnings: &mut Vec<String>) -> Result<Record, ReadError> {
     let mut builder = LogBuilder::default();
@@ -144,6 +145,9 @@ impl LogBuilder {
             return;
         }
         self.follows_error = parts.stamp.is_some() && parts.body.starts_with(Level::Error.marker().as_bytes());
+        if self.log.first_errors.len() < MAX_FIRST_ERRORS && parts.body.starts_with(Level::Error.marker().as_bytes()) {
+            self.log.first_errors.push(self.log.lines);
+        }
         if !self.header.is_over() && (self.header.has_started() || self.filled_lines < 100) {
             self.header.read(&text());
         } else if parts.body.starts_with(header::JOB_NAME.as_bytes()) {

@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use whyred_model::messages::{self, Meaning};
 use whyred_model::{Conclusion, Level, Record, Step, line};
 
 use super::header::JOB_NAME;
-use crate::messages::{self, Meaning};
 
 const MAX_STEPS: usize = 2000;
 const MAX_NAME_BYTES: usize = 200;

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use whyred_model::messages::Meaning;
 use whyred_model::{Annotation, Level};
 
 use super::after;
-use crate::messages::Meaning;
 
 const CELL_BORDER: &str = "|";
 const BUTTONS: [&str; 2] = ["Show more", "Show less"];

@@ -3,9 +3,8 @@
 mod annotations;
 mod heading;
 
+use whyred_model::messages::{self, Meaning};
 use whyred_model::{Facts, Level, Matrix, Record};
-
-use crate::messages::{self, Meaning};
 
 /// A page has reached its trigger line by here, whatever menus were copied with it.
 const MAX_HEADING_LINES: usize = 400;

@@ -43,7 +43,7 @@ pub(super) async fn log(daemon: State, Path(id): Path<String>, Query(range): Que
 }
 
 /// Get a run with its jobs
-#[utoipa::path(get, path = "/runs/{id}", params(("id" = String, Path, description = "The `run_id` of one of its jobs")), responses(
+#[utoipa::path(get, path = "/runs/{id}", params(("id" = String, Path, description = "The `run_id` of one of its jobs, or a number that only one run has")), responses(
     (status = 200, description = "The run", body = Run),
     (status = 404, description = "There is no such run", body = Problem, content_type = CONTENT_TYPE),
 ))]

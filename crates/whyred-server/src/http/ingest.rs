@@ -10,7 +10,7 @@ use axum::extract::Query;
 use axum::http::{HeaderMap, header};
 use futures_util::StreamExt;
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
-use whyred_ingester::{IngestReport, OnFailure};
+use whyred_ingester::{IngestReport, Intake, OnFailure};
 use whyred_store::StoreError;
 
 use super::State;

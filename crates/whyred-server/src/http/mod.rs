@@ -1,6 +1,7 @@
 //! The HTTP API. Handlers only translate; the work is the service's, on threads that may block.
 
 mod browse;
+mod explain;
 mod ingest;
 mod problem;
 mod saved;
@@ -35,6 +36,7 @@ const SEARCHES_AT_ONCE: usize = 16;
 const FRONT_PAGE: &str = "whyred is running. Try:
 
   /api/v1/search?q=is:failure
+  /api/v1/failures
   /api/v1/status
   /api/v1/openapi.json
 ";
@@ -90,6 +92,10 @@ fn router(daemon: Arc<Daemon>) -> Router {
         .routes(routes!(browse::job))
         .routes(routes!(browse::log))
         .routes(routes!(browse::run))
+        .routes(routes!(explain::explain))
+        .routes(routes!(explain::failures))
+        .routes(routes!(explain::failure))
+        .routes(routes!(explain::reindex))
         .routes(routes!(browse::fields))
         .routes(routes!(browse::field_values))
         .routes(routes!(browse::status))

@@ -6,8 +6,8 @@ use std::ops::Range;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_model::{Job, JobSummary, NumberedLine};
-use whyred_query::TextColumn;
+use whyred_model::{Job, JobSummary, NumberedLine, Source};
+use whyred_query::{Expr, Field, TextColumn, error_details};
 
 use super::Search;
 use super::term::TermSearch;
@@ -24,7 +24,7 @@ const LINE_OVERHEAD: usize = 48;
 pub struct Hit {
     #[serde(flatten)]
     pub summary: JobSummary,
-    /// The first matching lines: of the name, then the annotations, then the log.
+    /// The first matching lines: of the name, then the annotations, then the failed tests, then the log.
     pub matches: Vec<Match>,
     /// The job has matching lines beyond these.
     pub more_matches: bool,
@@ -55,14 +55,6 @@ pub struct Window {
     pub line_length: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Source {
-    Name,
-    Annotation,
-    Log,
-}
-
 pub(super) fn describe(
     snapshot: &dyn Snapshot,
     rows: &[&JobRow],
@@ -89,17 +81,14 @@ fn hit(
     mut budget: usize,
 ) -> Result<Hit> {
     let mut matches = matches_beside_log(job, terms);
+    matches.extend(matching_tests(job, terms, &search.query.filter));
     // One more than is shown tells whether there are more. Each term gets its turn before any gets a second.
     let mut lines: BTreeMap<u64, Vec<(usize, usize)>> = BTreeMap::new();
     for (term_index, term) in terms.iter().enumerate() {
         let mut numbers = term.matching_lines(row, log, search.max_matches + 1)?;
         if term.matcher.text_columns().contains(&TextColumn::ErrorDetail) {
-            let details = job.log.iter().flat_map(|log| &log.error_details);
-            numbers.extend(
-                details
-                    .filter(|detail| term.matcher.is_match(&detail.text, TextColumn::ErrorDetail))
-                    .map(|detail| detail.line),
-            );
+            let details = error_details(job).filter(|(_, text)| term.matcher.is_match(text, TextColumn::ErrorDetail));
+            numbers.extend(details.map(|(number, _)| number));
             numbers.sort_unstable();
         }
         for (turn, number) in numbers.into_iter().enumerate() {
@@ -136,11 +125,8 @@ fn hit(
 /// An annotation that a job has twice is shown once.
 fn matches_beside_log(job: &Job, terms: &[&TermSearch]) -> Vec<Match> {
     let name = job.summary.job.iter().map(|name| (Source::Name, 1, TextColumn::Name, name.as_str()));
-    let annotation_lines =
-        job.annotations.iter().flat_map(|annotation| annotation.message.lines().map(|line| (annotation.level, line)));
-    let annotations = (1..)
-        .zip(annotation_lines)
-        .map(|(number, (level, line))| (Source::Annotation, number, TextColumn::Annotation(level), line));
+    let annotations = (job.annotation_lines())
+        .map(|(number, annotation, line)| (Source::Annotation, number, TextColumn::Annotation(annotation.level), line));
     let mut seen = HashSet::new();
     let mut matches = Vec::new();
     for (source, number, column, text) in name.chain(annotations) {
@@ -158,6 +144,20 @@ fn matches_beside_log(job: &Job, terms: &[&TermSearch]) -> Vec<Match> {
         }
     }
     matches
+}
+
+/// The failed tests that `test:` or `error:` asked for.
+fn matching_tests(job: &Job, terms: &[&TermSearch], filter: &Expr) -> Vec<Match> {
+    let matchers =
+        terms.iter().map(|term| &term.matcher).filter(|matcher| matcher.text_columns().contains(&TextColumn::Test));
+    let leaves = filter.leaves();
+    let found = |(number, name): (u64, &String)| {
+        let matching = matchers.clone().filter(|matcher| matcher.is_match(name, TextColumn::Test));
+        let ranges: Vec<_> = matching.flat_map(|matcher| matcher.ranges(name, Some(TextColumn::Test))).collect();
+        let names_it = |leaf: &&Expr| matches!(leaf, Expr::Filter(filter) if *filter.field() == Field::Test && filter.accepts(name));
+        (!ranges.is_empty() || leaves.iter().any(names_it)).then(|| Match::new(Source::Test, number, name, ranges))
+    };
+    (1..).zip(job.diagnosis.iter().flat_map(|diagnosis| &diagnosis.tests)).filter_map(found).collect()
 }
 
 impl Match {

@@ -9,10 +9,11 @@ mod term;
 use std::time::Instant;
 
 use jiff::Timestamp;
+use roaring::RoaringBitmap;
 use whyred_query::{Expr, Query};
 
 pub use self::groups::Group;
-pub use self::hits::{Hit, Match, Source, Window};
+pub use self::hits::{Hit, Match, Window};
 pub use self::order::Position;
 use self::plan::Plan;
 use crate::{Result, Snapshot};
@@ -37,6 +38,7 @@ pub struct Search<'a> {
 
 pub struct Found {
     pub total: u64,
+    pub jobs: RoaringBitmap,
     /// The deadline passed, and only the newest jobs were searched.
     pub partial: bool,
     pub hits: Vec<Hit>,
@@ -54,7 +56,25 @@ pub fn search(snapshot: &dyn Snapshot, search: &Search<'_>) -> Result<Found> {
     let (page, next) = order::page(snapshot, &roster, &outcome.matched, search)?;
     let hits = hits::describe(snapshot, &page, plan.wanted_terms().take(MAX_TERMS_SHOWN).collect(), search)?;
     let partial = outcome.searched.len() < roster.all().len();
-    Ok(Found { total: outcome.matched.len(), partial, hits, next, groups, warnings })
+    Ok(Found { total: outcome.matched.len(), jobs: outcome.matched, partial, hits, next, groups, warnings })
+}
+
+pub struct Matching {
+    pub jobs: RoaringBitmap,
+    /// The deadline passed before all were searched.
+    pub partial: bool,
+}
+
+/// Those of `jobs` that match.
+pub fn matching(
+    snapshot: &dyn Snapshot,
+    filter: &Expr,
+    jobs: &RoaringBitmap,
+    now: Timestamp,
+    deadline: Instant,
+) -> Result<Matching> {
+    let outcome = Plan::new(snapshot, filter, now)?.within(jobs).run(deadline)?;
+    Ok(Matching { partial: !jobs.is_subset(&outcome.searched), jobs: outcome.matched })
 }
 
 /// How many jobs match, or at least as many as were found by the deadline.

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use foldhash::HashSet;
 use jiff::Timestamp;
 use roaring::RoaringBitmap;
+use whyred_model::JobId;
 use whyred_query::{Expr, Field, Filter};
+use whyred_triage::{History, Outline};
 
 use super::term::{Stop, TermSearch};
-use crate::{Result, Roster, Snapshot, StoreError};
+use crate::{Result, Roster, Snapshot, StoreError, history};
 
 /// Jobs are searched newest first in growing batches, so that a deadline leaves an exact answer for the newest.
 const FIRST_BATCH: usize = 64;
@@ -19,6 +22,8 @@ pub(super) struct Plan<'a> {
     roster: Arc<Roster>,
     root: Node,
     terms: Vec<TermSearch>,
+    /// Loaded for the first verdict.
+    history: Option<History>,
 }
 
 pub(super) struct Outcome {
@@ -38,9 +43,14 @@ enum Node {
 
 impl<'a> Plan<'a> {
     pub(super) fn new(snapshot: &'a dyn Snapshot, filter: &Expr, now: Timestamp) -> Result<Self> {
-        let mut plan = Self { snapshot, roster: snapshot.roster()?, root: Node::Or(Vec::new()), terms: Vec::new() };
+        let mut plan =
+            Self { snapshot, roster: snapshot.roster()?, root: Node::Or(Vec::new()), terms: Vec::new(), history: None };
         plan.root = plan.compile(filter, now, true)?;
         Ok(plan)
+    }
+
+    pub(super) fn within(self, jobs: &RoaringBitmap) -> Self {
+        Self { root: Node::And(vec![Node::Jobs(jobs.clone()), self.root]), ..self }
     }
 
     /// The terms that the query asks for, rather than against.
@@ -77,7 +87,7 @@ impl<'a> Plan<'a> {
 
     fn compile(&mut self, expr: &Expr, now: Timestamp, is_wanted: bool) -> Result<Node> {
         Ok(match expr {
-            Expr::Filter(filter) => Node::Jobs(self.passing(filter, now)?),
+            Expr::Filter(filter) => Node::Jobs(self.passing(filter, now)? | self.with_verdict(filter)?),
             Expr::Text(term) => {
                 self.terms.push(TermSearch::new(self.snapshot, term, is_wanted)?);
                 Node::Term(self.terms.len() - 1)
@@ -107,6 +117,17 @@ impl<'a> Plan<'a> {
                 return Err(StoreError::Failed(format!("saved:{name} was not replaced by its filter")));
             }
         })
+    }
+
+    fn with_verdict(&mut self, filter: &Filter) -> Result<RoaringBitmap> {
+        if filter.verdicts().next().is_none() {
+            return Ok(RoaringBitmap::new());
+        }
+        let known = self.history.take().map_or_else(|| history(self.snapshot, self.roster.all()), Ok)?;
+        let history = &*self.history.insert(known);
+        let has_verdict = |job: &&Outline| filter.verdicts().any(|kind| history.witness(job, kind).is_some());
+        let ids: HashSet<JobId> = history.jobs().iter().filter(has_verdict).map(|job| job.id).collect();
+        Ok(self.roster.newest_first().iter().filter(|row| ids.contains(&row.id)).map(|row| row.no).collect())
     }
 
     fn passing(&self, filter: &Filter, now: Timestamp) -> Result<RoaringBitmap> {

@@ -131,7 +131,9 @@ mod tests {
         for (slot, raw) in (0..).zip(&chunks) {
             assert!(segment.raw_chunk(slot).unwrap() == *raw, "chunk {slot}");
             let expected: Vec<_> = line::split(raw).skip(1).take(50).map(line::clean).collect();
-            assert!(segment.chunk_lines(slot, 1, 50).unwrap() == expected, "chunk {slot}");
+            let mut visited = Vec::new();
+            segment.visit_lines(slot, 1, 50, |text| visited.push(text.to_owned())).unwrap();
+            assert!(visited == expected, "chunk {slot}");
         }
     }
 

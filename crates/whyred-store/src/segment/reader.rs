@@ -119,18 +119,18 @@ impl Segment {
         Ok(raw)
     }
 
-    /// Some of a chunk's lines in their searchable form.
-    pub(crate) fn chunk_lines(&self, slot: u32, skip: usize, take: usize) -> Result<Vec<String>> {
+    /// Passes on some of a chunk's lines in their searchable form.
+    pub(crate) fn visit_lines(&self, slot: u32, skip: usize, take: usize, mut each: impl FnMut(&str)) -> Result<()> {
         let mut blocks = HashMap::default();
-        let text = |number| {
+        for number in self.runs(slot)?.iter().cloned().flatten().skip(skip).take(take) {
             let (block, index) = self.locate(number);
             let lines = match blocks.entry(block) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => new.insert(self.block(block)?),
             };
-            Ok(lines.line(index).to_owned())
-        };
-        self.runs(slot)?.iter().cloned().flatten().skip(skip).take(take).map(text).collect()
+            each(lines.line(index));
+        }
+        Ok(())
     }
 
     pub(crate) fn chunk(&self, slot: u32) -> Result<&ChunkEntry> {

@@ -1,13 +1,17 @@
 //! One module per command.
 
+mod explain;
 mod ingest;
+mod input;
 mod log;
 mod saved;
 mod search;
 mod serve;
 mod status;
 
-pub(crate) use self::ingest::{Content, Input, ingest};
+pub(crate) use self::explain::{explain, failures, reindex};
+pub(crate) use self::ingest::ingest;
+pub(crate) use self::input::{Content, Input, feed};
 pub(crate) use self::log::log;
 pub(crate) use self::saved::saved;
 pub(crate) use self::search::search;

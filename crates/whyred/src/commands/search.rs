@@ -11,13 +11,17 @@ use crate::render::{self, Output};
 use crate::{Ending, target};
 
 pub(crate) fn search(args: &SearchArgs, settings: &Settings, output: &Output) -> Result<Ending> {
-    let q = match &args.query[..] {
-        [only] if only == "-" => read_text(Path::new("-")).context("cannot read the query from standard input")?,
-        words => words.join(" "),
-    };
+    let q = query_text(&args.query)?;
     let request = SearchRequest { q, literal: args.literal, strict: args.strict, ..page(&args.page) };
     let reply = target::connect(settings)?.search(&request)?;
     show(&reply, output)
+}
+
+pub(super) fn query_text(words: &[String]) -> Result<String> {
+    match words {
+        [only] if only == "-" => read_text(Path::new("-")).context("cannot read the query from standard input"),
+        words => Ok(words.join(" ")),
+    }
 }
 
 pub(super) fn page(args: &PageArgs) -> SearchRequest {

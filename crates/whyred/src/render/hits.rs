@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use anstyle::Style;
-use whyred_model::{Conclusion, JobSummary};
-use whyred_store::{Hit, Match, Source};
+use whyred_model::{Conclusion, JobSummary, Source};
+use whyred_store::{Hit, Match};
 
 use super::text::{duration, fitting, harmless, minute, shortened};
 use super::{BOLD, CYAN, DIM, GREEN, RED, YELLOW};
@@ -15,23 +15,17 @@ const GUTTER: usize = 10;
 
 pub(super) fn write(out: &mut String, hit: &Hit, width: usize) {
     let job = &hit.summary;
-    let (mark, colour) = match job.conclusion {
-        Conclusion::Success => ('✓', GREEN),
-        Conclusion::Failure | Conclusion::TimedOut => ('✗', RED),
-        Conclusion::Cancelled => ('⊘', YELLOW),
-        Conclusion::Running => ('*', YELLOW),
-        Conclusion::Skipped => ('-', DIM),
-        Conclusion::Unknown => ('?', DIM),
-    };
-    let name = job.job.as_deref().or(job.file.as_deref()).unwrap_or("unnamed job");
+    let name = job.display_name();
     let in_name = hit.matches.iter().find(|found| found.source == Source::Name && found.window.is_none());
     let name = highlighted(name, in_name.map_or(&[], |found| &found.ranges), BOLD);
-    _ = writeln!(out, "{colour}{mark}{colour:#} {name}{}  {CYAN}{}{CYAN:#}", axes(job), job.id);
+    _ = writeln!(out, "{} {name}{}  {CYAN}{}{CYAN:#}", mark(job.conclusion), axes(job), job.id);
     _ = writeln!(out, "  {DIM}{}{DIM:#}", harmless(&facts(job).join(" · ")));
 
     let columns = width - GUTTER - 2;
-    for found in hit.matches.iter().filter(|found| found.source == Source::Annotation) {
-        _ = writeln!(out, "  {GREEN}{:>7}{GREEN:#}: {}", "annot.", windowed(found, columns));
+    for (source, label) in [(Source::Annotation, "annot."), (Source::Test, "test")] {
+        for found in hit.matches.iter().filter(|found| found.source == source) {
+            _ = writeln!(out, "  {GREEN}{label:>7}{GREEN:#}: {}", windowed(found, columns));
+        }
     }
     let in_log = || hit.matches.iter().filter(|found| found.source == Source::Log);
     let context = in_log().flat_map(|found| found.before.iter().chain(&found.after));
@@ -52,23 +46,38 @@ pub(super) fn write(out: &mut String, hit: &Hit, width: usize) {
     out.push('\n');
 }
 
-fn axes(job: &JobSummary) -> String {
+pub(super) fn mark(conclusion: Conclusion) -> String {
+    let (mark, colour) = match conclusion {
+        Conclusion::Success => ('✓', GREEN),
+        Conclusion::Failure | Conclusion::TimedOut => ('✗', RED),
+        Conclusion::Cancelled => ('⊘', YELLOW),
+        Conclusion::Running => ('*', YELLOW),
+        Conclusion::Skipped => ('-', DIM),
+        Conclusion::Unknown => ('?', DIM),
+    };
+    format!("{colour}{mark}{colour:#}")
+}
+
+pub(super) fn axes(job: &JobSummary) -> String {
     let pairs: Vec<String> = job.matrix.axes.iter().map(|(axis, value)| format!("{axis}={value}")).collect();
     if pairs.is_empty() { String::new() } else { format!(" [{}]", harmless(&pairs.join(", "))) }
 }
 
-fn facts(job: &JobSummary) -> Vec<String> {
-    let exit = job.exit_code.map(|code| format!(", exit {code}")).unwrap_or_default();
+pub(super) fn run_name(job: &JobSummary) -> Option<String> {
     let attempt =
         job.attempt.filter(|&attempt| attempt > 1).map(|attempt| format!(" attempt {attempt}")).unwrap_or_default();
-    let run = match (&job.workflow, &job.run) {
+    match (&job.workflow, &job.run) {
         (workflow, Some(run)) => Some(format!("{} #{run}{attempt}", workflow.as_deref().unwrap_or("run"))),
         (workflow, None) => workflow.clone(),
-    };
+    }
+}
+
+fn facts(job: &JobSummary) -> Vec<String> {
+    let exit = job.exit_code.map(|code| format!(", exit {code}")).unwrap_or_default();
     let facts = [
         Some(format!("{}{exit}", job.conclusion)),
         job.repo.clone(),
-        run,
+        run_name(job),
         job.pr.map(|number| format!("PR {number}")).or_else(|| job.branch.clone()),
         job.sha.as_ref().map(|sha| sha.chars().take(7).collect()),
         Some(minute(job.created)),
@@ -117,6 +126,6 @@ fn highlighted(text: &str, ranges: &[[usize; 2]], style: Style) -> String {
 }
 
 /// A tab's width depends on where it falls, which would spoil the window.
-fn plain(text: &str) -> String {
+pub(super) fn plain(text: &str) -> String {
     harmless(text).replace('\t', " ")
 }

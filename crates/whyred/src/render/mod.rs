@@ -1,5 +1,7 @@
 //! Replies as text for a terminal. Whatever came from a log or a user passes through [`harmless`].
 
+pub(crate) mod explanation;
+mod failures;
 mod groups;
 mod hits;
 mod output;
@@ -14,6 +16,7 @@ use whyred_query::{Aggregate, parse};
 use whyred_server::SearchReply;
 use whyred_store::SavedQuery;
 
+pub(crate) use self::failures::failures_reply;
 pub(crate) use self::output::{ClosedPipe, Output, has_colour, written};
 pub(crate) use self::report::ingest_report;
 use self::text::shortened;

@@ -6,12 +6,13 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 use whyred_ingester::{IngestReport, OnFailure};
 use whyred_server::{
-    LogPage, LogRange, Problem, SavedList, SavedReply, SearchReply, SearchRequest, Service, ServiceError, Status,
+    ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, Problem, Reindexed, SavedList, SavedReply,
+    SearchReply, SearchRequest, Service, ServiceError, Status,
 };
 use whyred_store::SavedQuery;
 
 use super::{DataFolder, Target};
-use crate::commands::{Content, Input};
+use crate::commands::{Input, feed};
 use crate::config::Settings;
 
 pub(super) struct Local {
@@ -37,17 +38,7 @@ pub(crate) fn ingest_into(
     progress: &ProgressBar,
 ) -> Result<IngestReport> {
     let mut ingestion = reply(service.begin_ingest(fields, OnFailure::KeepGoing))?;
-    let mut unopened = IngestReport::default();
-    for Input { name, content } in inputs {
-        match content {
-            Content::Folder(folder) => ingestion.add_folder(&name, &folder, &|bytes| progress.inc(bytes))?,
-            Content::File(source) => {
-                if let Some(file) = source.open(&name, &mut unopened) {
-                    ingestion.add_file(&name, progress.wrap_read(file))?;
-                }
-            }
-        }
-    }
+    let unopened = feed(&mut ingestion, inputs, progress)?;
     progress.set_message("indexing");
     let mut report = ingestion.finish()?;
     report.append(unopened);
@@ -62,6 +53,18 @@ impl Target for Local {
 
     fn search(&self, request: &SearchRequest) -> Result<SearchReply> {
         reply(self.service.search(request))
+    }
+
+    fn explain(&self, id: &str) -> Result<ExplainReply> {
+        reply(self.service.explain(id))
+    }
+
+    fn failures(&self, request: &FailuresRequest) -> Result<FailuresReply> {
+        reply(self.service.failures(request))
+    }
+
+    fn reindex(&self) -> Result<Reindexed> {
+        reply(self.service.reindex())
     }
 
     fn log_page(&self, id: &str, range: LogRange) -> Result<LogPage> {

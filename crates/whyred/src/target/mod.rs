@@ -9,7 +9,10 @@ use std::io::Write;
 use anyhow::Result;
 use indicatif::ProgressBar;
 use whyred_ingester::IngestReport;
-use whyred_server::{LogPage, LogRange, SavedList, SavedReply, SearchReply, SearchRequest, Status};
+use whyred_server::{
+    ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, Reindexed, SavedList, SavedReply, SearchReply,
+    SearchRequest, Status,
+};
 use whyred_store::SavedQuery;
 
 pub(crate) use self::folder::{Access, DataFolder};
@@ -23,6 +26,9 @@ use crate::config::Settings;
 pub(crate) trait Target {
     fn ingest(&self, inputs: Vec<Input>, fields: &[(String, String)], progress: &ProgressBar) -> Result<IngestReport>;
     fn search(&self, request: &SearchRequest) -> Result<SearchReply>;
+    fn explain(&self, id: &str) -> Result<ExplainReply>;
+    fn failures(&self, request: &FailuresRequest) -> Result<FailuresReply>;
+    fn reindex(&self) -> Result<Reindexed>;
     fn log_page(&self, id: &str, range: LogRange) -> Result<LogPage>;
     fn copy_raw_log(&self, id: &str, range: LogRange, to: &mut dyn Write) -> Result<()>;
     fn status(&self) -> Result<Status>;

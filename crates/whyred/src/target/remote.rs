@@ -11,7 +11,10 @@ use reqwest::{Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use whyred_formats::FolderFile;
 use whyred_ingester::{FileProblem, IngestReport};
-use whyred_server::{LogPage, LogRange, Problem, SavedList, SavedReply, SearchReply, SearchRequest, Status};
+use whyred_server::{
+    ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, Problem, Reindexed, SavedList, SavedReply,
+    SearchReply, SearchRequest, Status,
+};
 use whyred_store::SavedQuery;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
@@ -139,6 +142,18 @@ impl Target for Remote {
 
     fn search(&self, request: &SearchRequest) -> Result<SearchReply> {
         self.call(self.request(Method::POST, &["search"]).json(request))
+    }
+
+    fn explain(&self, id: &str) -> Result<ExplainReply> {
+        self.call(self.request(Method::GET, &["runs", id, "explain"]))
+    }
+
+    fn failures(&self, request: &FailuresRequest) -> Result<FailuresReply> {
+        self.call(self.request(Method::GET, &["failures"]).query(request))
+    }
+
+    fn reindex(&self) -> Result<Reindexed> {
+        self.call(self.request(Method::POST, &["reindex"]))
     }
 
     fn log_page(&self, id: &str, range: LogRange) -> Result<LogPage> {

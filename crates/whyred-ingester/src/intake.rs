@@ -1,0 +1,31 @@
+//! What takes in files, whether for a store or for memory.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use whyred_formats::{Abort, Folder, Reader, Sink};
+use whyred_store::{Result, StoreError};
+
+pub trait Intake: Sink + Sized {
+    /// A folder for unnamed temporary files.
+    fn scratch(&self) -> PathBuf;
+
+    fn add_file(&mut self, name: &str, input: impl Read) -> Result<()> {
+        let scratch = self.scratch();
+        Reader::new(self, &scratch).read_file(name, input).map_err(store_error)
+    }
+
+    fn add_folder(&mut self, name: &str, folder: &Folder, on_read: &dyn Fn(u64)) -> Result<()> {
+        let scratch = self.scratch();
+        Reader::new(self, &scratch).read_folder(name, folder, on_read).map_err(store_error)
+    }
+}
+
+/// A reader aborts with this sink's own error, or with that of a temporary file.
+fn store_error(abort: Abort) -> StoreError {
+    match abort.downcast::<StoreError>().map_err(|other| other.downcast::<std::io::Error>()) {
+        Ok(error) => *error,
+        Err(Ok(error)) => (*error).into(),
+        Err(Err(other)) => StoreError::Failed(other.to_string()),
+    }
+}

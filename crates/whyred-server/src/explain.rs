@@ -1,0 +1,105 @@
+//! Explaining runs: those in the store, and jobs that were only read.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use rayon::prelude::*;
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use whyred_ingester::HeldLog;
+use whyred_model::{Job, JobId, RunId};
+use whyred_query::{Expr, RULES_COLUMN};
+use whyred_store::{LogReader, Snapshot};
+use whyred_triage::{History, KnownIssue, Outline, Rules, RunExplanation, count, diagnose, explain};
+
+use crate::error::Result;
+use crate::{Service, ids, saved};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ExplainReply {
+    /// Oldest first.
+    pub runs: Vec<RunExplanation>,
+    pub warnings: Vec<String>,
+}
+
+/// Verdicts and discounted lines come from these jobs alone.
+pub fn explain_held(mut jobs: Vec<(Job, HeldLog)>, rules: &Rules) -> ExplainReply {
+    let history_of = |jobs: &[(Job, HeldLog)]| History::new(jobs.iter().map(|(job, _)| Outline::of(job)).collect());
+    let history = history_of(&jobs);
+    let by_id: HashMap<JobId, (&Job, &HeldLog)> = jobs.iter().map(|(job, log)| (job.summary.id, (job, log))).collect();
+    let diagnosis = |(job, log): &(Job, HeldLog)| {
+        let passing: Vec<_> = history.baselines(&Outline::of(job)).iter().map(|baseline| by_id[&baseline.id]).collect();
+        let Ok(diagnosis) = diagnose(rules, job, log, &passing);
+        diagnosis
+    };
+    let diagnoses: Vec<_> = jobs.par_iter().map(diagnosis).collect();
+    jobs.iter_mut().zip(diagnoses).for_each(|((job, _), diagnosis)| job.diagnosis = diagnosis);
+
+    let history = history_of(&jobs);
+    jobs.sort_by_key(|(job, _)| (job.summary.created, job.summary.run_id));
+    let mut runs: IndexMap<RunId, Vec<(&Job, &HeldLog)>> = IndexMap::new();
+    jobs.iter().for_each(|(job, log)| runs.entry(job.summary.run_id).or_default().push((job, log)));
+    let Ok(runs) = runs.values().map(|run| explain(run, &history, &[])).collect();
+    ExplainReply { runs, warnings: Vec::new() }
+}
+
+impl Service {
+    /// `id` names a run, or a job, to which the explanation of its run is then narrowed.
+    pub fn explain(&self, id: &str) -> Result<ExplainReply> {
+        let snapshot = &*self.diagnosed_snapshot()?;
+        let (run_id, job_id) = ids::find_run_or_job(snapshot, id)?;
+        let members = ids::jobs_of_run(snapshot, run_id)?;
+        let open = |no| Ok((snapshot.job(no)?, LogReader::open(snapshot, no)?));
+        let jobs = members.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let mut warnings = Vec::from_iter(self.outdated(snapshot)?);
+        let issues = self.known_issues(snapshot, &members, &mut warnings)?;
+        let run: Vec<(&Job, &LogReader)> = jobs.iter().map(|(job, log)| (&**job, log)).collect();
+        let mut explanation = explain(&run, &whyred_store::history(snapshot, &members)?, &issues)?;
+        if let Some(id) = job_id {
+            explanation.narrow_to(id);
+        }
+        Ok(ExplainReply { runs: vec![explanation], warnings })
+    }
+
+    /// Each saved query that has an issue link, with its matches among `jobs`.
+    pub(crate) fn known_issues(
+        &self,
+        snapshot: &dyn Snapshot,
+        jobs: &RoaringBitmap,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<KnownIssue>> {
+        let (roster, deadline) = (snapshot.roster()?, Instant::now() + self.limits.search_timeout);
+        let mut issues = Vec::new();
+        for (saved, filter) in saved::known_issues(&*self.backend)? {
+            let did_not_pass = Expr::and([filter.clone(), saved::did_not_pass()]);
+            let found = whyred_store::matching(snapshot, &did_not_pass, jobs, Timestamp::now(), deadline)?;
+            if found.partial {
+                warnings.push(format!("saved:{} ran out of time, so it may match more of these jobs", saved.name));
+            }
+            let jobs = roster.rows(&found.jobs).map(|row| row.id).collect();
+            issues.extend(saved.issue.map(|issue| KnownIssue {
+                name: saved.name,
+                issue,
+                remedy: saved.remedy,
+                filter,
+                jobs,
+            }));
+        }
+        Ok(issues)
+    }
+
+    /// A warning if any job was diagnosed by other rules than those in force.
+    pub(crate) fn outdated(&self, snapshot: &dyn Snapshot) -> Result<Option<String>> {
+        let (column, current) = (snapshot.column(RULES_COLUMN)?, self.rules.digest().to_string());
+        let jobs: u64 = column.iter().filter(|(rules, _)| *rules != current).map(|(_, jobs)| jobs.len()).sum();
+        Ok((jobs > 0).then(|| {
+            format!(
+                "other rules than today's explained {}; `whyred reindex` applies today's",
+                count(jobs as usize, "job")
+            )
+        }))
+    }
+}

@@ -1,0 +1,44 @@
+//! `/runs/{id}/explain`, `/failures` and `/reindex`
+
+use axum::Json;
+use axum::extract::{Path, Query};
+
+use super::State;
+use super::problem::CONTENT_TYPE;
+use crate::error::Result;
+use crate::failures::FailureDetail;
+use crate::{ExplainReply, FailuresReply, FailuresRequest, Problem, Reindexed, Service};
+
+/// Explain why a run is red
+#[utoipa::path(get, path = "/runs/{id}/explain", params(("id" = String, Path, description = "A run's id or number; or a job's id, for that job's part of its run")), responses(
+    (status = 200, description = "The explanation", body = ExplainReply),
+    (status = 400, description = "Several runs have this number", body = Problem, content_type = CONTENT_TYPE),
+    (status = 404, description = "There is no such run or job", body = Problem, content_type = CONTENT_TYPE),
+))]
+pub(super) async fn explain(daemon: State, Path(id): Path<String>) -> Result<Json<ExplainReply>> {
+    daemon.call(move |service| service.explain(&id)).await
+}
+
+/// Rank failures by the runs that they hit
+#[utoipa::path(get, path = "/failures", params(FailuresRequest), responses(
+    (status = 200, description = "The failures", body = FailuresReply),
+    (status = 400, description = "The query is not valid", body = Problem, content_type = CONTENT_TYPE),
+))]
+pub(super) async fn failures(daemon: State, Query(request): Query<FailuresRequest>) -> Result<Json<FailuresReply>> {
+    daemon.call(move |service| service.failures(&request)).await
+}
+
+/// Get a failure with its jobs
+#[utoipa::path(get, path = "/failures/{signature}", params(("signature" = String, Path)), responses(
+    (status = 200, description = "The failure", body = FailureDetail),
+    (status = 404, description = "No job has this signature", body = Problem, content_type = CONTENT_TYPE),
+))]
+pub(super) async fn failure(daemon: State, Path(signature): Path<String>) -> Result<Json<FailureDetail>> {
+    daemon.call(move |service| service.failure(&signature)).await
+}
+
+/// Derive all jobs and their diagnoses anew, by the daemon's rules
+#[utoipa::path(post, path = "/reindex", responses((status = 200, description = "It is done", body = Reindexed)))]
+pub(super) async fn reindex(daemon: State) -> Result<Json<Reindexed>> {
+    daemon.call(Service::reindex).await
+}

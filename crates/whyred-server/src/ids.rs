@@ -1,0 +1,76 @@
+//! Finds the job or the run that a user's id means.
+
+use std::collections::BTreeMap;
+
+use roaring::RoaringBitmap;
+use whyred_model::{JobId, RunId};
+use whyred_query::Field;
+use whyred_store::{JobNo, Snapshot};
+
+use crate::error::{Result, ServiceError};
+
+const MAX_RUNS_LISTED: usize = 5;
+
+/// By whyred's id, old or current, or by the provider's.
+pub(crate) fn find_job(snapshot: &dyn Snapshot, id: &str) -> Result<JobNo> {
+    if let Some(job) = id.parse().ok().map(|id| snapshot.resolve(id)).transpose()?.flatten() {
+        return Ok(job);
+    }
+    let job = holders(snapshot, &Field::Id.alias_column(), id)?.min();
+    job.ok_or_else(|| ServiceError::NotFound(format!("there is no job `{id}`; use the id that a search shows")))
+}
+
+/// By whyred's id, old or current, by the provider's, or by a number that only one run has. The last attempt counts.
+pub(crate) fn find_run(snapshot: &dyn Snapshot, id: &str) -> Result<RunId> {
+    let roster = snapshot.roster()?;
+    if let Some(current) =
+        id.parse().ok().filter(|run_id| roster.newest_first().iter().any(|row| row.run_id == *run_id))
+    {
+        return Ok(current);
+    }
+    let number = id.trim_start_matches('#');
+    let jobs =
+        holders(snapshot, &Field::Run.alias_column(), number)? | holders(snapshot, &Field::Run.column(), number)?;
+    let one_of_each: BTreeMap<RunId, JobNo> = roster.rows(&jobs).map(|row| (row.run_id, row.no)).collect();
+    let mut runs = BTreeMap::new();
+    for (run_id, no) in one_of_each {
+        let job = snapshot.job(no)?;
+        let name =
+            [&job.summary.repo, &job.summary.workflow].into_iter().flatten().cloned().collect::<Vec<_>>().join(" ");
+        let latest = runs.entry(name).or_insert((job.summary.attempt, run_id));
+        *latest = (job.summary.attempt, run_id).max(*latest);
+    }
+    let listed = runs.iter().take(MAX_RUNS_LISTED).map(|(name, (_, run_id))| format!("{run_id} ({name})"));
+    match runs.values().collect::<Vec<_>>()[..] {
+        [] => Err(ServiceError::NotFound(format!("there is no run `{id}`; use the `run_id` of a search hit"))),
+        [&(_, run_id)] => Ok(run_id),
+        _ => Err(ServiceError::Invalid(format!(
+            "{} runs go by `{id}`; use the id of one, such as {}",
+            runs.len(),
+            listed.collect::<Vec<_>>().join(", ")
+        ))),
+    }
+}
+
+pub(crate) fn find_run_or_job(snapshot: &dyn Snapshot, id: &str) -> Result<(RunId, Option<JobId>)> {
+    match (find_run(snapshot, id), find_job(snapshot, id)) {
+        (Err(ServiceError::NotFound(_)), Err(ServiceError::NotFound(_))) => Err(ServiceError::NotFound(format!(
+            "there is no run or job `{id}`; use a run's number, or the id that a search shows"
+        ))),
+        (Err(ServiceError::NotFound(_)), job) => {
+            let job = snapshot.job(job?)?;
+            Ok((job.summary.run_id, Some(job.summary.id)))
+        }
+        (run, _) => Ok((run?, None)),
+    }
+}
+
+pub(crate) fn jobs_of_run(snapshot: &dyn Snapshot, run_id: RunId) -> Result<RoaringBitmap> {
+    Ok(snapshot.roster()?.newest_first().iter().filter(|row| row.run_id == run_id).map(|row| row.no).collect())
+}
+
+pub(crate) fn holders(snapshot: &dyn Snapshot, column: &str, value: &str) -> Result<RoaringBitmap> {
+    let column = snapshot.column(column)?;
+    let position = column.binary_search_by(|(known, _)| known.as_str().cmp(value));
+    Ok(position.map(|position| column[position].1.clone()).unwrap_or_default())
+}

@@ -1,0 +1,71 @@
+//! Brings diagnoses up to date with the jobs that have changed.
+//!
+//! A commit only marks its jobs as stale. A passing job can change the diagnosis of a failed one that
+//! was stored long before, so whatever the order of ingestion, the store ends up the same.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use rayon::prelude::*;
+use whyred_model::{Conclusion, Diagnosis, Job, JobId};
+use whyred_triage::{Rules, diagnose, may_have_failed};
+
+use crate::{Backend, Diagnoses, JobNo, LogReader, Result, Snapshot, history};
+
+/// Jobs per commit.
+const BATCH: usize = 256;
+
+struct Case {
+    no: JobNo,
+    job: (Arc<Job>, LogReader),
+    passing: Vec<(Arc<Job>, LogReader)>,
+}
+
+/// Diagnoses every job that was stale when it started. Only one call may run at a time.
+pub fn update_diagnoses(backend: &dyn Backend, rules: &Rules) -> Result<()> {
+    let snapshot = backend.snapshot()?;
+    let stale = snapshot.stale()?;
+    if stale.is_empty() {
+        return Ok(());
+    }
+    let history = history(&*snapshot, &stale)?;
+    let numbers: HashMap<JobId, JobNo> = snapshot.roster()?.newest_first().iter().map(|row| (row.id, row.no)).collect();
+    let mut due: Vec<(JobNo, Vec<JobNo>)> = Vec::new();
+    for job in history.jobs().iter().filter(|job| job.conclusion != Conclusion::Success) {
+        let passing: Vec<JobNo> = history.baselines(job).iter().map(|baseline| numbers[&baseline.id]).collect();
+        if passing.iter().chain([&numbers[&job.id]]).any(|&no| stale.contains(no)) {
+            due.push((numbers[&job.id], passing));
+        }
+    }
+    // Neighbours in the store share blocks of text.
+    due.sort_unstable();
+    let mut rest = &due[..];
+    loop {
+        let batch = rest.split_off(..BATCH.min(rest.len())).unwrap_or_default();
+        let jobs = diagnose_all(&*snapshot, rules, batch)?;
+        backend.put_diagnoses(Diagnoses { jobs, as_of: snapshot.generation(), are_last: rest.is_empty() })?;
+        if rest.is_empty() {
+            return Ok(());
+        }
+    }
+}
+
+fn diagnose_all(
+    snapshot: &dyn Snapshot,
+    rules: &Rules,
+    jobs: &[(JobNo, Vec<JobNo>)],
+) -> Result<Vec<(JobNo, Option<Diagnosis>)>> {
+    // A snapshot stays on its thread, so all that needs it comes first.
+    let open = |&no: &JobNo| Ok((snapshot.job(no)?, LogReader::open(snapshot, no)?));
+    let mut cases = Vec::new();
+    for (no, passing) in jobs {
+        if may_have_failed(&*snapshot.job(*no)?) {
+            cases.push(Case { no: *no, job: open(no)?, passing: passing.iter().map(open).collect::<Result<_>>()? });
+        }
+    }
+    let diagnose = |Case { no, job: (job, log), passing }: &Case| {
+        let passing: Vec<(&Job, &LogReader)> = passing.iter().map(|(job, log)| (&**job, log)).collect();
+        Ok((*no, diagnose(rules, job, log, &passing)?))
+    };
+    cases.par_iter().map(diagnose).collect()
+}

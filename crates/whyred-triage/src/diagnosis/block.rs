@@ -1,0 +1,147 @@
+//! Grows a telling line into its block, and names the block.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::mask::Mask;
+use super::transcript::Line;
+use crate::rules::{Role, Rule};
+use crate::wording::clipped;
+
+const MAX_LINES: usize = 400;
+const MAX_BLANK_RUN: usize = 2;
+const MAX_FRAMES: usize = 12;
+const MAX_TITLE_BYTES: usize = 240;
+
+/// What follows a diagnostic in any tool's output, even if it is not indented.
+static SEQUEL: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(
+        r"^ *([0-9]* *\||[\^~ -]*\^[\^~ -]*$|(note|help|hint|Hint|Reason|Caused by):|[^ ]+: note: |at [^ ]+[(:])",
+    )
+    .expect("valid")
+});
+
+pub(super) struct Block<'r> {
+    pub(super) rule: &'r Rule,
+    pub(super) anchor: usize,
+    pub(super) lines: Range<usize>,
+    /// The line that says what went wrong, where the anchor only says where.
+    detail: Option<(usize, String)>,
+}
+
+impl<'r> Block<'r> {
+    pub(super) fn new(lines: &[Line<'r>], within: &Range<usize>, anchor: usize, rule: &'r Rule) -> Self {
+        let start = find_start(lines, within.start.max(anchor.saturating_sub(MAX_LINES)), anchor, rule);
+        let end = find_end(lines, anchor, within.end.min(anchor + MAX_LINES), rule);
+        let detail = rule.detail.as_ref().and_then(|pattern| {
+            let text = lines[start..end].iter().map(Line::body).collect::<Vec<_>>().join("\n");
+            let found = pattern.group(&text, "detail").filter(|found| !found.is_empty())?;
+            let offset = found.as_ptr() as usize - text.as_ptr() as usize;
+            Some((start + text[..offset].matches('\n').count(), found.to_owned()))
+        });
+        Self { rule, anchor, lines: start..end, detail }
+    }
+
+    pub(super) fn test<'t>(&self, lines: &'t [Line<'_>]) -> Option<&'t str> {
+        self.rule.pattern.group(lines[self.anchor].body(), "test")
+    }
+
+    pub(super) fn title(&self, lines: &[Line<'_>]) -> String {
+        let heading = clipped(&self.heading(lines), MAX_TITLE_BYTES);
+        match &self.detail {
+            Some((_, detail)) if heading.is_empty() => clipped(detail, MAX_TITLE_BYTES),
+            Some((_, detail)) => format!("{}: {}", heading.trim_end_matches(':'), clipped(detail, MAX_TITLE_BYTES)),
+            None if heading.is_empty() => clipped(lines[self.anchor].body(), MAX_TITLE_BYTES),
+            None => heading,
+        }
+    }
+
+    /// Equal for blocks that tell of one fault.
+    pub(super) fn key(&self, lines: &[Line<'_>], mask: &Mask) -> [String; 2] {
+        let heading = match (self.rule.pattern.group(lines[self.anchor].body(), "key"), self.test(lines)) {
+            (Some(key), _) => mask.message_key(key),
+            (None, Some(test)) => mask.name_key(test),
+            (None, None) => mask.message_key(&self.heading(lines)),
+        };
+        [heading, self.detail.as_ref().map(|(_, detail)| mask.message_key(detail)).unwrap_or_default()]
+    }
+
+    /// At most `limit` lines, in order: those nearest to its ends, its anchor and its detail.
+    pub(super) fn quoted(&self, lines: &[Line<'_>], limit: usize) -> Vec<usize> {
+        let mut frames = 0;
+        let mut quoted: Vec<usize> = Vec::new();
+        for index in self.lines.clone().filter(|&index| !lines[index].is_blank() && !lines[index].is_usual) {
+            frames = if lines[index].body().trim_start().starts_with("at ") { frames + 1 } else { 0 };
+            if frames <= MAX_FRAMES {
+                quoted.push(index);
+            }
+        }
+        let centres = [self.anchor, self.detail.as_ref().map_or(self.anchor, |(index, _)| *index)];
+        let distance = |&index: &usize| {
+            let from_end = (index - self.lines.start).min(self.lines.end - index);
+            centres.iter().map(|centre| centre.abs_diff(index)).fold(4 * from_end + 1, usize::min)
+        };
+        quoted.sort_by_key(distance);
+        quoted.truncate(limit);
+        quoted.sort_unstable();
+        quoted
+    }
+
+    fn heading(&self, lines: &[Line<'_>]) -> String {
+        let body = lines[self.anchor].body();
+        let pattern = &self.rule.pattern;
+        match (&self.rule.spec.title, pattern.regex().captures(body.as_bytes())) {
+            (Some(template), Some(groups)) => {
+                let mut title = Vec::new();
+                groups.expand(template.as_bytes(), &mut title);
+                String::from_utf8_lossy(&title).into_owned()
+            }
+            _ => self.test(lines).unwrap_or(body).to_owned(),
+        }
+    }
+}
+
+/// Goes up over indented lines to those that the rule's `from` matches.
+fn find_start(lines: &[Line<'_>], limit: usize, anchor: usize, rule: &Rule) -> usize {
+    let Some(from) = &rule.from else { return anchor };
+    let mut start = anchor;
+    for index in (limit..anchor).rev() {
+        if from.is_match(lines[index].body()) && !lines[index].is_echo {
+            start = index;
+        } else if start < anchor || lines[index].indent() == 0 || lines[index].is_echo {
+            break;
+        }
+    }
+    start
+}
+
+fn find_end(lines: &[Line<'_>], anchor: usize, limit: usize, rule: &Rule) -> usize {
+    let mut end = anchor + 1;
+    for (index, line) in lines.iter().enumerate().take(limit).skip(anchor + 1) {
+        if line.is_blank() {
+            if rule.until.is_none() && index - end >= MAX_BLANK_RUN {
+                break;
+            }
+            continue;
+        }
+        let is_next_of_kind =
+            line.rule.is_some_and(|other| std::ptr::eq(other, rule)) && line.indent() <= lines[anchor].indent();
+        let is_claimed = rule.continues.as_ref().is_some_and(|pattern| pattern.is_match(line.body()));
+        let belongs = match (&rule.until, line.role()) {
+            _ if is_next_of_kind || line.is_echo || line.text.starts_with("travis_") => false,
+            (Some(until), _) => !until.is_match(line.body()) && !line.body().starts_with("##["),
+            (None, None | Some(Role::Fault)) => {
+                is_claimed || line.indent() > lines[anchor].indent() || SEQUEL.is_match(line.body())
+            }
+            (None, Some(Role::Noise)) => is_claimed || SEQUEL.is_match(line.body()),
+            (None, _) => false,
+        };
+        if !belongs {
+            break;
+        }
+        end = index + 1;
+    }
+    end
+}

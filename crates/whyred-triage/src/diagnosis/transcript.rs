@@ -1,0 +1,189 @@
+//! A job's lines, each with the rule that it falls under.
+
+use std::ops::{Range, RangeInclusive};
+
+use whyred_model::{Annotation, Conclusion, ExcerptLine, Job, Level, Source, Step};
+
+use crate::LogText;
+use crate::rules::{Role, Rule, Scratch, Table};
+
+/// No rule looks further into a line, and no excerpt shows more.
+const MAX_LINE_BYTES: usize = 2000;
+/// Of a longer step, the middle is left out.
+const LINES_FROM_START: u64 = 50_000;
+const LINES_FROM_END: u64 = 250_000;
+const STEP_HEADING: &str = "##[group]Run ";
+const GROUP_END: &str = "##[endgroup]";
+
+pub(super) struct Transcript<'r> {
+    pub(super) source: Source,
+    pub(super) lines: Vec<Line<'r>>,
+    /// The lines of each step that was read, or of the whole text.
+    pub(super) stretches: Vec<Stretch>,
+}
+
+pub(super) struct Stretch {
+    pub(super) lines: Range<usize>,
+    /// The CI system vouches that a step failed here.
+    pub(super) has_failed: bool,
+}
+
+pub(super) struct Line<'r> {
+    pub(super) number: u64,
+    pub(super) text: String,
+    /// Where the tool's own output starts, after what a wrapper put in front.
+    body_start: usize,
+    /// The runner or an annotation calls it an error.
+    pub(super) is_marked: bool,
+    pub(super) rule: Option<&'r Rule>,
+    /// The runner printed it to show the script that it is about to run.
+    pub(super) is_echo: bool,
+    /// A passing job prints it too.
+    pub(super) is_usual: bool,
+}
+
+impl<'r> Transcript<'r> {
+    pub(super) fn of_log<L: LogText>(job: &Job, log: &L, table: &'r Table) -> Result<Self, L::Error> {
+        let mut transcript = Self { source: Source::Log, lines: Vec::new(), stretches: Vec::new() };
+        let suspects = suspect_steps(job);
+        let whole = job.log.iter().filter(|_| suspects.is_empty()).map(|log| ([1, log.lines], false));
+        let steps = suspects.iter().filter_map(|step| Some((step.lines?, step.conclusion != Conclusion::Unknown)));
+        for ([first, last], has_failed) in steps.chain(whole) {
+            let start = transcript.lines.len();
+            for lines in bounded(first, last) {
+                log.visit(lines, &mut |number, text| transcript.lines.push(Line::new(number, text, false)))?;
+            }
+            mark_echoes(&mut transcript.lines[start..]);
+            apply_rules(&mut transcript.lines[start..], table);
+            transcript.stretches.push(Stretch { lines: start..transcript.lines.len(), has_failed });
+        }
+        Ok(transcript)
+    }
+
+    pub(super) fn of_annotations(job: &Job, table: &'r Table) -> Self {
+        let mut lines = Vec::new();
+        let (mut seen, mut is_repeat) = (foldhash::HashSet::default(), false);
+        let mut previous: Option<&Annotation> = None;
+        for (number, annotation, text) in job.annotation_lines().filter(|(_, from, _)| from.level == Level::Error) {
+            let is_first = !previous.replace(annotation).is_some_and(|previous| std::ptr::eq(previous, annotation));
+            // A page lists some errors twice.
+            is_repeat = if is_first { !seen.insert(&annotation.message) } else { is_repeat };
+            if !is_repeat {
+                lines.push(Line::new(number, text, is_first));
+            }
+        }
+        apply_rules(&mut lines, table);
+        Self { source: Source::Annotation, stretches: vec![Stretch { lines: 0..lines.len(), has_failed: true }], lines }
+    }
+
+    pub(super) fn quote(&self, index: usize) -> ExcerptLine {
+        let line = &self.lines[index];
+        ExcerptLine { source: self.source, line: line.number, text: visible(&line.text).to_owned() }
+    }
+}
+
+impl Line<'_> {
+    fn new(number: u64, text: &str, is_annotation: bool) -> Self {
+        let text = kept(text);
+        let is_marked = is_annotation || text.starts_with(Level::Error.marker());
+        let body_start = text.len() - body(text).len();
+        Self { number, text: text.to_owned(), body_start, is_marked, rule: None, is_echo: false, is_usual: false }
+    }
+
+    pub(super) fn body(&self) -> &str {
+        &self.text[self.body_start..]
+    }
+
+    pub(super) fn indent(&self) -> usize {
+        self.body().bytes().take_while(u8::is_ascii_whitespace).map(|byte| if byte == b'\t' { 4 } else { 1 }).sum()
+    }
+
+    pub(super) fn is_blank(&self) -> bool {
+        self.body().trim_ascii().is_empty()
+    }
+
+    pub(super) fn role(&self) -> Option<Role> {
+        if self.is_echo { Some(Role::Noise) } else { self.rule.map(|rule| rule.spec.role) }
+    }
+
+    /// Whether the line may be quoted for itself.
+    pub(super) fn is_output(&self) -> bool {
+        !self.is_blank() && !self.is_usual && matches!(self.role(), None | Some(Role::Fault))
+    }
+
+    pub(super) fn starts_step(&self) -> bool {
+        self.role() == Some(Role::StepStart) || (self.is_echo && self.text.starts_with(STEP_HEADING))
+    }
+}
+
+/// The steps that failed; without any, those that are not known to have passed.
+pub(super) fn suspect_steps(job: &Job) -> Vec<&Step> {
+    let located = |wanted: fn(Conclusion) -> bool| -> Vec<&Step> {
+        job.steps.iter().filter(|step| step.lines.is_some() && wanted(step.conclusion)).collect()
+    };
+    let failed = located(|ending| ending.is_red() || ending == Conclusion::Cancelled);
+    if failed.is_empty() { located(|ending| !ending.is_final()) } else { failed }
+}
+
+pub(super) fn bounded(first: u64, last: u64) -> [RangeInclusive<u64>; 2] {
+    let end_of_start = last.min(first + LINES_FROM_START - 1);
+    [first..=end_of_start, last.saturating_sub(LINES_FROM_END).max(end_of_start) + 1..=last]
+}
+
+/// What triage keeps of a line.
+pub(super) fn kept(text: &str) -> &str {
+    // Travis and GitLab hide their markers behind a CR.
+    let text = if text.starts_with("travis_") || text.starts_with("section_") { text } else { visible(text) };
+    text[..text.floor_char_boundary(MAX_LINE_BYTES)].trim_ascii_end()
+}
+
+/// A line less the error marker, BuildKit's `#12 3.456 ` and a clock's `[16:21:57] `.
+pub(super) fn body(text: &str) -> &str {
+    fn after_number<'t>(text: &'t str, separator: char, end: &str) -> Option<&'t str> {
+        let rest = text.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == separator);
+        let has_number = text[..text.len() - rest.len()].contains(separator);
+        rest.strip_prefix(end).or(Some(rest).filter(|_| rest == end.trim_end()).map(|_| "")).filter(|_| has_number)
+    }
+    let text = text.strip_prefix(Level::Error.marker()).unwrap_or(text);
+    let in_docker = || {
+        let rest = text.strip_prefix('#')?.trim_start_matches(|letter: char| letter.is_ascii_digit());
+        after_number(rest.strip_prefix(' ')?, '.', " ")
+    };
+    in_docker().or_else(|| after_number(text.strip_prefix('[')?, ':', "] ")).unwrap_or(text)
+}
+
+/// What a terminal shows of a line that was overwritten after a CR.
+fn visible(text: &str) -> &str {
+    text.rsplit('\r').find(|part| !part.trim_ascii().is_empty()).unwrap_or_default()
+}
+
+fn apply_rules<'r>(lines: &mut [Line<'r>], table: &'r Table) {
+    let mut scratch = Scratch::default();
+    let by_marker = table.best(Level::Error.marker(), "", &mut scratch);
+    for index in 0..lines.len() {
+        let line = &lines[index];
+        if !line.is_echo && !line.is_blank() {
+            let by_text = table.best(line.body(), lines.get(index + 1).map_or("", Line::body), &mut scratch);
+            let rules = by_marker.filter(|_| line.is_marked).into_iter().chain(by_text);
+            lines[index].rule = rules.max_by_key(|rule| rule.spec.priority);
+        }
+    }
+}
+
+/// GitHub's runner shows each step's script or inputs in a group. A script's own groups hold output.
+fn mark_echoes(lines: &mut [Line<'_>]) {
+    for start in 0..lines.len() {
+        if !lines[start].text.starts_with(STEP_HEADING) {
+            continue;
+        }
+        let is_over = |line: &Line<'_>| line.text == GROUP_END || line.text.starts_with(STEP_HEADING);
+        let Some(length) = lines[start + 1..].iter().position(is_over) else { continue };
+        let inside = &lines[start + 1..][..length];
+        let command = lines[start].text[STEP_HEADING.len()..].trim();
+        let is_runners = inside.first().is_none_or(|first| ["with:", "env:", command].contains(&first.text.trim()))
+            || inside.iter().any(|line| line.text.starts_with("shell: "));
+        if is_runners {
+            lines[start..=start + length].iter_mut().for_each(|line| line.is_echo = true);
+        }
+    }
+}

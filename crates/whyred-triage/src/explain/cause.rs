@@ -1,0 +1,170 @@
+//! Why a job ended that did not break by itself.
+
+use std::sync::LazyLock;
+
+use jiff::{SignedDuration, Timestamp};
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use whyred_model::{CauseKind, Class, Conclusion, Job, JobId, Level, messages};
+
+use super::fail_fast;
+use crate::names;
+
+/// A cancelled job's clean-up can take this long.
+const MAX_DELAY: SignedDuration = SignedDuration::from_mins(6);
+/// Runners' clocks differ, and durations are whole seconds.
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(15);
+const MAX_GATE_SECONDS: u32 = 30;
+
+static GATE_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    let source = r"(?i-u)\b(status|gate|results?|conclusion|required|all[ _-]?(checks|jobs|green|tests|done)|(ci|checks?)[ _-]?(ok|passed|success|complete))\b";
+    Regex::new(source).expect("valid")
+});
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Cause {
+    pub kind: CauseKind,
+    /// The job that caused it, if exactly one can have.
+    pub job: Option<JobId>,
+    /// The jobs that can have caused it, if there are several.
+    pub candidates: Vec<JobId>,
+    /// No notice of the CI system says so.
+    pub inferred: bool,
+    /// The notice that does.
+    pub notice: Option<String>,
+}
+
+/// The cause for each of a run's jobs.
+pub(super) fn causes(run: &[&Job]) -> Vec<Option<Cause>> {
+    // These end a whole run, and logs have no notice of them.
+    let of_run = run
+        .iter()
+        .filter_map(|job| notice(job))
+        .find(|(kind, _)| matches!(kind, CauseKind::Superseded | CauseKind::User));
+    let broken: Vec<&Job> = run.iter().copied().filter(|job| has_broken(job) && !is_gate(job, run)).collect();
+    run.iter().map(|job| cause(job, run, &broken, of_run.map(|(kind, _)| kind))).collect()
+}
+
+fn cause(job: &Job, run: &[&Job], broken: &[&Job], of_run: Option<CauseKind>) -> Option<Cause> {
+    let conclusion = job.summary.conclusion;
+    if conclusion != Conclusion::Cancelled && !conclusion.is_red() {
+        return None;
+    }
+    if let Some((kind, message)) = notice(job) {
+        let culprits = if kind == CauseKind::FailFast { named_by(message, job, broken) } else { Vec::new() };
+        return Some(Cause { notice: Some(message.to_owned()), ..Cause::by(kind, culprits, false) });
+    }
+    let told = job.diagnosis.iter().flat_map(|diagnosis| &diagnosis.excerpt).find_map(|line| {
+        let message = line.text.strip_prefix(Level::Error.marker())?;
+        Some(Cause { notice: Some(message.to_owned()), ..Cause::by(messages::cause(message)?, Vec::new(), false) })
+    });
+    let class = job.diagnosis.as_ref().map(|diagnosis| diagnosis.class);
+    match conclusion {
+        _ if told.is_some() => told,
+        Conclusion::TimedOut => Some(Cause::by(CauseKind::Timeout, Vec::new(), false)),
+        Conclusion::Cancelled => Some(match (ended_just_before(job, broken), of_run) {
+            (_, Some(kind)) => Cause::by(kind, Vec::new(), true),
+            (culprits, None) if !culprits.is_empty() => Cause::by(CauseKind::FailFast, culprits, true),
+            _ => Cause::default(),
+        }),
+        _ if is_gate(job, run) => {
+            let cancelled = run.iter().copied().filter(|other| other.summary.conclusion == Conclusion::Cancelled);
+            let culprits = if broken.is_empty() { cancelled.collect() } else { broken.to_vec() };
+            Some(Cause::by(CauseKind::Upstream, culprits, true))
+        }
+        _ if class == Some(Class::Runner) && is_told_by(job, "ci/runner-lost") => {
+            Some(Cause::by(CauseKind::RunnerLost, Vec::new(), false))
+        }
+        _ => is_told_by(job, "ci/timeout").then(|| Cause::by(CauseKind::Timeout, Vec::new(), false)),
+    }
+}
+
+impl Cause {
+    fn by(kind: CauseKind, culprits: Vec<&Job>, inferred: bool) -> Self {
+        let candidates: Vec<JobId> = culprits.iter().map(|job| job.summary.id).collect();
+        match candidates[..] {
+            [only] => Self { kind, job: Some(only), inferred, ..Self::default() },
+            _ => Self { kind, candidates, inferred, ..Self::default() },
+        }
+    }
+}
+
+fn is_told_by(job: &Job, rule: &str) -> bool {
+    job.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.rule.as_deref() == Some(rule))
+}
+
+/// A job that hangs can also be cancelled by a sibling, so its own trouble comes first.
+fn notice(job: &Job) -> Option<(CauseKind, &str)> {
+    let errors = job.annotations.iter().filter(|annotation| annotation.level == Level::Error);
+    let notices = errors.filter_map(|error| Some((messages::cause(&error.message)?, error.message.as_str())));
+    notices.min_by_key(|(kind, _)| !matches!(kind, CauseKind::Timeout | CauseKind::RunnerLost))
+}
+
+fn has_broken(job: &Job) -> bool {
+    job.diagnosis.is_some() && job.summary.conclusion != Conclusion::Unknown
+}
+
+/// By its text; or, where that says nothing, by its name, its haste and the trouble around it.
+fn is_gate(job: &Job, run: &[&Job]) -> bool {
+    let (Some(diagnosis), summary) = (&job.diagnosis, &job.summary) else { return false };
+    let is_in_trouble = |other: &&Job| {
+        other.summary.id != summary.id
+            && (other.summary.conclusion.is_red() || other.summary.conclusion == Conclusion::Cancelled)
+    };
+    diagnosis.signature.is_none()
+        || (diagnosis.generic
+            && summary.matrix.values.is_empty()
+            && summary.duration.is_none_or(|seconds| seconds <= MAX_GATE_SECONDS)
+            && summary.job.as_ref().is_some_and(|name| GATE_NAME.is_match(name))
+            && run.iter().any(is_in_trouble))
+}
+
+fn family(job: &Job) -> Option<String> {
+    job.summary.job.as_deref().map(names::family)
+}
+
+/// The jobs that a fail-fast notice can mean. A key is unique only within its matrix.
+fn named_by<'a>(notice: &str, job: &Job, broken: &[&'a Job]) -> Vec<&'a Job> {
+    let key = fail_fast::key_in(notice).unwrap_or_default();
+    let is_sibling = |other: &Job| family(other) == family(job);
+    let others = || broken.iter().copied().filter(|other| other.summary.id != job.summary.id);
+    let fit = |other: &Job| fail_fast::fit(key, &other.summary);
+    if let Some(best) = others().filter(|other| is_sibling(other)).filter_map(fit).min() {
+        return others().filter(|other| is_sibling(other) && fit(other) == Some(best)).collect();
+    }
+    // Under a `name:` template, the names of one matrix's jobs differ anywhere, and need not show every value.
+    let key = key.to_lowercase();
+    let own_words: Vec<&str> = names::words(job.summary.display_name()).collect();
+    let shown_in_key = |other: &Job| {
+        let words: Vec<&str> = names::words(other.summary.display_name()).collect();
+        let differing: Vec<String> = words
+            .iter()
+            .filter(|word| !own_words.contains(word))
+            .map(|word| word.to_lowercase().replace(['.', '+'], "_"))
+            .collect();
+        let is_alike = !differing.is_empty() && differing.len() < words.len();
+        is_alike && differing.iter().all(|word| key.contains(word))
+    };
+    others().filter(|other| shown_in_key(other)).collect()
+}
+
+/// Without a notice: the first job of its matrix to fail while it ran.
+fn ended_just_before<'a>(job: &Job, broken: &[&'a Job]) -> Vec<&'a Job> {
+    // Only a log has the job's own start.
+    let end = |job: &Job| -> Option<Timestamp> {
+        job.log.as_ref()?;
+        job.summary.created.checked_add(SignedDuration::from_secs(job.summary.duration?.into())).ok()
+    };
+    let is_sibling = |other: &&Job| !job.summary.matrix.values.is_empty() && family(other) == family(job);
+    let is_in_time = |other: &&Job| {
+        end(job)
+            .zip(end(other))
+            .is_none_or(|(ours, theirs)| (-CLOCK_SLACK..=MAX_DELAY).contains(&ours.duration_since(theirs)))
+    };
+    let siblings: Vec<&Job> = broken.iter().copied().filter(is_sibling).filter(is_in_time).collect();
+    let first_end = siblings.iter().map(|other| end(other)).min().flatten();
+    let is_among_first =
+        |other: &&Job| first_end.zip(end(other)).is_none_or(|(first, own)| own.duration_since(first) <= CLOCK_SLACK);
+    siblings.into_iter().filter(is_among_first).collect()
+}

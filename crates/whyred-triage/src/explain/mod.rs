@@ -1,0 +1,207 @@
+//! A run's jobs, sorted into failures and their consequences.
+
+mod cause;
+mod fail_fast;
+mod only_in;
+mod summary;
+
+use std::cmp::Reverse;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use whyred_model::{
+    CauseKind, Class, Conclusion, Diagnosis, ExcerptLine, Job, JobId, JobSummary, Level, RunId, Signature, Source,
+    VerdictKind,
+};
+
+pub use self::cause::Cause;
+pub use self::only_in::Separator;
+use crate::diagnosis::exit;
+use crate::{Evidence, History, KnownIssue, LogText, Verdict, count};
+
+const TESTS_SHOWN: usize = 10;
+const TOLERATED_SHOWN: usize = 5;
+const MAX_TOLERATED_BYTES: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RunExplanation {
+    pub run_id: RunId,
+    pub summary: String,
+    /// The one with the most jobs first.
+    pub failures: Vec<Failure>,
+    /// The failures' jobs, then those that have a cause, then the rest.
+    pub jobs: Vec<ExplainedJob>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Failure {
+    pub signature: Signature,
+    pub title: String,
+    pub class: Class,
+    /// Nothing tells more than an exit code.
+    pub generic: bool,
+    /// Oldest first.
+    pub jobs: Vec<JobId>,
+    /// The values that set these jobs apart from their siblings.
+    pub only_in: Vec<Separator>,
+    /// The axes that make no difference, since it fails on all their values.
+    pub regardless_of: Vec<Separator>,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ExplainedJob {
+    #[serde(flatten)]
+    pub summary: JobSummary,
+    /// Null for a job that passed, or broke by itself.
+    pub cause: Option<Cause>,
+    /// That of its failure.
+    pub signature: Option<Signature>,
+    /// The step that the excerpt is from.
+    pub step: Option<String>,
+    /// What `exit_code` stands for, if it is a signal or a status with a name.
+    pub exit_meaning: Option<String>,
+    pub excerpt: Vec<ExcerptLine>,
+    pub failed_test_count: usize,
+    /// The first ten.
+    pub failed_tests: Vec<String>,
+    /// The first errors of a job that passed in spite of them.
+    pub tolerated: Vec<ExcerptLine>,
+    pub verdict: Option<Verdict>,
+}
+
+/// `run` holds each job of one run, diagnosed, with its log. It must not be empty.
+pub fn explain<L: LogText>(
+    run: &[(&Job, &L)],
+    history: &History,
+    issues: &[KnownIssue],
+) -> Result<RunExplanation, L::Error> {
+    let mut run = run.to_vec();
+    run.sort_by_key(|(job, _)| (job.summary.created, &job.summary.job, &job.summary.matrix.values, job.summary.id));
+    let causes = cause::causes(&run.iter().map(|(job, _)| *job).collect::<Vec<_>>());
+    let mut jobs = Vec::new();
+    for (&(job, log), cause) in run.iter().zip(causes) {
+        jobs.push(ExplainedJob { tolerated: tolerated(job, log)?, ..explain_job(job, cause, history, issues) });
+    }
+    let mut groups: IndexMap<Signature, (&Diagnosis, Vec<&ExplainedJob>)> = IndexMap::new();
+    for (explained, (job, _)) in jobs.iter().zip(&run) {
+        if let Some((signature, diagnosis)) = explained.signature.zip(job.diagnosis.as_ref()) {
+            groups.entry(signature).or_insert((diagnosis, Vec::new())).1.push(explained);
+        }
+    }
+    let mut failures: Vec<Failure> = groups
+        .into_iter()
+        .map(|(signature, (diagnosis, members))| failure(signature, diagnosis, &members, &jobs))
+        .collect();
+    failures.sort_by_key(|failure| (failure.generic, Reverse(failure.jobs.len())));
+    jobs.sort_by_key(|job| {
+        let rank = failures.iter().position(|failure| Some(failure.signature) == job.signature);
+        (rank.unwrap_or(usize::MAX), job.cause.is_none())
+    });
+    Ok(RunExplanation { run_id: run[0].0.summary.run_id, summary: summary::summary(&jobs), failures, jobs })
+}
+
+impl RunExplanation {
+    /// Keeps one job, which comes first, with its failure, its cause and what that cancelled.
+    pub fn narrow_to(&mut self, id: JobId) {
+        let Some(job) = self.jobs.iter().find(|job| job.summary.id == id) else { return };
+        let culprits = |job: &ExplainedJob| -> Vec<JobId> {
+            job.cause.iter().flat_map(|cause| cause.job.iter().chain(&cause.candidates)).copied().collect()
+        };
+        let mut kept = [vec![id], culprits(job)].concat();
+        self.failures.retain(|failure| failure.jobs.iter().any(|member| kept.contains(member)));
+        kept.extend(self.failures.iter().flat_map(|failure| &failure.jobs));
+        self.jobs.retain(|job| kept.contains(&job.summary.id) || culprits(job).contains(&id));
+        self.jobs.sort_by_key(|job| job.summary.id != id);
+    }
+}
+
+fn explain_job(job: &Job, cause: Option<Cause>, history: &History, issues: &[KnownIssue]) -> ExplainedJob {
+    let diagnosis = job.diagnosis.as_ref();
+    let is_gate = cause.as_ref().is_some_and(|cause| cause.kind == CauseKind::Upstream);
+    let exit_code = diagnosis.and_then(|diagnosis| diagnosis.exit_code).or(job.summary.exit_code);
+    let tests = diagnosis.map_or(&[][..], |diagnosis| &diagnosis.tests);
+    ExplainedJob {
+        summary: JobSummary { exit_code, ..job.summary.clone() },
+        cause,
+        signature: diagnosis.filter(|_| !is_gate).and_then(|diagnosis| diagnosis.signature),
+        step: diagnosis.and_then(|diagnosis| diagnosis.step.clone()),
+        exit_meaning: exit_code.and_then(exit::meaning).map(|(meaning, _)| meaning),
+        excerpt: diagnosis.map(|diagnosis| diagnosis.excerpt.clone()).unwrap_or_default(),
+        failed_test_count: tests.len(),
+        failed_tests: tests.iter().take(TESTS_SHOWN).cloned().collect(),
+        tolerated: Vec::new(),
+        verdict: history.verdict(job, issues),
+    }
+}
+
+fn tolerated<L: LogText>(job: &Job, log: &L) -> Result<Vec<ExcerptLine>, L::Error> {
+    let mut errors = Vec::new();
+    if job.summary.conclusion != Conclusion::Success {
+        return Ok(errors);
+    }
+    let quote = |source, line, text: &str| ExcerptLine {
+        source,
+        line,
+        text: text[..text.floor_char_boundary(MAX_TOLERATED_BYTES)].to_owned(),
+    };
+    for &number in job.log.iter().flat_map(|log| &log.first_errors) {
+        log.visit(number..=number, &mut |line, text| errors.push(quote(Source::Log, line, text)))?;
+    }
+    if errors.is_empty() {
+        let lines = job.annotation_lines().filter(|(_, annotation, _)| annotation.level == Level::Error);
+        errors.extend(lines.take(TOLERATED_SHOWN).map(|(line, _, text)| quote(Source::Annotation, line, text)));
+    }
+    Ok(errors)
+}
+
+fn failure(signature: Signature, diagnosis: &Diagnosis, members: &[&ExplainedJob], run: &[ExplainedJob]) -> Failure {
+    // A job that was stopped from outside may have been about to fail this way too.
+    let is_contrast = |job: &&ExplainedJob| {
+        let has_ended =
+            job.summary.conclusion == Conclusion::Success || (job.signature.is_some() && job.cause.is_none());
+        has_ended && job.signature != Some(signature)
+    };
+    let others: Vec<&JobSummary> = run.iter().filter(is_contrast).map(|job| &job.summary).collect();
+    let separation = only_in::separate(&members.iter().map(|job| &job.summary).collect::<Vec<_>>(), &others);
+    Failure {
+        signature,
+        title: diagnosis.title.clone(),
+        class: diagnosis.class,
+        generic: diagnosis.generic,
+        jobs: members.iter().map(|job| job.summary.id).collect(),
+        only_in: separation.only_in,
+        regardless_of: separation.regardless_of,
+        verdict: shared_verdict(members),
+    }
+}
+
+/// An excuse counts only if it holds for every job, so that none hides a real break.
+fn shared_verdict(members: &[&ExplainedJob]) -> Verdict {
+    let verdicts: Vec<&Verdict> = members.iter().filter_map(|job| job.verdict.as_ref()).collect();
+    let Some(&first) = verdicts.first() else { return Verdict::default() };
+    let mut shared = Verdict { kind: VerdictKind::Unknown, evidence: Vec::new(), ..first.clone() };
+    for &kind in VerdictKind::ALL {
+        let is_of_kind = |evidence: &&Evidence| evidence.kind == kind;
+        let is_excuse = !matches!(kind, VerdictKind::Recurring | VerdictKind::New);
+        let judged = if is_excuse { &verdicts[..] } else { &verdicts[..1] };
+        let holders =
+            judged.iter().filter(|verdict| verdict.evidence.iter().any(|evidence| is_of_kind(&evidence))).count();
+        if holders == judged.len() {
+            shared.kind = shared.kind.min(kind);
+        }
+        for evidence in judged.iter().flat_map(|verdict| &verdict.evidence).filter(is_of_kind) {
+            match shared.evidence.iter_mut().find(|known| (known.kind, &known.saved) == (kind, &evidence.saved)) {
+                Some(known) if known.not_covered.is_empty() => known.not_covered.clone_from(&evidence.not_covered),
+                Some(_) => {}
+                None if holders == judged.len() => shared.evidence.push(evidence.clone()),
+                None => {
+                    let text = format!("only for {holders} of {}: {}", count(judged.len(), "job"), evidence.text);
+                    shared.evidence.push(Evidence { text, ..evidence.clone() });
+                }
+            }
+        }
+    }
+    shared
+}

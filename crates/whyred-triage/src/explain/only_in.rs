@@ -1,0 +1,141 @@
+//! The smallest set of matrix values that separates a failure's jobs from their siblings.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use whyred_model::{JobSummary, Matrix};
+
+use crate::names;
+
+/// The axis of values that are words of the jobs' names.
+const NAME_AXIS: &str = "job";
+/// Every subset of this many axes is tried.
+const MAX_AXES: usize = 12;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Separator {
+    /// The axis's name, its position from 1, or `job` for words of the jobs' names.
+    pub axis: String,
+    pub values: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Separation {
+    pub(super) only_in: Vec<Separator>,
+    /// The axes on all of whose values it fails.
+    pub(super) regardless_of: Vec<Separator>,
+}
+
+/// Each job's value on one axis.
+struct Axis<'a> {
+    name: String,
+    failing: Vec<Option<&'a str>>,
+    others: Vec<Option<&'a str>>,
+}
+
+/// `others` are the run's jobs that passed, or failed in another way.
+pub(super) fn separate(failing: &[&JobSummary], others: &[&JobSummary]) -> Separation {
+    let has_matrix = |job: &&JobSummary| !job.matrix.values.is_empty();
+    let name = |job: &JobSummary| job.job.clone().unwrap_or_default();
+    if failing.iter().all(has_matrix) {
+        let families: BTreeSet<String> = failing.iter().map(|job| names::family(&name(job))).collect();
+        // Jobs that were given the same axes are one matrix, whatever they are called.
+        let axes = |job: &JobSummary| job.matrix.axes.keys().cloned().collect::<BTreeSet<_>>();
+        let in_family = |other: &&JobSummary| has_matrix(other) && families.contains(&names::family(&name(other)));
+        let shares_axes = |other: &&JobSummary| !other.matrix.axes.is_empty() && axes(other) == axes(failing[0]);
+        let mut siblings: Vec<&JobSummary> = others.iter().copied().filter(in_family).collect();
+        if siblings.is_empty() {
+            siblings.extend(others.iter().copied().filter(shares_axes));
+        }
+        return smallest(matrix_axes(failing, &siblings));
+    }
+    let is_alike = |other: &&JobSummary| {
+        let shares_word = |job: &&JobSummary| words(job).iter().any(|word| words(other).contains(word));
+        !has_matrix(other) && failing.iter().any(shares_word)
+    };
+    let siblings: Vec<&JobSummary> = others.iter().copied().filter(is_alike).collect();
+    Separation { regardless_of: Vec::new(), ..smallest(word_axes(failing, &siblings)) }
+}
+
+fn words(job: &JobSummary) -> Vec<&str> {
+    job.job.iter().flat_map(|name| names::words(name)).collect()
+}
+
+fn matrix_axes<'a>(failing: &[&'a JobSummary], siblings: &[&'a JobSummary]) -> Vec<Axis<'a>> {
+    let first = &failing[0].matrix;
+    let axis = |position: usize| {
+        let all_know = |name: &&str| failing.iter().chain(siblings).all(|job| job.matrix.axes.contains_key(*name));
+        let name = axis_name(first, position).filter(all_know);
+        let value = |job: &&'a JobSummary| match name {
+            Some(name) => job.matrix.axes.get(name).map(String::as_str),
+            None => job.matrix.values.get(position).map(String::as_str),
+        };
+        // What was cut from a name is unknown, and may be the very value that fails.
+        let is_unknown = siblings.iter().any(|job| job.matrix.truncated && value(job).is_none());
+        (!is_unknown).then(|| Axis {
+            name: name.map_or_else(|| (position + 1).to_string(), str::to_owned),
+            failing: failing.iter().map(value).collect(),
+            others: siblings.iter().map(value).collect(),
+        })
+    };
+    (0..first.values.len()).filter_map(axis).collect()
+}
+
+/// Of equal values, the first has the first axis that claims one.
+fn axis_name(matrix: &Matrix, position: usize) -> Option<&str> {
+    let value = &matrix.values[position];
+    let equals_before = matrix.values[..position].iter().filter(|other| *other == value).count();
+    matrix.axes.iter().filter(|(_, claimed)| *claimed == value).nth(equals_before).map(|(name, _)| name.as_str())
+}
+
+/// A word that all failing jobs have anywhere, or their words at one position.
+fn word_axes<'a>(failing: &[&'a JobSummary], siblings: &[&'a JobSummary]) -> Vec<Axis<'a>> {
+    let axis = |value: &dyn Fn(&'a JobSummary) -> Option<&'a str>| Axis {
+        name: NAME_AXIS.to_owned(),
+        failing: failing.iter().map(|job| value(job)).collect(),
+        others: siblings.iter().map(|job| value(job)).collect(),
+    };
+    let first = words(failing[0]);
+    let mut axes: Vec<Axis<'a>> =
+        first.iter().map(|word| axis(&|job| words(job).into_iter().find(|own| own == word))).collect();
+    if failing.iter().all(|job| words(job).len() == first.len()) {
+        axes.extend((0..first.len()).map(|position| axis(&|job| words(job).get(position).copied())));
+    }
+    axes
+}
+
+fn smallest(mut axes: Vec<Axis<'_>>) -> Separation {
+    axes.retain(|axis| axis.failing.iter().all(Option::is_some) && !axis.others.is_empty());
+    let rules_out = |axis: &Axis<'_>, sibling: usize| !axis.failing.contains(&axis.others[sibling]);
+    let (mut useful, idle): (Vec<&Axis<'_>>, Vec<&Axis<'_>>) =
+        axes.iter().partition(|axis| (0..axis.others.len()).any(|sibling| rules_out(axis, sibling)));
+    useful.truncate(MAX_AXES);
+    let separator = |axis: &Axis<'_>| Separator {
+        axis: axis.name.clone(),
+        values: axis
+            .failing
+            .iter()
+            .flatten()
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .map(|&value| value.to_owned())
+            .collect(),
+    };
+    let separators: Vec<Separator> = useful.iter().map(|axis| separator(axis)).collect();
+    // For each sibling, a bit for each axis that rules it out.
+    let siblings = 0..axes.first().map_or(0, |axis| axis.others.len());
+    let bits = |sibling| (0..).zip(&useful).map(|(bit, axis)| u32::from(rules_out(axis, sibling)) << bit).sum();
+    let ruled_out_by: Vec<u32> = siblings.map(bits).collect();
+    let members = |set: u32| (0..useful.len()).filter(move |bit| set >> bit & 1 == 1).collect::<Vec<usize>>();
+    let separating =
+        (1..1u32 << useful.len()).filter(|set| ruled_out_by.iter().all(|axes| axes & set != 0)).map(members);
+    let size = |set: &Vec<usize>| {
+        (set.len(), set.iter().map(|&axis| separators[axis].values.len()).sum::<usize>(), set.clone())
+    };
+    let Some(best) = separating.min_by_key(size) else { return Separation::default() };
+    Separation {
+        only_in: best.into_iter().map(|axis| separators[axis].clone()).collect(),
+        regardless_of: idle.into_iter().map(separator).filter(|axis| axis.values.len() > 1).collect(),
+    }
+}

@@ -1,0 +1,56 @@
+//! A run in one sentence.
+
+use whyred_model::{CauseKind, Conclusion};
+
+use super::ExplainedJob;
+use crate::wording::{count, was};
+
+pub(super) fn summary(jobs: &[ExplainedJob]) -> String {
+    let number = |is_one: &dyn Fn(&ExplainedJob) -> bool| jobs.iter().filter(|job| is_one(job)).count();
+    let with_conclusion = |conclusion| number(&|job| job.summary.conclusion == conclusion);
+    let with_cause = |kind| number(&|job| job.cause.as_ref().is_some_and(|cause| cause.kind == kind));
+    let failed = number(&|job| job.summary.conclusion.is_red() && job.cause.is_none());
+    let (timed_out, lost) = (with_cause(CauseKind::Timeout), with_cause(CauseKind::RunnerLost));
+    let broken = failed + timed_out + lost;
+    let doubtful = number(&|job| job.summary.conclusion == Conclusion::Unknown && job.signature.is_some());
+    let because = match broken {
+        0 => "because a job failed that is not among these",
+        1 => "because of it",
+        _ => "because of them",
+    };
+    let cancelled = |kind, why: &str| (with_cause(kind), format!("{} cancelled {why}", was(with_cause(kind))));
+    let troubles = [
+        (failed, "failed".to_owned()),
+        (timed_out, "ran out of time".to_owned()),
+        (lost, format!("lost {} runner", if lost == 1 { "its" } else { "their" })),
+        (doubtful, format!("{} errors, but no known outcome", if doubtful == 1 { "has" } else { "have" })),
+        cancelled(CauseKind::FailFast, because),
+        cancelled(CauseKind::Superseded, "because a newer run superseded this one"),
+        cancelled(CauseKind::User, "by a person"),
+        cancelled(CauseKind::Unknown, "for no stated reason"),
+    ];
+    let mut clauses: Vec<String> = Vec::new();
+    for (jobs, what) in troubles.into_iter().filter(|(jobs, _)| *jobs > 0) {
+        clauses.push(format!("{} {what}", if clauses.is_empty() { count(jobs, "job") } else { jobs.to_string() }));
+    }
+    let gates = with_cause(CauseKind::Upstream);
+    if gates > 0 {
+        clauses.push(format!("{} failed because of other jobs", count(gates, "gate job")));
+    }
+    let is_cancelled_only = broken + doubtful + gates + with_cause(CauseKind::FailFast) == 0;
+    if !clauses.is_empty() {
+        return format!("{}{}", if is_cancelled_only { "Nothing failed: " } else { "" }, clauses.join("; "));
+    }
+    let (running, unknown) = (with_conclusion(Conclusion::Running), with_conclusion(Conclusion::Unknown));
+    let skipped = with_conclusion(Conclusion::Skipped);
+    let states = [
+        (with_conclusion(Conclusion::Success), "passed".to_owned()),
+        (skipped, format!("{} skipped", was(skipped))),
+        (running, format!("{} still running", if running == 1 { "is" } else { "are" })),
+        (unknown, format!("{} no error and no outcome", if unknown == 1 { "shows" } else { "show" })),
+    ];
+    let states =
+        states.into_iter().filter(|(jobs, _)| *jobs > 0).map(|(jobs, what)| format!("{} {what}", count(jobs, "job")));
+    let opening = if running + unknown == 0 { "Nothing failed" } else { "Nothing is known to have failed" };
+    format!("{opening}: {}", states.collect::<Vec<_>>().join("; "))
+}

@@ -1,0 +1,173 @@
+//! Whether a failure is new, by what else is stored. Missing facts give no verdict.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use whyred_model::{Conclusion, Job, JobId, VerdictKind};
+
+use crate::history::Timeline;
+use crate::{History, KnownIssue, Outline, count, known};
+
+const FLAKY_WITHIN: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Verdict {
+    pub kind: VerdictKind,
+    /// For this verdict and for each other one that holds.
+    pub evidence: Vec<Evidence>,
+    /// Of the signature in the repository.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub first_seen: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_seen: Option<Timestamp>,
+    /// The job's last pass on this branch before it failed.
+    pub last_green: Option<Commit>,
+    /// Its first failure after that pass.
+    pub first_red: Option<Commit>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Evidence {
+    pub kind: VerdictKind,
+    pub text: String,
+    /// The job that shows it.
+    pub job: Option<JobId>,
+    /// For a known issue, the saved query's name, link and remedy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issue: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+    /// For a known issue, the job's errors that it does not account for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_covered: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Commit {
+    pub sha: Option<String>,
+    pub job: JobId,
+    #[schema(value_type = String, format = DateTime)]
+    pub created: Timestamp,
+}
+
+impl History {
+    /// The job that proves a verdict, if it holds. `known` is no matter of history.
+    pub fn witness(&self, job: &Outline, kind: VerdictKind) -> Option<&Outline> {
+        job.repo.as_ref()?;
+        match kind {
+            VerdictKind::Inherited => self.same_failure_on_base(job),
+            VerdictKind::Flaky => self.pass_on_same_commit(job),
+            VerdictKind::Recurring => {
+                self.of_signature(job).split(job).0.iter().rfind(|other| is_other_run(job, other))
+            }
+            VerdictKind::New if job.signature.is_some() && self.witness(job, VerdictKind::Recurring).is_none() => {
+                self.of_repo(job).split(job).0.iter().rfind(|other| is_other_run(job, other))
+            }
+            VerdictKind::New | VerdictKind::Known | VerdictKind::Unknown => None,
+        }
+    }
+
+    /// None for a job that has no diagnosis and matches no known issue.
+    pub fn verdict(&self, job: &Job, issues: &[KnownIssue]) -> Option<Verdict> {
+        let mut evidence = known::evidence(job, issues);
+        let job = self.get(job.summary.id).filter(|_| job.diagnosis.is_some() || !evidence.is_empty())?;
+        for &kind in VerdictKind::ALL {
+            let Some(witness) = self.witness(job, kind) else { continue };
+            let text = self.testimony(job, kind, witness);
+            evidence.push(Evidence { kind, text, job: Some(witness.id), ..Evidence::default() });
+        }
+        let mut sightings = self.of_signature(job).iter().filter(|_| job.repo.is_some()).map(|seen| seen.created);
+        let first_seen = sightings.next();
+        let (last_green, first_red) = self.streak(job).unzip();
+        Some(Verdict {
+            kind: evidence.first().map(|evidence| evidence.kind).unwrap_or_default(),
+            evidence,
+            first_seen,
+            last_seen: sightings.next_back().or(first_seen),
+            last_green: last_green.flatten().map(Commit::of),
+            first_red: first_red.map(Commit::of),
+        })
+    }
+
+    fn same_failure_on_base(&self, job: &Outline) -> Option<&Outline> {
+        let (base, signature) = (job.base.as_ref()?, job.signature?);
+        // A fork's `main` is not the base branch, and a run that was cancelled says nothing.
+        let is_on_base =
+            |other: &&Outline| other.branch.as_ref() == Some(base) && other.pr.is_none() && has_ended(other);
+        let latest = self.other_runs(job).0.rfind(is_on_base)?;
+        (latest.signature == Some(signature)).then_some(latest)
+    }
+
+    fn pass_on_same_commit(&self, job: &Outline) -> Option<&Outline> {
+        if !job.conclusion.is_red() || job.sha.is_none() {
+            return None;
+        }
+        let is_near = |other: &&Outline| other.created.duration_since(job.created).abs() <= FLAKY_WITHIN;
+        let (before, after) = self.other_runs(job);
+        let mut near = after.take_while(is_near).chain(before.rev().take_while(is_near));
+        near.find(|other| other.conclusion == Conclusion::Success && other.has_same_sha(job))
+    }
+
+    /// The last pass on the job's branch, if there is one, and the first failure since.
+    fn streak<'a>(&'a self, job: &'a Outline) -> Option<(Option<&'a Outline>, &'a Outline)> {
+        job.repo.as_ref().and(job.name.as_ref())?;
+        let is_in_line = |other: &&Outline| {
+            has_ended(other) && other.pr == job.pr && (job.pr.is_some() || other.branch == job.branch)
+        };
+        let mut first_red = job;
+        for earlier in self.other_runs(job).0.rev().filter(is_in_line) {
+            if earlier.conclusion == Conclusion::Success {
+                return Some((Some(earlier), first_red));
+            }
+            first_red = earlier;
+        }
+        Some((None, first_red))
+    }
+
+    /// The job's earlier runs and its later ones. It has none if its name is not its own within its run.
+    fn other_runs<'a>(
+        &'a self,
+        job: &Outline,
+    ) -> (impl DoubleEndedIterator<Item = &'a Outline>, impl DoubleEndedIterator<Item = &'a Outline>) {
+        let has_namesake = self.of_run(job).iter().any(|other| other.id != job.id && other.is_same_job(job));
+        let is_own = move |other: &&Outline| !has_namesake && other.run_id != job.run_id && other.is_same_job(job);
+        let (before, after) = self.of_name(job).split(job);
+        (before.iter().filter(is_own), after.iter().filter(is_own))
+    }
+
+    fn testimony(&self, job: &Outline, kind: VerdictKind, witness: &Outline) -> String {
+        let day = witness.created.strftime("%Y-%m-%d");
+        let when = witness.run.as_ref().map_or_else(|| format!("on {day}"), |run| format!("in run {run} on {day}"));
+        let earlier_runs = |jobs: Timeline<'_>| {
+            let earlier = jobs.split(job).0.iter().filter(|other| is_other_run(job, other));
+            count(earlier.map(|other| other.run_id).collect::<foldhash::HashSet<_>>().len(), "earlier run")
+        };
+        match kind {
+            VerdictKind::Inherited => {
+                format!("this job already failed this way on {}, {when}", job.base.as_deref().unwrap_or_default())
+            }
+            VerdictKind::Flaky => format!("this job also passed on the same commit, {when}"),
+            VerdictKind::Recurring => format!("seen in {}, last {when}", earlier_runs(self.of_signature(job))),
+            _ => format!("not seen in {} of this repository", earlier_runs(self.of_repo(job))),
+        }
+    }
+}
+
+impl Commit {
+    fn of(job: &Outline) -> Self {
+        Self { sha: job.sha.as_deref().map(str::to_owned), job: job.id, created: job.created }
+    }
+}
+
+fn has_ended(job: &Outline) -> bool {
+    job.conclusion == Conclusion::Success || job.conclusion.is_red()
+}
+
+/// A lone log names no run. Two such jobs of different names on one commit may well be siblings.
+fn is_other_run(job: &Outline, other: &Outline) -> bool {
+    let may_be_siblings =
+        (job.run.is_none() || other.run.is_none()) && job.has_same_sha(other) && job.name != other.name;
+    other.run_id != job.run_id && !may_be_siblings
+}

@@ -1,0 +1,61 @@
+//! `whyred explain`, `whyred failures` and `whyred reindex`
+
+use anyhow::{Result, anyhow, bail};
+use indicatif::ProgressBar;
+use whyred_ingester::{Gathering, given_facts};
+use whyred_server::{ExplainReply, FailuresRequest, explain_held};
+
+use super::input::{self, Input};
+use crate::args::{ExplainArgs, ExplainFormat, FailuresArgs};
+use crate::config::Settings;
+use crate::render::explanation::{markdown, terminal};
+use crate::render::{self, Output, count};
+use crate::{Ending, target};
+
+pub(crate) fn explain(args: &ExplainArgs, settings: &Settings, output: &Output) -> Result<Ending> {
+    let (reply, ending) = match &args.id {
+        Some(_) if !args.fields.pairs().is_empty() => bail!("fields describe files; they do not go with --id"),
+        Some(id) => (target::connect(settings)?.explain(id)?, Ending::Done),
+        None => explain_files(args, settings, output)?,
+    };
+    if output.is_json {
+        output.json(&reply)?;
+        return Ok(ending);
+    }
+    output.print(&match args.format {
+        ExplainFormat::Markdown => markdown::text(&reply.runs),
+        _ => terminal::text(&reply.runs, args.id.is_some(), output),
+    })?;
+    reply.warnings.iter().for_each(|warning| output.warn(warning));
+    Ok(ending)
+}
+
+fn explain_files(args: &ExplainArgs, settings: &Settings, output: &Output) -> Result<(ExplainReply, Ending)> {
+    let mut gathering = Gathering::new(given_facts(&args.fields.pairs()).map_err(|why| anyhow!("--{why}"))?);
+    let rules = settings.rules()?;
+    let inputs = args.paths.iter().map(|path| Input::new(path)).collect::<Result<Vec<_>>>()?;
+    let names = input::names(&inputs);
+    let unopened = input::feed(&mut gathering, inputs, &ProgressBar::hidden())?;
+    let (jobs, mut report) = gathering.finish();
+    report.append(unopened);
+    input::complain_if_nothing_was_read(&mut report, names);
+    report.failed.iter().for_each(|file| output.error(&format!("{}: {}", file.name, file.reason)));
+    let mut reply = explain_held(jobs, &rules);
+    for file in &report.files {
+        reply.warnings.extend(file.warnings.iter().map(|warning| format!("{}: {warning}", file.name)));
+    }
+    Ok((reply, if report.failed.is_empty() { Ending::Done } else { Ending::Faulty }))
+}
+
+pub(crate) fn failures(args: &FailuresArgs, settings: &Settings, output: &Output) -> Result<Ending> {
+    let request = FailuresRequest { q: super::search::query_text(&args.query)?, limit: args.limit };
+    let reply = target::connect(settings)?.failures(&request)?;
+    if output.is_json { output.json(&reply) } else { render::failures_reply(&reply, output) }.map(|()| Ending::Done)
+}
+
+pub(crate) fn reindex(settings: &Settings, output: &Output) -> Result<Ending> {
+    let reply = target::connect(settings)?.reindex()?;
+    let text =
+        || format!("Reindexed {}, which have {}\n", count(reply.jobs, "job"), count(reply.signatures, "signature"));
+    output.reply(&reply, text).map(|()| Ending::Done)
+}

@@ -1,0 +1,94 @@
+//! An explanation as GitHub's Markdown, for a job summary. Text from logs only stands in code spans and blocks.
+
+use std::fmt::Write;
+
+use whyred_model::ExcerptLine;
+use whyred_triage::{Evidence, RunExplanation};
+
+use super::super::text::{harmless, shortened};
+use super::{Section, Writer, exit_code, run_facts, shown_text, tags, worth_showing};
+
+/// GitHub refuses a job summary of more than 1 MiB.
+const MAX_BYTES: usize = 900_000;
+const MAX_LINE_COLUMNS: usize = 500;
+
+pub(crate) fn text(runs: &[RunExplanation]) -> String {
+    let (shown, rest) = worth_showing(runs);
+    let mut out = String::new();
+    for run in shown {
+        let facts: Vec<String> = run_facts(run).iter().map(|fact| code(fact)).collect();
+        _ = writeln!(out, "## {}\n\n{}\n", run.summary, facts.join(" · "));
+        for (index, section) in (Writer { run, quote: &code }).sections().iter().enumerate() {
+            if out.len() > MAX_BYTES {
+                return format!("{out}The rest is left out, to fit a job summary.\n");
+            }
+            write_section(&mut out, index + 1, section);
+        }
+    }
+    out.extend(rest.map(|rest| format!("{rest}.\n")));
+    out
+}
+
+fn write_section(out: &mut String, number: usize, section: &Section<'_>) {
+    match section.failure {
+        Some(failure) => _ = writeln!(out, "### {number}. {}\n\n{}\n", section.heading, tags(failure).join(" · ")),
+        None => _ = writeln!(out, "### {}\n", section.heading),
+    }
+    section.evidence.iter().for_each(|evidence| write_evidence(out, evidence));
+    section.facts.iter().for_each(|fact| _ = writeln!(out, "- {fact}"));
+    for job in &section.jobs {
+        let name = code(job.summary.display_name());
+        let name = job.summary.url.as_ref().map_or_else(|| name.clone(), |url| link(&name, url));
+        let exit = exit_code(job).map(|exit| format!(", {exit}")).unwrap_or_default();
+        _ = writeln!(out, "- {name}: {}{exit}", job.summary.conclusion.name().replace('_', " "));
+    }
+    if section.more_jobs > 0 {
+        _ = writeln!(out, "- and {} more", section.more_jobs);
+    }
+    section.consequences.iter().for_each(|sentence| _ = writeln!(out, "- {sentence}"));
+    out.push('\n');
+    section.excerpts.iter().for_each(|(caption, lines)| write_excerpt(out, caption, lines));
+}
+
+fn write_evidence(out: &mut String, evidence: &Evidence) {
+    let issue = evidence.issue.as_ref().map(|url| format!(" ({})", link("issue", url))).unwrap_or_default();
+    _ = writeln!(out, "- **{}**: {}{issue}", evidence.kind, escaped(&evidence.text));
+    evidence.remedy.iter().for_each(|remedy| _ = writeln!(out, "  - Remedy: {}", escaped(remedy)));
+    evidence.not_covered.iter().for_each(|title| _ = writeln!(out, "  - **It does not cover** {}", code(title)));
+}
+
+fn write_excerpt(out: &mut String, caption: &str, lines: &[ExcerptLine]) {
+    let text: String =
+        lines.iter().map(|line| shortened(&harmless(&shown_text(line)), MAX_LINE_COLUMNS) + "\n").collect();
+    let fence = fence(&text, 3);
+    if let Some((first, rest)) = caption.split_at_checked(1) {
+        _ = writeln!(out, "{}{rest}:\n", first.to_uppercase());
+    }
+    _ = writeln!(out, "{fence}text\n{text}{fence}\n");
+}
+
+fn code(text: &str) -> String {
+    let text = harmless(text);
+    let (fence, padding) = (fence(&text, 1), if text.contains('`') || text.is_empty() { " " } else { "" });
+    format!("{fence}{padding}{text}{padding}{fence}")
+}
+
+/// Longer than any run of backticks in `text`.
+fn fence(text: &str, shortest: usize) -> String {
+    "`".repeat(text.split(|letter| letter != '`').map(|run| run.len() + 1).fold(shortest, usize::max))
+}
+
+fn escaped(text: &str) -> String {
+    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let escape = |letter: char| "\\`*_[]<>&~|$#@!".contains(letter).then_some('\\').into_iter().chain([letter]);
+    harmless(&text).chars().flat_map(escape).collect()
+}
+
+fn link(label: &str, url: &str) -> String {
+    match reqwest::Url::parse(url) {
+        Ok(url) if whyred_model::is_web_link(url.as_str()) => {
+            format!("[{label}](<{}>)", url.as_str().replace('\\', "%5C"))
+        }
+        _ => label.to_owned(),
+    }
+}

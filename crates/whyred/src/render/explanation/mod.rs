@@ -1,0 +1,256 @@
+//! A run's explanation as sections of sentences, which the terminal and Markdown each lay out.
+
+pub(crate) mod markdown;
+pub(crate) mod terminal;
+
+use std::collections::BTreeMap;
+
+use whyred_model::{CauseKind, Conclusion, ExcerptLine, JobId, JobSummary, Level, Source, VerdictKind};
+use whyred_triage::{Commit, Evidence, ExplainedJob, Failure, RunExplanation, Separator};
+
+use super::text::{count, day, minute};
+
+const NAMES_SHOWN: usize = 3;
+const JOBS_SHOWN: usize = 8;
+const TESTS_SHOWN: usize = 5;
+/// The jobs of a generic failure need not have anything else in common.
+const GENERIC_EXCERPTS_SHOWN: usize = 3;
+
+/// Marks text from a log or a user, so that it stays text.
+type Quote<'a> = &'a dyn Fn(&str) -> String;
+
+struct Section<'a> {
+    /// None for a section of jobs that did not break by themselves.
+    failure: Option<&'a Failure>,
+    heading: String,
+    facts: Vec<String>,
+    evidence: &'a [Evidence],
+    jobs: Vec<&'a ExplainedJob>,
+    more_jobs: usize,
+    consequences: Vec<String>,
+    /// Each with its caption.
+    excerpts: Vec<(String, &'a [ExcerptLine])>,
+}
+
+struct Writer<'a> {
+    run: &'a RunExplanation,
+    quote: Quote<'a>,
+}
+
+/// Among several runs, those with nothing to tell are only counted.
+fn worth_showing(runs: &[RunExplanation]) -> (Vec<&RunExplanation>, Option<String>) {
+    let has_news = |run: &&RunExplanation| {
+        runs.len() == 1 || !run.failures.is_empty() || run.jobs.iter().any(|job| job.cause.is_some())
+    };
+    let shown: Vec<&RunExplanation> = runs.iter().filter(has_news).collect();
+    let quiet = (runs.len() - shown.len()) as u64;
+    let noun = if shown.is_empty() { "run" } else { "other run" };
+    (shown, (quiet > 0).then(|| format!("No failure shows in {}", count(quiet, noun))))
+}
+
+/// What tells the run from others.
+fn run_facts(run: &RunExplanation) -> Vec<String> {
+    let first = |fact: &dyn Fn(&JobSummary) -> Option<String>| run.jobs.iter().find_map(|job| fact(&job.summary));
+    let facts = [
+        first(&|job| job.repo.clone()),
+        first(&super::hits::run_name),
+        first(&|job| job.pr.map(|number| format!("PR {number}"))).or_else(|| first(&|job| job.branch.clone())),
+        first(&|job| job.sha.as_deref().map(short_sha)),
+    ];
+    let mut facts: Vec<String> = facts.into_iter().flatten().collect();
+    if first(&|job| job.run.clone()).is_none() {
+        facts.extend(first(&|job| job.file.clone()));
+    }
+    facts
+}
+
+fn short_sha(sha: &str) -> String {
+    sha.chars().take(7).collect()
+}
+
+fn gutter(line: &ExcerptLine) -> String {
+    if line.source == Source::Log { line.line.to_string() } else { "annot.".to_owned() }
+}
+
+/// As GitHub's own pages show it.
+fn shown_text(line: &ExcerptLine) -> String {
+    line.text.strip_prefix(Level::Error.marker()).map_or_else(|| line.text.clone(), |text| format!("Error: {text}"))
+}
+
+impl<'a> Section<'a> {
+    fn of_jobs(heading: String, mut jobs: Vec<&'a ExplainedJob>) -> Self {
+        let more_jobs = if jobs.len() > JOBS_SHOWN + 1 { jobs.split_off(JOBS_SHOWN).len() } else { 0 };
+        let (facts, consequences, excerpts) = Default::default();
+        Self { failure: None, heading, facts, evidence: &[], jobs, more_jobs, consequences, excerpts }
+    }
+}
+
+impl<'a> Writer<'a> {
+    fn sections(&self) -> Vec<Section<'a>> {
+        let mut sections: Vec<Section<'a>> = self.run.failures.iter().map(|failure| self.failure(failure)).collect();
+        let mut by_cause: BTreeMap<(CauseKind, String), Vec<&ExplainedJob>> = BTreeMap::new();
+        for job in self.run.jobs.iter().filter(|job| job.signature.is_none()) {
+            if let Some(heading) = self.cause_heading(job) {
+                by_cause.entry(heading).or_default().push(job);
+            }
+        }
+        sections.extend(by_cause.into_iter().map(|((_, heading), jobs)| Section::of_jobs(heading, jobs)));
+        let tolerant: Vec<&ExplainedJob> = self.run.jobs.iter().filter(|job| !job.tolerated.is_empty()).collect();
+        if let Some(&first) = tolerant.first() {
+            let heading = "Tolerated: these jobs passed in spite of errors".to_owned();
+            let excerpts = vec![(format!("from {}", self.name(first)), &first.tolerated[..])];
+            sections.push(Section { excerpts, ..Section::of_jobs(heading, tolerant) });
+        }
+        sections
+    }
+
+    fn failure(&self, failure: &'a Failure) -> Section<'a> {
+        let jobs: Vec<&ExplainedJob> = failure.jobs.iter().filter_map(|&id| self.job(id)).collect();
+        let mut facts = Vec::from_iter(self.separation(failure));
+        if failure.generic && jobs.iter().any(|job| job.summary.exit_code.is_some()) {
+            facts.push("Nothing says more than the exit code".to_owned());
+        }
+        if jobs.iter().all(|job| job.summary.conclusion == Conclusion::Unknown) {
+            facts.push("Nothing says how the job ended; if it failed, pass --conclusion failure".to_owned());
+        }
+        facts.extend(jobs.first().and_then(|job| self.failed_tests(job)));
+        facts.extend(self.history(failure));
+        // An excerpt that only repeats the title is left out.
+        let is_exit_line = |line: &ExcerptLine| line.text.contains("Process completed with exit code");
+        let says_more = |job: &&&ExplainedJob| job.excerpt.iter().any(|line| !is_exit_line(line));
+        let quoted = jobs.iter().filter(says_more).take(if failure.generic { GENERIC_EXCERPTS_SHOWN } else { 1 });
+        let excerpts = quoted.map(|job| (self.caption(job, jobs.len(), failure.generic), &job.excerpt[..])).collect();
+        Section {
+            failure: Some(failure),
+            facts,
+            evidence: &failure.verdict.evidence,
+            consequences: jobs.iter().filter_map(|job| self.cancelled_by(job, jobs.len())).collect(),
+            excerpts,
+            ..Section::of_jobs((self.quote)(&failure.title), jobs)
+        }
+    }
+
+    /// `Only where os is opensuse; gpu does not matter`
+    fn separation(&self, failure: &Failure) -> Option<String> {
+        let axis = |separator: &Separator| match separator.axis.parse::<usize>() {
+            Ok(position) => format!("value {position}"),
+            Err(_) => (self.quote)(&separator.axis),
+        };
+        let values =
+            |separator: &Separator| separator.values.iter().map(|value| (self.quote)(value)).collect::<Vec<_>>();
+        let condition = |separator: &Separator| match separator.axis.as_str() {
+            "job" => format!("the name has {}", values(separator).join(" or ")),
+            _ => format!("{} is {}", axis(separator), values(separator).join(" or ")),
+        };
+        let conditions: Vec<String> = failure.only_in.iter().map(condition).collect();
+        let idle = failure
+            .regardless_of
+            .iter()
+            .map(|idle| format!("; {} ({}) does not matter", axis(idle), values(idle).join(", ")));
+        (!conditions.is_empty()).then(|| format!("Only where {}{}", conditions.join(" and "), idle.collect::<String>()))
+    }
+
+    fn failed_tests(&self, job: &ExplainedJob) -> Option<String> {
+        let names: Vec<String> = job.failed_tests.iter().take(TESTS_SHOWN).map(|name| (self.quote)(name)).collect();
+        let tests = count(job.failed_test_count as u64, "failed test");
+        (job.failed_test_count > 1).then(|| format!("{tests}: {}", listed(&names, job.failed_test_count)))
+    }
+
+    fn history(&self, failure: &Failure) -> Vec<String> {
+        let verdict = &failure.verdict;
+        let commit = |commit: &Commit| match &commit.sha {
+            Some(sha) => format!("{} ({})", (self.quote)(&short_sha(sha)), day(commit.created)),
+            None => minute(commit.created),
+        };
+        let seen = verdict.first_seen.map(day).zip(verdict.last_seen.map(day)).filter(|(first, last)| first != last);
+        let streak = verdict.last_green.as_ref().zip(verdict.first_red.as_ref());
+        let lines = [
+            seen.map(|(first, last)| format!("First seen {first}, last seen {last}")),
+            streak.map(|(green, red)| format!("Last green {}, first red {}", commit(green), commit(red))),
+        ];
+        lines.into_iter().flatten().collect()
+    }
+
+    fn cancelled_by(&self, culprit: &ExplainedJob, culprits: usize) -> Option<String> {
+        let is_victim = |job: &&ExplainedJob| {
+            job.cause
+                .as_ref()
+                .is_some_and(|cause| (cause.kind, cause.job) == (CauseKind::FailFast, Some(culprit.summary.id)))
+        };
+        let victims: Vec<&ExplainedJob> = self.run.jobs.iter().filter(is_victim).collect();
+        let is_guess = victims.first()?.cause.as_ref()?.inferred;
+        let who = if culprits == 1 { "It".to_owned() } else { self.name(culprit) };
+        let own_stem = culprit.summary.display_name().split(" (").next().unwrap_or_default();
+        // Within one matrix, the values are enough.
+        let name = |job: &&ExplainedJob| {
+            let name = job.summary.display_name();
+            (self.quote)(name.strip_prefix(own_stem).and_then(|rest| rest.strip_prefix(' ')).unwrap_or(name))
+        };
+        let names: Vec<String> = victims.iter().take(NAMES_SHOWN).map(name).collect();
+        let (verb, jobs) =
+            (if is_guess { "probably cancelled" } else { "cancelled" }, count(victims.len() as u64, "job"));
+        Some(format!("{who} {verb} {jobs} by fail-fast: {}", listed(&names, victims.len())))
+    }
+
+    /// None for a job that is folded under its culprit, or has no cause.
+    fn cause_heading(&self, job: &ExplainedJob) -> Option<(CauseKind, String)> {
+        let cause = job.cause.as_ref()?;
+        let culprits: Vec<String> =
+            cause.job.iter().chain(&cause.candidates).filter_map(|&id| Some(self.name(self.job(id)?))).collect();
+        let named = listed(&culprits[..culprits.len().min(NAMES_SHOWN)], culprits.len());
+        let notice = cause.notice.as_ref().map(|notice| format!(": {}", (self.quote)(notice))).unwrap_or_default();
+        let heading = match cause.kind {
+            CauseKind::FailFast if cause.job.is_some() => return None,
+            CauseKind::FailFast if culprits.is_empty() => {
+                format!("Cancelled by a failed job that is not among these{notice}")
+            }
+            CauseKind::FailFast => format!("Cancelled by fail-fast; it is ambiguous by which of {named}"),
+            CauseKind::Superseded => format!("Superseded by a newer run{notice}"),
+            CauseKind::User => format!("Cancelled by a person{notice}"),
+            CauseKind::Upstream if culprits.is_empty() => "Gate: it only reports on other jobs".to_owned(),
+            CauseKind::Upstream => format!("Gate: it only reports on {named}"),
+            CauseKind::Timeout => format!("Out of time{notice}"),
+            CauseKind::RunnerLost => format!("Runner lost{notice}"),
+            CauseKind::Unknown if notice.is_empty() => "Cancelled, and nothing says why".to_owned(),
+            CauseKind::Unknown => format!("Cancelled{notice}"),
+        };
+        Some((cause.kind, heading))
+    }
+
+    fn caption(&self, job: &ExplainedJob, jobs: usize, is_generic: bool) -> String {
+        let step = job.step.as_ref().map(|step| format!("step {}", (self.quote)(step)));
+        let places: Vec<String> = (jobs > 1).then(|| self.name(job)).into_iter().chain(step).collect();
+        match (is_generic, places.join(", ")) {
+            (true, places) if places.is_empty() => "the last lines".to_owned(),
+            (true, places) => format!("the last lines of {places}"),
+            (false, places) if places.is_empty() => places,
+            (false, places) => format!("from {places}"),
+        }
+    }
+
+    fn job(&self, id: JobId) -> Option<&'a ExplainedJob> {
+        self.run.jobs.iter().find(|job| job.summary.id == id)
+    }
+
+    fn name(&self, job: &ExplainedJob) -> String {
+        (self.quote)(job.summary.display_name())
+    }
+}
+
+/// The class, and the verdict if there is one.
+fn tags(failure: &Failure) -> Vec<String> {
+    let verdict = Some(failure.verdict.kind).filter(|&kind| kind != VerdictKind::Unknown);
+    [format!("class {}", failure.class)].into_iter().chain(verdict.map(|kind| kind.to_string())).collect()
+}
+
+fn exit_code(job: &ExplainedJob) -> Option<String> {
+    let meaning = job.exit_meaning.as_ref().map(|meaning| format!(": {meaning}")).unwrap_or_default();
+    job.summary.exit_code.map(|code| format!("exit {code}{meaning}"))
+}
+
+fn listed(names: &[String], total: usize) -> String {
+    match total - names.len() {
+        0 => names.join(", "),
+        more => format!("{} and {} more", names.join(", "), super::number(more as u64)),
+    }
+}

@@ -1,0 +1,90 @@
+//! An explanation for a terminal.
+
+use std::fmt::Write;
+
+use whyred_model::ExcerptLine;
+use whyred_triage::{Evidence, RunExplanation};
+
+use super::super::hits::{axes, mark, plain};
+use super::super::text::shortened;
+use super::super::{BOLD, CYAN, DIM, GREEN, Output, RED, YELLOW};
+use super::{Section, Writer, exit_code, gutter, run_facts, shown_text, tags, worth_showing};
+
+const INDENT: &str = "   ";
+/// Long lines wrap, since what tells is often at their end, but no further than this.
+const ROWS_PER_LINE: usize = 3;
+
+/// Ids are only of use where a store knows them.
+pub(crate) fn text(runs: &[RunExplanation], shows_ids: bool, output: &Output) -> String {
+    let (shown, rest) = worth_showing(runs);
+    let mut parts: Vec<String> = Vec::new();
+    for run in shown {
+        let mut out = String::new();
+        let id = if shows_ids { format!("  {CYAN}{}{CYAN:#}", run.run_id) } else { String::new() };
+        _ = writeln!(out, "{DIM}{}{DIM:#}{id}", plain(&run_facts(run).join(" · ")));
+        _ = writeln!(out, "{BOLD}{}{BOLD:#}", run.summary);
+        for (index, section) in (Writer { run, quote: &plain }).sections().iter().enumerate() {
+            write_section(&mut out, index + 1, section, shows_ids, output.width);
+        }
+        parts.push(out);
+    }
+    parts.extend(rest.map(|rest| format!("{rest}\n")));
+    parts.join("\n\n")
+}
+
+fn write_section(out: &mut String, number: usize, section: &Section<'_>, shows_ids: bool, width: usize) {
+    let id = |id: &dyn std::fmt::Display| if shows_ids { format!("  {CYAN}{id}{CYAN:#}") } else { String::new() };
+    match section.failure {
+        Some(failure) => {
+            let style = RED.bold();
+            _ = writeln!(out, "\n{style}{number}. {}{style:#}", section.heading);
+            let signature = id(&format_args!("signature:{}", failure.signature));
+            _ = writeln!(out, "{INDENT}{DIM}{}{DIM:#}{signature}", tags(failure).join(" · "));
+        }
+        None => _ = writeln!(out, "\n{YELLOW}{}{YELLOW:#}", section.heading),
+    }
+    section.evidence.iter().for_each(|evidence| write_evidence(out, evidence));
+    section.facts.iter().for_each(|fact| _ = writeln!(out, "{INDENT}{fact}"));
+    for job in &section.jobs {
+        let (summary, exit) = (&job.summary, exit_code(job).map(|exit| format!("  {DIM}{exit}{DIM:#}")));
+        let name = plain(summary.display_name());
+        _ = writeln!(
+            out,
+            "{INDENT}{} {name}{}{}{}",
+            mark(summary.conclusion),
+            axes(summary),
+            exit.unwrap_or_default(),
+            id(&summary.id)
+        );
+    }
+    if section.more_jobs > 0 {
+        _ = writeln!(out, "{INDENT}  {DIM}and {} more{DIM:#}", section.more_jobs);
+    }
+    section.consequences.iter().for_each(|sentence| _ = writeln!(out, "{INDENT}{YELLOW}⊘{YELLOW:#} {sentence}"));
+    for (caption, lines) in &section.excerpts {
+        out.push('\n');
+        if !caption.is_empty() {
+            _ = writeln!(out, "{INDENT}{DIM}{}{DIM:#}", shortened(caption, width - INDENT.len()));
+        }
+        write_excerpt(out, lines, width);
+    }
+}
+
+fn write_evidence(out: &mut String, evidence: &Evidence) {
+    let issue = evidence.issue.as_ref().map(|link| format!(", {}", plain(link))).unwrap_or_default();
+    _ = writeln!(out, "{INDENT}{BOLD}{}{BOLD:#}: {}{issue}", evidence.kind, plain(&evidence.text));
+    for line in evidence.remedy.iter().flat_map(|remedy| remedy.lines()) {
+        _ = writeln!(out, "{INDENT}  {GREEN}→{GREEN:#} {}", plain(line));
+    }
+    for title in &evidence.not_covered {
+        _ = writeln!(out, "{INDENT}  {RED}It does not cover:{RED:#} {}", plain(title));
+    }
+}
+
+fn write_excerpt(out: &mut String, lines: &[ExcerptLine], width: usize) {
+    let gutter_width = lines.iter().map(|line| gutter(line).len()).max().unwrap_or_default();
+    for line in lines {
+        let text = shortened(&plain(&shown_text(line).replace('\t', "    ")), ROWS_PER_LINE * width.min(160));
+        _ = writeln!(out, "{INDENT}{GREEN}{:>gutter_width$}{GREEN:#} {DIM}│{DIM:#} {text}", gutter(line));
+    }
+}

@@ -1,0 +1,63 @@
+//! Failures, ranked.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use whyred_model::VerdictKind;
+use whyred_server::{FailuresReply, RankedFailure, ValueCount};
+
+use super::hits::plain;
+use super::text::{count, day, number, shortened};
+use super::{BOLD, CYAN, DIM, Output};
+
+const VALUES_SHOWN: usize = 4;
+
+pub(crate) fn failures_reply(reply: &FailuresReply, output: &Output) -> Result<()> {
+    let query = if reply.query.is_empty() { String::new() } else { format!(" · {}", plain(&reply.query)) };
+    if reply.total == 0 {
+        output.note(&format!("No failure is stored{}{query}", if query.is_empty() { "" } else { " for" }));
+    } else {
+        let mut text = String::new();
+        let runs_width = reply.failures.first().map_or(0, |failure| count(failure.runs, "run").len());
+        reply.failures.iter().for_each(|failure| write(&mut text, failure, runs_width, output.width));
+        let (shown, total) = (reply.failures.len() as u64, count(reply.total, "failure"));
+        let found = if shown < reply.total { format!("{} of {total} (-n shows more)", number(shown)) } else { total };
+        output.print(&format!("{text}{DIM}{found}{query}{DIM:#}\n"))?;
+    }
+    reply.warnings.iter().for_each(|warning| output.warn(warning));
+    Ok(())
+}
+
+fn write(out: &mut String, failure: &RankedFailure, runs_width: usize, width: usize) {
+    let columns = width - runs_width - 2;
+    _ = writeln!(
+        out,
+        "{BOLD}{:>runs_width$}{BOLD:#}  {}",
+        count(failure.runs, "run"),
+        shortened(&plain(&failure.title), columns)
+    );
+    let mut days: Vec<String> = [failure.first_seen, failure.last_seen].into_iter().flatten().map(day).collect();
+    days.dedup();
+    let verdict = Some(failure.verdict.kind).filter(|&kind| kind != VerdictKind::Unknown);
+    let facts = [
+        Some(format!("class {}", failure.class)),
+        verdict.map(|kind| kind.to_string()),
+        Some(count(failure.count, "job")),
+        Some(days.join(" to ")),
+        values(&failure.repos),
+        values(&failure.matrix),
+    ];
+    let facts = shortened(&plain(&facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")), columns);
+    _ = writeln!(out, "{:runs_width$}  {DIM}{facts}{DIM:#}", "");
+    _ = writeln!(
+        out,
+        "{:runs_width$}  {CYAN}signature:{}{CYAN:#}  {DIM}latest job{DIM:#} {CYAN}{}{CYAN:#}\n",
+        "", failure.signature, failure.latest
+    );
+}
+
+fn values(values: &[ValueCount]) -> Option<String> {
+    let more = (values.len() > VALUES_SHOWN).then_some("…");
+    let shown: Vec<&str> = values.iter().take(VALUES_SHOWN).map(|value| value.value.as_str()).chain(more).collect();
+    (!shown.is_empty()).then(|| shown.join(", "))
+}
