@@ -6,8 +6,10 @@ use std::sync::{LazyLock, OnceLock};
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer, Serialize, de};
-use whyred_model::{Class, Digest, Level, fold_into};
+use whyred_model::{Class, Digest, fold_into};
 use whyred_query::Needs;
+
+use crate::diagnosis::body;
 
 const TABLES: [&str; 6] = [
     include_str!("../rules/ci.toml"),
@@ -207,14 +209,8 @@ impl Rule {
             let regex = pattern.compile().map_err(|error| format!("`{key}` is not a valid regex: {error}"))?;
             _ = pattern.regex.set(regex);
         }
-        let is_shown = |example: &String| {
-            let unmarked = |line| str::strip_prefix(line, Level::Error.marker());
-            example
-                .lines()
-                .flat_map(|line| [Some(line), unmarked(line)])
-                .flatten()
-                .any(|line| self.pattern.is_match(line))
-        };
+        let is_shown =
+            |example: &String| example.lines().any(|line| self.pattern.is_match(line) || self.pattern.is_match(body(line)));
         if self.spec.priority > MAX_PRIORITY {
             Err(format!("a priority runs from 0 to {MAX_PRIORITY}"))
         } else if self.pattern.is_match("") {

@@ -23,6 +23,12 @@ static SEQUEL: LazyLock<Regex> = LazyLock::new(|| {
     .expect("valid")
 });
 
+/// An absolute path, of which a title keeps the last two parts.
+static LONG_PATH: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?<before>^|[ '"(\[])([A-Z]:)?([/\\][^ /\\'":]+){3,}?(?<end>([/\\][^ /\\'":]+){2}($|[ '":]))"#)
+        .expect("valid")
+});
+
 pub(super) struct Block<'r> {
     pub(super) rule: &'r Rule,
     pub(super) anchor: usize,
@@ -44,16 +50,28 @@ impl<'r> Block<'r> {
         Self { rule, anchor, lines: start..end, detail }
     }
 
+    /// A message that ends in a colon goes on in the block's next line.
+    pub(super) fn complete_message(mut self, lines: &[Line<'_>]) -> Self {
+        let (last, message) = self.detail.clone().unwrap_or_else(|| (self.anchor, String::new()));
+        let is_open = if self.detail.is_some() { message.clone() } else { self.heading(lines) }.ends_with([':', '{']);
+        let next = (last + message.matches('\n').count() + 1..self.lines.end).find(|&index| !lines[index].is_blank());
+        if let Some(next) = next.filter(|&next| is_open && !is_frame(&lines[next])) {
+            self.detail = Some((next, format!("{message} {}", lines[next].body().trim()).trim_start().to_owned()));
+        }
+        self
+    }
+
     pub(super) fn test<'t>(&self, lines: &'t [Line<'_>]) -> Option<&'t str> {
         self.rule.pattern.group(lines[self.anchor].body(), "test")
     }
 
     pub(super) fn title(&self, lines: &[Line<'_>]) -> String {
-        let heading = clipped(&self.heading(lines), MAX_TITLE_BYTES);
+        let short = |text: &str| clipped(&LONG_PATH.replace_all(text, "${before}…${end}"), MAX_TITLE_BYTES);
+        let heading = short(&self.heading(lines));
         match &self.detail {
-            Some((_, detail)) if heading.is_empty() => clipped(detail, MAX_TITLE_BYTES),
-            Some((_, detail)) => format!("{}: {}", heading.trim_end_matches(':'), clipped(detail, MAX_TITLE_BYTES)),
-            None if heading.is_empty() => clipped(lines[self.anchor].body(), MAX_TITLE_BYTES),
+            Some((_, detail)) if heading.is_empty() => short(detail),
+            Some((_, detail)) => format!("{}: {}", heading.trim_end_matches(':'), short(detail)),
+            None if heading.is_empty() => short(lines[self.anchor].body()),
             None => heading,
         }
     }
@@ -65,6 +83,9 @@ impl<'r> Block<'r> {
             (None, Some(test)) => mask.name_key(test),
             (None, None) => mask.message_key(&self.heading(lines)),
         };
+        // With neither a title nor a detail found, the line has to speak for itself.
+        let is_silent = heading.is_empty() && self.detail.is_none();
+        let heading = if is_silent { mask.message_key(lines[self.anchor].body()) } else { heading };
         [heading, self.detail.as_ref().map(|(_, detail)| mask.message_key(detail)).unwrap_or_default()]
     }
 
@@ -73,7 +94,7 @@ impl<'r> Block<'r> {
         let mut frames = 0;
         let mut quoted: Vec<usize> = Vec::new();
         for index in self.lines.clone().filter(|&index| !lines[index].is_blank() && !lines[index].is_usual) {
-            frames = if lines[index].body().trim_start().starts_with("at ") { frames + 1 } else { 0 };
+            frames = if is_frame(&lines[index]) { frames + 1 } else { 0 };
             if frames <= MAX_FRAMES {
                 quoted.push(index);
             }
@@ -101,6 +122,10 @@ impl<'r> Block<'r> {
             _ => self.test(lines).unwrap_or(body).to_owned(),
         }
     }
+}
+
+fn is_frame(line: &Line<'_>) -> bool {
+    line.body().trim_start().starts_with("at ")
 }
 
 /// Goes up over indented lines to those that the rule's `from` matches.

@@ -1,6 +1,9 @@
 //! Weighs the lines of a failed step, and picks the blocks to quote.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
+
+use foldhash::HashMap;
 
 use super::block::Block;
 use super::mask::Mask;
@@ -15,65 +18,156 @@ pub(super) const DIAGNOSTIC: u8 = 70;
 const GUESS: u8 = 52;
 /// A guess this far from the step's end is likelier to be chatter.
 const MIN_WEIGHT: f32 = 12.0;
+/// Below this weight a line is worth showing, but too doubtful to name the failure.
+const TELLING: f32 = 21.0;
+/// For a guess such as `build failed`, which says that something is wrong but not what.
+const BLAND_PENALTY: f32 = 8.0;
 /// Lines of output between two blocks that tell of one fault.
 const MAX_GAP: usize = 4;
 const MAX_CONTEXT: usize = 8;
 const MAX_BLOCKS_TRIED: usize = 200;
+/// What a block other than the telling one is cut to.
+const SHORT_BLOCK: usize = 10;
+/// A rule that applies no more often than this in a step is not describing its usual chatter.
+const RARE: usize = 5;
+/// From this priority on, a rule knows words that chatter avoids.
+const LOUD: u8 = 42;
+const MAX_RIVALS: usize = 2;
+/// How much less than the telling line a rival may weigh.
+const SURE_MARGIN: f32 = 12.0;
+const DOUBTFUL_MARGIN: f32 = 20.0;
 
 pub(super) struct Finding<'r> {
     pub(super) weight: f32,
-    /// The telling block, then the others in the order of the log.
-    pub(super) blocks: Vec<Block<'r>>,
+    pub(super) telling: Block<'r>,
+    /// The best of what other rules found, which may be the real fault or a second one.
+    pub(super) rivals: Vec<Block<'r>>,
+    /// More of the telling block's kind, in the order of the log.
+    pub(super) more: Vec<Block<'r>>,
 }
 
 #[derive(Clone, Copy)]
 struct Hit<'r> {
     index: usize,
     rule: &'r Rule,
-    /// Lines of output between it and the end of the step.
-    distance: usize,
+    weight: f32,
 }
 
-impl Hit<'_> {
-    /// What stops a step is mostly near its end, and the less a rule knows, the more that counts.
-    fn weight(&self) -> f32 {
-        let priority = self.rule.spec.priority;
-        let slope = if priority >= DIAGNOSTIC { 5.0 } else { 10.0 };
-        f32::from(priority) - slope * (1.0 + self.distance as f32 / 5.0).log10()
+/// The lines of one failed step, and those of them that a rule takes for a fault.
+struct Evidence<'a, 'r> {
+    lines: &'a [Line<'r>],
+    region: &'a Region,
+    hits: Vec<Hit<'r>>,
+}
+
+impl Finding<'_> {
+    pub(super) fn is_telling(&self) -> bool {
+        self.weight >= TELLING
+    }
+
+    /// Whether a tool has named its fault, so that nothing needs to be shown for safety's sake.
+    pub(super) fn is_sure(&self) -> bool {
+        self.telling.rule.spec.priority >= DIAGNOSTIC || self.weight >= f32::from(GUESS)
     }
 }
 
 pub(super) fn find<'r>(lines: &[Line<'r>], region: &Region, mask: &Mask) -> Option<Finding<'r>> {
-    let hits = hits(lines, region);
-    let best = (0..hits.len()).max_by(|&one, &other| hits[one].weight().total_cmp(&hits[other].weight()));
-    let Some(best) = best.filter(|&best| hits[best].weight() >= MIN_WEIGHT) else { return last_resort(lines, region) };
-    let (weight, rule) = (hits[best].weight(), hits[best].rule);
-    let block = |hit: &Hit<'r>| Block::new(lines, &region.lines, hit.index, hit.rule);
-    let chosen: Vec<&Hit<'r>> = if rule.spec.priority >= DIAGNOSTIC {
-        hits.iter()
-            .filter(|hit| hit.rule.tool() == rule.tool() && hit.rule.spec.priority == rule.spec.priority)
-            .collect()
-    } else {
-        neighbours(&hits, best, |hit| block(hit).lines.len())
-    };
-    let mut telling = *chosen.iter().find(|hit| hit.rule.spec.priority == rule.spec.priority)?;
-    if rule.names_tests() {
-        // Tests that run side by side fail in any order, so the name decides.
-        let name =
-            |hit: &&Hit<'_>| hit.rule.pattern.group(lines[hit.index].body(), "test").map(|name| mask.name_key(name));
-        let named = chosen.iter().filter_map(|hit| Some((name(hit)?, *hit)));
-        telling = named.min_by(|one, other| one.0.cmp(&other.0)).map_or(telling, |(_, hit)| hit);
+    let evidence = Evidence { lines, region, hits: hits(lines, region) };
+    let best = evidence.weightiest(|_| true);
+    let is_weak = best.is_none_or(|best| best.weight < TELLING);
+    if let Some(named) = last_resort(lines, region).filter(|_| is_weak) {
+        return Some(named);
     }
-    let mut blocks = vec![block(telling)];
-    for hit in chosen.into_iter().take(MAX_BLOCKS_TRIED) {
-        if !blocks.iter().any(|block| block.lines.contains(&hit.index)) {
-            blocks.push(block(hit));
+    let best = best?;
+    let kin = evidence.kin(best);
+    // A tool's full report beats its summary, although that comes later.
+    let fullest = kin.iter().map(|hit| hit.rule.spec.priority).max().filter(|_| is_diagnostic(&best));
+    let priority = fullest.unwrap_or(best.rule.spec.priority);
+    let mut peers = kin.iter().copied().filter(|hit| hit.rule.spec.priority == priority);
+    // Tests that run side by side fail in any order, so the name decides.
+    let name = |hit: &Hit<'_>| hit.rule.pattern.group(lines[hit.index].body(), "test").map(|name| mask.name_key(name));
+    let by_name = peers.clone().filter(|hit| hit.rule.names_tests()).filter_map(|hit| Some((name(&hit)?, hit)));
+    let telling = by_name.min_by(|one, other| one.0.cmp(&other.0)).map(|(_, hit)| hit).or_else(|| peers.next())?;
+    let mut finding =
+        Finding { weight: best.weight, telling: evidence.block(telling), rivals: Vec::new(), more: Vec::new() };
+    let mut sorted = kin.clone();
+    sorted.sort_by_key(|hit| Reverse(hit.rule.spec.priority.max(DIAGNOSTIC)));
+    for hit in sorted.into_iter().take(MAX_BLOCKS_TRIED) {
+        if !finding.more.iter().chain([&finding.telling]).any(|block| block.lines.contains(&hit.index)) {
+            finding.more.push(evidence.block(hit));
         }
     }
-    if rule.spec.priority < GUESS {
-        add_context(lines, region, &mut blocks);
+    finding.rivals = evidence.rivals(&finding, &kin);
+    Some(finding)
+}
+
+impl<'r> Evidence<'_, 'r> {
+    /// The last of equals.
+    fn weightiest(&self, is_wanted: impl Fn(&Hit<'r>) -> bool) -> Option<Hit<'r>> {
+        let wanted = self.hits.iter().copied().filter(|hit| hit.weight >= MIN_WEIGHT && is_wanted(hit));
+        wanted.max_by(|one, other| one.weight.total_cmp(&other.weight))
     }
-    Some(Finding { weight, blocks })
+
+    /// All that the same tool reports; or, where no tool is known, the unbroken chain of hits around this one.
+    fn kin(&self, best: Hit<'r>) -> Vec<Hit<'r>> {
+        let hits = &self.hits;
+        if is_diagnostic(&best) {
+            let is_same_kind = |hit: &Hit<'r>| {
+                std::ptr::eq(hit.rule, best.rule)
+                    || (hit.rule.tool() == best.rule.tool() && hit.rule.spec.class == best.rule.spec.class)
+            };
+            return hits.iter().copied().filter(is_same_kind).collect();
+        }
+        let are_close = |earlier: usize| hits[earlier + 1].index < self.block(hits[earlier]).lines.end + MAX_GAP;
+        let position = hits.partition_point(|hit| hit.index < best.index);
+        let first = (0..position).rev().take_while(|&earlier| are_close(earlier)).last().unwrap_or(position);
+        let last = (position + 1..hits.len()).take_while(|&later| are_close(later - 1)).last().unwrap_or(position);
+        hits[first..=last].to_vec()
+    }
+
+    fn rivals(&self, finding: &Finding<'r>, kin: &[Hit<'r>]) -> Vec<Block<'r>> {
+        let mut taken: BTreeSet<usize> = kin.iter().map(|hit| hit.index).collect();
+        taken.extend(finding.more.iter().chain([&finding.telling]).flat_map(|block| block.lines.clone()));
+        let margin = if finding.is_sure() { SURE_MARGIN } else { DOUBTFUL_MARGIN };
+        let mut rivals: Vec<Block<'r>> = Vec::new();
+        while rivals.len() < MAX_RIVALS {
+            let is_rival = |hit: &Hit<'r>| {
+                hit.weight + margin >= finding.weight
+                    && !taken.contains(&hit.index)
+                    && !rivals.iter().any(|rival| std::ptr::eq(rival.rule, hit.rule))
+            };
+            let Some(best) = self.weightiest(is_rival) else { break };
+            let kin = self.kin(best);
+            let first = kin.iter().find(|hit| std::ptr::eq(hit.rule, best.rule) && !taken.contains(&hit.index));
+            let block = self.block(*first.unwrap_or(&best));
+            taken.extend(kin.iter().map(|hit| hit.index).chain(block.lines.clone()));
+            rivals.push(block);
+        }
+        rivals
+    }
+
+    fn block(&self, hit: Hit<'r>) -> Block<'r> {
+        let mut block = Block::new(self.lines, &self.region.lines, hit.index, hit.rule);
+        if hit.rule.spec.priority < GUESS {
+            // With no rule to say where the message ends, it takes in the rest of its paragraph.
+            let is_plain = |&index: &usize| self.lines[index].is_output() && self.lines[index].rule.is_none();
+            let following = (block.lines.end..self.region.lines.end).take_while(is_plain).take(MAX_CONTEXT + 1).count();
+            // A longer run is output that went on regardless.
+            block.lines.end += if following <= MAX_CONTEXT { following } else { 0 };
+        }
+        block.complete_message(self.lines)
+    }
+}
+
+pub(super) fn is_bland(line: &Line<'_>) -> bool {
+    let words: Vec<&str> =
+        line.body().split_whitespace().filter(|word| word.contains(char::is_alphabetic)).take(6).collect();
+    let only_says_so = words.last().is_some_and(|word| word.to_lowercase().starts_with("fail"));
+    line.rule.is_some_and(|rule| rule.spec.priority < GUESS) && words.len() <= if only_says_so { 5 } else { 1 }
+}
+
+fn is_diagnostic(hit: &Hit<'_>) -> bool {
+    hit.rule.spec.priority >= DIAGNOSTIC
 }
 
 /// An aftermath that names the command that failed is more than an exit code.
@@ -84,55 +178,50 @@ fn last_resort<'r>(lines: &[Line<'r>], region: &Region) -> Option<Finding<'r>> {
     let mut block = Block::new(lines, &region.lines, index, rule);
     let before = (region.lines.start..index).rev().take_while(|&index| lines[index].is_output()).take(MAX_CONTEXT);
     block.lines.start = before.last().unwrap_or(index);
-    Some(Finding { weight: MIN_WEIGHT, blocks: vec![block] })
+    Some(Finding { weight: TELLING, telling: block, rivals: Vec::new(), more: Vec::new() })
 }
 
 fn hits<'r>(lines: &[Line<'r>], region: &Region) -> Vec<Hit<'r>> {
     let output = region.lines.clone().rev().filter(|&index| lines[index].is_output());
-    let mut hits: Vec<Hit<'r>> = output
-        .enumerate()
-        .filter_map(|(distance, index)| Some(Hit { index, rule: lines[index].rule?, distance }))
-        .collect();
-    hits.reverse();
-    hits
-}
-
-/// The unbroken chain of hits around `best`. `length` gives the lines of a hit's block.
-fn neighbours<'h, 'r>(hits: &'h [Hit<'r>], best: usize, length: impl Fn(&Hit<'r>) -> usize) -> Vec<&'h Hit<'r>> {
-    let are_close = |earlier: usize| {
-        let gap = hits[earlier + 1].index - hits[earlier].index;
-        gap <= MAX_GAP || gap < length(&hits[earlier]) + MAX_GAP
+    let found: Vec<_> =
+        output.enumerate().filter_map(|(distance, index)| Some((distance, index, lines[index].rule?))).collect();
+    let mut counts: HashMap<&str, usize> = HashMap::default();
+    found.iter().for_each(|(.., rule)| *counts.entry(&rule.spec.name).or_default() += 1);
+    // What stops a step is mostly near its end. That counts for less if the rule knows the tool, or rarely applies.
+    let hit = |(distance, index, rule): (usize, usize, &'r Rule)| {
+        let priority = rule.spec.priority;
+        let stands_out = priority >= DIAGNOSTIC || (priority >= LOUD && counts[rule.spec.name.as_str()] <= RARE);
+        let decay = if stands_out { 6.0 } else { 10.0 } * (1.0 + distance as f32 / 5.0).log10();
+        let penalty = if is_bland(&lines[index]) { BLAND_PENALTY } else { 0.0 };
+        Hit { index, rule, weight: f32::from(priority) - decay - penalty }
     };
-    let first = (0..best).rev().take_while(|&earlier| are_close(earlier)).last().unwrap_or(best);
-    let last = (best + 1..hits.len()).take_while(|&later| are_close(later - 1)).last().unwrap_or(best);
-    hits[first..=last].iter().collect()
+    found.into_iter().rev().map(hit).collect()
 }
 
-/// With no rule to say where a message ends, it takes in the rest of its paragraph.
-fn add_context(lines: &[Line<'_>], region: &Region, blocks: &mut [Block<'_>]) {
-    let starts: Vec<usize> = blocks.iter().map(|block| block.lines.start).collect();
-    for block in blocks {
-        let is_free = |index: &usize| lines[*index].is_output() && !starts.contains(index);
-        let following = (block.lines.end..region.lines.end).take_while(is_free).take(MAX_CONTEXT + 1).count();
-        // A longer run is output that went on regardless.
-        if following <= MAX_CONTEXT {
-            block.lines.end += following;
-        }
-    }
-}
-
-/// Adds whole blocks while they fit, and gives those that it took.
+/// Adds whole blocks while they fit, and gives those that it took. `findings` are those of all failed steps.
 pub(super) fn quote<'b, 'r>(
     lines: &[Line<'_>],
-    blocks: impl IntoIterator<Item = &'b Block<'r>>,
-    limit: usize,
+    findings: &[&'b Finding<'r>],
     quoted: &mut BTreeSet<usize>,
 ) -> Vec<&'b Block<'r>> {
-    let mut taken = Vec::new();
-    for block in blocks {
-        let own = block.quoted(lines, if taken.is_empty() { limit } else { MAX_LINES / 2 });
+    let (main, later) = (findings[0], findings[1..].iter().map(|finding| &finding.telling));
+    let others: Vec<&Block<'r>> = later.chain(&main.rivals).collect();
+    let room = MAX_LINES - quoted.len();
+    // A block that has to be cut anyway leaves room for others, as does one that is not the first of its kind.
+    let is_too_long = main.telling.quoted(lines, room + 1).len() > room && !(others.is_empty() && main.more.is_empty());
+    let is_first = main.more.first().is_none_or(|block| block.anchor > main.telling.anchor);
+    quoted.extend(main.telling.quoted(lines, if is_too_long || !is_first { room - SHORT_BLOCK } else { room }));
+    let mut taken = vec![&main.telling];
+    let more = main.more.iter().chain(findings[1..].iter().flat_map(|finding| &finding.more));
+    for (position, block) in others.iter().copied().chain(more).enumerate() {
+        let mut own = block.quoted(lines, MAX_LINES);
+        if quoted.len() + own.len() > MAX_LINES || position < others.len() {
+            own = block.quoted(lines, SHORT_BLOCK);
+        }
         let is_quoted = |&index: &usize| quoted.iter().any(|&other| lines[other].body() == lines[index].body());
-        if quoted.len() + own.len() <= limit && !own.iter().all(is_quoted) {
+        // That a later step fails in the same way is worth showing.
+        let is_repeat = position + 1 >= findings.len() && own.iter().all(is_quoted);
+        if quoted.len() + own.len() <= MAX_LINES && !is_repeat {
             quoted.extend(own);
             taken.push(block);
         }

@@ -25,7 +25,9 @@ fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("valid")
 }
 
-static SEVERITY: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?i-u:(\[error\]|error:|fatal:|fatal error:) *)+"));
+static SEVERITY: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^(?i-u:(\[error\]|error:|fatal:|fatal error:|#\d+|buildx failed with:|failed to (build|solve):|E +) *)+")
+});
 static TIME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?-u:\b((Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(\d+ )?(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d|\d ?(ns|ms|[sm]|secs?|seconds?|mins?|minutes?|[kKMG]i?B|[AP]M)\b)",

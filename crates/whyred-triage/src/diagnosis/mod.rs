@@ -21,6 +21,7 @@ use self::excerpt::Finding;
 use self::mask::Mask;
 use self::region::Region;
 use self::transcript::Transcript;
+pub(crate) use self::transcript::body;
 use crate::rules::Role;
 use crate::{LogText, Rules, names};
 
@@ -29,6 +30,8 @@ const FIRST_STEP_BONUS: f32 = 20.0;
 /// An error must weigh this much to be reported of a job that is not known to have failed.
 const UNMISTAKABLE: f32 = 52.0;
 const MAX_FAULTS: usize = 10;
+/// Lines from the end of a step that go with a mere guess at its fault.
+const LAST_WORDS: usize = 2;
 
 /// What triage made of a job's log, or of its annotations.
 struct Study<'r> {
@@ -97,7 +100,7 @@ pub fn diagnose<L: LogText>(
         notice.explain(job, &mask, &of_log, &mut diagnosis);
     } else if study.is_gate(job) {
         (diagnosis.signature, diagnosis.class, diagnosis.generic) = (None, Class::Unknown, false);
-    } else if study.findings.is_empty() {
+    } else if diagnosis.signature.is_none() {
         name_generic(job, &mut diagnosis);
     }
     Ok(Some(diagnosis))
@@ -113,8 +116,9 @@ impl<'r> Study<'r> {
         }
         let find = |(index, region)| Some((index, excerpt::find(&transcript.lines, region, mask)?));
         let mut findings: Vec<(usize, Finding<'r>)> = regions.iter().enumerate().filter_map(find).collect();
-        let weight =
-            |(index, finding): &(usize, Finding<'_>)| finding.weight + if *index == 0 { FIRST_STEP_BONUS } else { 0.0 };
+        let weight = |(index, finding): &(usize, Finding<'_>)| {
+            finding.weight + if *index == 0 && finding.is_telling() { FIRST_STEP_BONUS } else { 0.0 }
+        };
         findings.sort_by(|one, other| weight(other).total_cmp(&weight(one)));
         Self { transcript, regions, findings }
     }
@@ -153,14 +157,21 @@ impl<'r> Study<'r> {
         diagnosis.step = self.step_name(job, region);
         let mut quoted = BTreeSet::new();
         if let Some((_, finding)) = self.findings.first() {
-            // Each failed step has its say before any has a second.
-            let firsts = self.findings.iter().map(|(_, finding)| &finding.blocks[0]);
-            quoted.extend(region.ending.filter(|&index| lines[index].is_marked));
-            let limit = excerpt::MAX_LINES - quoted.len();
-            let mut of_blocks = BTreeSet::new();
-            let taken = excerpt::quote(lines, firsts.chain(&finding.blocks[1..]), limit, &mut of_blocks);
-            quoted.extend(of_blocks);
-            self.name_fault(&taken, region, mask, diagnosis);
+            let has_meaning = diagnosis.exit_code.and_then(exit::meaning).is_some();
+            quoted.extend(region.ending.filter(|&index| lines[index].is_marked || has_meaning || !finding.is_sure()));
+            if !finding.is_sure() && region.has_failed {
+                let tail = excerpt::tail(lines, region).into_iter();
+                if finding.is_telling() {
+                    quoted.extend(tail.take(LAST_WORDS).filter(|&index| index > finding.telling.anchor));
+                } else {
+                    quoted.extend(tail);
+                }
+            }
+            let findings: Vec<&Finding<'r>> = self.findings.iter().map(|(_, finding)| finding).collect();
+            let taken = excerpt::quote(lines, &findings, &mut quoted);
+            if finding.is_telling() {
+                self.name_fault(&taken, region, mask, diagnosis);
+            }
         } else if region.has_failed {
             quoted.extend(excerpt::tail(lines, region).into_iter().chain(region.ending));
         }
@@ -170,7 +181,9 @@ impl<'r> Study<'r> {
     fn name_fault(&self, blocks: &[&Block<'r>], region: &Region, mask: &Mask, diagnosis: &mut Diagnosis) {
         let (lines, telling) = (&self.transcript.lines, blocks[0]);
         diagnosis.title = telling.title(lines);
-        diagnosis.signature = Some(Signature::of(&telling.key(lines, mask)));
+        // A line such as `FAIL` is the same fault only in the same step.
+        let step = diagnosis.step.as_deref().filter(|_| excerpt::is_bland(&lines[telling.anchor]));
+        diagnosis.signature = Some(Signature::of(&(telling.key(lines, mask), step.map(|step| mask.name_key(step)))));
         diagnosis.rule = Some(telling.rule.spec.name.clone());
         // A rule that knows no class borrows one: from its block, from what the step said after it, or from the exit code.
         let after = (telling.lines.end..region.lines.end).filter(|&index| lines[index].role() == Some(Role::Aftermath));
@@ -219,13 +232,9 @@ impl Stoppage<'_, '_> {
         let message = self.study.transcript.lines[self.index].body();
         diagnosis.title = message.split_inclusive(". ").next().unwrap_or(message).trim_end().to_owned();
         // Two jobs that hang are two faults, but a lost runner has nothing to do with its job or its own name.
-        let key = match self.class {
-            Class::Timeout => [
-                mask.name_key(&names::family(job.summary.job.as_deref().unwrap_or_default())),
-                mask.name_key(quoted_step(message)),
-            ],
-            _ => Default::default(),
-        };
+        let family = names::family(job.summary.job.as_deref().unwrap_or_default());
+        let what_hung = message.split('\'').nth(1).unwrap_or(&family);
+        let key = (self.class == Class::Timeout).then(|| mask.name_key(what_hung));
         diagnosis.signature = Some(Signature::of(&(self.class, key)));
         (diagnosis.class, diagnosis.rule) = (self.class, None);
         diagnosis.faults = vec![Fault { title: diagnosis.title.clone(), lines: [notice.line; 2] }];
@@ -238,10 +247,6 @@ impl Stoppage<'_, '_> {
         }
         diagnosis.step = region.and_then(|region| of_log.step_name(job, region)).or(diagnosis.step.take());
     }
-}
-
-fn quoted_step(message: &str) -> &str {
-    message.split('\'').nth(1).unwrap_or_default()
 }
 
 fn name_generic(job: &Job, diagnosis: &mut Diagnosis) {

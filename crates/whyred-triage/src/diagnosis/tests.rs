@@ -22,11 +22,12 @@ fn each_rule_explains_its_example() {
         if let Err(why) = rule.check() {
             wrong.push(format!("{name}: {why}"));
         } else if rule.spec.role == Role::Fault {
-            let log = format!("Reading the gears\n\n{example}\n##[error]Process completed with exit code 1.");
+            let log = format!("+ ./turn-gears\n\n{example}\n##[error]Process completed with exit code 1.");
             let found = diagnosis(&rules, "job", &log);
             let quoted: Vec<&str> = found.excerpt.iter().map(|line| line.text.as_str()).collect();
             let wanted: Vec<&str> = log.lines().skip(1).filter(|line| !line.is_empty()).collect();
-            if found.rule.as_ref() != Some(name) || quoted != wanted || found.tests.is_empty() && rule.names_tests() {
+            let is_named = found.rule.as_ref() == Some(name) || (name == "general/hint" && found.generic);
+            if !is_named || quoted != wanted || found.tests.is_empty() && rule.names_tests() {
                 wrong.push(format!("{name}: {:?} quotes {quoted:#?}", found.rule));
             }
         } else {

@@ -1,7 +1,9 @@
 //! A job's lines, each with the rule that it falls under.
 
 use std::ops::{Range, RangeInclusive};
+use std::sync::LazyLock;
 
+use regex::Regex;
 use whyred_model::{Annotation, Conclusion, ExcerptLine, Job, Level, Source, Step};
 
 use crate::LogText;
@@ -14,6 +16,20 @@ const LINES_FROM_START: u64 = 50_000;
 const LINES_FROM_END: u64 = 250_000;
 const STEP_HEADING: &str = "##[group]Run ";
 const GROUP_END: &str = "##[endgroup]";
+
+static WRAPPER: LazyLock<Regex> = LazyLock::new(|| {
+    let wrappers = [
+        // BuildKit, live and in its summary.
+        r"(#[0-9]+ )?[0-9]+\.[0-9]{3}( |$)|#[0-9]+ [0-9]+\.[0-9]+( |$)",
+        // Clocks.
+        r"\[[0-9]{2}:[0-9]{2}:[0-9]{2}\]( |$)|[0-9]{2}:[0-9]{2}:[0-9]{2}  ?|[0-9][0-9:.,]* \[",
+        // Compose, Ant, Turborepo and pnpm.
+        r"[a-z][a-z0-9_-]*[_-][0-9]+ +\|( |$)",
+        r" +\[(junit|junitlauncher|javac|java|exec|testng)\]( |$)",
+        r"[@a-z][a-z0-9/._-]*[: ](build|test|lint|typecheck)(:[a-z-]+)?:( |$)",
+    ];
+    Regex::new(&format!("^({})", wrappers.join("|"))).expect("valid")
+});
 
 pub(super) struct Transcript<'r> {
     pub(super) source: Source,
@@ -137,19 +153,12 @@ pub(super) fn kept(text: &str) -> &str {
     text[..text.floor_char_boundary(MAX_LINE_BYTES)].trim_ascii_end()
 }
 
-/// A line less the error marker, BuildKit's `#12 3.456 ` and a clock's `[16:21:57] `.
-pub(super) fn body(text: &str) -> &str {
-    fn after_number<'t>(text: &'t str, separator: char, end: &str) -> Option<&'t str> {
-        let rest = text.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == separator);
-        let has_number = text[..text.len() - rest.len()].contains(separator);
-        rest.strip_prefix(end).or(Some(rest).filter(|_| rest == end.trim_end()).map(|_| "")).filter(|_| has_number)
-    }
+/// A line less the error marker and what wrappers put in front.
+pub(crate) fn body(text: &str) -> &str {
     let text = text.strip_prefix(Level::Error.marker()).unwrap_or(text);
-    let in_docker = || {
-        let rest = text.strip_prefix('#')?.trim_start_matches(|letter: char| letter.is_ascii_digit());
-        after_number(rest.strip_prefix(' ')?, '.', " ")
-    };
-    in_docker().or_else(|| after_number(text.strip_prefix('[')?, ':', "] ")).unwrap_or(text)
+    let Some(wrapper) = WRAPPER.find(text) else { return text };
+    // The regex cannot look ahead, so it takes in the start of Maven's `[ERROR]`.
+    &text[wrapper.end() - usize::from(wrapper.as_str().ends_with('['))..]
 }
 
 /// What a terminal shows of a line that was overwritten after a CR.

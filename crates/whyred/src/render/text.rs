@@ -36,6 +36,15 @@ pub(super) fn shortened(text: &str, columns: usize) -> String {
     format!("{}…", &text[..fitting(text.chars(), columns.saturating_sub(1))])
 }
 
+/// Cuts out the middle, for a line whose end may be what tells.
+pub(super) fn abridged(text: &str, columns: usize) -> String {
+    if fitting(text.chars(), columns) == text.len() {
+        return text.to_owned();
+    }
+    let (start, end) = (fitting(text.chars(), columns * 2 / 3), fitting(text.chars().rev(), columns / 3 - 3));
+    format!("{} … {}", &text[..start], &text[text.len() - end..])
+}
+
 pub(crate) fn number(number: u64) -> String {
     HumanCount(number).to_string()
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use whyred_model::ExcerptLine;
 use whyred_triage::{Evidence, RunExplanation};
 
-use super::super::text::{harmless, shortened};
+use super::super::text::{abridged, harmless};
 use super::{Section, Writer, exit_code, run_facts, shown_text, tags, worth_showing};
 
 /// GitHub refuses a job summary of more than 1 MiB.
@@ -39,13 +39,17 @@ fn write_section(out: &mut String, number: usize, section: &Section<'_>) {
     for job in &section.jobs {
         let name = code(job.summary.display_name());
         let name = job.summary.url.as_ref().map_or_else(|| name.clone(), |url| link(&name, url));
-        let exit = exit_code(job).map(|exit| format!(", {exit}")).unwrap_or_default();
+        let exit = exit_code(job, section).map(|exit| format!(", {exit}")).unwrap_or_default();
         _ = writeln!(out, "- {name}: {}{exit}", job.summary.conclusion.name().replace('_', " "));
     }
     if section.more_jobs > 0 {
         _ = writeln!(out, "- and {} more", section.more_jobs);
     }
     section.consequences.iter().for_each(|sentence| _ = writeln!(out, "- {sentence}"));
+    if let Some((heading, names)) = &section.tests {
+        _ = writeln!(out, "- {heading}:");
+        names.iter().for_each(|name| _ = writeln!(out, "  - {name}"));
+    }
     out.push('\n');
     section.excerpts.iter().for_each(|(caption, lines)| write_excerpt(out, caption, lines));
 }
@@ -59,7 +63,7 @@ fn write_evidence(out: &mut String, evidence: &Evidence) {
 
 fn write_excerpt(out: &mut String, caption: &str, lines: &[ExcerptLine]) {
     let text: String =
-        lines.iter().map(|line| shortened(&harmless(&shown_text(line)), MAX_LINE_COLUMNS) + "\n").collect();
+        lines.iter().map(|line| abridged(&harmless(&shown_text(line)), MAX_LINE_COLUMNS) + "\n").collect();
     let fence = fence(&text, 3);
     if let Some((first, rest)) = caption.split_at_checked(1) {
         _ = writeln!(out, "{}{rest}:\n", first.to_uppercase());

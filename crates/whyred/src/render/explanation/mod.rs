@@ -28,6 +28,8 @@ struct Section<'a> {
     jobs: Vec<&'a ExplainedJob>,
     more_jobs: usize,
     consequences: Vec<String>,
+    /// A heading, and the first few names.
+    tests: Option<(String, Vec<String>)>,
     /// Each with its caption.
     excerpts: Vec<(String, &'a [ExcerptLine])>,
 }
@@ -81,7 +83,7 @@ impl<'a> Section<'a> {
     fn of_jobs(heading: String, mut jobs: Vec<&'a ExplainedJob>) -> Self {
         let more_jobs = if jobs.len() > JOBS_SHOWN + 1 { jobs.split_off(JOBS_SHOWN).len() } else { 0 };
         let (facts, consequences, excerpts) = Default::default();
-        Self { failure: None, heading, facts, evidence: &[], jobs, more_jobs, consequences, excerpts }
+        Self { failure: None, heading, facts, evidence: &[], jobs, more_jobs, consequences, tests: None, excerpts }
     }
 }
 
@@ -108,21 +110,24 @@ impl<'a> Writer<'a> {
         let jobs: Vec<&ExplainedJob> = failure.jobs.iter().filter_map(|&id| self.job(id)).collect();
         let mut facts = Vec::from_iter(self.separation(failure));
         if failure.generic && jobs.iter().any(|job| job.summary.exit_code.is_some()) {
-            facts.push("Nothing says more than the exit code".to_owned());
+            let has_log = jobs.iter().flat_map(|job| &job.excerpt).any(|line| line.source == Source::Log);
+            let place = if has_log { "No line of the log" } else { "There is no log here, and no message" };
+            facts.push(format!("{place} clearly says why"));
         }
         if jobs.iter().all(|job| job.summary.conclusion == Conclusion::Unknown) {
             facts.push("Nothing says how the job ended; if it failed, pass --conclusion failure".to_owned());
         }
-        facts.extend(jobs.first().and_then(|job| self.failed_tests(job)));
         facts.extend(self.history(failure));
         // An excerpt that only repeats the title is left out.
-        let is_exit_line = |line: &ExcerptLine| line.text.contains("Process completed with exit code");
+        let is_exit_line =
+            |line: &ExcerptLine| line.text.contains("Process completed with exit code") || line.text == failure.title;
         let says_more = |job: &&&ExplainedJob| job.excerpt.iter().any(|line| !is_exit_line(line));
         let quoted = jobs.iter().filter(says_more).take(if failure.generic { GENERIC_EXCERPTS_SHOWN } else { 1 });
         let excerpts = quoted.map(|job| (self.caption(job, jobs.len(), failure.generic), &job.excerpt[..])).collect();
         Section {
             failure: Some(failure),
             facts,
+            tests: jobs.first().and_then(|job| self.failed_tests(job)),
             evidence: &failure.verdict.evidence,
             consequences: jobs.iter().filter_map(|job| self.cancelled_by(job, jobs.len())).collect(),
             excerpts,
@@ -150,10 +155,11 @@ impl<'a> Writer<'a> {
         (!conditions.is_empty()).then(|| format!("Only where {}{}", conditions.join(" and "), idle.collect::<String>()))
     }
 
-    fn failed_tests(&self, job: &ExplainedJob) -> Option<String> {
+    fn failed_tests(&self, job: &ExplainedJob) -> Option<(String, Vec<String>)> {
         let names: Vec<String> = job.failed_tests.iter().take(TESTS_SHOWN).map(|name| (self.quote)(name)).collect();
         let tests = count(job.failed_test_count as u64, "failed test");
-        (job.failed_test_count > 1).then(|| format!("{tests}: {}", listed(&names, job.failed_test_count)))
+        let heading = if names.len() < job.failed_test_count { format!("{tests}, the first of them") } else { tests };
+        (job.failed_test_count > 1).then_some((heading, names))
     }
 
     fn history(&self, failure: &Failure) -> Vec<String> {
@@ -180,16 +186,9 @@ impl<'a> Writer<'a> {
         let victims: Vec<&ExplainedJob> = self.run.jobs.iter().filter(is_victim).collect();
         let is_guess = victims.first()?.cause.as_ref()?.inferred;
         let who = if culprits == 1 { "It".to_owned() } else { self.name(culprit) };
-        let own_stem = culprit.summary.display_name().split(" (").next().unwrap_or_default();
-        // Within one matrix, the values are enough.
-        let name = |job: &&ExplainedJob| {
-            let name = job.summary.display_name();
-            (self.quote)(name.strip_prefix(own_stem).and_then(|rest| rest.strip_prefix(' ')).unwrap_or(name))
-        };
-        let names: Vec<String> = victims.iter().take(NAMES_SHOWN).map(name).collect();
-        let (verb, jobs) =
-            (if is_guess { "probably cancelled" } else { "cancelled" }, count(victims.len() as u64, "job"));
-        Some(format!("{who} {verb} {jobs} by fail-fast: {}", listed(&names, victims.len())))
+        let verb = if is_guess { "probably cancelled" } else { "cancelled" };
+        let whom = if let [only] = victims[..] { self.name(only) } else { count(victims.len() as u64, "sibling") };
+        Some(format!("{who} {verb} {whom} by fail-fast"))
     }
 
     /// None for a job that is folded under its culprit, or has no cause.
@@ -243,7 +242,11 @@ fn tags(failure: &Failure) -> Vec<String> {
     [format!("class {}", failure.class)].into_iter().chain(verdict.map(|kind| kind.to_string())).collect()
 }
 
-fn exit_code(job: &ExplainedJob) -> Option<String> {
+/// None where the section's heading has it.
+fn exit_code(job: &ExplainedJob, section: &Section<'_>) -> Option<String> {
+    if section.failure.is_some_and(|failure| failure.generic) {
+        return None;
+    }
     let meaning = job.exit_meaning.as_ref().map(|meaning| format!(": {meaning}")).unwrap_or_default();
     job.summary.exit_code.map(|code| format!("exit {code}{meaning}"))
 }

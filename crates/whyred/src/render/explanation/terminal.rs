@@ -6,12 +6,12 @@ use whyred_model::ExcerptLine;
 use whyred_triage::{Evidence, RunExplanation};
 
 use super::super::hits::{axes, mark, plain};
-use super::super::text::shortened;
+use super::super::text::{abridged, shortened};
 use super::super::{BOLD, CYAN, DIM, GREEN, Output, RED, YELLOW};
 use super::{Section, Writer, exit_code, gutter, run_facts, shown_text, tags, worth_showing};
 
 const INDENT: &str = "   ";
-/// Long lines wrap, since what tells is often at their end, but no further than this.
+/// A long line wraps, but no further than this.
 const ROWS_PER_LINE: usize = 3;
 
 /// Ids are only of use where a store knows them.
@@ -46,7 +46,7 @@ fn write_section(out: &mut String, number: usize, section: &Section<'_>, shows_i
     section.evidence.iter().for_each(|evidence| write_evidence(out, evidence));
     section.facts.iter().for_each(|fact| _ = writeln!(out, "{INDENT}{fact}"));
     for job in &section.jobs {
-        let (summary, exit) = (&job.summary, exit_code(job).map(|exit| format!("  {DIM}{exit}{DIM:#}")));
+        let (summary, exit) = (&job.summary, exit_code(job, section).map(|exit| format!("  {DIM}{exit}{DIM:#}")));
         let name = plain(summary.display_name());
         _ = writeln!(
             out,
@@ -61,6 +61,10 @@ fn write_section(out: &mut String, number: usize, section: &Section<'_>, shows_i
         _ = writeln!(out, "{INDENT}  {DIM}and {} more{DIM:#}", section.more_jobs);
     }
     section.consequences.iter().for_each(|sentence| _ = writeln!(out, "{INDENT}{YELLOW}⊘{YELLOW:#} {sentence}"));
+    if let Some((heading, names)) = &section.tests {
+        _ = writeln!(out, "\n{INDENT}{DIM}{heading}{DIM:#}");
+        names.iter().for_each(|name| _ = writeln!(out, "{INDENT}  {}", shortened(name, ROWS_PER_LINE * width)));
+    }
     for (caption, lines) in &section.excerpts {
         out.push('\n');
         if !caption.is_empty() {
@@ -84,7 +88,7 @@ fn write_evidence(out: &mut String, evidence: &Evidence) {
 fn write_excerpt(out: &mut String, lines: &[ExcerptLine], width: usize) {
     let gutter_width = lines.iter().map(|line| gutter(line).len()).max().unwrap_or_default();
     for line in lines {
-        let text = shortened(&plain(&shown_text(line).replace('\t', "    ")), ROWS_PER_LINE * width.min(160));
+        let text = abridged(&plain(&shown_text(line).replace('\t', "    ")), ROWS_PER_LINE * width.min(160));
         _ = writeln!(out, "{INDENT}{GREEN}{:>gutter_width$}{GREEN:#} {DIM}│{DIM:#} {text}", gutter(line));
     }
 }
