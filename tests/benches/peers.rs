@@ -2,6 +2,7 @@
 //!
 //! Needs `tar`, `zstd`, `rg` and GNU `time`. See docs/performance.md.
 
+use std::cmp::Reverse;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -10,6 +11,8 @@ use serde_json::json;
 use whyred_tests::{Scratch, binary, counts_in_tsv, files_below};
 
 const INGEST_ROUNDS: usize = 3;
+const LOGS_EXPLAINED: usize = 8;
+const EXPLAIN_ROUNDS: usize = 11;
 const QUERY_ROUNDS: usize = 5;
 
 fn main() {
@@ -19,6 +22,7 @@ fn main() {
     };
     let scratch = Scratch::default();
     compare_ingestion(&scratch, logs);
+    compare_explaining(&scratch, logs);
     compare_queries(&scratch, logs, &counts_in_tsv(Path::new(queries)));
 }
 
@@ -45,6 +49,24 @@ fn compare_ingestion(scratch: &Scratch, logs: &str) {
         ours / theirs
     );
     println!("disk: {disk:.1} MB for {raw:.1} MB of logs, a ratio of {:.2}\n", raw / disk);
+}
+
+/// The largest logs, each as a whole process. A log that passed is declared failed, so that all of it is weighed.
+fn compare_explaining(scratch: &Scratch, logs: &str) {
+    let mut files = files_below(Path::new(logs));
+    files.sort_by_key(|file| Reverse(file.metadata().unwrap().len()));
+    println!("{:>6} {:>10} {:>10} {:>6}", "MB", "explain ms", "zstd -3 ms", "ratio");
+    for file in files.iter().take(LOGS_EXPLAINED) {
+        let mut explain = scratch.command(&["explain", "--conclusion", "failure"]);
+        let mut pack = Command::new("zstd");
+        let commands = [explain.arg(file), pack.args(["-3", "-qc"]).arg(file)];
+        let [ours, theirs] = commands.map(|command| {
+            let mut run = || assert!(command.stdout(Stdio::null()).status().unwrap().success());
+            median((0..EXPLAIN_ROUNDS).map(|_| timed(&mut run).0).collect())
+        });
+        println!("{:6.1} {ours:10.1} {theirs:10.1} {:6.1}", file.metadata().unwrap().len() as f64 / 1e6, ours / theirs);
+    }
+    println!();
 }
 
 /// Each round starts a new daemon and goes through the list twice, so only the second pass finds its blocks cached.

@@ -15,15 +15,15 @@ fn below(variable: &str, path: &str) -> PathBuf {
     Path::new(&std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set; see .ci/run"))).join(path)
 }
 
-fn corpus(path: &str) -> PathBuf {
+pub(crate) fn corpus(path: &str) -> PathBuf {
     below("WHYRED_CORPUS", path)
 }
 
-fn shared(path: &str) -> PathBuf {
+pub(crate) fn shared(path: &str) -> PathBuf {
     below("WHYRED_SHARED", path)
 }
 
-fn ingest(scratch: &Scratch, path: &Path) -> Value {
+pub(crate) fn ingest(scratch: &Scratch, path: &Path) -> Value {
     scratch.run(&["ingest", "--json", path.to_str().unwrap()]).expect(0).json()
 }
 

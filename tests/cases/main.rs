@@ -3,11 +3,14 @@
 mod bad_input;
 mod config;
 mod corpus;
+mod corpus_explain;
 mod daemon;
 mod docs;
+mod explain;
 mod formats;
 mod identity;
 mod samples;
 mod saved;
 mod search;
 mod terminal;
+mod verdicts;

@@ -1,7 +1,8 @@
-//! Builds logs and the containers that they come in.
+//! Builds logs and the containers that they come in, and picks replies apart.
 
 use std::io::{Cursor, Write};
 
+use serde_json::Value;
 use zip::write::SimpleFileOptions;
 
 pub(crate) const PAGE_PLAIN: &str = include_str!("../fixtures/page-plain.txt");
@@ -9,6 +10,15 @@ pub(crate) const PAGE_TABLE: &str = include_str!("../fixtures/page-table.txt");
 pub(crate) const GH_VIEW: &str = include_str!("../fixtures/gh-view.txt");
 
 pub(crate) const EXIT_1: &str = "##[error]Process completed with exit code 1.";
+
+pub(crate) fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("{value} is no list"))
+}
+
+/// One field of each item of a list.
+pub(crate) fn strings<'a>(items: &'a Value, field: &str) -> Vec<&'a str> {
+    list(items).iter().map(|item| item[field].as_str().unwrap()).collect()
+}
 
 /// Gives each line a time, a second after the one before. `start` is a minute such as `2026-03-03T14:05`.
 pub(crate) fn stamped(start: &str, text: &str) -> String {

@@ -55,7 +55,8 @@ fn text_and_filters_combine() {
         ("undefined linker", 0),
         ("undefined\nlinker", 3),
         ("log:\"build (linux)\" error:/exit code \\d/", 2),
-        ("error:undefined", 0),
+        ("error:undefined", 3),
+        ("error:good", 0),
         ("Error: Process completed with exit code 1.", 3),
         ("\"Warning: Process completed\"", 0),
         ("(is:cancelled OR all good) -matrix.os:mac*", 2),
@@ -153,9 +154,9 @@ fn the_retry_as_literal_text_is_announced_and_can_be_turned_off() {
     scratch.run(&["search", "NOT FOUND"]).expect(0).complains(&["negation", "finds 1 job"]);
     scratch.run(&["search", "--strict", "branch:next"]).expect(1);
     scratch
-        .run(&["search", "--strict", "npm run test:unit"])
+        .run(&["search", "--strict", "npm run exit:unit"])
         .expect(2)
-        .complains(&["  npm run test:unit\n               ^^^^"]);
+        .complains(&["  npm run exit:unit\n               ^^^^"]);
     scratch.run(&["search", "--literal", "branch:other"]).expect(1);
     let problem = scratch.run(&["search", "--json", "is:purple"]).expect(2).complains(&["success, failure"]).json();
     assert_eq!((&problem["status"], &problem["span"]), (&json!(400), &json!([3, 9])));
@@ -173,7 +174,8 @@ fn an_empty_result_says_what_nearly_matched() {
         ("is:failure | cout", "`| count`"),
         ("is:failure or is:cancelled", "`OR`"),
         ("-(zzz OR qqq)", "`NOT (zzz`"),
-        ("error:undefined", "`\"undefined\"` finds 3 jobs"),
+        ("error:runner", "`\"runner\"` finds 6 jobs"),
+        ("test:gear", "no stored job shows a failed test"),
         ("since:1h", "from 2026-03-02 to 2026-03-03"),
         ("duration:>1h", "from 7s to 9s"),
         ("undefined linker", "on separate lines in 3 jobs"),

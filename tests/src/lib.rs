@@ -144,6 +144,12 @@ impl Ran {
     }
 
     #[track_caller]
+    pub fn prints(self, texts: &[&str]) -> Self {
+        texts.iter().for_each(|text| assert!(self.stdout.contains(text), "no `{text}` in: {}", self.stdout));
+        self
+    }
+
+    #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.bytes).unwrap_or_else(|error| panic!("{error}: {}{}", self.stdout, self.stderr))
     }

@@ -93,6 +93,11 @@ impl Hinter<'_> {
         if self.count(&Expr::Filter(filter.clone()))? > 0 {
             return Ok(None);
         }
+        if filter.verdicts().next().is_some() {
+            let needs =
+                "a verdict needs the job's repository, `flaky` also its commit, and `inherited` its base branch";
+            return Ok(Some(format!("no job has `{filter}`; {needs}")));
+        }
         if !field.has_column() {
             return Ok(Some(format!("no job has `{filter}`; {}", self.extremes(field)?)));
         }
@@ -110,7 +115,9 @@ impl Hinter<'_> {
         };
         let suggestions: Vec<String> = ranked.into_iter().take(MAX_SUGGESTIONS).filter_map(written).collect();
         Ok(Some(match &suggestions[..] {
-            [] if matches!(field, Field::Id | Field::Sha | Field::Run) => format!("no job has `{filter}`"),
+            [] if matches!(field, Field::Id | Field::Sha | Field::Run | Field::Signature) => {
+                format!("no job has `{filter}`")
+            }
             [] => format!("no job has `{filter}`; `| count by {field}` lists the values"),
             _ => format!("no job has `{filter}`; did you mean {}?", suggestions.join(" or ")),
         }))
@@ -141,6 +148,8 @@ impl Hinter<'_> {
         let family = match field {
             Field::Axis(_) => "matrix.",
             Field::Label(_) => "label.",
+            Field::Test => return Ok("no stored job shows a failed test".to_owned()),
+            Field::Class | Field::Signature => return Ok("no stored job has a failure".to_owned()),
             _ => {
                 return Ok(format!("no job has any `{field}`: the files did not tell, and it was not given with them"));
             }

@@ -52,11 +52,12 @@ pub(crate) enum Role {
     /// It reports that something else failed, as make does after the compiler.
     Aftermath,
     Noise,
+    /// What came before was an attempt that is being repeated.
+    Retry,
     StepStart,
     StepFailure,
     /// The job's own work is over.
     Cleanup,
-    JobSuccess,
 }
 
 /// Holds the user's rules, and builds the table on first use, which a search never pays for.
@@ -209,8 +210,9 @@ impl Rule {
             let regex = pattern.compile().map_err(|error| format!("`{key}` is not a valid regex: {error}"))?;
             _ = pattern.regex.set(regex);
         }
-        let is_shown =
-            |example: &String| example.lines().any(|line| self.pattern.is_match(line) || self.pattern.is_match(body(line)));
+        let is_shown = |example: &String| {
+            example.lines().any(|line| self.pattern.is_match(line) || self.pattern.is_match(body(line)))
+        };
         if self.spec.priority > MAX_PRIORITY {
             Err(format!("a priority runs from 0 to {MAX_PRIORITY}"))
         } else if self.pattern.is_match("") {

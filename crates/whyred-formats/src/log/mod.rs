@@ -1,6 +1,7 @@
 //! One job's log: cuts it into chunks, and gathers what a GitHub Actions runner reveals in it.
 
 mod checkout;
+mod ending;
 mod header;
 mod steps;
 
@@ -94,6 +95,7 @@ impl LogBuilder {
     }
 
     pub(crate) fn finish(mut self, verbatim: bool, sink: &mut dyn Sink) -> Result<Record, ReadError> {
+        let ending = ending::conclusion(&self.unsent);
         self.flush(sink)?;
         let mut record = Record { first_lines: Vec::from_iter(self.first_line), ..Record::default() };
         let has_header = self.started.is_some() || self.header.has_started();
@@ -108,6 +110,7 @@ impl LogBuilder {
         self.checkouts.finish(&mut record.stated);
         self.header.finish(&mut record.stated);
         self.steps.finish(self.log.lines, complete, &mut record);
+        record.inferred.conclusion = record.inferred.conclusion.or(ending.filter(|_| !has_header));
         record.log = Some(Log { complete, verbatim, ..self.log });
         Ok(record)
     }

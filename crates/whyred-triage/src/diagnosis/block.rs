@@ -128,14 +128,14 @@ fn is_frame(line: &Line<'_>) -> bool {
     line.body().trim_start().starts_with("at ")
 }
 
-/// Goes up over indented lines to those that the rule's `from` matches.
+/// Goes up over blank and indented lines to those that the rule's `from` matches.
 fn find_start(lines: &[Line<'_>], limit: usize, anchor: usize, rule: &Rule) -> usize {
     let Some(from) = &rule.from else { return anchor };
     let mut start = anchor;
     for index in (limit..anchor).rev() {
         if from.is_match(lines[index].body()) && !lines[index].is_echo {
             start = index;
-        } else if start < anchor || lines[index].indent() == 0 || lines[index].is_echo {
+        } else if start < anchor || (lines[index].indent() == 0 && !lines[index].is_blank()) || lines[index].is_echo {
             break;
         }
     }

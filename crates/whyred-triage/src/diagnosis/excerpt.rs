@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
+use whyred_model::Class;
 
 use super::block::Block;
 use super::mask::Mask;
@@ -18,6 +19,8 @@ pub(super) const DIAGNOSTIC: u8 = 70;
 const GUESS: u8 = 52;
 /// A guess this far from the step's end is likelier to be chatter.
 const MIN_WEIGHT: f32 = 12.0;
+/// What a known kind of message weighs close to the end of its step.
+const SURE: f32 = 54.0;
 /// Below this weight a line is worth showing, but too doubtful to name the failure.
 const TELLING: f32 = 21.0;
 /// For a guess such as `build failed`, which says that something is wrong but not what.
@@ -25,6 +28,7 @@ const BLAND_PENALTY: f32 = 8.0;
 /// Lines of output between two blocks that tell of one fault.
 const MAX_GAP: usize = 4;
 const MAX_CONTEXT: usize = 8;
+const MAX_LEAD: usize = 3;
 const MAX_BLOCKS_TRIED: usize = 200;
 /// What a block other than the telling one is cut to.
 const SHORT_BLOCK: usize = 10;
@@ -35,7 +39,7 @@ const LOUD: u8 = 42;
 const MAX_RIVALS: usize = 2;
 /// How much less than the telling line a rival may weigh.
 const SURE_MARGIN: f32 = 12.0;
-const DOUBTFUL_MARGIN: f32 = 20.0;
+const DOUBTFUL_MARGIN: f32 = 28.0;
 
 pub(super) struct Finding<'r> {
     pub(super) weight: f32,
@@ -67,7 +71,7 @@ impl Finding<'_> {
 
     /// Whether a tool has named its fault, so that nothing needs to be shown for safety's sake.
     pub(super) fn is_sure(&self) -> bool {
-        self.telling.rule.spec.priority >= DIAGNOSTIC || self.weight >= f32::from(GUESS)
+        self.telling.rule.spec.priority >= DIAGNOSTIC || self.weight >= SURE
     }
 }
 
@@ -83,13 +87,20 @@ pub(super) fn find<'r>(lines: &[Line<'r>], region: &Region, mask: &Mask) -> Opti
     // A tool's full report beats its summary, although that comes later.
     let fullest = kin.iter().map(|hit| hit.rule.spec.priority).max().filter(|_| is_diagnostic(&best));
     let priority = fullest.unwrap_or(best.rule.spec.priority);
-    let mut peers = kin.iter().copied().filter(|hit| hit.rule.spec.priority == priority);
+    // Of several attempts, the last one's fault is what stopped the step.
+    let attempt = (region.lines.start..best.index).rfind(|&index| lines[index].role() == Some(Role::Retry));
+    let peers = kin.iter().copied().filter(|hit| hit.rule.spec.priority == priority);
+    let attempt = attempt.filter(|&retry| peers.clone().any(|hit| hit.index > retry));
+    let mut peers = peers.filter(|hit| Some(hit.index) > attempt);
     // Tests that run side by side fail in any order, so the name decides.
     let name = |hit: &Hit<'_>| hit.rule.pattern.group(lines[hit.index].body(), "test").map(|name| mask.name_key(name));
     let by_name = peers.clone().filter(|hit| hit.rule.names_tests()).filter_map(|hit| Some((name(&hit)?, hit)));
     let telling = by_name.min_by(|one, other| one.0.cmp(&other.0)).map(|(_, hit)| hit).or_else(|| peers.next())?;
     let mut finding =
         Finding { weight: best.weight, telling: evidence.block(telling), rivals: Vec::new(), more: Vec::new() };
+    if !finding.is_telling() {
+        return Some(finding);
+    }
     let mut sorted = kin.clone();
     sorted.sort_by_key(|hit| Reverse(hit.rule.spec.priority.max(DIAGNOSTIC)));
     for hit in sorted.into_iter().take(MAX_BLOCKS_TRIED) {
@@ -108,7 +119,8 @@ impl<'r> Evidence<'_, 'r> {
         wanted.max_by(|one, other| one.weight.total_cmp(&other.weight))
     }
 
-    /// All that the same tool reports; or, where no tool is known, the unbroken chain of hits around this one.
+    /// All that the same tool reports; or, where no tool is known, the unbroken chain of hits around this one,
+    /// and then the few others of its rule.
     fn kin(&self, best: Hit<'r>) -> Vec<Hit<'r>> {
         let hits = &self.hits;
         if is_diagnostic(&best) {
@@ -122,13 +134,16 @@ impl<'r> Evidence<'_, 'r> {
         let position = hits.partition_point(|hit| hit.index < best.index);
         let first = (0..position).rev().take_while(|&earlier| are_close(earlier)).last().unwrap_or(position);
         let last = (position + 1..hits.len()).take_while(|&later| are_close(later - 1)).last().unwrap_or(position);
-        hits[first..=last].to_vec()
+        let is_twin = |hit: &&Hit<'r>| std::ptr::eq(hit.rule, best.rule);
+        let stands_out = best.rule.spec.priority >= LOUD && hits.iter().filter(is_twin).count() <= RARE;
+        let twins = hits[..first].iter().chain(&hits[last + 1..]).filter(|hit| stands_out && is_twin(hit));
+        hits[first..=last].iter().chain(twins).copied().collect()
     }
 
     fn rivals(&self, finding: &Finding<'r>, kin: &[Hit<'r>]) -> Vec<Block<'r>> {
         let mut taken: BTreeSet<usize> = kin.iter().map(|hit| hit.index).collect();
         taken.extend(finding.more.iter().chain([&finding.telling]).flat_map(|block| block.lines.clone()));
-        let margin = if finding.is_sure() { SURE_MARGIN } else { DOUBTFUL_MARGIN };
+        let margin = if finding.weight >= f32::from(DIAGNOSTIC) { SURE_MARGIN } else { DOUBTFUL_MARGIN };
         let mut rivals: Vec<Block<'r>> = Vec::new();
         while rivals.len() < MAX_RIVALS {
             let is_rival = |hit: &Hit<'r>| {
@@ -139,7 +154,9 @@ impl<'r> Evidence<'_, 'r> {
             let Some(best) = self.weightiest(is_rival) else { break };
             let kin = self.kin(best);
             let first = kin.iter().find(|hit| std::ptr::eq(hit.rule, best.rule) && !taken.contains(&hit.index));
-            let block = self.block(*first.unwrap_or(&best));
+            let first = first.unwrap_or(&best);
+            let block =
+                Block::new(self.lines, &self.region.lines, first.index, first.rule).complete_message(self.lines);
             taken.extend(kin.iter().map(|hit| hit.index).chain(block.lines.clone()));
             rivals.push(block);
         }
@@ -149,11 +166,14 @@ impl<'r> Evidence<'_, 'r> {
     fn block(&self, hit: Hit<'r>) -> Block<'r> {
         let mut block = Block::new(self.lines, &self.region.lines, hit.index, hit.rule);
         if hit.rule.spec.priority < GUESS {
-            // With no rule to say where the message ends, it takes in the rest of its paragraph.
+            // With no rule to say where the message starts and ends, it takes in the rest of its paragraph.
             let is_plain = |&index: &usize| self.lines[index].is_output() && self.lines[index].rule.is_none();
             let following = (block.lines.end..self.region.lines.end).take_while(is_plain).take(MAX_CONTEXT + 1).count();
+            let preceding =
+                (self.region.lines.start..block.lines.start).rev().take_while(is_plain).take(MAX_LEAD + 1).count();
             // A longer run is output that went on regardless.
             block.lines.end += if following <= MAX_CONTEXT { following } else { 0 };
+            block.lines.start -= if preceding <= MAX_LEAD || is_bland(&self.lines[hit.index]) { preceding } else { 0 };
         }
         block.complete_message(self.lines)
     }
@@ -229,13 +249,32 @@ pub(super) fn quote<'b, 'r>(
     taken
 }
 
+/// How the tools summed it up: the count of failed tests, or the command that a wrapper ran.
+pub(super) fn closing_line(lines: &[Line<'_>], region: &Region, telling: &Block<'_>) -> Option<usize> {
+    let sums_up = |&index: &usize| {
+        let (line, is_test) = (&lines[index], |rule: &Rule| rule.spec.class == Class::Test);
+        let rule = line.rule.filter(|rule| rule.spec.role == Role::Aftermath && !line.is_usual);
+        rule.is_some_and(|rule| rule.tool() == "docker" || (is_test(rule) && line.body().contains(char::is_numeric)))
+    };
+    (telling.lines.end..region.lines.end).rfind(sums_up)
+}
+
 /// The last few lines of output, for a step in which no rule finds anything.
 pub(super) fn tail(lines: &[Line<'_>], region: &Region) -> Vec<usize> {
-    let is_shown = |&index: &usize| lines[index].is_output();
-    let mut tail: Vec<usize> = region.lines.clone().rev().filter(is_shown).take(MAX_CONTEXT).collect();
+    // A warning is no evidence by itself, but some tools fail on one.
+    let is_remark = |line: &Line<'_>| {
+        line.rule.is_some_and(|rule| rule.spec.role == Role::Noise && rule.spec.priority < DIAGNOSTIC)
+    };
+    let is_shown = |&index: &usize| lines[index].is_output() || (is_remark(&lines[index]) && !lines[index].is_usual);
+    // A wrapper that reports a failure does so right after the tool's own last words.
+    let report = region.lines.clone().rfind(|&index| lines[index].role() == Some(Role::Aftermath));
+    let before_report =
+        report.map(|report| region.lines.start..report).filter(|before| before.clone().any(|index| is_shown(&index)));
+    let mut tail: Vec<usize> =
+        before_report.unwrap_or(region.lines.clone()).rev().filter(is_shown).take(MAX_CONTEXT).collect();
     // Whatever was printed before the last command began is another command's.
     let last = tail.first().copied().unwrap_or(region.lines.start);
-    let is_break = |&index: &usize| !lines[index].is_blank() && !lines[index].is_output();
+    let is_break = |&index: &usize| !lines[index].is_blank() && !lines[index].is_usual && !is_shown(&index);
     let start = (region.lines.start..last).rfind(is_break).unwrap_or_default();
     tail.retain(|&index| index >= start);
     tail.extend((last..region.lines.end).find(|&index| lines[index].role() == Some(Role::Aftermath)));

@@ -28,10 +28,12 @@ fn pattern(source: &str) -> Regex {
 static SEVERITY: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^(?i-u:(\[error\]|error:|fatal:|fatal error:|#\d+|buildx failed with:|failed to (build|solve):|E +) *)+")
 });
-static TIME: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"(?-u:\b((Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(\d+ )?(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d|\d ?(ns|ms|[sm]|secs?|seconds?|mins?|minutes?|[kKMG]i?B|[AP]M)\b)",
-    )
+/// Variable parts that have words without a digit in them.
+static STAMP: LazyLock<Regex> = LazyLock::new(|| {
+    let date = r"\b((Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(\d+ )?(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d";
+    let quantity = r"\d ?(ns|ms|[sm]|secs?|seconds?|mins?|minutes?|[kKMG]i?B|[AP]M)\b";
+    let uuid = r"[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}";
+    pattern(&format!("(?-u:{date}|{quantity}|{uuid})"))
 });
 /// A URL, a place in a source file, or a path.
 static PLACE: LazyLock<Regex> = LazyLock::new(|| {
@@ -59,7 +61,7 @@ impl Mask {
             let part = |name| found.name(name).map_or("", |part| part.as_str());
             format!("{}{}", part("site"), lasting_name(part("folder"), part("file")))
         });
-        self.name_key(&TIME.replace_all(&SEVERITY.replace(message.trim_start(), ""), "0"))
+        self.name_key(&STAMP.replace_all(&SEVERITY.replace(message.trim_start(), ""), "0"))
     }
 
     /// The same for a test's name, in which a path is part of the name.

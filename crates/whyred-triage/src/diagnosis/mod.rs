@@ -31,7 +31,7 @@ const FIRST_STEP_BONUS: f32 = 20.0;
 const UNMISTAKABLE: f32 = 52.0;
 const MAX_FAULTS: usize = 10;
 /// Lines from the end of a step that go with a mere guess at its fault.
-const LAST_WORDS: usize = 2;
+const LAST_WORDS: usize = 3;
 
 /// What triage made of a job's log, or of its annotations.
 struct Study<'r> {
@@ -124,9 +124,8 @@ impl<'r> Study<'r> {
     }
 
     fn shows_failure(&self) -> bool {
-        let has_passed = self.transcript.lines.iter().any(|line| line.role() == Some(Role::JobSuccess));
         let has_failed_step = self.regions.iter().any(|region| region.ending.is_some());
-        !has_passed && (has_failed_step || self.findings.iter().any(|(_, finding)| finding.weight >= UNMISTAKABLE))
+        has_failed_step || self.findings.iter().any(|(_, finding)| finding.weight >= UNMISTAKABLE)
     }
 
     fn has_diagnostic(&self, is_wanted: impl Fn(usize) -> bool) -> bool {
@@ -159,6 +158,7 @@ impl<'r> Study<'r> {
         if let Some((_, finding)) = self.findings.first() {
             let has_meaning = diagnosis.exit_code.and_then(exit::meaning).is_some();
             quoted.extend(region.ending.filter(|&index| lines[index].is_marked || has_meaning || !finding.is_sure()));
+            quoted.extend(excerpt::closing_line(lines, region, &finding.telling));
             if !finding.is_sure() && region.has_failed {
                 let tail = excerpt::tail(lines, region).into_iter();
                 if finding.is_telling() {
@@ -166,6 +166,10 @@ impl<'r> Study<'r> {
                 } else {
                     quoted.extend(tail);
                 }
+            }
+            if finding.telling.rule.spec.class == Class::Timeout {
+                let before = Region { lines: region.lines.start..finding.telling.anchor, ..*region };
+                quoted.extend(excerpt::tail(lines, &before).into_iter().take(LAST_WORDS));
             }
             let findings: Vec<&Finding<'r>> = self.findings.iter().map(|(_, finding)| finding).collect();
             let taken = excerpt::quote(lines, &findings, &mut quoted);

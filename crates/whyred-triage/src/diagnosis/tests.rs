@@ -40,3 +40,100 @@ fn each_rule_explains_its_example() {
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
+
+fn signature(name: &str, log: &str) -> Option<Signature> {
+    let found = diagnosis(&Rules::default(), name, log);
+    assert!(!found.generic, "{log}");
+    found.signature
+}
+
+#[test]
+fn one_fault_keeps_its_signature() {
+    for [one, other] in [
+        ["/home/a/src/gear.c:12:9: error: expected ';'", r"D:\b\lib\spring.c:7:1: error: expected ';'"],
+        ["gear.c:1:1: error: ‘teeth’ undeclared", "#9 12.34 gear.c:1:1: error: 'teeth' undeclared"],
+        ["error: cannot open /tmp/ccHp5IXX.o", "error: cannot open /tmp/ccQwErTy.o"],
+        ["error: cannot open /home/a/work/gears.toml", r"error: cannot open C:\b\gears.toml"],
+        ["error: 3 of 1,024 bytes came in 0.5s", "error: 17 of 96 bytes came in 250ms"],
+        [
+            "error: commit 9f2c1ab is unsigned at 2026-03-03T14:05:00Z",
+            "error: commit 00d4e7f1c is unsigned at 2026-11-30T01:00:59Z",
+        ],
+        [
+            "error: job 625bb66c-43ab-43bb-abcd-ca148c1965a8 died",
+            "error: job af971588-fbed-411a-911b-dcadeb101793 died",
+        ],
+        ["error: no wheel for python3.9 on linux-x86_64", "error: no wheel for python3.12 on macos-arm64"],
+        ["error: lost at Mon Mar  2 10:00:00 2026", "error: lost at Fri Dec 25 17:00:01 2026"],
+        ["cp: a.img: No space left on device", "write /blobs/x: no space left on device"],
+        ["test a ... FAILED\ntest b ... FAILED", "test b ... FAILED\ntest a ... FAILED"],
+        ["--- FAIL: TestRatio (0.00s)\n    a_test.go:9: got 1", "--- FAIL: TestRatio (1.20s)\n    a_test.go:11: got 3"],
+    ] {
+        assert_eq!(signature("job", one), signature("job", other), "{one}");
+    }
+    assert_eq!(
+        signature("build (debian, gfx94X)", "error: no image for debian with gfx94X"),
+        signature("build (opensuse, gfx950)", "error: no image for opensuse with gfx950")
+    );
+}
+
+#[test]
+fn different_faults_stay_apart() {
+    for [one, other] in [
+        ["gear.c:1:1: error: 'teeth' undeclared", "gear.c:1:1: error: 'ratio' undeclared"],
+        ["a.c:1:1: fatal error: sys/gear.h: No such file", "a.c:1:1: fatal error: sys/spring.h: No such file"],
+        ["a.ts(1,1): error TS2304: Bad name.", "a.ts(1,1): error TS2305: Bad name."],
+        ["error: the server said HTTP 404", "error: the server said HTTP 409"],
+        ["ld: undefined reference to `gear1'", "ld: undefined reference to `gear2'"],
+        ["test case_1 ... FAILED", "test case_2 ... FAILED"],
+        ["FAILED a.py::test_x - KeyError: 'a'", "FAILED a.py::test_x - assert False"],
+        [
+            "error[E0308]: mismatched types\n  | ^ expected `u32`",
+            "error[E0308]: mismatched types\n  | ^ expected `&str`",
+        ],
+        [
+            "A.java:1: error: cannot find symbol\n  symbol: class Gear",
+            "A.java:1: error: cannot find symbol\n  symbol: class Cog",
+        ],
+        [
+            "Traceback (most recent call last):\n  x\nKeyError: 'a'",
+            "Traceback (most recent call last):\n  x\nKeyError: 'b'",
+        ],
+        ["ERROR: these are too long:\n  gear", "ERROR: these are too long:\n  spring"],
+        ["错误 error: 齿轮", "错误 error: 弹簧"],
+    ] {
+        assert_ne!(signature("job", one), signature("job", other), "{one}");
+    }
+}
+
+#[test]
+fn an_unknown_tool_is_quoted_by_its_last_complaint() {
+    let chatter = "grinding tooth\n".repeat(300);
+    let log = format!("could not read the cache\n{chatter}\nMesh check failed for gear 7\nbacklash is 0.4 mm\n");
+    let found = diagnosis(&Rules::default(), "job", &log);
+    assert_eq!(found.title, "Mesh check failed for gear 7");
+    assert_eq!(found.excerpt.last().unwrap().text, "backlash is 0.4 mm");
+}
+
+/// Pieces of the rules' examples, shuffled and cut anywhere.
+#[test]
+fn any_log_gives_at_most_thirty_of_its_own_lines_in_order() {
+    let rules = Rules::default();
+    let examples: Vec<&str> = rules.table().rules.iter().filter_map(|rule| rule.spec.example.as_deref()).collect();
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..1500 {
+        let piece = |rng: &mut fastrand::Rng| {
+            let example = rng.choice(&examples).unwrap();
+            let end =
+                if rng.u8(..5) == 0 { example.floor_char_boundary(rng.usize(..example.len())) } else { example.len() };
+            let prefix =
+                rng.choice(["", "", "", "##[error]", "é", "  ", "\r", "##[group]Run ", "##[endgroup]\n"]).unwrap();
+            format!("{prefix}{}\n", &example[..end]).repeat(if rng.u8(..8) == 0 { 35 } else { 1 })
+        };
+        let log: String = (0..rng.usize(1..12)).map(|_| piece(&mut rng)).collect();
+        let excerpt = diagnosis(&rules, "job", &log).excerpt;
+        let lines: Vec<&str> = log.lines().collect();
+        assert!(excerpt.len() <= 30 && excerpt.is_sorted_by(|one, next| one.line < next.line), "{log}");
+        assert!(excerpt.iter().all(|quoted| lines[quoted.line as usize - 1].contains(&quoted.text)), "{log}");
+    }
+}

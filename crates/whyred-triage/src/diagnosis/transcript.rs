@@ -15,6 +15,7 @@ const MAX_LINE_BYTES: usize = 2000;
 const LINES_FROM_START: u64 = 50_000;
 const LINES_FROM_END: u64 = 250_000;
 const STEP_HEADING: &str = "##[group]Run ";
+const TRAVIS_REPORT: &str = "The command \"";
 const GROUP_END: &str = "##[endgroup]";
 
 static WRAPPER: LazyLock<Regex> = LazyLock::new(|| {
@@ -23,7 +24,8 @@ static WRAPPER: LazyLock<Regex> = LazyLock::new(|| {
         r"(#[0-9]+ )?[0-9]+\.[0-9]{3}( |$)|#[0-9]+ [0-9]+\.[0-9]+( |$)",
         // Clocks.
         r"\[[0-9]{2}:[0-9]{2}:[0-9]{2}\]( |$)|[0-9]{2}:[0-9]{2}:[0-9]{2}  ?|[0-9][0-9:.,]* \[",
-        // Compose, Ant, Turborepo and pnpm.
+        // Compose, rattler-build, Ant, Turborepo and pnpm.
+        r"( │)+( |$)",
         r"[a-z][a-z0-9_-]*[_-][0-9]+ +\|( |$)",
         r" +\[(junit|junitlauncher|javac|java|exec|testng)\]( |$)",
         r"[@a-z][a-z0-9/._-]*[: ](build|test|lint|typecheck)(:[a-z-]+)?:( |$)",
@@ -69,7 +71,8 @@ impl<'r> Transcript<'r> {
             for lines in bounded(first, last) {
                 log.visit(lines, &mut |number, text| transcript.lines.push(Line::new(number, text, false)))?;
             }
-            mark_echoes(&mut transcript.lines[start..]);
+            mark_github_echoes(&mut transcript.lines[start..]);
+            mark_travis_echoes(&mut transcript.lines[start..]);
             apply_rules(&mut transcript.lines[start..], table);
             transcript.stretches.push(Stretch { lines: start..transcript.lines.len(), has_failed });
         }
@@ -180,7 +183,7 @@ fn apply_rules<'r>(lines: &mut [Line<'r>], table: &'r Table) {
 }
 
 /// GitHub's runner shows each step's script or inputs in a group. A script's own groups hold output.
-fn mark_echoes(lines: &mut [Line<'_>]) {
+fn mark_github_echoes(lines: &mut [Line<'_>]) {
     for start in 0..lines.len() {
         if !lines[start].text.starts_with(STEP_HEADING) {
             continue;
@@ -193,6 +196,21 @@ fn mark_echoes(lines: &mut [Line<'_>]) {
             || inside.iter().any(|line| line.text.starts_with("shell: "));
         if is_runners {
             lines[start..=start + length].iter_mut().for_each(|line| line.is_echo = true);
+        }
+    }
+}
+
+/// Travis repeats a command when it reports its exit code, on as many lines as the command has.
+fn mark_travis_echoes(lines: &mut [Line<'_>]) {
+    let mut opening = None;
+    for index in 0..lines.len() {
+        let text = visible(&lines[index].text);
+        let may_close = opening.is_some() || text.starts_with(TRAVIS_REPORT);
+        if may_close && (text.contains("\" exited with ") || text.contains("\" failed")) {
+            let start = opening.take().filter(|_| !text.starts_with(TRAVIS_REPORT)).unwrap_or(index);
+            lines[start..index].iter_mut().for_each(|line| line.is_echo = true);
+        } else if text.starts_with(TRAVIS_REPORT) {
+            opening = Some(index);
         }
     }
 }

@@ -69,6 +69,8 @@ pub struct ExplainedJob {
     /// The first errors of a job that passed in spite of them.
     pub tolerated: Vec<ExcerptLine>,
     pub verdict: Option<Verdict>,
+    #[serde(skip)]
+    has_empty_log: bool,
 }
 
 /// `run` holds each job of one run, diagnosed, with its log. It must not be empty.
@@ -132,6 +134,7 @@ fn explain_job(job: &Job, cause: Option<Cause>, history: &History, issues: &[Kno
         failed_test_count: tests.len(),
         failed_tests: tests.iter().take(TESTS_SHOWN).cloned().collect(),
         tolerated: Vec::new(),
+        has_empty_log: job.log.as_ref().is_some_and(|log| log.lines == 0),
         verdict: history.verdict(job, issues),
     }
 }

@@ -41,6 +41,11 @@ pub(super) fn summary(jobs: &[ExplainedJob]) -> String {
     if !clauses.is_empty() {
         return format!("{}{}", if is_cancelled_only { "Nothing failed: " } else { "" }, clauses.join("; "));
     }
+    if let [job] = jobs
+        && job.has_empty_log
+    {
+        return "The log is empty".to_owned();
+    }
     let (running, unknown) = (with_conclusion(Conclusion::Running), with_conclusion(Conclusion::Unknown));
     let skipped = with_conclusion(Conclusion::Skipped);
     let states = [

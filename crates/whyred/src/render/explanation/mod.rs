@@ -119,9 +119,11 @@ impl<'a> Writer<'a> {
         }
         facts.extend(self.history(failure));
         // An excerpt that only repeats the title is left out.
-        let is_exit_line =
-            |line: &ExcerptLine| line.text.contains("Process completed with exit code") || line.text == failure.title;
-        let says_more = |job: &&&ExplainedJob| job.excerpt.iter().any(|line| !is_exit_line(line));
+        let is_repeat = |line: &ExcerptLine| {
+            line.text.contains("Process completed with exit code")
+                || (line.source == Source::Annotation && line.text == failure.title)
+        };
+        let says_more = |job: &&&ExplainedJob| job.excerpt.iter().any(|line| !is_repeat(line));
         let quoted = jobs.iter().filter(says_more).take(if failure.generic { GENERIC_EXCERPTS_SHOWN } else { 1 });
         let excerpts = quoted.map(|job| (self.caption(job, jobs.len(), failure.generic), &job.excerpt[..])).collect();
         Section {

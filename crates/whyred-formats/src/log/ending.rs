@@ -1,0 +1,31 @@
+//! How other CI systems than GitHub's say, in a log's last lines, that its job ended.
+
+use whyred_model::Conclusion::{self, Cancelled, Failure, Success, TimedOut};
+use whyred_model::line;
+
+/// A system may still print a line or two after its verdict.
+const LAST_LINES: usize = 4;
+
+/// How a line starts, the more specific first: of Jenkins, GitLab and Travis.
+const ENDINGS: [(&str, Conclusion); 11] = [
+    ("Finished: SUCCESS", Success),
+    ("Finished: FAILURE", Failure),
+    ("Finished: UNSTABLE", Failure),
+    ("Finished: ABORTED", Cancelled),
+    ("Job succeeded", Success),
+    ("ERROR: Job failed: canceled", Cancelled),
+    ("ERROR: Job failed: execution took longer", TimedOut),
+    ("ERROR: Job failed", Failure),
+    ("Done. Your build exited with 0.", Success),
+    ("Done. Your build exited with ", Failure),
+    ("Your build has been stopped.", Failure),
+];
+
+/// `raw` is the end of a log.
+pub(super) fn conclusion(raw: &[u8]) -> Option<Conclusion> {
+    raw.rsplit(|&byte| byte == b'\n').take(LAST_LINES).find_map(|raw| {
+        let text = line::clean(raw);
+        let shown = text.rsplit('\r').next().unwrap_or_default();
+        ENDINGS.iter().find(|(start, _)| shown.starts_with(start)).map(|&(_, conclusion)| conclusion)
+    })
+}
