@@ -1,6 +1,7 @@
 //! The table of rules: the built-in ones from `rules/*.toml`, and the user's.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
@@ -21,6 +22,8 @@ const TABLES: [&str; 6] = [
 ];
 /// Raise it with any change to the code that changes a diagnosis, so that stores ask to be reindexed.
 const METHOD_VERSION: u32 = 1;
+/// A shorter clue is in every line, and a longer one only makes the table slower to build.
+const CLUE_BYTES: Range<usize> = 2..10;
 const MAX_PRIORITY: u8 = 100;
 
 /// A rule as it is written. `docs/rules.md` describes each key.
@@ -127,6 +130,11 @@ impl Rules {
         Digest::of_value(&(*BUILT_IN, &self.own))
     }
 
+    /// Builds the table now, for a caller that has a thread to spare.
+    pub fn prepare(&self) {
+        self.table();
+    }
+
     pub(crate) fn table(&self) -> &Table {
         #[derive(Deserialize)]
         struct File {
@@ -148,11 +156,11 @@ impl Table {
         for (index, rule) in rules.iter().enumerate() {
             let needs = rule.pattern.needs();
             let texts = needs.telling_texts();
-            if texts.iter().any(|text| text.is_empty()) {
+            if texts.iter().any(|text| text.len() < CLUE_BYTES.start) {
                 without_clue.push(index);
             } else {
                 rule_of_clue.extend(texts.iter().map(|_| index));
-                clues.extend(texts.into_iter().map(<[u8]>::to_vec));
+                clues.extend(texts.into_iter().map(|text| text[..text.len().min(CLUE_BYTES.end)].to_vec()));
             }
         }
         let clues = AhoCorasick::builder().kind(Some(AhoCorasickKind::DFA)).build(clues).expect("clues are short");
@@ -180,7 +188,8 @@ impl Rule {
         Self {
             pattern: pattern(&spec.pattern),
             followed_by: spec.followed_by.as_ref().map(pattern),
-            detail: spec.detail.as_ref().map(pattern),
+            // It reads a whole block. The others would lose their fast start at `^` by this flag.
+            detail: spec.detail.as_ref().map(|source| pattern(&format!("(?m){source}"))),
             from: spec.from.as_ref().map(pattern),
             continues: spec.continues.as_ref().map(pattern),
             until: spec.until.as_ref().map(pattern),
@@ -241,7 +250,7 @@ impl Pattern {
     }
 
     fn compile(&self) -> Result<Regex, regex::Error> {
-        RegexBuilder::new(&self.source).unicode(self.is_unicode).multi_line(true).build()
+        RegexBuilder::new(&self.source).unicode(self.is_unicode).build()
     }
 
     fn needs(&self) -> Needs {

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use whyred_ingester::{Intake, OnFailure};
+use whyred_model::Digest;
 use whyred_server::Service;
 use whyred_store::SavedQuery;
 
@@ -75,12 +76,13 @@ pub(crate) fn load(service: &Service) -> Result<()> {
             let start = FIRST_START
                 + SignedDuration::from_hours(19 * i64::from(run - FIRST_RUN))
                 + SignedDuration::from_secs(position);
-            let run = run.to_string();
+            let (sha, run) = (Digest::of_value(&run).to_string(), run.to_string());
             let fields = [
                 ("repo", REPO),
                 ("workflow", "CI"),
                 ("run", &run),
                 ("branch", branch),
+                ("sha", &sha),
                 ("matrix.os", os),
                 ("matrix.compiler", compiler),
             ];
@@ -112,6 +114,8 @@ pub(crate) fn advice(url: &str) -> String {
         "It serves a sample history of {REPO}. In another terminal, try:
 
   export WHYRED_URL={url}
+  {program} explain --id 104
+  {program} failures
   {program} search 'undefined reference to'
   {program} search 'no space left | count by matrix.os'
   {program} search 'is:failure | rate by matrix.compiler'

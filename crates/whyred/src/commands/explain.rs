@@ -35,7 +35,10 @@ fn explain_files(args: &ExplainArgs, settings: &Settings, output: &Output) -> Re
     let rules = settings.rules()?;
     let inputs = args.paths.iter().map(|path| Input::new(path)).collect::<Result<Vec<_>>>()?;
     let names = input::names(&inputs);
-    let unopened = input::feed(&mut gathering, inputs, &ProgressBar::hidden())?;
+    let unopened = std::thread::scope(|scope| {
+        scope.spawn(|| rules.prepare());
+        input::feed(&mut gathering, inputs, &ProgressBar::hidden())
+    })?;
     let (jobs, mut report) = gathering.finish();
     report.append(unopened);
     input::complain_if_nothing_was_read(&mut report, names);
