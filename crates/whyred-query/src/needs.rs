@@ -28,7 +28,7 @@ impl Needs {
     }
 
     /// A few texts of which a matching line must hold one: those whose shortest is longest.
-    pub fn telling_texts(&self) -> Vec<&[u8]> {
+    pub(crate) fn telling_texts(&self) -> Vec<&[u8]> {
         let shortest =
             |texts: &Vec<&[u8]>| texts.iter().map(|text| text.len()).min().filter(|_| texts.len() <= MAX_SPELLINGS);
         match self {

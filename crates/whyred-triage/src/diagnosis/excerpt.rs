@@ -1,225 +1,57 @@
-//! Weighs the lines of a failed step, and picks the blocks to quote.
+//! Picks the lines to quote.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
 use whyred_model::Class;
 
 use super::block::Block;
-use super::mask::Mask;
+use super::finding::{DIAGNOSTIC, Finding, MAX_CONTEXT};
 use super::region::Region;
 use super::transcript::Line;
 use crate::rules::{Role, Rule};
 
-pub(super) const MAX_LINES: usize = 30;
-/// From this priority on, a rule knows a tool that lists all its findings before it stops.
-pub(super) const DIAGNOSTIC: u8 = 70;
-/// Below this priority, a rule knows a word and not a tool, so it cannot tell where the message ends.
-const GUESS: u8 = 52;
-/// A guess this far from the step's end is likelier to be chatter.
-const MIN_WEIGHT: f32 = 12.0;
-/// What a known kind of message weighs close to the end of its step.
-const SURE: f32 = 54.0;
-/// Below this weight a line is worth showing, but too doubtful to name the failure.
-const TELLING: f32 = 21.0;
-/// For a guess such as `build failed`, which says that something is wrong but not what.
-const BLAND_PENALTY: f32 = 8.0;
-/// Lines of output between two blocks that tell of one fault.
-const MAX_GAP: usize = 4;
-const MAX_CONTEXT: usize = 8;
-const MAX_LEAD: usize = 3;
-const MAX_BLOCKS_TRIED: usize = 200;
+const MAX_LINES: usize = 30;
 /// What a block other than the telling one is cut to.
 const SHORT_BLOCK: usize = 10;
-/// A rule that applies no more often than this in a step is not describing its usual chatter.
-const RARE: usize = 5;
-/// From this priority on, a rule knows words that chatter avoids.
-const LOUD: u8 = 42;
-const MAX_RIVALS: usize = 2;
-/// How much less than the telling line a rival may weigh.
-const SURE_MARGIN: f32 = 12.0;
-const DOUBTFUL_MARGIN: f32 = 28.0;
+/// Lines from the end of a step that go with a mere guess at its fault.
+const LAST_WORDS: usize = 3;
 
-pub(super) struct Finding<'r> {
-    pub(super) weight: f32,
-    pub(super) telling: Block<'r>,
-    /// The best of what other rules found, which may be the real fault or a second one.
-    pub(super) rivals: Vec<Block<'r>>,
-    /// More of the telling block's kind, in the order of the log.
-    pub(super) more: Vec<Block<'r>>,
+pub(super) struct Excerpt<'b, 'r> {
+    pub(super) lines: BTreeSet<usize>,
+    /// Those that it quotes, the telling one first.
+    pub(super) blocks: Vec<&'b Block<'r>>,
 }
 
-#[derive(Clone, Copy)]
-struct Hit<'r> {
-    index: usize,
-    rule: &'r Rule,
-    weight: f32,
-}
-
-/// The lines of one failed step, and those of them that a rule takes for a fault.
-struct Evidence<'a, 'r> {
-    lines: &'a [Line<'r>],
-    region: &'a Region,
-    hits: Vec<Hit<'r>>,
-}
-
-impl Finding<'_> {
-    pub(super) fn is_telling(&self) -> bool {
-        self.weight >= TELLING
-    }
-
-    /// Whether a tool has named its fault, so that nothing needs to be shown for safety's sake.
-    pub(super) fn is_sure(&self) -> bool {
-        self.telling.rule.spec.priority >= DIAGNOSTIC || self.weight >= SURE
-    }
-}
-
-pub(super) fn find<'r>(lines: &[Line<'r>], region: &Region, mask: &Mask) -> Option<Finding<'r>> {
-    let evidence = Evidence { lines, region, hits: hits(lines, region) };
-    let best = evidence.weightiest(|_| true);
-    let is_weak = best.is_none_or(|best| best.weight < TELLING);
-    if let Some(named) = last_resort(lines, region).filter(|_| is_weak) {
-        return Some(named);
-    }
-    let best = best?;
-    let kin = evidence.kin(best);
-    // A tool's full report beats its summary, although that comes later.
-    let fullest = kin.iter().map(|hit| hit.rule.spec.priority).max().filter(|_| is_diagnostic(&best));
-    let priority = fullest.unwrap_or(best.rule.spec.priority);
-    // Of several attempts, the last one's fault is what stopped the step.
-    let attempt = (region.lines.start..best.index).rfind(|&index| lines[index].role() == Some(Role::Retry));
-    let peers = kin.iter().copied().filter(|hit| hit.rule.spec.priority == priority);
-    let attempt = attempt.filter(|&retry| peers.clone().any(|hit| hit.index > retry));
-    let mut peers = peers.filter(|hit| Some(hit.index) > attempt);
-    // Tests that run side by side fail in any order, so the name decides.
-    let name = |hit: &Hit<'_>| hit.rule.pattern.group(lines[hit.index].body(), "test").map(|name| mask.name_key(name));
-    let by_name = peers.clone().filter(|hit| hit.rule.names_tests()).filter_map(|hit| Some((name(&hit)?, hit)));
-    let telling = by_name.min_by(|one, other| one.0.cmp(&other.0)).map(|(_, hit)| hit).or_else(|| peers.next())?;
-    let mut finding =
-        Finding { weight: best.weight, telling: evidence.block(telling), rivals: Vec::new(), more: Vec::new() };
-    if !finding.is_telling() {
-        return Some(finding);
-    }
-    let mut sorted = kin.clone();
-    sorted.sort_by_key(|hit| Reverse(hit.rule.spec.priority.max(DIAGNOSTIC)));
-    for hit in sorted.into_iter().take(MAX_BLOCKS_TRIED) {
-        if !finding.more.iter().chain([&finding.telling]).any(|block| block.lines.contains(&hit.index)) {
-            finding.more.push(evidence.block(hit));
-        }
-    }
-    finding.rivals = evidence.rivals(&finding, &kin);
-    Some(finding)
-}
-
-impl<'r> Evidence<'_, 'r> {
-    /// The last of equals.
-    fn weightiest(&self, is_wanted: impl Fn(&Hit<'r>) -> bool) -> Option<Hit<'r>> {
-        let wanted = self.hits.iter().copied().filter(|hit| hit.weight >= MIN_WEIGHT && is_wanted(hit));
-        wanted.max_by(|one, other| one.weight.total_cmp(&other.weight))
-    }
-
-    /// All that the same tool reports; or, where no tool is known, the unbroken chain of hits around this one,
-    /// and then the few others of its rule.
-    fn kin(&self, best: Hit<'r>) -> Vec<Hit<'r>> {
-        let hits = &self.hits;
-        if is_diagnostic(&best) {
-            let is_same_kind = |hit: &Hit<'r>| {
-                std::ptr::eq(hit.rule, best.rule)
-                    || (hit.rule.tool() == best.rule.tool() && hit.rule.spec.class == best.rule.spec.class)
-            };
-            return hits.iter().copied().filter(is_same_kind).collect();
-        }
-        let are_close = |earlier: usize| hits[earlier + 1].index < self.block(hits[earlier]).lines.end + MAX_GAP;
-        let position = hits.partition_point(|hit| hit.index < best.index);
-        let first = (0..position).rev().take_while(|&earlier| are_close(earlier)).last().unwrap_or(position);
-        let last = (position + 1..hits.len()).take_while(|&later| are_close(later - 1)).last().unwrap_or(position);
-        let is_twin = |hit: &&Hit<'r>| std::ptr::eq(hit.rule, best.rule);
-        let stands_out = best.rule.spec.priority >= LOUD && hits.iter().filter(is_twin).count() <= RARE;
-        let twins = hits[..first].iter().chain(&hits[last + 1..]).filter(|hit| stands_out && is_twin(hit));
-        hits[first..=last].iter().chain(twins).copied().collect()
-    }
-
-    fn rivals(&self, finding: &Finding<'r>, kin: &[Hit<'r>]) -> Vec<Block<'r>> {
-        let mut taken: BTreeSet<usize> = kin.iter().map(|hit| hit.index).collect();
-        taken.extend(finding.more.iter().chain([&finding.telling]).flat_map(|block| block.lines.clone()));
-        let margin = if finding.weight >= f32::from(DIAGNOSTIC) { SURE_MARGIN } else { DOUBTFUL_MARGIN };
-        let mut rivals: Vec<Block<'r>> = Vec::new();
-        while rivals.len() < MAX_RIVALS {
-            let is_rival = |hit: &Hit<'r>| {
-                hit.weight + margin >= finding.weight
-                    && !taken.contains(&hit.index)
-                    && !rivals.iter().any(|rival| std::ptr::eq(rival.rule, hit.rule))
-            };
-            let Some(best) = self.weightiest(is_rival) else { break };
-            let kin = self.kin(best);
-            let first = kin.iter().find(|hit| std::ptr::eq(hit.rule, best.rule) && !taken.contains(&hit.index));
-            let first = first.unwrap_or(&best);
-            let block =
-                Block::new(self.lines, &self.region.lines, first.index, first.rule).complete_message(self.lines);
-            taken.extend(kin.iter().map(|hit| hit.index).chain(block.lines.clone()));
-            rivals.push(block);
-        }
-        rivals
-    }
-
-    fn block(&self, hit: Hit<'r>) -> Block<'r> {
-        let mut block = Block::new(self.lines, &self.region.lines, hit.index, hit.rule);
-        if hit.rule.spec.priority < GUESS {
-            // With no rule to say where the message starts and ends, it takes in the rest of its paragraph.
-            let is_plain = |&index: &usize| self.lines[index].is_output() && self.lines[index].rule.is_none();
-            let following = (block.lines.end..self.region.lines.end).take_while(is_plain).take(MAX_CONTEXT + 1).count();
-            let preceding =
-                (self.region.lines.start..block.lines.start).rev().take_while(is_plain).take(MAX_LEAD + 1).count();
-            // A longer run is output that went on regardless.
-            block.lines.end += if following <= MAX_CONTEXT { following } else { 0 };
-            block.lines.start -= if preceding <= MAX_LEAD || is_bland(&self.lines[hit.index]) { preceding } else { 0 };
-        }
-        block.complete_message(self.lines)
-    }
-}
-
-pub(super) fn is_bland(line: &Line<'_>) -> bool {
-    let words: Vec<&str> =
-        line.body().split_whitespace().filter(|word| word.contains(char::is_alphabetic)).take(6).collect();
-    let only_says_so = words.last().is_some_and(|word| word.to_lowercase().starts_with("fail"));
-    line.rule.is_some_and(|rule| rule.spec.priority < GUESS) && words.len() <= if only_says_so { 5 } else { 1 }
-}
-
-fn is_diagnostic(hit: &Hit<'_>) -> bool {
-    hit.rule.spec.priority >= DIAGNOSTIC
-}
-
-/// An aftermath that names the command that failed is more than an exit code.
-fn last_resort<'r>(lines: &[Line<'r>], region: &Region) -> Option<Finding<'r>> {
-    let is_named = |rule: &&Rule| rule.spec.role == Role::Aftermath && rule.spec.title.is_some();
-    let named = |index: usize| Some((index, lines[index].rule.filter(is_named).filter(|_| !lines[index].is_usual)?));
-    let (index, rule) = region.lines.clone().find_map(named)?;
-    let mut block = Block::new(lines, &region.lines, index, rule);
-    let before = (region.lines.start..index).rev().take_while(|&index| lines[index].is_output()).take(MAX_CONTEXT);
-    block.lines.start = before.last().unwrap_or(index);
-    Some(Finding { weight: TELLING, telling: block, rivals: Vec::new(), more: Vec::new() })
-}
-
-fn hits<'r>(lines: &[Line<'r>], region: &Region) -> Vec<Hit<'r>> {
-    let output = region.lines.clone().rev().filter(|&index| lines[index].is_output());
-    let found: Vec<_> =
-        output.enumerate().filter_map(|(distance, index)| Some((distance, index, lines[index].rule?))).collect();
-    let mut counts: HashMap<&str, usize> = HashMap::default();
-    found.iter().for_each(|(.., rule)| *counts.entry(&rule.spec.name).or_default() += 1);
-    // What stops a step is mostly near its end. That counts for less if the rule knows the tool, or rarely applies.
-    let hit = |(distance, index, rule): (usize, usize, &'r Rule)| {
-        let priority = rule.spec.priority;
-        let stands_out = priority >= DIAGNOSTIC || (priority >= LOUD && counts[rule.spec.name.as_str()] <= RARE);
-        let decay = if stands_out { 6.0 } else { 10.0 } * (1.0 + distance as f32 / 5.0).log10();
-        let penalty = if is_bland(&lines[index]) { BLAND_PENALTY } else { 0.0 };
-        Hit { index, rule, weight: f32::from(priority) - decay - penalty }
+/// `findings` are those of all failed steps. The first lies in `region`.
+pub(super) fn pick<'b, 'r>(
+    lines: &[Line<'_>],
+    region: &Region,
+    findings: &[&'b Finding<'r>],
+    exit_has_meaning: bool,
+) -> Excerpt<'b, 'r> {
+    let mut quoted = BTreeSet::new();
+    let Some(finding) = findings.first() else {
+        quoted.extend(tail(lines, region).into_iter().chain(region.ending).filter(|_| region.has_failed));
+        return Excerpt { lines: quoted, blocks: Vec::new() };
     };
-    found.into_iter().rev().map(hit).collect()
+    quoted.extend(region.ending.filter(|&index| lines[index].is_marked || exit_has_meaning || !finding.is_sure()));
+    quoted.extend(closing_line(lines, region, &finding.telling));
+    if !finding.is_telling() && region.has_failed {
+        quoted.extend(tail(lines, region));
+    } else if !finding.is_sure() && region.has_failed {
+        quoted.extend(tail(lines, region).into_iter().take(LAST_WORDS).filter(|&index| index > finding.telling.anchor));
+    }
+    if finding.telling.rule.spec.class == Class::Timeout {
+        // What it was doing when time ran out.
+        let before = Region { lines: region.lines.start..finding.telling.anchor, ..*region };
+        quoted.extend(tail(lines, &before).into_iter().take(LAST_WORDS));
+    }
+    let blocks = add_blocks(lines, findings, &mut quoted);
+    Excerpt { lines: quoted, blocks }
 }
 
-/// Adds whole blocks while they fit, and gives those that it took. `findings` are those of all failed steps.
-pub(super) fn quote<'b, 'r>(
+/// Adds whole blocks while they fit, and gives those that it took.
+fn add_blocks<'b, 'r>(
     lines: &[Line<'_>],
     findings: &[&'b Finding<'r>],
     quoted: &mut BTreeSet<usize>,
@@ -250,7 +82,7 @@ pub(super) fn quote<'b, 'r>(
 }
 
 /// How the tools summed it up: the count of failed tests, or the command that a wrapper ran.
-pub(super) fn closing_line(lines: &[Line<'_>], region: &Region, telling: &Block<'_>) -> Option<usize> {
+fn closing_line(lines: &[Line<'_>], region: &Region, telling: &Block<'_>) -> Option<usize> {
     let sums_up = |&index: &usize| {
         let (line, is_test) = (&lines[index], |rule: &Rule| rule.spec.class == Class::Test);
         let rule = line.rule.filter(|rule| rule.spec.role == Role::Aftermath && !line.is_usual);
@@ -259,7 +91,7 @@ pub(super) fn closing_line(lines: &[Line<'_>], region: &Region, telling: &Block<
     (telling.lines.end..region.lines.end).rfind(sums_up)
 }
 
-/// The last few lines of output, for a step in which no rule finds anything.
+/// The last few lines of output, the last first, and then the first report of their failure.
 pub(super) fn tail(lines: &[Line<'_>], region: &Region) -> Vec<usize> {
     // A warning is no evidence by itself, but some tools fail on one.
     let is_remark = |line: &Line<'_>| {

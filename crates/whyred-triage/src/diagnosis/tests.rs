@@ -1,6 +1,7 @@
 use whyred_model::{Facts, JobId, Log, Record};
 
 use super::*;
+use crate::rules::Role;
 
 fn failed_job(name: &str, log: &str) -> Job {
     let stated = Facts { name: Some(name.to_owned()), conclusion: Some(Conclusion::Failure), ..Facts::default() };

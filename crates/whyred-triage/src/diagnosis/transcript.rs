@@ -3,6 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::LazyLock;
 
+use rayon::prelude::*;
 use regex::Regex;
 use whyred_model::{Annotation, Conclusion, ExcerptLine, Job, Level, Source, Step};
 
@@ -14,6 +15,7 @@ const MAX_LINE_BYTES: usize = 2000;
 /// Of a longer step, the middle is left out.
 const LINES_FROM_START: u64 = 50_000;
 const LINES_FROM_END: u64 = 250_000;
+const LINES_PER_TASK: usize = 2048;
 const STEP_HEADING: &str = "##[group]Run ";
 const TRAVIS_REPORT: &str = "The command \"";
 const GROUP_END: &str = "##[endgroup]";
@@ -170,16 +172,15 @@ fn visible(text: &str) -> &str {
 }
 
 fn apply_rules<'r>(lines: &mut [Line<'r>], table: &'r Table) {
-    let mut scratch = Scratch::default();
-    let by_marker = table.best(Level::Error.marker(), "", &mut scratch);
-    for index in 0..lines.len() {
-        let line = &lines[index];
-        if !line.is_echo && !line.is_blank() {
-            let by_text = table.best(line.body(), lines.get(index + 1).map_or("", Line::body), &mut scratch);
-            let rules = by_marker.filter(|_| line.is_marked).into_iter().chain(by_text);
-            lines[index].rule = rules.max_by_key(|rule| rule.spec.priority);
-        }
-    }
+    let by_marker = table.best(Level::Error.marker(), "", &mut Scratch::default());
+    let rule = |scratch: &mut Scratch, index: usize| {
+        let line = Some(&lines[index]).filter(|line| !line.is_echo && !line.is_blank())?;
+        let by_text = table.best(line.body(), lines.get(index + 1).map_or("", Line::body), scratch);
+        by_marker.filter(|_| line.is_marked).into_iter().chain(by_text).max_by_key(|rule| rule.spec.priority)
+    };
+    let indexes = (0..lines.len()).into_par_iter().with_min_len(LINES_PER_TASK);
+    let rules: Vec<Option<&Rule>> = indexes.map_init(Scratch::default, rule).collect();
+    lines.iter_mut().zip(rules).for_each(|(line, rule)| line.rule = rule);
 }
 
 /// GitHub's runner shows each step's script or inputs in a group. A script's own groups hold output.

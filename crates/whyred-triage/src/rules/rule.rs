@@ -1,29 +1,14 @@
-//! The table of rules: the built-in ones from `rules/*.toml`, and the user's.
+//! One rule: as it is written, and with its regexes.
 
-use std::cmp::Reverse;
-use std::ops::Range;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer, Serialize, de};
-use whyred_model::{Class, Digest, fold_into};
+use whyred_model::Class;
 use whyred_query::Needs;
 
 use crate::diagnosis::body;
 
-const TABLES: [&str; 6] = [
-    include_str!("../rules/ci.toml"),
-    include_str!("../rules/compilers.toml"),
-    include_str!("../rules/tests.toml"),
-    include_str!("../rules/packages.toml"),
-    include_str!("../rules/system.toml"),
-    include_str!("../rules/general.toml"),
-];
-/// Raise it with any change to the code that changes a diagnosis, so that stores ask to be reindexed.
-const METHOD_VERSION: u32 = 1;
-/// A shorter clue is in every line, and a longer one only makes the table slower to build.
-const CLUE_BYTES: Range<usize> = 2..10;
 const MAX_PRIORITY: u8 = 100;
 
 /// A rule as it is written. `docs/rules.md` describes each key.
@@ -63,22 +48,6 @@ pub(crate) enum Role {
     Cleanup,
 }
 
-/// Holds the user's rules, and builds the table on first use, which a search never pays for.
-#[derive(Default)]
-pub struct Rules {
-    own: Vec<RuleSpec>,
-    table: OnceLock<Table>,
-}
-
-pub(crate) struct Table {
-    /// The highest priority first.
-    pub(crate) rules: Vec<Rule>,
-    /// Folded texts, one of which a line must hold for a rule to be worth trying.
-    clues: AhoCorasick,
-    rule_of_clue: Vec<usize>,
-    without_clue: Vec<usize>,
-}
-
 pub(crate) struct Rule {
     pub(crate) spec: RuleSpec,
     pub(crate) pattern: Pattern,
@@ -97,13 +66,6 @@ pub(crate) struct Pattern {
     regex: OnceLock<Regex>,
 }
 
-/// Buffers for [`Table::best`].
-#[derive(Default)]
-pub(crate) struct Scratch {
-    folded: Vec<u8>,
-    candidates: Vec<usize>,
-}
-
 fn highest_priority() -> u8 {
     MAX_PRIORITY
 }
@@ -112,78 +74,8 @@ fn class<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Class, D::Error> 
     String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
 }
 
-impl Rules {
-    /// A rule of the same name as a built-in one replaces it.
-    pub fn new(own: Vec<RuleSpec>) -> Result<Self, String> {
-        for (index, spec) in own.iter().enumerate() {
-            if own[..index].iter().any(|earlier| earlier.name == spec.name) {
-                return Err(format!("two rules are named `{}`", spec.name));
-            }
-            Rule::new(spec.clone(), true).check().map_err(|why| format!("rule `{}`: {why}", spec.name))?;
-        }
-        Ok(Self { own, table: OnceLock::new() })
-    }
-
-    /// Differs between any two sets of rules that can give different diagnoses.
-    pub fn digest(&self) -> Digest {
-        static BUILT_IN: LazyLock<Digest> = LazyLock::new(|| Digest::of_value(&(METHOD_VERSION, TABLES)));
-        Digest::of_value(&(*BUILT_IN, &self.own))
-    }
-
-    /// Builds the table now, for a caller that has a thread to spare.
-    pub fn prepare(&self) {
-        self.table();
-    }
-
-    pub(crate) fn table(&self) -> &Table {
-        #[derive(Deserialize)]
-        struct File {
-            rules: Vec<RuleSpec>,
-        }
-        self.table.get_or_init(|| {
-            let built_in = TABLES.iter().flat_map(|text| toml::from_str::<File>(text).expect("tested").rules);
-            let kept = built_in.filter(|spec| !self.own.iter().any(|own| own.name == spec.name));
-            let own = self.own.iter().map(|spec| Rule::new(spec.clone(), true));
-            Table::new(own.chain(kept.map(|spec| Rule::new(spec, false))).collect())
-        })
-    }
-}
-
-impl Table {
-    fn new(mut rules: Vec<Rule>) -> Self {
-        rules.sort_by_key(|rule| Reverse(rule.spec.priority));
-        let (mut clues, mut rule_of_clue, mut without_clue) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, rule) in rules.iter().enumerate() {
-            let needs = rule.pattern.needs();
-            let texts = needs.telling_texts();
-            if texts.iter().any(|text| text.len() < CLUE_BYTES.start) {
-                without_clue.push(index);
-            } else {
-                rule_of_clue.extend(texts.iter().map(|_| index));
-                clues.extend(texts.into_iter().map(|text| text[..text.len().min(CLUE_BYTES.end)].to_vec()));
-            }
-        }
-        let clues = AhoCorasick::builder().kind(Some(AhoCorasickKind::DFA)).build(clues).expect("clues are short");
-        Self { rules, clues, rule_of_clue, without_clue }
-    }
-
-    /// The rule of the highest priority that matches a line.
-    pub(crate) fn best(&self, line: &str, next_line: &str, scratch: &mut Scratch) -> Option<&Rule> {
-        let Scratch { folded, candidates } = scratch;
-        fold_into(line, folded);
-        candidates.clone_from(&self.without_clue);
-        candidates.extend(self.clues.find_overlapping_iter(&*folded).map(|found| self.rule_of_clue[found.pattern()]));
-        candidates.sort_unstable();
-        candidates.dedup();
-        let applies = |rule: &&Rule| {
-            rule.pattern.is_match(line) && rule.followed_by.as_ref().is_none_or(|pattern| pattern.is_match(next_line))
-        };
-        candidates.iter().map(|&index| &self.rules[index]).find(applies)
-    }
-}
-
 impl Rule {
-    fn new(spec: RuleSpec, is_unicode: bool) -> Self {
+    pub(super) fn new(spec: RuleSpec, is_unicode: bool) -> Self {
         let pattern = |source: &String| Pattern { source: source.clone(), is_unicode, regex: OnceLock::new() };
         Self {
             pattern: pattern(&spec.pattern),
@@ -195,6 +87,10 @@ impl Rule {
             until: spec.until.as_ref().map(pattern),
             spec,
         }
+    }
+
+    pub(super) fn applies(&self, line: &str, next_line: &str) -> bool {
+        self.pattern.is_match(line) && self.followed_by.as_ref().is_none_or(|pattern| pattern.is_match(next_line))
     }
 
     /// The part of its name before the slash.
@@ -253,7 +149,7 @@ impl Pattern {
         RegexBuilder::new(&self.source).unicode(self.is_unicode).build()
     }
 
-    fn needs(&self) -> Needs {
+    pub(super) fn needs(&self) -> Needs {
         let hir = regex_syntax::ParserBuilder::new().unicode(self.is_unicode).utf8(false).build().parse(&self.source);
         Needs::of_hir(&hir.expect("every rule is checked"))
     }

@@ -1,0 +1,68 @@
+//! The rules in force: the built-in ones from `rules/*.toml`, and the user's.
+
+mod rule;
+mod table;
+
+use std::sync::{LazyLock, OnceLock};
+
+use serde::Deserialize;
+use whyred_model::Digest;
+
+pub use self::rule::RuleSpec;
+pub(crate) use self::rule::{Role, Rule};
+pub(crate) use self::table::{Scratch, Table};
+
+const TABLES: [&str; 6] = [
+    include_str!("../../rules/ci.toml"),
+    include_str!("../../rules/compilers.toml"),
+    include_str!("../../rules/tests.toml"),
+    include_str!("../../rules/packages.toml"),
+    include_str!("../../rules/system.toml"),
+    include_str!("../../rules/general.toml"),
+];
+/// Raise it with any change to the code that changes a diagnosis, so that stores ask to be reindexed.
+const METHOD_VERSION: u32 = 1;
+
+/// Holds the user's rules, and builds the table on first use, which a search never pays for.
+#[derive(Default)]
+pub struct Rules {
+    own: Vec<RuleSpec>,
+    table: OnceLock<Table>,
+}
+
+impl Rules {
+    /// A rule of the same name as a built-in one replaces it.
+    pub fn new(own: Vec<RuleSpec>) -> Result<Self, String> {
+        for (index, spec) in own.iter().enumerate() {
+            if own[..index].iter().any(|earlier| earlier.name == spec.name) {
+                return Err(format!("two rules are named `{}`", spec.name));
+            }
+            Rule::new(spec.clone(), true).check().map_err(|why| format!("rule `{}`: {why}", spec.name))?;
+        }
+        Ok(Self { own, table: OnceLock::new() })
+    }
+
+    /// Differs between any two sets of rules that can give different diagnoses.
+    pub fn digest(&self) -> Digest {
+        static BUILT_IN: LazyLock<Digest> = LazyLock::new(|| Digest::of_value(&(METHOD_VERSION, TABLES)));
+        Digest::of_value(&(*BUILT_IN, &self.own))
+    }
+
+    /// Builds the table now, for a caller that has a thread to spare.
+    pub fn prepare(&self) {
+        self.table();
+    }
+
+    pub(crate) fn table(&self) -> &Table {
+        #[derive(Deserialize)]
+        struct File {
+            rules: Vec<RuleSpec>,
+        }
+        self.table.get_or_init(|| {
+            let built_in = TABLES.iter().flat_map(|text| toml::from_str::<File>(text).expect("tested").rules);
+            let kept = built_in.filter(|spec| !self.own.iter().any(|own| own.name == spec.name));
+            let own = self.own.iter().map(|spec| Rule::new(spec.clone(), true));
+            Table::new(own.chain(kept.map(|spec| Rule::new(spec, false))).collect())
+        })
+    }
+}

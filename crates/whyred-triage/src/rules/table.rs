@@ -1,0 +1,69 @@
+//! Finds a line's rule without trying every regex on it.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use whyred_model::fold_into;
+use whyred_query::Needs;
+
+use super::Rule;
+
+/// A shorter clue is in every line, and a longer one only makes the table slower to build.
+const CLUE_BYTES: Range<usize> = 2..10;
+
+pub(crate) struct Table {
+    /// The highest priority first.
+    pub(crate) rules: Vec<Rule>,
+    /// Folded texts, one of which a line must hold for a rule to be worth trying.
+    clues: AhoCorasick,
+    rule_of_clue: Vec<usize>,
+    without_clue: Vec<usize>,
+}
+
+/// Buffers for [`Table::best`].
+#[derive(Default)]
+pub(crate) struct Scratch {
+    folded: Vec<u8>,
+    candidates: Vec<usize>,
+}
+
+impl Table {
+    pub(super) fn new(mut rules: Vec<Rule>) -> Self {
+        rules.sort_by_key(|rule| Reverse(rule.spec.priority));
+        let (mut clues, mut rule_of_clue, mut without_clue) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, rule) in rules.iter().enumerate() {
+            let needs = rule.pattern.needs();
+            let texts = clues_of(&needs);
+            if texts.iter().any(|text| text.len() < CLUE_BYTES.start) {
+                without_clue.push(index);
+            } else {
+                rule_of_clue.extend(texts.iter().map(|_| index));
+                clues.extend(texts.into_iter().map(|text| text[..text.len().min(CLUE_BYTES.end)].to_vec()));
+            }
+        }
+        let clues = AhoCorasick::builder().kind(Some(AhoCorasickKind::DFA)).build(clues).expect("clues are short");
+        Self { rules, clues, rule_of_clue, without_clue }
+    }
+
+    /// The rule of the highest priority that matches a line.
+    pub(crate) fn best(&self, line: &str, next_line: &str, scratch: &mut Scratch) -> Option<&Rule> {
+        let Scratch { folded, candidates } = scratch;
+        fold_into(line, folded);
+        candidates.clone_from(&self.without_clue);
+        candidates.extend(self.clues.find_overlapping_iter(&*folded).map(|found| self.rule_of_clue[found.pattern()]));
+        candidates.sort_unstable();
+        candidates.dedup();
+        candidates.iter().map(|&index| &self.rules[index]).find(|rule| rule.applies(line, next_line))
+    }
+}
+
+/// Texts of which a matching line must hold one. Unlike a query's, they can be many.
+fn clues_of(needs: &Needs) -> Vec<&[u8]> {
+    let shortest = |texts: &Vec<&[u8]>| texts.iter().map(|text| text.len()).min();
+    match needs {
+        Needs::Text(text) => vec![text],
+        Needs::Any(options) => options.iter().flat_map(clues_of).collect(),
+        Needs::All(parts) => parts.iter().map(clues_of).max_by_key(shortest).unwrap_or_else(|| vec![&[]]),
+    }
+}
