@@ -6,7 +6,7 @@ use super::region::Region;
 use super::transcript::Line;
 use crate::rules::Rule;
 
-const MAX_TESTS: usize = 20_000;
+pub(super) const MAX_TESTS: usize = 20_000;
 
 pub(super) fn names(lines: &[Line<'_>], regions: &[Region]) -> Vec<String> {
     let mut names: IndexSet<&str> = IndexSet::new();
@@ -14,8 +14,9 @@ pub(super) fn names(lines: &[Line<'_>], regions: &[Region]) -> Vec<String> {
         let mut by_rule: IndexMap<&str, (&Rule, IndexSet<&str>)> = IndexMap::new();
         for line in lines[region.lines.clone()].iter().filter(|line| line.is_output()) {
             let Some(rule) = line.rule.filter(|rule| rule.names_tests()) else { continue };
-            if let Some(name) = rule.pattern.group(line.body(), "test").filter(|name| !name.is_empty()) {
-                by_rule.entry(&rule.spec.name).or_insert_with(|| (rule, IndexSet::new())).1.insert(name);
+            let (_, list) = by_rule.entry(&rule.spec.name).or_insert_with(|| (rule, IndexSet::new()));
+            if list.len() < MAX_TESTS {
+                list.extend(rule.pattern.group(line.body(), "test").filter(|name| !name.is_empty()));
             }
         }
         // A runner lists a test several times in different spellings. Its fullest list counts.

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use super::block::Block;
+use super::failed_tests::MAX_TESTS;
 use super::mask::Mask;
 use super::region::Region;
 use super::transcript::Line;
@@ -28,6 +29,7 @@ const MAX_GAP: usize = 4;
 /// The most lines after and before a guess that are still taken for its paragraph.
 pub(super) const MAX_CONTEXT: usize = 8;
 const MAX_LEAD: usize = 3;
+const MAX_CHAIN: usize = 2000;
 const MAX_BLOCKS_TRIED: usize = 200;
 /// A rule that applies no more often than this in a step is not describing its usual chatter.
 const RARE: usize = 5;
@@ -91,7 +93,8 @@ pub(super) fn find<'r>(lines: &[Line<'r>], region: &Region, mask: &Mask) -> Opti
     let mut peers = peers.filter(|hit| Some(hit.index) > attempt);
     // Tests that run side by side fail in any order, so the name decides.
     let name = |hit: &Hit<'_>| hit.rule.pattern.group(lines[hit.index].body(), "test").map(|name| mask.name_key(name));
-    let by_name = peers.clone().filter(|hit| hit.rule.names_tests()).filter_map(|hit| Some((name(&hit)?, hit)));
+    let by_name =
+        peers.clone().take(MAX_TESTS).filter(|hit| hit.rule.names_tests()).filter_map(|hit| Some((name(&hit)?, hit)));
     let telling = by_name.min_by(|one, other| one.0.cmp(&other.0)).map(|(_, hit)| hit).or_else(|| peers.next())?;
     let mut finding =
         Finding { weight: best.weight, telling: evidence.block(telling), rivals: Vec::new(), more: Vec::new() };
@@ -129,8 +132,13 @@ impl<'r> Evidence<'_, 'r> {
         }
         let are_close = |earlier: usize| hits[earlier + 1].index < self.block(hits[earlier]).lines.end + MAX_GAP;
         let position = hits.partition_point(|hit| hit.index < best.index);
-        let first = (0..position).rev().take_while(|&earlier| are_close(earlier)).last().unwrap_or(position);
-        let last = (position + 1..hits.len()).take_while(|&later| are_close(later - 1)).last().unwrap_or(position);
+        let first =
+            (0..position).rev().take(MAX_CHAIN).take_while(|&earlier| are_close(earlier)).last().unwrap_or(position);
+        let last = (position + 1..hits.len())
+            .take(MAX_CHAIN)
+            .take_while(|&later| are_close(later - 1))
+            .last()
+            .unwrap_or(position);
         let is_twin = |hit: &&Hit<'r>| std::ptr::eq(hit.rule, best.rule);
         let stands_out = best.rule.spec.priority >= LOUD && hits.iter().filter(is_twin).count() <= RARE;
         let twins = hits[..first].iter().chain(&hits[last + 1..]).filter(|hit| stands_out && is_twin(hit));
