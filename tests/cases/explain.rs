@@ -182,6 +182,20 @@ fn a_gate_job_is_no_failure_of_its_own() {
 }
 
 #[test]
+fn a_job_that_is_told_a_result_and_breaks_by_itself_is_no_gate() {
+    let told = |output: &str| {
+        gh_rows(START, "notify", &failing(output)).replace("^[[36;1mmake test", "^[[36;1mSTATUS=failure")
+    };
+    let cause = |output: &str| explain(told(output), &[])["jobs"][0]["cause"]["kind"].take();
+    assert_eq!(cause("error: the webhook's address is empty"), Value::Null);
+    assert_eq!(cause("curl: (6) Could not resolve host: example.org\nfailed"), Value::Null);
+    assert_eq!(cause("error: a required job has failed"), "upstream");
+    Scratch::default()
+        .pipe(told("error: a required job has failed"), &["explain", "-"])
+        .prints(&["Gate", "a required job"]);
+}
+
+#[test]
 fn only_in_is_the_smallest_set_that_separates() {
     let only_in = |failed: &[&str], passed: &[&str], cancelled: &[&str]| {
         let red = failing(UNDECLARED);
@@ -196,6 +210,7 @@ fn only_in_is_the_smallest_set_that_separates() {
     assert_eq!(only_in(&["t (a, x)", "t (b, x)"], &["t (c, y)"], &[]), json!([one("2", &["x"])]));
     assert_eq!(only_in(&["t (a, x)"], &["t (b, y)"], &["t (a, y)"]), json!([one("1", &["a"])]));
     assert_eq!(only_in(&["t (a, x)"], &["other (b, y)"], &["t (b, y)"]), json!([]));
+    assert_eq!(only_in(&["t (a, x)", "docs"], &["t (b, x)"], &[]), json!([one("1", &["a"])]));
     assert_eq!(only_in(&["t (a, x)", "t (b, y)"], &["t (a, y)"], &[]), json!([]));
     assert_eq!(
         only_in(&["linux arm", "unit mac arm"], &["linux x86", "mac x86", "docs"], &[]),

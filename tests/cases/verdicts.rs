@@ -112,6 +112,32 @@ fn a_log_that_turns_out_to_have_failed_stops_discounting() {
 }
 
 #[test]
+fn a_job_whose_only_error_was_discounted_gets_it_back() {
+    let scratch = Scratch::default();
+    ingest(&scratch, (1, "--branch main", None));
+    scratch.ingest(NOISE, &["--repo", "example/gears", "--run", "2", "--job", "build"]);
+    assert_eq!(runs(&scratch, "run:2 class:network"), "");
+    ingest(&scratch, (1, "--branch main --conclusion failure", None));
+    assert_eq!(runs(&scratch, "run:2 class:network"), "2");
+}
+
+#[test]
+fn an_inherited_failure_hides_no_new_one() {
+    let scratch = Scratch::default();
+    ingest(&scratch, (1, "--branch main --sha a111111", None));
+    ingest(&scratch, (2, "--branch main --sha b222222", Some(DISK)));
+    ingest(&scratch, (3, "--branch main --sha c333333", Some("test a ... FAILED")));
+    ingest(&scratch, (4, "--branch fix --base main --pr 7", Some("test a ... FAILED\ntest b ... FAILED")));
+    let evidence = explain(&scratch, 4)["failures"][0]["verdict"]["evidence"][0].take();
+    assert_eq!((&evidence["kind"], &evidence["not_covered"]), (&json!("inherited"), &json!(["b"])));
+    scratch.run(&["failures"]).expect(0).prints(&["The latest job also has: b"]);
+    scratch
+        .run(&["explain", "--id", "3"])
+        .expect(0)
+        .prints(&["first red b222222 (2026-03-02), where it failed in another way"]);
+}
+
+#[test]
 fn missing_facts_give_no_verdict() {
     let scratch = Scratch::default();
     let red = format!("{LINK}\n{EXIT_1}");
@@ -234,6 +260,7 @@ fn the_users_rules_apply_to_old_jobs_after_a_reindex() {
         ("pattern = 'x'\nexample = 'y'", "no line of its example"),
         ("pattern = 'x'\nclass = 'odd'", "compile, link"),
         ("pattern = 'x'\npriority = 101", "0 to 100"),
+        ("pattern = '(x)'\ntitle = '$1 $$5 $teeth'", "`$teeth`"),
         ("patern = 'x'", "patern"),
     ] {
         scratch.write("bad.toml", format!("[[rules]]\nname = 'mine'\n{broken}\n"));

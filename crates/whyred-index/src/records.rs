@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use roaring::RoaringBitmap;
 use rusqlite::Connection;
 use whyred_model::{Diagnosis, Job, JobId, Record, cluster};
-use whyred_query::COMPARED_COLUMN;
-use whyred_store::{Change, Diagnoses, JobNo, Stored};
+use whyred_store::{Change, Diagnoses, Examined, JobNo, Stored};
 
 use crate::catalogue::{Result, Sql, damaged, pack, unpack};
 
@@ -42,10 +41,16 @@ impl<'a> RecordWriter<'a> {
     }
 
     pub(crate) fn put_diagnoses(&mut self, Diagnoses { jobs, as_of, are_last }: Diagnoses) -> Result<()> {
-        for (no, diagnosis) in jobs {
-            let is_unchanged = "SELECT no FROM jobs WHERE no = ?1 AND NOT EXISTS (SELECT 1 FROM stale WHERE job = ?1 AND generation >= ?2)";
-            if self.connection.value::<JobNo>(is_unchanged, (no, as_of as i64))?.is_none() {
+        for Examined { no, baselines, diagnosis } in jobs {
+            if !self.is_unchanged(no, as_of)? {
                 continue;
+            }
+            self.connection.run("DELETE FROM baselines WHERE job = ?", [no])?;
+            for baseline in baselines {
+                self.connection.run("INSERT INTO baselines VALUES (?, ?)", [no, baseline])?;
+                if !self.is_unchanged(baseline, as_of)? {
+                    self.make_stale(no)?;
+                }
             }
             let old = load_job(self.connection, no)?;
             let before = whyred_query::columns(&old);
@@ -68,8 +73,14 @@ impl<'a> RecordWriter<'a> {
         Ok(())
     }
 
+    fn is_unchanged(&self, no: JobNo, as_of: u64) -> Result<bool> {
+        let sql = "SELECT no FROM jobs WHERE no = ?1 AND NOT EXISTS (SELECT 1 FROM stale WHERE job = ?1 AND generation >= ?2)";
+        Ok(self.connection.value::<JobNo>(sql, (no, as_of as i64))?.is_some())
+    }
+
     pub(crate) fn rederive(&mut self) -> Result<()> {
-        self.connection.execute_batch("DELETE FROM jobs; DELETE FROM columns; DELETE FROM diagnoses;")?;
+        self.connection
+            .execute_batch("DELETE FROM jobs; DELETE FROM columns; DELETE FROM diagnoses; DELETE FROM baselines;")?;
         for no in self.connection.all("SELECT DISTINCT job FROM records", [], |row| row.get::<_, JobNo>(0))? {
             let (members, records): (Vec<RecordNo>, Vec<StoredRecord>) =
                 load(self.connection, "job = ?", no)?.into_iter().unzip();
@@ -173,8 +184,10 @@ impl<'a> RecordWriter<'a> {
         for key in whyred_query::columns(&job) {
             self.column(key)?.remove(no);
         }
-        let dependants = self.column((COMPARED_COLUMN.to_owned(), job.summary.id.to_string()))?.clone();
-        dependants.iter().try_for_each(|dependant| self.make_stale(dependant))
+        self.connection.run("DELETE FROM baselines WHERE job = ?", [no])?;
+        let dependants =
+            "INSERT OR REPLACE INTO stale SELECT job, number FROM baselines, generation WHERE baseline = ?";
+        self.connection.run(dependants, [no]).map(drop)
     }
 
     fn make_stale(&self, no: JobNo) -> Result<()> {

@@ -64,6 +64,14 @@ CREATE TABLE diagnoses (
     content BLOB NOT NULL -- a Diagnosis as JSON, in a zstd frame
 ) STRICT;
 
+-- The passing jobs that each job was compared with, even if it then had no diagnosis.
+CREATE TABLE baselines (
+    job      INTEGER NOT NULL,
+    baseline INTEGER NOT NULL,
+    PRIMARY KEY (job, baseline)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX baselines_by_baseline ON baselines (baseline);
+
 -- The jobs that have changed since diagnoses were last brought up to date.
 CREATE TABLE stale (
     job        INTEGER PRIMARY KEY,

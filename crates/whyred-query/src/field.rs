@@ -9,8 +9,6 @@ use whyred_model::{Job, Level, Source};
 pub const GENERIC_COLUMN: &str = "#generic";
 /// The hash of the rules that a job was diagnosed by.
 pub const RULES_COLUMN: &str = "#rules";
-/// The ids of the passing jobs that a job's diagnosis depends on.
-pub const COMPARED_COLUMN: &str = "#compared";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Field {
@@ -188,7 +186,6 @@ pub fn columns(job: &Job) -> BTreeSet<(String, String)> {
     let internal = [
         (GENERIC_COLUMN, texts(diagnosis.filter(|diagnosis| diagnosis.generic).map(|_| true))),
         (RULES_COLUMN, texts(diagnosis.map(|diagnosis| diagnosis.rules))),
-        (COMPARED_COLUMN, texts(diagnosis.iter().flat_map(|diagnosis| &diagnosis.compared_with))),
     ];
     (shown.into_iter().map(|(field, values)| (field.column(), values)))
         .chain(aliases.into_iter().map(|(field, values)| (field.alias_column(), values)))

@@ -14,7 +14,7 @@ mod stage;
 mod syntax;
 
 pub use error::QueryError;
-pub use field::{COMPARED_COLUMN, Field, GENERIC_COLUMN, RULES_COLUMN, TextColumn, columns, error_details};
+pub use field::{Field, GENERIC_COLUMN, RULES_COLUMN, TextColumn, columns, error_details};
 pub use filter::{Filter, suggest_filter};
 pub use matcher::Matcher;
 pub use needs::Needs;

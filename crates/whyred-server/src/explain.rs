@@ -1,6 +1,7 @@
 //! Explaining runs: those in the store, and jobs that were only read.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::time::Instant;
 
 use indexmap::IndexMap;
@@ -38,7 +39,9 @@ pub fn explain_held(mut jobs: Vec<(Job, HeldLog)>, rules: &Rules) -> ExplainRepl
     let diagnoses: Vec<_> = jobs.par_iter().map(diagnosis).collect();
     jobs.iter_mut().zip(diagnoses).for_each(|((job, _), diagnosis)| job.diagnosis = diagnosis);
 
-    let history = history_of(&jobs);
+    let mut history = history_of(&jobs);
+    let by_id: HashMap<JobId, &Job> = jobs.iter().map(|(job, _)| (job.summary.id, job)).collect();
+    let Ok(()) = history.recall(by_id.keys().copied(), |id| Ok::<_, Infallible>(by_id[&id].diagnosis.clone()));
     jobs.sort_by_key(|(job, _)| (job.summary.created, job.summary.run_id));
     let mut runs: IndexMap<RunId, Vec<(&Job, &HeldLog)>> = IndexMap::new();
     jobs.iter().for_each(|(job, log)| runs.entry(job.summary.run_id).or_default().push((job, log)));
@@ -57,7 +60,7 @@ impl Service {
         let mut warnings = Vec::from_iter(self.outdated(snapshot)?);
         let issues = self.known_issues(snapshot, &members, &mut warnings)?;
         let run: Vec<(&Job, &LogReader)> = jobs.iter().map(|(job, log)| (&**job, log)).collect();
-        let mut explanation = explain(&run, &whyred_store::history(snapshot, &members)?, &issues)?;
+        let mut explanation = explain(&run, &whyred_store::history_for_verdicts(snapshot, &members)?, &issues)?;
         if let Some(id) = job_id {
             explanation.narrow_to(id);
         }
@@ -96,10 +99,7 @@ impl Service {
         let (column, current) = (snapshot.column(RULES_COLUMN)?, self.rules.digest().to_string());
         let jobs: u64 = column.iter().filter(|(rules, _)| *rules != current).map(|(_, jobs)| jobs.len()).sum();
         Ok((jobs > 0).then(|| {
-            format!(
-                "other rules than today's explained {}; `whyred reindex` applies today's",
-                count(jobs as usize, "job")
-            )
+            format!("the rules have changed since they explained {}; run `whyred reindex`", count(jobs as usize, "job"))
         }))
     }
 }

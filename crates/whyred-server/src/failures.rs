@@ -126,7 +126,7 @@ impl Service {
         let roster = snapshot.roster()?;
         let newest: RoaringBitmap = groups.iter().map(|jobs| newest_first(&roster, jobs)[0].no).collect();
         let (history, issues) =
-            (whyred_store::history(snapshot, &newest)?, self.known_issues(snapshot, &newest, warnings)?);
+            (whyred_store::history_for_verdicts(snapshot, &newest)?, self.known_issues(snapshot, &newest, warnings)?);
         let mut failures = Vec::new();
         for jobs in groups {
             let rows = newest_first(&roster, jobs);

@@ -80,11 +80,18 @@ pub struct Write {
 }
 
 pub struct Diagnoses {
-    pub jobs: Vec<(JobNo, Option<Diagnosis>)>,
+    pub jobs: Vec<Examined>,
     /// The generation of the snapshot that they were made from.
     pub as_of: u64,
     /// With these, nothing that was stale in that snapshot is left to do.
     pub are_last: bool,
+}
+
+pub struct Examined {
+    pub no: JobNo,
+    /// The passing jobs that it was compared with. A change to one makes it stale.
+    pub baselines: Vec<JobNo>,
+    pub diagnosis: Option<Diagnosis>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

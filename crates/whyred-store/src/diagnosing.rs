@@ -7,16 +7,17 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use rayon::prelude::*;
-use whyred_model::{Conclusion, Diagnosis, Job, JobId};
+use whyred_model::{Conclusion, Job, JobId};
 use whyred_triage::{Rules, diagnose, may_have_failed};
 
-use crate::{Backend, Diagnoses, JobNo, LogReader, Result, Snapshot, history};
+use crate::{Backend, Diagnoses, Examined, JobNo, LogReader, Result, Snapshot, history};
 
 /// Jobs per commit.
 const BATCH: usize = 256;
 
 struct Case {
     no: JobNo,
+    baselines: Vec<JobNo>,
     job: (Arc<Job>, LogReader),
     passing: Vec<(Arc<Job>, LogReader)>,
 }
@@ -50,22 +51,19 @@ pub fn update_diagnoses(backend: &dyn Backend, rules: &Rules) -> Result<()> {
     }
 }
 
-fn diagnose_all(
-    snapshot: &dyn Snapshot,
-    rules: &Rules,
-    jobs: &[(JobNo, Vec<JobNo>)],
-) -> Result<Vec<(JobNo, Option<Diagnosis>)>> {
+fn diagnose_all(snapshot: &dyn Snapshot, rules: &Rules, jobs: &[(JobNo, Vec<JobNo>)]) -> Result<Vec<Examined>> {
     // A snapshot stays on its thread, so all that needs it comes first.
     let open = |&no: &JobNo| Ok((snapshot.job(no)?, LogReader::open(snapshot, no)?));
     let mut cases = Vec::new();
     for (no, passing) in jobs {
         if may_have_failed(&*snapshot.job(*no)?) {
-            cases.push(Case { no: *no, job: open(no)?, passing: passing.iter().map(open).collect::<Result<_>>()? });
+            let (baselines, passing) = (passing.clone(), passing.iter().map(open).collect::<Result<_>>()?);
+            cases.push(Case { no: *no, baselines, job: open(no)?, passing });
         }
     }
-    let diagnose = |Case { no, job: (job, log), passing }: &Case| {
+    let diagnose = |Case { no, baselines, job: (job, log), passing }: &Case| {
         let passing: Vec<(&Job, &LogReader)> = passing.iter().map(|(job, log)| (&**job, log)).collect();
-        Ok((*no, diagnose(rules, job, log, &passing)?))
+        Ok(Examined { no: *no, baselines: baselines.clone(), diagnosis: diagnose(rules, job, log, &passing)? })
     };
     cases.par_iter().map(diagnose).collect()
 }

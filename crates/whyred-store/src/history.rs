@@ -10,7 +10,7 @@ use whyred_triage::{History, Outline};
 use crate::{JobNo, JobRow, Result, Snapshot};
 
 /// The history of every repository that one of `jobs` belongs to. Jobs without one count as a repository.
-pub fn history(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<History> {
+pub(crate) fn history(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<History> {
     let roster = snapshot.roster()?;
     let scope = whole_repos(snapshot, jobs, roster.all())?;
     let values = |columns: &[String]| {
@@ -25,7 +25,7 @@ pub fn history(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<History>
     };
     let of = |field: Field| values(&[field.column()]);
     let (repos, runs, names, shas) = (of(Field::Repo)?, of(Field::Run)?, of(Field::Job)?, of(Field::Sha)?);
-    let (branches, bases, prs) = (of(Field::Branch)?, of(Field::Base)?, of(Field::Pr)?);
+    let (branches, bases, prs, attempts) = (of(Field::Branch)?, of(Field::Base)?, of(Field::Pr)?, of(Field::Attempt)?);
     let (conclusions, signatures, mut matrices) = (of(Field::Conclusion)?, of(Field::Signature)?, of(Field::Matrix)?);
     let mut workflows = values(&[Field::Workflow.column(), Field::Workflow.alias_column()])?;
     let generic = values(&[GENERIC_COLUMN.to_owned()])?;
@@ -40,6 +40,7 @@ pub fn history(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<History>
             repo: first(&repos).map(|repo| repo.to_lowercase().into()),
             workflows: workflows.remove(&row.no).unwrap_or_default(),
             run: first(&runs),
+            attempt: first(&attempts).and_then(|number| number.parse().ok()),
             name: first(&names),
             values: matrices.remove(&row.no).unwrap_or_default(),
             sha: first(&shas),
@@ -50,6 +51,17 @@ pub fn history(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<History>
         }
     };
     Ok(History::new(roster.rows(&scope).map(outline).collect()))
+}
+
+/// The same, ready to give the full verdict on each of `jobs`.
+pub fn history_for_verdicts(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<History> {
+    let mut history = history(snapshot, jobs)?;
+    let ids: Vec<_> = snapshot.roster()?.rows(jobs).map(|row| row.id).collect();
+    history.recall(ids, |id| match snapshot.resolve(id)? {
+        Some(no) => Ok::<_, crate::StoreError>(snapshot.job(no)?.diagnosis.clone()),
+        None => Ok(None),
+    })?;
+    Ok(history)
 }
 
 fn whole_repos(snapshot: &dyn Snapshot, jobs: &RoaringBitmap, all: &RoaringBitmap) -> Result<RoaringBitmap> {

@@ -9,10 +9,13 @@ mod roster;
 mod search;
 mod segment;
 
-pub use backend::{Backend, Change, Column, Diagnoses, IndexedSegment, SavedQuery, Snapshot, Stored, Usage, Write};
+pub use backend::{
+    Backend, Change, Column, Diagnoses, Examined, IndexedSegment, SavedQuery, Snapshot, Stored, Usage, Write,
+};
 pub use diagnosing::update_diagnoses;
 pub use error::{Result, StoreError};
-pub use history::history;
+pub(crate) use history::history;
+pub use history::history_for_verdicts;
 pub use log::LogReader;
 pub use roster::{ChunkPlace, JobNo, JobRow, Roster, SegmentId};
 pub use search::{Found, Group, Hit, Match, Matching, Position, Search, Window, count, matching, search};

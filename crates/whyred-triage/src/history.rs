@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use whyred_model::{Conclusion, Job, JobId, RunId, Signature};
+use whyred_model::{Conclusion, Diagnosis, Job, JobId, RunId, Signature};
 
 use crate::names;
 
@@ -20,6 +20,7 @@ pub struct Outline {
     /// Its name and its file's, as far as they are known.
     pub workflows: Vec<Arc<str>>,
     pub run: Option<Arc<str>>,
+    pub attempt: Option<u32>,
     pub name: Option<Arc<str>>,
     /// Its distinct matrix values, sorted.
     pub values: Vec<Arc<str>>,
@@ -42,6 +43,8 @@ pub struct History {
     by_name: HashMap<(Repo, Arc<str>), Vec<usize>>,
     by_family: HashMap<(Repo, String), Vec<usize>>,
     by_signature: HashMap<(Repo, Signature), Vec<usize>>,
+    /// Those that [`Self::recall`] has loaded.
+    pub(crate) diagnoses: HashMap<JobId, Diagnosis>,
 }
 
 impl Outline {
@@ -60,6 +63,7 @@ impl Outline {
             repo: summary.repo.as_ref().map(|repo| repo.to_lowercase().into()),
             workflows: [&summary.workflow, &job.workflow_file].into_iter().filter_map(shared).collect(),
             run: shared(&summary.run),
+            attempt: summary.attempt,
             name: shared(&summary.job),
             values,
             sha: shared(&summary.sha),
@@ -104,6 +108,7 @@ impl History {
             by_name: HashMap::default(),
             by_family: HashMap::default(),
             by_signature: HashMap::default(),
+            diagnoses: HashMap::default(),
         };
         for (position, job) in jobs.iter().enumerate() {
             let repo = || job.repo.clone();

@@ -3,10 +3,10 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_model::{Conclusion, Job, JobId, VerdictKind};
+use whyred_model::{Conclusion, Diagnosis, Job, JobId, Signature, VerdictKind};
 
 use crate::history::Timeline;
-use crate::{History, KnownIssue, Outline, count, known};
+use crate::{History, KnownIssue, Outline, count, diagnosis, known};
 
 const FLAKY_WITHIN: SignedDuration = SignedDuration::from_hours(7 * 24);
 
@@ -39,7 +39,7 @@ pub struct Evidence {
     pub issue: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
-    /// For a known issue, the job's errors that it does not account for.
+    /// The job's errors that a known issue, or the failure on the base branch, does not account for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_covered: Vec<String>,
 }
@@ -50,6 +50,8 @@ pub struct Commit {
     pub job: JobId,
     #[schema(value_type = String, format = DateTime)]
     pub created: Timestamp,
+    /// How the job failed there; null if it passed, or its failure was generic.
+    pub signature: Option<Signature>,
 }
 
 impl History {
@@ -69,14 +71,31 @@ impl History {
         }
     }
 
+    /// Loads the diagnoses that those of `jobs` are compared with, so that an inherited failure hides no new one.
+    pub fn recall<E>(
+        &mut self,
+        jobs: impl IntoIterator<Item = JobId>,
+        mut load: impl FnMut(JobId) -> Result<Option<Diagnosis>, E>,
+    ) -> Result<(), E> {
+        for id in jobs {
+            let on_base = self.get(id).and_then(|job| self.witness(job, VerdictKind::Inherited)).map(|job| job.id);
+            if let Some(id) = on_base {
+                self.diagnoses.extend(load(id)?.map(|diagnosis| (id, diagnosis)));
+            }
+        }
+        Ok(())
+    }
+
     /// None for a job that has no diagnosis and matches no known issue.
-    pub fn verdict(&self, job: &Job, issues: &[KnownIssue]) -> Option<Verdict> {
-        let mut evidence = known::evidence(job, issues);
-        let job = self.get(job.summary.id).filter(|_| job.diagnosis.is_some() || !evidence.is_empty())?;
+    pub fn verdict(&self, whole: &Job, issues: &[KnownIssue]) -> Option<Verdict> {
+        let mut evidence = known::evidence(whole, issues);
+        let job = self.get(whole.summary.id).filter(|_| whole.diagnosis.is_some() || !evidence.is_empty())?;
         for &kind in VerdictKind::ALL {
             let Some(witness) = self.witness(job, kind) else { continue };
             let text = self.testimony(job, kind, witness);
-            evidence.push(Evidence { kind, text, job: Some(witness.id), ..Evidence::default() });
+            let on_base = self.diagnoses.get(&witness.id).filter(|_| kind == VerdictKind::Inherited);
+            let not_covered = on_base.map(|on_base| diagnosis::beyond(whole, on_base)).unwrap_or_default();
+            evidence.push(Evidence { kind, text, job: Some(witness.id), not_covered, ..Evidence::default() });
         }
         let mut sightings = self.of_signature(job).iter().filter(|_| job.repo.is_some()).map(|seen| seen.created);
         let first_seen = sightings.next();
@@ -139,7 +158,11 @@ impl History {
 
     fn testimony(&self, job: &Outline, kind: VerdictKind, witness: &Outline) -> String {
         let day = witness.created.strftime("%Y-%m-%d");
-        let when = witness.run.as_ref().map_or_else(|| format!("on {day}"), |run| format!("in run {run} on {day}"));
+        let when = match (&witness.run, witness.attempt.unwrap_or(1)) {
+            (None, _) => format!("on {day}"),
+            (Some(run), 1) if witness.run != job.run => format!("in run {run} on {day}"),
+            (Some(run), attempt) => format!("in attempt {attempt} of run {run} on {day}"),
+        };
         let earlier_runs = |jobs: Timeline<'_>| {
             let earlier = jobs.split(job).0.iter().filter(|other| is_other_run(job, other));
             count(earlier.map(|other| other.run_id).collect::<foldhash::HashSet<_>>().len(), "earlier run")
@@ -157,7 +180,7 @@ impl History {
 
 impl Commit {
     fn of(job: &Outline) -> Self {
-        Self { sha: job.sha.as_deref().map(str::to_owned), job: job.id, created: job.created }
+        Self { sha: job.sha.as_deref().map(str::to_owned), job: job.id, created: job.created, signature: job.signature }
     }
 }
 

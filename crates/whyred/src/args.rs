@@ -102,7 +102,7 @@ pub(crate) struct IngestArgs {
 #[derive(Args)]
 pub(crate) struct ExplainArgs {
     /// Files, folders or archives, which are read without a store; - for standard input
-    #[arg(value_name = "PATH", required_unless_present = "id")]
+    #[arg(value_name = "PATH")]
     pub(crate) paths: Vec<PathBuf>,
     /// A stored run, by id or number, or a stored job
     #[arg(long, value_name = "RUN_OR_JOB", conflicts_with = "paths")]

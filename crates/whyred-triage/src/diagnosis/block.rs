@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use whyred_model::Class;
 
 use super::mask::Mask;
 use super::transcript::Line;
@@ -35,19 +36,27 @@ pub(super) struct Block<'r> {
     pub(super) lines: Range<usize>,
     /// The line that says what went wrong, where the anchor only says where.
     detail: Option<(usize, String)>,
+    /// The name of the test that failed.
+    pub(super) test: Option<String>,
 }
 
 impl<'r> Block<'r> {
     pub(super) fn new(lines: &[Line<'r>], within: &Range<usize>, anchor: usize, rule: &'r Rule) -> Self {
         let start = find_start(lines, within.start.max(anchor.saturating_sub(MAX_LINES)), anchor, rule);
         let end = find_end(lines, anchor, within.end.min(anchor + MAX_LINES), rule);
-        let detail = rule.detail.as_ref().and_then(|pattern| {
+        let test = rule.pattern.group(lines[anchor].body(), "test").map(str::to_owned);
+        let mut block = Self { rule, anchor, lines: start..end, detail: None, test };
+        if let Some(pattern) = &rule.detail {
             let text = lines[start..end].iter().map(Line::body).collect::<Vec<_>>().join("\n");
-            let found = pattern.group(&text, "detail").filter(|found| !found.is_empty())?;
-            let offset = found.as_ptr() as usize - text.as_ptr() as usize;
-            Some((start + text[..offset].matches('\n').count(), found.to_owned()))
-        });
-        Self { rule, anchor, lines: start..end, detail }
+            let parts = pattern.groups(&text, "detail");
+            let line_of =
+                |part: &str| start + text[..part.as_ptr() as usize - text.as_ptr() as usize].matches('\n').count();
+            block.detail = parts.first().map(|first| (line_of(first), parts.join(" ")));
+            if pattern.has_group("test") {
+                block.test = pattern.group(&text, "test").map(|name| clipped(name, MAX_TITLE_BYTES)).or(block.test);
+            }
+        }
+        block
     }
 
     /// A message that ends in a colon goes on in the block's next line.
@@ -59,10 +68,6 @@ impl<'r> Block<'r> {
             self.detail = Some((next, format!("{message} {}", lines[next].body().trim()).trim_start().to_owned()));
         }
         self
-    }
-
-    pub(super) fn test<'t>(&self, lines: &'t [Line<'_>]) -> Option<&'t str> {
-        self.rule.pattern.group(lines[self.anchor].body(), "test")
     }
 
     pub(super) fn title(&self, lines: &[Line<'_>]) -> String {
@@ -78,7 +83,9 @@ impl<'r> Block<'r> {
 
     /// Equal for blocks that tell of one fault.
     pub(super) fn key(&self, lines: &[Line<'_>], mask: &Mask) -> [String; 2] {
-        let heading = match (self.rule.pattern.group(lines[self.anchor].body(), "key"), self.test(lines)) {
+        let is_about_names = matches!(self.rule.spec.class, Class::Compile | Class::Link | Class::Dependency);
+        let mask = &mask.sparing(if is_about_names { lines[self.anchor].body() } else { "" });
+        let heading = match (self.rule.pattern.group(lines[self.anchor].body(), "key"), &self.test) {
             (Some(key), _) => mask.message_key(key),
             (None, Some(test)) => mask.name_key(test),
             (None, None) => mask.message_key(&self.heading(lines)),
@@ -119,7 +126,7 @@ impl<'r> Block<'r> {
                 groups.expand(template.as_bytes(), &mut title);
                 String::from_utf8_lossy(&title).into_owned()
             }
-            _ => self.test(lines).unwrap_or(body).to_owned(),
+            _ => self.test.as_deref().unwrap_or(body).to_owned(),
         }
     }
 }
@@ -161,6 +168,7 @@ fn find_end(lines: &[Line<'_>], anchor: usize, limit: usize, rule: &Rule) -> usi
                 is_claimed || line.indent() > lines[anchor].indent() || SEQUEL.is_match(line.body())
             }
             (None, Some(Role::Noise)) => is_claimed || SEQUEL.is_match(line.body()),
+            (None, Some(Role::Aftermath)) => is_claimed,
             (None, _) => false,
         };
         if !belongs {

@@ -93,9 +93,10 @@ fn closing_line(lines: &[Line<'_>], region: &Region, telling: &Block<'_>) -> Opt
 
 /// The last few lines of output, the last first, and then the first report of their failure.
 pub(super) fn tail(lines: &[Line<'_>], region: &Region) -> Vec<usize> {
-    // A warning is no evidence by itself, but some tools fail on one.
+    // A warning is no evidence by itself, but some tools fail on one. A passed test shows how far the step got.
     let is_remark = |line: &Line<'_>| {
         line.rule.is_some_and(|rule| rule.spec.role == Role::Noise && rule.spec.priority < DIAGNOSTIC)
+            || line.is_passed_test()
     };
     let is_shown = |&index: &usize| lines[index].is_output() || (is_remark(&lines[index]) && !lines[index].is_usual);
     // A wrapper that reports a failure does so right after the tool's own last words.

@@ -2,6 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 
+use super::block::Block;
 use super::region::Region;
 use super::transcript::Line;
 use crate::rules::Rule;
@@ -9,19 +10,21 @@ use crate::rules::Rule;
 pub(super) const MAX_TESTS: usize = 20_000;
 
 pub(super) fn names(lines: &[Line<'_>], regions: &[Region]) -> Vec<String> {
-    let mut names: IndexSet<&str> = IndexSet::new();
+    let mut names: IndexSet<String> = IndexSet::new();
     for region in regions {
-        let mut by_rule: IndexMap<&str, (&Rule, IndexSet<&str>)> = IndexMap::new();
-        for line in lines[region.lines.clone()].iter().filter(|line| line.is_output()) {
-            let Some(rule) = line.rule.filter(|rule| rule.names_tests()) else { continue };
+        let mut by_rule: IndexMap<&str, (&Rule, IndexSet<String>)> = IndexMap::new();
+        for index in region.lines.clone().filter(|&index| lines[index].is_output()) {
+            let Some(rule) = lines[index].rule.filter(|rule| rule.names_tests()) else { continue };
             let (_, list) = by_rule.entry(&rule.spec.name).or_insert_with(|| (rule, IndexSet::new()));
             if list.len() < MAX_TESTS {
-                list.extend(rule.pattern.group(line.body(), "test").filter(|name| !name.is_empty()));
+                let in_line = rule.pattern.group(lines[index].body(), "test").map(str::to_owned);
+                let name = in_line.or_else(|| Block::new(lines, &region.lines, index, rule).test);
+                list.extend(name.filter(|name| !name.is_empty()));
             }
         }
         // A runner lists a test several times in different spellings. Its fullest list counts.
-        let fullness = |list: &IndexSet<&str>| (list.len(), list.iter().map(|name| name.len()).sum::<usize>());
-        let mut by_tool: IndexMap<&str, IndexSet<&str>> = IndexMap::new();
+        let fullness = |list: &IndexSet<String>| (list.len(), list.iter().map(String::len).sum::<usize>());
+        let mut by_tool: IndexMap<&str, IndexSet<String>> = IndexMap::new();
         for (rule, list) in by_rule.into_values() {
             let fullest = by_tool.entry(rule.tool()).or_default();
             if fullness(&list) > fullness(fullest) {
@@ -30,5 +33,7 @@ pub(super) fn names(lines: &[Line<'_>], regions: &[Region]) -> Vec<String> {
         }
         names.extend(by_tool.into_values().flatten());
     }
-    names.into_iter().take(MAX_TESTS).map(str::to_owned).collect()
+    // Go reports a test as failed if one of its subtests did.
+    let parents: IndexSet<&str> = names.iter().filter_map(|name| Some(name.rsplit_once('/')?.0)).collect();
+    names.iter().filter(|name| !parents.contains(name.as_str())).take(MAX_TESTS).cloned().collect()
 }

@@ -15,7 +15,7 @@ use crate::rules::{Role, Rule};
 /// From this priority on, a rule knows a tool that lists all its findings before it stops.
 pub(super) const DIAGNOSTIC: u8 = 70;
 /// Below this priority, a rule knows a word and not a tool, so it cannot tell where the message ends.
-const GUESS: u8 = 52;
+pub(super) const GUESS: u8 = 52;
 /// A guess this far from the step's end is likelier to be chatter.
 const MIN_WEIGHT: f32 = 12.0;
 /// What a known kind of message weighs close to the end of its step.
@@ -24,6 +24,8 @@ const SURE: f32 = 54.0;
 const TELLING: f32 = 21.0;
 /// For a guess such as `build failed`, which says that something is wrong but not what.
 const BLAND_PENALTY: f32 = 8.0;
+/// For a message after which tests went on passing, or the step was tried again.
+const SURVIVED_PENALTY: f32 = 18.0;
 /// Lines of output between two blocks that tell of one fault.
 const MAX_GAP: usize = 4;
 /// The most lines after and before a guess that are still taken for its paragraph.
@@ -71,6 +73,12 @@ impl Finding<'_> {
     /// Whether a tool has named its fault, so that nothing needs to be shown for safety's sake.
     pub(super) fn is_sure(&self) -> bool {
         self.telling.rule.spec.priority >= DIAGNOSTIC || self.weight >= SURE
+    }
+
+    /// Whether next to nothing was printed after it.
+    pub(super) fn ends(&self, lines: &[Line<'_>], region: &Region) -> bool {
+        let after = lines[self.telling.lines.end..region.lines.end].iter();
+        after.filter(|line| line.is_output() || line.is_passed_test()).count() <= MAX_LEAD
     }
 }
 
@@ -212,12 +220,15 @@ fn hits<'r>(lines: &[Line<'r>], region: &Region) -> Vec<Hit<'r>> {
         output.enumerate().filter_map(|(distance, index)| Some((distance, index, lines[index].rule?))).collect();
     let mut counts: HashMap<&str, usize> = HashMap::default();
     found.iter().for_each(|(.., rule)| *counts.entry(&rule.spec.name).or_default() += 1);
+    let went_on =
+        region.lines.clone().rfind(|&index| lines[index].is_passed_test() || lines[index].role() == Some(Role::Retry));
     // What stops a step is mostly near its end. That counts for less if the rule knows the tool, or rarely applies.
     let hit = |(distance, index, rule): (usize, usize, &'r Rule)| {
         let priority = rule.spec.priority;
         let stands_out = priority >= DIAGNOSTIC || (priority >= LOUD && counts[rule.spec.name.as_str()] <= RARE);
         let decay = if stands_out { 6.0 } else { 10.0 } * (1.0 + distance as f32 / 5.0).log10();
-        let penalty = if is_bland(&lines[index]) { BLAND_PENALTY } else { 0.0 };
+        let penalty = if is_bland(&lines[index]) { BLAND_PENALTY } else { 0.0 }
+            + if (GUESS..DIAGNOSTIC).contains(&priority) && Some(index) < went_on { SURVIVED_PENALTY } else { 0.0 };
         Hit { index, rule, weight: f32::from(priority) - decay - penalty }
     };
     found.into_iter().rev().map(hit).collect()

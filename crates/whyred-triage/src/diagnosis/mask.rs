@@ -17,6 +17,7 @@ const PLAIN_WORDS: [&str; 24] = [
     "all", "and", "build", "check", "debug", "default", "error", "false", "for", "full", "install", "lib", "lint",
     "main", "none", "not", "off", "release", "run", "test", "tests", "the", "true", "with",
 ];
+const COMMON_STEMS: [&str; 4] = ["index", "main", "mod", "__init__"];
 /// A number after one of these says which fault it is.
 const BEFORE_CODES: [&str; 8] = ["code", "status", "exit", "exits", "http", "errno", "signal", "error"];
 const BEFORE_VERSIONS: [&str; 10] = ["v", "py", "cp", "python", "node", "net", "jdk", "go", "gw", "php"];
@@ -26,20 +27,25 @@ fn pattern(source: &str) -> Regex {
 }
 
 static SEVERITY: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"^(?i-u:(\[error\]|error:|fatal:|fatal error:|#\d+|buildx failed with:|failed to (build|solve):|E +) *)+")
+    pattern(
+        r"^(?i-u:(\[error\]|error:|fatal:|fatal error:|npm (ERR!|error)|#\d+|buildx failed with:|failed to (build|solve):|E +) *)+",
+    )
 });
 /// Variable parts that have words without a digit in them.
 static STAMP: LazyLock<Regex> = LazyLock::new(|| {
     let date = r"\b((Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(\d+ )?(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d";
     let quantity = r"\d ?(ns|ms|[sm]|secs?|seconds?|mins?|minutes?|[kKMG]i?B|[AP]M)\b";
     let uuid = r"[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}";
-    pattern(&format!("(?-u:{date}|{quantity}|{uuid})"))
+    let pod = r"-[b-df-hj-np-tv-z2-9]{8,10}-[b-df-hj-np-tv-z2-9]{5}\b";
+    pattern(&format!("(?-u:{date}|{quantity}|{uuid}|{pod})"))
 });
 /// A URL, a place in a source file, or a path.
 static PLACE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r#"(?<site>[a-z]+://[^/ '"]+)[^ '")]*|[^ '"`(\[]*\.[a-zA-Z][a-zA-Z0-9]*(:\[?| ?\(|: line |: )[0-9][0-9:,]*[\])]?:?|(?<folder>[^ '"`(\[<=]*[/\\])(?<file>[^ '"`:,)\]>]*)"#,
-    )
+    let url = r#"(?<site>[a-z]+://[^/ '"]+)[^ '")]*"#;
+    let position =
+        r#"[^ '"`(\[]*\.[a-zA-Z][a-zA-Z0-9]*((:\[?|: line |: )[0-9][0-9:,]*[\])]?:?| ?\([0-9]+(,[0-9,]+\):?|\) ?:))"#;
+    let path = r#"(?<folder>[A-Z]:\\([^\\'":]+\\)+|[^ '"`(\[<=]*[/\\])(?<file>[^ '"`:,)\]>]*)"#;
+    pattern(&format!("{url}|{position}|{path}"))
 });
 
 pub(super) struct Mask {
@@ -54,18 +60,30 @@ impl Mask {
         Self { values: words.filter(|word| word.len() > 2 && !PLAIN_WORDS.contains(&word.as_str())).collect() }
     }
 
+    /// Without the values that `message` quotes. As the name of a symbol or package, a value says which fault it is.
+    pub(super) fn sparing(&self, message: &str) -> Self {
+        let message = message.to_lowercase();
+        let quoted: Vec<&str> = message.split(['\'', '"', '`', '‘', '’']).skip(1).step_by(2).collect();
+        let is_name = |value: &&String| !value.contains(char::is_numeric) && quoted.contains(&value.as_str());
+        Self { values: self.values.iter().filter(|value| !is_name(value)).cloned().collect() }
+    }
+
     /// What stays the same about a message each time its fault shows.
     pub(super) fn message_key(&self, message: &str) -> String {
         let message = message.trim().replace(['‘', '’', '`'], "'").replace(".exe", "");
         let message = PLACE.replace_all(&message, |found: &Captures<'_>| {
             let part = |name| found.name(name).map_or("", |part| part.as_str());
-            format!("{}{}", part("site"), lasting_name(part("folder"), part("file")))
+            let is_quoted = message[..found.get_match().start()].ends_with(['\'', '"']);
+            format!("{}{}", part("site"), lasting_name(part("folder"), part("file"), is_quoted))
         });
         self.name_key(&STAMP.replace_all(&SEVERITY.replace(message.trim_start(), ""), "0"))
     }
 
     /// The same for a test's name, in which a path is part of the name.
     pub(super) fn name_key(&self, name: &str) -> String {
+        // Since Python 3.11, `test_a (m.Case)` is `test_a (m.Case.test_a)`.
+        let shorter = name.split_once(" (").and_then(|(test, _)| name.strip_suffix(&format!(".{test})")));
+        let name = shorter.map_or_else(|| name.to_owned(), |start| format!("{start})"));
         let mut key = String::new();
         self.write(&name.replace('\\', "/"), false, &mut key);
         key[..key.floor_char_boundary(MAX_KEY_BYTES)].trim_matches([' ', '.', ':', HOLE]).to_owned()
@@ -126,10 +144,16 @@ fn is_word_letter(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || letter == '_'
 }
 
-/// A file's own name tells faults apart. A temporary file's does not, nor does a folder's.
-fn lasting_name<'a>(folder: &str, file: &'a str) -> &'a str {
+/// A file's own name tells faults apart, with its folder's if many go by it. A temporary file's does not.
+fn lasting_name(folder: &str, file: &str, is_quoted: bool) -> String {
     let parent = folder.trim_end_matches(['/', '\\']).rsplit(['/', '\\']).next().unwrap_or_default();
     let is_absolute = folder.starts_with(['/', '\\']) || folder.contains(':');
     let is_temporary = ["tmp", "temp", "_temp", "t"].contains(&parent.to_lowercase().as_str());
-    if is_temporary || (is_absolute && !file.contains('.') && parent != "bin") { "" } else { file }
+    match file.split_once('.') {
+        _ if is_temporary => String::new(),
+        None if is_absolute && !is_quoted && parent != "bin" => String::new(),
+        None if !is_absolute && !parent.starts_with('.') => format!("{parent}/{file}"),
+        Some((stem, _)) if COMMON_STEMS.contains(&stem) => format!("{parent}/{file}"),
+        _ => file.to_owned(),
+    }
 }

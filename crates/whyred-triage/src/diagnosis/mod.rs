@@ -1,5 +1,6 @@
 //! Why one job failed, from its own text and that of passing jobs like it.
 
+mod acquittal;
 mod block;
 mod excerpt;
 pub(crate) mod exit;
@@ -89,6 +90,22 @@ pub fn diagnose<L: LogText>(
         name_generic(job, &mut diagnosis);
     }
     Ok(Some(diagnosis))
+}
+
+/// The job's first few failed tests, or else its faults, that another diagnosis lacks.
+pub(crate) fn beyond(job: &Job, other: &Diagnosis) -> Vec<String> {
+    let Some(own) = &job.diagnosis else { return Vec::new() };
+    let mask = Mask::new([job]);
+    let keyed = |diagnosis: &Diagnosis| -> Vec<(String, String)> {
+        if own.tests.is_empty() {
+            diagnosis.faults.iter().map(|fault| (mask.message_key(&fault.title), fault.title.clone())).collect()
+        } else {
+            diagnosis.tests.iter().map(|test| (mask.name_key(test), test.clone())).collect()
+        }
+    };
+    let theirs: BTreeSet<String> = keyed(other).into_iter().map(|(key, _)| key).collect();
+    let new = keyed(own).into_iter().filter(|(key, _)| !theirs.contains(key));
+    new.map(|(_, name)| name).take(study::MAX_FAULTS).collect()
 }
 
 fn name_generic(job: &Job, diagnosis: &mut Diagnosis) {

@@ -9,14 +9,14 @@ use super::finding::{self, Finding};
 use super::mask::Mask;
 use super::region::{self, Region};
 use super::transcript::Transcript;
-use super::{excerpt, exit, gate};
+use super::{excerpt, exit, gate, usual};
 use crate::rules::Role;
 
 /// A later step often fails only because an earlier one did.
 const FIRST_STEP_BONUS: f32 = 20.0;
 /// An error must weigh this much to be reported of a job that is not known to have failed.
 const UNMISTAKABLE: f32 = 52.0;
-const MAX_FAULTS: usize = 10;
+pub(super) const MAX_FAULTS: usize = 10;
 /// Beside a surer error, a block of a lower priority than this is context, and no fault of its own.
 const OWN_FAULT: u8 = 56;
 
@@ -28,8 +28,9 @@ pub(super) struct Study<'r> {
 }
 
 impl<'r> Study<'r> {
-    pub(super) fn new(transcript: Transcript<'r>, mask: &Mask) -> Self {
+    pub(super) fn new(mut transcript: Transcript<'r>, mask: &Mask) -> Self {
         let mut regions = region::find(&transcript);
+        regions.iter().for_each(|region| usual::restore_failed_tests(&mut transcript.lines[region.lines.clone()]));
         if transcript.source == Source::Annotation {
             // Annotations come in no order, so an exit code ends nothing.
             let ending = regions.iter().find_map(|region| region.ending);
@@ -49,18 +50,18 @@ impl<'r> Study<'r> {
         has_failed_step || self.findings.iter().any(|(_, finding)| finding.weight >= UNMISTAKABLE)
     }
 
-    fn has_diagnostic(&self, is_wanted: impl Fn(usize) -> bool) -> bool {
-        let is_diagnostic = |finding: &Finding<'_>| finding.weight >= f32::from(finding::DIAGNOSTIC);
-        self.findings.iter().any(|(region, finding)| is_wanted(*region) && is_diagnostic(finding))
-    }
-
     pub(super) fn broke_before_it_stopped(&self) -> bool {
-        self.has_diagnostic(|region| region + 1 < self.regions.len())
+        let is_diagnostic = |finding: &Finding<'_>| finding.weight >= f32::from(finding::DIAGNOSTIC);
+        self.findings.iter().any(|(region, finding)| region + 1 < self.regions.len() && is_diagnostic(finding))
     }
 
     pub(super) fn is_gate(&self, job: &Job) -> bool {
-        !self.has_diagnostic(|_| true)
-            && self.regions.first().is_some_and(|first| gate::is_gate(job, &self.transcript.lines, first))
+        let lines = &self.transcript.lines;
+        let is_known_fault = |(_, finding): &(usize, Finding<'_>)| finding.telling.rule.spec.priority >= finding::GUESS;
+        let telling = self.findings.iter().map(|(_, finding)| finding).find(|finding| finding.is_telling());
+        let complaint = telling.map(|finding| lines[finding.telling.anchor].body());
+        !self.findings.iter().any(is_known_fault)
+            && self.regions.first().is_some_and(|first| gate::is_gate(job, lines, first, complaint))
     }
 
     /// Fills in the excerpt, and whatever follows from the telling block.
@@ -72,7 +73,12 @@ impl<'r> Study<'r> {
         diagnosis.step = self.step_name(job, region);
         let findings: Vec<&Finding<'r>> = self.findings.iter().map(|(_, finding)| finding).collect();
         let excerpt = excerpt::pick(lines, region, &findings, diagnosis.exit_code.and_then(exit::meaning).is_some());
-        if findings.first().is_some_and(|finding| finding.is_telling()) {
+        // A process that was killed had no chance to say why.
+        let by_exit = diagnosis.exit_code.and_then(exit::meaning).map(|(_, class)| class);
+        let was_killed = matches!(by_exit, Some(Class::Memory | Class::Timeout | Class::Crash));
+        if findings.first().is_some_and(|finding| {
+            finding.is_telling() && (!was_killed || finding.is_sure() || finding.ends(lines, region))
+        }) {
             self.name_fault(&excerpt.blocks, region, mask, diagnosis);
         }
         diagnosis.excerpt = excerpt.lines.into_iter().map(|index| self.transcript.quote(index)).collect();

@@ -67,6 +67,11 @@ fn one_fault_keeps_its_signature() {
         ["error: no wheel for python3.9 on linux-x86_64", "error: no wheel for python3.12 on macos-arm64"],
         ["error: lost at Mon Mar  2 10:00:00 2026", "error: lost at Fri Dec 25 17:00:01 2026"],
         ["cp: a.img: No space left on device", "write /blobs/x: no space left on device"],
+        ["FAIL: test_a (m.Case)\n---\nKeyError: 1", "FAIL: test_a (m.Case.test_a)\n---\nKeyError: 1"],
+        ["npm ERR! Cannot read gears", "npm error Cannot read gears"],
+        ["error: pod gears-7d9f8b6c5d-xkqzw is down", "error: pod gears-5c6b7d8f9-bnmtv is down"],
+        [r"error: cannot open C:\Program Files\x\gears.toml", "error: cannot open /opt/gears.toml"],
+        ["test src/a.rs - turn (line 9) ... FAILED", "test src/a.rs - turn (line 30) ... FAILED"],
         ["test a ... FAILED\ntest b ... FAILED", "test b ... FAILED\ntest a ... FAILED"],
         ["--- FAIL: TestRatio (0.00s)\n    a_test.go:9: got 1", "--- FAIL: TestRatio (1.20s)\n    a_test.go:11: got 3"],
     ] {
@@ -101,10 +106,85 @@ fn different_faults_stay_apart() {
             "Traceback (most recent call last):\n  x\nKeyError: 'b'",
         ],
         ["ERROR: these are too long:\n  gear", "ERROR: these are too long:\n  spring"],
+        ["Error: Cannot find module '@gears/core'", "Error: Cannot find module '@springs/core'"],
+        ["error: cannot read /src/gears/index.js", "error: cannot read /src/springs/index.js"],
+        ["error: cannot read '/etc/gears'", "error: cannot read '/etc/springs'"],
+        ["error: gear.turn(1) is wrong", "error: gear.stop(1) is wrong"],
+        ["Traceback (most recent call last):\n  x\nGearJam: a", "Traceback (most recent call last):\n  x\nGearJam: b"],
+        [
+            "Traceback (most recent call last):\n    assert teeth\nAssertionError",
+            "Traceback (most recent call last):\n    assert ratio\nAssertionError",
+        ],
+        [
+            "Traceback (most recent call last):\n  x\nsubprocess.CalledProcessError: Command 'cc' returned non-zero exit status 1.",
+            "Traceback (most recent call last):\n  x\nsubprocess.CalledProcessError: Command 'ld' returned non-zero exit status 1.",
+        ],
+        [
+            "panic: nil\n\ngoroutine 1 [running]:\npanic({0x1})\n\t/p.go:1\nexample.org/g.(*Gear).turn(0x0)\n\t/g.go:9",
+            "panic: nil\n\ngoroutine 1 [running]:\npanic({0x1})\n\t/p.go:1\nexample.org/g.(*Gear).stop(0x0)\n\t/g.go:9",
+        ],
+        [
+            "npm error `npm ci` can only install what is locked\nnpm error\nnpm error Missing: gears@1.0.0 from lock file",
+            "npm error `npm ci` can only install what is locked\nnpm error\nnpm error Missing: cogs@1.0.0 from lock file",
+        ],
+        ["│ Error: Bad value\n│   with gear.a,", "│ Error: Bad value\n│   with gear.b,"],
+        ["  ERROR: Failed building wheel for gears", "  ERROR: Failed building wheel for cogs"],
         ["错误 error: 齿轮", "错误 error: 弹簧"],
     ] {
         assert_ne!(signature("job", one), signature("job", other), "{one}");
     }
+}
+
+#[test]
+fn a_matrix_value_that_names_what_is_missing_counts() {
+    let missing = |name: &str| signature(&format!("test ({name})"), &format!("ImportError: No module named '{name}'"));
+    assert_ne!(missing("redis"), missing("mongo"));
+}
+
+#[test]
+fn only_tests_that_failed_in_the_end_are_named() {
+    for (log, expected) in [
+        ("--- FAIL: TestA (0.00s)\n    --- FAIL: TestA/b (0.00s)\n--- FAIL: TestC (0.00s)", &["TestA/b", "TestC"][..]),
+        ("  1) Gear\n       has a ratio:\n     Error: no", &["Gear has a ratio"]),
+        ("test a - should panic ... FAILED", &["a"]),
+        ("Pending:\n\n  1) a\n     Failure/Error: x\n\nFailures:\n\n  1) b\n     Failure/Error: y", &["b"]),
+        ("There was 1 failure:\n\n1) G::a\nno\n\n--\n\nThere was 1 risky test:\n\n1) G::b\nno\n\nFAILURES!", &["G::a"]),
+        ("1/2 Test #1: a ...***Not Run (Disabled)\n2/2 Test #2: b ...***Failed  0.02 sec", &["b"]),
+        ("  TRY 1 FAIL [ 0.1s] g a\n  TRY 2 PASS [ 0.1s] g a\n  FAIL [ 0.1s] g a2", &["a2"]),
+        (
+            "  1) g.ts:3:5 › a ───\n    Error: x\n  2) g.ts:9:5 › b ───\n    Error: y\n  1 failed\n    g.ts:9:5 › b ───\n  1 flaky\n    g.ts:3:5 › a ───\n  5 passed",
+            &["b"],
+        ),
+        (
+            "[ERROR] g.G.a -- Time elapsed: 1 s <<< FAILURE!\n[ERROR] g.G.b -- Time elapsed: 1 s <<< FAILURE!\n[WARNING] Flakes: \n[WARNING] g.G.a\n[ERROR] Tests run: 2, Failures: 1",
+            &["g.G.b"],
+        ),
+    ] {
+        let found = diagnosis(&Rules::default(), "job", log);
+        assert_eq!(found.tests, expected, "{log}");
+    }
+}
+
+#[test]
+fn what_the_step_survived_is_not_its_fault() {
+    let passes = "test gear::turns ... ok\n".repeat(5);
+    let logged = format!("curl: (6) Could not resolve host: example.org\n{passes}");
+    assert_eq!(
+        diagnosis(&Rules::default(), "job", &format!("{logged}{}", "x\n".repeat(9) + "error: too few teeth")).title,
+        "error: too few teeth"
+    );
+    let killed =
+        diagnosis(&Rules::default(), "job", &format!("{logged}##[error]Process completed with exit code 137."));
+    assert_eq!((killed.generic, killed.class), (true, Class::Memory));
+}
+
+#[test]
+fn a_test_that_a_passing_job_had_to_retry_still_explains_a_failure() {
+    let red =
+        "test gear::ratio ... FAILED\ntest result: FAILED. 1 failed\n##[error]Process completed with exit code 1.";
+    let green = "test gear::ratio ... FAILED\ntest gear::ratio ... ok";
+    let Ok(found) = diagnose(&Rules::default(), &failed_job("job", red), &red, &[(&failed_job("job", green), &green)]);
+    assert_eq!(found.unwrap().tests, ["gear::ratio"]);
 }
 
 #[test]

@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 
 use rayon::prelude::*;
 use regex::Regex;
-use whyred_model::{Annotation, Conclusion, ExcerptLine, Job, Level, Source, Step};
+use whyred_model::{Annotation, Class, Conclusion, ExcerptLine, Job, Level, Source, Step};
 
+use super::acquittal;
 use crate::LogText;
 use crate::rules::{Role, Rule, Scratch, Table};
 
@@ -76,6 +77,7 @@ impl<'r> Transcript<'r> {
             mark_github_echoes(&mut transcript.lines[start..]);
             mark_travis_echoes(&mut transcript.lines[start..]);
             apply_rules(&mut transcript.lines[start..], table);
+            acquittal::apply(&mut transcript.lines[start..]);
             transcript.stretches.push(Stretch { lines: start..transcript.lines.len(), has_failed });
         }
         Ok(transcript)
@@ -130,6 +132,10 @@ impl Line<'_> {
     /// Whether the line may be quoted for itself.
     pub(super) fn is_output(&self) -> bool {
         !self.is_blank() && !self.is_usual && matches!(self.role(), None | Some(Role::Fault))
+    }
+
+    pub(super) fn is_passed_test(&self) -> bool {
+        self.rule.is_some_and(|rule| (rule.spec.role, rule.spec.class) == (Role::Noise, Class::Test))
     }
 
     pub(super) fn starts_step(&self) -> bool {

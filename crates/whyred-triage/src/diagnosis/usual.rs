@@ -4,11 +4,13 @@ use std::hash::BuildHasher;
 
 use foldhash::HashSet;
 use foldhash::quality::FixedState;
-use whyred_model::Job;
+use whyred_model::{Class, Job};
 
+use super::finding::{DIAGNOSTIC, GUESS};
 use super::mask::Mask;
-use super::transcript::{self, Transcript};
+use super::transcript::{self, Line, Transcript};
 use crate::LogText;
+use crate::rules::Role;
 
 pub(super) fn mark<L: LogText>(
     transcript: &mut Transcript<'_>,
@@ -38,6 +40,21 @@ pub(super) fn mark<L: LogText>(
         line.is_usual = line.body().contains(char::is_alphabetic) && usual.contains(&shape(line.body()));
     }
     Ok(())
+}
+
+/// A job that passed on a retry has printed the very failure with which this step ends.
+pub(super) fn restore_failed_tests(step: &mut [Line<'_>]) {
+    let is_fault = |line: &Line<'_>, from: u8| {
+        line.rule.is_some_and(|rule| rule.spec.role == Role::Fault && rule.spec.priority >= from)
+    };
+    let is_failed_test =
+        |line: &Line<'_>| is_fault(line, DIAGNOSTIC) && line.rule.is_some_and(|rule| rule.spec.class == Class::Test);
+    let Some(last) = step.iter().rposition(|line| line.is_usual && is_failed_test(line)) else { return };
+    let has_other_cause =
+        step[last..].iter().any(Line::is_output) || step.iter().any(|line| line.is_output() && is_fault(line, GUESS));
+    if !has_other_cause {
+        step.iter_mut().for_each(|line| line.is_usual = false);
+    }
 }
 
 /// The passing job's run of the same steps, or else its whole log.

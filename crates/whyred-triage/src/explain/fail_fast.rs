@@ -34,7 +34,7 @@ fn fit_matrix(key: &str, matrix: &Matrix) -> Option<Fit> {
     let stem = stem.map(|(stem, _)| stem);
     if key == cut(KEY_LIMIT) || key == own {
         Some(Fit::Exact)
-    } else if stem.is_some_and(|stem| stem == cut(KEY_LIMIT - (key.len() - stem.len()))) {
+    } else if stem.is_some_and(|stem| stem == cut(KEY_LIMIT.saturating_sub(key.len() - stem.len()))) {
         Some(Fit::Numbered)
     } else {
         (matrix.truncated && key.starts_with(&own)).then_some(Fit::Partial)

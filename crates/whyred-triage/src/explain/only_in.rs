@@ -38,7 +38,9 @@ struct Axis<'a> {
 pub(super) fn separate(failing: &[&JobSummary], others: &[&JobSummary]) -> Separation {
     let has_matrix = |job: &&JobSummary| !job.matrix.values.is_empty();
     let name = |job: &JobSummary| job.job.clone().unwrap_or_default();
-    if failing.iter().all(has_matrix) {
+    let in_matrix: Vec<&JobSummary> = failing.iter().copied().filter(has_matrix).collect();
+    if !in_matrix.is_empty() {
+        let failing = &in_matrix[..];
         let families: BTreeSet<String> = failing.iter().map(|job| names::family(&name(job))).collect();
         // Jobs that were given the same axes are one matrix, whatever they are called.
         let axes = |job: &JobSummary| job.matrix.axes.keys().cloned().collect::<BTreeSet<_>>();

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::{Match, Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use whyred_model::Class;
 use whyred_query::Needs;
@@ -99,7 +99,19 @@ impl Rule {
     }
 
     pub(crate) fn names_tests(&self) -> bool {
-        self.pattern.regex().capture_names().any(|name| name == Some("test"))
+        self.pattern.has_group("test") || self.detail.as_ref().is_some_and(|detail| detail.has_group("test"))
+    }
+
+    /// A `$name` in its title that its pattern has no group for.
+    fn unknown_group(&self) -> Option<&str> {
+        let is_known = |name: &str| {
+            let is_numbered = name.parse().is_ok_and(|number: usize| number < self.pattern.regex().captures_len());
+            name.is_empty() || is_numbered || self.pattern.has_group(name)
+        };
+        let references =
+            self.spec.title.iter().flat_map(|title| title.split("$$")).flat_map(|part| part.split('$').skip(1));
+        let ends_name = |letter: char| !letter.is_ascii_alphanumeric() && letter != '_';
+        references.filter_map(|rest| rest.trim_start_matches('{').split(ends_name).next()).find(|name| !is_known(name))
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
@@ -122,6 +134,8 @@ impl Rule {
             Err(format!("a priority runs from 0 to {MAX_PRIORITY}"))
         } else if self.pattern.is_match("") {
             Err("its pattern matches even an empty line".to_owned())
+        } else if let Some(name) = self.unknown_group() {
+            Err(format!("its title has `${name}`, but its pattern has no such group; `$$` is a dollar sign"))
         } else if !self.spec.example.as_ref().is_none_or(is_shown) {
             Err("its pattern matches no line of its example".to_owned())
         } else {
@@ -137,8 +151,18 @@ impl Pattern {
 
     /// What a named group matched.
     pub(crate) fn group<'t>(&self, text: &'t str, name: &str) -> Option<&'t str> {
-        let found = self.regex().captures(text.as_bytes())?.name(name)?;
-        Some(text[text.floor_char_boundary(found.start())..text.ceil_char_boundary(found.end())].trim())
+        Some(slice(text, self.regex().captures(text.as_bytes())?.name(name)?))
+    }
+
+    /// What the groups matched whose names start with `prefix`, in the order of the pattern.
+    pub(crate) fn groups<'t>(&self, text: &'t str, prefix: &str) -> Vec<&'t str> {
+        let Some(groups) = self.regex().captures(text.as_bytes()) else { return Vec::new() };
+        let names = self.regex().capture_names().flatten().filter(|name| name.starts_with(prefix));
+        names.filter_map(|name| Some(slice(text, groups.name(name)?))).filter(|found| !found.is_empty()).collect()
+    }
+
+    pub(crate) fn has_group(&self, name: &str) -> bool {
+        self.regex().capture_names().any(|own| own == Some(name))
     }
 
     pub(crate) fn regex(&self) -> &Regex {
@@ -153,4 +177,8 @@ impl Pattern {
         let hir = regex_syntax::ParserBuilder::new().unicode(self.is_unicode).utf8(false).build().parse(&self.source);
         Needs::of_hir(&hir.expect("every rule is checked"))
     }
+}
+
+fn slice<'t>(text: &'t str, found: Match<'_>) -> &'t str {
+    text[text.floor_char_boundary(found.start())..text.ceil_char_boundary(found.end())].trim()
 }

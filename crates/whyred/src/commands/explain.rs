@@ -16,6 +16,7 @@ pub(crate) fn explain(args: &ExplainArgs, settings: &Settings, output: &Output) 
     let (reply, ending) = match &args.id {
         Some(_) if !args.fields.pairs().is_empty() => bail!("fields describe files; they do not go with --id"),
         Some(id) => (target::connect(settings)?.explain(id)?, Ending::Done),
+        None if args.paths.is_empty() => bail!("name files to explain, or a stored run or job with --id"),
         None => explain_files(args, settings, output)?,
     };
     if output.is_json {

@@ -8,7 +8,7 @@ use whyred_server::{FailuresReply, RankedFailure, ValueCount};
 
 use super::hits::plain;
 use super::text::{count, day, number, shortened};
-use super::{BOLD, CYAN, DIM, Output};
+use super::{BOLD, CYAN, DIM, Output, RED};
 
 const VALUES_SHOWN: usize = 4;
 
@@ -49,6 +49,11 @@ fn write(out: &mut String, failure: &RankedFailure, runs_width: usize, width: us
     ];
     let facts = shortened(&plain(&facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")), columns);
     _ = writeln!(out, "{:runs_width$}  {DIM}{facts}{DIM:#}", "");
+    let excuse = failure.verdict.evidence.first();
+    for title in excuse.into_iter().flat_map(|evidence| &evidence.not_covered).take(1) {
+        let line = shortened(&plain(&format!("The latest job also has: {title}")), columns);
+        _ = writeln!(out, "{:runs_width$}  {RED}{line}{RED:#}", "");
+    }
     _ = writeln!(
         out,
         "{:runs_width$}  {CYAN}signature:{}{CYAN:#}  {DIM}latest job{DIM:#} {CYAN}{}{CYAN:#}\n",

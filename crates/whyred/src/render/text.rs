@@ -6,9 +6,10 @@ use indicatif::HumanCount;
 use jiff::Timestamp;
 use unicode_width::UnicodeWidthChar;
 
-/// Replaces each control character but the tab with a picture of it, so that none can steer a terminal.
+/// Replaces each control of the terminal or of the writing direction, but the tab, with a picture, so that none can steer it.
 pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
-    let is_harmful = |letter: char| letter.is_control() && letter != '\t';
+    let reorders = |letter: char| matches!(letter, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    let is_harmful = |letter: char| (letter.is_control() && letter != '\t') || reorders(letter);
     if !text.contains(is_harmful) {
         return Cow::Borrowed(text);
     }

@@ -40,7 +40,13 @@ fn write_section(out: &mut String, number: usize, section: &Section<'_>) {
         let name = code(job.summary.display_name());
         let name = job.summary.url.as_ref().map_or_else(|| name.clone(), |url| link(&name, url));
         let exit = exit_code(job, section).map(|exit| format!(", {exit}")).unwrap_or_default();
-        _ = writeln!(out, "- {name}: {}{exit}", job.summary.conclusion.name().replace('_', " "));
+        let axes = job.summary.matrix.axes.iter().map(|(axis, value)| format!(" {}", code(&format!("{axis}={value}"))));
+        _ = writeln!(
+            out,
+            "- {name}{}: {}{exit}",
+            axes.collect::<String>(),
+            job.summary.conclusion.name().replace('_', " ")
+        );
     }
     if section.more_jobs > 0 {
         _ = writeln!(out, "- and {} more", section.more_jobs);

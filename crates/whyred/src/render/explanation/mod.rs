@@ -47,7 +47,7 @@ fn worth_showing(runs: &[RunExplanation]) -> (Vec<&RunExplanation>, Option<Strin
     let shown: Vec<&RunExplanation> = runs.iter().filter(has_news).collect();
     let quiet = (runs.len() - shown.len()) as u64;
     let noun = if shown.is_empty() { "run" } else { "other run" };
-    (shown, (quiet > 0).then(|| format!("No failure shows in {}", count(quiet, noun))))
+    (shown, (quiet > 0).then(|| format!("Nothing failed in {}, as far as the files tell", count(quiet, noun))))
 }
 
 /// What tells the run from others.
@@ -96,7 +96,14 @@ impl<'a> Writer<'a> {
                 by_cause.entry(heading).or_default().push(job);
             }
         }
-        sections.extend(by_cause.into_iter().map(|((_, heading), jobs)| Section::of_jobs(heading, jobs)));
+        for ((kind, heading), jobs) in by_cause {
+            // With no other job here to blame, a gate's own words are all there is.
+            let is_alone = |job: &&&ExplainedJob| {
+                kind == CauseKind::Upstream && self.run.failures.is_empty() && !job.excerpt.is_empty()
+            };
+            let excerpts = Vec::from_iter(jobs.iter().find(is_alone).map(|job| (String::new(), &job.excerpt[..])));
+            sections.push(Section { excerpts, ..Section::of_jobs(heading, jobs) });
+        }
         let tolerant: Vec<&ExplainedJob> = self.run.jobs.iter().filter(|job| !job.tolerated.is_empty()).collect();
         if let Some(&first) = tolerant.first() {
             let heading = "Tolerated: these jobs passed in spite of errors".to_owned();
@@ -172,9 +179,11 @@ impl<'a> Writer<'a> {
         };
         let seen = verdict.first_seen.map(day).zip(verdict.last_seen.map(day)).filter(|(first, last)| first != last);
         let streak = verdict.last_green.as_ref().zip(verdict.first_red.as_ref());
+        let is_other = |red: &Commit| !failure.generic && red.signature != Some(failure.signature);
+        let red = |red: &Commit| commit(red) + if is_other(red) { ", where it failed in another way" } else { "" };
         let lines = [
             seen.map(|(first, last)| format!("First seen {first}, last seen {last}")),
-            streak.map(|(green, red)| format!("Last green {}, first red {}", commit(green), commit(red))),
+            streak.map(|(green, first)| format!("Last green {}, first red {}", commit(green), red(first))),
         ];
         lines.into_iter().flatten().collect()
     }
