@@ -142,6 +142,8 @@ fn the_retry_as_literal_text_is_announced_and_can_be_turned_off() {
     let scratch = Scratch::default();
     scratch.ingest("npm run test:unit\nswitching to branch:next\n", &[]);
     scratch.ingest("other", &["--branch", "other"]);
+    scratch.ingest("npm run all\n--- FAIL: TestUnit (0.00s)\n", &["--conclusion", "failure"]);
+    assert_eq!(scratch.search("npm run all test:unit")["literal"], false);
     for query in ["npm run test:unit", "branch:next"] {
         let reply = scratch.search(query);
         assert_eq!(

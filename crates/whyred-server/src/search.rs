@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use whyred_query::{Expr, Parsed, Pattern, Query, without_gh_columns};
+use whyred_query::{Expr, Field, Parsed, Pattern, Query, Term, without_gh_columns};
 use whyred_store::{Found, Group, Hit, Position, Search, Snapshot};
 
 use crate::error::{Result, ServiceError};
@@ -150,14 +150,22 @@ impl Service {
     }
 }
 
+/// `npm run test:unit` reads as words and a filter, which other jobs than those that printed it can satisfy.
+fn may_run_a_script(query: &Query) -> bool {
+    matches!(query.filter.conjuncts(), [Expr::Text(Term { pattern: Pattern::Words(_), .. }), Expr::Filter(filter), ..]
+        if *filter.field() == Field::Test)
+}
+
 impl Searcher<'_> {
     fn best_attempt(&self) -> Result<Attempt> {
         let asked_for = if self.request.literal { Reading::Literal } else { Reading::Syntax };
         let first = self.attempt(self.cursor.as_ref().map_or(asked_for, |cursor| cursor.0));
         let excuse = match &first {
             _ if self.request.strict || self.cursor.is_some() => return first,
-            Ok(attempt) if attempt.found.total > 0 || attempt.found.partial => return first,
-            Ok(_) => "found nothing",
+            Ok(attempt) if attempt.found.partial => return first,
+            Ok(attempt) if attempt.found.total == 0 => "found nothing",
+            Ok(attempt) if may_run_a_script(&attempt.parsed.query) => "has a `test:` filter, but logs hold it as typed",
+            Ok(_) => return first,
             Err(ServiceError::Store(_)) => return first,
             Err(_) => "is not valid",
         };

@@ -86,7 +86,7 @@ impl<'r> Block<'r> {
         let is_about_names = matches!(self.rule.spec.class, Class::Compile | Class::Link | Class::Dependency);
         let mask = &mask.sparing(if is_about_names { lines[self.anchor].body() } else { "" });
         let heading = match (self.rule.pattern.group(lines[self.anchor].body(), "key"), &self.test) {
-            (Some(key), _) => mask.message_key(key),
+            (Some(key), _) => mask.message_key(key).to_lowercase(),
             (None, Some(test)) => mask.name_key(test),
             (None, None) => mask.message_key(&self.heading(lines)),
         };

@@ -21,7 +21,7 @@ const TABLES: [&str; 6] = [
     include_str!("../../rules/general.toml"),
 ];
 /// Raise it with any change to the code that changes a diagnosis, so that stores ask to be reindexed.
-const METHOD_VERSION: u32 = 1;
+const METHOD_VERSION: u32 = 2;
 
 /// Holds the user's rules, and builds the table on first use, which a search never pays for.
 #[derive(Default)]
