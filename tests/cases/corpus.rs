@@ -11,7 +11,7 @@ use whyred_tests::{Scratch, counts_in_tsv, files_below};
 
 use crate::samples::saved_on_windows;
 
-fn below(variable: &str, path: &str) -> PathBuf {
+pub(crate) fn below(variable: &str, path: &str) -> PathBuf {
     Path::new(&std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set; see .ci/run"))).join(path)
 }
 

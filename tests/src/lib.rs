@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use reqwest::Method;
 use reqwest::blocking::{Client, RequestBuilder};
@@ -46,6 +47,16 @@ pub fn counts_in_tsv(path: &Path) -> Vec<(String, u64)> {
     let row =
         |line: &str| line.split_once('\t').map(|(text, count)| (text.to_owned(), count.parse().unwrap())).unwrap();
     fs::read_to_string(path).unwrap().lines().skip(1).map(row).collect()
+}
+
+/// Waits for something that another process does in its own time. The limit only keeps a failing test from hanging.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(180);
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never happened: {what}");
+        std::thread::sleep(Duration::from_millis(30));
+    }
 }
 
 impl Default for Scratch {
@@ -100,6 +111,11 @@ impl Scratch {
         for (query, total) in cases {
             assert_eq!(self.search(query)["total"], *total, "{query}");
         }
+    }
+
+    #[track_caller]
+    pub fn await_total(&self, query: &str, total: u64) {
+        eventually(query, || self.search(query)["total"] == total);
     }
 
     /// The one job that matches.

@@ -68,6 +68,10 @@ impl<'a> Text<'a> {
         Self::open(Box::new(bytes))
     }
 
+    pub(crate) fn of_log(rest: Bytes<'a>) -> Self {
+        Self { head: Vec::new(), format: Format::PlainLog, rest }
+    }
+
     fn open(bytes: Bytes<'a>) -> Result<Self, ReadError> {
         let mut rest: Bytes<'a> = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bytes));
         let head = take(&mut rest, HEAD_BYTES)?;
@@ -108,10 +112,19 @@ impl<'a> Text<'a> {
         let mut bytes = self.head;
         self.rest.take(MAX_SUMMARY_BYTES).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > MAX_SUMMARY_BYTES {
-            return Err(ReadError::Unreadable(format!("a run summary can be at most {} MiB", MAX_SUMMARY_BYTES >> 20)));
+            return Err(ReadError::Unreadable(format!(
+                "a summary or report can be at most {} MiB",
+                MAX_SUMMARY_BYTES >> 20
+            )));
         }
         Ok(bytes)
     }
+}
+
+/// Whether a file that starts so is one job's log in UTF-8, and can be read piece by piece as it grows.
+pub fn is_bare_log(head: &[u8]) -> bool {
+    let is_log = |text: &Text<'_>| matches!(text.format, Format::ActionsLog | Format::PlainLog);
+    matches!(Content::open(Box::new(head)), Ok(Content::Text(text)) if is_log(&text) && head.ends_with(&text.head))
 }
 
 /// The lines of a text that was copied from a page or a terminal, and need not come back as it was.

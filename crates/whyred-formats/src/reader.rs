@@ -8,7 +8,8 @@ use whyred_model::{Digest, Facts, Record, line};
 use crate::collection::{self, Folder, Zip};
 use crate::content::{Content, Text, summary_lines};
 use crate::error::{Abort, ReadError};
-use crate::{Format, gh_log, gh_view, log, mishaps, run_page};
+use crate::format::report_in;
+use crate::{Format, gh_log, gh_view, github, junit, log, mishaps, run_page};
 
 const MAX_ZIP_DEPTH: usize = 8;
 const MAX_ZIP_IN_MEMORY: usize = 16 << 20;
@@ -32,7 +33,15 @@ pub enum Outcome {
 pub struct Reading {
     pub format: Format,
     pub records: Vec<Record>,
+    /// What it says of all jobs of a run, wherever those come from.
+    pub runs: Vec<Facts>,
     pub warnings: Vec<String>,
+}
+
+impl Reading {
+    pub fn new(format: Format, records: Vec<Record>) -> Self {
+        Self { format, records, runs: Vec::new(), warnings: Vec::new() }
+    }
 }
 
 pub struct Reader<'a> {
@@ -51,6 +60,23 @@ impl<'a> Reader<'a> {
     pub fn read_file(&mut self, name: &str, input: impl Read) -> Result<(), Abort> {
         let result = Content::open(Box::new(input)).and_then(|content| self.read_content(name, content));
         self.report(name, result, Outcome::Failed)
+    }
+
+    /// Reads what is known to be one job's log, whatever it looks like. An empty one gives no record.
+    pub fn read_job_log(&mut self, input: impl Read) -> Result<Option<Record>, Abort> {
+        match log::read(Text::of_log(Box::new(input)), self.sink, &mut Vec::new()) {
+            Ok(record) => Ok(Some(record).filter(|record| record.log.as_ref().is_some_and(|log| log.lines > 0))),
+            Err(ReadError::Abort(error)) => Err(error),
+            Err(ReadError::Unreadable(why) | ReadError::Binary(why) | ReadError::NoLog(why)) => {
+                self.sink.file("a job's log", Outcome::Failed(why)).map(|()| None)
+            }
+        }
+    }
+
+    /// Reads a run or a job in JSON that came in no file.
+    pub fn read_github_reply(&mut self, json: &str) -> Result<(), Abort> {
+        let result = self.read_report("", Format::GithubJson, json.as_bytes(), false);
+        self.report("", result.map(Some), Outcome::Failed)
     }
 
     /// `on_read` is told of the bytes taken from the folder's files.
@@ -90,15 +116,15 @@ impl<'a> Reader<'a> {
             Format::GhView => self.read_gh_view(name, &text.into_bytes()?)?,
             Format::RunPage => {
                 let mut warnings = Vec::new();
-                Reading {
-                    format,
-                    records: run_page::read(&summary_lines(&text.into_bytes()?), &mut warnings),
-                    warnings,
-                }
+                let records = run_page::read(&summary_lines(&text.into_bytes()?), &mut warnings);
+                Reading { warnings, ..Reading::new(format, records) }
+            }
+            Format::GithubJson | Format::Junit => {
+                self.read_report(name, format, &text.into_bytes()?, !name.ends_with(".json"))?
             }
             _ => self.read_log(format, text)?,
         };
-        if reading.records.is_empty() {
+        if reading.records.is_empty() && reading.runs.is_empty() {
             return Err(ReadError::NoLog(format!("this {format} names no job")));
         }
         Ok(reading)
@@ -110,7 +136,36 @@ impl<'a> Reader<'a> {
             Format::GhLog => gh_log::read(text, self.sink, &mut warnings)?,
             _ => vec![log::read(text, self.sink, &mut warnings)?],
         };
-        Ok(Reading { format, records, warnings })
+        Ok(Reading { warnings, ..Reading::new(format, records) })
+    }
+
+    fn read_report(
+        &mut self,
+        name: &str,
+        format: Format,
+        bytes: &[u8],
+        may_be_log: bool,
+    ) -> Result<Reading, ReadError> {
+        let text = String::from_utf8_lossy(bytes);
+        let report = report_in(&text).unwrap_or_default();
+        let reading = if format == Format::Junit {
+            let (stated, inferred) = junit::read(report).map_err(ReadError::Unreadable)?;
+            Some(Reading::new(format, vec![Record { stated, inferred, ..Record::default() }]))
+        } else {
+            github::read(name, report)?
+        };
+        let Some(mut reading) = reading else {
+            if !may_be_log {
+                return Err(ReadError::NoLog("this JSON describes no run or job".to_owned()));
+            }
+            return self.read_log(Format::PlainLog, Text::from_bytes(bytes)?);
+        };
+        let digest = Digest::of_value(&report.lines().filter(|line| !line.trim().is_empty()).collect::<Vec<_>>());
+        for record in &mut reading.records {
+            // Two jobs can have the same annotations.
+            record.listing.digest = Digest::of_value(&(digest, &record.inferred.provider_job_id));
+        }
+        Ok(reading)
     }
 
     /// A log in the same file as the summary is a reading of its own.
@@ -118,7 +173,7 @@ impl<'a> Reader<'a> {
         let (summary, rows) =
             bytes.split_at(line::split(bytes).take_while(|raw| !gh_log::is_row(raw)).map(<[u8]>::len).sum());
         let lines = summary_lines(summary);
-        let view = Reading { format: Format::GhView, records: gh_view::read(&lines), warnings: Vec::new() };
+        let view = Reading::new(Format::GhView, gh_view::read(&lines));
         let log = if !rows.is_empty() {
             let mut log = self.read_log(Format::GhLog, Text::from_bytes(rows)?)?;
             // As from `(gh run view; gh run view --log) > file`. These facts make each log find its job.

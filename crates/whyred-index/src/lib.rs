@@ -5,6 +5,8 @@
 
 mod catalogue;
 mod compaction;
+mod marks;
+mod merging;
 mod records;
 mod saved;
 mod segments;

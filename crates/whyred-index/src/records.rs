@@ -4,18 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use roaring::RoaringBitmap;
 use rusqlite::Connection;
-use whyred_model::{Diagnosis, Job, JobId, Record, cluster};
+use whyred_model::{Facts, Job, JobId, Key, Record, cluster};
+use whyred_query::Field;
 use whyred_store::{Change, Diagnoses, Examined, JobNo, Stored};
 
-use crate::catalogue::{Result, Sql, damaged, pack, unpack};
+use crate::catalogue::{Result, Sql, damaged, pack};
+use crate::merging::{RecordNo, StoredRecord, load, load_diagnosis, load_job, merge};
 
-type RecordNo = u32;
-
-struct StoredRecord {
-    record: Record,
-    job: JobNo,
-    id: Option<JobId>,
-}
+/// A key that this many records share tells no job from another, and would make each new record load them all.
+const MAX_WEAK_KEY_HOLDERS: u32 = 8;
 
 /// One transaction's changes. Call [`Self::finish`] before it commits.
 pub(crate) struct RecordWriter<'a> {
@@ -38,6 +35,20 @@ impl<'a> RecordWriter<'a> {
             Ok(Stored { id: JobId(id.ok_or_else(|| damaged("a record has no job"))? as u64), change, conflicts })
         };
         added.into_iter().map(stored).collect()
+    }
+
+    pub(crate) fn add_run(&mut self, run: &Facts) -> Result<()> {
+        let row = (run.provider_run_id.clone().unwrap_or_default(), serde_json::to_string(run).map_err(damaged)?);
+        let row = [&row.0, &row.1];
+        if self.connection.value::<i64>("SELECT 1 FROM run_facts WHERE run = ? AND facts = ?", row)?.is_some() {
+            return Ok(());
+        }
+        let jobs = self.column((Field::Run.alias_column(), row[0].clone()))?.clone();
+        for no in &jobs {
+            self.retract(no, load_job(self.connection, no)?)?;
+        }
+        self.connection.run("INSERT INTO run_facts VALUES (?, ?)", row)?;
+        jobs.iter().try_for_each(|no| self.publish_anew(no))
     }
 
     pub(crate) fn put_diagnoses(&mut self, Diagnoses { jobs, as_of, are_last }: Diagnoses) -> Result<()> {
@@ -81,12 +92,14 @@ impl<'a> RecordWriter<'a> {
     pub(crate) fn rederive(&mut self) -> Result<()> {
         self.connection
             .execute_batch("DELETE FROM jobs; DELETE FROM columns; DELETE FROM diagnoses; DELETE FROM baselines;")?;
-        for no in self.connection.all("SELECT DISTINCT job FROM records", [], |row| row.get::<_, JobNo>(0))? {
-            let (members, records): (Vec<RecordNo>, Vec<StoredRecord>) =
-                load(self.connection, "job = ?", no)?.into_iter().unzip();
-            self.publish(&members, &merge(records.iter())?)?;
-        }
-        Ok(())
+        let jobs = self.connection.all("SELECT DISTINCT job FROM records", [], |row| row.get::<_, JobNo>(0))?;
+        jobs.into_iter().try_for_each(|no| self.publish_anew(no))
+    }
+
+    fn publish_anew(&mut self, no: JobNo) -> Result<()> {
+        let (members, records): (Vec<RecordNo>, Vec<StoredRecord>) =
+            load(self.connection, "job = ?", no)?.into_iter().unzip();
+        self.publish(&members, &merge(self.connection, records.iter())?)
     }
 
     pub(crate) fn finish(self) -> Result<()> {
@@ -108,20 +121,34 @@ impl<'a> RecordWriter<'a> {
         if let Some(known) = self.connection.value("SELECT no FROM records WHERE digest = ?", [digest])? {
             return Ok((known, Change::Unchanged, Vec::new()));
         }
-        let mut related = self.related_to(record)?;
+        let stream = record.stream.as_ref().map(|_| record.listing.digest.to_bytes());
+        let replaced = load(self.connection, "stream = ?", stream)?.pop();
+        let old_keys = replaced.iter().flat_map(|(_, old)| old.record.keys());
+        let mut related = self.related_to(record.keys().into_iter().chain(old_keys).collect())?;
         let mut old_jobs: BTreeMap<JobNo, Vec<RecordNo>> = BTreeMap::new();
         related.iter().for_each(|(&no, stored)| old_jobs.entry(stored.job).or_default().push(no));
 
-        let content = pack(record)?;
-        self.connection.run("INSERT INTO records (digest, content, job) VALUES (?, ?, 0)", (digest, content))?;
+        if let Some((no, old)) = &replaced {
+            let members = old_jobs.remove(&old.job).unwrap_or_default();
+            self.retract(old.job, merge(self.connection, members.iter().map(|no| &related[no]))?)?;
+            self.forget(*no, &old.record, record)?;
+        }
+        let (replaced, id) = replaced.map_or((None, None), |(no, old)| (Some(no), old.id));
+        let sql = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, 0, ?, ?)";
+        self.connection.run(sql, (replaced, digest, pack(record)?, id.map(|id| id.0 as i64), stream))?;
         let new_no = self.connection.last_insert_rowid() as RecordNo;
-        for key in record.keys() {
-            self.connection.run("INSERT OR IGNORE INTO keys VALUES (?, ?)", (key.digest.to_bytes(), new_no))?;
+        let has_id = record.best(|facts| &facts.provider_job_id).is_some();
+        for (rank, key) in record.keys().into_iter().enumerate() {
+            let max_holders = if has_id && rank > 0 { MAX_WEAK_KEY_HOLDERS } else { u32::MAX };
+            let sql =
+                "INSERT OR IGNORE INTO keys SELECT ?1, ?2 WHERE (SELECT count(*) FROM keys WHERE digest = ?1) < ?3";
+            self.connection.run(sql, (key.digest.to_bytes(), new_no, max_holders))?;
         }
         for chunk in record.log.iter().flat_map(|log| &log.chunks) {
-            self.connection.run("UPDATE chunks SET is_named = 1 WHERE digest = ?", [chunk.to_bytes()])?;
+            let sql = "UPDATE chunks SET is_named = 1 WHERE digest = ? AND NOT is_named";
+            self.connection.run(sql, [chunk.to_bytes()])?;
         }
-        related.insert(new_no, StoredRecord { record: record.clone(), job: 0, id: None });
+        related.insert(new_no, StoredRecord { record: record.clone(), job: 0, id });
 
         // A new record can join two jobs, or show that one was two.
         let numbers: Vec<RecordNo> = related.keys().copied().collect();
@@ -131,13 +158,13 @@ impl<'a> RecordWriter<'a> {
         let new_jobs: BTreeSet<Vec<RecordNo>> = groups.into_iter().map(members).collect();
         let old_jobs: BTreeSet<Vec<RecordNo>> = old_jobs.into_values().collect();
         for members in old_jobs.difference(&new_jobs) {
-            self.retract(members[0], merge(members.iter().map(|no| &related[no]))?)?;
+            self.retract(members[0], merge(self.connection, members.iter().map(|no| &related[no]))?)?;
         }
         for members in new_jobs.difference(&old_jobs) {
             if let Some(founder) = related.get_mut(&members[0]).filter(|founder| founder.id.is_none()) {
                 founder.id = Some(self.assign_id(members[0], &founder.record)?);
             }
-            self.publish(members, &merge(members.iter().map(|no| &related[no]))?)?;
+            self.publish(members, &merge(self.connection, members.iter().map(|no| &related[no]))?)?;
         }
         let partners =
             new_jobs.iter().filter(|members| members.contains(&new_no)).flatten().filter(|&&no| no != new_no);
@@ -150,16 +177,30 @@ impl<'a> RecordWriter<'a> {
         ))
     }
 
-    /// Every stored record that a chain of shared keys leads to.
-    fn related_to(&self, record: &Record) -> Result<BTreeMap<RecordNo, StoredRecord>> {
+    /// Drops the keys of a stream's old record, and the chunks that the new one has done away with.
+    fn forget(&self, no: RecordNo, old: &Record, new: &Record) -> Result<()> {
+        for key in old.keys() {
+            self.connection.run("DELETE FROM keys WHERE digest = ? AND record = ?", (key.digest.to_bytes(), no))?;
+        }
+        let chunks = |record: &Record| record.log.iter().flat_map(|log| log.chunks.clone()).collect::<BTreeSet<_>>();
+        for chunk in chunks(old).difference(&chunks(new)) {
+            self.connection.run("DELETE FROM chunks WHERE digest = ?", [chunk.to_bytes()])?;
+        }
+        Ok(())
+    }
+
+    /// The records of every job that a chain of shared keys leads to.
+    fn related_to(&self, mut waiting: Vec<Key>) -> Result<BTreeMap<RecordNo, StoredRecord>> {
         let mut related = BTreeMap::new();
-        let mut waiting = record.keys();
-        let mut followed = BTreeSet::new();
+        let (mut followed_keys, mut loaded_jobs) = (BTreeSet::new(), BTreeSet::new());
         while let Some(key) = waiting.pop() {
-            if followed.insert(key) {
-                for (no, stored) in
-                    load(self.connection, "no IN (SELECT record FROM keys WHERE digest = ?)", key.digest.to_bytes())?
-                {
+            if !followed_keys.insert(key) {
+                continue;
+            }
+            let sql = "SELECT job FROM records WHERE no IN (SELECT record FROM keys WHERE digest = ?)";
+            let jobs = self.connection.all(sql, [key.digest.to_bytes()], |row| row.get::<_, JobNo>(0))?;
+            for job in jobs.into_iter().filter(|&job| loaded_jobs.insert(job)) {
+                for (no, stored) in load(self.connection, "job = ?", job)? {
                     waiting.extend(stored.record.keys());
                     related.insert(no, stored);
                 }
@@ -217,7 +258,7 @@ impl<'a> RecordWriter<'a> {
             bytes,
             chunks,
         );
-        self.connection.run("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)?;
+        self.connection.run("INSERT INTO jobs SELECT ?, ?, ?, ?, ?, ?, ?, number + 1, ? FROM generation", row)?;
         for key in whyred_query::columns(job) {
             self.column(key)?.insert(no);
         }
@@ -241,35 +282,4 @@ impl<'a> RecordWriter<'a> {
 
 pub(crate) fn bitmap(bytes: &[u8]) -> Result<RoaringBitmap> {
     RoaringBitmap::deserialize_from(bytes).map_err(damaged)
-}
-
-pub(crate) fn load_job(connection: &Connection, job: JobNo) -> Result<Job> {
-    let merged = merge(load(connection, "job = ?", job)?.iter().map(|(_, stored)| stored))?;
-    Ok(Job { diagnosis: load_diagnosis(connection, job)?, ..merged })
-}
-
-fn load_diagnosis(connection: &Connection, job: JobNo) -> Result<Option<Diagnosis>> {
-    let content = connection.value::<Vec<u8>>("SELECT content FROM diagnoses WHERE job = ?", [job])?;
-    content.as_deref().map(unpack).transpose()
-}
-
-/// The oldest record comes first, and gives the job its id.
-fn merge<'a>(members: impl Iterator<Item = &'a StoredRecord>) -> Result<Job> {
-    let (records, ids): (Vec<&Record>, Vec<Option<JobId>>) = members.map(|stored| (&stored.record, stored.id)).unzip();
-    let mut ids = ids.into_iter().flatten();
-    let id = ids.next().ok_or_else(|| damaged("a job has no record"))?;
-    Ok(Job::merge(id, ids.collect(), &records))
-}
-
-fn load(
-    connection: &Connection,
-    condition: &str,
-    value: impl rusqlite::ToSql,
-) -> Result<Vec<(RecordNo, StoredRecord)>> {
-    let sql = format!("SELECT no, job, id, content FROM records WHERE {condition} ORDER BY no");
-    let rows = connection.all(&sql, [value], |row| <(RecordNo, JobNo, Option<i64>, Vec<u8>)>::try_from(row))?;
-    let decode = |(no, job, id, content): (RecordNo, JobNo, Option<i64>, Vec<u8>)| {
-        Ok((no, StoredRecord { record: unpack(&content)?, job, id: id.map(|id| JobId(id as u64)) }))
-    };
-    rows.into_iter().map(decode).collect()
 }

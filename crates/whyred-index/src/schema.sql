@@ -4,10 +4,24 @@ CREATE TABLE records (
     digest  BLOB NOT NULL UNIQUE,
     content BLOB NOT NULL,    -- a Record as JSON, in a zstd frame
     job     INTEGER NOT NULL, -- the number of its job's oldest record
-    id      INTEGER           -- the id that a job got when this record founded it
+    id      INTEGER,          -- the id that a job got when this record founded it
+    stream  BLOB              -- the digest of its stream's name
 ) STRICT;
+CREATE UNIQUE INDEX records_by_stream ON records (stream) WHERE stream IS NOT NULL;
 CREATE INDEX records_by_job ON records (job);
 CREATE UNIQUE INDEX records_by_id ON records (id) WHERE id IS NOT NULL;
+
+CREATE TABLE run_facts (
+    run   TEXT NOT NULL, -- the provider's id
+    facts TEXT NOT NULL, -- Facts as JSON
+    PRIMARY KEY (run, facts)
+) STRICT, WITHOUT ROWID;
+
+-- Where sources have got to.
+CREATE TABLE marks (
+    key   TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE segments (
     id       INTEGER PRIMARY KEY,
@@ -49,6 +63,7 @@ CREATE TABLE jobs (
     duration  INTEGER,
     log_lines INTEGER NOT NULL,
     log_bytes INTEGER NOT NULL,
+    changed   INTEGER NOT NULL, -- the generation that first had it so
     chunks    BLOB NOT NULL     -- chunk numbers of four bytes each, lowest byte first
 ) STRICT;
 

@@ -12,8 +12,8 @@ use whyred_model::{Job, JobId, RunId};
 use whyred_store::{ChunkPlace, Column, IndexedSegment, JobNo, JobRow, Roster, SegmentId, Snapshot};
 
 use crate::catalogue::{self, Result, Sql, damaged};
-use crate::records;
 use crate::segments::{Epoch, Segments};
+use crate::{merging, records};
 
 const IDLE_CONNECTIONS: usize = 4;
 const CACHED_JOBS: usize = 2048;
@@ -108,13 +108,15 @@ impl CatalogueSnapshot<'_> {
         };
         let places: HashMap<u32, ChunkPlace> =
             self.catalogue.all("SELECT no, segment, slot FROM chunks", [], place)?.into_iter().collect();
-        let rows = self.catalogue.all("SELECT no, id, run_id, created, duration, chunks FROM jobs", [], |row| {
+        let sql = "SELECT no, id, run_id, created, duration, chunks, log_lines, changed FROM jobs";
+        let rows = self.catalogue.all(sql, [], |row| {
             let numbers = row.get_ref(5)?.as_blob()?.as_chunks().0;
             let chunks: Option<Vec<ChunkPlace>> =
                 numbers.iter().map(|&no| places.get(&u32::from_le_bytes(no)).copied()).collect();
             let (id, run_id) = (JobId(row.get::<_, i64>(1)? as u64), RunId(row.get::<_, i64>(2)? as u64));
             let (no, created, duration) = (row.get(0)?, row.get(3)?, row.get(4)?);
-            Ok(chunks.map(|chunks| JobRow { no, id, run_id, created, duration, chunks }))
+            let (log_lines, changed) = (row.get::<_, i64>(6)? as u64, row.get::<_, i64>(7)? as u64);
+            Ok(chunks.map(|chunks| JobRow { no, id, run_id, created, duration, log_lines, changed, chunks }))
         })?;
         rows.into_iter().collect::<Option<_>>().map(Roster::new).ok_or_else(|| damaged("a job's chunk is missing"))
     }
@@ -155,7 +157,7 @@ impl Snapshot for CatalogueSnapshot<'_> {
     }
 
     fn job(&self, job: JobNo) -> whyred_store::Result<Arc<Job>> {
-        Ok(self.decoded.jobs.get_or_insert_with(&job, || records::load_job(&self.catalogue, job).map(Arc::new))?)
+        Ok(self.decoded.jobs.get_or_insert_with(&job, || merging::load_job(&self.catalogue, job).map(Arc::new))?)
     }
 
     fn segment(&self, id: SegmentId) -> whyred_store::Result<Arc<dyn IndexedSegment>> {

@@ -1,22 +1,22 @@
 //! The embedded backend's parts, put together.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use walkdir::WalkDir;
-use whyred_model::Digest;
+use whyred_model::{Digest, Record};
 use whyred_store::{
     Backend, Diagnoses, Result, SavedQuery, SegmentId, SegmentWriter, Snapshot, StoreError, Stored, Usage, Write,
 };
 
 use crate::catalogue::{self, Sql};
 use crate::compaction::{self, SegmentRow};
-use crate::saved;
 use crate::segments::{self, Epoch, NewSegment, Segments};
 use crate::snapshot::{CatalogueSnapshot, Readers};
 use crate::writer::Writer;
+use crate::{marks, merging, saved};
 
 /// With this many small writes unfolded, a new one has to wait for the folding.
 const MAX_PENDING: i64 = 8 * compaction::PENDING_COUNT as i64;
@@ -114,13 +114,32 @@ impl Backend for EmbeddedStore {
         Ok(self.readers.begin()?.value::<i64>("SELECT no FROM chunks WHERE digest = ?", [digest.to_bytes()])?.is_some())
     }
 
-    fn commit(&self, write: Write) -> Result<Vec<Stored>> {
+    fn raw_chunk(&self, digest: Digest) -> Result<Vec<u8>> {
+        let snapshot = self.catalogue_snapshot()?;
+        let sql = "SELECT segment, slot FROM chunks WHERE digest = ?";
+        let place: Option<(i64, u32)> = snapshot.catalogue.all(sql, [digest.to_bytes()], |row| row.try_into())?.pop();
+        let (segment, slot) = place.ok_or_else(|| StoreError::Damaged(format!("chunk {digest} is missing")))?;
+        snapshot.segment(segment as SegmentId)?.segment().raw_chunk(slot)
+    }
+
+    fn stream(&self, name: Digest) -> Result<Option<Record>> {
+        Ok(merging::load(&*self.readers.begin()?, "stream = ?", name.to_bytes())?
+            .pop()
+            .map(|(_, stored)| stored.record))
+    }
+
+    fn marks(&self, prefix: &str) -> Result<BTreeMap<String, String>> {
+        Ok(marks::list(&*self.readers.begin()?, prefix)?)
+    }
+
+    fn commit(&self, mut write: Write) -> Result<Vec<Stored>> {
         if self.pending_count()? >= MAX_PENDING {
             self.tidy()?;
         }
-        let segment = write.segment.map(|bytes| self.segments.prepare(bytes, compaction::SMALL_WRITE)).transpose()?;
+        let segment =
+            write.segment.take().map(|bytes| self.segments.prepare(bytes, compaction::SMALL_WRITE)).transpose()?;
         let id = segment.as_ref().map(|segment| segment.id);
-        self.writer.publish(segment, write.records).inspect_err(|error| self.discard(error, id))
+        self.writer.publish(segment, write).inspect_err(|error| self.discard(error, id))
     }
 
     fn put_diagnoses(&self, diagnoses: Diagnoses) -> Result<()> {

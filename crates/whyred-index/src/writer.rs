@@ -4,10 +4,10 @@ use std::sync::mpsc::{self, Sender};
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
-use whyred_model::Record;
-use whyred_store::{SegmentId, StoreError, Stored};
+use whyred_store::{SegmentId, StoreError, Stored, Write};
 
 use crate::catalogue::{Result, Sql};
+use crate::marks;
 use crate::records::RecordWriter;
 use crate::segments::NewSegment;
 
@@ -18,7 +18,8 @@ pub(crate) struct Writer {
 
 struct Waiting {
     segment: Option<NewSegment>,
-    records: Vec<Record>,
+    /// Without its segment.
+    write: Write,
     reply: Sender<whyred_store::Result<Vec<Stored>>>,
 }
 
@@ -32,13 +33,9 @@ impl Writer {
     }
 
     /// Whoever gets the connection commits for all who are waiting.
-    pub(crate) fn publish(
-        &self,
-        segment: Option<NewSegment>,
-        records: Vec<Record>,
-    ) -> whyred_store::Result<Vec<Stored>> {
+    pub(crate) fn publish(&self, segment: Option<NewSegment>, write: Write) -> whyred_store::Result<Vec<Stored>> {
         let (reply, answer) = mpsc::channel();
-        self.waiting.lock().push(Waiting { segment, records, reply });
+        self.waiting.lock().push(Waiting { segment, write, reply });
         let mut connection = self.connection.lock();
         if let Ok(result) = answer.try_recv() {
             return result;
@@ -87,8 +84,8 @@ fn apply(connection: &Connection, batch: &[Waiting]) -> Result<Vec<Vec<Stored>>>
     let changes_before = connection.total_changes();
     let mut records = RecordWriter::new(connection);
     let mut results = Vec::new();
-    for write in batch {
-        if let Some(segment) = &write.segment {
+    for Waiting { segment, write, .. } in batch {
+        if let Some(segment) = segment {
             // Of two uploads of the same log at once, the first one's chunks count.
             insert_segment(
                 connection,
@@ -96,12 +93,15 @@ fn apply(connection: &Connection, batch: &[Waiting]) -> Result<Vec<Vec<Stored>>>
                 "INSERT OR IGNORE INTO chunks (digest, segment, slot) VALUES (?, ?, ?)",
             )?;
         }
+        write.runs.iter().try_for_each(|run| records.add_run(run))?;
         results.push(records.add_all(&write.records)?);
     }
     records.finish()?;
     if connection.total_changes() != changes_before {
         next_generation(connection)?;
     }
+    // No search sees marks, so they alone start no generation.
+    batch.iter().try_for_each(|waiting| marks::put(connection, &waiting.write.marks))?;
     Ok(results)
 }
 

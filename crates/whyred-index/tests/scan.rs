@@ -107,7 +107,7 @@ impl World {
             };
             let mut records = vec![Record { stated, log: Some(log), ..Record::default() }];
             Record::list(&mut records, &Facts::default());
-            self.store.commit(Write { segment: Some(segment.finish().unwrap()), records }).unwrap();
+            self.store.commit(Write { segment: Some(segment.finish().unwrap()), records, ..Write::default() }).unwrap();
             self.jobs.push(job);
         }
     }
@@ -389,7 +389,10 @@ fn opening_sweeps_away_what_was_never_published_and_rebuilds_a_damaged_index() {
     world.store.tidy().unwrap();
     let mut unfinished = SegmentWriter::new().unwrap();
     unfinished.add_chunk(Digest::of_bytes(b"orphan"), &b"orphan\n".repeat(1 << 20)).unwrap();
-    world.store.commit(Write { segment: Some(unfinished.finish().unwrap()), records: Vec::new() }).unwrap();
+    world
+        .store
+        .commit(Write { segment: Some(unfinished.finish().unwrap()), records: Vec::new(), ..Write::default() })
+        .unwrap();
     assert_eq!(world.segments_and_pending(), (2, 0));
     drop(world.store);
     let segments = world.folder.path().join("segments");

@@ -10,10 +10,11 @@ use whyred_formats::{Abort, Format, IS_EMPTY, Outcome, Reading, Sink};
 use whyred_model::{Digest, Facts, Job, Log, Record, cluster, line};
 use whyred_triage::LogText;
 
-use crate::{IngestReport, Intake};
+use crate::{Given, IngestReport, Intake};
 
 pub struct Gathering {
-    given: Facts,
+    given: Given,
+    runs: Vec<Facts>,
     chunks: HashMap<Digest, Arc<Chunk>>,
     records: Vec<Record>,
     report: IngestReport,
@@ -27,8 +28,8 @@ struct Chunk {
 }
 
 impl Gathering {
-    pub fn new(given: Facts) -> Self {
-        Self { given, chunks: HashMap::new(), records: Vec::new(), report: IngestReport::default() }
+    pub fn new(given: Given) -> Self {
+        Self { report: IngestReport::new(&given), given, runs: Vec::new(), chunks: HashMap::new(), records: Vec::new() }
     }
 
     /// The jobs as a store would have merged them. The report lists the files, but not their jobs.
@@ -41,7 +42,7 @@ impl Gathering {
             members.sort_unstable();
             let members: Vec<&Record> = members.into_iter().map(|index| records[index]).collect();
             let id = members[0].proposed_ids().find(|&id| taken_ids.insert(id))?;
-            let job = Job::merge(id, Vec::new(), &members);
+            let job = Job::merge(id, Vec::new(), &members).with_runs(&members, &self.runs);
             let chunks = job.log.iter().flat_map(|log| &log.chunks).map(|digest| self.chunks[digest].clone()).collect();
             Some((job, HeldLog(chunks)))
         };
@@ -67,13 +68,14 @@ impl Sink for Gathering {
         let outcome = match outcome {
             Outcome::Failed(reason) if reason == IS_EMPTY => {
                 let records = vec![Record { log: Some(Log::default()), ..Record::default() }];
-                Outcome::Read(Reading { format: Format::PlainLog, records, warnings: Vec::new() })
+                Outcome::Read(Reading::new(Format::PlainLog, records))
             }
             other => other,
         };
-        if let Some((file, records)) = self.report.receive(name, outcome, &self.given) {
+        if let Some((file, reading)) = self.report.receive(name, outcome, &self.given) {
             self.report.files.push(file);
-            self.records.extend(records);
+            self.records.extend(reading.records);
+            self.runs.extend(reading.runs);
         }
         Ok(())
     }

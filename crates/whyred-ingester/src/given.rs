@@ -1,8 +1,28 @@
 //! The fields that a user gives with a file, as flags or as parameters.
 
+use std::collections::BTreeMap;
+
+use whyred_formats::Workflows;
 use whyred_model::{Facts, is_web_link, time};
 
 const NAMES: &str = "repo, workflow, run, attempt, job, branch, base, sha, pr, event, runner, link, conclusion, time, matrix.KEY and label.KEY";
+
+/// The text of workflow files, by path.
+pub type WorkflowFiles = BTreeMap<String, String>;
+
+/// What applies to every file of an ingestion.
+#[derive(Default)]
+pub struct Given {
+    pub(crate) facts: Facts,
+    pub(crate) workflows: Workflows,
+}
+
+impl Given {
+    pub fn new(pairs: &[(String, String)], files: &WorkflowFiles) -> Result<Self, String> {
+        let workflows = Workflows::load(files.keys().map(String::as_str), |path| files.get(path).cloned());
+        Ok(Self { facts: given_facts(pairs)?, workflows })
+    }
+}
 
 /// An empty value counts as not given, since that is what an unset variable in a CI script becomes.
 pub fn given_facts(pairs: &[(String, String)]) -> Result<Facts, String> {
@@ -13,7 +33,7 @@ pub fn given_facts(pairs: &[(String, String)]) -> Result<Facts, String> {
     Ok(facts)
 }
 
-fn set(facts: &mut Facts, name: &str, value: &str) -> Result<(), String> {
+pub(crate) fn set(facts: &mut Facts, name: &str, value: &str) -> Result<(), String> {
     if value.contains(char::is_control) {
         return Err("a value must be one line, with no control characters".to_owned());
     }

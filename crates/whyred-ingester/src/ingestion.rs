@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use whyred_formats::{Abort, Outcome, Sink};
-use whyred_model::{Digest, Facts, Record};
-use whyred_store::{Backend, Result, SegmentWriter, Write};
+use whyred_formats::{Abort, Outcome, Reading, Sink};
+use whyred_model::Digest;
+use whyred_store::{Backend, Marks, Result, SegmentWriter, Write};
 
-use crate::{FileReport, IngestReport, Intake};
+use crate::{FileReport, Given, IngestReport, Intake};
 
 const MAX_WAITING_RECORDS: usize = 8192;
 
@@ -20,49 +20,54 @@ pub enum OnFailure {
 pub struct Ingestion<'a> {
     backend: &'a dyn Backend,
     scratch: &'a Path,
-    given: Facts,
+    given: Given,
+    /// They are stored with the last commit.
+    pub(crate) marks: Marks,
     on_failure: OnFailure,
     segment: Option<SegmentWriter>,
     /// Files that were read to their end, and wait for the open segment's commit.
-    waiting: Vec<(FileReport, Vec<Record>)>,
+    waiting: Vec<(FileReport, Reading)>,
     waiting_records: usize,
     report: IngestReport,
 }
 
 impl<'a> Ingestion<'a> {
     /// `scratch` is a folder for unnamed temporary files.
-    pub fn new(backend: &'a dyn Backend, scratch: &'a Path, given: Facts, on_failure: OnFailure) -> Self {
+    pub(crate) fn new(backend: &'a dyn Backend, scratch: &'a Path, given: Given, on_failure: OnFailure) -> Self {
         Self {
             backend,
             scratch,
+            report: IngestReport::new(&given),
             given,
+            marks: Marks::new(),
             on_failure,
             segment: None,
             waiting: Vec::new(),
             waiting_records: 0,
-            report: IngestReport::default(),
         }
     }
 
     /// When this returns, every job in the report is durable and searchable.
     pub fn finish(mut self) -> Result<IngestReport> {
         let is_abandoned = self.on_failure == OnFailure::StoreNothing && !self.report.failed.is_empty();
-        if !self.waiting.is_empty() && !is_abandoned {
-            self.commit(true)?;
+        let marks = std::mem::take(&mut self.marks);
+        if !(is_abandoned || self.waiting.is_empty() && marks.is_empty()) {
+            self.commit(true, marks)?;
         }
         self.report.count_jobs();
         Ok(self.report)
     }
 
-    fn commit(&mut self, with_records: bool) -> Result<()> {
+    fn commit(&mut self, with_records: bool, marks: Marks) -> Result<()> {
         let mut write =
-            Write { segment: self.segment.take().map(SegmentWriter::finish).transpose()?, records: Vec::new() };
+            Write { segment: self.segment.take().map(SegmentWriter::finish).transpose()?, marks, ..Write::default() };
         let mut files = Vec::new();
         if with_records {
             self.waiting_records = 0;
-            for (file, records) in self.waiting.drain(..) {
-                files.push((file, records.len()));
-                write.records.extend(records);
+            for (file, reading) in self.waiting.drain(..) {
+                files.push((file, reading.records.len()));
+                write.records.extend(reading.records);
+                write.runs.extend(reading.runs);
             }
         }
         let mut stored = self.backend.commit(write)?.into_iter();
@@ -91,18 +96,18 @@ impl Sink for Ingestion<'_> {
             return Ok(());
         }
         if self.segment.as_ref().is_some_and(SegmentWriter::is_full) {
-            self.commit(self.on_failure == OnFailure::KeepGoing)?;
+            self.commit(self.on_failure == OnFailure::KeepGoing, Marks::new())?;
         }
         let segment = self.segment.take().map_or_else(SegmentWriter::new, Ok)?;
         Ok(self.segment.insert(segment).add_chunk(digest, raw)?)
     }
 
     fn file(&mut self, name: &str, outcome: Outcome) -> std::result::Result<(), Abort> {
-        let Some((file, records)) = self.report.receive(name, outcome, &self.given) else { return Ok(()) };
-        self.waiting_records += records.len();
-        self.waiting.push((file, records));
+        let Some((file, reading)) = self.report.receive(name, outcome, &self.given) else { return Ok(()) };
+        self.waiting_records += reading.records.len();
+        self.waiting.push((file, reading));
         if self.waiting_records >= MAX_WAITING_RECORDS && self.on_failure == OnFailure::KeepGoing {
-            self.commit(true)?;
+            self.commit(true, Marks::new())?;
         }
         Ok(())
     }

@@ -15,6 +15,11 @@ pub trait Intake: Sink + Sized {
         Reader::new(self, &scratch).read_file(name, input).map_err(store_error)
     }
 
+    fn add_github_reply(&mut self, json: &str) -> Result<()> {
+        let scratch = self.scratch();
+        Reader::new(self, &scratch).read_github_reply(json).map_err(store_error)
+    }
+
     fn add_folder(&mut self, name: &str, folder: &Folder, on_read: &dyn Fn(u64)) -> Result<()> {
         let scratch = self.scratch();
         Reader::new(self, &scratch).read_folder(name, folder, on_read).map_err(store_error)
@@ -22,7 +27,7 @@ pub trait Intake: Sink + Sized {
 }
 
 /// A reader aborts with this sink's own error, or with that of a temporary file.
-fn store_error(abort: Abort) -> StoreError {
+pub(crate) fn store_error(abort: Abort) -> StoreError {
     match abort.downcast::<StoreError>().map_err(|other| other.downcast::<std::io::Error>()) {
         Ok(error) => *error,
         Err(Ok(error)) => (*error).into(),

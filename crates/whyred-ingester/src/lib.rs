@@ -1,13 +1,24 @@
-//! The write path: runs the readers, builds segments from their chunks, and commits their records.
+//! Sources, and the write path that takes what they bring into a backend.
 
 mod gathering;
 mod given;
 mod ingestion;
+mod inlet;
 mod intake;
+pub mod pull;
 mod report;
+mod shipping;
+mod status;
+mod stream;
+mod watch;
 
 pub use gathering::{Gathering, HeldLog};
-pub use given::given_facts;
+pub use given::{Given, WorkflowFiles, given_facts};
 pub use ingestion::{Ingestion, OnFailure};
+pub use inlet::Inlet;
 pub use intake::Intake;
 pub use report::{FileProblem, FileReport, IngestReport};
+pub use shipping::Shipping;
+pub use status::{Gauge, SourceStatus};
+pub use stream::{Append, AppendError, Appended, Sequel};
+pub use watch::Watch;

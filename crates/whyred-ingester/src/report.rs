@@ -6,8 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_formats::{Outcome, Reading};
-use whyred_model::{Facts, Record};
+use whyred_model::Record;
 use whyred_store::{Change, Stored};
+
+use crate::Given;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct IngestReport {
@@ -27,7 +29,7 @@ pub struct IngestReport {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct FileReport {
     pub name: String,
-    /// `actions_log`, `run_archive`, `gh_log`, `gh_view`, `run_page` or `plain_log`.
+    /// `actions_log`, `run_archive`, `gh_log`, `gh_view`, `run_page`, `github_json`, `junit` or `plain_log`.
     pub format: String,
     pub jobs: Vec<Stored>,
     pub warnings: Vec<String>,
@@ -40,29 +42,35 @@ pub struct FileProblem {
 }
 
 impl IngestReport {
+    /// It starts with the workflow files that are of no use.
+    pub(crate) fn new(given: &Given) -> Self {
+        let problems = given.workflows.problems.iter().cloned();
+        Self { failed: problems.map(|(name, reason)| FileProblem { name, reason }).collect(), ..Self::default() }
+    }
+
     /// Notes a file that gave nothing, or completes the records of one that did.
-    pub(crate) fn receive(&mut self, name: &str, outcome: Outcome, given: &Facts) -> Option<(FileReport, Vec<Record>)> {
+    pub(crate) fn receive(&mut self, name: &str, outcome: Outcome, given: &Given) -> Option<(FileReport, Reading)> {
         let problem = |reason| FileProblem { name: name.to_owned(), reason };
         match outcome {
             Outcome::Skipped(reason) => self.skipped.push(problem(reason)),
             Outcome::Failed(reason) => self.failed.push(problem(reason)),
-            Outcome::Read(Reading { records, .. }) if given.name.is_some() && records.len() > 1 => {
+            Outcome::Read(Reading { records, .. }) if given.facts.name.is_some() && records.len() > 1 => {
                 self.failed.push(problem(format!(
                     "it holds {} jobs, which cannot all have the one job name that was given",
                     records.len()
                 )))
             }
-            Outcome::Read(Reading { format, mut records, warnings }) => {
-                Record::list(&mut records, given);
+            Outcome::Read(mut reading) => {
+                Record::list(&mut reading.records, &given.facts);
                 let received = Timestamp::now();
-                for record in &mut records {
+                for record in &mut reading.records {
+                    given.workflows.name_axes(record);
                     record.received = received;
-                    record.file = Some(name.to_owned());
+                    record.file = Some(name.to_owned()).filter(|name| !name.is_empty());
                     self.log_bytes += record.log.as_ref().map_or(0, |log| log.bytes);
                 }
-                let file =
-                    FileReport { name: name.to_owned(), format: format.name().to_owned(), jobs: Vec::new(), warnings };
-                return Some((file, records));
+                let (format, warnings) = (reading.format.name().to_owned(), std::mem::take(&mut reading.warnings));
+                return Some((FileReport { name: name.to_owned(), format, jobs: Vec::new(), warnings }, reading));
             }
         }
         None

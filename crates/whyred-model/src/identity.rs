@@ -16,6 +16,7 @@ pub struct Key {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
     ProviderId,
+    Execution,
     Name,
     FirstLine,
     Listing,
@@ -52,6 +53,9 @@ impl Record {
         let mut add = |kind, digest| keys.push(Key { kind, digest });
         if let Some(id) = self.best(|facts| &facts.provider_job_id) {
             add(Kind::ProviderId, Digest::of_value(&("provider", id)));
+        }
+        if let Some(execution) = self.execution {
+            add(Kind::Execution, execution);
         }
         if let Some(Address { repo, workflow, runs, attempt, name }) = self.address() {
             // The provider's id names a run without the help of its workflow.
@@ -98,12 +102,22 @@ impl Record {
         let listed_apart =
             self.listing.digest == other.listing.digest && self.listing.position != other.listing.position;
         let axes_differ = ours.axes.iter().any(|(axis, value)| differ(Some(value), theirs.axes.get(axis)));
-        if listed_apart || differ(self.best(|facts| &facts.provider_job_id), other.best(|facts| &facts.provider_job_id))
-        {
+        let is_copy = kind == Kind::Execution && self.api.attempt != other.api.attempt;
+        let ids = [self, other].map(|record| record.best(|facts| &facts.provider_job_id));
+        // A job shows one log, so of two streams the lines of one would be out of reach.
+        let are_two_streams =
+            self.stream.is_some() && other.stream.is_some() && self.listing.digest != other.listing.digest;
+        if listed_apart || are_two_streams || (differ(ids[0], ids[1]) && !is_copy) {
             return true;
         }
         match kind {
-            Kind::ProviderId | Kind::Listing => false,
+            // Each server counts its jobs from 1.
+            Kind::ProviderId => {
+                let repos = [self, other].map(|record| record.api.repo.as_ref().map(|repo| repo.to_lowercase()));
+                differ(repos[0].as_ref(), repos[1].as_ref())
+                    || differ(self.api.provider_run_id.as_ref(), other.api.provider_run_id.as_ref())
+            }
+            Kind::Execution | Kind::Listing => false,
             Kind::Name => axes_differ,
             Kind::FirstLine => match self.address().zip(other.address()) {
                 Some((ours, theirs)) => axes_differ || ours.contradicts(&theirs),
@@ -177,6 +191,8 @@ mod tests {
                 "workflow" => record.stated.workflow = text,
                 "attempt" => record.stated.attempt = value.parse().ok(),
                 "line" => record.first_lines.push(Digest::of_value(&value)),
+                "api_run" => record.api.provider_run_id = text,
+                "ran_in" => (record.execution, record.api.attempt) = (Some(Digest::default()), value.parse().ok()),
                 "os" => record.given.axes.extend([("os".to_owned(), value.to_owned())]),
                 "file" => record.listing.digest = Digest::of_value(&value),
                 _ => panic!("{key}"),
@@ -199,6 +215,9 @@ mod tests {
             (&["run=1 os=a", "run=1"], &[&[0, 1]]),
             (&["id=1 line=a", "id=2 line=a"], &[&[0], &[1]]),
             (&["id=1 run=1", "id=2 run=1", "run=1"], &[&[0], &[1], &[2]]),
+            (&["id=1 api_run=1", "id=1 api_run=2"], &[&[0], &[1]]),
+            (&["id=1 ran_in=1", "id=2 ran_in=2", "id=2"], &[&[0, 1, 2]]),
+            (&["id=1 ran_in=1", "id=2 ran_in=1"], &[&[0], &[1]]),
             (&["line=a", "line=b", "line=a line=b"], &[&[0, 1, 2]]),
             (&["file=x line=a", "file=x line=a", "file=y line=a", "file=y line=a"], &[&[0, 2], &[1, 3]]),
         ];

@@ -65,6 +65,8 @@ pub struct Job {
     pub exit_codes: Vec<i64>,
     pub steps: Vec<Step>,
     pub annotations: Vec<Annotation>,
+    /// The tests that JUnit reports list as failed.
+    pub reported_tests: Vec<String>,
     pub log: Option<Log>,
     /// Why it failed, if it did.
     pub diagnosis: Option<Diagnosis>,

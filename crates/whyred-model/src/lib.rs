@@ -23,4 +23,4 @@ pub use fold::{fold, fold_char, fold_into};
 pub use identity::{Key, cluster};
 pub use job::{Annotation, Job, JobSummary, Level, NumberedLine, Step, is_web_link};
 pub use matrix::Matrix;
-pub use record::{Facts, Listing, Log, Record};
+pub use record::{Facts, Listing, Log, Record, Stream};

@@ -15,12 +15,12 @@ pub struct Matrix {
     pub values: Vec<String>,
     /// Values by axis name, where the names are known.
     pub axes: IndexMap<String, String>,
-    /// GitHub cut the job's name, so later values are missing.
+    /// GitHub cut the job's name. Later values are missing, unless the workflow file gave them.
     pub truncated: bool,
 }
 
 impl Matrix {
-    /// Reads `build (ubuntu, 3.11)`, and `caller (a) / callee (b)` for reusable workflows.
+    /// Reads `build (ubuntu, 3.11)`, and `caller (a) / callee (b)` for reusable workflows, and GitLab's `build: [a, b]`.
     pub fn from_name(name: &str) -> Self {
         let mut matrix = Self::default();
         for part in name_parts(name) {
@@ -36,6 +36,15 @@ impl Matrix {
             let bracket = matrix.read_part(part);
             (part[..bracket.unwrap_or(part.len())].trim_end(), matrix)
         })
+    }
+
+    /// A part of a name as GitHub shows it.
+    pub fn cut_part(part: &str) -> String {
+        let units: Vec<u16> = part.encode_utf16().collect();
+        if units.len() <= PART_LIMIT {
+            return part.to_owned();
+        }
+        String::from_utf16_lossy(&units[..PART_LIMIT - ELLIPSIS.len()]) + ELLIPSIS
     }
 
     pub(crate) fn add_axis(&mut self, axis: &str, value: &str) {
@@ -55,6 +64,10 @@ impl Matrix {
         // A job that was skipped is not expanded, and keeps its `${{ … }}`.
         if part.contains("${{") {
             return None;
+        }
+        if let Some((base, list)) = part.strip_suffix(']').and_then(|part| part.split_once(": [")) {
+            self.add_values(list.split(", ").collect());
+            return Some(base.len());
         }
         let mut open_brackets = Vec::new();
         let mut last_closed = None;
@@ -130,6 +143,7 @@ mod tests {
             ("build (arm) / test (2)", &["arm", "2"], false),
             ("Test (ubuntu / full)", &["ubuntu / full"], false),
             ("Build (all) targets (gcc)", &["gcc"], false),
+            ("deploy: [aws, eu-1]", &["aws", "eu-1"], false),
             ("main()", &[], false),
             ("Ladder (issue", &[], false),
             ("test (${{ matrix.os }})", &[], false),

@@ -10,7 +10,7 @@ use crate::matrix::is_damaged_name;
 use crate::{Annotation, Conclusion, Digest, Facts, Job, JobId, JobSummary, Matrix, Record, RunId, Step};
 
 const GIVEN: usize = 0;
-const INFERRED: usize = 2;
+const INFERRED: usize = 3;
 
 impl Job {
     /// `records` must not be empty.
@@ -62,9 +62,32 @@ impl Job {
             exit_codes,
             steps: sources.steps(),
             annotations: sources.annotations(),
+            reported_tests: sources.all(|facts| &facts.failed_tests),
             log: sources.records[0].log.clone(),
             diagnosis: None,
         }
+    }
+
+    /// Merges its `records` anew, with what those of `runs` that are its own say of all their jobs.
+    pub fn with_runs(self, records: &[&Record], runs: &[Facts]) -> Self {
+        let is_own = |run: &&Facts| {
+            let repos = run.repo.as_ref().zip(records.iter().find_map(|record| record.api.repo.as_ref()));
+            run.provider_run_id == self.provider_run_id
+                && repos.is_none_or(|(one, other)| one.eq_ignore_ascii_case(other))
+        };
+        let mut shared = Facts::default();
+        runs.iter().filter(is_own).for_each(|run| shared.overlay(run.clone()));
+        if shared == Facts::default() {
+            return self;
+        }
+        let informed = |record: &&Record| {
+            let mut api = shared.clone();
+            api.overlay(record.api.clone());
+            Record { api, ..Record::clone(record) }
+        };
+        let records: Vec<Record> = records.iter().map(informed).collect();
+        let job = Self::merge(self.summary.id, self.aliases, &records.iter().collect::<Vec<_>>());
+        Self { run_aliases: self.run_aliases, ..job }
     }
 }
 
@@ -82,7 +105,9 @@ impl<'a> Sources<'a> {
             Some((whole, log.lines, log.verbatim, log.bytes))
         };
         let mut records = records.to_vec();
-        records.sort_by_cached_key(|record| (Reverse(quality(record)), record.digest()));
+        // A job's own record comes before its copies in later attempts, and its last state before earlier ones.
+        let currency = |api: &Facts| (api.attempt, !api.conclusion.is_some_and(Conclusion::is_final));
+        records.sort_by_cached_key(|record| (Reverse(quality(record)), currency(&record.api), record.digest()));
         Self { records }
     }
 
@@ -120,10 +145,17 @@ impl<'a> Sources<'a> {
     /// Each record has one say, by its highest authority; among records, a final conclusion wins.
     fn conclusion(&self) -> (Conclusion, bool) {
         let says = self.records.iter().filter_map(|record| {
-            record.layers().into_iter().enumerate().find_map(|(rank, facts)| Some((facts.conclusion?, rank)))
+            let mut layers = record.layers().into_iter().enumerate();
+            let (conclusion, rank) = layers.find_map(|(rank, facts)| Some((facts.conclusion?, rank)))?;
+            // A report of passed tests says nothing of the job's other steps, nor of its other reports.
+            let is_hearsay = rank == INFERRED && record.log.is_none() && conclusion == Conclusion::Success;
+            (!is_hearsay || self.records[0].log.is_none()).then_some((conclusion, rank, is_hearsay))
         });
-        says.min_by_key(|&(conclusion, rank)| (!conclusion.is_final(), conclusion == Conclusion::Unknown, rank))
-            .map_or((Conclusion::Unknown, false), |(conclusion, rank)| (conclusion, rank == INFERRED))
+        let doubt = |&(conclusion, rank, is_hearsay): &(Conclusion, usize, bool)| {
+            (!conclusion.is_final(), conclusion == Conclusion::Unknown, rank, is_hearsay)
+        };
+        says.min_by_key(doubt)
+            .map_or((Conclusion::Unknown, false), |(conclusion, rank, _)| (conclusion, rank == INFERRED))
     }
 
     /// The one field where the user does not win: a given time only stands in for a missing one.
@@ -173,16 +205,12 @@ impl<'a> Sources<'a> {
             return Vec::new();
         };
         let mut steps = facts.steps.clone();
-        if fits_log(record) {
+        if fits_log(record) && steps.iter().any(|step| step.lines.is_some()) {
             return steps;
         }
-        let mut located: Vec<&Step> =
-            lists().filter(|(_, record, _)| fits_log(record)).flat_map(|(_, _, facts)| &facts.steps).collect();
-        for step in &mut steps {
-            let twin = located.iter().position(|twin| twin.name == step.name).map(|index| located.remove(index));
-            step.lines = twin.and_then(|twin| twin.lines);
-            step.exit_code = step.exit_code.or(twin.and_then(|twin| twin.exit_code));
-        }
+        steps.iter_mut().for_each(|step| step.lines = None);
+        let fitting = lists().filter(|(_, record, facts)| fits_log(record) && facts.steps[0].lines.is_some());
+        locate(&mut steps, fitting.map(|(_, _, facts)| &facts.steps[..]).next().unwrap_or_default());
         steps
     }
 
@@ -203,5 +231,24 @@ impl<'a> Sources<'a> {
             }
         }
         merged
+    }
+}
+
+/// Gives steps the lines of their twins in the log, which names a step by its command.
+fn locate(steps: &mut [Step], located: &[Step]) {
+    let take = |step: &mut Step, twin: &Step| {
+        (step.lines, step.exit_code) = (twin.lines, step.exit_code.or(twin.exit_code));
+    };
+    let mut located: Vec<&Step> = located.iter().collect();
+    for step in steps.iter_mut().filter(|step| step.conclusion != Conclusion::Skipped) {
+        if let Some(index) = located.iter().position(|twin| twin.name == step.name) {
+            take(step, located.remove(index));
+        }
+    }
+    let was_stopped = |step: &Step| step.conclusion.is_red() || step.conclusion == Conclusion::Cancelled;
+    located.retain(|twin| was_stopped(twin));
+    let stopped: Vec<&mut Step> = steps.iter_mut().filter(|step| step.lines.is_none() && was_stopped(step)).collect();
+    if stopped.len() == located.len() {
+        stopped.into_iter().zip(located).for_each(|(step, twin)| take(step, twin));
     }
 }

@@ -22,6 +22,13 @@ macro_rules! sparse {
         pub struct $name {
             $($(#[$doc])* #[serde(skip_serializing_if = "is_default")] pub $field: $kind,)*
         }
+
+        impl $name {
+            /// Takes every field that `other` has.
+            pub fn overlay(&mut self, other: Self) {
+                $(if !is_default(&other.$field) { self.$field = other.$field; })*
+            }
+        }
     };
 }
 
@@ -58,6 +65,7 @@ sparse! {
         pub exit_codes: Vec<i64>,
         pub steps: Vec<Step>,
         pub annotations: Vec<Annotation>,
+        pub failed_tests: Vec<String>,
     }
 }
 
@@ -65,6 +73,8 @@ sparse! {
     pub struct Record {
         /// From the user's flags or parameters.
         pub given: Facts,
+        /// From the CI system's API or its workflow files.
+        pub api: Facts,
         /// Stated by the file.
         pub stated: Facts,
         /// Concluded from the file.
@@ -72,7 +82,12 @@ sparse! {
         pub log: Option<Log>,
         /// The log's first line with its sub-second time. An archive has two of them.
         pub first_lines: Vec<Digest>,
+        /// Equal for a job and the copies of it that later attempts of its run list.
+        pub execution: Option<Digest>,
+        /// For a stream, `digest` is that of its name.
         pub listing: Listing,
+        /// A stream has one record, which each append replaces.
+        pub stream: Option<Stream>,
         /// The file has another job of this name.
         pub has_namesake: bool,
         pub file: Option<String>,
@@ -87,6 +102,12 @@ pub struct Listing {
     pub digest: Digest,
     pub position: u32,
     pub size: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stream {
+    /// Its sender has said that nothing follows.
+    pub has_ended: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -138,6 +159,8 @@ impl Record {
         let Facts { provider_job_id, name, run, title, created, annotations, .. } = &self.stated;
         let messages: Vec<&String> = annotations.iter().map(|annotation| &annotation.message).collect();
         match &self.log {
+            // For a report or an API's reply, its reader has put the digest there.
+            _ if !is_default(&self.listing.digest) => self.listing.digest,
             Some(log) => Digest::of_value(&(&log.chunks, name.as_ref().filter(|_| !log.verbatim))),
             None => Digest::of_value(&(provider_job_id, name, run, title, created, messages)),
         }
@@ -148,8 +171,8 @@ impl Record {
     }
 
     /// The highest authority first.
-    pub(crate) fn layers(&self) -> [&Facts; 3] {
-        [&self.given, &self.stated, &self.inferred]
+    pub(crate) fn layers(&self) -> [&Facts; 4] {
+        [&self.given, &self.api, &self.stated, &self.inferred]
     }
 
     /// A field's value from the highest authority that has one.

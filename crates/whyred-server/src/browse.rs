@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+use whyred_ingester::SourceStatus;
 use whyred_model::{Job, JobSummary, NumberedLine, RunId};
 use whyred_query::{Aggregate, Expr, Field, Filter, Query, Stages};
 use whyred_store::{JobRow, LogReader, Search, Usage};
@@ -103,6 +104,7 @@ pub struct Status {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub newest: Option<Timestamp>,
     pub saved_queries: u64,
+    pub sources: Vec<SourceStatus>,
     #[serde(flatten)]
     pub usage: Usage,
 }
@@ -207,6 +209,7 @@ impl Service {
             oldest: rows.last().and_then(JobRow::created_at),
             newest: rows.first().and_then(JobRow::created_at),
             saved_queries: self.backend.saved_queries()?.len() as u64,
+            sources: self.inlet.sources()?,
             usage: self.backend.usage()?,
         })
     }
@@ -219,7 +222,7 @@ impl Service {
         let snapshot = self.backend.snapshot()?;
         let log = LogReader::open(&*snapshot, find_job(&*snapshot, id)?)?;
         if log.line_count() == 0 {
-            return Err(ServiceError::NotFound(format!("job {id} has no log: only a summary of its run was ingested")));
+            return Err(ServiceError::NotFound(format!("job {id} has no log: only facts about it were ingested")));
         }
         Ok((log, wanted))
     }

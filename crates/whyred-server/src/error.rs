@@ -3,6 +3,7 @@
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use whyred_ingester::AppendError;
 use whyred_query::QueryError;
 use whyred_store::StoreError;
 
@@ -22,6 +23,10 @@ pub enum ServiceError {
     TooLarge(String),
     #[error("{0}")]
     Unreadable(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error(transparent)]
+    Append(#[from] AppendError),
     #[error("too many uploads are waiting; try again shortly")]
     Busy,
     #[error(transparent)]
@@ -44,6 +49,9 @@ pub struct Problem {
     /// The fault's place in `query`, as UTF-8 byte offsets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub span: Option<[usize; 2]>,
+    /// For an append that does not fit, how many bytes its stream has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offset: Option<u64>,
 }
 
 impl Problem {
@@ -56,6 +64,7 @@ impl Problem {
             detail: detail.into(),
             query: None,
             span: None,
+            offset: None,
         }
     }
 }
@@ -65,18 +74,22 @@ impl From<ServiceError> for Problem {
         let status = match &error {
             ServiceError::Query(_) | ServiceError::Invalid(_) => StatusCode::BAD_REQUEST,
             ServiceError::NotFound(_) => StatusCode::NOT_FOUND,
-            ServiceError::InUse(_) => StatusCode::CONFLICT,
-            ServiceError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            ServiceError::Forbidden(_) => StatusCode::FORBIDDEN,
+            ServiceError::InUse(_) | ServiceError::Append(AppendError::Conflict { .. }) => StatusCode::CONFLICT,
+            ServiceError::TooLarge(_) | ServiceError::Append(AppendError::LongLine) => StatusCode::PAYLOAD_TOO_LARGE,
             ServiceError::Unreadable(_) => StatusCode::UNPROCESSABLE_ENTITY,
             ServiceError::Busy => StatusCode::TOO_MANY_REQUESTS,
-            ServiceError::Store(StoreError::Full) => StatusCode::SERVICE_UNAVAILABLE,
-            ServiceError::Store(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            ServiceError::Store(StoreError::Full) | ServiceError::Append(AppendError::Store(StoreError::Full)) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            ServiceError::Store(_) | ServiceError::Append(AppendError::Store(_)) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         let problem = Self::new(status, error.to_string());
         match error {
             ServiceError::Query(error) => {
                 Self { query: Some(error.line), span: Some([error.span.start, error.span.end]), ..problem }
             }
+            ServiceError::Append(AppendError::Conflict { stored, .. }) => Self { offset: Some(stored), ..problem },
             _ => problem,
         }
     }

@@ -17,7 +17,7 @@ use crate::{Service, hints, saved};
 const DEFAULT_LIMIT: usize = 20;
 const MAX_LIMIT: usize = 10_000;
 const DEFAULT_MATCHES: usize = 10;
-const MAX_MATCHES: usize = 10_000;
+pub(crate) const MAX_MATCHES: usize = 10_000;
 const MAX_TERMS: usize = 2000;
 const MAX_CONTEXT: u64 = 1000;
 

@@ -1,12 +1,13 @@
 //! The service's state, its way in for files, and its upkeep. Its methods block.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_ingester::{Ingestion, OnFailure, given_facts};
+use whyred_ingester::{Append, Appended, Given, Ingestion, Inlet, OnFailure, Sequel, WorkflowFiles, given_facts};
 use whyred_query::{Field, Query};
 use whyred_store::{Backend, Snapshot, update_diagnoses};
 use whyred_triage::Rules;
@@ -17,6 +18,8 @@ use crate::error::{Result, ServiceError};
 pub struct Limits {
     pub search_timeout: Duration,
     pub max_upload_bytes: u64,
+    /// After this long without an append, a stream's job no longer counts as running.
+    pub stream_idle_time: Duration,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -25,10 +28,18 @@ pub struct Reindexed {
     pub signatures: u64,
 }
 
+pub struct AppendRequest {
+    pub stream: String,
+    pub offset: Option<u64>,
+    /// Nothing follows.
+    pub end: bool,
+    pub fields: Vec<(String, String)>,
+}
+
 pub struct Service {
-    pub(crate) backend: Box<dyn Backend>,
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) inlet: Arc<Inlet>,
     pub(crate) limits: Limits,
-    pub(crate) scratch: PathBuf,
     pub(crate) rules: Rules,
     diagnosing: Mutex<()>,
     /// Held from checking saved queries to storing them, so that two changes cannot add up to a cycle.
@@ -37,14 +48,30 @@ pub struct Service {
 
 impl Service {
     /// `scratch` is a folder for unnamed temporary files.
-    pub fn new(backend: Box<dyn Backend>, scratch: PathBuf, limits: Limits, rules: Rules) -> Self {
-        Self { backend, limits, scratch, rules, diagnosing: Mutex::default(), editing_saved: Mutex::default() }
+    pub fn new(backend: Arc<dyn Backend>, scratch: PathBuf, limits: Limits, rules: Rules) -> Self {
+        let inlet = Arc::new(Inlet::new(backend.clone(), scratch));
+        Self { backend, inlet, limits, rules, diagnosing: Mutex::default(), editing_saved: Mutex::default() }
+    }
+
+    pub fn inlet(&self) -> &Inlet {
+        &self.inlet
     }
 
     /// `fields` are the user's, such as `repo` and `matrix.os`, and apply to every file.
-    pub fn begin_ingest(&self, fields: &[(String, String)], on_failure: OnFailure) -> Result<Ingestion<'_>> {
-        let given = given_facts(fields).map_err(ServiceError::Invalid)?;
-        Ok(Ingestion::new(&*self.backend, &self.scratch, given, on_failure))
+    pub fn begin_ingest(
+        &self,
+        fields: &[(String, String)],
+        workflows: &WorkflowFiles,
+        on_failure: OnFailure,
+    ) -> Result<Ingestion<'_>> {
+        Ok(self.inlet.begin(Given::new(fields, workflows).map_err(ServiceError::Invalid)?, on_failure))
+    }
+
+    pub fn append(&self, request: &AppendRequest, bytes: Vec<u8>) -> Result<Appended> {
+        let given = given_facts(&request.fields).map_err(ServiceError::Invalid)?;
+        let mut append = Append::new(format!("named/{}", request.stream), bytes, given);
+        (append.offset, append.sequel) = (request.offset, if request.end { Sequel::Nothing } else { Sequel::More });
+        Ok(self.inlet.append(vec![append]).remove(0)?)
     }
 
     pub fn reindex(&self) -> Result<Reindexed> {
@@ -71,8 +98,11 @@ impl Service {
         if query.needs_diagnoses() { self.diagnosed_snapshot() } else { Ok(self.backend.snapshot()?) }
     }
 
-    /// Diagnoses and compacts what ingestion left behind. A failure loses nothing, so it is only logged.
+    /// Closes idle streams, diagnoses and compacts. A failure loses nothing, so it is only logged.
     pub fn tidy(&self) {
+        if let Err(error) = self.inlet.close_idle_streams(self.limits.stream_idle_time) {
+            tracing::warn!(%error, "cannot close the idle streams");
+        }
         if let Err(error) = self.diagnosed_snapshot() {
             tracing::warn!(%error, "cannot diagnose the new jobs");
         }

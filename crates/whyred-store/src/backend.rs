@@ -1,11 +1,12 @@
 //! What a backend supplies: a catalogue, segments, and candidate blocks.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_model::{Diagnosis, Digest, Job, JobId, Record};
+use whyred_model::{Diagnosis, Digest, Facts, Job, JobId, Record};
 use whyred_query::Needs;
 
 use crate::{JobNo, Result, Roster, Segment, SegmentId};
@@ -13,8 +14,16 @@ use crate::{JobNo, Result, Roster, Segment, SegmentId};
 pub trait Backend: Send + Sync {
     fn snapshot(&self) -> Result<Box<dyn Snapshot + '_>>;
 
-    /// Once true, it stays true while the backend is open.
+    /// Once true of a file's chunk, it stays true while the backend is open.
     fn has_chunk(&self, digest: Digest) -> Result<bool>;
+
+    fn raw_chunk(&self, digest: Digest) -> Result<Vec<u8>>;
+
+    /// The record of the stream whose name has this digest.
+    fn stream(&self, name: Digest) -> Result<Option<Record>>;
+
+    /// The marks whose keys start so.
+    fn marks(&self, prefix: &str) -> Result<BTreeMap<String, String>>;
 
     /// Makes all of `write` durable and searchable, or none of it. Gives each record's job.
     fn commit(&self, write: Write) -> Result<Vec<Stored>>;
@@ -76,8 +85,15 @@ pub type Column = Vec<(String, RoaringBitmap)>;
 pub struct Write {
     /// From [`crate::SegmentWriter::finish`]. It holds every chunk of the records that the backend lacks.
     pub segment: Option<Vec<u8>>,
+    /// That of a stream replaces the stream's last one, and frees the chunks that it no longer names.
     pub records: Vec<Record>,
+    /// Each applies to all jobs with its `provider_run_id`, whenever they come.
+    pub runs: Vec<Facts>,
+    pub marks: Marks,
 }
+
+/// What sources note down in order to resume, by key. None removes a mark.
+pub type Marks = BTreeMap<String, Option<String>>;
 
 pub struct Diagnoses {
     pub jobs: Vec<Examined>,

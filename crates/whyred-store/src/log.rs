@@ -37,9 +37,9 @@ impl LogReader {
         self.chunks.last().map_or(0, |chunk| *chunk.lines.end())
     }
 
-    /// The number of each chunk's first line.
-    pub(crate) fn chunk_starts(&self) -> impl Iterator<Item = u64> {
-        self.chunks.iter().map(|chunk| *chunk.lines.start())
+    /// The numbers of each chunk's lines.
+    pub(crate) fn chunk_lines(&self) -> impl Iterator<Item = &RangeInclusive<u64>> {
+        self.chunks.iter().map(|chunk| &chunk.lines)
     }
 
     /// The raw bytes of these lines, a chunk at a time.

@@ -24,6 +24,9 @@ pub struct JobRow {
     pub created: i64,
     /// In seconds.
     pub duration: Option<u32>,
+    pub log_lines: u64,
+    /// The first generation in which it was as it is now.
+    pub changed: u64,
     pub chunks: Vec<ChunkPlace>,
 }
 

@@ -2,8 +2,10 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Arg, Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use whyred_model::time;
 
 use crate::config::{LogFormat, LogLevel};
 
@@ -50,8 +52,11 @@ pub(crate) struct GlobalArgs {
 pub(crate) enum Command {
     /// Run the daemon and its HTTP API
     Serve(ServeArgs),
-    /// Add logs, run archives, gh output or run pages
+    /// Add logs, run archives, gh output, run pages, GitHub's JSON or JUnit reports
     Ingest(Box<IngestArgs>),
+    /// Fetch the jobs that a CI system has and the store lacks
+    #[command(subcommand)]
+    Sync(SyncCommand),
     /// Find jobs by text and fields
     #[command(after_help = QUERY_EXAMPLES)]
     Search(SearchArgs),
@@ -65,7 +70,7 @@ pub(crate) enum Command {
     /// Keep queries under a name
     #[command(subcommand)]
     Saved(SavedCommand),
-    /// Show what the store holds
+    /// Show what the store holds, and how its sources are doing
     Status,
     /// Derive excerpts, signatures and fields anew, as after a change of rules
     Reindex,
@@ -79,6 +84,12 @@ pub(crate) struct ServeArgs {
     /// Where to listen [env: WHYRED_LISTEN] [default: 127.0.0.1:7733]
     #[arg(long, value_name = "ADDR")]
     pub(crate) listen: Option<String>,
+    /// Keep fetching the jobs of a repository or an owner on github.com, with GITHUB_TOKEN; may be repeated
+    #[arg(long, value_name = "OWNER/REPO")]
+    pub(crate) github: Vec<String>,
+    /// Follow the files below a folder as they grow; may be repeated
+    #[arg(long, value_name = "DIR")]
+    pub(crate) watch: Vec<PathBuf>,
     /// Serve a sample history, from a temporary folder unless a data folder is named
     #[arg(long)]
     pub(crate) demo: bool,
@@ -95,8 +106,38 @@ pub(crate) struct IngestArgs {
     /// Files, folders or archives; - for standard input
     #[arg(value_name = "PATH", required = true)]
     pub(crate) paths: Vec<PathBuf>,
+    /// Pass standard input on to standard output, and make it searchable as it comes
+    #[arg(long, conflicts_with = "workflows")]
+    pub(crate) tee: bool,
     #[command(flatten)]
     pub(crate) fields: FieldArgs,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SyncCommand {
+    /// From GitHub Actions, with GITHUB_TOKEN
+    Github(SyncArgs),
+    /// From GitLab CI, with GITLAB_TOKEN
+    Gitlab(SyncArgs),
+}
+
+#[derive(Args)]
+pub(crate) struct SyncArgs {
+    /// A repository, or an owner for all of its repositories
+    #[arg(value_name = "OWNER/REPO")]
+    pub(crate) repo: String,
+    /// How far back to go, as a duration or a date [default: 30d]
+    #[arg(long, value_parser = period)]
+    pub(crate) since: Option<Duration>,
+    /// The API of your own server, such as https://HOST/api/v3
+    #[arg(long, value_name = "URL")]
+    pub(crate) api_url: Option<String>,
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    let until_now = |_| time::parse_moment(text).map(|start| jiff::Timestamp::now().duration_since(start));
+    let span = time::parse_duration(text).or_else(until_now).ok().and_then(|span| span.try_into().ok());
+    span.ok_or_else(|| "write a duration such as 30d, or a past date such as 2026-03-01".to_owned())
 }
 
 #[derive(Args)]
@@ -182,6 +223,9 @@ pub(crate) struct FieldArgs {
     /// Any other fact, to search as label.KEY; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<String>,
+    /// A checkout or a folder of workflow files, which give matrix axes their names
+    #[arg(long, value_name = "DIR")]
+    pub(crate) workflows: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -196,6 +240,9 @@ pub(crate) struct SearchArgs {
     /// Never try the query again as literal text
     #[arg(long)]
     pub(crate) strict: bool,
+    /// Show new matches as they come, after the last -n that there are
+    #[arg(long, conflicts_with = "cursor")]
+    pub(crate) follow: bool,
 }
 
 #[derive(Args)]

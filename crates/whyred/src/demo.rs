@@ -88,6 +88,7 @@ pub(crate) fn load(service: &Service) -> Result<()> {
             ];
             let mut ingestion = service.begin_ingest(
                 &fields.map(|(key, value)| (key.to_owned(), value.to_owned())),
+                &Default::default(),
                 OnFailure::StoreNothing,
             )?;
             ingestion.add_file("demo", log(&name, start, 9 + 2 * position, fault).as_bytes())?;

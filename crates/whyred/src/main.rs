@@ -47,6 +47,7 @@ fn run(cli: Cli, output: &Output) -> anyhow::Result<Ending> {
     match cli.command {
         Command::Serve(args) => commands::serve(&args, settings, output),
         Command::Ingest(args) => commands::ingest(&args, &settings, output),
+        Command::Sync(command) => commands::sync(&command, &settings, output),
         Command::Search(args) => commands::search(&args, &settings, output),
         Command::Explain(args) => commands::explain(&args, &settings, output),
         Command::Failures(args) => commands::failures(&args, &settings, output),

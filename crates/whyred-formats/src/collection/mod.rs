@@ -10,6 +10,7 @@ use std::io::Read;
 
 pub use self::folder::{Folder, FolderFile};
 use self::layout::Group;
+pub use self::relevance::excuse_by_name;
 pub(crate) use self::zip::Zip;
 use crate::content::Content;
 use crate::error::{Abort, ReadError};
@@ -55,7 +56,7 @@ fn read_group(
                     Content::Zip(_) => None,
                 };
                 let is_ci_log = plain_head.is_none() && matches!(content, Content::Text(_));
-                has_ci_logs |= is_ci_log;
+                has_ci_logs |= is_ci_log && !matches!(&content, Content::Text(text) if text.format.is_report());
                 if !is_ci_log && let Some(why) = relevance::excuse_by_name(path) {
                     return Err(ReadError::NoLog(why));
                 }

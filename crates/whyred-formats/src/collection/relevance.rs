@@ -23,7 +23,7 @@ pub(super) fn is_named_log(path: &str) -> bool {
 }
 
 /// Why a file's name rules it out, if it does.
-pub(super) fn excuse_by_name(path: &str) -> Option<String> {
+pub fn excuse_by_name(path: &str) -> Option<String> {
     let parts = parts(path);
     let is_in = |list: &str, word: &str| list.split(' ').any(|listed| listed == word);
     let is_hidden = parts[0].is_empty() || path.starts_with("__MACOSX/");

@@ -107,7 +107,7 @@ impl RunArchive {
             })?);
         }
         siblings::share_run_facts(&mut records);
-        Ok(Reading { format: Format::RunArchive, records, warnings: Vec::new() })
+        Ok(Reading::new(Format::RunArchive, records))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use whyred_model::Facts;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Checkouts {
     facts: Facts,
     state: State,

@@ -1,17 +1,18 @@
 //! How other CI systems than GitHub's say, in a log's last lines, that its job ended.
 
-use whyred_model::Conclusion::{self, Cancelled, Failure, Success, TimedOut};
+use whyred_model::Conclusion::{self, Cancelled, Failure, Skipped, Success, TimedOut};
 use whyred_model::line;
 
 /// A system may still print a line or two after its verdict.
-const LAST_LINES: usize = 4;
+pub(super) const LAST_LINES: usize = 4;
 
 /// How a line starts, the more specific first: of Jenkins, GitLab and Travis.
-const ENDINGS: [(&str, Conclusion); 11] = [
+const ENDINGS: [(&str, Conclusion); 12] = [
     ("Finished: SUCCESS", Success),
     ("Finished: FAILURE", Failure),
     ("Finished: UNSTABLE", Failure),
     ("Finished: ABORTED", Cancelled),
+    ("Finished: NOT_BUILT", Skipped),
     ("Job succeeded", Success),
     ("ERROR: Job failed: canceled", Cancelled),
     ("ERROR: Job failed: execution took longer", TimedOut),

@@ -13,7 +13,7 @@ pub(crate) fn starts_header(body: &[u8]) -> bool {
     [RUNNER_VERSION, REQUESTED_LABELS].iter().any(|start| body.starts_with(start.as_bytes()))
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Header {
     has_started: bool,
     has_runner: bool,

@@ -1,16 +1,20 @@
-//! One job's log: cuts it into chunks, and gathers what a GitHub Actions runner reveals in it.
+//! One job's log: cuts it into chunks, and gathers what its CI system reveals in it.
 
 mod checkout;
 mod ending;
+mod growing;
 mod header;
+mod sections;
 mod steps;
 
 use jiff::Timestamp;
 use whyred_model::line::{self, RawLine};
-use whyred_model::{Digest, Level, Log, NumberedLine, Record};
+use whyred_model::{Conclusion, Digest, Level, Log, NumberedLine, Record};
 
 use self::checkout::Checkouts;
+pub use self::growing::GrowingLog;
 pub(crate) use self::header::{Header, starts_header};
+use self::sections::Sections;
 use self::steps::Steps;
 use crate::Sink;
 use crate::content::Text;
@@ -38,7 +42,7 @@ pub(crate) fn first_line_key(first: &RawLine<'_>) -> Option<Digest> {
     Some(Digest::of_value(&(time, line::clean_body(first.body, |_| {}))))
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct LogBuilder {
     log: Log,
     unsent: Vec<u8>,
@@ -54,6 +58,7 @@ pub(crate) struct LogBuilder {
     pub(crate) header: Header,
     checkouts: Checkouts,
     steps: Steps,
+    sections: Sections,
 }
 
 impl LogBuilder {
@@ -75,11 +80,18 @@ impl LogBuilder {
             self.flush(sink)?;
         }
         self.unsent.extend_from_slice(raw);
+        self.note(raw);
+        Ok(())
+    }
+
+    fn note(&mut self, raw: &[u8]) {
         self.log.lines += 1;
         let parts = RawLine::parse(raw);
         self.note_time(raw, &parts);
         self.note_text(&parts);
-        Ok(())
+        if !self.header.has_started() {
+            self.sections.read(&parts, self.log.lines);
+        }
     }
 
     /// Hands over the lines so far as a chunk.
@@ -97,6 +109,10 @@ impl LogBuilder {
     pub(crate) fn finish(mut self, verbatim: bool, sink: &mut dyn Sink) -> Result<Record, ReadError> {
         let ending = ending::conclusion(&self.unsent);
         self.flush(sink)?;
+        Ok(self.into_record(verbatim, ending))
+    }
+
+    fn into_record(self, verbatim: bool, ending: Option<Conclusion>) -> Record {
         let mut record = Record { first_lines: Vec::from_iter(self.first_line), ..Record::default() };
         let has_header = self.started.is_some() || self.header.has_started();
         let complete = has_header && self.steps.reached_end();
@@ -109,10 +125,13 @@ impl LogBuilder {
         record.stated.created = self.created;
         self.checkouts.finish(&mut record.stated);
         self.header.finish(&mut record.stated);
+        let is_of_actions = has_header || self.steps.any();
         self.steps.finish(self.log.lines, complete, &mut record);
-        record.inferred.conclusion = record.inferred.conclusion.or(ending.filter(|_| !has_header));
+        if !is_of_actions {
+            self.sections.finish(self.log.lines, ending, &mut record);
+        }
         record.log = Some(Log { complete, verbatim, ..self.log });
-        Ok(record)
+        record
     }
 
     fn note_time(&mut self, raw: &[u8], parts: &RawLine<'_>) {

@@ -8,7 +8,7 @@ use whyred_model::{Conclusion, Level, Record, Step, line};
 
 use super::header::JOB_NAME;
 
-const MAX_STEPS: usize = 2000;
+pub(super) const MAX_STEPS: usize = 2000;
 const MAX_NAME_BYTES: usize = 200;
 /// An action that fails says why in its last few lines.
 const LINES_AFTER_FATAL_ERROR: u64 = 3;
@@ -29,7 +29,7 @@ enum Writer {
     Action,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Steps {
     steps: Vec<Step>,
     are_named: bool,

@@ -103,6 +103,8 @@ mod tests {
             (b"2024-05-14T11:19:20.123456Z 01O gitlab", "gitlab"),
             (b"2024-05-14T11:19:20.1234567Z 01O github", "01O github"),
             (b"[2024-05-14T11:19:20.123Z] jenkins", "jenkins"),
+            (b"11:19:20 jenkins", "jenkins"),
+            (b"11:19:20.5 program", "11:19:20.5 program"),
             (b"2024-05-14T11:19:20Zebra", "2024-05-14T11:19:20Zebra"),
             (b"\x1b_bk;t=1745322209921\x07buildkite\r\r\n", "buildkite"),
             (b"\x1b[1;31merror\x1b[0m: \x1b]8;;http://x\x1b\\link\x1b(B", "error: link"),

@@ -48,7 +48,7 @@ impl<'a> RawLine<'a> {
             bom_len += BOM.len();
         }
         Self::parse_timed(content, bom_len, ending).unwrap_or_else(|| {
-            let (lead, body) = content.split_at(bom_len);
+            let (lead, body) = content.split_at(bom_len + clock_length(&content[bom_len..]));
             Self { lead, stamp: None, tail: b"", body, ending }
         })
     }
@@ -88,7 +88,11 @@ impl<'a> RawLine<'a> {
 
     /// The time in the prefix, if there is one and the calendar has it.
     pub fn time(&self) -> Option<Timestamp> {
-        let stamp = self.stamp?;
+        let Some(stamp) = self.stamp else {
+            // Buildkite's prefix is an escape, and so part of the body.
+            let (digits, _) = split_digits(self.body.strip_prefix(b"\x1b_bk;t=")?);
+            return Timestamp::from_millisecond(str::from_utf8(digits).ok()?.parse().ok()?).ok();
+        };
         let mut text = self.lead.last_chunk::<17>()?.to_vec();
         stamp.write(&mut text);
         text.push(b'Z');
@@ -98,4 +102,12 @@ impl<'a> RawLine<'a> {
 
 fn split_digits(bytes: &[u8]) -> (&[u8], &[u8]) {
     bytes.split_at(bytes.iter().take_while(|byte| byte.is_ascii_digit()).count())
+}
+
+/// The length of Jenkins's `14:05:00 `, if the line starts with it.
+fn clock_length(content: &[u8]) -> usize {
+    match content {
+        [b'0'..=b'2', b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9', b' ', ..] => 9,
+        _ => 0,
+    }
 }

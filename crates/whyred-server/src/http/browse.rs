@@ -76,3 +76,8 @@ pub(super) async fn field_values(
 pub(super) async fn status(daemon: State) -> Result<Json<Status>> {
     daemon.call(Service::status).await
 }
+
+pub(super) async fn metrics(daemon: State) -> Result<impl IntoResponse> {
+    let Json(status) = daemon.call(|service| service.status()).await?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], crate::metrics::text(&status)))
+}

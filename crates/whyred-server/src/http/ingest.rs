@@ -1,20 +1,23 @@
-//! `/ingest`
+//! `/ingest` and `/workflows`
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::Query;
 use axum::http::{HeaderMap, header};
 use futures_util::StreamExt;
+use serde::Serialize;
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
+use utoipa::ToSchema;
 use whyred_ingester::{IngestReport, Intake, OnFailure};
 use whyred_store::StoreError;
 
 use super::State;
-use super::problem::CONTENT_TYPE;
+use super::problem::{CONTENT_TYPE, json_body};
 use crate::error::Result;
 use crate::{Problem, ServiceError};
 
@@ -32,6 +35,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(10);
         ("event" = Option<String>, Query), ("runner" = Option<String>, Query), ("link" = Option<String>, Query),
         ("conclusion" = Option<String>, Query),
         ("time" = Option<String>, Query, description = "Stands in where the file has no time"),
+        ("workflows" = Option<String>, Query, description = "An id from `/workflows`, to name matrix axes"),
         ("name" = Option<String>, Query, description = "What to call the file"),
         ("keep_going" = Option<bool>, Query, description = "Store what can be read, and list the rest under `failed`"),
     ),
@@ -53,26 +57,29 @@ pub(super) async fn ingest(
 ) -> Result<Json<IngestReport>> {
     let mut take = |wanted: &str| fields.extract_if(.., |(name, _)| name == wanted).last().map(|(_, value)| value);
     let name = take("name").unwrap_or_else(|| DEFAULT_NAME.to_owned());
+    let workflows = take("workflows");
     let on_failure = match take("keep_going").as_deref() {
         None | Some("false") => OnFailure::StoreNothing,
         Some("true") => OnFailure::KeepGoing,
         Some(_) => return Err(ServiceError::Invalid("keep_going: use true or false".to_owned())),
     };
     let _waiting = daemon.waiting_uploads.try_acquire().map_err(|_| ServiceError::Busy)?;
-    let file = receive(body, &daemon.service.scratch, daemon.service.limits.max_upload_bytes).await?;
+    let file = receive(body, daemon.service.inlet.scratch(), daemon.service.limits.max_upload_bytes).await?;
     if headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
         return Err(ServiceError::Invalid(
             "send the file itself as the body, as with `curl --data-binary @FILE`".to_owned(),
         ));
     }
     let work = daemon.in_turn(&daemon.upload_turns, move |service| {
-        let mut ingestion = service.begin_ingest(&fields, on_failure)?;
+        let unknown =
+            || ServiceError::Invalid("workflows: give the id that POST /api/v1/workflows replied with".to_owned());
+        let workflows = workflows.map(|id| service.inlet.workflows(&id)?.ok_or_else(unknown)).transpose()?;
+        let mut ingestion = service.begin_ingest(&fields, &workflows.unwrap_or_default(), on_failure)?;
         ingestion.add_file(&name, file)?;
         Ok(ingestion.finish()?)
     });
     let report = work.await?;
-    daemon.was_written_to.notify_one();
-    if on_failure == OnFailure::StoreNothing && report.jobs == 0 {
+    if on_failure == OnFailure::StoreNothing && report.files.is_empty() {
         let failures: Vec<String> =
             report.failed.iter().map(|file| format!("{}: {}", file.name, file.reason)).collect();
         return Err(ServiceError::Unreadable(if failures.is_empty() {
@@ -91,8 +98,26 @@ pub(super) async fn ingest(
     Ok(Json(report))
 }
 
+#[derive(Serialize, ToSchema)]
+pub(super) struct StoredWorkflows {
+    id: String,
+}
+
+/// Store workflow files, for `workflows` in later uploads
+#[utoipa::path(post, path = "/workflows",
+    request_body(content = BTreeMap<String, String>, description = "The text of each file under its path"),
+    responses(
+        (status = 200, description = "The same files always get the same id", body = StoredWorkflows),
+        (status = 400, description = "The body is no such object", body = Problem, content_type = CONTENT_TYPE),
+    ),
+)]
+pub(super) async fn put_workflows(daemon: State, body: Bytes) -> Result<Json<StoredWorkflows>> {
+    let files: BTreeMap<String, String> = json_body(&body)?;
+    daemon.call(move |service| Ok(StoredWorkflows { id: service.inlet.put_workflows(&files)? })).await
+}
+
 /// Takes the whole body first, so that a slow sender holds no turn and a broken one stores nothing.
-async fn receive(body: Body, scratch: &Path, max_bytes: u64) -> Result<File> {
+pub(super) async fn receive(body: Body, scratch: &Path, max_bytes: u64) -> Result<File> {
     let scratch = scratch.to_owned();
     let created = tokio::task::spawn_blocking(|| tempfile::tempfile_in(scratch)).await.map_err(std::io::Error::from);
     let mut file = tokio::fs::File::from_std(created.flatten().map_err(StoreError::from)?);

@@ -1,20 +1,29 @@
 //! The HTTP API. Handlers only translate; the work is the service's, on threads that may block.
 
+mod append;
 mod browse;
+mod bulk;
 mod explain;
 mod ingest;
+mod otlp;
 mod problem;
+mod pull;
+mod pushed;
 mod saved;
 mod search;
+mod tail;
+mod webhook;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, Request};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Json, Router, middleware};
 use tokio::net::TcpListener;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Semaphore, watch};
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::trace::{DefaultOnResponse, TraceLayer};
 use tracing::Level;
@@ -23,8 +32,9 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use whyred_store::StoreError;
 
-use crate::Service;
 use crate::error::Result;
+use crate::sources::Running;
+use crate::{Service, Sources};
 
 /// For queries and saved queries. Uploads have their own limit.
 const MAX_BODY_BYTES: usize = 8 << 20;
@@ -32,6 +42,9 @@ const MAX_WAITING_UPLOADS: usize = 256;
 /// Each can hold a segment in memory.
 const UPLOADS_AT_ONCE: usize = 4;
 const SEARCHES_AT_ONCE: usize = 16;
+/// They spend their time waiting for one shared commit.
+const PUSHES_AT_ONCE: usize = 128;
+const TIDY_INTERVAL: Duration = Duration::from_millis(250);
 
 const FRONT_PAGE: &str = "whyred is running. Try:
 
@@ -50,7 +63,11 @@ struct Daemon {
     waiting_uploads: Semaphore,
     upload_turns: Arc<Semaphore>,
     read_turns: Arc<Semaphore>,
-    was_written_to: Notify,
+    push_turns: Arc<Semaphore>,
+    /// A permit for each byte of a small body that is in memory.
+    push_bytes: Arc<Semaphore>,
+    sources: Running,
+    is_stopping: watch::Receiver<bool>,
 }
 
 type State = axum::extract::State<Arc<Daemon>>;
@@ -58,19 +75,29 @@ type State = axum::extract::State<Arc<Daemon>>;
 /// Serves until `shutdown` resolves, then finishes the requests that are under way.
 pub async fn serve(
     service: Service,
+    sources: Sources,
     listener: TcpListener,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> std::io::Result<()> {
+    let (stop, is_stopping) = watch::channel(false);
+    let shutdown = async move {
+        shutdown.await;
+        stop.send_replace(true);
+    };
     let daemon = Arc::new(Daemon {
+        sources: sources.start(&service.inlet),
         service,
         waiting_uploads: Semaphore::new(MAX_WAITING_UPLOADS),
         upload_turns: Arc::new(Semaphore::new(UPLOADS_AT_ONCE)),
         read_turns: Arc::new(Semaphore::new(SEARCHES_AT_ONCE)),
-        was_written_to: Notify::new(),
+        push_turns: Arc::new(Semaphore::new(PUSHES_AT_ONCE)),
+        push_bytes: Arc::new(Semaphore::new(pushed::MAX_BYTES_AT_ONCE)),
+        is_stopping,
     });
     let upkeep = tokio::spawn(keep_tidy(daemon.clone()));
     let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
-    let result = axum::serve(listener, router(daemon)).with_graceful_shutdown(shutdown).await;
+    let app = router(daemon).into_make_service_with_connect_info::<SocketAddr>();
+    let result = axum::serve(listener, app).with_graceful_shutdown(shutdown).await;
     upkeep.abort();
     result
 }
@@ -81,13 +108,16 @@ async fn keep_tidy(daemon: Arc<Daemon>) {
         if let Err(error) = tokio::task::spawn_blocking(move || worker.service.tidy()).await {
             tracing::error!(%error, "compaction stopped");
         }
-        daemon.was_written_to.notified().await;
+        tokio::time::sleep(TIDY_INTERVAL).await;
     }
 }
 
 fn router(daemon: Arc<Daemon>) -> Router {
     let api = OpenApiRouter::new()
         .routes(routes!(ingest::ingest))
+        .routes(routes!(ingest::put_workflows))
+        .routes(routes!(append::append))
+        .routes(routes!(tail::tail))
         .routes(routes!(search::search, search::search_by_post))
         .routes(routes!(browse::job))
         .routes(routes!(browse::log))
@@ -109,6 +139,12 @@ fn router(daemon: Arc<Daemon>) -> Router {
     router
         .route("/api/v1/openapi.json", get(Json(document)))
         .route("/healthz", get("ok\n"))
+        .route("/metrics", get(browse::metrics))
+        .route("/webhooks/github", post(webhook::receive))
+        .route("/v1/logs", post(otlp::export))
+        .route("/internal/marks", get(pull::marks))
+        .route("/internal/deliveries", post(pull::deliver))
+        .merge(bulk::routes())
         .route("/", get(FRONT_PAGE))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(CatchPanicLayer::new())

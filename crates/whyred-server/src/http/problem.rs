@@ -1,8 +1,9 @@
-//! Sends every error as `application/problem+json`.
+//! Sends errors as `application/problem+json`, except where a shipper's protocol has its own form.
 
 use axum::Json;
 use axum::extract::Request;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::response::Parts;
+use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
@@ -32,14 +33,26 @@ impl IntoResponse for ServiceError {
     }
 }
 
+/// A reply without a body, and what to say in it. Shippers drop a batch on a 500, so each fault of the store is a 503.
+pub(super) fn for_shipper(error: ServiceError) -> (Parts, String) {
+    let mut problem = Problem::from(error);
+    if problem.status == StatusCode::INTERNAL_SERVER_ERROR {
+        problem.status = StatusCode::SERVICE_UNAVAILABLE.as_u16();
+    }
+    let why = problem.detail.clone();
+    let (mut head, _) = problem.into_response().into_parts();
+    head.headers.remove(header::CONTENT_TYPE);
+    (head, why)
+}
+
 /// Rewrites the plain-text errors that axum's router and extractors give.
 pub(super) async fn as_problems(request: Request, next: Next) -> Response {
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
     let response = next.run(request).await;
     let status = response.status();
-    if status.as_u16() < 400
-        || response.headers().get(header::CONTENT_TYPE) == Some(&HeaderValue::from_static(CONTENT_TYPE))
-    {
+    let is_plain =
+        response.headers().get(header::CONTENT_TYPE).is_none_or(|kind| kind.as_bytes().starts_with(b"text/plain"));
+    if status.as_u16() < 400 || !is_plain {
         return response;
     }
     let detail = match status {

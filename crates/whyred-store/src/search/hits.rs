@@ -57,38 +57,41 @@ pub struct Window {
 
 pub(super) fn describe(
     snapshot: &dyn Snapshot,
-    rows: &[&JobRow],
+    rows: &[(&JobRow, u64)],
     mut terms: Vec<&mut TermSearch>,
     search: &Search<'_>,
 ) -> Result<Vec<Hit>> {
     // A snapshot stays on its thread, so all that needs it comes first.
     let mut jobs = Vec::new();
-    for &row in rows {
+    for &(row, skipped) in rows {
         terms.iter_mut().try_for_each(|term| term.prepare(snapshot, row))?;
         let log = if terms.is_empty() { LogReader::default() } else { LogReader::open(snapshot, row.no)? };
-        jobs.push((row, snapshot.job(row.no)?, log));
+        jobs.push(((row, skipped), snapshot.job(row.no)?, log));
     }
     let terms: Vec<&TermSearch> = terms.into_iter().map(|term| &*term).collect();
-    jobs.par_iter().map(|(row, job, log)| hit(row, job, log, &terms, search, REPLY_BYTES / rows.len())).collect()
+    jobs.par_iter().map(|(row, job, log)| hit(*row, job, log, &terms, search, REPLY_BYTES / rows.len())).collect()
 }
 
 fn hit(
-    row: &JobRow,
+    (row, skipped): (&JobRow, u64),
     job: &Job,
     log: &LogReader,
     terms: &[&TermSearch],
     search: &Search<'_>,
     mut budget: usize,
 ) -> Result<Hit> {
-    let mut matches = matches_beside_log(job, terms);
-    matches.extend(matching_tests(job, terms, &search.query.filter));
+    let mut matches = Vec::new();
+    if skipped == 0 {
+        matches.extend(matches_beside_log(job, terms));
+        matches.extend(matching_tests(job, terms, &search.query.filter));
+    }
     // One more than is shown tells whether there are more. Each term gets its turn before any gets a second.
     let mut lines: BTreeMap<u64, Vec<(usize, usize)>> = BTreeMap::new();
     for (term_index, term) in terms.iter().enumerate() {
-        let mut numbers = term.matching_lines(row, log, search.max_matches + 1)?;
+        let mut numbers = term.matching_lines(row, log, skipped, search.max_matches + 1)?;
         if term.matcher.text_columns().contains(&TextColumn::ErrorDetail) {
             let details = error_details(job).filter(|(_, text)| term.matcher.is_match(text, TextColumn::ErrorDetail));
-            numbers.extend(details.map(|(number, _)| number));
+            numbers.extend(details.map(|(number, _)| number).filter(|&number| number > skipped));
             numbers.sort_unstable();
         }
         for (turn, number) in numbers.into_iter().enumerate() {

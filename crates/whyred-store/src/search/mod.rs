@@ -16,7 +16,7 @@ pub use self::groups::Group;
 pub use self::hits::{Hit, Match, Window};
 pub use self::order::Position;
 use self::plan::Plan;
-use crate::{Result, Snapshot};
+use crate::{JobRow, Result, Snapshot};
 
 /// Of a long paste, only the first terms have their lines looked up.
 const MAX_TERMS_SHOWN: usize = 50;
@@ -54,9 +54,16 @@ pub fn search(snapshot: &dyn Snapshot, search: &Search<'_>) -> Result<Found> {
     let mut warnings = Vec::new();
     let groups = groups::aggregate(snapshot, search, &outcome, &mut warnings)?;
     let (page, next) = order::page(snapshot, &roster, &outcome.matched, search)?;
+    let page: Vec<(&JobRow, u64)> = page.into_iter().map(|row| (row, 0)).collect();
     let hits = hits::describe(snapshot, &page, plan.wanted_terms().take(MAX_TERMS_SHOWN).collect(), search)?;
     let partial = outcome.searched.len() < roster.all().len();
     Ok(Found { total: outcome.matched.len(), jobs: outcome.matched, partial, hits, next, groups, warnings })
+}
+
+/// Hits for jobs that are known to match, each without this many lines at the start of its log.
+pub fn hits_after(snapshot: &dyn Snapshot, search: &Search<'_>, jobs: &[(&JobRow, u64)]) -> Result<Vec<Hit>> {
+    let mut plan = Plan::new(snapshot, &search.query.filter, search.now)?;
+    hits::describe(snapshot, jobs, plan.wanted_terms().take(MAX_TERMS_SHOWN).collect(), search)
 }
 
 pub struct Matching {

@@ -78,14 +78,16 @@ impl TermSearch {
     }
 
     /// The numbers of the first `limit` matching lines of a job's log. Call [`Self::prepare`] first.
-    pub(super) fn matching_lines(&self, row: &JobRow, log: &LogReader, limit: usize) -> Result<Vec<u64>> {
+    pub(super) fn matching_lines(&self, row: &JobRow, log: &LogReader, skipped: u64, limit: usize) -> Result<Vec<u64>> {
         let mut numbers = Vec::new();
-        for (place, first_line) in row.chunks.iter().zip(log.chunk_starts()) {
+        for (place, lines) in row.chunks.iter().zip(log.chunk_lines()).filter(|(_, lines)| *lines.end() > skipped) {
             if let Some(search) =
                 self.search_in(place).filter(|search| numbers.len() < limit && search.may_match(place.slot))
             {
-                let indexes = search.matching_indexes(&self.matcher, place.slot, limit - numbers.len())?;
-                numbers.extend(indexes.into_iter().map(|index| first_line + index));
+                let spare = (skipped + 1).saturating_sub(*lines.start()) as usize;
+                let indexes = search.matching_indexes(&self.matcher, place.slot, limit - numbers.len() + spare)?;
+                numbers.extend(indexes.into_iter().map(|index| lines.start() + index).filter(|&line| line > skipped));
+                numbers.truncate(limit);
             }
         }
         Ok(numbers)

@@ -76,7 +76,10 @@ pub fn diagnose<L: LogText>(
         exit_code: None,
         excerpt: Vec::new(),
         faults: Vec::new(),
-        tests: failed_tests::names(&study.transcript.lines, &study.regions),
+        tests: match &job.reported_tests[..] {
+            [] => failed_tests::names(&study.transcript.lines, &study.regions),
+            reported => reported.to_vec(),
+        },
         compared_with: passing.iter().map(|(job, _)| job.summary.id).collect(),
         rules: rules.digest(),
     };

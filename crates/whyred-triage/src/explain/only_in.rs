@@ -37,14 +37,13 @@ struct Axis<'a> {
 /// `others` are the run's jobs that passed, or failed in another way.
 pub(super) fn separate(failing: &[&JobSummary], others: &[&JobSummary]) -> Separation {
     let has_matrix = |job: &&JobSummary| !job.matrix.values.is_empty();
-    let name = |job: &JobSummary| job.job.clone().unwrap_or_default();
     let in_matrix: Vec<&JobSummary> = failing.iter().copied().filter(has_matrix).collect();
     if !in_matrix.is_empty() {
         let failing = &in_matrix[..];
-        let families: BTreeSet<String> = failing.iter().map(|job| names::family(&name(job))).collect();
+        let families: BTreeSet<String> = failing.iter().map(|job| family(job)).collect();
         // Jobs that were given the same axes are one matrix, whatever they are called.
         let axes = |job: &JobSummary| job.matrix.axes.keys().cloned().collect::<BTreeSet<_>>();
-        let in_family = |other: &&JobSummary| has_matrix(other) && families.contains(&names::family(&name(other)));
+        let in_family = |other: &&JobSummary| has_matrix(other) && families.contains(&family(other));
         let shares_axes = |other: &&JobSummary| !other.matrix.axes.is_empty() && axes(other) == axes(failing[0]);
         let mut siblings: Vec<&JobSummary> = others.iter().copied().filter(in_family).collect();
         if siblings.is_empty() {
@@ -58,6 +57,17 @@ pub(super) fn separate(failing: &[&JobSummary], others: &[&JobSummary]) -> Separ
     };
     let siblings: Vec<&JobSummary> = others.iter().copied().filter(is_alike).collect();
     Separation { regardless_of: Vec::new(), ..smallest(word_axes(failing, &siblings)) }
+}
+
+/// A `name:` template puts the values anywhere in a job's name.
+fn family(job: &JobSummary) -> String {
+    let name = job.job.as_deref().unwrap_or_default();
+    let mut values: Vec<&String> = job.matrix.axes.values().collect();
+    if Matrix::from_name(name).values == job.matrix.values {
+        values.clear();
+    }
+    values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+    values.into_iter().fold(names::family(name), |family, value| family.replace(value, ""))
 }
 
 fn words(job: &JobSummary) -> Vec<&str> {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::ProgressBar;
-use whyred_ingester::{Gathering, given_facts};
+use whyred_ingester::{Gathering, Given};
 use whyred_server::{ExplainReply, FailuresRequest, explain_held};
 
 use super::input::{self, Input};
@@ -14,7 +14,9 @@ use crate::{Ending, target};
 
 pub(crate) fn explain(args: &ExplainArgs, settings: &Settings, output: &Output) -> Result<Ending> {
     let (reply, ending) = match &args.id {
-        Some(_) if !args.fields.pairs().is_empty() => bail!("fields describe files; they do not go with --id"),
+        Some(_) if !args.fields.pairs().is_empty() || args.fields.workflows.is_some() => {
+            bail!("fields describe files; they do not go with --id")
+        }
         Some(id) => (target::connect(settings)?.explain(id)?, Ending::Done),
         None if args.paths.is_empty() => bail!("name files to explain, or a stored run or job with --id"),
         None => explain_files(args, settings, output)?,
@@ -32,7 +34,8 @@ pub(crate) fn explain(args: &ExplainArgs, settings: &Settings, output: &Output) 
 }
 
 fn explain_files(args: &ExplainArgs, settings: &Settings, output: &Output) -> Result<(ExplainReply, Ending)> {
-    let mut gathering = Gathering::new(given_facts(&args.fields.pairs()).map_err(|why| anyhow!("--{why}"))?);
+    let workflows = input::workflow_files(args.fields.workflows.as_deref())?;
+    let mut gathering = Gathering::new(Given::new(&args.fields.pairs(), &workflows).map_err(|why| anyhow!("--{why}"))?);
     let rules = settings.rules()?;
     let inputs = args.paths.iter().map(|path| Input::new(path)).collect::<Result<Vec<_>>>()?;
     let names = input::names(&inputs);

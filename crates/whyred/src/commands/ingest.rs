@@ -1,9 +1,9 @@
 //! `whyred ingest`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use whyred_ingester::{IngestReport, given_facts};
 
@@ -16,8 +16,13 @@ use crate::{Ending, target};
 pub(crate) fn ingest(args: &IngestArgs, settings: &Settings, output: &Output) -> Result<Ending> {
     let fields = args.fields.pairs();
     given_facts(&fields).map_err(|why| anyhow::anyhow!("--{why}"))?;
+    if args.tee {
+        ensure!(args.paths == [Path::new("-")], "--tee reads standard input only; write `whyred ingest - --tee`");
+        return super::tee::tee(fields, settings, output);
+    }
+    let workflows = input::workflow_files(args.fields.workflows.as_deref())?;
     let report = with_progress(&args.paths, output, |inputs, progress| {
-        target::connect(settings)?.ingest(inputs, &fields, progress)
+        target::connect(settings)?.ingest(inputs, &fields, &workflows, progress)
     })?;
     let printed = if output.is_json { output.json(&report) } else { Ok(()) };
     if report.failed.is_empty() { printed.map(|()| Ending::Done) } else { Ok(Ending::Faulty) }

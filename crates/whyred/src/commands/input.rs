@@ -4,10 +4,12 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use whyred_formats::Folder;
-use whyred_ingester::{FileProblem, IngestReport, Intake};
+use whyred_ingester::{FileProblem, IngestReport, Intake, WorkflowFiles};
+
+use crate::config::read_text;
 
 pub(crate) struct Input {
     pub(crate) name: String,
@@ -39,6 +41,29 @@ pub(crate) fn feed(intake: &mut impl Intake, inputs: Vec<Input>, progress: &Prog
         }
     }
     Ok(unopened)
+}
+
+/// The workflow files of a checkout, or else all YAML below a folder, or one file.
+pub(super) fn workflow_files(path: Option<&Path>) -> Result<WorkflowFiles> {
+    let Some(path) = path else { return Ok(WorkflowFiles::new()) };
+    let complaint = |path: &Path| format!("--workflows: cannot read {}", path.display());
+    path.metadata().with_context(|| complaint(path))?;
+    let mut homes = [".github/workflows", ".gitlab-ci.yml"].map(|home| path.join(home)).to_vec();
+    homes.retain(|home| home.exists());
+    if homes.is_empty() {
+        homes.push(path.to_owned());
+    }
+    let is_yaml = |file: &PathBuf| {
+        file == path
+            || file.extension().is_some_and(|end| end.eq_ignore_ascii_case("yml") || end.eq_ignore_ascii_case("yaml"))
+    };
+    let files = homes.iter().flat_map(|home| Folder::list(home).files).map(|file| file.path).filter(is_yaml);
+    let read = |file: PathBuf| {
+        Ok((file.display().to_string().replace('\\', "/"), read_text(&file).with_context(|| complaint(&file))?))
+    };
+    let files = files.map(read).collect::<Result<WorkflowFiles>>()?;
+    ensure!(!files.is_empty(), "--workflows: {} holds no .yml or .yaml file", path.display());
+    Ok(files)
 }
 
 pub(super) fn names(inputs: &[Input]) -> Vec<String> {

@@ -1,6 +1,7 @@
 //! One module per command.
 
 mod explain;
+mod follow;
 mod ingest;
 mod input;
 mod log;
@@ -8,6 +9,8 @@ mod saved;
 mod search;
 mod serve;
 mod status;
+mod sync;
+mod tee;
 
 pub(crate) use self::explain::{explain, failures, reindex};
 pub(crate) use self::ingest::ingest;
@@ -17,3 +20,4 @@ pub(crate) use self::saved::saved;
 pub(crate) use self::search::search;
 pub(crate) use self::serve::serve;
 pub(crate) use self::status::status;
+pub(crate) use self::sync::sync;

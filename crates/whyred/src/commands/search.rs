@@ -12,6 +12,9 @@ use crate::{Ending, target};
 
 pub(crate) fn search(args: &SearchArgs, settings: &Settings, output: &Output) -> Result<Ending> {
     let q = query_text(&args.query)?;
+    if args.follow {
+        return super::follow::follow(q, args, settings, output);
+    }
     let request = SearchRequest { q, literal: args.literal, strict: args.strict, ..page(&args.page) };
     let reply = target::connect(settings)?.search(&request)?;
     show(&reply, output)

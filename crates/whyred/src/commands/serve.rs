@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tokio::sync::oneshot;
-use whyred_server::Service;
+use whyred_server::{Service, Sources};
 
 use super::ingest::with_progress;
 use crate::args::ServeArgs;
@@ -18,6 +18,7 @@ use crate::{Ending, demo};
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
 
 pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -> Result<Ending> {
+    let sources = settings.sources(args)?;
     let demo_folder = (args.demo && settings.data.is_none()).then(tempfile::tempdir).transpose()?;
     settings.data = settings.data.or(demo_folder.as_ref().map(|folder| folder.path().to_owned()));
     let path = settings.data_folder()?;
@@ -32,7 +33,9 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
         demo::load(&service)?;
     }
     if !args.paths.is_empty() {
-        with_progress(&args.paths, output, |inputs, progress| ingest_into(&service, inputs, &[], progress))?;
+        with_progress(&args.paths, output, |inputs, progress| {
+            ingest_into(&service, inputs, &[], &Default::default(), progress)
+        })?;
     }
     let url = url_of(listener.local_addr()?);
     let runtime = tokio::runtime::Runtime::new()?;
@@ -43,7 +46,7 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
         let advice = if args.demo { demo::advice(&url) } else { String::new() };
         // A daemon whose standard output is closed still serves.
         _ = output.print(&format!("whyred is listening on {url}\n{advice}"));
-        run_until_stopped(service, listener, signals, announcement).await
+        run_until_stopped(service, sources, listener, signals, announcement).await
     })?;
     // Cutting a compaction short loses nothing. The lock must outlast it, so only the exit frees it.
     runtime.shutdown_timeout(Duration::from_secs(2));
@@ -54,13 +57,14 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
 
 async fn run_until_stopped(
     service: Service,
+    sources: Sources,
     listener: TcpListener,
     mut signals: Signals,
     announcement: std::fs::File,
 ) -> Result<()> {
     listener.set_nonblocking(true)?;
     let (stop, stopping) = oneshot::channel();
-    let serving = whyred_server::serve(service, listener.try_into()?, async { _ = stopping.await });
+    let serving = whyred_server::serve(service, sources, listener.try_into()?, async { _ = stopping.await });
     let patience = async {
         signals.next().await;
         tracing::info!("finishing the requests that are under way");

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use whyred_ingester::SourceStatus;
 
 use crate::config::Settings;
 use crate::render::{self, Output, count, number};
@@ -26,7 +27,7 @@ pub(crate) fn status(settings: &Settings, output: &Output) -> Result<Ending> {
         Some(url) => url.clone(),
         None => settings.data_folder()?.display().to_string(),
     };
-    let rows = [
+    let mut rows = vec![
         ("Store", format!("{store} (format {}, whyred {})", usage.format_version, status.version)),
         ("Jobs", format!("{} in {}", number(status.jobs), count(status.runs, "run"))),
         ("Conclusions", conclusions.join(", ")),
@@ -43,5 +44,22 @@ pub(crate) fn status(settings: &Settings, output: &Output) -> Result<Ending> {
         ),
         ("Saved queries", number(status.saved_queries)),
     ];
+    for source in &status.sources {
+        rows.push(("Source", source_state(source)));
+        let error = source.last_error.as_ref().zip(source.last_error_at);
+        rows.extend(error.map(|(error, time)| ("", format!("  last error, {} UTC: {error}", render::minute(time)))));
+    }
     output.print(&render::labelled(&rows)).map(|()| Ending::Done)
+}
+
+fn source_state(source: &SourceStatus) -> String {
+    let lag =
+        source.lag_seconds.map(|seconds| format!("lag {}", render::duration(seconds.try_into().unwrap_or(u32::MAX))));
+    let parts = [
+        source.is_failing.then(|| "failing".to_owned()),
+        lag.or((!source.is_failing).then(|| "starting".to_owned())),
+        (source.backlog > 0).then(|| format!("{} to fetch", count(source.backlog, "run"))),
+        source.rate_limit_remaining.map(|left| format!("{} left", count(left, "request"))),
+    ];
+    format!("{} · {}", source.name, parts.into_iter().flatten().collect::<Vec<_>>().join(" · "))
 }

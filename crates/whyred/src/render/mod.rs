@@ -20,7 +20,7 @@ pub(crate) use self::failures::failures_reply;
 pub(crate) use self::output::{ClosedPipe, Output, has_colour, written};
 pub(crate) use self::report::ingest_report;
 use self::text::shortened;
-pub(crate) use self::text::{count, day, harmless, number};
+pub(crate) use self::text::{count, day, duration, harmless, minute, number};
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
@@ -30,6 +30,12 @@ const YELLOW: Style = AnsiColor::Yellow.on_default();
 const CYAN: Style = AnsiColor::Cyan.on_default();
 
 const MAX_QUERY_SHOWN: usize = 300;
+
+pub(crate) fn hit(hit: &whyred_store::Hit, output: &Output) -> String {
+    let mut text = String::new();
+    hits::write(&mut text, hit, output.width);
+    text
+}
 
 pub(crate) fn search_reply(reply: &SearchReply, output: &Output) -> Result<()> {
     let is_total_only =

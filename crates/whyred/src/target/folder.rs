@@ -6,6 +6,7 @@
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -37,7 +38,7 @@ impl DataFolder {
     pub(crate) fn service(&self, settings: &Settings) -> Result<Service> {
         let store = EmbeddedStore::open(&self.path, settings.search.cache_size.as_u64());
         let store = store.with_context(|| format!("cannot use the data folder {}", self.path.display()))?;
-        Ok(Service::new(Box::new(store), self.path.clone(), settings.limits(), settings.rules()?))
+        Ok(Service::new(Arc::new(store), self.path.clone(), settings.limits(), settings.rules()?))
     }
 
     /// Sends other commands to `url` for as long as the returned file is open.

@@ -1,17 +1,19 @@
 //! Calls the service in this process.
 
-use std::io::Write;
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use whyred_ingester::{IngestReport, OnFailure};
+use whyred_ingester::pull::Depot;
+use whyred_ingester::{Appended, IngestReport, OnFailure, WorkflowFiles};
 use whyred_server::{
-    ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, Problem, Reindexed, SavedList, SavedReply,
-    SearchReply, SearchRequest, Service, ServiceError, Status,
+    AppendRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, Problem, Reindexed, SavedList,
+    SavedReply, SearchReply, SearchRequest, Service, ServiceError, Status, Tail, TailRequest,
 };
 use whyred_store::SavedQuery;
 
-use super::{DataFolder, Target};
+use super::{DataFolder, Hits, Target};
 use crate::commands::{Input, feed};
 use crate::config::Settings;
 
@@ -35,9 +37,10 @@ pub(crate) fn ingest_into(
     service: &Service,
     inputs: Vec<Input>,
     fields: &[(String, String)],
+    workflows: &WorkflowFiles,
     progress: &ProgressBar,
 ) -> Result<IngestReport> {
-    let mut ingestion = reply(service.begin_ingest(fields, OnFailure::KeepGoing))?;
+    let mut ingestion = reply(service.begin_ingest(fields, workflows, OnFailure::KeepGoing))?;
     let unopened = feed(&mut ingestion, inputs, progress)?;
     progress.set_message("indexing");
     let mut report = ingestion.finish()?;
@@ -47,8 +50,38 @@ pub(crate) fn ingest_into(
 }
 
 impl Target for Local {
-    fn ingest(&self, inputs: Vec<Input>, fields: &[(String, String)], progress: &ProgressBar) -> Result<IngestReport> {
-        ingest_into(&self.service, inputs, fields, progress)
+    fn ingest(
+        &self,
+        inputs: Vec<Input>,
+        fields: &[(String, String)],
+        workflows: &WorkflowFiles,
+        progress: &ProgressBar,
+    ) -> Result<IngestReport> {
+        ingest_into(&self.service, inputs, fields, workflows, progress)
+    }
+
+    fn append(&self, request: &AppendRequest, bytes: Vec<u8>) -> Result<Appended> {
+        reply(self.service.append(request, bytes)).inspect(|_| self.service.tidy())
+    }
+
+    fn marks(&self, prefix: &str) -> Result<BTreeMap<String, String>> {
+        Ok(self.service.inlet().marks(prefix)?)
+    }
+
+    fn deliver(&self, delivery: Box<dyn Read + Send>) -> Result<IngestReport> {
+        Ok(self.service.inlet().deliver(delivery).inspect(|_| self.service.tidy())?)
+    }
+
+    fn tail(&self, request: &TailRequest, tail: &mut Option<Tail>) -> Result<Hits> {
+        let hits = match tail {
+            Some(tail) => reply(tail.poll(&self.service))?,
+            None => {
+                let (started, hits) = reply(Tail::start(&self.service, request.clone()))?;
+                *tail = Some(started);
+                hits
+            }
+        };
+        Ok(Box::new(hits.into_iter().map(Ok)))
     }
 
     fn search(&self, request: &SearchRequest) -> Result<SearchReply> {

@@ -4,16 +4,17 @@ mod folder;
 mod local;
 mod remote;
 
-use std::io::Write;
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use whyred_ingester::IngestReport;
+use whyred_ingester::{Appended, IngestReport, WorkflowFiles};
 use whyred_server::{
-    ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, Reindexed, SavedList, SavedReply, SearchReply,
-    SearchRequest, Status,
+    AppendRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, Reindexed, SavedList, SavedReply,
+    SearchReply, SearchRequest, Status, Tail, TailRequest,
 };
-use whyred_store::SavedQuery;
+use whyred_store::{Hit, SavedQuery};
 
 pub(crate) use self::folder::{Access, DataFolder};
 use self::local::Local;
@@ -22,9 +23,22 @@ use self::remote::Remote;
 use crate::commands::Input;
 use crate::config::Settings;
 
+type Hits = Box<dyn Iterator<Item = Result<Hit>>>;
+
 /// A request that the service refuses fails with a [`whyred_server::Problem`] either way.
 pub(crate) trait Target {
-    fn ingest(&self, inputs: Vec<Input>, fields: &[(String, String)], progress: &ProgressBar) -> Result<IngestReport>;
+    fn ingest(
+        &self,
+        inputs: Vec<Input>,
+        fields: &[(String, String)],
+        workflows: &WorkflowFiles,
+        progress: &ProgressBar,
+    ) -> Result<IngestReport>;
+    fn append(&self, request: &AppendRequest, bytes: Vec<u8>) -> Result<Appended>;
+    fn marks(&self, prefix: &str) -> Result<BTreeMap<String, String>>;
+    fn deliver(&self, delivery: Box<dyn Read + Send>) -> Result<IngestReport>;
+    /// A daemon sends hits until it stops. A folder gives those that are new since the last call with this `tail`.
+    fn tail(&self, request: &TailRequest, tail: &mut Option<Tail>) -> Result<Hits>;
     fn search(&self, request: &SearchRequest) -> Result<SearchReply>;
     fn explain(&self, id: &str) -> Result<ExplainReply>;
     fn failures(&self, request: &FailuresRequest) -> Result<FailuresReply>;

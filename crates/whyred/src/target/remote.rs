@@ -1,7 +1,8 @@
 //! Calls a daemon over HTTP.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -10,20 +11,21 @@ use reqwest::blocking::{Body, Client, RequestBuilder, Response};
 use reqwest::{Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use whyred_formats::FolderFile;
-use whyred_ingester::{FileProblem, IngestReport};
+use whyred_ingester::{Appended, FileProblem, IngestReport, WorkflowFiles};
 use whyred_server::{
-    ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, Problem, Reindexed, SavedList, SavedReply,
-    SearchReply, SearchRequest, Status,
+    AppendRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, Problem, Reindexed, SavedList,
+    SavedReply, SearchReply, SearchRequest, Status, Tail, TailRequest,
 };
 use whyred_store::SavedQuery;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
-use super::Target;
+use super::{Hits, Target};
 use crate::commands::{Content, Input};
 
 /// A folder goes to the daemon in zips of about this size.
 const BATCH_BYTES: u64 = 200 << 20;
+const APPEND_TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Remote {
@@ -49,9 +51,13 @@ impl Remote {
     }
 
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        self.request_from_root(method, &[&["api", "v1"], path].concat())
+    }
+
+    fn request_from_root(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().extend(["api", "v1"]).extend(path);
+            segments.pop_if_empty().extend(path);
         }
         let request = self.client.request(method, url);
         match &self.token {
@@ -116,8 +122,20 @@ fn pack(files: &[&FolderFile], progress: &ProgressBar, report: &mut IngestReport
 }
 
 impl Target for Remote {
-    fn ingest(&self, inputs: Vec<Input>, fields: &[(String, String)], progress: &ProgressBar) -> Result<IngestReport> {
-        let mut report = IngestReport::default();
+    fn ingest(
+        &self,
+        inputs: Vec<Input>,
+        fields: &[(String, String)],
+        workflows: &WorkflowFiles,
+        progress: &ProgressBar,
+    ) -> Result<IngestReport> {
+        let mut fields = fields.to_vec();
+        if !workflows.is_empty() {
+            let stored: BTreeMap<String, String> =
+                self.call(self.request(Method::POST, &["workflows"]).json(workflows))?;
+            fields.extend(stored.get("id").map(|id| ("workflows".to_owned(), id.clone())));
+        }
+        let (fields, mut report) = (&fields, IngestReport::default());
         for Input { name, content } in inputs {
             match content {
                 Content::File(source) => {
@@ -138,6 +156,30 @@ impl Target for Remote {
         }
         report.count_jobs();
         Ok(report)
+    }
+
+    fn append(
+        &self,
+        AppendRequest { stream, offset, end, fields }: &AppendRequest,
+        bytes: Vec<u8>,
+    ) -> Result<Appended> {
+        let request = self.request(Method::POST, &["streams", stream]).timeout(APPEND_TIMEOUT);
+        self.call(request.query(&[("offset", offset)]).query(&[("end", end)]).query(fields).body(bytes))
+    }
+
+    fn marks(&self, prefix: &str) -> Result<BTreeMap<String, String>> {
+        self.call(self.request_from_root(Method::GET, &["internal", "marks"]).query(&[("prefix", prefix)]))
+    }
+
+    fn deliver(&self, delivery: Box<dyn Read + Send>) -> Result<IngestReport> {
+        self.call(self.request_from_root(Method::POST, &["internal", "deliveries"]).body(Body::new(delivery)))
+    }
+
+    fn tail(&self, request: &TailRequest, tail: &mut Option<Tail>) -> Result<Hits> {
+        *tail = None;
+        let lines = BufReader::new(self.send(self.request(Method::GET, &["tail"]).query(request))?).lines();
+        let hit = |line: String| Some(serde_json::from_str(line.strip_prefix("data:")?).map_err(Into::into));
+        Ok(Box::new(lines.map_while(Result::ok).filter_map(hit)))
     }
 
     fn search(&self, request: &SearchRequest) -> Result<SearchReply> {

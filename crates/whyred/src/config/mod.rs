@@ -1,5 +1,7 @@
 //! Settings: flags beat the environment, which beats the file, which beats the defaults.
 
+mod sources;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -13,6 +15,7 @@ use tracing::level_filters::LevelFilter;
 use whyred_server::Limits;
 use whyred_triage::{RuleSpec, Rules};
 
+use self::sources::{ForgeSettings, ShipperSettings, WatchSettings};
 use crate::args::{Cli, Command};
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -25,6 +28,13 @@ pub(crate) struct Settings {
     pub(crate) search: SearchSettings,
     ingest: IngestSettings,
     rules: Vec<RuleSpec>,
+    github: Vec<ForgeSettings>,
+    gitlab: Vec<ForgeSettings>,
+    watch: Vec<WatchSettings>,
+    shippers: ShipperSettings,
+    /// The config file, from which relative paths start.
+    #[serde(skip)]
+    file: PathBuf,
     #[serde(skip)]
     pub(crate) url: Option<String>,
     #[serde(skip)]
@@ -54,6 +64,8 @@ pub(crate) struct SearchSettings {
 struct IngestSettings {
     #[serde(deserialize_with = "size")]
     max_body_size: ByteSize,
+    #[serde(deserialize_with = "duration")]
+    stream_idle_time: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
@@ -81,6 +93,11 @@ impl Default for Settings {
             search: SearchSettings::default(),
             ingest: IngestSettings::default(),
             rules: Vec::new(),
+            github: Vec::new(),
+            gitlab: Vec::new(),
+            watch: Vec::new(),
+            shippers: ShipperSettings::default(),
+            file: PathBuf::new(),
             url: None,
             token: None,
         }
@@ -95,7 +112,7 @@ impl Default for SearchSettings {
 
 impl Default for IngestSettings {
     fn default() -> Self {
-        Self { max_body_size: ByteSize::gib(4) }
+        Self { max_body_size: ByteSize::gib(4), stream_idle_time: Duration::from_mins(15) }
     }
 }
 
@@ -142,7 +159,11 @@ impl Settings {
     }
 
     pub(crate) fn limits(&self) -> Limits {
-        Limits { search_timeout: self.search.timeout, max_upload_bytes: self.ingest.max_body_size.as_u64() }
+        Limits {
+            search_timeout: self.search.timeout,
+            max_upload_bytes: self.ingest.max_body_size.as_u64(),
+            stream_idle_time: self.ingest.stream_idle_time,
+        }
     }
 
     pub(crate) fn rules(&self) -> Result<Rules> {
@@ -154,12 +175,16 @@ impl Settings {
             let settings: Self = toml::from_str(&read_text(path)?.replace("\r\n", "\n"))?;
             settings.rules().map(|_| settings)
         };
-        let mut settings = parse().with_context(|| format!("config {}", path.display()))?;
-        settings.data = settings.data.map(|data| match (data.strip_prefix("~"), dirs::home_dir()) {
+        let settings = Self { file: path.to_owned(), ..parse().with_context(|| format!("config {}", path.display()))? };
+        Ok(Self { data: settings.data.as_ref().map(|data| settings.path(data)), ..settings })
+    }
+
+    /// Resolves a path that the config file has.
+    fn path(&self, written: &Path) -> PathBuf {
+        match (written.strip_prefix("~"), dirs::home_dir()) {
             (Ok(below_home), Some(home)) => home.join(below_home),
-            _ => path.with_file_name("").join(data),
-        });
-        Ok(settings)
+            _ => self.file.with_file_name("").join(written),
+        }
     }
 }
 
@@ -224,6 +249,6 @@ mod tests {
     #[test]
     fn the_example_file_holds_the_defaults() {
         let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../config/whyred.toml");
-        assert_eq!(Settings::read(&example).unwrap(), Settings::default());
+        assert_eq!(Settings::read(&example).unwrap(), Settings { file: example.clone(), ..Settings::default() });
     }
 }

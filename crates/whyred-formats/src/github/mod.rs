@@ -1,0 +1,225 @@
+//! What GitHub's REST API and webhooks say of runs, jobs and annotations.
+//!
+//! GitHub leaves out more than its schemas admit, so nearly every field is optional.
+
+mod saved;
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use whyred_model::{Conclusion, Digest, Facts, Level, Record, is_web_link};
+
+pub(crate) use self::saved::{is_reply, read};
+
+const COMPLETED: &str = "completed";
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Run {
+    pub id: u64,
+    pub run_attempt: Option<u32>,
+    pub updated_at: Option<Timestamp>,
+    pub created_at: Option<Timestamp>,
+    pub referenced_workflows: Option<Vec<CalledWorkflow>>,
+    status: Option<String>,
+    name: Option<String>,
+    path: Option<String>,
+    run_number: Option<u64>,
+    event: Option<String>,
+    display_title: Option<String>,
+    head_branch: Option<String>,
+    head_sha: Option<String>,
+    actor: Option<Account>,
+    repository: Option<Repository>,
+    pull_requests: Option<Vec<Option<PullRequest>>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct CalledWorkflow {
+    /// `owner/repo/.github/workflows/x.yml@ref`
+    pub path: String,
+    pub sha: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Repository {
+    pub full_name: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Account {
+    login: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct PullRequest {
+    number: u64,
+    base: Base,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Base {
+    #[serde(rename = "ref")]
+    branch: String,
+    sha: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Job {
+    pub id: u64,
+    pub check_run_url: Option<String>,
+    run_id: u64,
+    run_attempt: Option<u32>,
+    run_url: Option<String>,
+    html_url: Option<String>,
+    name: String,
+    workflow_name: Option<String>,
+    head_branch: Option<String>,
+    head_sha: Option<String>,
+    status: Option<String>,
+    conclusion: Option<String>,
+    started_at: Option<Timestamp>,
+    completed_at: Option<Timestamp>,
+    labels: Option<Vec<String>>,
+    runner_name: Option<String>,
+    steps: Option<Vec<Step>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Step {
+    name: String,
+    conclusion: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Annotation {
+    annotation_level: Option<String>,
+    title: Option<String>,
+    message: Option<String>,
+    path: Option<String>,
+    start_line: Option<u64>,
+}
+
+impl Run {
+    pub fn is_over(&self) -> bool {
+        self.status.as_deref() == Some(COMPLETED)
+    }
+
+    /// What holds for the jobs of all its attempts.
+    pub fn facts(&self) -> Facts {
+        Facts {
+            provider_run_id: Some(self.id.to_string()),
+            repo: self.repository.as_ref().map(|repository| repository.full_name.clone()),
+            workflow: self.name.clone(),
+            workflow_file: self.workflow_path().and_then(|path| path.rsplit('/').next()).map(str::to_owned),
+            run: self.run_number.map(|number| number.to_string()),
+            title: self.display_title.clone(),
+            branch: self.head_branch.clone(),
+            base: self.pull_request().map(|pull| pull.base.branch.clone()),
+            sha: self.head_sha.clone(),
+            pr: self.pull_request().map(|pull| pull.number),
+            event: self.event.clone(),
+            actor: self.actor.as_ref().map(|actor| actor.login.clone()),
+            ..Facts::default()
+        }
+    }
+
+    /// The path of its workflow file and the commit to read it at, unless it is one of GitHub's built-in workflows.
+    pub fn definition(&self) -> Option<(&str, &str)> {
+        let sha = match self.event.as_deref() {
+            Some("pull_request_target") => &self.pull_request()?.base.sha,
+            _ => self.head_sha.as_ref()?,
+        };
+        Some((self.workflow_path()?, sha))
+    }
+
+    fn workflow_path(&self) -> Option<&str> {
+        let path = self.path.as_deref()?.split('@').next()?;
+        Some(&path[path.find(".github/workflows/")?..])
+    }
+
+    /// GitHub also lists the pull requests that merely have the run's branch.
+    fn pull_request(&self) -> Option<&PullRequest> {
+        let is_of_pull_request = self.event.as_deref().is_some_and(|event| event.starts_with("pull_request"));
+        self.pull_requests.iter().flatten().flatten().next().filter(|_| is_of_pull_request)
+    }
+}
+
+impl Job {
+    /// Drops jobs that are listed twice, and the copies that a later attempt has of jobs that it did not run again.
+    pub fn without_copies(mut jobs: Vec<Self>) -> Vec<Self> {
+        jobs.sort_by_key(|job| (job.run_attempt, !job.is_over()));
+        let mut ids = HashSet::new();
+        let mut first_attempts = std::collections::HashMap::new();
+        jobs.retain(|job| {
+            let is_first = |execution| *first_attempts.entry(execution).or_insert(job.run_attempt) == job.run_attempt;
+            ids.insert(job.id) && job.execution().is_none_or(is_first)
+        });
+        jobs
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.status.as_deref() == Some(COMPLETED) || self.conclusion.is_some()
+    }
+
+    pub fn record(&self) -> Record {
+        let step = |step: &Step| whyred_model::Step {
+            name: step.name.clone(),
+            conclusion: step.conclusion.as_deref().map_or(Conclusion::Unknown, conclusion),
+            ..whyred_model::Step::default()
+        };
+        let elapsed = self.completed_at.zip(self.started_at).map(|(end, start)| end.duration_since(start).as_secs());
+        let runner_names = self.labels.iter().flatten().chain(&self.runner_name).filter(|name| !name.is_empty());
+        let unconcluded = if self.is_over() { Conclusion::Unknown } else { Conclusion::Running };
+        let api = Facts {
+            provider_job_id: Some(self.id.to_string()),
+            provider_run_id: Some(self.run_id.to_string()),
+            repo: self.repo().map(str::to_owned),
+            workflow: self.workflow_name.clone(),
+            attempt: self.run_attempt,
+            name: Some(self.name.clone()),
+            branch: self.head_branch.clone(),
+            sha: self.head_sha.clone(),
+            runner_names: runner_names.cloned().collect(),
+            url: self.html_url.clone().filter(|url| is_web_link(url)),
+            conclusion: Some(self.conclusion.as_deref().map_or(unconcluded, conclusion)),
+            created: self.started_at,
+            duration: elapsed.and_then(|seconds| seconds.try_into().ok()),
+            // Those of an unfinished job change with every delivery.
+            steps: self.steps.iter().flatten().filter(|_| self.is_over()).map(step).collect(),
+            ..Facts::default()
+        };
+        Record { api, execution: self.execution(), ..Record::default() }
+    }
+
+    fn repo(&self) -> Option<&str> {
+        Some(self.run_url.as_deref()?.split_once("/repos/")?.1.rsplit_once("/actions/runs/")?.0)
+    }
+
+    fn execution(&self) -> Option<Digest> {
+        Some(Digest::of_value(&("execution", self.run_id, &self.name, self.started_at?, self.completed_at?)))
+    }
+}
+
+impl From<Annotation> for whyred_model::Annotation {
+    fn from(Annotation { annotation_level, title, message, path, start_line }: Annotation) -> Self {
+        let level = match annotation_level.as_deref() {
+            Some("failure") => Level::Error,
+            Some("warning") => Level::Warning,
+            _ => Level::Notice,
+        };
+        // With this path, the line is one of the step's log.
+        let path = path.filter(|path| path != ".github");
+        let message = message.filter(|message| !message.is_empty()).or(title).unwrap_or_default();
+        Self { level, message, line: start_line.filter(|_| path.is_some()), path }
+    }
+}
+
+fn conclusion(name: &str) -> Conclusion {
+    match name {
+        "neutral" => Conclusion::Success,
+        "startup_failure" => Conclusion::Failure,
+        "action_required" | "stale" => Conclusion::Skipped,
+        _ => name.parse().unwrap_or_default(),
+    }
+}

@@ -1,0 +1,134 @@
+//! Steps, times and exit codes in the logs of GitLab, Azure Pipelines, Buildkite and Jenkins.
+
+use std::sync::LazyLock;
+
+use jiff::Timestamp;
+use regex::bytes::Regex;
+use whyred_model::line::{self, RawLine};
+use whyred_model::{Conclusion, Level, Record, Step};
+
+use super::steps::MAX_STEPS;
+
+/// The sections of GitLab's runner whose failure fails the job. The last that ran is the one that did.
+const GITLAB_STAGES: [&str; 7] = [
+    "resolve_secrets",
+    "prepare_executor",
+    "prepare_script",
+    "get_sources",
+    "download_artifacts",
+    "step_script",
+    "build_script",
+];
+
+static GITLAB_MARKER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"section_(start|end):([0-9]+):([a-zA-Z0-9_.-]{1,200})").expect("valid"));
+static EXIT: LazyLock<Regex> = LazyLock::new(|| {
+    let azure = r"##\[error\](?:Bash|Cmd\.exe|PowerShell) exited with code '";
+    let gitlab = r"ERROR: Job failed: (?:command terminated with )?exit (?:code|status) ";
+    let buildkite = "🚨 Error: The command exited with status ";
+    let jenkins = "ERROR: script returned exit code ";
+    Regex::new(&format!("(?:{azure}|{gitlab}|{buildkite}|{jenkins})(-?[0-9]+)")).expect("valid")
+});
+
+#[derive(Clone, Default)]
+pub(super) struct Sections {
+    steps: Vec<Step>,
+    /// GitLab's open section. Those inside it are a script's own.
+    open: Option<String>,
+    /// Azure wraps the steps in a section that is named after the job.
+    job_name: Option<String>,
+    reached_end: bool,
+    has_error: bool,
+    exit_codes: Vec<i64>,
+    times: Option<[Timestamp; 2]>,
+}
+
+impl Sections {
+    pub(super) fn reached_end(&self) -> bool {
+        self.reached_end
+    }
+
+    pub(super) fn read(&mut self, parts: &RawLine<'_>, number: u64) {
+        let body = parts.body;
+        if parts.stamp.is_none() {
+            self.note_time(parts.time());
+        }
+        if let Some(section) = body.strip_prefix(b"##[section]") {
+            return self.read_azure_marker(&line::clean_body(section, |_| {}), number);
+        }
+        for marker in GITLAB_MARKER.captures_iter(body) {
+            let [kind, seconds, name] = marker.extract().1.map(String::from_utf8_lossy);
+            self.note_time(seconds.parse().ok().and_then(|seconds| Timestamp::from_second(seconds).ok()));
+            if kind == "end" {
+                self.open.take_if(|open| *open == name);
+            } else if self.open.is_none() {
+                self.begin(&name, number);
+                self.open = Some(name.into_owned());
+            }
+        }
+        self.has_error |= body.starts_with(Level::Error.marker().as_bytes());
+        if let Some(code) = EXIT.captures(body).and_then(|found| String::from_utf8_lossy(&found[1]).parse().ok()) {
+            self.read_exit(code);
+        }
+    }
+
+    pub(super) fn finish(mut self, last_line: u64, ending: Option<Conclusion>, record: &mut Record) {
+        self.close(last_line);
+        let failed = (!self.exit_codes.is_empty()).then_some(Conclusion::Failure);
+        let passed = (self.reached_end && !self.has_error).then_some(Conclusion::Success);
+        let (stated, inferred) = (&mut record.stated, &mut record.inferred);
+        inferred.conclusion = inferred.conclusion.or(ending).or(failed).or(passed);
+        if inferred.conclusion == Some(Conclusion::Success) {
+            let undecided = self.steps.iter_mut().filter(|step| step.conclusion == Conclusion::Unknown);
+            undecided.for_each(|step| step.conclusion = Conclusion::Success);
+        }
+        if let Some([first, last]) = self.times.filter(|_| stated.created.is_none()) {
+            (stated.created, stated.duration) = (Some(first), last.duration_since(first).as_secs().try_into().ok());
+        }
+        stated.name = stated.name.take().or(self.job_name);
+        stated.exit_codes.extend(self.exit_codes);
+        stated.steps = self.steps;
+    }
+
+    fn read_azure_marker(&mut self, marker: &str, number: u64) {
+        match marker.split_once(": ") {
+            Some(("Starting", name)) => {
+                if name == "Initialize job" && self.steps.len() == 1 {
+                    self.job_name = self.steps.pop().map(|job| job.name);
+                }
+                self.begin(name, number);
+            }
+            Some(("Finishing", name)) => self.reached_end |= self.job_name.as_deref() == Some(name),
+            _ => {}
+        }
+    }
+
+    fn read_exit(&mut self, code: i64) {
+        if !self.exit_codes.contains(&code) && self.exit_codes.len() < MAX_STEPS {
+            self.exit_codes.push(code);
+        }
+        let stage = self.steps.iter().rposition(|step| GITLAB_STAGES.contains(&step.name.as_str()));
+        if let Some(index) = stage.or(self.steps.len().checked_sub(1)) {
+            (self.steps[index].conclusion, self.steps[index].exit_code) = (Conclusion::Failure, Some(code));
+        }
+    }
+
+    fn note_time(&mut self, time: Option<Timestamp>) {
+        if let Some(time) = time {
+            self.times = Some([self.times.map_or(time, |[first, _]| first), time]);
+        }
+    }
+
+    fn begin(&mut self, name: &str, number: u64) {
+        if self.steps.len() < MAX_STEPS {
+            self.close(number - 1);
+            self.steps.push(Step { name: name.to_owned(), lines: Some([number, number]), ..Step::default() });
+        }
+    }
+
+    fn close(&mut self, last_line: u64) {
+        if let Some(step) = self.steps.last_mut() {
+            step.lines = step.lines.map(|[first, _]| [first, last_line.max(first)]);
+        }
+    }
+}

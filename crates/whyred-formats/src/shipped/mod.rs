@@ -1,0 +1,21 @@
+//! What log shippers send: Elasticsearch's bulk protocol, and OTLP.
+
+pub mod bulk;
+pub mod otlp;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+/// One record of a shipper.
+#[derive(Debug, Default, PartialEq)]
+pub struct Shipped {
+    /// One line or several.
+    pub text: String,
+    pub time: Option<Timestamp>,
+    /// Under names with a dot between their levels.
+    pub attributes: BTreeMap<String, String>,
+}
+
+/// A record, or why it is rejected.
+pub type Parsed = Result<Shipped, String>;

@@ -1,0 +1,23 @@
+//! Marks in the catalogue.
+
+use std::collections::BTreeMap;
+
+use rusqlite::Connection;
+use whyred_store::Marks;
+
+use crate::catalogue::{Result, Sql};
+
+pub(crate) fn list(connection: &Connection, prefix: &str) -> Result<BTreeMap<String, String>> {
+    let sql = "SELECT key, value FROM marks WHERE key >= ?1 AND key < ?1 || char(0x10ffff)";
+    Ok(connection.all(sql, [prefix], |row| row.try_into())?.into_iter().collect())
+}
+
+pub(crate) fn put(connection: &Connection, marks: &Marks) -> Result<()> {
+    for (key, value) in marks {
+        match value {
+            Some(value) => connection.run("INSERT OR REPLACE INTO marks VALUES (?, ?)", [key, value])?,
+            None => connection.run("DELETE FROM marks WHERE key = ?", [key])?,
+        };
+    }
+    Ok(())
+}

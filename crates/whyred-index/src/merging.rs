@@ -1,0 +1,52 @@
+//! Loads records, and merges them into their jobs.
+
+use rusqlite::Connection;
+use whyred_model::{Diagnosis, Facts, Job, JobId, Record};
+use whyred_store::JobNo;
+
+use crate::catalogue::{Result, Sql, damaged, unpack};
+
+pub(crate) type RecordNo = u32;
+
+pub(crate) struct StoredRecord {
+    pub(crate) record: Record,
+    pub(crate) job: JobNo,
+    pub(crate) id: Option<JobId>,
+}
+
+pub(crate) fn load_job(connection: &Connection, job: JobNo) -> Result<Job> {
+    let merged = merge(connection, load(connection, "job = ?", job)?.iter().map(|(_, stored)| stored))?;
+    Ok(Job { diagnosis: load_diagnosis(connection, job)?, ..merged })
+}
+
+pub(crate) fn load_diagnosis(connection: &Connection, job: JobNo) -> Result<Option<Diagnosis>> {
+    let content = connection.value::<Vec<u8>>("SELECT content FROM diagnoses WHERE job = ?", [job])?;
+    content.as_deref().map(unpack).transpose()
+}
+
+/// The oldest record comes first, and gives the job its id.
+pub(crate) fn merge<'a>(connection: &Connection, members: impl Iterator<Item = &'a StoredRecord>) -> Result<Job> {
+    let (records, ids): (Vec<&Record>, Vec<Option<JobId>>) = members.map(|stored| (&stored.record, stored.id)).unzip();
+    let mut ids = ids.into_iter().flatten();
+    let id = ids.next().ok_or_else(|| damaged("a job has no record"))?;
+    let job = Job::merge(id, ids.collect(), &records);
+    let Some(run) = &job.provider_run_id else { return Ok(job) };
+    let read = |row: &rusqlite::Row<'_>| row.get::<_, String>(0);
+    let texts = connection.all("SELECT facts FROM run_facts WHERE run = ? ORDER BY facts", [run], read)?;
+    let runs: Vec<Facts> =
+        texts.iter().map(|text| serde_json::from_str(text).map_err(damaged)).collect::<Result<_>>()?;
+    Ok(job.with_runs(&records, &runs))
+}
+
+pub(crate) fn load(
+    connection: &Connection,
+    condition: &str,
+    value: impl rusqlite::ToSql,
+) -> Result<Vec<(RecordNo, StoredRecord)>> {
+    let sql = format!("SELECT no, job, id, content FROM records WHERE {condition} ORDER BY no");
+    let rows = connection.all(&sql, [value], |row| <(RecordNo, JobNo, Option<i64>, Vec<u8>)>::try_from(row))?;
+    let decode = |(no, job, id, content): (RecordNo, JobNo, Option<i64>, Vec<u8>)| {
+        Ok((no, StoredRecord { record: unpack(&content)?, job, id: id.map(|id| JobId(id as u64)) }))
+    };
+    rows.into_iter().map(decode).collect()
+}

@@ -1,0 +1,37 @@
+//! GitHub's webhooks: whether one is genuine, and which run it is about.
+
+use aws_lc_rs::hmac;
+use serde_json::Value;
+
+/// A run that has changed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Nudge {
+    pub repo: String,
+    pub run: u64,
+}
+
+/// `signature` is the value of `X-Hub-Signature-256`.
+pub fn is_signed(body: &[u8], signature: &str, secret: &str) -> bool {
+    let tag = signature.strip_prefix("sha256=").and_then(|digits| hex::decode(digits).ok());
+    tag.is_some_and(|tag| hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), body, &tag).is_ok())
+}
+
+impl Nudge {
+    /// None for a payload about anything but a run or a job.
+    pub fn of_payload(payload: &Value) -> Option<Self> {
+        let run = payload["workflow_job"]["run_id"].as_u64().or(payload["workflow_run"]["id"].as_u64())?;
+        Some(Self { repo: payload["repository"]["full_name"].as_str().unwrap_or_default().to_owned(), run })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn githubs_published_vector_is_accepted() {
+        let signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17";
+        assert!(is_signed(b"Hello, World!", signature, "It's a Secret to Everybody"));
+        assert!(!is_signed(b"Hello, World?", signature, "It's a Secret to Everybody"));
+    }
+}

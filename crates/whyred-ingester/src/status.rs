@@ -1,0 +1,94 @@
+//! How each source is doing.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use whyred_store::{Marks, Result};
+
+use crate::Inlet;
+use crate::inlet::mark;
+
+const MARKS: &str = "status/";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct SourceStatus {
+    /// Its kind, and after a colon what it reads.
+    pub name: String,
+    /// When it last looked for new jobs or lines and took them in, or last got any from a sender.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub caught_up_at: Option<Timestamp>,
+    /// The time since then.
+    pub lag_seconds: Option<u64>,
+    /// Older runs that are still to be fetched.
+    pub backlog: u64,
+    /// Nothing has worked since the last error.
+    pub is_failing: bool,
+    pub last_error: Option<String>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_error_at: Option<Timestamp>,
+    /// Requests that the server still allows in this period.
+    pub rate_limit_remaining: Option<u64>,
+}
+
+/// A source's handle on its status.
+#[derive(Clone)]
+pub struct Gauge(Arc<Mutex<SourceStatus>>);
+
+impl Gauge {
+    pub fn new(name: String) -> Self {
+        Self(Arc::new(Mutex::new(SourceStatus { name, ..SourceStatus::default() })))
+    }
+
+    pub fn read(&self) -> SourceStatus {
+        self.0.lock().clone()
+    }
+
+    pub fn catch_up(&self) {
+        self.update(|status| (status.caught_up_at, status.is_failing) = (Some(Timestamp::now()), false));
+    }
+
+    /// Something was left out, but the source goes on. It is logged unless it repeats the last error.
+    pub fn warn(&self, error: &dyn Display) {
+        let (mut status, error) = (self.0.lock(), error.to_string());
+        if status.last_error.as_ref() != Some(&error) {
+            tracing::warn!(source = status.name, "{}", error.replace(char::is_control, " "));
+        }
+        (status.last_error, status.last_error_at) = (Some(error), Some(Timestamp::now()));
+    }
+
+    pub fn fail(&self, error: &dyn Display) {
+        self.warn(error);
+        self.update(|status| status.is_failing = true);
+    }
+
+    pub(crate) fn update(&self, change: impl FnOnce(&mut SourceStatus)) {
+        change(&mut self.0.lock());
+    }
+
+    /// For a source that ends before anyone asks.
+    pub(crate) fn to_marks(&self) -> Marks {
+        let status = self.read();
+        Marks::from([mark(format!("{MARKS}{}", status.name), &status)])
+    }
+}
+
+impl Inlet {
+    pub fn gauge(&self, name: &str) -> Gauge {
+        self.gauges.lock().entry(name.to_owned()).or_insert_with(|| Gauge::new(name.to_owned())).clone()
+    }
+
+    /// The sources of this process, and those that were pulled by command.
+    pub fn sources(&self) -> Result<Vec<SourceStatus>> {
+        let mut sources = self.read_marks::<SourceStatus>(MARKS)?;
+        sources.extend(self.gauges.lock().iter().map(|(name, gauge)| (name.clone(), gauge.read())));
+        let lag = |time| Timestamp::now().duration_since(time).as_secs().max(0) as u64;
+        Ok(sources
+            .into_values()
+            .map(|source| SourceStatus { lag_seconds: source.caught_up_at.map(lag), ..source })
+            .collect())
+    }
+}

@@ -1,0 +1,160 @@
+//! One stream: its facts, its stored chunks, and the bytes after them.
+
+use jiff::Timestamp;
+use whyred_formats::GrowingLog;
+use whyred_model::{Digest, Facts, Listing, Record, Stream};
+use whyred_store::{Backend, Result};
+
+use super::{Append, AppendError, Sequel};
+
+pub(super) const MAX_LINE_BYTES: usize = 16 << 20;
+/// The last chunks are joined when this many of them fit into this size, so a long log has few.
+const JOINS: [(usize, u64); 2] = [(24, 4 << 20), (8, 128 << 10)];
+
+pub(super) struct OpenStream {
+    name: Digest,
+    given: Facts,
+    api: Facts,
+    file: Option<String>,
+    received: Timestamp,
+    pub(super) sequel: Sequel,
+    /// Those of whole lines, with their sizes. `log` has read just these.
+    chunks: Vec<(Digest, u64)>,
+    log: GrowingLog,
+    /// An unfinished line, and whatever has come since the last commit.
+    rest: Vec<u8>,
+}
+
+impl OpenStream {
+    /// A stream that the store lacks is empty.
+    pub(super) fn load(backend: &dyn Backend, name: Digest) -> Result<Self> {
+        let record =
+            backend.stream(name)?.unwrap_or_else(|| Record { received: Timestamp::now(), ..Record::default() });
+        let Record { given, api, file, received, log, stream, .. } = record;
+        let sequel = if stream.is_some_and(|stream| stream.has_ended) { Sequel::Nothing } else { Sequel::More };
+        let mut stream = Self {
+            name,
+            given,
+            api,
+            file,
+            received,
+            sequel,
+            chunks: Vec::new(),
+            log: GrowingLog::default(),
+            rest: Vec::new(),
+        };
+        for digest in log.unwrap_or_default().chunks {
+            let raw = backend.raw_chunk(digest)?;
+            if raw.ends_with(b"\n") {
+                stream.log.extend(&raw);
+                stream.chunks.push((digest, raw.len() as u64));
+            } else {
+                stream.rest = raw;
+            }
+        }
+        Ok(stream)
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.chunks.iter().map(|(_, size)| size).sum::<u64>() + self.rest.len() as u64
+    }
+
+    /// An append that is refused changes nothing.
+    pub(super) fn take(&mut self, backend: &dyn Backend, append: Append) -> std::result::Result<(), AppendError> {
+        let stored = self.size();
+        let conflict = |why| Err(AppendError::Conflict { why, stored });
+        let offset = append.offset.unwrap_or(stored);
+        let Some(overlap) = stored.checked_sub(offset) else { return conflict("the offset leaves a gap") };
+        let (repeated, new) = append.bytes.split_at(append.bytes.len().min(overlap as usize));
+        if !self.holds(backend, offset, repeated)? {
+            return conflict("other bytes are stored at this offset, so choose another name for a new log");
+        } else if self.sequel == Sequel::Nothing && !new.is_empty() {
+            return conflict("it has ended, so choose another name for a new log");
+        }
+        let mut lengths = new.split(|&byte| byte == b'\n').map(<[u8]>::len);
+        let first = lengths.next().unwrap_or_default() + self.rest.len() - whole_lines(&self.rest);
+        if lengths.chain([first]).any(|length| length > MAX_LINE_BYTES) {
+            return Err(AppendError::LongLine);
+        }
+        self.rest.extend(new);
+        let created = self.given.created.or(append.given.created);
+        self.given.overlay(Facts { created, ..append.given });
+        self.api.overlay(append.api);
+        self.file = self.file.take().or(append.file);
+        if self.sequel != Sequel::Nothing {
+            self.sequel = append.sequel;
+        }
+        Ok(())
+    }
+
+    /// Hands over the new bytes as chunks, and gives the record that names them.
+    pub(super) fn seal(
+        &mut self,
+        backend: &dyn Backend,
+        add_chunk: &mut dyn FnMut(Digest, &[u8]) -> Result<()>,
+    ) -> Result<Record> {
+        let unfinished = self.rest.split_off(whole_lines(&self.rest));
+        let lines = std::mem::replace(&mut self.rest, unfinished);
+        // With the stream and the place in its digest, no other log shares a chunk, so it can be freed.
+        let name = self.name;
+        let mut chunk = |after: &[(Digest, u64)], raw: &[u8]| {
+            let start: u64 = after.iter().map(|(_, size)| size).sum();
+            let digest = Digest::of_value(&(name, start, Digest::of_bytes(raw)));
+            add_chunk(digest, raw).map(|()| (digest, raw.len() as u64))
+        };
+        if !lines.is_empty() {
+            self.log.extend(&lines);
+            let joined = self.chunks.split_off(self.chunks.len() - self.due_for_joining(lines.len() as u64));
+            let mut pieces = joined.iter().map(|&(digest, _)| backend.raw_chunk(digest)).collect::<Result<Vec<_>>>()?;
+            pieces.push(lines);
+            self.chunks.push(chunk(&self.chunks, &pieces.concat())?);
+        }
+        let (mut log, mut chunks) = (self.log.clone(), self.chunks.clone());
+        if !self.rest.is_empty() {
+            log.extend(&self.rest);
+            chunks.push(chunk(&self.chunks, &self.rest)?);
+        }
+        let mut record = log.into_record(self.sequel == Sequel::More);
+        record.log = record.log.filter(|_| !chunks.is_empty());
+        record.log.iter_mut().for_each(|log| log.chunks = chunks.iter().map(|&(digest, _)| digest).collect());
+        Ok(Record {
+            given: self.given.clone(),
+            api: self.api.clone(),
+            listing: Listing { digest: name, position: 0, size: 1 },
+            stream: Some(Stream { has_ended: self.sequel == Sequel::Nothing }),
+            file: self.file.clone(),
+            received: self.received,
+            ..record
+        })
+    }
+
+    fn due_for_joining(&self, new_size: u64) -> usize {
+        let fitting = |limit: u64| {
+            let totals = self.chunks.iter().rev().scan(new_size, |total, (_, size)| {
+                *total += size;
+                Some(*total)
+            });
+            totals.take_while(|&total| total <= limit).count()
+        };
+        JOINS.iter().find_map(|&(count, limit)| Some(fitting(limit)).filter(|&fitting| fitting >= count)).unwrap_or(0)
+    }
+
+    /// Whether the log has these bytes at this offset.
+    fn holds(&self, backend: &dyn Backend, mut offset: u64, mut bytes: &[u8]) -> Result<bool> {
+        for &(digest, size) in &self.chunks {
+            if offset < size && !bytes.is_empty() {
+                let part = bytes.split_off(..bytes.len().min((size - offset) as usize)).unwrap_or_default();
+                if !backend.raw_chunk(digest)?[offset as usize..].starts_with(part) {
+                    return Ok(false);
+                }
+            }
+            offset = offset.saturating_sub(size);
+        }
+        Ok(self.rest[offset as usize..].starts_with(bytes))
+    }
+}
+
+/// The length up to the last LF.
+fn whole_lines(bytes: &[u8]) -> usize {
+    bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1)
+}

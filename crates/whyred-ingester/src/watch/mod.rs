@@ -1,0 +1,253 @@
+//! Follows the files below a folder. It polls, which also works on network and container mounts.
+
+mod position;
+mod rotation;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use regex::Regex;
+use walkdir::WalkDir;
+use whyred_formats::{Folder, FolderFile, excuse_by_name, is_bare_log};
+use whyred_model::{Digest, Facts};
+use whyred_store::Marks;
+
+use self::position::{Position, State, read_at};
+use crate::inlet::mark;
+use crate::{Append, Gauge, Given, Inlet, Intake, OnFailure, Sequel, given_facts};
+
+const INTERVAL: Duration = Duration::from_millis(200);
+/// A file that is read whole must not have changed for this long.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
+const HEAD_BYTES: u64 = 64 << 10;
+const FILE_BYTES_PER_ROUND: u64 = 4 << 20;
+const BYTES_PER_ROUND: usize = 32 << 20;
+
+type Fault = Box<dyn std::error::Error>;
+/// By path below the folder.
+type Files = BTreeMap<String, (PathBuf, State)>;
+type Positions = BTreeMap<String, Position>;
+
+pub struct Watch {
+    folder: PathBuf,
+    pattern: Option<Regex>,
+}
+
+struct Watcher<'a> {
+    watch: &'a Watch,
+    inlet: &'a Inlet,
+    gauge: &'a Gauge,
+    /// What the keys of its marks start with.
+    prefix: String,
+    /// As they are stored.
+    positions: Positions,
+    /// The files that have no position yet, and since when they have been as they are.
+    unsettled: BTreeMap<String, (State, Instant)>,
+}
+
+impl Watch {
+    /// `pattern` picks files by their path below the folder, and its groups are named after fields.
+    pub fn new(folder: &Path, pattern: Option<&str>) -> Result<Self, String> {
+        let pattern =
+            pattern.map(Regex::new).transpose().map_err(|error| format!("the pattern is no regex: {error}"))?;
+        let groups = pattern.iter().flat_map(Regex::capture_names).flatten();
+        given_facts(&groups.map(|name| (name.to_owned(), String::new())).collect::<Vec<_>>())
+            .map_err(|why| format!("the pattern's group {why}"))?;
+        let folder =
+            std::fs::read_dir(folder).and_then(|_| folder.canonicalize()).map_err(|error| error.to_string())?;
+        Ok(Self { folder, pattern })
+    }
+
+    pub fn name(&self) -> String {
+        format!("watch:{}", self.folder.display())
+    }
+
+    pub fn run(&self, inlet: &Inlet, gauge: &Gauge) -> ! {
+        loop {
+            let Err(error) = self.follow(inlet, gauge);
+            gauge.fail(&error);
+            std::thread::sleep(10 * INTERVAL);
+        }
+    }
+
+    fn follow(&self, inlet: &Inlet, gauge: &Gauge) -> Result<std::convert::Infallible, Fault> {
+        let prefix = format!("watch/{}/", Digest::of_value(&self.name()));
+        let positions = inlet.read_marks(&prefix)?;
+        let mut watcher = Watcher { watch: self, inlet, gauge, prefix, positions, unsettled: BTreeMap::new() };
+        loop {
+            let started = Instant::now();
+            let files = watcher.list()?;
+            let listing_time = started.elapsed();
+            watcher.track_moves(&files)?;
+            if watcher.read(&files)? {
+                gauge.catch_up();
+                std::thread::sleep(INTERVAL.max(5 * listing_time));
+            }
+        }
+    }
+
+    /// None if the pattern does not pick the file.
+    fn fields(&self, name: &str) -> Option<Vec<(String, String)>> {
+        let Some(pattern) = &self.pattern else { return Some(Vec::new()) };
+        let found = pattern.captures(name)?;
+        let groups = pattern.capture_names().flatten();
+        Some(groups.filter_map(|group| Some((group.to_owned(), found.name(group)?.as_str().to_owned()))).collect())
+    }
+}
+
+impl Watcher<'_> {
+    fn list(&self) -> Result<Files, Fault> {
+        let (root, data) = (&self.watch.folder, self.inlet.scratch().canonicalize()?);
+        let mut files = Files::new();
+        for entry in
+            WalkDir::new(root).into_iter().filter_entry(|entry| entry.file_name() != ".git" && entry.path() != data)
+        {
+            match entry {
+                Ok(entry) => {
+                    let Some(metadata) = entry.path().metadata().ok().filter(|metadata| metadata.is_file()) else {
+                        continue;
+                    };
+                    let parts: Vec<_> =
+                        entry.path().strip_prefix(root)?.iter().map(|part| part.to_string_lossy()).collect();
+                    files.insert(parts.join("/"), (entry.path().to_owned(), State::of(&metadata)));
+                }
+                // To take an unmounted folder for an empty one would forget every position.
+                Err(error) if error.depth() == 0 => return Err(error.into()),
+                Err(error) => self.gauge.warn(&error),
+            }
+        }
+        Ok(files)
+    }
+
+    fn track_moves(&mut self, files: &Files) -> Result<(), Fault> {
+        let moves = rotation::moves(&self.positions, files);
+        let mut marks: Marks = moves.iter().map(|(old, _)| (format!("{}{old}", self.prefix), None)).collect();
+        let left: Vec<Position> = moves.iter().filter_map(|(old, _)| self.positions.remove(old)).collect();
+        let mut closings = Vec::new();
+        for (position, (_, new)) in left.into_iter().zip(moves) {
+            if let Some(new) = new {
+                let (path, state) = &files[&new];
+                let position =
+                    Position::new(position.stream, &mut File::open(path)?, *state, position.offset.min(state.size))?;
+                marks.extend([mark(format!("{}{new}", self.prefix), &position)]);
+                self.positions.insert(new, position);
+            } else if let Some(stream) = position.stream {
+                closings.push(Append { stream, sequel: Sequel::Unknown, ..Append::default() });
+            }
+        }
+        if !marks.is_empty() {
+            self.inlet.append(closings).into_iter().try_for_each(|outcome| outcome.map(drop))?;
+            self.inlet.put_marks(marks)?;
+        }
+        Ok(())
+    }
+
+    /// Whether it got to the end of every file.
+    fn read(&mut self, files: &Files) -> Result<bool, Fault> {
+        self.unsettled.retain(|name, _| files.contains_key(name));
+        let is_behind =
+            |name: &str, state: &State| self.positions.get(name).is_none_or(|known| known.offset < state.size);
+        let mut due: Vec<_> =
+            files.iter().filter(|(name, (_, state))| state.size > 0 && is_behind(name, state)).collect();
+        // What was rotated away is older than what took its place.
+        due.sort_by_key(|(name, (_, state))| (!self.positions.contains_key(*name), state.modified));
+        let (mut appends, mut reached): (Vec<Append>, Vec<(&String, Position)>) = (Vec::new(), Vec::new());
+        let (mut size, mut is_through) = (0, true);
+        for (name, (path, state)) in due {
+            if size >= BYTES_PER_ROUND {
+                is_through = false;
+                break;
+            }
+            match self.next_append(name, path, *state, files) {
+                Ok(None) => {}
+                Ok(Some((append, _))) if appends.iter().any(|other| other.stream == append.stream) => {
+                    is_through = false
+                }
+                Ok(Some((append, position))) => {
+                    size += append.bytes.len();
+                    is_through &= position.offset >= state.size;
+                    appends.push(Append {
+                        marks: Marks::from([mark(format!("{}{name}", self.prefix), &position)]),
+                        ..append
+                    });
+                    reached.push((name, position));
+                }
+                Err(error) => self.gauge.warn(&format!("{name}: {error}")),
+            }
+        }
+        for (outcome, (name, position)) in self.inlet.append(appends).into_iter().zip(reached) {
+            match outcome {
+                Ok(_) => _ = self.positions.insert(name.clone(), position),
+                Err(error) => {
+                    self.gauge.warn(&format!("{name}: {error}"));
+                    is_through = true;
+                }
+            }
+        }
+        Ok(is_through)
+    }
+
+    fn next_append(
+        &mut self,
+        name: &str,
+        path: &Path,
+        state: State,
+        files: &Files,
+    ) -> Result<Option<(Append, Position)>, Fault> {
+        let (mut append, offset, mut file);
+        if let Some(known) = self.positions.get(name) {
+            file = File::open(path)?;
+            let Some(stream) = known.stream.clone().filter(|_| known.fits(&mut file)) else { return Ok(None) };
+            (append, offset) = (Append { stream, ..Append::default() }, known.offset);
+        } else {
+            let Some(fields) = self.watch.fields(name) else { return Ok(None) };
+            if rotation::is_copy(name, &self.positions, files) {
+                return Ok(None);
+            }
+            file = File::open(path)?;
+            let is_packed = [".gz", ".zst", ".zip"].iter().any(|extension| name.ends_with(extension));
+            if is_packed || excuse_by_name(name).is_some() || !is_bare_log(&read_at(&mut file, 0, HEAD_BYTES)?) {
+                return self.read_whole(name, path, state, &fields).map(|()| None);
+            }
+            (append, offset) = (self.first_append(name, state, given_facts(&fields)?), 0);
+        }
+        append.bytes = read_at(&mut file, offset, FILE_BYTES_PER_ROUND)?;
+        let position =
+            Position::new(Some(append.stream.clone()), &mut file, state, offset + append.bytes.len() as u64)?;
+        Ok(Some((append, position)))
+    }
+
+    /// A file that starts anew is another job, unless its path says which run it belongs to.
+    fn first_append(&self, name: &str, state: State, mut given: Facts) -> Append {
+        let key = match (&given.run, &given.name) {
+            (Some(_), Some(_)) => Digest::of_value(&given),
+            (Some(_), None) => Digest::of_value(&name),
+            (None, _) => Digest::of_value(&(name, Timestamp::now())),
+        };
+        given.created = given.created.or(state.modified.try_into().ok());
+        let file = Some(self.watch.folder.join(name).display().to_string());
+        Append { file, ..Append::new(format!("{}{key}", self.prefix), Vec::new(), given) }
+    }
+
+    fn read_whole(&mut self, name: &str, path: &Path, state: State, fields: &[(String, String)]) -> Result<(), Fault> {
+        let since =
+            self.unsettled.get(name).filter(|(known, _)| *known == state).map_or_else(Instant::now, |known| known.1);
+        if since.elapsed() < SETTLING_TIME {
+            self.unsettled.insert(name.to_owned(), (state, since));
+            return Ok(());
+        }
+        let position = Position::new(None, &mut File::open(path)?, state, state.size)?;
+        let file = FolderFile { path: path.to_owned(), relative: name.to_owned(), size: state.size };
+        let mut ingestion = self.inlet.begin(Given::new(fields, &BTreeMap::new())?, OnFailure::KeepGoing);
+        ingestion.marks.extend([mark(format!("{}{name}", self.prefix), &position)]);
+        let folder = Folder { files: vec![file], unreadable: Vec::new() };
+        ingestion.add_folder(&self.watch.folder.display().to_string(), &folder, &|_| {})?;
+        ingestion.finish()?.failed.iter().for_each(|file| self.gauge.warn(&format!("{}: {}", file.name, file.reason)));
+        self.unsettled.remove(name);
+        self.positions.insert(name.to_owned(), position);
+        Ok(())
+    }
+}

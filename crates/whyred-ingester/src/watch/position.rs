@@ -1,0 +1,70 @@
+//! How far a file has been read, and whether a file is still that one.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use whyred_model::Digest;
+
+const SAMPLE_BYTES: u64 = 1024;
+
+/// What changes when a file does.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct State {
+    pub(super) inode: Option<u64>,
+    pub(super) size: u64,
+    pub(super) modified: SystemTime,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Position {
+    /// None for a file that is read whole, such as an archive.
+    pub(super) stream: Option<String>,
+    pub(super) state: State,
+    pub(super) offset: u64,
+    /// Of the first and of the last bytes that were read.
+    samples: [Digest; 2],
+}
+
+impl State {
+    pub(super) fn of(metadata: &Metadata) -> Self {
+        #[cfg(unix)]
+        let inode = Some(std::os::unix::fs::MetadataExt::ino(metadata));
+        #[cfg(not(unix))]
+        let inode = None;
+        let modified = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH).max(SystemTime::UNIX_EPOCH);
+        Self { inode, size: metadata.len(), modified }
+    }
+}
+
+impl Position {
+    pub(super) fn new(stream: Option<String>, file: &mut File, state: State, offset: u64) -> io::Result<Self> {
+        Ok(Self { stream, state, offset, samples: samples(file, offset)? })
+    }
+
+    /// Whether the file holds what was read.
+    pub(super) fn fits(&self, file: &mut File) -> bool {
+        samples(file, self.offset).is_ok_and(|samples| samples == self.samples)
+    }
+
+    /// A copy may lack the last lines that were read from the original.
+    pub(super) fn starts_like(&self, path: &Path) -> bool {
+        File::open(path)
+            .and_then(|mut file| samples(&mut file, self.offset))
+            .is_ok_and(|[first, _]| first == self.samples[0])
+    }
+}
+
+pub(super) fn read_at(file: &mut File, offset: u64, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn samples(file: &mut File, offset: u64) -> io::Result<[Digest; 2]> {
+    let length = offset.min(SAMPLE_BYTES);
+    Ok([read_at(file, 0, length)?, read_at(file, offset - length, length)?].map(|bytes| Digest::of_bytes(&bytes)))
+}

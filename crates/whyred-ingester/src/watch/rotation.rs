@@ -1,0 +1,49 @@
+//! Finds where files have gone that were renamed, or copied and then truncated.
+
+use std::fs::File;
+
+use super::position::{Position, read_at};
+use super::{Files, Positions};
+
+/// Each file that no longer holds what was read from it, and the file that now does.
+pub(super) fn moves(positions: &Positions, files: &Files) -> Vec<(String, Option<String>)> {
+    let is_in_place = |name: &String, known: &Position| {
+        let Some((path, state)) = files.get(name) else { return false };
+        let was_renamed =
+            || state.inode != known.state.inode && files.values().any(|(_, other)| other.inode == known.state.inode);
+        // A file that cannot be opened for now has not moved.
+        let holds_it = || File::open(path).map_or(true, |mut file| known.fits(&mut file));
+        *state == known.state || (known.stream.is_some() && !was_renamed() && holds_it())
+    };
+    let lost: Vec<(&String, &Position)> = positions.iter().filter(|(name, known)| !is_in_place(name, known)).collect();
+    let is_free = |name: &&String| !positions.contains_key(*name) || lost.iter().any(|(lost, _)| lost == name);
+    let mut free: Vec<&String> = if lost.is_empty() { Vec::new() } else { files.keys().filter(is_free).collect() };
+    let find = |&(old, known): &(&String, &Position)| {
+        let is_it = |name: &&String| {
+            let (path, state) = &files[*name];
+            let was_renamed = *name != old && state.inode == known.state.inode && state.size >= known.offset;
+            known.stream.is_some() && (was_renamed || is_rotation_of(name, old)) && known.starts_like(path)
+        };
+        (old.clone(), free.iter().position(is_it).map(|index| free.remove(index).clone()))
+    };
+    lost.iter().map(find).collect()
+}
+
+/// Whether a new file only repeats one that is followed: `build.log.1` as it is being copied, or `build.log.2.gz`.
+pub(super) fn is_copy(name: &str, positions: &Positions, files: &Files) -> bool {
+    let head = |name: &str| read_at(&mut File::open(&files.get(name)?.0).ok()?, 0, 1024).ok();
+    let is_packed = name.ends_with(".gz") || name.ends_with(".zst");
+    let mut originals =
+        name.match_indices(['.', '-']).map(|(end, _)| &name[..end]).filter(|stem| is_rotation_of(name, stem));
+    originals.any(|original| {
+        let repeats_it = || head(original).zip(head(name)).is_some_and(|(original, copy)| original.starts_with(&copy));
+        files.contains_key(original) && (is_packed || (positions.contains_key(original) && repeats_it()))
+    })
+}
+
+/// `build.log.1`, `build.log-20260303` and `build.log.old` are rotations of `build.log`.
+fn is_rotation_of(name: &str, original: &str) -> bool {
+    let suffix = name.strip_prefix(original).and_then(|rest| rest.strip_prefix(['.', '-']));
+    original.rsplit('/').next().is_some_and(|file| file.contains('.'))
+        && suffix.is_some_and(|suffix| suffix.starts_with(|first: char| first.is_ascii_digit()) || suffix == "old")
+}

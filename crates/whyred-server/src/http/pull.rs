@@ -1,0 +1,32 @@
+//! `/internal`: how `whyred sync` stores through a daemon of its own version. The token stays with the command.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::Query;
+use serde::Deserialize;
+use whyred_ingester::IngestReport;
+
+use super::State;
+use super::ingest::receive;
+use crate::ServiceError;
+use crate::error::Result;
+
+#[derive(Deserialize)]
+pub(super) struct MarksRequest {
+    prefix: String,
+}
+
+pub(super) async fn marks(
+    daemon: State,
+    Query(request): Query<MarksRequest>,
+) -> Result<Json<BTreeMap<String, String>>> {
+    daemon.call(move |service| Ok(service.inlet.pull_marks(&request.prefix)?)).await
+}
+
+pub(super) async fn deliver(daemon: State, body: Body) -> Result<Json<IngestReport>> {
+    let file = receive(body, daemon.service.inlet.scratch(), daemon.service.limits.max_upload_bytes).await?;
+    let report = daemon.in_turn(&daemon.upload_turns, |service| Ok(service.inlet.take_delivery(file)?)).await?;
+    report.map(Json).ok_or_else(|| ServiceError::Invalid("run `whyred sync` in the daemon's version".to_owned()))
+}

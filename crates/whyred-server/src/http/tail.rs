@@ -1,0 +1,41 @@
+//! `/tail`
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::Query;
+use axum::response::IntoResponse;
+use axum::response::sse::{Event, KeepAlive, Sse};
+use futures_util::{StreamExt, stream};
+use whyred_store::Hit;
+
+use super::problem::CONTENT_TYPE;
+use super::{Daemon, State};
+use crate::error::Result;
+use crate::{Problem, Tail, TailRequest};
+
+const INTERVAL: Duration = Duration::from_millis(100);
+
+/// Follow a query
+///
+/// Each event is a hit: of a job that has come to match, or with the new matching lines of one that did.
+#[utoipa::path(get, path = "/tail", params(TailRequest), responses(
+    (status = 200, description = "Server-sent events", body = Hit, content_type = "text/event-stream"),
+    (status = 400, description = "The query or a parameter is not valid", body = Problem, content_type = CONTENT_TYPE),
+))]
+pub(super) async fn tail(daemon: State, Query(request): Query<TailRequest>) -> Result<impl IntoResponse> {
+    let (tail, first) = daemon.in_turn(&daemon.read_turns, |service| Tail::start(service, request)).await?;
+    let later = stream::unfold(tail, move |tail| next_hits(daemon.0.clone(), tail));
+    let hits = stream::iter([first]).chain(later).flat_map(stream::iter).map(|hit| Event::default().json_data(hit));
+    Ok(Sse::new(stream::iter([Ok(Event::default().comment("following"))]).chain(hits)).keep_alive(KeepAlive::default()))
+}
+
+/// None ends the stream.
+async fn next_hits(daemon: Arc<Daemon>, mut tail: Tail) -> Option<(Vec<Hit>, Tail)> {
+    tokio::time::sleep(INTERVAL).await;
+    if *daemon.is_stopping.borrow() {
+        return None;
+    }
+    let polled = daemon.in_turn(&daemon.read_turns, |service| Ok((tail.poll(service)?, tail))).await;
+    polled.inspect_err(|error| tracing::error!(%error, "cannot follow a query")).ok()
+}

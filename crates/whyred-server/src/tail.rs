@@ -1,0 +1,108 @@
+//! Follows a query: gives the jobs that come to match it, and the new matching lines of those that did.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+use utoipa::IntoParams;
+use whyred_model::Source;
+use whyred_query::Query;
+use whyred_store::{Hit, JobNo, JobRow, Search, hits_after, matching};
+
+use crate::error::Result;
+use crate::search::MAX_MATCHES;
+use crate::{SearchRequest, Service, ServiceError, saved};
+
+const DEFAULT_MATCHES: usize = 100;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct TailRequest {
+    /// As for a search, without stages.
+    pub q: String,
+    /// Start with this many of the jobs that match already.
+    pub limit: usize,
+    pub context: u64,
+    /// The most lines of a job in one event. The default is 100.
+    pub max_matches: Option<usize>,
+    pub strict: bool,
+    pub literal: bool,
+}
+
+pub struct Tail {
+    query: Query,
+    context: u64,
+    max_matches: usize,
+    generation: u64,
+    /// The jobs that match, each with the number of log lines that are dealt with.
+    known: HashMap<JobNo, u64>,
+}
+
+impl Tail {
+    /// Also gives the hits to start with, the oldest first.
+    pub fn start(service: &Service, request: TailRequest) -> Result<(Self, Vec<Hit>)> {
+        let TailRequest { q, limit, context, max_matches, strict, literal } = request;
+        let search = SearchRequest { q, limit: Some(limit), context, max_matches, strict, literal, cursor: None };
+        let snapshot = service.diagnosed_snapshot()?;
+        let (reply, jobs) = service.search_in(&*snapshot, &search)?;
+        let Query { filter, stages } = whyred_query::parse(&reply.query)?.query;
+        if stages != Default::default() {
+            return Err(ServiceError::Invalid(
+                "a query with a stage cannot be followed; leave out what comes after `|`".to_owned(),
+            ));
+        }
+        let tail = Self {
+            query: Query { filter: saved::expand(&filter, &*service.backend)?, stages },
+            context,
+            max_matches: max_matches.unwrap_or(DEFAULT_MATCHES).clamp(1, MAX_MATCHES),
+            generation: snapshot.generation(),
+            known: snapshot.roster()?.rows(&jobs).map(|row| (row.no, row.log_lines)).collect(),
+        };
+        Ok((tail, reply.hits.into_iter().rev().collect()))
+    }
+
+    /// What is new since the last call.
+    pub fn poll(&mut self, service: &Service) -> Result<Vec<Hit>> {
+        let snapshot = service.snapshot_for(&self.query)?;
+        if snapshot.generation() == self.generation {
+            return Ok(Vec::new());
+        }
+        let roster = snapshot.roster()?;
+        let changed: Vec<&JobRow> =
+            roster.newest_first().iter().rev().filter(|row| row.changed > self.generation).collect();
+        let (now, deadline) = (Timestamp::now(), Instant::now() + service.limits.search_timeout);
+        let numbers: RoaringBitmap = changed.iter().map(|row| row.no).collect();
+        let matched = matching(&*snapshot, &self.query.filter, &numbers, now, deadline)?.jobs;
+        (numbers - &matched).iter().for_each(|job| _ = self.known.remove(&job));
+        let matching_rows = changed.into_iter().filter(|row| matched.contains(row.no));
+        let jobs: Vec<(&JobRow, u64)> =
+            matching_rows.map(|row| (row, self.known.get(&row.no).copied().unwrap_or(0))).collect();
+        let Self { query, context, max_matches, .. } = &*self;
+        let search = Search {
+            query,
+            now,
+            deadline,
+            limit: jobs.len(),
+            after: None,
+            max_matches: *max_matches,
+            context: *context,
+        };
+        let mut news = Vec::new();
+        for (mut hit, (row, dealt_with)) in hits_after(&*snapshot, &search, &jobs)?.into_iter().zip(jobs) {
+            let last_shown =
+                hit.matches.iter().filter(|found| found.source == Source::Log).map(|found| found.line).max();
+            // The last line may be unfinished, and come to match later.
+            let dealt_with = dealt_with.max(row.log_lines.saturating_sub(1)).max(last_shown.unwrap_or(0));
+            let is_new = self.known.insert(row.no, dealt_with).is_none();
+            hit.matches.retain(|found| is_new || found.source == Source::Log);
+            if is_new || !hit.matches.is_empty() {
+                news.push(hit);
+            }
+        }
+        self.generation = snapshot.generation();
+        Ok(news)
+    }
+}

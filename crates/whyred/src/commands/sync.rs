@@ -1,0 +1,66 @@
+//! `whyred sync`
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use indicatif::{ProgressBar, ProgressFinish};
+use whyred_ingester::pull::{Depot, Provider, PullError};
+use whyred_ingester::{Gauge, IngestReport};
+
+use crate::args::SyncCommand;
+use crate::config::Settings;
+use crate::render::{Output, count};
+use crate::{Ending, target};
+
+/// Connects for each delivery, so that other commands get their turns during a long pull.
+struct Store<'a> {
+    settings: &'a Settings,
+    gauge: &'a Gauge,
+    progress: ProgressBar,
+    jobs: Cell<u64>,
+}
+
+pub(crate) fn sync(command: &SyncCommand, settings: &Settings, output: &Output) -> Result<Ending> {
+    let source = match command {
+        SyncCommand::Github(args) => settings.source_to_sync(Provider::Github, args),
+        SyncCommand::Gitlab(args) => settings.source_to_sync(Provider::Gitlab, args),
+    }?;
+    let (started, gauge) = (Instant::now(), Gauge::new(source.name()));
+    let progress = ProgressBar::new_spinner().with_message("listing runs").with_finish(ProgressFinish::AndClear);
+    progress.enable_steady_tick(Duration::from_millis(100));
+    let mut report = source.pull_once(&Store { settings, gauge: &gauge, progress, jobs: Cell::new(0) }, &gauge)?;
+    report.files.clear();
+    report
+        .failed
+        .iter()
+        .for_each(|run| output.error(&format!("{}: {}; the next sync tries again", run.name, run.reason)));
+    let size = ByteSize::b(report.log_bytes).display().si();
+    let seconds = started.elapsed().as_secs_f64();
+    output.reply(&report, || match report.added + report.merged {
+        0 => format!("No new jobs in {} ({seconds:.1} s)\n", source.name()),
+        jobs => format!("Fetched {} from {} ({size}) in {seconds:.1} s\n", count(jobs, "job"), source.name()),
+    })?;
+    Ok(if report.failed.is_empty() { Ending::Done } else { Ending::Faulty })
+}
+
+impl Depot for Store<'_> {
+    fn marks(&self, prefix: &str) -> Result<BTreeMap<String, String>, PullError> {
+        target::connect(self.settings).and_then(|target| target.marks(prefix)).map_err(pull_error)
+    }
+
+    fn deliver(&self, delivery: Box<dyn Read + Send>) -> Result<IngestReport, PullError> {
+        let report = target::connect(self.settings).and_then(|target| target.deliver(delivery)).map_err(pull_error)?;
+        self.jobs.update(|jobs| jobs + report.jobs);
+        let (jobs, runs) = (count(self.jobs.get(), "job"), count(self.gauge.read().backlog, "run"));
+        self.progress.set_message(format!("{jobs} fetched, {runs} to go"));
+        Ok(report)
+    }
+}
+
+fn pull_error(error: anyhow::Error) -> PullError {
+    PullError(format!("{error:#}"))
+}

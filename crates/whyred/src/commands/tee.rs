@@ -1,0 +1,105 @@
+//! `whyred ingest - --tee`. The input goes on at once and into a file, so a slow store never holds up a build.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use whyred_ingester::Appended;
+use whyred_model::Digest;
+use whyred_server::{AppendRequest, Problem};
+
+use crate::config::Settings;
+use crate::render::Output;
+use crate::{Ending, target};
+
+const INTERVAL: Duration = Duration::from_millis(200);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// How long the store gets to come back once the input has ended.
+const PATIENCE: Duration = Duration::from_secs(10);
+const BATCH_BYTES: u64 = 4 << 20;
+
+pub(super) fn tee(fields: Vec<(String, String)>, settings: &Settings, output: &Output) -> Result<Ending> {
+    let spool =
+        tempfile::Builder::new().prefix("whyred-").suffix(".log").tempfile().context("cannot make a temporary file")?;
+    let (mut writer, reader) = (spool.reopen()?, spool.reopen()?);
+    let stream = Digest::of_value(&(spool.path().to_string_lossy(), jiff::Timestamp::now())).to_string();
+    let copying = std::thread::spawn(move || {
+        let mut input = PassedOn(io::stdin());
+        let copied = io::copy(&mut DecodeReaderBytesBuilder::new().utf8_passthru(true).build(&mut input), &mut writer);
+        // Even with no room for the copy, the build's output must go on.
+        io::copy(&mut input, &mut io::sink()).and(copied)
+    });
+    let request = AppendRequest { stream, offset: Some(0), end: false, fields };
+    let sent = send(request, reader, &|| copying.is_finished(), settings, output);
+    let copied = copying.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    copied.context("cannot keep a copy of standard input, so the stored log lacks its end")?;
+    match sent {
+        Ok(Some(appended)) if output.is_json => _ = writeln!(io::stderr(), "{}", serde_json::to_string(&appended)?),
+        Ok(Some(Appended { id, offset, .. })) => {
+            output.note(&format!("Ingested job {id} ({})", ByteSize::b(offset).display().si()))
+        }
+        Ok(None) => anyhow::bail!("standard input: it is empty"),
+        Err(error) => {
+            let (_, path) = spool.keep()?;
+            return Err(error.context(format!("the log was not stored in full, and is kept as {}", path.display())));
+        }
+    }
+    Ok(Ending::Done)
+}
+
+/// None if the input was empty.
+fn send(
+    mut request: AppendRequest,
+    mut spool: File,
+    has_ended: &dyn Fn() -> bool,
+    settings: &Settings,
+    output: &Output,
+) -> Result<Option<Appended>> {
+    let (mut is_failing, mut last_try) = (false, None);
+    loop {
+        let (has_ended, started, offset) = (has_ended(), Instant::now(), request.offset.unwrap_or_default());
+        let mut bytes = Vec::new();
+        spool.seek(SeekFrom::Start(offset))?;
+        Read::by_ref(&mut spool).take(BATCH_BYTES).read_to_end(&mut bytes)?;
+        let is_all = (bytes.len() as u64) < BATCH_BYTES;
+        request.end = has_ended && is_all;
+        if bytes.is_empty() && !request.end {
+            std::thread::sleep(INTERVAL / 4);
+            continue;
+        } else if bytes.is_empty() && offset == 0 {
+            return Ok(None);
+        }
+        match target::connect(settings).and_then(|target| target.append(&request, bytes)) {
+            Ok(appended) if request.end => return Ok(Some(appended)),
+            Ok(appended) => {
+                (request.offset, is_failing) = (Some(appended.offset), false);
+                // Without a daemon an append reads the whole log again, so a long one is sent less often.
+                std::thread::sleep(if is_all { INTERVAL.max(started.elapsed()) } else { Duration::ZERO });
+            }
+            Err(error) => {
+                let is_final = error.downcast_ref::<Problem>().is_some_and(|problem| problem.status < 429);
+                if is_final || (has_ended && *last_try.get_or_insert(started + PATIENCE) <= Instant::now()) {
+                    return Err(error);
+                } else if !std::mem::replace(&mut is_failing, true) {
+                    output.warn(&format!("{error:#}; trying again"));
+                }
+                std::thread::sleep(RETRY_INTERVAL);
+            }
+        }
+    }
+}
+
+/// Writes what it reads to standard output. If that is closed, the log is still stored.
+struct PassedOn<R>(R);
+
+impl<R: Read> Read for PassedOn<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        let mut stdout = io::stdout();
+        _ = stdout.write_all(&buffer[..length]).and_then(|()| stdout.flush());
+        Ok(length)
+    }
+}

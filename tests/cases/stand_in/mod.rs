@@ -1,0 +1,66 @@
+//! Servers on loopback that stand in for CI systems.
+
+pub(crate) mod github;
+mod replies;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use axum::Router;
+use axum::http::{HeaderMap, Uri};
+use axum::response::Response;
+use tokio::runtime::Runtime;
+
+pub(crate) struct StandIn<S> {
+    pub(crate) url: String,
+    state: Arc<Mutex<S>>,
+    _runtime: Runtime,
+}
+
+pub(crate) struct Asked {
+    pub(crate) origin: String,
+    pub(crate) path: String,
+    pub(crate) query: HashMap<String, String>,
+    pub(crate) headers: HeaderMap,
+}
+
+impl<S: Send + 'static> StandIn<S> {
+    pub(crate) fn start(state: S, answer: fn(&mut S, &Asked) -> Response) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let state = Arc::new(Mutex::new(state));
+        let (shared, origin) = (state.clone(), url.clone());
+        let handler = move |uri: Uri, headers: HeaderMap| async move {
+            let query = serde_urlencoded::from_str(uri.query().unwrap_or_default()).unwrap();
+            answer(&mut shared.lock().unwrap(), &Asked { origin, path: uri.path().to_owned(), query, headers })
+        };
+        runtime.spawn(async { axum::serve(listener, Router::new().fallback(handler)).await });
+        Self { url, state, _runtime: runtime }
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, S> {
+        self.state.lock().unwrap()
+    }
+}
+
+impl Asked {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(|value| value.to_str().unwrap())
+    }
+
+    /// The page that was asked for, and the `Link` header for it.
+    pub(crate) fn page<'a, T>(&self, items: &'a [T]) -> (&'a [T], HeaderMap) {
+        let number = |name: &str, default: usize| self.query.get(name).map_or(default, |text| text.parse().unwrap());
+        let (size, page) = (number("per_page", 30).min(100), number("page", 1));
+        let mut headers = HeaderMap::new();
+        if page * size < items.len() {
+            let mut query: std::collections::BTreeMap<_, _> = self.query.clone().into_iter().collect();
+            query.insert("page".to_owned(), (page + 1).to_string());
+            let link =
+                format!("<{}{}?{}>; rel=\"next\"", self.origin, self.path, serde_urlencoded::to_string(query).unwrap());
+            headers.insert("link", link.parse().unwrap());
+        }
+        (items.chunks(size).nth(page - 1).unwrap_or_default(), headers)
+    }
+}
