@@ -24,6 +24,9 @@ static SEQUEL: LazyLock<Regex> = LazyLock::new(|| {
     .expect("valid")
 });
 
+static OPEN_EXCEPTION: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^[^ ]+(Error|Exception|Failure):$").expect("valid"));
+
 /// An absolute path, of which a title keeps the last two parts.
 static LONG_PATH: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"(?<before>^|[ '"(\[])([A-Z]:)?([/\\][^ /\\'":]+){3,}?(?<end>([/\\][^ /\\'":]+){2}($|[ '":]))"#)
@@ -131,18 +134,23 @@ impl<'r> Block<'r> {
     }
 }
 
+fn claims(rule: &Rule, line: &Line<'_>) -> bool {
+    rule.continues.as_ref().is_some_and(|pattern| pattern.is_match(line.body()))
+}
+
 fn is_frame(line: &Line<'_>) -> bool {
     line.body().trim_start().starts_with("at ")
 }
 
-/// Goes up over blank and indented lines to those that the rule's `from` matches.
+/// Goes up, over lines that are blank, indented or claimed by `continues`, to those that the rule's `from` matches.
 fn find_start(lines: &[Line<'_>], limit: usize, anchor: usize, rule: &Rule) -> usize {
     let Some(from) = &rule.from else { return anchor };
     let mut start = anchor;
     for index in (limit..anchor).rev() {
-        if from.is_match(lines[index].body()) && !lines[index].is_echo {
+        let line = &lines[index];
+        if from.is_match(line.body()) && !line.is_echo {
             start = index;
-        } else if start < anchor || (lines[index].indent() == 0 && !lines[index].is_blank()) || lines[index].is_echo {
+        } else if start < anchor || line.is_echo || !(line.indent() > 0 || line.is_blank() || claims(rule, line)) {
             break;
         }
     }
@@ -160,10 +168,14 @@ fn find_end(lines: &[Line<'_>], anchor: usize, limit: usize, rule: &Rule) -> usi
         }
         let is_next_of_kind =
             line.rule.is_some_and(|other| std::ptr::eq(other, rule)) && line.indent() <= lines[anchor].indent();
-        let is_claimed = rule.continues.as_ref().is_some_and(|pattern| pattern.is_match(line.body()));
+        let is_claimed = claims(rule, line);
         let belongs = match (&rule.until, line.role()) {
             _ if is_next_of_kind || line.is_echo || line.text.starts_with("travis_") => false,
             (Some(until), _) => !until.is_match(line.body()) && !line.body().starts_with("##["),
+            // An exception's message may start on the line after its name.
+            (None, None | Some(Role::Fault)) if index == end && OPEN_EXCEPTION.is_match(lines[index - 1].body()) => {
+                true
+            }
             (None, None | Some(Role::Fault)) => {
                 is_claimed || line.indent() > lines[anchor].indent() || SEQUEL.is_match(line.body())
             }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
@@ -138,19 +139,27 @@ impl<'r> Evidence<'_, 'r> {
             };
             return hits.iter().copied().filter(is_same_kind).collect();
         }
+        let own = self.chain(hits.partition_point(|hit| hit.index < best.index));
+        let twins: Vec<usize> = (0..hits.len()).filter(|&other| std::ptr::eq(hits[other].rule, best.rule)).collect();
+        let stands_out = best.rule.spec.priority >= LOUD && twins.len() <= RARE;
+        // A script that marks a part as failed, and goes on, does so right after that part's own complaint.
+        let with_lead = |twin: usize| match self.lines[hits[twin].index].is_marked {
+            true => *self.chain(twin).start()..=twin,
+            false => twin..=twin,
+        };
+        let others: BTreeSet<usize> =
+            twins.into_iter().filter(|twin| stands_out && !own.contains(twin)).flat_map(with_lead).collect();
+        let others = others.into_iter().filter(|other| !own.contains(other));
+        own.clone().chain(others).map(|position| hits[position]).collect()
+    }
+
+    /// The positions of the hits that follow each other closely around this one.
+    fn chain(&self, position: usize) -> RangeInclusive<usize> {
+        let hits = &self.hits;
         let are_close = |earlier: usize| hits[earlier + 1].index < self.block(hits[earlier]).lines.end + MAX_GAP;
-        let position = hits.partition_point(|hit| hit.index < best.index);
-        let first =
-            (0..position).rev().take(MAX_CHAIN).take_while(|&earlier| are_close(earlier)).last().unwrap_or(position);
-        let last = (position + 1..hits.len())
-            .take(MAX_CHAIN)
-            .take_while(|&later| are_close(later - 1))
-            .last()
-            .unwrap_or(position);
-        let is_twin = |hit: &&Hit<'r>| std::ptr::eq(hit.rule, best.rule);
-        let stands_out = best.rule.spec.priority >= LOUD && hits.iter().filter(is_twin).count() <= RARE;
-        let twins = hits[..first].iter().chain(&hits[last + 1..]).filter(|hit| stands_out && is_twin(hit));
-        hits[first..=last].iter().chain(twins).copied().collect()
+        let first = (0..position).rev().take(MAX_CHAIN).take_while(|&earlier| are_close(earlier)).last();
+        let last = (position + 1..hits.len()).take(MAX_CHAIN).take_while(|&later| are_close(later - 1)).last();
+        first.unwrap_or(position)..=last.unwrap_or(position)
     }
 
     fn rivals(&self, finding: &Finding<'r>, kin: &[Hit<'r>]) -> Vec<Block<'r>> {

@@ -196,6 +196,62 @@ fn an_unknown_tool_is_quoted_by_its_last_complaint() {
     assert_eq!(found.excerpt.last().unwrap().text, "backlash is 0.4 mm");
 }
 
+#[test]
+fn the_reason_is_quoted_where_it_stands_apart_from_the_report() {
+    let chatter = "grinding tooth\n".repeat(40);
+    for (log, reason) in [
+        (
+            "error: jammed\n gear: {\n  teeth: 1,\n},\n\n    at turn (g.js:1:1)\n(fail) Gear > turns [1.00ms]",
+            "error: jammed",
+        ),
+        ("error: expect(a).toBe(b)\n\nExpected: 2\nReceived: 1\n\n    at g.js:1:1\n(fail) Gear > turns", "Received: 1"),
+        (
+            "[ERROR] g.G.a -- Time elapsed: 1 s <<< FAILURE!\ng.MeshError: \nteeth differ\n\tat g.G.a(G.java:9)",
+            "teeth differ",
+        ),
+        (
+            &format!(
+                "Ratio check failed.\nGear 7 has 13 teeth\n##[endgroup]\n##[error]ratio is red\n{chatter}##[error]1 part is red"
+            ),
+            "Gear 7 has 13 teeth",
+        ),
+    ] {
+        let excerpt = diagnosis(&Rules::default(), "job", log).excerpt;
+        assert!(excerpt.iter().any(|line| line.text == reason), "{log}");
+    }
+}
+
+#[test]
+fn the_cause_names_the_failure_and_not_what_surrounds_it() {
+    for (log, title, class) in [
+        (
+            "Error: Cannot find module 'cogs'\n    at load (a.js:1:1)\n\n✖ failing tests:\n\n✖ test/gear.js (3.1ms)\n  'test failed'",
+            "Cannot find module 'cogs'",
+            Class::Dependency,
+        ),
+        ("✖ turns (3.1ms)\n  'test timed out after 5ms'", "turns: 'test timed out", Class::Test),
+        (
+            "npm error 404  'gears@2.0.0' is not in this registry.\nPublishing\nnpm error 404 Not Found - PUT https://example.org/gears",
+            "PUT",
+            Class::Auth,
+        ),
+        (
+            "[ant:checkstyle] [ERROR] G.java:1:1: Bad name. [TypeName]\n\n* What went wrong:\nExecution failed for task ':checkstyleMain'.",
+            "Bad name",
+            Class::Lint,
+        ),
+        ("* What went wrong:\nExecution failed for task ':spotlessCheck'.\n> G.java is untidy", "untidy", Class::Lint),
+        (
+            "Testcase: testA took 1 sec\nTestcase: testB took 1 sec\n\tCaused an ERROR\njam\ng.JamException: jam",
+            "testB: g.JamException",
+            Class::Test,
+        ),
+    ] {
+        let found = diagnosis(&Rules::default(), "job", log);
+        assert!(found.title.contains(title) && found.class == class, "{log}\n{:?}: {}", found.class, found.title);
+    }
+}
+
 /// Pieces of the rules' examples, shuffled and cut anywhere.
 #[test]
 fn any_log_gives_at_most_thirty_of_its_own_lines_in_order() {
