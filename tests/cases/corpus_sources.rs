@@ -35,8 +35,11 @@ fn real_workflows_name_the_axes_of_their_jobs() {
         .hit("job:\"Test (Bun on windows\" matrix.os:windows-latest");
     ingest_with("as-saved", "4d44a7", "yukaidi1220__aria2")
         .hit("job:\"linux arm64\" matrix.arch:arm64 matrix.os:ubuntu-22.04-arm");
-    // A workflow that cannot be read would fail this command.
-    ingest_with("run-pages", "ur-superseded", "");
+    let workflows = corpus("workflows");
+    let report = Scratch::default().ingest("a log", &["--workflows", workflows.to_str().unwrap()]);
+    // These have merge conflict markers and the like, and no YAML parser takes them.
+    let broken = strings(&report["unused_workflows"], "name");
+    assert!(broken.len() == 11 && broken.iter().all(|name| name.contains("nephoran")), "{broken:#?}");
 }
 
 #[test]

@@ -135,7 +135,7 @@ fn rsyslog_delivers_in_bulk_and_singly() {
             include_str!("../fixtures/rsyslog.conf").replace("@URL@", &daemon.url).replace("@BULK@", bulk_mode);
         scratch
             .write("build.log", &text)
-            .write("rsyslog.conf", config.replace("@FOLDER@", scratch.path("").to_str().unwrap()));
+            .write("rsyslog.conf", config.replace("@FOLDER@", scratch.path(".").to_str().unwrap()));
         let mut rsyslog = Command::new("/usr/sbin/rsyslogd");
         rsyslog.args(["-n", "-iNONE", "-f"]).arg(scratch.path("rsyslog.conf")).env_clear();
         let _rsyslog = Running(rsyslog.spawn().unwrap());

@@ -39,7 +39,7 @@ fn a_broken_workflow_is_reported_and_stops_nothing() {
         .write("w/ci.yml", WORKFLOW)
         .write("w/bad.yml", "jobs: [")
         .write("a.log", job_log("2026-03-03T14:05", "Test on mac", ""));
-    scratch.run(&["ingest", "a.log", "--workflows", "w"]).expect(2).complains(&["bad.yml: it is not valid YAML"]);
+    scratch.run(&["ingest", "a.log", "--workflows", "w"]).expect(0).complains(&["bad.yml: it is not valid YAML"]);
     scratch.hit("matrix.os:mac");
     scratch.run(&["ingest", "a.log", "--workflows", "none"]).expect(2).complains(&["--workflows", "none"]);
 }

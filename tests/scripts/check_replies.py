@@ -22,6 +22,9 @@ def main(description_file: Path, replies_file: Path) -> int:
         validator = OAS30Validator(schema, format_checker=oas30_format_checker)
         for reply in replies:
             for error in validator.iter_errors(reply):
+                # The description marks an enum as nullable without listing null in it.
+                if error.instance is None and isinstance(error.schema, dict) and error.schema.get("nullable"):
+                    continue
                 print(f"{path}: {error.json_path}: {error.message}")
                 faults += 1
     return 1 if faults else 0

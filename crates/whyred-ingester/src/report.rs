@@ -24,6 +24,8 @@ pub struct IngestReport {
     /// Files in a folder or an archive that are no logs.
     pub skipped: Vec<FileProblem>,
     pub failed: Vec<FileProblem>,
+    /// Workflow files that name no axes because they cannot be read.
+    pub unused_workflows: Vec<FileProblem>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -42,10 +44,12 @@ pub struct FileProblem {
 }
 
 impl IngestReport {
-    /// It starts with the workflow files that are of no use.
     pub(crate) fn new(given: &Given) -> Self {
         let problems = given.workflows.problems.iter().cloned();
-        Self { failed: problems.map(|(name, reason)| FileProblem { name, reason }).collect(), ..Self::default() }
+        Self {
+            unused_workflows: problems.map(|(name, reason)| FileProblem { name, reason }).collect(),
+            ..Self::default()
+        }
     }
 
     /// Notes a file that gave nothing, or completes the records of one that did.
@@ -81,6 +85,9 @@ impl IngestReport {
         self.files.extend(other.files);
         self.skipped.extend(other.skipped);
         self.failed.extend(other.failed);
+        if self.unused_workflows.is_empty() {
+            self.unused_workflows = other.unused_workflows;
+        }
     }
 
     /// Sets the totals from the files.

@@ -34,10 +34,19 @@ pub(super) fn repository(full_name: &str) -> Value {
 }
 
 pub(super) fn installation(app: u64) -> Value {
-    let installation = json!({"id": 77, "app_id": app, "app_slug": "whyred", "target_id": 1, "target_type": "Organization",
+    let mut installation = json!({"id": 77, "app_id": app, "app_slug": "whyred", "target_id": 1, "target_type": "Organization",
         "single_file_name": null, "repository_selection": "all", "events": [], "account": account("acme"),
         "permissions": {"actions": "read"}, "created_at": "2026-01-01T00:00:00Z", "updated_at": "2026-01-01T00:00:00Z",
         "suspended_by": null, "suspended_at": null});
+    // The description wants the account to be a user and an enterprise at once.
+    for (key, value) in [
+        ("name", "Acme"),
+        ("slug", "acme"),
+        ("created_at", "2026-01-01T00:00:00Z"),
+        ("updated_at", "2026-01-01T00:00:00Z"),
+    ] {
+        installation["account"][key] = value.into();
+    }
     with_links(installation, &format!("{API}/app/installations/77"), "access_tokens html repositories")
 }
 

@@ -24,7 +24,7 @@ pub(super) type Map = IndexMap<String, Value>;
 impl Value {
     pub(super) fn from_yaml(text: &str) -> Result<Self, String> {
         // In YAML 1.2, `OFF` and `on` are strings.
-        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, strict_indentation: false };
+        let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins, strict_booleans: true, with_snippet: false, strict_indentation: false };
         serde_saphyr::from_str_with_options(text, options).map_err(|error| error.to_string())
     }
 

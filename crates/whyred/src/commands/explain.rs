@@ -48,6 +48,7 @@ fn explain_files(args: &ExplainArgs, settings: &Settings, output: &Output) -> Re
     input::complain_if_nothing_was_read(&mut report, names);
     report.failed.iter().for_each(|file| output.error(&format!("{}: {}", file.name, file.reason)));
     let mut reply = explain_held(jobs, &rules);
+    reply.warnings.extend(report.unused_workflows.iter().map(|file| format!("{}: {}", file.name, file.reason)));
     for file in &report.files {
         reply.warnings.extend(file.warnings.iter().map(|warning| format!("{}: {warning}", file.name)));
     }

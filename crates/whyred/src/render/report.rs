@@ -14,6 +14,7 @@ pub(crate) fn ingest_report(report: &IngestReport, elapsed: Duration, output: &O
     for file in &report.files {
         file.warnings.iter().for_each(|warning| output.warn(&format!("{}: {warning}", file.name)));
     }
+    report.unused_workflows.iter().for_each(|file| output.warn(&format!("{}: {}", file.name, file.reason)));
     report.failed.iter().for_each(|file| output.error(&format!("{}: {}", file.name, file.reason)));
     if output.is_json {
         return;
