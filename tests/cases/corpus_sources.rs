@@ -39,7 +39,7 @@ fn real_workflows_name_the_axes_of_their_jobs() {
     let report = Scratch::default().ingest("a log", &["--workflows", workflows.to_str().unwrap()]);
     // These have merge conflict markers and the like, and no YAML parser takes them.
     let broken = strings(&report["unused_workflows"], "name");
-    assert!(broken.len() == 11 && broken.iter().all(|name| name.contains("nephoran")), "{broken:#?}");
+    assert!(broken.len() == 13 && broken.iter().all(|name| name.contains("nephoran")), "{broken:#?}");
 }
 
 #[test]
