@@ -85,6 +85,21 @@ fn tee_passes_its_input_on_and_makes_it_searchable_before_it_ends() {
 }
 
 #[test]
+#[cfg(unix)]
+fn tee_ends_its_job_when_it_is_told_to_stop() {
+    let scratch = Scratch::default();
+    let mut tee =
+        scratch.command(&["ingest", "-", "--tee", "--conclusion", "running"]).stdin(Stdio::piped()).spawn().unwrap();
+    let mut input = tee.stdin.take().unwrap();
+    input.write_all(b"first\n").unwrap();
+    scratch.await_total("first is:running", 1);
+    input.write_all(b"last words\n").unwrap();
+    assert!(std::process::Command::new("sh").args(["-c", &format!("kill {}", tee.id())]).status().unwrap().success());
+    Ran::of(tee).expect(0);
+    scratch.hit("last words is:unknown");
+}
+
+#[test]
 fn tee_keeps_the_log_that_it_cannot_store() {
     let scratch = Scratch::default();
     let url = format!("{}/elsewhere", scratch.serve(&[]).url);
@@ -112,6 +127,9 @@ fn tail_sends_each_new_match_once() {
         daemon.post(&format!("streams/{stream}"), text);
         assert_eq!(strings(&hits.next().unwrap()["matches"], "text"), expected);
     }
+    daemon.post("streams/a", "jam\n".repeat(250));
+    let sizes: Vec<usize> = hits.take(3).map(|hit| strings(&hit["matches"], "text").len()).collect();
+    assert_eq!(sizes, [100, 100, 50]);
     assert_eq!(daemon.call(Method::GET, "tail?q=jam+%7C+count", "").0, 400);
 }
 

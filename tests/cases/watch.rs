@@ -61,6 +61,10 @@ fn a_pattern_gives_fields_and_keeps_a_rotated_log_in_its_job() {
     append(&scratch, "w/7/test-mac.log", "three\n");
     assert_eq!(log_with(&scratch, "three"), "one\ntwo\nthree\n");
     scratch.expect_totals(&[("", 1)]);
+    append(&scratch, "w/7/test-mac.log", "Finished: FAILURE\n");
+    scratch.await_total("is:failure", 1);
+    scratch.write("w/7/test-mac.log", "\0\0\0\0\0\0Finished: SUCCESS\n").await_total("is:success attempt:2", 1);
+    scratch.hit("is:failure attempt:1");
     scratch.write("whyred.toml", "watch = [{ path = 'w', pattern = '(?<colour>.*)' }]");
     scratch.run(&["serve", "--config", "whyred.toml"]).expect(2).complains(&["group colour", "no such field"]);
     scratch.run(&["serve", "--watch", "none"]).expect(2).complains(&["cannot watch none"]);
@@ -75,4 +79,11 @@ fn an_archive_is_read_whole_and_a_broken_one_shows_in_the_status() {
     });
     scratch.write("w/logs.zip", &archive).await_total("zipped is:success", 1);
     scratch.expect_totals(&[("", 1)]);
+}
+
+#[test]
+fn a_line_over_the_limit_does_not_stop_its_file() {
+    let scratch = Scratch::default();
+    let _daemon = scratch.write("w/a.log", format!("{}\nafter it\n", "x".repeat(17 << 20))).serve(&["--watch", "w"]);
+    scratch.await_total("after it", 1);
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use whyred_formats::shipped::{Parsed, Shipped};
-use whyred_model::{Digest, Facts};
+use whyred_model::{Digest, Facts, line};
 use whyred_store::Result;
 
 use crate::given::set;
+use crate::stream::MAX_LINE_BYTES;
 use crate::{Append, AppendError, Gauge, Inlet};
 
 const JOB_ID: &str = "id";
@@ -68,6 +69,9 @@ impl Shipping {
         let mut places: HashMap<String, usize> = HashMap::new();
         let add = |record: Parsed| {
             let append = self.append_of(record?, peer, gauge);
+            if line::split(&append.bytes).any(|raw| raw.len() > MAX_LINE_BYTES) {
+                return Err(AppendError::LongLine.to_string());
+            }
             let place = *places.entry(append.stream.clone()).or_insert(appends.len());
             match appends.get_mut(place) {
                 Some(known) => {
@@ -92,7 +96,7 @@ impl Shipping {
         Ok(rejections)
     }
 
-    fn append_of(&self, Shipped { mut text, time, attributes }: Shipped, peer: &str, gauge: &Gauge) -> Append {
+    fn append_of(&self, Shipped { text, time, attributes }: Shipped, peer: &str, gauge: &Gauge) -> Append {
         let (mut given, id) = self.facts(&attributes, gauge);
         let time = time.unwrap_or_else(Timestamp::now);
         given.created = Some(time);
@@ -106,7 +110,15 @@ impl Shipping {
         let shift = (given.run.is_none() && id.is_none()).then(|| (sender, time.as_second().div_euclid(3600)));
         let axes: BTreeMap<_, _> = given.axes.iter().collect();
         let address = id.is_none().then_some((&given.name, axes));
-        let key = Digest::of_value(&(&given.repo, &given.workflow, &given.run, given.attempt, &id, address, shift));
+        let key = Digest::of_value(&(
+            &given.repo,
+            &given.workflow,
+            &given.run,
+            given.attempt.unwrap_or(1),
+            &id,
+            address,
+            shift,
+        ));
         // A sender may count its jobs from 1 in each run, so the id holds within that run only.
         let api = id.map(|id| Facts {
             provider_job_id: Some(id),
@@ -114,9 +126,7 @@ impl Shipping {
             provider_run_id: given.run.clone(),
             ..Facts::default()
         });
-        if !text.ends_with('\n') {
-            text.push('\n');
-        }
+        let text = text.map(|text| if text.ends_with('\n') { text } else { text + "\n" }).unwrap_or_default();
         Append { api: api.unwrap_or_default(), ..Append::new(format!("shipped/{key}"), text.into_bytes(), given) }
     }
 
@@ -141,7 +151,10 @@ impl Shipping {
                 gauge.warn(&format!("passed over the attribute {attribute}: {why}"));
             }
         }
-        let in_url = attributes.get("vcs.repository.url.full").and_then(|url| url.splitn(4, '/').nth(3));
+        let in_url = attributes.get("vcs.repository.url.full").and_then(|url| match url.split_once("://") {
+            Some((_, rest)) => Some(rest.split_once('/')?.1),
+            None => Some(url.split_once(':')?.1),
+        });
         let in_url = in_url.map(|path| path.trim_end_matches('/').trim_end_matches(".git").to_owned());
         facts.repo = match (facts.repo, attributes.get("vcs.owner.name")) {
             (Some(whole), _) if whole.contains('/') => Some(whole),

@@ -9,9 +9,18 @@ impl Record {
         let is_whole =
             |record: &Self| record.log.as_ref().is_some_and(|log| log.complete || record.first_lines.is_empty());
         let is_same_start = self.first_lines.iter().any(|line| other.first_lines.contains(line));
+        // A stream cuts the same text into other chunks.
+        let size = |record: &Self| record.log.as_ref().map(|log| (log.lines, log.bytes));
+        let is_same_stream = (self.stream.is_some() || other.stream.is_some()) && size(self) == size(other);
         let starts = self.stated.created.zip(other.stated.created);
         let is_same_second = starts.is_some_and(|(ours, theirs)| ours.duration_since(theirs).as_secs() == 0);
-        if is_whole(self) && is_whole(other) && !is_same_start && !is_same_second && self.chunks() != other.chunks() {
+        if is_whole(self)
+            && is_whole(other)
+            && !is_same_start
+            && !is_same_second
+            && self.chunks() != other.chunks()
+            && !is_same_stream
+        {
             conflicts.push("has another log under the same run and name, and shows only one; give each its own attempt, job name or matrix".to_owned());
         }
         let given = |record: &Self| {

@@ -69,6 +69,9 @@ impl Service {
 
     pub fn append(&self, request: &AppendRequest, bytes: Vec<u8>) -> Result<Appended> {
         let given = given_facts(&request.fields).map_err(ServiceError::Invalid)?;
+        if request.offset.is_none_or(|offset| offset == 0) && bytes.starts_with(b"\x1f\x8b") {
+            return Err(ServiceError::Invalid("the body is gzipped; say so with `Content-Encoding: gzip`".to_owned()));
+        }
         let mut append = Append::new(format!("named/{}", request.stream), bytes, given);
         (append.offset, append.sequel) = (request.offset, if request.end { Sequel::Nothing } else { Sequel::More });
         Ok(self.inlet.append(vec![append]).remove(0)?)

@@ -39,6 +39,8 @@ pub struct Tail {
     generation: u64,
     /// The jobs that match, each with the number of log lines that are dealt with.
     known: HashMap<JobNo, u64>,
+    /// Those with more new matches than one hit took.
+    unfinished: RoaringBitmap,
 }
 
 impl Tail {
@@ -59,6 +61,7 @@ impl Tail {
             context,
             max_matches: max_matches.unwrap_or(DEFAULT_MATCHES).clamp(1, MAX_MATCHES),
             generation: snapshot.generation(),
+            unfinished: RoaringBitmap::new(),
             known: snapshot.roster()?.rows(&jobs).map(|row| (row.no, row.log_lines)).collect(),
         };
         Ok((tail, reply.hits.into_iter().rev().collect()))
@@ -67,12 +70,16 @@ impl Tail {
     /// What is new since the last call.
     pub fn poll(&mut self, service: &Service) -> Result<Vec<Hit>> {
         let snapshot = service.snapshot_for(&self.query)?;
-        if snapshot.generation() == self.generation {
+        if snapshot.generation() == self.generation && self.unfinished.is_empty() {
             return Ok(Vec::new());
         }
-        let roster = snapshot.roster()?;
-        let changed: Vec<&JobRow> =
-            roster.newest_first().iter().rev().filter(|row| row.changed > self.generation).collect();
+        let (roster, unfinished) = (snapshot.roster()?, std::mem::take(&mut self.unfinished));
+        let changed: Vec<&JobRow> = roster
+            .newest_first()
+            .iter()
+            .rev()
+            .filter(|row| row.changed > self.generation || unfinished.contains(row.no))
+            .collect();
         let (now, deadline) = (Timestamp::now(), Instant::now() + service.limits.search_timeout);
         let numbers: RoaringBitmap = changed.iter().map(|row| row.no).collect();
         let matched = matching(&*snapshot, &self.query.filter, &numbers, now, deadline)?.jobs;
@@ -95,7 +102,11 @@ impl Tail {
             let last_shown =
                 hit.matches.iter().filter(|found| found.source == Source::Log).map(|found| found.line).max();
             // The last line may be unfinished, and come to match later.
-            let dealt_with = dealt_with.max(row.log_lines.saturating_sub(1)).max(last_shown.unwrap_or(0));
+            let mut dealt_with = dealt_with.max(row.log_lines.saturating_sub(1)).max(last_shown.unwrap_or(0));
+            if let Some(line) = last_shown.filter(|_| hit.more_matches) {
+                self.unfinished.insert(row.no);
+                dealt_with = line;
+            }
             let is_new = self.known.insert(row.no, dealt_with).is_none();
             hit.matches.retain(|found| is_new || found.source == Source::Log);
             if is_new || !hit.matches.is_empty() {

@@ -5,6 +5,7 @@ mod commands;
 mod config;
 mod demo;
 mod render;
+mod signals;
 mod target;
 
 use std::io;

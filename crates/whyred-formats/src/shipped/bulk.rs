@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde_json::{Map, Value};
 use whyred_model::{line, time};
 
@@ -41,8 +42,16 @@ pub fn read_document(document: &[u8], message_fields: &[String]) -> Parsed {
     let text = message_fields.iter().find_map(|field| attributes.remove(field)).ok_or_else(|| {
         format!("the document has none of the fields {}; see shippers.message", message_fields.join(", "))
     })?;
-    let time = TIME_FIELDS.iter().find_map(|&field| time::parse_moment(attributes.get(field)?).ok());
-    Ok(Shipped { text, time, attributes })
+    let time = TIME_FIELDS.iter().find_map(|&field| moment(attributes.get(field)?));
+    Ok(Shipped { text: Some(text), time, attributes })
+}
+
+/// A number counts seconds or milliseconds since 1970.
+fn moment(text: &str) -> Option<Timestamp> {
+    match text.parse::<f64>() {
+        Ok(number) => Timestamp::from_millisecond(if number < 1e11 { number * 1e3 } else { number } as i64).ok(),
+        Err(_) => time::parse_moment(text).ok(),
+    }
 }
 
 /// Shippers pass on whatever bytes a program printed.

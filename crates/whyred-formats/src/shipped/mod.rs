@@ -10,8 +10,8 @@ use jiff::Timestamp;
 /// One record of a shipper.
 #[derive(Debug, Default, PartialEq)]
 pub struct Shipped {
-    /// One line or several.
-    pub text: String,
+    /// One line or several. A record without any only tells about its job.
+    pub text: Option<String>,
     pub time: Option<Timestamp>,
     /// Under names with a dot between their levels.
     pub attributes: BTreeMap<String, String>,

@@ -134,7 +134,10 @@ impl Encoding {
 
 impl LogRecord {
     fn read(self, shared: &BTreeMap<String, String>) -> Parsed {
-        let text = self.body.ok_or("a log record is malformed or has no body")?.into_text();
+        if self.body.is_none() && self.attributes.is_empty() {
+            return Err("a log record is malformed or empty".to_owned());
+        }
+        let text = self.body.map(AnyValue::into_text);
         let mut attributes = shared.clone();
         flatten("", self.attributes, &mut attributes);
         let nanoseconds = self.time_unix_nano.filter(|&nanoseconds| nanoseconds > 0);
@@ -173,7 +176,7 @@ fn flatten(prefix: &str, pairs: Vec<KeyValue>, out: &mut BTreeMap<String, String
     }
 }
 
-/// A malformed record becomes one with no body, which is rejected alone.
+/// A malformed record becomes an empty one, which is rejected alone.
 fn each_on_its_own<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<LogRecord>, D::Error> {
     let values = Vec::<Value>::deserialize(deserializer)?;
     Ok(values.into_iter().map(|value| serde_json::from_value(value).unwrap_or_default()).collect())

@@ -14,6 +14,7 @@ use utoipa::ToSchema;
 use whyred_model::{Digest, Facts, JobId};
 use whyred_store::{Backend, Marks, SegmentWriter, StoreError, Write};
 
+pub(crate) use self::open::MAX_LINE_BYTES;
 use self::open::OpenStream;
 use crate::Inlet;
 use crate::inlet::mark;
@@ -60,7 +61,7 @@ pub struct Appended {
 pub enum AppendError {
     #[error("{why}; the stream has {stored} bytes")]
     Conflict { why: &'static str, stored: u64 },
-    #[error("a line is longer than {} MiB", open::MAX_LINE_BYTES >> 20)]
+    #[error("a line is longer than {} MiB", MAX_LINE_BYTES >> 20)]
     LongLine,
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -108,6 +109,13 @@ impl Inlet {
             outcomes = answers.iter().map(|answer| answer.try_recv().unwrap_or_else(|_| abandoned())).collect();
         }
         outcomes
+    }
+
+    /// Whether its sender has ended it, or its log has its closing words.
+    pub(crate) fn stream_is_over(&self, stream: &str) -> whyred_store::Result<bool> {
+        let Some(record) = self.backend.stream(Digest::of_value(&stream))? else { return Ok(false) };
+        let is_concluded = record.inferred.conclusion.is_some_and(|conclusion| conclusion.is_final());
+        Ok(is_concluded || record.stream.is_some_and(|stream| stream.has_ended))
     }
 
     /// Stops counting as running the streams that have had no append for this long.

@@ -7,7 +7,7 @@ use whyred_store::{Backend, Result};
 
 use super::{Append, AppendError, Sequel};
 
-pub(super) const MAX_LINE_BYTES: usize = 16 << 20;
+pub(crate) const MAX_LINE_BYTES: usize = 16 << 20;
 /// The last chunks are joined when this many of them fit into this size, so a long log has few.
 const JOINS: [(usize, u64); 2] = [(24, 4 << 20), (8, 128 << 10)];
 
@@ -79,6 +79,7 @@ impl OpenStream {
         self.rest.extend(new);
         let created = self.given.created.or(append.given.created);
         self.given.overlay(Facts { created, ..append.given });
+        self.given.conclusion.take_if(|conclusion| !conclusion.is_final());
         self.api.overlay(append.api);
         self.file = self.file.take().or(append.file);
         if self.sequel != Sequel::Nothing {

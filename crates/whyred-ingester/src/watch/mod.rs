@@ -15,13 +15,15 @@ use whyred_formats::{Folder, FolderFile, excuse_by_name, is_bare_log};
 use whyred_model::{Digest, Facts};
 use whyred_store::Marks;
 
-use self::position::{Position, State, read_at};
+use self::position::{Position, State, end_of_hole, read_at};
 use crate::inlet::mark;
-use crate::{Append, Gauge, Given, Inlet, Intake, OnFailure, Sequel, given_facts};
+use crate::{Append, AppendError, Gauge, Given, Inlet, Intake, OnFailure, Sequel, given_facts};
 
 const INTERVAL: Duration = Duration::from_millis(200);
 /// A file that is read whole must not have changed for this long.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
+/// A file that is gone may come back under its name for this long.
+const GRACE: Duration = Duration::from_secs(30);
 const HEAD_BYTES: u64 = 64 << 10;
 const FILE_BYTES_PER_ROUND: u64 = 4 << 20;
 const BYTES_PER_ROUND: usize = 32 << 20;
@@ -46,6 +48,7 @@ struct Watcher<'a> {
     positions: Positions,
     /// The files that have no position yet, and since when they have been as they are.
     unsettled: BTreeMap<String, (State, Instant)>,
+    missing_since: BTreeMap<String, Instant>,
 }
 
 impl Watch {
@@ -76,7 +79,15 @@ impl Watch {
     fn follow(&self, inlet: &Inlet, gauge: &Gauge) -> Result<std::convert::Infallible, Fault> {
         let prefix = format!("watch/{}/", Digest::of_value(&self.name()));
         let positions = inlet.read_marks(&prefix)?;
-        let mut watcher = Watcher { watch: self, inlet, gauge, prefix, positions, unsettled: BTreeMap::new() };
+        let mut watcher = Watcher {
+            watch: self,
+            inlet,
+            gauge,
+            prefix,
+            positions,
+            unsettled: BTreeMap::new(),
+            missing_since: BTreeMap::new(),
+        };
         loop {
             let started = Instant::now();
             let files = watcher.list()?;
@@ -102,9 +113,14 @@ impl Watcher<'_> {
     fn list(&self) -> Result<Files, Fault> {
         let (root, data) = (&self.watch.folder, self.inlet.scratch().canonicalize()?);
         let mut files = Files::new();
-        for entry in
-            WalkDir::new(root).into_iter().filter_entry(|entry| entry.file_name() != ".git" && entry.path() != data)
-        {
+        // Tools write to a hidden file and rename it, and a link such as `latest.log` repeats its target.
+        let is_wanted = |entry: &walkdir::DirEntry| {
+            let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+            let is_repeat =
+                entry.path_is_symlink() && entry.path().canonicalize().is_ok_and(|target| target.starts_with(root));
+            entry.depth() == 0 || !(is_hidden || is_repeat || entry.path() == data)
+        };
+        for entry in WalkDir::new(root).into_iter().filter_entry(is_wanted) {
             match entry {
                 Ok(entry) => {
                     let Some(metadata) = entry.path().metadata().ok().filter(|metadata| metadata.is_file()) else {
@@ -114,16 +130,27 @@ impl Watcher<'_> {
                         entry.path().strip_prefix(root)?.iter().map(|part| part.to_string_lossy()).collect();
                     files.insert(parts.join("/"), (entry.path().to_owned(), State::of(&metadata)));
                 }
-                // To take an unmounted folder for an empty one would forget every position.
-                Err(error) if error.depth() == 0 => return Err(error.into()),
-                Err(error) => self.gauge.warn(&error),
+                Err(error) => {
+                    let cause = error.io_error().map(ToString::to_string).unwrap_or_default();
+                    let complaint = format!("cannot list {}: {cause}", error.path().unwrap_or(root).display());
+                    // To take an unmounted folder for an empty one would forget every position.
+                    if error.depth() == 0 {
+                        return Err(complaint.into());
+                    }
+                    self.gauge.warn(&complaint);
+                }
             }
         }
         Ok(files)
     }
 
     fn track_moves(&mut self, files: &Files) -> Result<(), Fault> {
-        let moves = rotation::moves(&self.positions, files);
+        let mut moves = rotation::moves(&self.positions, files);
+        self.missing_since.retain(|name, _| !files.contains_key(name) && self.positions.contains_key(name));
+        moves.retain(|(old, new)| {
+            let is_missing = new.is_none() && !files.contains_key(old);
+            !is_missing || self.missing_since.entry(old.clone()).or_insert_with(Instant::now).elapsed() > GRACE
+        });
         let mut marks: Marks = moves.iter().map(|(old, _)| (format!("{}{old}", self.prefix), None)).collect();
         let left: Vec<Position> = moves.iter().filter_map(|(old, _)| self.positions.remove(old)).collect();
         let mut closings = Vec::new();
@@ -135,9 +162,10 @@ impl Watcher<'_> {
                 marks.extend([mark(format!("{}{new}", self.prefix), &position)]);
                 self.positions.insert(new, position);
             } else if let Some(stream) = position.stream {
-                closings.push(Append { stream, sequel: Sequel::Unknown, ..Append::default() });
+                closings.push(Append { stream, sequel: Sequel::Nothing, ..Append::default() });
             }
         }
+        closings.retain(|closing| self.positions.values().all(|known| known.stream.as_ref() != Some(&closing.stream)));
         if !marks.is_empty() {
             self.inlet.append(closings).into_iter().try_for_each(|outcome| outcome.map(drop))?;
             self.inlet.put_marks(marks)?;
@@ -181,10 +209,12 @@ impl Watcher<'_> {
         for (outcome, (name, position)) in self.inlet.append(appends).into_iter().zip(reached) {
             match outcome {
                 Ok(_) => _ = self.positions.insert(name.clone(), position),
-                Err(error) => {
-                    self.gauge.warn(&format!("{name}: {error}"));
-                    is_through = true;
+                Err(error @ AppendError::LongLine) => {
+                    self.gauge.warn(&format!("{name}: {error}, and was broken up"));
+                    let stream = position.stream.unwrap_or_default();
+                    self.inlet.append(vec![Append::new(stream, b"\n".into(), Facts::default())]).remove(0)?;
                 }
+                Err(error) => return Err(format!("{name}: {error}").into()),
             }
         }
         Ok(is_through)
@@ -209,10 +239,11 @@ impl Watcher<'_> {
             }
             file = File::open(path)?;
             let is_packed = [".gz", ".zst", ".zip"].iter().any(|extension| name.ends_with(extension));
-            if is_packed || excuse_by_name(name).is_some() || !is_bare_log(&read_at(&mut file, 0, HEAD_BYTES)?) {
+            offset = end_of_hole(&mut file)?;
+            if is_packed || excuse_by_name(name).is_some() || !is_bare_log(&read_at(&mut file, offset, HEAD_BYTES)?) {
                 return self.read_whole(name, path, state, &fields).map(|()| None);
             }
-            (append, offset) = (self.first_append(name, state, given_facts(&fields)?), 0);
+            append = self.first_append(name, state, given_facts(&fields)?)?;
         }
         append.bytes = read_at(&mut file, offset, FILE_BYTES_PER_ROUND)?;
         let position =
@@ -220,16 +251,22 @@ impl Watcher<'_> {
         Ok(Some((append, position)))
     }
 
-    /// A file that starts anew is another job, unless its path says which run it belongs to.
-    fn first_append(&self, name: &str, state: State, mut given: Facts) -> Append {
+    /// A file that starts anew is another job, unless its path names a run whose job has not ended.
+    fn first_append(&self, name: &str, state: State, mut given: Facts) -> Result<Append, Fault> {
         let key = match (&given.run, &given.name) {
             (Some(_), Some(_)) => Digest::of_value(&given),
             (Some(_), None) => Digest::of_value(&name),
             (None, _) => Digest::of_value(&(name, Timestamp::now())),
         };
+        let stream = |attempt: u32| format!("{}{key}/{attempt}", self.prefix);
+        let mut attempt = 1;
+        while self.inlet.stream_is_over(&stream(attempt))? {
+            attempt += 1;
+        }
+        given.attempt = given.attempt.or(Some(attempt).filter(|&attempt| attempt > 1));
         given.created = given.created.or(state.modified.try_into().ok());
         let file = Some(self.watch.folder.join(name).display().to_string());
-        Append { file, ..Append::new(format!("{}{key}", self.prefix), Vec::new(), given) }
+        Ok(Append { file, ..Append::new(stream(attempt), Vec::new(), given) })
     }
 
     fn read_whole(&mut self, name: &str, path: &Path, state: State, fields: &[(String, String)]) -> Result<(), Fault> {

@@ -68,3 +68,9 @@ fn samples(file: &mut File, offset: u64) -> io::Result<[Digest; 2]> {
     let length = offset.min(SAMPLE_BYTES);
     Ok([read_at(file, 0, length)?, read_at(file, offset - length, length)?].map(|bytes| Digest::of_bytes(&bytes)))
 }
+
+/// A program that goes on writing to a truncated file leaves zeros up to where it was.
+pub(super) fn end_of_hole(file: &mut File) -> io::Result<u64> {
+    file.rewind()?;
+    Ok(io::BufReader::new(file).bytes().take_while(|byte| matches!(byte, Ok(0))).count() as u64)
+}

@@ -37,13 +37,16 @@ pub(super) fn is_copy(name: &str, positions: &Positions, files: &Files) -> bool 
         name.match_indices(['.', '-']).map(|(end, _)| &name[..end]).filter(|stem| is_rotation_of(name, stem));
     originals.any(|original| {
         let repeats_it = || head(original).zip(head(name)).is_some_and(|(original, copy)| original.starts_with(&copy));
-        files.contains_key(original) && (is_packed || (positions.contains_key(original) && repeats_it()))
+        let is_followed = positions.contains_key(original);
+        if is_packed { is_followed || files.contains_key(original) } else { is_followed && repeats_it() }
     })
 }
 
 /// `build.log.1`, `build.log-20260303` and `build.log.old` are rotations of `build.log`.
 fn is_rotation_of(name: &str, original: &str) -> bool {
     let suffix = name.strip_prefix(original).and_then(|rest| rest.strip_prefix(['.', '-']));
-    original.rsplit('/').next().is_some_and(|file| file.contains('.'))
+    let has_extension = original.rsplit('/').next().is_some_and(|file| file.contains('.'));
+    // `build-12` is more likely a log of its own.
+    (has_extension || name.get(original.len()..).is_some_and(|rest| rest.starts_with('.')))
         && suffix.is_some_and(|suffix| suffix.starts_with(|first: char| first.is_ascii_digit()) || suffix == "old")
 }

@@ -61,7 +61,7 @@ async fn answer(
         ["_license"] => Ok(Json(json!({"license": {"uid": "00000000-0000-0000-0000-000000000000", "type": "basic", "status": "active"}})).into_response()),
         [first, ..] if SET_UP_PATHS.contains(&first) => Ok(Json(json!({})).into_response()),
         [.., "_bulk"] if is_write => write(&daemon, peer, &headers, body, true).await,
-        [_, "_doc" | "_create", _] | [_, _] if is_write && !path[0].starts_with('_') && path[1] != "_search" => write(&daemon, peer, &headers, body, false).await,
+        [_, "_doc" | "_create", _] | [_, _] if is_write && !path[0].starts_with('_') && (!path[1].starts_with('_') || ["_doc", "_create"].contains(&path[1])) => write(&daemon, peer, &headers, body, false).await,
         _ => Err(ServiceError::NotFound("whyred only takes logs here, as at /es/_bulk; to search, use /api/v1/search".to_owned())),
     };
     reply.unwrap_or_else(|error| {

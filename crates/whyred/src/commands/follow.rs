@@ -36,6 +36,9 @@ pub(super) fn follow(q: String, args: &SearchArgs, settings: &Settings, output: 
         if let Some(url) = &settings.url {
             bail!("the daemon at {url} has stopped");
         }
+        if tail.is_none() {
+            output.warn("the daemon has stopped; what it stored last may not be shown");
+        }
         request.limit = 0;
         std::thread::sleep(INTERVAL);
     }

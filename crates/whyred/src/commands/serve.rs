@@ -1,6 +1,7 @@
 //! `whyred serve`
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -11,6 +12,7 @@ use super::ingest::with_progress;
 use crate::args::ServeArgs;
 use crate::config::Settings;
 use crate::render::Output;
+use crate::signals::Signals;
 use crate::target::{Access, DataFolder, ingest_into};
 use crate::{Ending, demo};
 
@@ -32,14 +34,17 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
     if args.demo {
         demo::load(&service)?;
     }
-    if !args.paths.is_empty() {
-        with_progress(&args.paths, output, |inputs, progress| {
+    let is_watched = |path: &&PathBuf| args.watch.iter().any(|folder| path.starts_with(folder));
+    let paths: Vec<PathBuf> = args.paths.iter().filter(|path| !is_watched(path)).cloned().collect();
+    if !paths.is_empty() {
+        with_progress(&paths, output, |inputs, progress| {
             ingest_into(&service, inputs, &[], &Default::default(), progress)
         })?;
     }
     let url = url_of(listener.local_addr()?);
     let runtime = tokio::runtime::Runtime::new()?;
     runtime.block_on(async {
+        // Before anyone learns the daemon's address.
         let signals = Signals::new()?;
         let announcement = folder.announce(&url)?;
         tracing::info!(%url, data = %path.display(), "listening");
@@ -86,38 +91,4 @@ fn url_of(mut address: SocketAddr) -> String {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
     format!("http://{address}")
-}
-
-/// Requests to stop. They are caught from creation on, before anyone learns the daemon's address.
-#[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
-
-#[cfg(unix)]
-impl Signals {
-    fn new() -> std::io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
-}
-
-#[cfg(windows)]
-struct Signals(tokio::signal::windows::CtrlC);
-
-#[cfg(windows)]
-impl Signals {
-    fn new() -> std::io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn next(&mut self) {
-        self.0.recv().await;
-    }
 }

@@ -13,6 +13,7 @@ use whyred_server::{AppendRequest, Problem};
 
 use crate::config::Settings;
 use crate::render::Output;
+use crate::signals::Signals;
 use crate::{Ending, target};
 
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -22,8 +23,13 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const BATCH_BYTES: u64 = 4 << 20;
 
 pub(super) fn tee(fields: Vec<(String, String)>, settings: &Settings, output: &Output) -> Result<Ending> {
-    let spool =
-        tempfile::Builder::new().prefix("whyred-").suffix(".log").tempfile().context("cannot make a temporary file")?;
+    let spool = tempfile::Builder::new()
+        .prefix("whyred-")
+        .suffix(".log")
+        .tempfile()
+        .inspect_err(|_| _ = io::copy(&mut PassedOn(io::stdin()), &mut io::sink()))
+        .context("cannot make a temporary file, so the log was not stored")?;
+    let interruption = watch_for_signals()?;
     let (mut writer, reader) = (spool.reopen()?, spool.reopen()?);
     let stream = Digest::of_value(&(spool.path().to_string_lossy(), jiff::Timestamp::now())).to_string();
     let copying = std::thread::spawn(move || {
@@ -33,9 +39,11 @@ pub(super) fn tee(fields: Vec<(String, String)>, settings: &Settings, output: &O
         io::copy(&mut input, &mut io::sink()).and(copied)
     });
     let request = AppendRequest { stream, offset: Some(0), end: false, fields };
-    let sent = send(request, reader, &|| copying.is_finished(), settings, output);
-    let copied = copying.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-    copied.context("cannot keep a copy of standard input, so the stored log lacks its end")?;
+    let sent = send(request, reader, &|| copying.is_finished() || interruption.is_finished(), settings, output);
+    if !interruption.is_finished() {
+        let copied = copying.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        copied.context("cannot keep a copy of standard input, so the stored log lacks its end")?;
+    }
     match sent {
         Ok(Some(appended)) if output.is_json => _ = writeln!(io::stderr(), "{}", serde_json::to_string(&appended)?),
         Ok(Some(Appended { id, offset, .. })) => {
@@ -48,6 +56,16 @@ pub(super) fn tee(fields: Vec<(String, String)>, settings: &Settings, output: &O
         }
     }
     Ok(Ending::Done)
+}
+
+/// The thread ends soon after SIGINT or SIGTERM. The build gets these too, and its last words are worth the wait.
+fn watch_for_signals() -> io::Result<std::thread::JoinHandle<()>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut signals = runtime.block_on(async { Signals::new() })?;
+    Ok(std::thread::spawn(move || {
+        runtime.block_on(signals.next());
+        std::thread::sleep(RETRY_INTERVAL);
+    }))
 }
 
 /// None if the input was empty.
