@@ -125,6 +125,24 @@ fn what_cannot_be_fetched_now_is_fetched_later() {
 }
 
 #[test]
+fn logs_that_are_refused_hold_up_no_other_run() {
+    let (scratch, mut runs) = (Scratch::default(), [0, 1, 2].map(|number| Run::new(number, 100)));
+    runs[1..].iter_mut().flat_map(|run| &mut run.jobs).for_each(|job| job.log_status = 403);
+    sync(&scratch, &Github::start(runs)).expect(2);
+    scratch.expect_totals(&[("", 6), ("output", 2)]);
+}
+
+#[test]
+fn a_failure_that_was_not_run_again_still_explains_the_last_attempt() {
+    let (scratch, mut run) = (Scratch::default(), Run::new(1, 100));
+    run.jobs[0].conclusion = Some("failure");
+    run.run_again();
+    sync(&scratch, &Github::start([run])).expect(0);
+    let explanation = scratch.run(&["explain", "--id", "1"]).expect(0).prints(&["1 job failed", "test (linux)"]);
+    assert!(!explanation.stdout.contains("test (mac)"));
+}
+
+#[test]
 fn a_wrong_token_or_name_gets_one_line() {
     let (scratch, github) = (Scratch::default(), Github::start([Run::new(1, 1)]));
     for (repo, token, words) in [

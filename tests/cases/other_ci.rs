@@ -62,6 +62,17 @@ fn a_report_gives_failed_tests_however_it_was_saved() {
 }
 
 #[test]
+fn a_suite_can_fail_by_itself_and_classes_tell_namesakes_apart() {
+    let (scratch, case) =
+        (Scratch::default(), |class| format!(r#"<testcase classname="{class}" name="parse"><error/></testcase>"#));
+    scratch.ingest(
+        format!(r#"<testsuite name="all"><error message="no set-up"/>{}{}</testsuite>"#, case("a"), case("p")),
+        &[],
+    );
+    scratch.hit("test:all test:a.parse test:p.parse error:set-up");
+}
+
+#[test]
 fn reports_merge_into_their_job_in_any_order() {
     let log = job_log("2026-03-03T14:05", "test", &format!("see the report\n{EXIT_1}"));
     let fields = ["--repo", "acme/widgets", "--run", "1", "--job", "test"];

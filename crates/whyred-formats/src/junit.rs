@@ -41,6 +41,7 @@ struct Case {
     line: Option<u64>,
     has_failed: bool,
     is_skipped: bool,
+    is_suite: bool,
     summary: String,
     details: String,
 }
@@ -119,6 +120,12 @@ impl Report {
                 case.has_failed = true;
                 case.summary = value("message").or_else(|| value("type")).unwrap_or_default();
             }
+            // A suite that fails while it sets up.
+            ("failure" | "error", None) => {
+                let name = test_name(self.suites.last().map_or("", String::as_str), "");
+                let summary = value("message").unwrap_or_default();
+                self.case = Some(Case { name, summary, has_failed: true, is_suite: true, ..Case::default() });
+            }
             ("skipped", Some(case)) => case.is_skipped = true,
             _ => {}
         }
@@ -136,12 +143,15 @@ impl Report {
     fn end(&mut self) {
         match self.open.pop().as_deref() {
             Some("testsuite") => _ = self.suites.pop(),
-            Some("testcase") => self.case.take().into_iter().for_each(|case| self.add_case(case)),
-            _ => {}
+            Some(name) => {
+                let is_over = |case: &mut Case| name == "testcase" || case.is_suite;
+                self.case.take_if(is_over).into_iter().for_each(|case| self.add_case(case));
+            }
+            None => {}
         }
     }
 
-    fn add_case(&mut self, Case { name, path, line, has_failed, is_skipped, summary, details }: Case) {
+    fn add_case(&mut self, Case { name, path, line, has_failed, is_skipped, summary, details, .. }: Case) {
         if !has_failed {
             self.has_passed_test |= !is_skipped;
             return;
@@ -162,7 +172,12 @@ fn test_name(group: &str, name: &str) -> String {
     let whole = match (group, name) {
         ("", "") => "unnamed test".to_owned(),
         (group, "") => group.to_owned(),
-        (group, name) if name.contains(group) => name.to_owned(),
+        (group, name)
+            if group.is_empty()
+                || name.strip_prefix(group).is_some_and(|rest| !rest.starts_with(char::is_alphanumeric)) =>
+        {
+            name.to_owned()
+        }
         (group, name) => format!("{group}.{name}"),
     };
     whole.split_whitespace().collect::<Vec<_>>().join(" ")

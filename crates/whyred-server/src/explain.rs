@@ -54,13 +54,14 @@ impl Service {
     pub fn explain(&self, id: &str) -> Result<ExplainReply> {
         let snapshot = &*self.diagnosed_snapshot()?;
         let (run_id, job_id) = ids::find_run_or_job(snapshot, id)?;
-        let members = ids::jobs_of_run(snapshot, run_id)?;
+        let members = ids::with_standing_failures(snapshot, ids::jobs_of_run(snapshot, run_id)?)?;
         let open = |no| Ok((snapshot.job(no)?, LogReader::open(snapshot, no)?));
         let jobs = members.iter().map(open).collect::<Result<Vec<_>>>()?;
         let mut warnings = Vec::from_iter(self.outdated(snapshot)?);
         let issues = self.known_issues(snapshot, &members, &mut warnings)?;
         let run: Vec<(&Job, &LogReader)> = jobs.iter().map(|(job, log)| (&**job, log)).collect();
         let mut explanation = explain(&run, &whyred_store::history_for_verdicts(snapshot, &members)?, &issues)?;
+        explanation.run_id = run_id;
         if let Some(id) = job_id {
             explanation.narrow_to(id);
         }

@@ -69,6 +69,28 @@ pub(crate) fn jobs_of_run(snapshot: &dyn Snapshot, run_id: RunId) -> Result<Roar
     Ok(snapshot.roster()?.newest_first().iter().filter(|row| row.run_id == run_id).map(|row| row.no).collect())
 }
 
+/// Adds to the jobs of an attempt those that failed in an earlier one and were not run again.
+pub(crate) fn with_standing_failures(snapshot: &dyn Snapshot, mut jobs: RoaringBitmap) -> Result<RoaringBitmap> {
+    let Some(own) = jobs.min().map(|no| snapshot.job(no)).transpose()? else { return Ok(jobs) };
+    let Some(run) = own.provider_run_id.as_ref().filter(|_| own.summary.attempt > Some(1)) else { return Ok(jobs) };
+    let mut earlier = Vec::new();
+    for no in holders(snapshot, &Field::Run.alias_column(), run)? {
+        let job = snapshot.job(no)?;
+        earlier.extend(
+            (job.summary.repo == own.summary.repo && job.summary.attempt <= own.summary.attempt).then_some((no, job)),
+        );
+    }
+    for (no, job) in earlier.iter().filter(|(_, job)| job.summary.conclusion.is_red()) {
+        if !earlier
+            .iter()
+            .any(|(_, other)| other.summary.job == job.summary.job && other.summary.attempt > job.summary.attempt)
+        {
+            jobs.insert(*no);
+        }
+    }
+    Ok(jobs)
+}
+
 pub(crate) fn holders(snapshot: &dyn Snapshot, column: &str, value: &str) -> Result<RoaringBitmap> {
     let column = snapshot.column(column)?;
     let position = column.binary_search_by(|(known, _)| known.as_str().cmp(value));

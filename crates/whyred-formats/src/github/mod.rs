@@ -4,7 +4,7 @@
 
 mod saved;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -146,16 +146,16 @@ impl Run {
 }
 
 impl Job {
-    /// Drops jobs that are listed twice, and the copies that a later attempt has of jobs that it did not run again.
-    pub fn without_copies(mut jobs: Vec<Self>) -> Vec<Self> {
+    /// Each job once, with whether it is the copy that a later attempt has of a job that it did not run again.
+    pub fn find_copies(mut jobs: Vec<Self>) -> Vec<(Self, bool)> {
         jobs.sort_by_key(|job| (job.run_attempt, !job.is_over()));
-        let mut ids = HashSet::new();
-        let mut first_attempts = std::collections::HashMap::new();
-        jobs.retain(|job| {
-            let is_first = |execution| *first_attempts.entry(execution).or_insert(job.run_attempt) == job.run_attempt;
-            ids.insert(job.id) && job.execution().is_none_or(is_first)
-        });
-        jobs
+        let (mut ids, mut first_attempts) = (HashSet::new(), HashMap::new());
+        let judge = |job: Self| {
+            let is_later = |execution| *first_attempts.entry(execution).or_insert(job.run_attempt) != job.run_attempt;
+            let is_copy = job.execution().is_some_and(is_later);
+            (job, is_copy)
+        };
+        jobs.into_iter().filter(|job| ids.insert(job.id)).map(judge).collect()
     }
 
     pub fn is_over(&self) -> bool {

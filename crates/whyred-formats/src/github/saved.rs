@@ -17,6 +17,9 @@ static TELLING_KEY: LazyLock<Regex> = LazyLock::new(|| {
     let keys = "workflow_runs|workflow_job|workflow_run|run_url|run_number|annotation_level|check_run|check_suite";
     Regex::new(&format!(r#"\A(\[\s*)*\{{\s*"(?s:.*)({keys})"\s*:"#)).expect("valid")
 });
+static EMPTY_LIST: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"\A(\[\s*\]|\{\s*"total_count":\s*0,\s*"(jobs|workflow_runs)":\s*\[\s*\]\s*\})\s*\z"#).expect("valid")
+});
 /// The list of a job's annotations does not say whose it is.
 static JOB_IN_NAME: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i)(?:^|[/\\]|(?:job|check|check.run)[-_]?)([0-9]{6,})(?:[-_]annotations)?\.json(?:\.gz|\.zst)?$")
@@ -24,7 +27,7 @@ static JOB_IN_NAME: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub(crate) fn is_reply(head: &str) -> bool {
-    TELLING_KEY.is_match(head)
+    TELLING_KEY.is_match(head) || EMPTY_LIST.is_match(head)
 }
 
 #[derive(Default)]
@@ -37,6 +40,9 @@ struct Found {
 
 /// None if the text is a log or other JSON that only looks like a reply at first.
 pub(crate) fn read(name: &str, text: &str) -> Result<Option<Reading>, ReadError> {
+    if EMPTY_LIST.is_match(text) {
+        return Err(ReadError::NoLog("it is an empty list".to_owned()));
+    }
     let mut found = Found::default();
     // `gh api --paginate` prints one page after another.
     for (index, value) in serde_json::Deserializer::from_str(text).into_iter().enumerate() {
@@ -47,7 +53,8 @@ pub(crate) fn read(name: &str, text: &str) -> Result<Option<Reading>, ReadError>
         }
     }
     let Found { jobs, runs, annotations, mut warnings } = found;
-    let mut records: Vec<Record> = Job::without_copies(jobs).iter().map(Job::record).collect();
+    let mut records: Vec<Record> =
+        Job::find_copies(jobs).iter().filter(|(_, is_copy)| !is_copy).map(|(job, _)| job.record()).collect();
     if !annotations.is_empty() {
         let annotations: Vec<whyred_model::Annotation> = annotations.into_iter().map(Into::into).collect();
         let provider_job_id = JOB_IN_NAME.captures(name).map(|found| found[1].to_owned());

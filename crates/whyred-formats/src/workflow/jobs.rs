@@ -138,7 +138,7 @@ fn names(id: &str, template: &Value, context: Context<'_>, combination: Option<&
         vec![suffixed(id)]
     } else if !source.contains("${{") {
         vec![suffixed(&name)]
-    } else if source.contains("matrix") || segments.is_empty() {
+    } else if ["matrix.", "matrix[", "matrix)"].iter().any(|use_of| source.contains(use_of)) || segments.is_empty() {
         vec![name]
     } else {
         // GitHub does not document whether such a name gets the values.

@@ -24,6 +24,7 @@ pub struct Workflows {
 struct Workflow {
     file: String,
     name: String,
+    names_its_runs: bool,
     jobs: Vec<PossibleJob>,
 }
 
@@ -46,7 +47,8 @@ impl Workflows {
             // A part of the list could make a name seem to fit one job only.
             let jobs = if lister.list(path, &workflow) { lister.jobs } else { Vec::new() };
             let file = path.rsplit('/').next().unwrap_or_default().to_owned();
-            workflows.push(Workflow { file, name: workflow.get("name").to_string(), jobs });
+            let names_its_runs = *workflow.get("run-name") != Value::Null || *workflow.get("name") == Value::Null;
+            workflows.push(Workflow { file, names_its_runs, name: workflow.get("name").to_string(), jobs });
         }
         Self { workflows, problems }
     }
@@ -55,12 +57,14 @@ impl Workflows {
     pub fn name_axes(&self, record: &mut Record) {
         let Some(name) = record.best(|facts| &facts.name).map(|name| tidy(name)) else { return };
         let jobs = || self.possible_homes(record).into_iter().flat_map(|workflow| &workflow.jobs);
-        let mut fitting: Vec<&PossibleJob> = jobs().filter(|job| job.name == name || job.cut_name == name).collect();
-        if fitting.is_empty() && !name.contains("${{") {
-            fitting = jobs().filter(|job| fits_with_holes(&job.name, &name)).collect();
+        if name.contains("${{") {
+            return;
         }
         // A name that is all hole fits anything, and so proves nothing.
-        let Some(first) = fitting.iter().find(|job| !job.name.trim_matches([HOLE, ' ']).is_empty()) else { return };
+        let has_text = |job: &&PossibleJob| !job.name.trim_matches([HOLE, ' ']).is_empty();
+        let fits = |job: &&PossibleJob| job.name == name || job.cut_name == name || fits_with_holes(&job.name, &name);
+        let fitting: Vec<&PossibleJob> = jobs().filter(has_text).filter(fits).collect();
+        let Some(first) = fitting.first() else { return };
         let mut matrix = Matrix { axes: first.axes.clone(), ..Matrix::from_name(&name) };
         matrix.axes.retain(|axis, value| fitting.iter().all(|job| job.axes.get(axis) == Some(value)));
         if fitting.iter().all(|job| !job.lacks_values && job.values == first.values) {
@@ -80,7 +84,9 @@ impl Workflows {
         let title = record.best(|facts| &facts.workflow);
         let named: Vec<&Workflow> =
             those(&|workflow| title.is_some_and(|title| [&workflow.name, &workflow.file].contains(&title)));
-        if named.is_empty() { those(&|_| true) } else { named }
+        // A run can go by its `run-name`, and a user can call a workflow anything.
+        let is_stated = title.is_some() && record.given.workflow.is_none();
+        if named.is_empty() { those(&|workflow| !is_stated || workflow.names_its_runs) } else { named }
     }
 }
 

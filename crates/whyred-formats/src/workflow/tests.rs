@@ -21,6 +21,11 @@ jobs:
     strategy: {matrix: {os: [linux, mac]}}
   computed:
     strategy: {matrix: {os: '${{ fromJSON(needs.plan.outputs.os) }}', py: [3]}}
+  twin:
+    strategy: {matrix: {os: [linux]}}
+  computed-twin:
+    name: twin
+    strategy: {matrix: '${{ fromJSON(needs.plan.outputs.all) }}'}
   long:
     strategy:
       matrix:
@@ -45,6 +50,8 @@ jobs:
     uses: ./.github/workflows/called.yml
 ";
 const GITLAB: &str = "
+spec: {inputs: {}}
+---
 .base: {script: [make]}
 deploy:
   script: [!reference [.base, script]]
@@ -69,6 +76,7 @@ fn names_get_the_axes_that_are_certain() {
         ("Test linux", "os=linux"),
         ("Test ${{ matrix.os }}", ""),
         ("mac at refs/heads/main", "os=mac"),
+        ("twin (linux)", ""),
         ("computed (linux, 3)", ""),
         (&cut("big"), &format!("size=big text={long} last=x")),
         (&cut("huge"), &format!("size=huge text={long}")),

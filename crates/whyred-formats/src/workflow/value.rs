@@ -25,7 +25,9 @@ impl Value {
     pub(super) fn from_yaml(text: &str) -> Result<Self, String> {
         // In YAML 1.2, `OFF` and `on` are strings.
         let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins, strict_booleans: true, with_snippet: false, strict_indentation: false };
-        serde_saphyr::from_str_with_options(text, options).map_err(|error| error.to_string())
+        // GitLab allows a header as a document of its own.
+        let documents: Result<Vec<Self>, _> = serde_saphyr::from_str_multiple_with_options(text, options);
+        Ok(documents.map_err(|error| error.to_string())?.pop().unwrap_or_default())
     }
 
     pub(super) fn unknown() -> Self {

@@ -17,6 +17,7 @@ use crate::Gauge;
 
 pub(super) const PAGE_SIZE: usize = 100;
 const MAX_FAILURES: u32 = 5;
+const MAX_SETBACKS: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_LIMIT_WAITS: u32 = 8;
 /// What GitHub asks for when a limit's reply names no time.
@@ -35,6 +36,8 @@ pub(super) struct Api {
     /// An App's token, and when to replace it.
     installation: Option<(String, Timestamp)>,
     cache: Cache<Url, Arc<Page>, PageWeight>,
+    /// Requests that were given up on or refused for the token, since the last one that worked.
+    setbacks: u32,
 }
 
 pub(super) struct Reply {
@@ -68,7 +71,11 @@ impl Api {
         }
         let client = builder.build().map_err(|error| PullError(root_cause(&error)))?;
         let cache = Cache::with_weighter(CACHE_BYTES, PageWeight);
-        Ok(Self { client, source: source.clone(), gauge: gauge.clone(), installation: None, cache })
+        Ok(Self { client, source: source.clone(), gauge: gauge.clone(), installation: None, cache, setbacks: 0 })
+    }
+
+    pub(super) fn is_down(&self) -> bool {
+        self.setbacks >= MAX_SETBACKS
     }
 
     /// Each of `path` is one segment, whatever it holds.
@@ -110,6 +117,12 @@ impl Api {
     }
 
     pub(super) fn get(&mut self, url: &Url, tag: Option<&str>) -> Result<Reply> {
+        let reply = self.get_and_follow(url, tag);
+        self.setbacks = if reply.is_ok() { 0 } else { self.setbacks + 1 };
+        reply
+    }
+
+    fn get_and_follow(&mut self, url: &Url, tag: Option<&str>) -> Result<Reply> {
         if url.origin() != self.source.base.origin() {
             return Err(PullError(format!(
                 "the server links to {}, which gets no token; check the API's URL",
@@ -130,7 +143,7 @@ impl Api {
         for _ in 0..MAX_REDIRECTS {
             let target = text(&reply.headers, "location").filter(|_| reply.status.is_redirection());
             let Some(target) = target.and_then(|target| place.join(target).ok()) else { break };
-            let has_moved = reply.status == StatusCode::MOVED_PERMANENTLY;
+            let has_moved = reply.status == StatusCode::MOVED_PERMANENTLY || !url.path().ends_with("/logs");
             // The target is signed and needs no token, and it may be anybody's server.
             reply = self.send(Method::GET, &target, None, &|_| Ok(None))?;
             if has_moved && reply.status.is_client_error() {
@@ -168,15 +181,18 @@ impl Api {
         let (mut failures, mut limit_waits) = (0, 0);
         loop {
             let mut request = self.client.request(method.clone(), url.clone());
-            if let Some(token) = token(self)? {
+            let token = token(self)?;
+            let is_own = token.is_some();
+            if let Some(token) = token {
                 request = self.authorised(request, url, &token);
             }
             let request = tag.into_iter().fold(request, |request, tag| request.header(header::IF_NONE_MATCH, tag));
-            // A redirect's address is a secret, so errors name only the host.
+            // A redirect's address is a secret, so errors name only its host.
+            let place = format!("{}{}", url.authority(), if is_own { url.path() } else { "" });
             let why = match self.download(request) {
                 Err(why) => format!("cannot reach {}: {why}", url.authority()),
                 Ok(reply) if reply.status.is_server_error() => {
-                    format!("{} keeps answering {}", url.authority(), reply.status)
+                    format!("{place} keeps answering {}", reply.status)
                 }
                 Ok(mut reply) => {
                     let Some(wait) = reply.limit_wait(limit_waits) else { return Ok(reply) };

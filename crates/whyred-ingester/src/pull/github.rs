@@ -10,7 +10,7 @@ use reqwest::{StatusCode, Url};
 use serde::Deserialize;
 use whyred_formats::Workflows;
 use whyred_formats::github::{Annotation, Job, Repository, Run};
-use whyred_model::{Conclusion, Facts};
+use whyred_model::Facts;
 
 use super::api::PAGE_SIZE;
 use super::{Api, FetchedLog, Forge, ForgeRun, ListedJob, PullError, Result};
@@ -103,30 +103,35 @@ impl Forge for Github {
 
     fn jobs(&mut self, repo: &str, run: &Run) -> Result<Vec<ListedJob>> {
         let url = self.url(repo, &format!("actions/runs/{}/jobs", run.id), &[("filter", "all")]);
-        let pages = self.api.pages::<JobPage>(url)?.unwrap_or_default();
-        let listed = |job: Job| {
+        let pages = match self.api.pages::<JobPage>(url)? {
+            None if self.run(repo, run.id)?.is_some() => {
+                return Err(PullError("its jobs were not found (404)".to_owned()));
+            }
+            pages => pages.unwrap_or_default(),
+        };
+        let listed = |(job, is_copy): (Job, bool)| {
             let mut record = job.record();
             let own = std::mem::replace(&mut record.api, Facts { repo: Some(repo.to_owned()), ..Facts::default() });
             record.api.overlay(run.facts());
             record.api.overlay(own);
             let check_id = job.check_run_url.as_ref().and_then(|url| url.rsplit('/').next()?.parse().ok());
-            ListedJob { id: job.id, is_over: job.is_over(), record, check_id }
+            ListedJob { id: job.id, is_over: job.is_over(), is_copy, record, check_id }
         };
-        Ok(Job::without_copies(pages.into_iter().flat_map(|page| page.jobs).collect())
-            .into_iter()
-            .map(listed)
-            .collect())
+        Ok(Job::find_copies(pages.into_iter().flat_map(|page| page.jobs).collect()).into_iter().map(listed).collect())
     }
 
-    fn fetch(&mut self, repo: &str, run: &Run, job: &mut ListedJob, with_log: bool) -> Result<FetchedLog> {
-        if job.record.api.conclusion != Some(Conclusion::Skipped) {
-            job.record.api.annotations = self.annotations(repo, job.check_id.unwrap_or(job.id))?;
-            self.workflows(repo, run)?.name_axes(&mut job.record);
-        }
-        if !with_log {
-            return Ok(FetchedLog::Gone);
-        }
-        let url = self.url(repo, &format!("actions/jobs/{}/logs", job.id), &[]);
+    fn is_down(&self) -> bool {
+        self.api.is_down()
+    }
+
+    fn complete(&mut self, repo: &str, run: &Run, job: &mut ListedJob) -> Result<()> {
+        job.record.api.annotations = self.annotations(repo, job.check_id.unwrap_or(job.id))?;
+        self.workflows(repo, run)?.name_axes(&mut job.record);
+        Ok(())
+    }
+
+    fn log(&mut self, repo: &str, job: u64) -> Result<FetchedLog> {
+        let url = self.url(repo, &format!("actions/jobs/{job}/logs"), &[]);
         let reply = self.api.get(&url, None)?;
         Ok(match reply.status {
             StatusCode::GONE => FetchedLog::Gone,

@@ -132,6 +132,7 @@ impl Forge for Gitlab {
             ListedJob {
                 id,
                 is_over: api.conclusion.is_some(),
+                is_copy: false,
                 record: Record { api, ..Record::default() },
                 check_id: None,
             }
@@ -139,17 +140,22 @@ impl Forge for Gitlab {
         Ok(jobs.into_values().filter(|job| !is_dormant(job)).map(listed).collect())
     }
 
-    fn fetch(&mut self, repo: &str, pipeline: &Pipeline, job: &mut ListedJob, with_log: bool) -> Result<FetchedLog> {
+    fn is_down(&self) -> bool {
+        self.api.is_down()
+    }
+
+    fn complete(&mut self, repo: &str, pipeline: &Pipeline, job: &mut ListedJob) -> Result<()> {
         let has_matrix = job.record.api.name.as_ref().is_some_and(|name| name.ends_with(']'));
         if let Some(sha) =
             pipeline.sha.as_ref().filter(|_| has_matrix && pipeline.source.as_deref() != Some("parent_pipeline"))
         {
             self.definition(repo, sha)?.name_axes(&mut job.record);
         }
-        if !with_log {
-            return Ok(FetchedLog::Gone);
-        }
-        let url = self.url(repo, &format!("jobs/{}/trace", job.id), &[]);
+        Ok(())
+    }
+
+    fn log(&mut self, repo: &str, job: u64) -> Result<FetchedLog> {
+        let url = self.url(repo, &format!("jobs/{job}/trace"), &[]);
         let reply = self.api.get(&url, None)?;
         let log = if reply.status == StatusCode::NOT_FOUND { None } else { reply.into_body(&url)? };
         Ok(log.map_or(FetchedLog::Missing, FetchedLog::Here))
@@ -173,6 +179,7 @@ impl Gitlab {
         let page = self.api.page(&url)?;
         let text = page.status.is_success().then(|| String::from_utf8_lossy(&page.body).into_owned());
         let definition = Arc::new(Workflows::load([DEFINITION], |_| text.clone()));
+        definition.problems.iter().for_each(|(path, why)| self.api.gauge.warn(&format!("{repo}/{path}: {why}")));
         self.definitions.insert(url.into(), definition.clone());
         Ok(definition)
     }

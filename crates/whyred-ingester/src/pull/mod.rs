@@ -77,8 +77,13 @@ trait Forge {
     /// Of all its attempts.
     fn jobs(&mut self, repo: &str, run: &Self::Run) -> Result<Vec<ListedJob>>;
 
-    /// Adds what takes further requests, and gives the log.
-    fn fetch(&mut self, repo: &str, run: &Self::Run, job: &mut ListedJob, with_log: bool) -> Result<FetchedLog>;
+    /// Adds the facts that take further requests.
+    fn complete(&mut self, repo: &str, run: &Self::Run, job: &mut ListedJob) -> Result<()>;
+
+    fn log(&mut self, repo: &str, job: u64) -> Result<FetchedLog>;
+
+    /// Nothing has worked for a while.
+    fn is_down(&self) -> bool;
 }
 
 trait ForgeRun {
@@ -91,6 +96,8 @@ trait ForgeRun {
 struct ListedJob {
     id: u64,
     is_over: bool,
+    /// A later attempt lists it, but did not run it again.
+    is_copy: bool,
     record: Record,
     /// Where its annotations are.
     check_id: Option<u64>,

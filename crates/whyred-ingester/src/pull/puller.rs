@@ -24,7 +24,6 @@ const DELIVERY_INTERVAL: Duration = Duration::from_secs(1);
 const DELIVERY_BYTES: u64 = 32 << 20;
 /// A daemon's backfill leaves this many requests for new jobs.
 const RESERVED_REQUESTS: u64 = 200;
-const MAX_FAILURES_IN_A_ROW: u32 = 3;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct RunMark {
@@ -53,24 +52,13 @@ pub(super) struct Puller<'a, F: Forge> {
     repos: BTreeMap<String, Repo<F::Run>>,
     delivery: Delivery,
     delivered_at: Instant,
-    failures_in_a_row: u32,
     report: IngestReport,
 }
 
 impl<'a, F: Forge> Puller<'a, F> {
     pub(super) fn new(source: &'a Source, forge: F, depot: &'a dyn Depot, gauge: &'a Gauge) -> Self {
         let (repos, delivery, report) = Default::default();
-        Self {
-            source,
-            forge,
-            depot,
-            gauge,
-            repos,
-            delivery,
-            delivered_at: Instant::now(),
-            failures_in_a_row: 0,
-            report,
-        }
+        Self { source, forge, depot, gauge, repos, delivery, delivered_at: Instant::now(), report }
     }
 
     pub(super) fn pull_once(mut self) -> Result<IngestReport> {
@@ -132,7 +120,6 @@ impl<'a, F: Forge> Puller<'a, F> {
         let problems = std::mem::take(&mut self.report).failed;
         let error = result.and(delivered).err().map(|error| error.0);
         let error = error.or_else(|| problems.first().map(|problem| format!("{}: {}", problem.name, problem.reason)));
-        self.failures_in_a_row = 0;
         error.inspect(|error| self.gauge.fail(error)).is_none()
     }
 
@@ -142,7 +129,7 @@ impl<'a, F: Forge> Puller<'a, F> {
         for name in &names {
             let result = self.poll_repo(name, with_new_runs);
             match result {
-                Err(error) if names.len() > 1 => {
+                Err(error) if names.len() > 1 && !self.forge.is_down() => {
                     self.report.failed.push(FileProblem { name: name.clone(), reason: error.0 })
                 }
                 result => result?,
@@ -216,7 +203,7 @@ impl<'a, F: Forge> Puller<'a, F> {
             Entry::Vacant(new) => new,
         };
         let Source { provider, base, .. } = self.source;
-        let prefix = format!("{MARKS}{}/{}/{}:", provider.name(), base.host_str().unwrap_or_default(), new.key());
+        let prefix = format!("{MARKS}{}/{}/{}:", provider.name(), base.authority(), new.key());
         let [runs, cursor] = ["run/", "cursor"].map(|kind| format!("{prefix}{kind}"));
         let runs = decode_marks(&runs, self.depot.marks(&runs)?).map_err(PullError)?;
         let cursor = decode_marks(&cursor, self.depot.marks(&cursor)?).map_err(PullError)?.into_values().next();
@@ -258,12 +245,10 @@ impl<'a, F: Forge> Puller<'a, F> {
     }
 
     fn take_job(&mut self, name: &str, run: &F::Run, mut job: ListedJob) -> Result<()> {
-        let with_log = match job.record.api.conclusion {
-            Some(Conclusion::Skipped) => false,
-            Some(Conclusion::Success) => self.source.fetches_passing_logs,
-            _ => true,
-        };
-        let fetched = self.forge.fetch(name, run, &mut job, with_log);
+        let has_run = !job.is_copy && job.record.api.conclusion != Some(Conclusion::Skipped);
+        let wants_log = self.source.fetches_passing_logs || job.record.api.conclusion != Some(Conclusion::Success);
+        let completed = if has_run { self.forge.complete(name, run, &mut job) } else { Ok(()) };
+        let fetched = if has_run && wants_log { self.forge.log(name, job.id) } else { Ok(FetchedLog::Gone) };
         let api = &job.record.api;
         let ran_for = SignedDuration::from_secs(api.duration.unwrap_or_default().into());
         let has_just_ended =
@@ -276,14 +261,17 @@ impl<'a, F: Forge> Puller<'a, F> {
             Err(error) => (None, Err(error)),
         };
         self.delivery.add_job(job.record, log)?;
-        if is_whole? { self.note(name, run.id(), |known| _ = known.stored_jobs.insert(job.id)) } else { Ok(()) }
+        if completed.and(is_whole)? {
+            self.note(name, run.id(), |known| _ = known.stored_jobs.insert(job.id))
+        } else {
+            Ok(())
+        }
     }
 
     /// One run's failure stops no other, unless nothing works any more.
     fn tolerate(&mut self, name: &str, run: u64, result: Result<()>) -> Result<()> {
-        self.failures_in_a_row = if result.is_ok() { 0 } else { self.failures_in_a_row + 1 };
         match result {
-            Err(error) if self.failures_in_a_row < MAX_FAILURES_IN_A_ROW => {
+            Err(error) if !self.forge.is_down() => {
                 self.report.failed.push(FileProblem { name: format!("{name}, run {run}"), reason: error.0 });
                 Ok(())
             }

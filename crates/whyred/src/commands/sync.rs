@@ -40,9 +40,14 @@ pub(crate) fn sync(command: &SyncCommand, settings: &Settings, output: &Output) 
         .for_each(|run| output.error(&format!("{}: {}; the next sync tries again", run.name, run.reason)));
     let size = ByteSize::b(report.log_bytes).display().si();
     let seconds = started.elapsed().as_secs_f64();
-    output.reply(&report, || match report.added + report.merged {
-        0 => format!("No new jobs in {} ({seconds:.1} s)\n", source.name()),
-        jobs => format!("Fetched {} from {} ({size}) in {seconds:.1} s\n", count(jobs, "job"), source.name()),
+    let (name, updated) = (source.name(), count(report.merged, "job"));
+    output.reply(&report, || match (report.added, report.merged) {
+        (0, 0) => format!("No new jobs in {name} ({seconds:.1} s)\n"),
+        (0, _) => format!("Updated {updated} of {name} ({size}) in {seconds:.1} s\n"),
+        (added, 0) => format!("Fetched {} from {name} ({size}) in {seconds:.1} s\n", count(added, "job")),
+        (added, _) => {
+            format!("Fetched {} from {name} and updated {updated} ({size}) in {seconds:.1} s\n", count(added, "job"))
+        }
     })?;
     Ok(if report.failed.is_empty() { Ending::Done } else { Ending::Faulty })
 }
