@@ -199,6 +199,6 @@ fn the_demo_has_a_history_and_leaves_the_users_data_alone() {
         (&groups[0]["key"]["matrix.compiler"], &groups[0]["count"], &groups[1]),
         (&json!("clang++"), &json!(6), &Value::Null)
     );
-    assert_eq!(daemon.get("saved/infrastructure/results")["total"], 5);
+    assert_eq!(daemon.get("saved/infrastructure/results")["total"], 7);
     assert!(!scratch.path("home").exists());
 }

@@ -1,6 +1,8 @@
 //! Behaviour tests. They know only the binary and HTTP.
 
+mod alerts;
 mod bad_input;
+mod comments;
 mod config;
 mod corpus;
 mod corpus_explain;
@@ -8,12 +10,14 @@ mod corpus_sources;
 mod daemon;
 mod docs;
 mod explain;
+mod export;
 mod formats;
 mod github;
 mod gitlab;
 mod identity;
 mod live;
 mod other_ci;
+mod pages;
 mod samples;
 mod saved;
 mod search;

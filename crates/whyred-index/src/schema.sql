@@ -17,7 +17,7 @@ CREATE TABLE run_facts (
     PRIMARY KEY (run, facts)
 ) STRICT, WITHOUT ROWID;
 
--- Where sources have got to.
+-- Where sources, alerts and comments have got to, and the notices that wait for a webhook.
 CREATE TABLE marks (
     key   TEXT PRIMARY KEY,
     value TEXT NOT NULL
@@ -45,7 +45,8 @@ CREATE TABLE saved_queries (
     query       TEXT NOT NULL,
     description TEXT,
     issue       TEXT,
-    remedy      TEXT
+    remedy      TEXT,
+    alert       TEXT -- an Alert as JSON
 ) STRICT, WITHOUT ROWID;
 
 -- Derived from the records.

@@ -149,7 +149,12 @@ impl Snapshot for CatalogueSnapshot<'_> {
     }
 
     fn column_names(&self) -> whyred_store::Result<Vec<String>> {
-        Ok(self.catalogue.all("SELECT DISTINCT name FROM columns ORDER BY name", [], |row| row.get(0))?)
+        // DISTINCT would read every value.
+        let sql = "WITH RECURSIVE names(name) AS (
+            SELECT min(name) FROM columns
+            UNION ALL SELECT (SELECT min(name) FROM columns WHERE name > names.name) FROM names WHERE name IS NOT NULL
+        ) SELECT name FROM names WHERE name IS NOT NULL";
+        Ok(self.catalogue.all(sql, [], |row| row.get(0))?)
     }
 
     fn resolve(&self, id: JobId) -> whyred_store::Result<Option<JobNo>> {

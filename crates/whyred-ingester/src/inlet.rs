@@ -44,17 +44,18 @@ impl Inlet {
         Ok(self.read_marks(&format!("workflows/{id}/"))?.into_values().next())
     }
 
-    pub(crate) fn put_marks(&self, marks: Marks) -> Result<()> {
+    pub fn put_marks(&self, marks: Marks) -> Result<()> {
         self.backend.commit(Write { marks, ..Write::default() }).map(drop)
     }
 
-    pub(crate) fn read_marks<T: serde::de::DeserializeOwned>(&self, prefix: &str) -> Result<BTreeMap<String, T>> {
+    /// The keys lose their `prefix`.
+    pub fn read_marks<T: serde::de::DeserializeOwned>(&self, prefix: &str) -> Result<BTreeMap<String, T>> {
         decode_marks(prefix, self.backend.marks(prefix)?).map_err(StoreError::Damaged)
     }
 }
 
 /// Marks hold JSON.
-pub(crate) fn mark(key: String, value: &impl serde::Serialize) -> (String, Option<String>) {
+pub fn mark(key: String, value: &impl serde::Serialize) -> (String, Option<String>) {
     (key, Some(serde_json::to_string(value).expect("a mark is plain data")))
 }
 

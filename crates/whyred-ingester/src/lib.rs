@@ -15,7 +15,7 @@ mod watch;
 pub use gathering::{Gathering, HeldLog};
 pub use given::{Given, WorkflowFiles, given_facts};
 pub use ingestion::{Ingestion, OnFailure};
-pub use inlet::Inlet;
+pub use inlet::{Inlet, mark};
 pub use intake::Intake;
 pub use report::{FileProblem, FileReport, IngestReport};
 pub use shipping::Shipping;

@@ -38,6 +38,11 @@ impl Matrix {
         })
     }
 
+    /// The name without its matrix values, which the jobs of one matrix share.
+    pub fn family(name: &str) -> String {
+        Self::of_parts(name).map(|(stem, _)| stem).collect::<Vec<_>>().join(" / ")
+    }
+
     /// A part of a name as GitHub shows it.
     pub fn cut_part(part: &str) -> String {
         let units: Vec<u16> = part.encode_utf16().collect();

@@ -117,6 +117,24 @@ impl Expr {
         }
     }
 
+    /// Those of its parts that only say where and when to look. A rate is out of the jobs that they let through.
+    pub fn scope(&self) -> Self {
+        let narrows = |leaf: &&Self| {
+            use Field::{Axis, Branch, Created, Event, Job, Label, Matrix, Repo, Workflow};
+            matches!(leaf, Self::Filter(filter) if matches!(filter.field(), Repo | Workflow | Job | Branch | Event | Matrix | Axis(_) | Label(_) | Created))
+        };
+        Self::and(self.conjuncts().iter().filter(|part| part.leaves().iter().all(narrows)).cloned())
+    }
+
+    /// The terms and filters that a match has, rather than lacks.
+    pub fn wanted(&self) -> Vec<&Self> {
+        match self {
+            Self::And(parts) | Self::Or(parts) => parts.iter().flat_map(Self::wanted).collect(),
+            Self::Not(_) => Vec::new(),
+            leaf => vec![leaf],
+        }
+    }
+
     /// The terms, filters and saved names, left to right.
     pub fn leaves(&self) -> Vec<&Self> {
         match self {

@@ -1,7 +1,6 @@
 //! Looking things up: jobs, logs, runs, fields and the store's status.
 
 use std::ops::RangeInclusive;
-use std::time::Instant;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -56,14 +55,14 @@ pub(crate) struct Run {
 
 #[derive(Debug, Serialize, ToSchema)]
 pub(crate) struct FieldList {
-    fields: Vec<FieldEntry>,
+    pub(crate) fields: Vec<FieldEntry>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
-struct FieldEntry {
-    name: String,
+pub(crate) struct FieldEntry {
+    pub(crate) name: String,
     /// Its values can be listed and counted, which those of times and durations cannot.
-    countable: bool,
+    pub(crate) countable: bool,
 }
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
@@ -178,7 +177,7 @@ impl Service {
         let filter = Expr::and(narrowing.into_iter().chain([filter]));
         let query =
             Query { filter, stages: Stages { aggregate: Some(Aggregate::Count(vec![field])), ..Stages::default() } };
-        let deadline = Instant::now() + self.limits.search_timeout;
+        let deadline = self.deadline();
         let search = Search {
             query: &query,
             now: Timestamp::now(),
@@ -209,7 +208,12 @@ impl Service {
             oldest: rows.last().and_then(JobRow::created_at),
             newest: rows.first().and_then(JobRow::created_at),
             saved_queries: self.backend.saved_queries()?.len() as u64,
-            sources: self.inlet.sources()?,
+            sources: self
+                .inlet
+                .sources()?
+                .into_iter()
+                .chain(Some(self.alert_gauge.read()).filter(|alerts| alerts.is_failing))
+                .collect(),
             usage: self.backend.usage()?,
         })
     }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::time::Instant;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -54,18 +53,27 @@ impl Service {
     pub fn explain(&self, id: &str) -> Result<ExplainReply> {
         let snapshot = &*self.diagnosed_snapshot()?;
         let (run_id, job_id) = ids::find_run_or_job(snapshot, id)?;
-        let members = ids::with_standing_failures(snapshot, ids::jobs_of_run(snapshot, run_id)?)?;
-        let open = |no| Ok((snapshot.job(no)?, LogReader::open(snapshot, no)?));
-        let jobs = members.iter().map(open).collect::<Result<Vec<_>>>()?;
         let mut warnings = Vec::from_iter(self.outdated(snapshot)?);
-        let issues = self.known_issues(snapshot, &members, &mut warnings)?;
-        let run: Vec<(&Job, &LogReader)> = jobs.iter().map(|(job, log)| (&**job, log)).collect();
-        let mut explanation = explain(&run, &whyred_store::history_for_verdicts(snapshot, &members)?, &issues)?;
-        explanation.run_id = run_id;
+        let mut explanation = self.explain_run(snapshot, run_id, &mut warnings)?;
         if let Some(id) = job_id {
             explanation.narrow_to(id);
         }
         Ok(ExplainReply { runs: vec![explanation], warnings })
+    }
+
+    pub(crate) fn explain_run(
+        &self,
+        snapshot: &dyn Snapshot,
+        run_id: RunId,
+        warnings: &mut Vec<String>,
+    ) -> Result<RunExplanation> {
+        let members = ids::with_standing_failures(snapshot, ids::jobs_of_run(snapshot, run_id)?)?;
+        let open = |no| Ok((snapshot.job(no)?, LogReader::open(snapshot, no)?));
+        let jobs = members.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let issues = self.known_issues(snapshot, &members, warnings)?;
+        let run: Vec<(&Job, &LogReader)> = jobs.iter().map(|(job, log)| (&**job, log)).collect();
+        let explanation = explain(&run, &whyred_store::history_for_verdicts(snapshot, &members)?, &issues)?;
+        Ok(RunExplanation { run_id, ..explanation })
     }
 
     /// Each saved query that has an issue link, with its matches among `jobs`.
@@ -75,7 +83,7 @@ impl Service {
         jobs: &RoaringBitmap,
         warnings: &mut Vec<String>,
     ) -> Result<Vec<KnownIssue>> {
-        let (roster, deadline) = (snapshot.roster()?, Instant::now() + self.limits.search_timeout);
+        let (roster, deadline) = (snapshot.roster()?, self.deadline());
         let mut issues = Vec::new();
         for (saved, filter) in saved::known_issues(&*self.backend)? {
             let did_not_pass = Expr::and([filter.clone(), saved::did_not_pass()]);

@@ -68,16 +68,24 @@ pub struct RankedFailure {
 #[derive(Debug, Serialize, ToSchema)]
 pub(crate) struct FailureDetail {
     #[serde(flatten)]
-    failure: RankedFailure,
+    pub(crate) failure: RankedFailure,
     /// That of the newest job.
-    excerpt: Vec<ExcerptLine>,
+    pub(crate) excerpt: Vec<ExcerptLine>,
     /// The newest 100.
-    jobs: Vec<JobSummary>,
+    pub(crate) jobs: Vec<JobSummary>,
 }
 
 impl Service {
     pub fn failures(&self, request: &FailuresRequest) -> Result<FailuresReply> {
-        let snapshot = &*self.diagnosed_snapshot()?;
+        self.failures_in(&*self.diagnosed_snapshot()?, request).map(|(reply, _)| reply)
+    }
+
+    /// Also gives all jobs that match the query.
+    pub(crate) fn failures_in(
+        &self,
+        snapshot: &dyn Snapshot,
+        request: &FailuresRequest,
+    ) -> Result<(FailuresReply, RoaringBitmap)> {
         let search = SearchRequest { q: request.q.clone(), limit: Some(0), ..SearchRequest::default() };
         let (reply, matched) = self.search_in(snapshot, &search)?;
         let stages = whyred_query::parse(&reply.query)?.query.stages;
@@ -97,7 +105,7 @@ impl Service {
         let mut warnings = reply.warnings;
         warnings.extend(self.outdated(snapshot)?);
         let failures = self.describe(snapshot, &groups, &mut warnings)?;
-        Ok(FailuresReply { query: reply.query, total, partial: reply.partial, warnings, failures })
+        Ok((FailuresReply { query: reply.query, total, partial: reply.partial, warnings, failures }, matched))
     }
 
     pub(crate) fn failure(&self, signature: &str) -> Result<FailureDetail> {
@@ -107,8 +115,11 @@ impl Service {
         let newest = newest_first(&roster, &jobs).into_iter().take(MAX_JOBS_LISTED).map(|row| snapshot.job(row.no));
         let newest = newest.collect::<whyred_store::Result<Vec<_>>>()?;
         let diagnosis = newest.first().and_then(|job| job.diagnosis.as_ref());
-        let missing =
-            || ServiceError::NotFound(format!("no job has the signature `{signature}`; /api/v1/failures lists them"));
+        let missing = || {
+            ServiceError::NotFound(format!(
+                "no job has the signature `{signature}`; the list of failures has those that there are"
+            ))
+        };
         Ok(FailureDetail {
             excerpt: diagnosis.ok_or_else(missing)?.excerpt.clone(),
             failure: self.describe(snapshot, &[jobs], &mut Vec::new())?.pop().ok_or_else(missing)?,

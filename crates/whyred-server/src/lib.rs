@@ -1,26 +1,39 @@
-//! The one service behind every command and route, and its HTTP API.
+//! The one service behind every command and route, with its HTTP API, pages, alerts and MCP tools.
 //!
 //! The command line calls [`Service`] in process, so both give the same replies.
 
+mod alerts;
 mod browse;
+mod comments;
 mod error;
 mod explain;
+mod export;
 mod failures;
 mod hints;
 mod http;
 mod ids;
+mod links;
+mod mcp;
 mod metrics;
+mod outlets;
+mod pages;
 mod saved;
 mod search;
 mod service;
 mod sources;
 mod tail;
+pub mod wording;
+mod worker;
 
+pub use alerts::Webhook;
 pub use browse::{LogPage, LogRange, Status, ValueCount};
 pub use error::{Problem, ServiceError};
 pub use explain::{ExplainReply, explain_held};
+pub use export::{Export, ExportFormat};
 pub use failures::{FailuresReply, FailuresRequest, RankedFailure};
 pub use http::serve;
+pub use mcp::{Lookup, serve_mcp};
+pub use outlets::Outlets;
 pub use saved::{SavedList, SavedReply};
 pub use search::{SearchReply, SearchRequest};
 pub use service::{AppendRequest, Limits, Reindexed, Service};

@@ -1,7 +1,6 @@
 //! Saved queries. Those in the store always parse, and never refer to a missing one or to themselves.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -12,7 +11,7 @@ use whyred_store::{Backend, SavedQuery};
 
 use crate::error::{Result, ServiceError};
 use crate::ids::holders;
-use crate::{SearchReply, SearchRequest, Service};
+use crate::{SearchReply, SearchRequest, Service, alerts};
 
 const MAX_NAME_LENGTH: usize = 100;
 /// Saved queries that each use another twice would otherwise grow without bound.
@@ -63,9 +62,15 @@ impl Service {
 
     /// Stores all or none. They may refer to each other in any order.
     pub fn import_saved(&self, list: SavedList) -> Result<SavedList<SavedReply>> {
-        let queries = list.saved;
+        let mut queries = list.saved;
         let _editing = self.editing_saved.lock();
         let mut library = Library::load(&*self.backend)?;
+        for saved in &mut queries {
+            let earlier = library.0.get(&saved.name.to_ascii_lowercase());
+            let name = saved.name.clone();
+            alerts::arm(saved, earlier, &self.webhooks)
+                .map_err(|why| ServiceError::Invalid(format!("saved query `{name}`: {why}")))?;
+        }
         let mut replies: Vec<SavedReply> = Vec::new();
         for saved in &queries {
             let named = |why: String| ServiceError::Invalid(format!("saved query `{}`: {why}", saved.name));
@@ -93,7 +98,7 @@ impl Service {
     fn passing_share(&self, filter: Expr) -> Result<Option<String>> {
         let query = Query { filter, stages: Stages::default() };
         let snapshot = &*self.snapshot_for(&query)?;
-        let deadline = Instant::now() + self.limits.search_timeout;
+        let deadline = self.deadline();
         let jobs =
             whyred_store::matching(snapshot, &query.filter, snapshot.roster()?.all(), Timestamp::now(), deadline)?.jobs;
         let passing =

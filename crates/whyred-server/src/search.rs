@@ -92,12 +92,15 @@ struct Searcher<'a> {
 
 impl Service {
     pub fn search(&self, request: &SearchRequest) -> Result<SearchReply> {
-        let expanded = whyred_query::parse(&request.q).ok().and_then(|Parsed { query, .. }| {
+        self.search_in(&*self.snapshot_for_text(&request.q)?, request).map(|(reply, _)| reply)
+    }
+
+    pub(crate) fn snapshot_for_text(&self, query: &str) -> Result<Box<dyn Snapshot + '_>> {
+        let expanded = whyred_query::parse(query).ok().and_then(|Parsed { query, .. }| {
             Some(Query { filter: saved::expand(&query.filter, &*self.backend).ok()?, ..query })
         });
         // A query that does not parse can only be searched as text.
-        let snapshot = self.snapshot_for(&expanded.unwrap_or_else(|| Query::literal("")))?;
-        self.search_in(&*snapshot, request).map(|(reply, _)| reply)
+        self.snapshot_for(&expanded.unwrap_or_else(|| Query::literal("")))
     }
 
     /// Also gives all matching jobs.

@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_ingester::{Append, Appended, Given, Ingestion, Inlet, OnFailure, Sequel, WorkflowFiles, given_facts};
+use whyred_ingester::{
+    Append, Appended, Gauge, Given, Ingestion, Inlet, OnFailure, Sequel, WorkflowFiles, given_facts,
+};
 use whyred_query::{Field, Query};
 use whyred_store::{Backend, Snapshot, update_diagnoses};
 use whyred_triage::Rules;
@@ -38,9 +40,13 @@ pub struct AppendRequest {
 
 pub struct Service {
     pub(crate) backend: Arc<dyn Backend>,
-    pub(crate) inlet: Arc<Inlet>,
+    pub(crate) inlet: Inlet,
     pub(crate) limits: Limits,
     pub(crate) rules: Rules,
+    /// The names that alerts may use.
+    pub(crate) webhooks: Vec<String>,
+    /// It is listed among the sources only while it fails.
+    pub(crate) alert_gauge: Gauge,
     diagnosing: Mutex<()>,
     /// Held from checking saved queries to storing them, so that two changes cannot add up to a cycle.
     pub(crate) editing_saved: Mutex<()>,
@@ -48,9 +54,16 @@ pub struct Service {
 
 impl Service {
     /// `scratch` is a folder for unnamed temporary files.
-    pub fn new(backend: Arc<dyn Backend>, scratch: PathBuf, limits: Limits, rules: Rules) -> Self {
-        let inlet = Arc::new(Inlet::new(backend.clone(), scratch));
-        Self { backend, inlet, limits, rules, diagnosing: Mutex::default(), editing_saved: Mutex::default() }
+    pub fn new(
+        backend: Arc<dyn Backend>,
+        scratch: PathBuf,
+        limits: Limits,
+        rules: Rules,
+        webhooks: Vec<String>,
+    ) -> Self {
+        let (inlet, alert_gauge) = (Inlet::new(backend.clone(), scratch), Gauge::new("alerts".to_owned()));
+        let (diagnosing, editing_saved) = Default::default();
+        Self { backend, inlet, limits, rules, webhooks, alert_gauge, diagnosing, editing_saved }
     }
 
     pub fn inlet(&self) -> &Inlet {
@@ -99,6 +112,10 @@ impl Service {
     /// The snapshot that suits a query.
     pub(crate) fn snapshot_for(&self, query: &Query) -> Result<Box<dyn Snapshot + '_>> {
         if query.needs_diagnoses() { self.diagnosed_snapshot() } else { Ok(self.backend.snapshot()?) }
+    }
+
+    pub(crate) fn deadline(&self) -> Instant {
+        Instant::now() + self.limits.search_timeout
     }
 
     /// Closes idle streams, diagnoses and compacts. A failure loses nothing, so it is only logged.

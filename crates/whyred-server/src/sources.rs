@@ -1,15 +1,16 @@
 //! Runs a daemon's sources, each on a thread of its own, so that none can hold up another.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
 use whyred_ingester::pull::{Nudge, Source};
-use whyred_ingester::{Gauge, Inlet, Shipping, Watch};
+use whyred_ingester::{Shipping, Watch};
+
+use crate::Service;
+use crate::worker::spawn;
 
 const MAX_WAITING_NUDGES: usize = 4096;
-const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(60);
 
 pub struct Sources {
     /// Each with the time between its polls.
@@ -28,14 +29,16 @@ pub(crate) struct Running {
 
 impl Sources {
     /// The threads end with the process. Whatever they have not committed by then, they read again.
-    pub(crate) fn start(self, inlet: &Arc<Inlet>) -> Running {
+    pub(crate) fn start(self, service: &Arc<Service>) -> Running {
         for watch in self.watches {
-            spawn(inlet, &watch.name(), move |inlet, gauge| watch.run(inlet, gauge));
+            spawn(service, service.inlet.gauge(&watch.name()), move |service, gauge| watch.run(&service.inlet, gauge));
         }
         let start = |(source, interval): (Source, Duration)| {
             let (sender, nudges) = mpsc::sync_channel(MAX_WAITING_NUDGES);
             let own = source.clone();
-            spawn(inlet, &source.name(), move |inlet, gauge| own.keep_pulling(inlet, gauge, interval, &nudges));
+            spawn(service, service.inlet.gauge(&source.name()), move |service, gauge| {
+                own.keep_pulling(&service.inlet, gauge, interval, &nudges)
+            });
             (source, sender)
         };
         let pulls = self.pulls.into_iter().map(start).collect();
@@ -50,14 +53,4 @@ impl Running {
             _ = sender.try_send(nudge.clone());
         }
     }
-}
-
-fn spawn(inlet: &Arc<Inlet>, name: &str, run: impl Fn(&Inlet, &Gauge) + Send + 'static) {
-    let (gauge, inlet) = (inlet.gauge(name), inlet.clone());
-    std::thread::spawn(move || {
-        while catch_unwind(AssertUnwindSafe(|| run(&inlet, &gauge))).is_err() {
-            gauge.fail(&"it met a bug in whyred, and starts again in a minute");
-            std::thread::sleep(PAUSE_AFTER_PANIC);
-        }
-    });
 }

@@ -1,7 +1,6 @@
 //! Follows a query: gives the jobs that come to match it, and the new matching lines of those that did.
 
 use std::collections::HashMap;
-use std::time::Instant;
 
 use jiff::Timestamp;
 use roaring::RoaringBitmap;
@@ -80,7 +79,7 @@ impl Tail {
             .rev()
             .filter(|row| row.changed > self.generation || unfinished.contains(row.no))
             .collect();
-        let (now, deadline) = (Timestamp::now(), Instant::now() + service.limits.search_timeout);
+        let (now, deadline) = (Timestamp::now(), service.deadline());
         let numbers: RoaringBitmap = changed.iter().map(|row| row.no).collect();
         let matched = matching(&*snapshot, &self.query.filter, &numbers, now, deadline)?.jobs;
         (numbers - &matched).iter().for_each(|job| _ = self.known.remove(&job));

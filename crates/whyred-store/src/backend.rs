@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use whyred_model::{Diagnosis, Digest, Facts, Job, JobId, Record};
 use whyred_query::Needs;
 
-use crate::{JobNo, Result, Roster, Segment, SegmentId};
+use crate::{JobNo, Result, Roster, SavedQuery, Segment, SegmentId};
 
 pub trait Backend: Send + Sync {
     fn snapshot(&self) -> Result<Box<dyn Snapshot + '_>>;
@@ -137,16 +137,4 @@ pub struct Usage {
     pub segments: u64,
     /// Small writes that are searchable but not yet folded into a segment.
     pub pending_writes: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SavedQuery {
-    pub name: String,
-    pub query: String,
-    pub description: Option<String>,
-    /// A link to where the fault is tracked.
-    pub issue: Option<String>,
-    /// What to do about it.
-    pub remedy: Option<String>,
 }

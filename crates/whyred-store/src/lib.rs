@@ -6,11 +6,12 @@ mod error;
 mod history;
 mod log;
 mod roster;
+mod saved;
 mod search;
 mod segment;
 
 pub use backend::{
-    Backend, Change, Column, Diagnoses, Examined, IndexedSegment, Marks, SavedQuery, Snapshot, Stored, Usage, Write,
+    Backend, Change, Column, Diagnoses, Examined, IndexedSegment, Marks, Snapshot, Stored, Usage, Write,
 };
 pub use diagnosing::update_diagnoses;
 pub use error::{Result, StoreError};
@@ -18,5 +19,8 @@ pub(crate) use history::history;
 pub use history::history_for_verdicts;
 pub use log::LogReader;
 pub use roster::{ChunkPlace, JobNo, JobRow, Roster, SegmentId};
-pub use search::{Found, Group, Hit, Match, Matching, Position, Search, Window, count, hits_after, matching, search};
+pub use saved::{Alert, SavedQuery};
+pub use search::{
+    Found, Group, Hit, Match, Matching, Position, Search, Window, count, hits_after, matching, matching_lines, search,
+};
 pub use segment::{Blob, Cache, Segment, SegmentWriter};

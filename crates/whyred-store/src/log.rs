@@ -51,6 +51,18 @@ impl LogReader {
         })
     }
 
+    /// Passes on these lines with their numbers and their escapes, but without prefix and ending.
+    pub fn visit_bodies(&self, wanted: RangeInclusive<u64>, mut each: impl FnMut(u64, &[u8])) -> Result<()> {
+        let mut number = *wanted.start().max(&1);
+        for (chunk, (skip, take)) in self.chunks.iter().filter_map(|chunk| Some((chunk, chunk.overlap(&wanted)?))) {
+            chunk.segment.segment().visit_bodies(chunk.slot, skip, take, |body| {
+                each(number, body);
+                number += 1;
+            })?;
+        }
+        Ok(())
+    }
+
     /// These lines in their searchable form.
     pub fn lines(&self, wanted: RangeInclusive<u64>) -> Result<Vec<NumberedLine>> {
         let mut lines = Vec::new();

@@ -41,6 +41,11 @@ impl JobRow {
     pub fn created_at(&self) -> Option<Timestamp> {
         Timestamp::from_microsecond(self.created).ok()
     }
+
+    /// Its start, if its duration is unknown.
+    pub fn ended_at(&self) -> Option<Timestamp> {
+        Timestamp::from_microsecond(self.created + i64::from(self.duration.unwrap_or(0)) * 1_000_000).ok()
+    }
 }
 
 impl Roster {

@@ -1,6 +1,6 @@
 //! Picks the passing jobs whose lines are discounted in a failed one.
 
-use whyred_model::Conclusion;
+use whyred_model::{Conclusion, Matrix};
 
 use crate::history::Timeline;
 use crate::{History, Outline, names};
@@ -15,7 +15,7 @@ impl History {
             let [ours, theirs] = [job, other].map(|job| job.name.as_deref().unwrap_or_default());
             let shared_values = other.values.iter().filter(|value| job.values.contains(value)).count();
             let shared_words = names::words(theirs).filter(|word| names::words(ours).any(|own| own == *word)).count();
-            (names::family(ours) == names::family(theirs), shared_values, shared_words)
+            (Matrix::family(ours) == Matrix::family(theirs), shared_values, shared_words)
         };
         let sibling = self.of_run(job).iter().filter(|other| is_usable(other)).max_by_key(|other| shared_words(other));
         let own = nearest(self.of_name(job), job, |other| other.is_same_job(job));

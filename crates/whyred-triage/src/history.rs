@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use whyred_model::{Conclusion, Diagnosis, Job, JobId, RunId, Signature};
-
-use crate::names;
+use whyred_model::{Conclusion, Diagnosis, Job, JobId, Matrix, RunId, Signature};
 
 #[derive(Clone, Debug)]
 pub struct Outline {
@@ -116,7 +114,7 @@ impl History {
             history.by_run.entry((repo(), job.run_id)).or_default().push(position);
             if let Some(name) = &job.name {
                 history.by_name.entry((repo(), name.clone())).or_default().push(position);
-                history.by_family.entry((repo(), names::family(name))).or_default().push(position);
+                history.by_family.entry((repo(), Matrix::family(name))).or_default().push(position);
             }
             if let Some(signature) = job.signature {
                 history.by_signature.entry((repo(), signature)).or_default().push(position);
@@ -147,7 +145,7 @@ impl History {
     }
 
     pub(crate) fn of_family(&self, job: &Outline) -> Timeline<'_> {
-        self.timeline(job.name.as_ref().and_then(|name| self.by_family.get(&(job.repo.clone(), names::family(name)))))
+        self.timeline(job.name.as_ref().and_then(|name| self.by_family.get(&(job.repo.clone(), Matrix::family(name)))))
     }
 
     pub(crate) fn of_signature(&self, job: &Outline) -> Timeline<'_> {

@@ -23,7 +23,9 @@ impl KnownIssue {
         let [first, last] = fault.lines;
         let quoted = diagnosis.excerpt.iter().filter(|line| (first..=last).contains(&line.line));
         let texts: Vec<&str> = quoted.map(|line| line.text.as_str()).chain([fault.title.as_str()]).collect();
-        let mut answers = wanted(&self.filter)
+        let mut answers = self
+            .filter
+            .wanted()
             .into_iter()
             .filter_map(|leaf| match leaf {
                 Expr::Text(term) => {
@@ -47,15 +49,6 @@ impl KnownIssue {
             .peekable();
         // A query of filters alone, such as `signature:`, is about the failure as a whole.
         if answers.peek().is_none() { diagnosis.faults.first() == Some(fault) } else { answers.any(|answer| answer) }
-    }
-}
-
-/// The terms and filters that a match has, rather than lacks.
-fn wanted(filter: &Expr) -> Vec<&Expr> {
-    match filter {
-        Expr::And(parts) | Expr::Or(parts) => parts.iter().flat_map(wanted).collect(),
-        Expr::Not(_) => Vec::new(),
-        leaf => vec![leaf],
     }
 }
 

@@ -50,7 +50,7 @@ pub(crate) struct GlobalArgs {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Run the daemon and its HTTP API
+    /// Run the daemon, with its web pages and HTTP API
     Serve(ServeArgs),
     /// Add logs, run archives, gh output, run pages, GitHub's JSON or JUnit reports
     Ingest(Box<IngestArgs>),
@@ -74,6 +74,8 @@ pub(crate) enum Command {
     Status,
     /// Derive excerpts, signatures and fields anew, as after a change of rules
     Reindex,
+    /// Serve read-only tools over the Model Context Protocol, on standard input and output
+    Mcp,
 }
 
 #[derive(Args)]
@@ -243,6 +245,35 @@ pub(crate) struct SearchArgs {
     /// Show new matches as they come, after the last -n that there are
     #[arg(long, conflicts_with = "cursor")]
     pub(crate) follow: bool,
+    /// How to print it; csv and jsonl give every job, unless -n is given
+    #[arg(long, default_value = "text", ignore_case = true, conflicts_with = "follow")]
+    pub(crate) format: SearchFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum SearchFormat {
+    Text,
+    Json,
+    Csv,
+    #[value(alias = "ndjson")]
+    Jsonl,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Alert")]
+pub(crate) struct AlertArgs {
+    /// Tell these webhooks of the config about new matches
+    #[arg(long, value_name = "WEBHOOK", value_delimiter = ',')]
+    pub(crate) alert: Vec<String>,
+    /// How many matches within the window it takes [default: 1, for any new match]
+    #[arg(long, value_name = "N", requires = "alert")]
+    pub(crate) threshold: Option<u32>,
+    /// How long a match counts, and so how soon the alert recovers [default: 1h]
+    #[arg(long, value_name = "DURATION", requires = "alert")]
+    pub(crate) window: Option<String>,
+    /// The least time between two notices of matches [default: 10m]
+    #[arg(long, value_name = "DURATION", requires = "alert")]
+    pub(crate) cooldown: Option<String>,
 }
 
 #[derive(Args)]
@@ -294,6 +325,8 @@ pub(crate) enum SavedCommand {
         /// What to do about it
         #[arg(long, value_name = "TEXT")]
         remedy: Option<String>,
+        #[command(flatten)]
+        alert: AlertArgs,
     },
     /// List the saved queries
     List,

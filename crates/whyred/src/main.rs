@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use whyred_server::Problem;
 
-use crate::args::{Cli, Command, ExplainFormat};
+use crate::args::{Cli, Command, ExplainFormat, SearchFormat};
 use crate::config::Settings;
 use crate::render::Output;
 
@@ -27,7 +27,11 @@ enum Ending {
 
 fn main() -> ExitCode {
     let cli = Cli::from_env();
-    let asks_for_json = matches!(&cli.command, Command::Explain(args) if args.format == ExplainFormat::Json);
+    let asks_for_json = match &cli.command {
+        Command::Explain(args) => args.format == ExplainFormat::Json,
+        Command::Search(args) => args.format == SearchFormat::Json,
+        _ => false,
+    };
     let output = Output::new(cli.global.json || asks_for_json);
     let ending = run(cli, &output).unwrap_or_else(|error| {
         if error.downcast_ref::<render::ClosedPipe>().is_some() {
@@ -53,6 +57,7 @@ fn run(cli: Cli, output: &Output) -> anyhow::Result<Ending> {
         Command::Explain(args) => commands::explain(&args, &settings, output),
         Command::Failures(args) => commands::failures(&args, &settings, output),
         Command::Reindex => commands::reindex(&settings, output),
+        Command::Mcp => commands::mcp(settings),
         Command::Log(args) => commands::log(&args, &settings, output),
         Command::Saved(command) => commands::saved(command, &settings, output),
         Command::Status => commands::status(&settings, output),

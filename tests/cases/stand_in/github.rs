@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use super::pull_request::PullRequest;
 use super::{Asked, StandIn, replies};
 use crate::samples::{EXIT_1, job_log};
 
@@ -23,6 +24,7 @@ pub(crate) struct Run {
     pub(crate) id: u64,
     pub(crate) created: Timestamp,
     pub(crate) updated: Timestamp,
+    pub(crate) sha: &'static str,
     pub(crate) jobs: Vec<Job>,
 }
 
@@ -52,6 +54,7 @@ pub(crate) struct Github {
     pub(crate) offences: Vec<String>,
     /// The first few replies of each route, under its path in the OpenAPI description.
     pub(crate) samples: BTreeMap<&'static str, Vec<Value>>,
+    pub(crate) pull_request: PullRequest,
     closed_until: Option<Timestamp>,
 }
 
@@ -69,7 +72,7 @@ impl Run {
             log_status: 302,
         };
         let jobs = vec![job(0, "test (linux)", Some("success")), job(1, "test (mac)", Some("failure"))];
-        Self { repo: "acme/widgets", id, created, updated: created, jobs }
+        Self { repo: "acme/widgets", id, created, updated: created, sha: replies::SHA, jobs }
     }
 
     pub(crate) fn attempt(&self) -> u32 {
@@ -157,6 +160,7 @@ impl Github {
             ["repos", owner, name, ..] if !repos.contains(&&*format!("{owner}/{name}")) => {
                 return failure(404, "Not Found");
             }
+            ["user"] | ["repos", _, _, "pulls" | "issues", ..] => return self.pull_request.answer(asked, path),
             ["repos", _, name, "actions", "runs"] => {
                 let runs = self.list(asked, name);
                 let page;
@@ -244,6 +248,6 @@ impl StandIn<Github> {
     }
 }
 
-fn failure(status: u16, message: &str) -> Response {
+pub(super) fn failure(status: u16, message: &str) -> Response {
     (StatusCode::from_u16(status).unwrap(), axum::Json(json!({ "message": message }))).into_response()
 }

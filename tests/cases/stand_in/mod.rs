@@ -1,13 +1,14 @@
-//! Servers on loopback that stand in for CI systems.
+//! Servers on loopback that stand in for CI systems and for the receivers of webhooks.
 
 pub(crate) mod github;
+pub(crate) mod pull_request;
 mod replies;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use axum::Router;
-use axum::http::{HeaderMap, Uri};
+use axum::http::{HeaderMap, Method, Uri};
 use axum::response::Response;
 use tokio::runtime::Runtime;
 
@@ -18,6 +19,8 @@ pub(crate) struct StandIn<S> {
 }
 
 pub(crate) struct Asked {
+    pub(crate) method: Method,
+    pub(crate) body: String,
     pub(crate) origin: String,
     pub(crate) path: String,
     pub(crate) query: HashMap<String, String>,
@@ -31,9 +34,12 @@ impl<S: Send + 'static> StandIn<S> {
         let url = format!("http://{}", listener.local_addr().unwrap());
         let state = Arc::new(Mutex::new(state));
         let (shared, origin) = (state.clone(), url.clone());
-        let handler = move |uri: Uri, headers: HeaderMap| async move {
+        let handler = move |method: Method, uri: Uri, headers: HeaderMap, body: String| async move {
             let query = serde_urlencoded::from_str(uri.query().unwrap_or_default()).unwrap();
-            answer(&mut shared.lock().unwrap(), &Asked { origin, path: uri.path().to_owned(), query, headers })
+            answer(
+                &mut shared.lock().unwrap(),
+                &Asked { method, body, origin, path: uri.path().to_owned(), query, headers },
+            )
         };
         runtime.spawn(async { axum::serve(listener, Router::new().fallback(handler)).await });
         Self { url, state, _runtime: runtime }

@@ -64,7 +64,7 @@ impl Run {
         let is_over = self.jobs.iter().all(|job| job.conclusion.is_some());
         let side = |branch| json!({"ref": branch, "sha": SHA, "repo": {"id": 1, "url": API, "name": "widgets"}});
         let person = json!({"name": "Sample", "email": "sample@example.com"});
-        let run = json!({"id": self.id, "name": "CI", "node_id": "WFR_1", "head_branch": "topic", "head_sha": SHA,
+        let run = json!({"id": self.id, "name": "CI", "node_id": "WFR_1", "head_branch": "topic", "head_sha": self.sha,
             "path": ".github/workflows/ci.yml", "display_title": "Turn the gears", "run_number": self.id % 100_000,
             "event": "pull_request", "status": status(is_over), "conclusion": is_over.then_some("failure"), "workflow_id": 5,
             "check_suite_id": self.id, "check_suite_node_id": "CS_1",
@@ -86,7 +86,7 @@ impl Run {
         };
         let steps = [step(1, "Set up job", Some("success")), step(2, "Test the gears", job.conclusion)];
         json!({"id": id, "run_id": self.id, "workflow_name": "CI", "head_branch": "topic", "run_url": self.url(),
-            "run_attempt": job.attempt, "node_id": "CR_1", "head_sha": SHA, "url": format!("{API}/repos/{repo}/actions/jobs/{id}"),
+            "run_attempt": job.attempt, "node_id": "CR_1", "head_sha": self.sha, "url": format!("{API}/repos/{repo}/actions/jobs/{id}"),
             "html_url": format!("{WEB}/{repo}/actions/runs/{}/job/{id}", self.id), "status": status(ended.is_some()),
             "conclusion": job.conclusion, "created_at": job.started, "started_at": job.started, "completed_at": ended,
             "name": job.name, "steps": steps, "check_run_url": format!("{API}/repos/{repo}/check-runs/{id}"),

@@ -154,6 +154,19 @@ impl Api {
         Ok(reply)
     }
 
+    /// It is tried once, since a request that seemed to fail may have taken effect.
+    pub(super) fn write(&mut self, method: Method, url: &Url, body: &serde_json::Value) -> Result<Page> {
+        let token = self.token()?.unwrap_or_default();
+        let request = self.authorised(self.client.request(method, url.clone()).json(body), url, &token);
+        let mut reply =
+            self.download(request).map_err(|why| PullError(format!("cannot reach {}: {why}", url.authority())))?;
+        if let Some(wait) = reply.limit_wait(0) {
+            std::thread::sleep(wait);
+            return Err(PullError("over the rate limit".to_owned()));
+        }
+        reply.into_page(url)
+    }
+
     fn token(&mut self) -> Result<Option<String>> {
         let app = match &self.source.credentials {
             Credentials::Token(token) => return Ok(Some(token.clone())),

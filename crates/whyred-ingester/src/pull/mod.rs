@@ -2,6 +2,7 @@
 
 mod api;
 mod app;
+mod comments;
 mod delivery;
 mod github;
 mod gitlab;
@@ -19,6 +20,7 @@ use whyred_model::Record;
 
 use self::api::{Api, Body};
 pub use self::app::App;
+pub use self::comments::PullRequests;
 use self::puller::Puller;
 pub use self::webhook::{Nudge, is_signed};
 use crate::{Gauge, IngestReport};
@@ -151,7 +153,7 @@ impl Source {
         format!("{}:{}", self.provider.name(), self.scope)
     }
 
-    /// Whether a webhook about this repository is for this source.
+    /// Whether this repository on GitHub is one of its own.
     pub fn covers(&self, repo: &str) -> bool {
         let owner = repo.split('/').next().unwrap_or_default();
         self.provider == Provider::Github && [repo, owner].iter().any(|name| name.eq_ignore_ascii_case(&self.scope))

@@ -1,11 +1,14 @@
-//! The HTTP API. Handlers only translate; the work is the service's, on threads that may block.
+//! The HTTP API and the pages' routes. Handlers only translate; the work is the service's, on threads that may block.
 
 mod append;
 mod browse;
 mod bulk;
 mod explain;
+mod export;
 mod ingest;
+mod mcp;
 mod otlp;
+mod pages;
 mod problem;
 mod pull;
 mod pushed;
@@ -34,7 +37,7 @@ use whyred_store::StoreError;
 
 use crate::error::Result;
 use crate::sources::Running;
-use crate::{Service, Sources};
+use crate::{Outlets, Service, Sources};
 
 /// For queries and saved queries. Uploads have their own limit.
 const MAX_BODY_BYTES: usize = 8 << 20;
@@ -46,20 +49,13 @@ const SEARCHES_AT_ONCE: usize = 16;
 const PUSHES_AT_ONCE: usize = 128;
 const TIDY_INTERVAL: Duration = Duration::from_millis(250);
 
-const FRONT_PAGE: &str = "whyred is running. Try:
-
-  /api/v1/search?q=is:failure
-  /api/v1/failures
-  /api/v1/status
-  /api/v1/openapi.json
-";
-
 #[derive(OpenApi)]
 #[openapi(info(title = "whyred", description = "Search CI logs by error text and matrix value."))]
 struct Document;
 
 struct Daemon {
-    service: Service,
+    service: Arc<Service>,
+    outlets: Arc<Outlets>,
     waiting_uploads: Semaphore,
     upload_turns: Arc<Semaphore>,
     read_turns: Arc<Semaphore>,
@@ -74,8 +70,9 @@ type State = axum::extract::State<Arc<Daemon>>;
 
 /// Serves until `shutdown` resolves, then finishes the requests that are under way.
 pub async fn serve(
-    service: Service,
+    service: Arc<Service>,
     sources: Sources,
+    outlets: Outlets,
     listener: TcpListener,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> std::io::Result<()> {
@@ -84,8 +81,11 @@ pub async fn serve(
         shutdown.await;
         stop.send_replace(true);
     };
+    let outlets = Arc::new(outlets);
+    outlets.start(&service).map_err(std::io::Error::other)?;
     let daemon = Arc::new(Daemon {
-        sources: sources.start(&service.inlet),
+        sources: sources.start(&service),
+        outlets,
         service,
         waiting_uploads: Semaphore::new(MAX_WAITING_UPLOADS),
         upload_turns: Arc::new(Semaphore::new(UPLOADS_AT_ONCE)),
@@ -119,6 +119,8 @@ fn router(daemon: Arc<Daemon>) -> Router {
         .routes(routes!(append::append))
         .routes(routes!(tail::tail))
         .routes(routes!(search::search, search::search_by_post))
+        .routes(routes!(export::export))
+        .routes(routes!(saved::alerts))
         .routes(routes!(browse::job))
         .routes(routes!(browse::log))
         .routes(routes!(browse::run))
@@ -145,7 +147,8 @@ fn router(daemon: Arc<Daemon>) -> Router {
         .route("/internal/marks", get(pull::marks))
         .route("/internal/deliveries", post(pull::deliver))
         .merge(bulk::routes())
-        .route("/", get(FRONT_PAGE))
+        .route_service("/mcp", mcp::endpoint(&daemon))
+        .merge(pages::routes())
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(CatchPanicLayer::new())
         .layer(middleware::from_fn(problem::as_problems))

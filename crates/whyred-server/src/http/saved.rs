@@ -6,10 +6,11 @@ use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
-use whyred_store::SavedQuery;
+use whyred_store::{Alert, SavedQuery};
 
 use super::State;
 use super::problem::{CONTENT_TYPE, json_body};
+use crate::alerts::AlertList;
 use crate::error::Result;
 use crate::{Problem, SavedList, SavedReply, SearchReply, SearchRequest, Service, ServiceError};
 
@@ -24,6 +25,7 @@ pub(super) struct SavedBody {
     issue: Option<String>,
     /// What to do about it.
     remedy: Option<String>,
+    alert: Option<Alert>,
 }
 
 /// As for `/search`.
@@ -73,14 +75,14 @@ pub(super) async fn put_saved(
     Path(name): Path<String>,
     body: Bytes,
 ) -> Result<(StatusCode, Json<SavedReply>)> {
-    let SavedBody { name: name_in_body, query, description, issue, remedy } = json_body(&body)?;
+    let SavedBody { name: name_in_body, query, description, issue, remedy, alert } = json_body(&body)?;
     if name_in_body.is_some_and(|other| other != name) {
         return Err(ServiceError::Invalid(
             "the name in the body differs from the one in the path; leave it out".to_owned(),
         ));
     }
     let reply =
-        daemon.call(|service| service.put_saved(SavedQuery { name, query, description, issue, remedy })).await?;
+        daemon.call(|service| service.put_saved(SavedQuery { name, query, description, issue, remedy, alert })).await?;
     Ok((if reply.replaced { StatusCode::OK } else { StatusCode::CREATED }, reply))
 }
 
@@ -108,4 +110,10 @@ pub(super) async fn saved_results(
     let request =
         SearchRequest { limit, context: context.unwrap_or_default(), max_matches, cursor, ..SearchRequest::default() };
     daemon.call(move |service| service.saved_results(&name, &request)).await
+}
+
+/// List the alerts with their states and latest notices
+#[utoipa::path(get, path = "/alerts", responses((status = 200, description = "The alerts", body = AlertList)))]
+pub(super) async fn alerts(daemon: State) -> Result<Json<AlertList>> {
+    daemon.call(Service::alerts).await
 }

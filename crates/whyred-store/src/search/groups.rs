@@ -10,7 +10,7 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_model::Conclusion;
-use whyred_query::{Aggregate, Expr, Field, Sort, SortKey};
+use whyred_query::{Aggregate, Field, Sort, SortKey};
 
 use super::Search;
 use super::order::{Value, compare};
@@ -124,13 +124,7 @@ fn partition(
 
 /// The jobs that ran to an end, among those that the query's filters on place and time let through.
 fn population(snapshot: &dyn Snapshot, search: &Search<'_>, warnings: &mut Vec<String>) -> Result<RoaringBitmap> {
-    let narrows = |leaf: &&Expr| {
-        use Field::{Axis, Branch, Created, Event, Job, Label, Matrix, Repo, Workflow};
-        matches!(leaf, Expr::Filter(filter) if matches!(filter.field(), Repo | Workflow | Job | Branch | Event | Matrix | Axis(_) | Label(_) | Created))
-    };
-    let scope =
-        Expr::and(search.query.filter.conjuncts().iter().filter(|part| part.leaves().iter().all(narrows)).cloned());
-    let in_scope = Plan::new(snapshot, &scope, search.now)?.run(search.deadline)?.matched;
+    let in_scope = Plan::new(snapshot, &search.query.filter.scope(), search.now)?.run(search.deadline)?.matched;
     let conclusions = snapshot.column(&Field::Conclusion.column())?;
     let ended_in = |conclusion: Conclusion| {
         let having = conclusions.iter().find(|(name, _)| name == conclusion.name());

@@ -6,17 +6,19 @@ mod order;
 mod plan;
 mod term;
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use jiff::Timestamp;
 use roaring::RoaringBitmap;
-use whyred_query::{Expr, Query};
+use whyred_query::{Expr, Query, Term};
 
 pub use self::groups::Group;
 pub use self::hits::{Hit, Match, Window};
 pub use self::order::Position;
 use self::plan::Plan;
-use crate::{JobRow, Result, Snapshot};
+use self::term::TermSearch;
+use crate::{JobRow, LogReader, Result, Snapshot};
 
 /// Of a long paste, only the first terms have their lines looked up.
 const MAX_TERMS_SHOWN: usize = 50;
@@ -64,6 +66,17 @@ pub fn search(snapshot: &dyn Snapshot, search: &Search<'_>) -> Result<Found> {
 pub fn hits_after(snapshot: &dyn Snapshot, search: &Search<'_>, jobs: &[(&JobRow, u64)]) -> Result<Vec<Hit>> {
     let mut plan = Plan::new(snapshot, &search.query.filter, search.now)?;
     hits::describe(snapshot, jobs, plan.wanted_terms().take(MAX_TERMS_SHOWN).collect(), search)
+}
+
+/// The numbers of the first `limit` lines of a job's log that hold any of `terms`.
+pub fn matching_lines(snapshot: &dyn Snapshot, row: &JobRow, terms: &[Term], limit: usize) -> Result<Vec<u64>> {
+    let (log, mut numbers) = (LogReader::open(snapshot, row.no)?, BTreeSet::new());
+    for term in terms.iter().take(MAX_TERMS_SHOWN) {
+        let mut search = TermSearch::new(snapshot, term, true)?;
+        search.prepare(snapshot, row)?;
+        numbers.extend(search.matching_lines(row, &log, 0, limit)?);
+    }
+    Ok(numbers.into_iter().take(limit).collect())
 }
 
 pub struct Matching {

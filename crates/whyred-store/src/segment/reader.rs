@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use whyred_model::Digest;
 use zstd::bulk::Decompressor;
 
-use super::block::Block;
+use super::block::{Block, RawBlock};
 use super::writer::{MAX_DISTINCT_BYTES, MAX_DISTINCT_LINES, SegmentWriter};
 use super::{Cache, ChunkEntry, Directory, FOOTER_BYTES, Frame, MAGIC, Run, prefixes};
 use crate::{Result, StoreError};
@@ -106,14 +106,7 @@ impl Segment {
         let mut raw = Vec::with_capacity(chunk.raw_size as usize);
         prefixes::restore(&[shapes?, low_bytes?, high_parts?], &mut raw, |out| {
             let number = numbers.next().ok_or_else(|| self.damage("a chunk lacks a line"))?;
-            let (block, index) = self.locate(number);
-            let lines = match blocks.entry(block) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => {
-                    new.insert(self.block(block)?.patched(&self.frame(self.directory.blocks[block as usize].patches)?)?)
-                }
-            };
-            out.extend_from_slice(lines.line(index));
+            out.extend_from_slice(self.body(number, &mut blocks)?);
             Ok(())
         })?;
         Ok(raw)
@@ -131,6 +124,26 @@ impl Segment {
             each(lines.line(index));
         }
         Ok(())
+    }
+
+    /// The same lines with their escapes, but without prefix and ending.
+    pub(crate) fn visit_bodies(&self, slot: u32, skip: usize, take: usize, mut each: impl FnMut(&[u8])) -> Result<()> {
+        let mut blocks = HashMap::default();
+        for number in self.runs(slot)?.iter().cloned().flatten().skip(skip).take(take) {
+            each(self.body(number, &mut blocks)?);
+        }
+        Ok(())
+    }
+
+    fn body<'a>(&self, number: u32, blocks: &'a mut HashMap<u32, RawBlock>) -> Result<&'a [u8]> {
+        let (block, index) = self.locate(number);
+        let lines = match blocks.entry(block) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                new.insert(self.block(block)?.patched(&self.frame(self.directory.blocks[block as usize].patches)?)?)
+            }
+        };
+        Ok(lines.line(index))
     }
 
     pub(crate) fn chunk(&self, slot: u32) -> Result<&ChunkEntry> {

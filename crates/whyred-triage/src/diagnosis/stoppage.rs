@@ -1,12 +1,11 @@
 //! A job that ran out of time or lost its runner, by GitHub's notice.
 
-use whyred_model::{CauseKind, Class, Diagnosis, ExcerptLine, Fault, Job, Signature, messages};
+use whyred_model::{CauseKind, Class, Diagnosis, ExcerptLine, Fault, Job, Matrix, Signature, messages};
 
 use super::excerpt;
 use super::mask::Mask;
 use super::study::Study;
 use super::transcript::body;
-use crate::names;
 
 pub(super) struct Stoppage {
     notice: ExcerptLine,
@@ -35,7 +34,7 @@ impl Stoppage {
         let message = body(&notice.text);
         diagnosis.title = message.split_inclusive(". ").next().unwrap_or(message).trim_end().to_owned();
         // Two jobs that hang are two faults, but a lost runner has nothing to do with its job or its own name.
-        let family = names::family(job.summary.job.as_deref().unwrap_or_default());
+        let family = Matrix::family(job.summary.job.as_deref().unwrap_or_default());
         let what_hung = message.split('\'').nth(1).unwrap_or(&family);
         let key = (self.class == Class::Timeout).then(|| mask.name_key(what_hung));
         diagnosis.signature = Some(Signature::of(&(self.class, key)));

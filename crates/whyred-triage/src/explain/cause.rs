@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_model::{CauseKind, Class, Conclusion, Job, JobId, Level, messages};
+use whyred_model::{CauseKind, Class, Conclusion, Job, JobId, Level, Matrix, messages};
 
 use super::fail_fast;
 use crate::names;
@@ -121,7 +121,7 @@ fn is_gate(job: &Job, run: &[&Job]) -> bool {
 }
 
 fn family(job: &Job) -> Option<String> {
-    job.summary.job.as_deref().map(names::family)
+    job.summary.job.as_deref().map(Matrix::family)
 }
 
 /// The jobs that a fail-fast notice can mean. A key is unique only within its matrix.

@@ -67,7 +67,7 @@ fn family(job: &JobSummary) -> String {
         values.clear();
     }
     values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-    values.into_iter().fold(names::family(name), |family, value| family.replace(value, ""))
+    values.into_iter().fold(Matrix::family(name), |family, value| family.replace(value, ""))
 }
 
 fn words(job: &JobSummary) -> Vec<&str> {

@@ -8,7 +8,6 @@ use whyred_server::{ExplainReply, FailuresRequest, explain_held};
 use super::input::{self, Input};
 use crate::args::{ExplainArgs, ExplainFormat, FailuresArgs};
 use crate::config::Settings;
-use crate::render::explanation::{markdown, terminal};
 use crate::render::{self, Output, count};
 use crate::{Ending, target};
 
@@ -26,8 +25,8 @@ pub(crate) fn explain(args: &ExplainArgs, settings: &Settings, output: &Output) 
         return Ok(ending);
     }
     output.print(&match args.format {
-        ExplainFormat::Markdown => markdown::text(&reply.runs),
-        _ => terminal::text(&reply.runs, args.id.is_some(), output),
+        ExplainFormat::Markdown => whyred_server::wording::markdown::job_summary(&reply.runs),
+        _ => render::explanation::text(&reply.runs, args.id.is_some(), output),
     })?;
     reply.warnings.iter().for_each(|warning| output.warn(warning));
     Ok(ending)

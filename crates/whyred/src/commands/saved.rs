@@ -6,10 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use whyred_server::{SavedList, SavedReply};
-use whyred_store::SavedQuery;
+use whyred_store::{Alert, SavedQuery};
 
 use super::search;
-use crate::args::SavedCommand;
+use crate::args::{AlertArgs, SavedCommand};
 use crate::config::{Settings, read_text};
 use crate::render::{self, Output, count};
 use crate::{Ending, target};
@@ -29,6 +29,7 @@ struct Entry {
     description: Option<String>,
     issue: Option<String>,
     remedy: Option<String>,
+    alert: Option<Alert>,
 }
 
 pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output) -> Result<Ending> {
@@ -38,8 +39,9 @@ pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output)
             let reply = connect()?.saved_results(&name, &search::page(&page))?;
             return search::show(&reply, output);
         }
-        SavedCommand::Add { name, query, description, issue, remedy } => {
-            let reply = connect()?.put_saved(SavedQuery { name, query, description, issue, remedy })?;
+        SavedCommand::Add { name, query, description, issue, remedy, alert } => {
+            let alert = alert_of(alert);
+            let reply = connect()?.put_saved(SavedQuery { name, query, description, issue, remedy, alert })?;
             let verb = if reply.replaced { "Replaced" } else { "Saved" };
             output.reply(&reply, || format!("{verb} {0}; use it in a query as saved:{0}\n", reply.saved.name))?;
             warn(std::slice::from_ref(&reply), output);
@@ -59,8 +61,10 @@ pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output)
         }
         SavedCommand::Export => {
             let list = connect()?.saved_queries()?;
-            let entry = |SavedQuery { name, query, description, issue, remedy }| {
-                (name, Entry { query, description, issue, remedy })
+            let entry = |SavedQuery { name, query, description, issue, remedy, alert }| {
+                let alert: Option<Alert> = alert;
+                let alert = alert.map(|alert| Alert { since: None, ..alert });
+                (name, Entry { query, description, issue, remedy, alert })
             };
             let text = toml::to_string(&SavedFile { saved: list.saved.iter().cloned().map(entry).collect() })?;
             output.reply(&list, || text)?;
@@ -82,10 +86,27 @@ pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output)
     Ok(Ending::Done)
 }
 
+fn alert_of(AlertArgs { alert: webhooks, threshold, window, cooldown }: AlertArgs) -> Option<Alert> {
+    let default = Alert::default();
+    (!webhooks.is_empty()).then(|| Alert {
+        webhooks,
+        threshold: threshold.unwrap_or(default.threshold),
+        window: window.unwrap_or(default.window),
+        cooldown: cooldown.unwrap_or(default.cooldown),
+        since: None,
+    })
+}
+
 fn read_file(path: &Path) -> Result<SavedList> {
     let file: SavedFile = toml::from_str(&read_text(path)?.replace("\r\n", "\n"))?;
-    let query =
-        |(name, Entry { query, description, issue, remedy })| SavedQuery { name, query, description, issue, remedy };
+    let query = |(name, Entry { query, description, issue, remedy, alert })| SavedQuery {
+        name,
+        query,
+        description,
+        issue,
+        remedy,
+        alert,
+    };
     Ok(SavedList { saved: file.saved.into_iter().map(query).collect() })
 }
 

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use whyred_server::{SearchReply, SearchRequest};
+use anyhow::{Context, Result, ensure};
+use whyred_server::{Export, ExportFormat, SearchReply, SearchRequest};
 
-use crate::args::{PageArgs, SearchArgs};
+use crate::args::{PageArgs, SearchArgs, SearchFormat};
 use crate::config::{Settings, read_text};
 use crate::render::{self, Output};
 use crate::{Ending, target};
@@ -16,8 +16,26 @@ pub(crate) fn search(args: &SearchArgs, settings: &Settings, output: &Output) ->
         return super::follow::follow(q, args, settings, output);
     }
     let request = SearchRequest { q, literal: args.literal, strict: args.strict, ..page(&args.page) };
-    let reply = target::connect(settings)?.search(&request)?;
-    show(&reply, output)
+    match args.format {
+        SearchFormat::Csv => export(Export::new(request, ExportFormat::Csv), settings, output),
+        SearchFormat::Jsonl => export(Export::new(request, ExportFormat::Jsonl), settings, output),
+        SearchFormat::Text | SearchFormat::Json => {
+            let reply = target::connect(settings)?.search(&request)?;
+            show(&reply, output)
+        }
+    }
+}
+
+fn export(mut export: Export, settings: &Settings, output: &Output) -> Result<Ending> {
+    ensure!(!output.is_json, "--json and --format ask for different things; give one of them");
+    let mut total = 0;
+    while let Some(request) = export.next_request() {
+        let reply = target::connect(settings)?.search(&request)?;
+        output.print(&export.write(&reply)?)?;
+        reply.warnings.iter().filter(|_| request.cursor.is_none()).for_each(|warning| output.warn(warning));
+        total = reply.total;
+    }
+    Ok(if total == 0 { Ending::NothingMatched } else { Ending::Done })
 }
 
 pub(super) fn query_text(words: &[String]) -> Result<String> {

@@ -2,11 +2,12 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tokio::sync::oneshot;
-use whyred_server::{Service, Sources};
+use whyred_server::{Outlets, Service, Sources};
 
 use super::ingest::with_progress;
 use crate::args::ServeArgs;
@@ -30,7 +31,9 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
     };
     let listener = TcpListener::bind(&settings.listen)
         .with_context(|| format!("cannot listen on `{}`; choose a HOST:PORT with --listen", settings.listen))?;
-    let service = folder.service(&settings)?;
+    let url = url_of(listener.local_addr()?);
+    let outlets = settings.outlets(&url, args.demo)?;
+    let service = Arc::new(folder.service(&settings)?);
     if args.demo {
         demo::load(&service)?;
     }
@@ -41,7 +44,6 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
             ingest_into(&service, inputs, &[], &Default::default(), progress)
         })?;
     }
-    let url = url_of(listener.local_addr()?);
     let runtime = tokio::runtime::Runtime::new()?;
     runtime.block_on(async {
         // Before anyone learns the daemon's address.
@@ -51,7 +53,7 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
         let advice = if args.demo { demo::advice(&url) } else { String::new() };
         // A daemon whose standard output is closed still serves.
         _ = output.print(&format!("whyred is listening on {url}\n{advice}"));
-        run_until_stopped(service, sources, listener, signals, announcement).await
+        run_until_stopped(service, sources, outlets, listener, signals, announcement).await
     })?;
     // Cutting a compaction short loses nothing. The lock must outlast it, so only the exit frees it.
     runtime.shutdown_timeout(Duration::from_secs(2));
@@ -61,15 +63,16 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
 }
 
 async fn run_until_stopped(
-    service: Service,
+    service: Arc<Service>,
     sources: Sources,
+    outlets: Outlets,
     listener: TcpListener,
     mut signals: Signals,
     announcement: std::fs::File,
 ) -> Result<()> {
     listener.set_nonblocking(true)?;
     let (stop, stopping) = oneshot::channel();
-    let serving = whyred_server::serve(service, sources, listener.try_into()?, async { _ = stopping.await });
+    let serving = whyred_server::serve(service, sources, outlets, listener.try_into()?, async { _ = stopping.await });
     let patience = async {
         signals.next().await;
         tracing::info!("finishing the requests that are under way");

@@ -1,11 +1,10 @@
 //! `whyred status`
 
 use anyhow::Result;
-use bytesize::ByteSize;
 use whyred_ingester::SourceStatus;
 
 use crate::config::Settings;
-use crate::render::{self, Output, count, number};
+use crate::render::{self, Output, count, number, size};
 use crate::{Ending, target};
 
 pub(crate) fn status(settings: &Settings, output: &Output) -> Result<Ending> {
@@ -14,7 +13,6 @@ pub(crate) fn status(settings: &Settings, output: &Output) -> Result<Ending> {
         return output.json(&status).map(|()| Ending::Done);
     }
     let usage = &status.usage;
-    let size = |bytes| ByteSize::b(bytes).display().si();
     let mut conclusions: Vec<_> = status.conclusions.iter().collect();
     conclusions.sort_by_key(|(_, jobs)| std::cmp::Reverse(**jobs));
     let conclusions: Vec<String> =

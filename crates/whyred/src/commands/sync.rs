@@ -6,14 +6,13 @@ use std::io::Read;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressFinish};
 use whyred_ingester::pull::{Depot, Provider, PullError};
 use whyred_ingester::{Gauge, IngestReport};
 
 use crate::args::SyncCommand;
 use crate::config::Settings;
-use crate::render::{Output, count};
+use crate::render::{Output, count, size};
 use crate::{Ending, target};
 
 /// Connects for each delivery, so that other commands get their turns during a long pull.
@@ -38,7 +37,7 @@ pub(crate) fn sync(command: &SyncCommand, settings: &Settings, output: &Output) 
         .failed
         .iter()
         .for_each(|run| output.error(&format!("{}: {}; the next sync tries again", run.name, run.reason)));
-    let size = ByteSize::b(report.log_bytes).display().si();
+    let size = size(report.log_bytes);
     let seconds = started.elapsed().as_secs_f64();
     let (name, updated) = (source.name(), count(report.merged, "job"));
     output.reply(&report, || match (report.added, report.merged) {

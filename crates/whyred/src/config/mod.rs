@@ -1,5 +1,7 @@
 //! Settings: flags beat the environment, which beats the file, which beats the defaults.
 
+mod outlets;
+mod secret;
 mod sources;
 
 use std::fs::File;
@@ -15,6 +17,7 @@ use tracing::level_filters::LevelFilter;
 use whyred_server::Limits;
 use whyred_triage::{RuleSpec, Rules};
 
+use self::outlets::WebhookSettings;
 use self::sources::{ForgeSettings, ShipperSettings, WatchSettings};
 use crate::args::{Cli, Command};
 
@@ -24,6 +27,7 @@ pub(crate) struct Settings {
     /// None for the user's data directory.
     pub(crate) data: Option<PathBuf>,
     pub(crate) listen: String,
+    public_url: Option<String>,
     pub(crate) log: LogSettings,
     pub(crate) search: SearchSettings,
     ingest: IngestSettings,
@@ -32,6 +36,7 @@ pub(crate) struct Settings {
     gitlab: Vec<ForgeSettings>,
     watch: Vec<WatchSettings>,
     shippers: ShipperSettings,
+    webhooks: Vec<WebhookSettings>,
     /// The config file, from which relative paths start.
     #[serde(skip)]
     file: PathBuf,
@@ -89,6 +94,7 @@ impl Default for Settings {
         Self {
             data: None,
             listen: "127.0.0.1:7733".to_owned(),
+            public_url: None,
             log: LogSettings::default(),
             search: SearchSettings::default(),
             ingest: IngestSettings::default(),
@@ -97,6 +103,7 @@ impl Default for Settings {
             gitlab: Vec::new(),
             watch: Vec::new(),
             shippers: ShipperSettings::default(),
+            webhooks: Vec::new(),
             file: PathBuf::new(),
             url: None,
             token: None,

@@ -10,7 +10,8 @@ use whyred_ingester::pull::{App, Credentials, Provider, Source};
 use whyred_ingester::{Shipping, Watch};
 use whyred_server::Sources;
 
-use super::{Settings, duration, read_text, variable};
+use super::secret::Secret;
+use super::{Settings, duration, variable};
 use crate::args::{ServeArgs, SyncArgs};
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -26,6 +27,7 @@ pub(super) struct ForgeSettings {
     #[serde(deserialize_with = "duration")]
     interval: Duration,
     passing_logs: bool,
+    comment: bool,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -34,14 +36,6 @@ struct AppSettings {
     /// A number, or a client id.
     id: toml::Value,
     key: Secret,
-}
-
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(untagged, expecting = r#"write it as "TEXT", { env = "VARIABLE" } or { file = "PATH" }"#)]
-enum Secret {
-    Text(String),
-    Variable { env: String },
-    File { file: PathBuf },
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -69,6 +63,7 @@ impl Default for ForgeSettings {
             since: Duration::from_hours(30 * 24),
             interval: Duration::from_secs(15),
             passing_logs: true,
+            comment: false,
         }
     }
 }
@@ -93,8 +88,9 @@ impl Settings {
         for (provider, entry) in github.chain(self.gitlab.iter().map(|entry| (Provider::Gitlab, entry))) {
             let table = provider.name();
             ensure!(
-                provider == Provider::Github || (entry.app.is_none() && entry.webhook_secret.is_none()),
-                "[[gitlab]] takes no app and no webhook_secret"
+                provider == Provider::Github
+                    || (entry.app.is_none() && entry.webhook_secret.is_none() && !entry.comment),
+                "[[gitlab]] takes no app, no webhook_secret and no comment"
             );
             ensure!(
                 !entry.repos.is_empty() || entry.webhook_secret.is_some(),
@@ -132,6 +128,13 @@ impl Settings {
         let shipping =
             Shipping::new(self.shippers.message.clone(), attributes).map_err(|why| anyhow!("shippers.fields.{why}"))?;
         Ok(Sources { pulls, watches, shipping, webhook_secrets })
+    }
+
+    /// Those on whose pull requests the daemon comments.
+    pub(super) fn commented(&self) -> Result<Vec<Source>> {
+        let entries = self.github.iter().filter(|entry| entry.comment);
+        let repos = entries.flat_map(|entry| entry.repos.iter().map(move |repo| (entry, repo)));
+        repos.map(|(entry, repo)| self.source(Provider::Github, entry, entry.api_url.as_deref(), repo)).collect()
     }
 
     /// It has the settings of the config's entry for the repository or its owner, if there is one.
@@ -173,18 +176,6 @@ impl Settings {
         let mut source = Source::new(provider, api_url, repo, credentials)?;
         (source.since, source.fetches_passing_logs) = (entry.since, entry.passing_logs);
         Ok(source)
-    }
-
-    fn reveal(&self, secret: &Secret) -> Result<String> {
-        let text = match secret {
-            Secret::Text(text) => text.clone(),
-            Secret::Variable { env } => variable(env).with_context(|| format!("the variable {env} is not set"))?,
-            Secret::File { file } => {
-                read_text(&self.path(file)).with_context(|| format!("cannot read {}", file.display()))?
-            }
-        };
-        ensure!(!text.trim().is_empty(), "it is empty");
-        Ok(text.trim().to_owned())
     }
 }
 

@@ -4,10 +4,10 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use whyred_model::VerdictKind;
+use whyred_server::wording::{count, day, number, shortened};
 use whyred_server::{FailuresReply, RankedFailure, ValueCount};
 
 use super::hits::plain;
-use super::text::{count, day, number, shortened};
 use super::{BOLD, CYAN, DIM, Output, RED};
 
 const VALUES_SHOWN: usize = 4;

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 
 use unicode_width::UnicodeWidthStr;
+use whyred_server::wording::{day, harmless, minute, number, shortened};
 use whyred_store::Group;
 
-use super::text::{day, harmless, minute, number, shortened};
 use super::{BOLD, CYAN, DIM};
 
 const BAR_COLUMNS: usize = 20;

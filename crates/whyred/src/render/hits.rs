@@ -5,9 +5,9 @@ use std::fmt::Write;
 
 use anstyle::Style;
 use whyred_model::{Conclusion, JobSummary, Source};
+use whyred_server::wording::{self, fitting, harmless, job_facts, shortened};
 use whyred_store::{Hit, Match};
 
-use super::text::{duration, fitting, harmless, minute, shortened};
 use super::{BOLD, CYAN, DIM, GREEN, RED, YELLOW};
 
 const HIGHLIGHT: Style = RED.bold();
@@ -19,7 +19,7 @@ pub(super) fn write(out: &mut String, hit: &Hit, width: usize) {
     let in_name = hit.matches.iter().find(|found| found.source == Source::Name && found.window.is_none());
     let name = highlighted(name, in_name.map_or(&[], |found| &found.ranges), BOLD);
     _ = writeln!(out, "{} {name}{}  {CYAN}{}{CYAN:#}", mark(job.conclusion), axes(job), job.id);
-    _ = writeln!(out, "  {DIM}{}{DIM:#}", harmless(&facts(job).join(" · ")));
+    _ = writeln!(out, "  {DIM}{}{DIM:#}", harmless(&job_facts(job).join(" · ")));
 
     let columns = width - GUTTER - 2;
     for (source, label) in [(Source::Annotation, "annot."), (Source::Test, "test")] {
@@ -59,31 +59,7 @@ pub(super) fn mark(conclusion: Conclusion) -> String {
 }
 
 pub(super) fn axes(job: &JobSummary) -> String {
-    let pairs: Vec<String> = job.matrix.axes.iter().map(|(axis, value)| format!("{axis}={value}")).collect();
-    if pairs.is_empty() { String::new() } else { format!(" [{}]", harmless(&pairs.join(", "))) }
-}
-
-pub(super) fn run_name(job: &JobSummary) -> Option<String> {
-    let attempt =
-        job.attempt.filter(|&attempt| attempt > 1).map(|attempt| format!(" attempt {attempt}")).unwrap_or_default();
-    match (&job.workflow, &job.run) {
-        (workflow, Some(run)) => Some(format!("{} #{run}{attempt}", workflow.as_deref().unwrap_or("run"))),
-        (workflow, None) => workflow.clone(),
-    }
-}
-
-fn facts(job: &JobSummary) -> Vec<String> {
-    let exit = job.exit_code.map(|code| format!(", exit {code}")).unwrap_or_default();
-    let facts = [
-        Some(format!("{}{exit}", job.conclusion)),
-        job.repo.clone(),
-        run_name(job),
-        job.pr.map(|number| format!("PR {number}")).or_else(|| job.branch.clone()),
-        job.sha.as_ref().map(|sha| sha.chars().take(7).collect()),
-        Some(minute(job.created)),
-        job.duration.map(duration),
-    ];
-    facts.into_iter().flatten().collect()
+    if job.matrix.axes.is_empty() { String::new() } else { format!(" [{}]", harmless(&wording::axes(job))) }
 }
 
 /// As much of the line as fits, with its longest match in sight.

@@ -6,7 +6,6 @@ mod groups;
 mod hits;
 mod output;
 mod report;
-mod text;
 
 use std::fmt::Write;
 
@@ -14,13 +13,13 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use whyred_query::{Aggregate, parse};
 use whyred_server::SearchReply;
+use whyred_server::wording::shortened;
+pub(crate) use whyred_server::wording::{count, day, duration, harmless, minute, number, size};
 use whyred_store::SavedQuery;
 
 pub(crate) use self::failures::failures_reply;
 pub(crate) use self::output::{ClosedPipe, Output, has_colour, written};
 pub(crate) use self::report::ingest_report;
-use self::text::shortened;
-pub(crate) use self::text::{count, day, duration, harmless, minute, number};
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
@@ -79,11 +78,13 @@ pub(crate) fn saved_queries(queries: &[SavedQuery]) -> String {
     let mut text = String::new();
     for saved in queries {
         _ = writeln!(text, "{BOLD}{}{BOLD:#}", harmless(&saved.name));
+        let alert = saved.alert.as_ref().map(whyred_server::wording::alert);
         let fields = [
             ("query", Some(&saved.query)),
             ("description", saved.description.as_ref()),
             ("issue", saved.issue.as_ref()),
             ("remedy", saved.remedy.as_ref()),
+            ("alert", alert.as_ref()),
         ];
         for (label, value) in fields {
             for (index, line) in value.iter().flat_map(|value| value.lines()).enumerate() {

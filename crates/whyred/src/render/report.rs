@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use whyred_ingester::IngestReport;
+use whyred_server::wording::{count, number, size};
 
 use super::Output;
-use super::text::{count, number};
 
 const MAX_SKIPPED_SHOWN: usize = 5;
 
@@ -30,7 +29,7 @@ pub(crate) fn ingest_report(report: &IngestReport, elapsed: Duration, output: &O
     let mut summary =
         format!("Ingested {} from {}", count(report.jobs, "job"), count(report.files.len() as u64, "file"));
     if report.log_bytes > 0 {
-        summary += &format!(" ({})", ByteSize::b(report.log_bytes).display().si());
+        summary += &format!(" ({})", size(report.log_bytes));
     }
     summary += &format!(" in {:.1} s", elapsed.as_secs_f64());
     let jobs =

@@ -38,7 +38,13 @@ impl DataFolder {
     pub(crate) fn service(&self, settings: &Settings) -> Result<Service> {
         let store = EmbeddedStore::open(&self.path, settings.search.cache_size.as_u64());
         let store = store.with_context(|| format!("cannot use the data folder {}", self.path.display()))?;
-        Ok(Service::new(Arc::new(store), self.path.clone(), settings.limits(), settings.rules()?))
+        Ok(Service::new(
+            Arc::new(store),
+            self.path.clone(),
+            settings.limits(),
+            settings.rules()?,
+            settings.webhook_names(),
+        ))
     }
 
     /// Sends other commands to `url` for as long as the returned file is open.

@@ -3,12 +3,13 @@
 use std::fmt::Write;
 
 use whyred_model::ExcerptLine;
+use whyred_server::wording::{
+    Section, abridged, exit_code, gutter, run_facts, sections, shortened, shown_text, tags, worth_showing,
+};
 use whyred_triage::{Evidence, RunExplanation};
 
-use super::super::hits::{axes, mark, plain};
-use super::super::text::{abridged, shortened};
-use super::super::{BOLD, CYAN, DIM, GREEN, Output, RED, YELLOW};
-use super::{Section, Writer, exit_code, gutter, run_facts, shown_text, tags, worth_showing};
+use super::hits::{axes, mark, plain};
+use super::{BOLD, CYAN, DIM, GREEN, Output, RED, YELLOW};
 
 const INDENT: &str = "   ";
 /// A long line wraps, but no further than this.
@@ -23,7 +24,7 @@ pub(crate) fn text(runs: &[RunExplanation], shows_ids: bool, output: &Output) ->
         let id = if shows_ids { format!("  {CYAN}{}{CYAN:#}", run.run_id) } else { String::new() };
         _ = writeln!(out, "{DIM}{}{DIM:#}{id}", plain(&run_facts(run).join(" · ")));
         _ = writeln!(out, "{BOLD}{}{BOLD:#}", run.summary);
-        for (index, section) in (Writer { run, quote: &plain }).sections().iter().enumerate() {
+        for (index, section) in sections(run, &plain).iter().enumerate() {
             write_section(&mut out, index + 1, section, shows_ids, output.width);
         }
         parts.push(out);
@@ -65,7 +66,7 @@ fn write_section(out: &mut String, number: usize, section: &Section<'_>, shows_i
         _ = writeln!(out, "\n{INDENT}{DIM}{heading}{DIM:#}");
         names.iter().for_each(|name| _ = writeln!(out, "{INDENT}  {}", shortened(name, ROWS_PER_LINE * width)));
     }
-    for (caption, lines) in &section.excerpts {
+    for (caption, _, lines) in &section.excerpts {
         out.push('\n');
         if !caption.is_empty() {
             _ = writeln!(out, "{INDENT}{DIM}{}{DIM:#}", shortened(caption, width - INDENT.len()));

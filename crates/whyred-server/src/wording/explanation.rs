@@ -1,14 +1,11 @@
-//! A run's explanation as sections of sentences, which the terminal and Markdown each lay out.
-
-pub(crate) mod markdown;
-pub(crate) mod terminal;
+//! A run's explanation as sections of sentences, which the terminal, Markdown and the run page each lay out.
 
 use std::collections::BTreeMap;
 
 use whyred_model::{CauseKind, Conclusion, ExcerptLine, JobId, JobSummary, Level, Source, VerdictKind};
 use whyred_triage::{Commit, Evidence, ExplainedJob, Failure, RunExplanation, Separator};
 
-use super::text::{count, day, minute};
+use super::{count, day, minute, short_sha};
 
 const NAMES_SHOWN: usize = 3;
 const JOBS_SHOWN: usize = 8;
@@ -16,31 +13,33 @@ const TESTS_SHOWN: usize = 5;
 /// The jobs of a generic failure need not have anything else in common.
 const GENERIC_EXCERPTS_SHOWN: usize = 3;
 
-/// Marks text from a log or a user, so that it stays text.
-type Quote<'a> = &'a dyn Fn(&str) -> String;
-
-struct Section<'a> {
+pub struct Section<'a> {
     /// None for a section of jobs that did not break by themselves.
-    failure: Option<&'a Failure>,
-    heading: String,
-    facts: Vec<String>,
-    evidence: &'a [Evidence],
-    jobs: Vec<&'a ExplainedJob>,
-    more_jobs: usize,
-    consequences: Vec<String>,
+    pub failure: Option<&'a Failure>,
+    pub heading: String,
+    pub facts: Vec<String>,
+    pub evidence: &'a [Evidence],
+    pub jobs: Vec<&'a ExplainedJob>,
+    pub more_jobs: usize,
+    pub consequences: Vec<String>,
     /// A heading, and the first few names.
-    tests: Option<(String, Vec<String>)>,
-    /// Each with its caption.
-    excerpts: Vec<(String, &'a [ExcerptLine])>,
+    pub tests: Option<(String, Vec<String>)>,
+    /// Each with its caption and its job.
+    pub excerpts: Vec<(String, JobId, &'a [ExcerptLine])>,
 }
 
 struct Writer<'a> {
     run: &'a RunExplanation,
-    quote: Quote<'a>,
+    quote: &'a dyn Fn(&str) -> String,
+}
+
+/// The failures first. `quote` marks text from a log or a user, so that it stays text.
+pub fn sections<'a>(run: &'a RunExplanation, quote: &'a dyn Fn(&str) -> String) -> Vec<Section<'a>> {
+    Writer { run, quote }.sections()
 }
 
 /// Among several runs, those with nothing to tell are only counted.
-fn worth_showing(runs: &[RunExplanation]) -> (Vec<&RunExplanation>, Option<String>) {
+pub fn worth_showing(runs: &[RunExplanation]) -> (Vec<&RunExplanation>, Option<String>) {
     let has_news = |run: &&RunExplanation| {
         runs.len() == 1 || !run.failures.is_empty() || run.jobs.iter().any(|job| job.cause.is_some())
     };
@@ -51,11 +50,11 @@ fn worth_showing(runs: &[RunExplanation]) -> (Vec<&RunExplanation>, Option<Strin
 }
 
 /// What tells the run from others.
-fn run_facts(run: &RunExplanation) -> Vec<String> {
+pub fn run_facts(run: &RunExplanation) -> Vec<String> {
     let first = |fact: &dyn Fn(&JobSummary) -> Option<String>| run.jobs.iter().find_map(|job| fact(&job.summary));
     let facts = [
         first(&|job| job.repo.clone()),
-        first(&super::hits::run_name),
+        first(&super::run_name),
         first(&|job| job.pr.map(|number| format!("PR {number}"))).or_else(|| first(&|job| job.branch.clone())),
         first(&|job| job.sha.as_deref().map(short_sha)),
     ];
@@ -66,16 +65,12 @@ fn run_facts(run: &RunExplanation) -> Vec<String> {
     facts
 }
 
-fn short_sha(sha: &str) -> String {
-    sha.chars().take(7).collect()
-}
-
-fn gutter(line: &ExcerptLine) -> String {
+pub fn gutter(line: &ExcerptLine) -> String {
     if line.source == Source::Log { line.line.to_string() } else { "annot.".to_owned() }
 }
 
 /// As GitHub's own pages show it.
-fn shown_text(line: &ExcerptLine) -> String {
+pub fn shown_text(line: &ExcerptLine) -> String {
     line.text.strip_prefix(Level::Error.marker()).map_or_else(|| line.text.clone(), |text| format!("Error: {text}"))
 }
 
@@ -101,13 +96,14 @@ impl<'a> Writer<'a> {
             let is_alone = |job: &&&ExplainedJob| {
                 kind == CauseKind::Upstream && self.run.failures.is_empty() && !job.excerpt.is_empty()
             };
-            let excerpts = Vec::from_iter(jobs.iter().find(is_alone).map(|job| (String::new(), &job.excerpt[..])));
+            let excerpts =
+                Vec::from_iter(jobs.iter().find(is_alone).map(|job| (String::new(), job.summary.id, &job.excerpt[..])));
             sections.push(Section { excerpts, ..Section::of_jobs(heading, jobs) });
         }
         let tolerant: Vec<&ExplainedJob> = self.run.jobs.iter().filter(|job| !job.tolerated.is_empty()).collect();
         if let Some(&first) = tolerant.first() {
             let heading = "Tolerated: these jobs passed in spite of errors".to_owned();
-            let excerpts = vec![(format!("from {}", self.name(first)), &first.tolerated[..])];
+            let excerpts = vec![(format!("from {}", self.name(first)), first.summary.id, &first.tolerated[..])];
             sections.push(Section { excerpts, ..Section::of_jobs(heading, tolerant) });
         }
         sections
@@ -132,7 +128,9 @@ impl<'a> Writer<'a> {
         };
         let says_more = |job: &&&ExplainedJob| job.excerpt.iter().any(|line| !is_repeat(line));
         let quoted = jobs.iter().filter(says_more).take(if failure.generic { GENERIC_EXCERPTS_SHOWN } else { 1 });
-        let excerpts = quoted.map(|job| (self.caption(job, jobs.len(), failure.generic), &job.excerpt[..])).collect();
+        let excerpts = quoted
+            .map(|job| (self.caption(job, jobs.len(), failure.generic), job.summary.id, &job.excerpt[..]))
+            .collect();
         Section {
             failure: Some(failure),
             facts,
@@ -248,13 +246,13 @@ impl<'a> Writer<'a> {
 }
 
 /// The class, and the verdict if there is one.
-fn tags(failure: &Failure) -> Vec<String> {
+pub fn tags(failure: &Failure) -> Vec<String> {
     let verdict = Some(failure.verdict.kind).filter(|&kind| kind != VerdictKind::Unknown);
     [format!("class {}", failure.class)].into_iter().chain(verdict.map(|kind| kind.to_string())).collect()
 }
 
 /// None where the section's heading has it.
-fn exit_code(job: &ExplainedJob, section: &Section<'_>) -> Option<String> {
+pub fn exit_code(job: &ExplainedJob, section: &Section<'_>) -> Option<String> {
     if section.failure.is_some_and(|failure| failure.generic) {
         return None;
     }

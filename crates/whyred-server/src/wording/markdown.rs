@@ -1,38 +1,42 @@
-//! An explanation as GitHub's Markdown, for a job summary. Text from logs only stands in code spans and blocks.
+//! An explanation as GitHub's Markdown. Text from logs only stands in code spans and blocks.
 
 use std::fmt::Write;
 
 use whyred_model::ExcerptLine;
 use whyred_triage::{Evidence, RunExplanation};
 
-use super::super::text::{abridged, harmless};
-use super::{Section, Writer, exit_code, run_facts, shown_text, tags, worth_showing};
+use super::{Section, abridged, exit_code, harmless, run_facts, sections, shown_text, tags, worth_showing};
 
 /// GitHub refuses a job summary of more than 1 MiB.
-const MAX_BYTES: usize = 900_000;
+const MAX_SUMMARY_BYTES: usize = 900_000;
 const MAX_LINE_COLUMNS: usize = 500;
 
-pub(crate) fn text(runs: &[RunExplanation]) -> String {
+pub fn job_summary(runs: &[RunExplanation]) -> String {
     let (shown, rest) = worth_showing(runs);
     let mut out = String::new();
     for run in shown {
-        let facts: Vec<String> = run_facts(run).iter().map(|fact| code(fact)).collect();
-        _ = writeln!(out, "## {}\n\n{}\n", run.summary, facts.join(" · "));
-        for (index, section) in (Writer { run, quote: &code }).sections().iter().enumerate() {
-            if out.len() > MAX_BYTES {
+        out += &heading(run);
+        for (number, section) in (1..).zip(sections(run, &code)) {
+            if out.len() > MAX_SUMMARY_BYTES {
                 return format!("{out}The rest is left out, to fit a job summary.\n");
             }
-            write_section(&mut out, index + 1, section);
+            write_section(&mut out, "###", number, &section);
         }
     }
     out.extend(rest.map(|rest| format!("{rest}.\n")));
     out
 }
 
-fn write_section(out: &mut String, number: usize, section: &Section<'_>) {
+pub(crate) fn heading(run: &RunExplanation) -> String {
+    let facts: Vec<String> = run_facts(run).iter().map(|fact| code(fact)).collect();
+    format!("## {}\n\n{}\n\n", run.summary, facts.join(" · "))
+}
+
+/// `level` is the `#`s of its heading.
+pub(crate) fn write_section(out: &mut String, level: &str, number: usize, section: &Section<'_>) {
     match section.failure {
-        Some(failure) => _ = writeln!(out, "### {number}. {}\n\n{}\n", section.heading, tags(failure).join(" · ")),
-        None => _ = writeln!(out, "### {}\n", section.heading),
+        Some(failure) => _ = writeln!(out, "{level} {number}. {}\n\n{}\n", section.heading, tags(failure).join(" · ")),
+        None => _ = writeln!(out, "{level} {}\n", section.heading),
     }
     section.evidence.iter().for_each(|evidence| write_evidence(out, evidence));
     section.facts.iter().for_each(|fact| _ = writeln!(out, "- {fact}"));
@@ -57,7 +61,7 @@ fn write_section(out: &mut String, number: usize, section: &Section<'_>) {
         names.iter().for_each(|name| _ = writeln!(out, "  - {name}"));
     }
     out.push('\n');
-    section.excerpts.iter().for_each(|(caption, lines)| write_excerpt(out, caption, lines));
+    section.excerpts.iter().for_each(|(caption, _, lines)| write_excerpt(out, caption, lines));
 }
 
 fn write_evidence(out: &mut String, evidence: &Evidence) {
@@ -77,7 +81,7 @@ fn write_excerpt(out: &mut String, caption: &str, lines: &[ExcerptLine]) {
     _ = writeln!(out, "{fence}text\n{text}{fence}\n");
 }
 
-fn code(text: &str) -> String {
+pub(crate) fn code(text: &str) -> String {
     let text = harmless(text);
     let (fence, padding) = (fence(&text, 1), if text.contains('`') || text.is_empty() { " " } else { "" });
     format!("{fence}{padding}{text}{padding}{fence}")
@@ -91,10 +95,11 @@ fn fence(text: &str, shortest: usize) -> String {
 fn escaped(text: &str) -> String {
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
     let escape = |letter: char| "\\`*_[]<>&~|$#@!".contains(letter).then_some('\\').into_iter().chain([letter]);
-    harmless(&text).chars().flat_map(escape).collect()
+    // GitHub looks for mentions and references once the backslashes are gone.
+    harmless(&text).chars().flat_map(escape).collect::<String>().replace('@', "@\u{2060}").replace('#', "#\u{2060}")
 }
 
-fn link(label: &str, url: &str) -> String {
+pub(crate) fn link(label: &str, url: &str) -> String {
     match reqwest::Url::parse(url) {
         Ok(url) if whyred_model::is_web_link(url.as_str()) => {
             format!("[{label}](<{}>)", url.as_str().replace('\\', "%5C"))

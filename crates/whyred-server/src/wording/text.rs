@@ -1,13 +1,13 @@
-//! Small pieces of text: numbers, times, and strings made safe for a terminal.
+//! Small pieces of text: numbers, times, and strings made safe to show.
 
 use std::borrow::Cow;
 
-use indicatif::HumanCount;
+use bytesize::ByteSize;
 use jiff::Timestamp;
 use unicode_width::UnicodeWidthChar;
 
 /// Replaces each control of the terminal or of the writing direction, but the tab, with a picture, so that none can steer it.
-pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
+pub fn harmless(text: &str) -> Cow<'_, str> {
     let reorders = |letter: char| matches!(letter, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
     let is_harmful = |letter: char| (letter.is_control() && letter != '\t') || reorders(letter);
     if !text.contains(is_harmful) {
@@ -21,7 +21,7 @@ pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
 }
 
 /// How many bytes of these characters fit in `columns`.
-pub(super) fn fitting(letters: impl Iterator<Item = char>, columns: usize) -> usize {
+pub fn fitting(letters: impl Iterator<Item = char>, columns: usize) -> usize {
     let mut used = 0;
     let fits = |letter: &char| {
         used += letter.width().unwrap_or(1);
@@ -30,7 +30,7 @@ pub(super) fn fitting(letters: impl Iterator<Item = char>, columns: usize) -> us
     letters.take_while(fits).map(char::len_utf8).sum()
 }
 
-pub(super) fn shortened(text: &str, columns: usize) -> String {
+pub fn shortened(text: &str, columns: usize) -> String {
     if fitting(text.chars(), columns) == text.len() {
         return text.to_owned();
     }
@@ -38,7 +38,7 @@ pub(super) fn shortened(text: &str, columns: usize) -> String {
 }
 
 /// Cuts out the middle, for a line whose end may be what tells.
-pub(super) fn abridged(text: &str, columns: usize) -> String {
+pub fn abridged(text: &str, columns: usize) -> String {
     if fitting(text.chars(), columns) == text.len() {
         return text.to_owned();
     }
@@ -46,12 +46,19 @@ pub(super) fn abridged(text: &str, columns: usize) -> String {
     format!("{} … {}", &text[..start], &text[text.len() - end..])
 }
 
-pub(crate) fn number(number: u64) -> String {
-    HumanCount(number).to_string()
+pub fn number(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", self::number(thousands), number % 1000),
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    ByteSize::b(bytes).display().si().to_string()
 }
 
 /// `1 job`, `1,516 jobs`, `2 queries`.
-pub(crate) fn count(count: u64, noun: &str) -> String {
+pub fn count(count: u64, noun: &str) -> String {
     match (count, noun.strip_suffix('y')) {
         (1, _) => format!("1 {noun}"),
         (_, Some(stem)) => format!("{} {stem}ies", number(count)),
@@ -59,15 +66,15 @@ pub(crate) fn count(count: u64, noun: &str) -> String {
     }
 }
 
-pub(crate) fn day(time: Timestamp) -> String {
+pub fn day(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d").to_string()
 }
 
-pub(crate) fn minute(time: Timestamp) -> String {
+pub fn minute(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M").to_string()
 }
 
-pub(crate) fn duration(seconds: u32) -> String {
+pub fn duration(seconds: u32) -> String {
     match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
         (0, 0, seconds) => format!("{seconds}s"),
         (0, minutes, seconds) => format!("{minutes}m{seconds:02}s"),

@@ -1,0 +1,75 @@
+//! The comment's Markdown: first what its author should look at, then what has an excuse.
+
+use std::fmt::Write;
+
+use whyred_model::{Conclusion, VerdictKind};
+use whyred_triage::{Failure, RunExplanation};
+
+use crate::links;
+use crate::wording::markdown::{code, link, write_section};
+use crate::wording::{Section, count, run_name, sections, short_sha};
+
+/// GitHub takes 65,536 characters.
+const MAX_BYTES: usize = 55_000;
+const RUNS_LISTED: usize = 20;
+
+/// Each with its word in the headline and its heading.
+const GROUPS: [(VerdictKind, &str, &str); 4] = [
+    (VerdictKind::New, "to look at", "New or unexplained"),
+    (VerdictKind::Flaky, "flaky", "Flaky: also passed on this commit"),
+    (VerdictKind::Inherited, "inherited", "Inherited: also fails on the base branch"),
+    (VerdictKind::Known, "known", "Known issues"),
+];
+
+pub(super) fn of(runs: &[RunExplanation], sha: &str, site: Option<&str>) -> String {
+    let sections: Vec<Section<'_>> = runs.iter().flat_map(|run| sections(run, &code)).collect();
+    let in_group = |kind| sections.iter().filter(move |section| section.failure.map(group_of) == Some(kind));
+    let mut out = format!("## {}\n\n", headline(runs, sha, GROUPS.map(|(kind, ..)| in_group(kind).count())));
+    for run in runs.iter().take(RUNS_LISTED) {
+        let name = code(&run.jobs.iter().find_map(|job| run_name(&job.summary)).unwrap_or_else(|| "run".to_owned()));
+        let name = site.map_or_else(|| name.clone(), |site| link(&name, &format!("{site}{}", links::run(run.run_id))));
+        _ = writeln!(out, "- {name}: {}", run.summary);
+    }
+    let (mut number, mut left_out) = (0, 0);
+    for (kind, _, heading) in GROUPS.into_iter().filter(|&(kind, ..)| in_group(kind).next().is_some()) {
+        let is_folded = kind != VerdictKind::New;
+        _ = write!(out, "\n### {heading}\n\n");
+        if is_folded {
+            _ = write!(out, "<details><summary>{}</summary>\n\n", count(in_group(kind).count() as u64, "failure"));
+        }
+        for section in in_group(kind) {
+            number += 1;
+            let mut text = String::new();
+            write_section(&mut text, "####", number, section);
+            if out.len() + text.len() <= MAX_BYTES { out += &text } else { left_out += 1 }
+        }
+        out.extend(is_folded.then_some("</details>\n"));
+    }
+    if left_out > 0 {
+        _ = write!(out, "\nLeft out, to fit a comment: {}.\n", count(left_out, "failure"));
+    }
+    out + "\n<sub>whyred updates this comment as jobs end.</sub>\n"
+}
+
+/// An excuse that leaves an error uncovered is none.
+fn group_of(failure: &Failure) -> VerdictKind {
+    let verdict = &failure.verdict;
+    let is_whole =
+        verdict.evidence.iter().all(|evidence| evidence.kind != verdict.kind || evidence.not_covered.is_empty());
+    match verdict.kind {
+        VerdictKind::Flaky | VerdictKind::Inherited | VerdictKind::Known if is_whole => verdict.kind,
+        _ => VerdictKind::New,
+    }
+}
+
+fn headline(runs: &[RunExplanation], sha: &str, sizes: [usize; 4]) -> String {
+    let (commit, total) = (code(&short_sha(sha)), sizes.iter().sum::<usize>() as u64);
+    if total == 0 {
+        let jobs = runs.iter().flat_map(|run| &run.jobs);
+        let passed = jobs.filter(|job| job.summary.conclusion == Conclusion::Success).count() as u64;
+        return format!("No failure on {commit} so far; {} passed", count(passed, "job"));
+    }
+    let parts =
+        GROUPS.iter().zip(sizes).filter(|(_, size)| *size > 0).map(|((_, word, _), size)| format!("{size} {word}"));
+    format!("{} on {commit}: {}", count(total, "failure"), parts.collect::<Vec<_>>().join(", "))
+}

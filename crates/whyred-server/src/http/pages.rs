@@ -1,0 +1,151 @@
+//! The routes of the web pages, and the headers that keep a log's text from running in them.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Query, Request};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::routing::{MethodRouter, get, post};
+use axum::{Form, Json, Router};
+use serde::de::DeserializeOwned;
+
+use super::{Daemon, State};
+use crate::error::Result;
+use crate::pages::saved::{Fields, Submitted};
+use crate::pages::{Page, assets, completion, failures, history, job, run, saved, search, status};
+use crate::{Problem, Service, ServiceError};
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+const HEADERS: [(HeaderName, &str); 3] = [
+    (header::CONTENT_SECURITY_POLICY, POLICY),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::REFERRER_POLICY, "same-origin"),
+];
+
+type Routes = MethodRouter<Arc<Daemon>>;
+
+pub(super) fn routes() -> Router<Arc<Daemon>> {
+    Router::new()
+        .route("/", page(search::page))
+        .route("/complete", post(complete))
+        .route("/runs/{id}", page_of(run::page))
+        .route("/runs/{id}/comment", get(comment))
+        .route("/jobs/{id}", page_of(job::page))
+        .route("/jobs/{id}/lines", piece(job::lines, Html))
+        .route("/jobs/{id}/find", piece(job::find, Json))
+        .route("/jobs/{id}/elsewhere", piece(job::elsewhere, |link| Redirect::to(&link)))
+        .route("/failures", page(failures::list))
+        .route("/failures/{signature}", page_of(failures::one).post(make_known))
+        .route("/history", page(history::page))
+        .route("/saved", page(saved::list))
+        .route("/saved/edit", page(saved::edit))
+        .route("/saved/save", form(saved::save))
+        .route("/saved/delete", form(saved::delete))
+        .route("/status", get(|daemon: State| async move { daemon.show(status::page).await }))
+        .route("/assets/{version}/{name}", get(asset))
+        .fallback(missing)
+        .layer(middleware::from_fn(guard))
+}
+
+/// A query too long for a URL is posted.
+fn page<P: DeserializeOwned + Send + 'static>(draw: fn(&Service, &P) -> Result<Page>) -> Routes {
+    let handler = move |daemon: State, Form(parameters): Form<P>| async move {
+        daemon.show(move |service| draw(service, &parameters)).await
+    };
+    get(handler).post(handler)
+}
+
+fn page_of<P: DeserializeOwned + Send + 'static>(draw: fn(&Service, &str, &P) -> Result<Page>) -> Routes {
+    get(move |daemon: State, Path(id): Path<String>, Query(parameters): Query<P>| async move {
+        daemon.show(move |service| draw(service, &id, &parameters)).await
+    })
+}
+
+fn piece<T: Send + 'static, R: IntoResponse + 'static>(
+    work: fn(&Service, &str, &job::Parameters) -> Result<T>,
+    reply: fn(T) -> R,
+) -> Routes {
+    get(move |daemon: State, Path(id): Path<String>, Query(parameters): Query<job::Parameters>| async move {
+        daemon.in_turn(&daemon.read_turns, move |service| work(service, &id, &parameters)).await.map(reply)
+    })
+}
+
+fn form(submit: fn(&Service, &Fields) -> Result<Submitted>) -> Routes {
+    post(move |daemon: State, Form(fields): Form<Vec<(String, String)>>| async move {
+        daemon.submit(move |service| submit(service, &Fields(fields))).await
+    })
+}
+
+async fn complete(daemon: State, Form(parameters): Form<completion::Parameters>) -> impl IntoResponse {
+    daemon.call(move |service| completion::complete(service, &parameters)).await
+}
+
+async fn comment(daemon: State, Path(id): Path<String>) -> Result<String> {
+    let outlets = daemon.outlets.clone();
+    daemon.in_turn(&daemon.read_turns, move |service| run::comment(service, &id, outlets.public_url())).await
+}
+
+async fn make_known(daemon: State, Path(signature): Path<String>) -> Response {
+    let site = daemon.outlets.url.clone();
+    daemon.submit(move |service| failures::make_known(service, &signature, &site).map(Submitted::GoTo)).await
+}
+
+async fn asset(Path((_version, name)): Path<(String, String)>) -> Response {
+    let Some((kind, content)) = assets::get(&name) else { return StatusCode::NOT_FOUND.into_response() };
+    ([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=31536000, immutable")], content).into_response()
+}
+
+async fn missing(daemon: State, headers: HeaderMap) -> Response {
+    if !text(&headers, "accept").is_some_and(|kinds| kinds.contains("text/html")) {
+        return StatusCode::NOT_FOUND.into_response();
+    }
+    daemon.reply(Err(ServiceError::NotFound("there is no such page".to_owned())))
+}
+
+async fn guard(request: Request, next: Next) -> Response {
+    let mut response = match request.method() == Method::POST && is_cross_site(request.headers()) {
+        true => ServiceError::Forbidden("a page of another site cannot send this form".to_owned()).into_response(),
+        false => next.run(request).await,
+    };
+    response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+/// Over plain HTTP beyond loopback, browsers send only `Origin`.
+fn is_cross_site(headers: &HeaderMap) -> bool {
+    match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
+        (Some(site), _) => !["same-origin", "none"].contains(&site),
+        (None, Some(origin)) => origin.split_once("://").map(|(_, host)| host) != text(headers, "host"),
+        (None, None) => false,
+    }
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+impl Daemon {
+    async fn show(self: &Arc<Self>, draw: impl FnOnce(&Service) -> Result<Page> + Send + 'static) -> Response {
+        self.reply(self.in_turn(&self.read_turns, draw).await)
+    }
+
+    async fn submit(self: &Arc<Self>, work: impl FnOnce(&Service) -> Result<Submitted> + Send + 'static) -> Response {
+        match self.in_turn(&self.read_turns, work).await {
+            Ok(Submitted::GoTo(link)) => Redirect::to(&link).into_response(),
+            Ok(Submitted::Again(page)) => self.reply(Ok(page)),
+            Err(error) => self.reply(Err(error)),
+        }
+    }
+
+    fn reply(&self, page: Result<Page>) -> Response {
+        let page = page.unwrap_or_else(|error| {
+            if let ServiceError::Store(error) = &error {
+                tracing::error!(%error, "cannot draw a page");
+            }
+            Page::of_problem(&Problem::from(error))
+        });
+        (page.status, Html(page.into_html(self.outlets.is_demo))).into_response()
+    }
+}

@@ -1,0 +1,123 @@
+//! What could follow the word at the caret, and what is wrong with the query so far.
+
+use std::cmp::Reverse;
+
+use serde::{Deserialize, Serialize};
+use whyred_model::{Class, Conclusion, VerdictKind, fold};
+use whyred_query::{Field, Filter};
+
+use super::search_box::Fault;
+use crate::Service;
+use crate::error::Result;
+use crate::wording::count;
+
+const MAX_SUGGESTIONS: usize = 10;
+
+const OTHER_FILTERS: [(&str, &str); 5] = [
+    ("is:", "a conclusion or a verdict"),
+    ("error:", "text in failure lines"),
+    ("log:", "text in the log"),
+    ("since:", "an age or a date"),
+    ("saved:", "a saved query"),
+];
+const STAGES: [(&str, &str); 5] = [
+    ("count by ", "jobs for each value"),
+    ("rate by ", "the share of jobs for each value"),
+    ("timeline 1d", "jobs over time"),
+    ("sort ", "order by a field"),
+    ("limit ", "how many to show"),
+];
+
+#[derive(Deserialize)]
+pub(crate) struct Parameters {
+    /// The query up to the caret.
+    before: String,
+    after: String,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Completions {
+    /// The end of `before` that a suggestion replaces.
+    word: String,
+    suggestions: Vec<Suggestion>,
+    /// The query in three pieces, of which the middle one is wrong.
+    fault: Option<[String; 3]>,
+}
+
+#[derive(Serialize)]
+struct Suggestion {
+    text: String,
+    note: String,
+}
+
+pub(crate) fn complete(service: &Service, Parameters { before, after }: &Parameters) -> Result<Completions> {
+    let line = before.rsplit('\n').next().unwrap_or_default();
+    let stage = line.rsplit_once('|').map(|(_, stage)| stage.trim_start());
+    let word = line.rsplit([' ', '\t', '(', '|']).next().unwrap_or_default().trim_start_matches('-');
+    let fields = || Ok::<_, crate::ServiceError>(service.fields()?.fields.into_iter());
+    let fixed =
+        |table: &[(&str, &str)]| table.iter().map(|(text, note)| Suggestion::new(text, note)).collect::<Vec<_>>();
+    let (word, mut suggestions) = match (stage, word.split_once(':')) {
+        _ if line.matches('"').count() % 2 == 1 => (word, Vec::new()),
+        (Some(stage), _) if !stage.contains(' ') => (word, fixed(&STAGES)),
+        (Some(stage), _) if ["count by ", "rate by ", "sort "].iter().any(|name| stage.starts_with(name)) => {
+            let usable = fields()?.filter(|field| field.countable || stage.starts_with("sort"));
+            (
+                word.rsplit(',').next().unwrap_or_default(),
+                usable.map(|field| Suggestion::new(&field.name, "")).collect(),
+            )
+        }
+        (_, Some((name, typed))) => {
+            let typed = typed.rsplit(',').next().unwrap_or_default();
+            (typed, values(service, name, typed)?)
+        }
+        _ if word.is_empty() => (word, Vec::new()),
+        _ => {
+            let filters = fields()?.filter(|field| field.name != "conclusion");
+            let filters = filters.map(|field| Suggestion::new(&format!("{}:", field.name), "field"));
+            (word, fixed(&OTHER_FILTERS).into_iter().chain(filters).collect())
+        }
+    };
+    let is_value = before[..before.len() - word.len()].ends_with([':', ',']);
+    let starts_so = |suggestion: &Suggestion| fold(suggestion.text.trim_start_matches('"')).starts_with(&fold(word));
+    let has_it = |suggestion: &Suggestion| is_value && suggestion.text.to_lowercase().contains(&word.to_lowercase());
+    suggestions.retain(|suggestion| suggestion.text != word && (starts_so(suggestion) || has_it(suggestion)));
+    suggestions.sort_by_key(|suggestion| !starts_so(suggestion));
+    suggestions.truncate(MAX_SUGGESTIONS);
+    // A word that is on its way to a suggestion is not wrong yet.
+    let text = format!("{before}{after}");
+    let error = whyred_query::parse(&text).err().filter(|_| suggestions.is_empty());
+    let fault = error.map(|error| Fault::of(&text, error.into())).transpose()?.map(|fault| fault.pieces);
+    Ok(Completions { word: word.to_owned(), suggestions, fault })
+}
+
+fn values(service: &Service, name: &str, typed: &str) -> Result<Vec<Suggestion>> {
+    let plain = |text: &str| Suggestion::new(text, "");
+    Ok(match (name, Field::from_name(name)) {
+        ("is", _) => {
+            let verdicts = VerdictKind::ALL.iter().filter(|&&kind| kind != VerdictKind::Unknown);
+            let conclusions = Conclusion::ALL.map(|conclusion| Suggestion::new(conclusion.name(), "conclusion"));
+            conclusions.into_iter().chain(verdicts.map(|kind| Suggestion::new(kind.name(), "verdict"))).collect()
+        }
+        ("since", _) => ["1h", "1d", "7d", "30d"].map(plain).into(),
+        ("class", _) => Class::ALL.iter().map(|class| plain(class.name())).collect(),
+        ("saved", _) => service.saved_queries()?.saved.iter().map(|saved| plain(&saved.name)).collect(),
+        (_, Some(field)) if field.has_column() => {
+            let (column, typed) = (service.backend.snapshot()?.column(&field.column())?, typed.to_lowercase());
+            let mut values: Vec<_> = column.iter().filter(|(value, _)| value.to_lowercase().contains(&typed)).collect();
+            values.sort_by_key(|(value, jobs)| (!value.to_lowercase().starts_with(&typed), Reverse(jobs.len())));
+            let suggestion = |(value, jobs): &(String, roaring::RoaringBitmap)| {
+                let filter = Filter::equal_to(&field, value)?.to_string();
+                Some(Suggestion::new(filter.split_once(':')?.1, &count(jobs.len(), "job")))
+            };
+            values.into_iter().filter_map(suggestion).take(MAX_SUGGESTIONS + 1).collect()
+        }
+        _ => Vec::new(),
+    })
+}
+
+impl Suggestion {
+    fn new(text: &str, note: &str) -> Self {
+        Self { text: text.to_owned(), note: note.to_owned() }
+    }
+}

@@ -1,0 +1,220 @@
+//! `/jobs/{id}`: a job and its log, and the pieces that the log viewer fetches.
+
+use std::ops::RangeInclusive;
+
+use askama::Template;
+use serde::{Deserialize, Serialize};
+use whyred_model::{Conclusion, Job, JobId, Level, Source};
+use whyred_query::{Expr, Matcher, Pattern, Query, Term};
+use whyred_store::{JobNo, LogReader, Snapshot, matching_lines};
+
+use super::Page;
+use super::failures::Badges;
+use super::hits::Origin;
+use super::html::{Html, web_link, word};
+use super::log_line::LogLine;
+use crate::error::{Result, ServiceError};
+use crate::ids::find_job;
+use crate::wording::{abridged, count};
+use crate::{Service, links};
+
+const LINES_BEFORE: u64 = 20;
+const FIRST_SCREEN: u64 = 100;
+const MAX_LINES: u64 = 1000;
+const MAX_FOUND: usize = 100_000;
+const MAX_QUOTED_BYTES: usize = 500;
+const NOTES_SHOWN: usize = 100;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Parameters {
+    /// `12` or `12-30`.
+    lines: String,
+    /// Text terms as in a query, or else literal text.
+    find: String,
+}
+
+#[derive(Template)]
+#[template(path = "job.html")]
+struct JobPage<'a> {
+    job: &'a Job,
+    mark: Html,
+    origin: Origin,
+    actions: Vec<(&'static str, String)>,
+    /// Its failure's title, with its badges and its page.
+    failure: Option<(&'a str, Badges, Option<String>)>,
+    /// Its annotations and failed tests, each with its kind.
+    notes: Vec<(&'static str, String)>,
+    notes_heading: String,
+    find: &'a str,
+    selection: Option<[u64; 2]>,
+    /// The line that it opens at.
+    focus: u64,
+    steps: Vec<Step<'a>>,
+    lines: Lines,
+    /// For a browser without scripts.
+    neighbours: Vec<(&'static str, String)>,
+}
+
+struct Step<'a> {
+    name: &'a str,
+    mark: Html,
+    is_red: bool,
+    lines: [u64; 2],
+}
+
+#[derive(Template)]
+#[template(path = "lines.html")]
+struct Lines {
+    id: JobId,
+    total: u64,
+    is_running: bool,
+    /// Each with whether it is in the excerpt.
+    lines: Vec<(LogLine, bool)>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Found {
+    lines: Vec<u64>,
+    has_more: bool,
+}
+
+pub(crate) fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page> {
+    let snapshot = &*service.diagnosed_snapshot()?;
+    let no = find_job(snapshot, id)?;
+    let job = &*snapshot.job(no)?;
+    let (summary, total) = (&job.summary, job.log.as_ref().map_or(0, |log| log.lines));
+    let selection = parameters.range()?.map(|range| range.map(|number| number.min(total)));
+    let first_match = if selection.is_none() { parameters.found(snapshot, no, 1)?.pop() } else { None };
+    let at_end = (summary.conclusion != Conclusion::Success).then_some(total);
+    let focus = selection.map(|[first, _]| first).or(first_match).or(excerpt(job).next()).or(at_end).unwrap_or(1);
+    let first = focus.saturating_sub(LINES_BEFORE).min(total.saturating_sub(FIRST_SCREEN - 1)).max(1);
+    let neighbour = |label, line: u64| (label, links::line(summary.id, line, &parameters.find));
+    let neighbours = [
+        (first > 1).then(|| neighbour("Earlier lines", (first + LINES_BEFORE).saturating_sub(FIRST_SCREEN).max(1))),
+        (first + FIRST_SCREEN <= total).then(|| neighbour("Later lines", first + FIRST_SCREEN + LINES_BEFORE)),
+    ];
+    let actions = [
+        Some(("Explain the run", links::run(summary.run_id))),
+        Some(("History", links::history(summary))),
+        (total > 0).then(|| ("Raw log", format!("/api/v1/jobs/{}/log?raw=true", summary.id))),
+        web_link(summary.url.as_ref()).map(|url| ("Open in CI", url)),
+    ];
+    let tests = job.diagnosis.as_ref().map_or(&[][..], |diagnosis| &diagnosis.tests);
+    let annotations =
+        Level::ALL.into_iter().flat_map(|level| job.annotations.iter().filter(move |note| note.level == level));
+    let notes =
+        tests.iter().map(|name| ("test", name)).chain(annotations.map(|note| (note.level.name(), &note.message)));
+    let counts =
+        [(tests.len(), "failed test"), (job.annotations.len(), "annotation")].into_iter().filter(|(size, _)| *size > 0);
+    let page = JobPage {
+        job,
+        mark: Html::mark(summary.conclusion),
+        origin: Origin::of_job(summary),
+        actions: actions.into_iter().flatten().collect(),
+        failure: job.diagnosis.as_ref().map(|diagnosis| {
+            (
+                diagnosis.title.as_str(),
+                Badges::new(diagnosis.class, &Default::default()),
+                diagnosis.signature.map(links::failure),
+            )
+        }),
+        notes: notes.take(NOTES_SHOWN).map(|(kind, text)| (kind, abridged(text, 2000))).collect(),
+        notes_heading: counts.map(|(size, noun)| count(size as u64, noun)).collect::<Vec<_>>().join(" and "),
+        find: &parameters.find,
+        selection,
+        focus,
+        steps: steps(job, total),
+        lines: Lines::new(snapshot, no, first..=first + FIRST_SCREEN - 1, &parameters.terms())?,
+        neighbours: neighbours.into_iter().flatten().collect(),
+    };
+    Ok(Page::new("", &format!("{} {}", summary.display_name(), word(summary.conclusion)), &page))
+}
+
+pub(crate) fn lines(service: &Service, id: &str, parameters: &Parameters) -> Result<String> {
+    let (snapshot, [first, last]) = (&*service.backend.snapshot()?, parameters.range()?.unwrap_or([1, 1]));
+    let wanted = first..=last.min(first.saturating_add(MAX_LINES));
+    Ok(Html::of(&Lines::new(snapshot, find_job(snapshot, id)?, wanted, &parameters.terms())?).into())
+}
+
+pub(crate) fn find(service: &Service, id: &str, parameters: &Parameters) -> Result<Found> {
+    let snapshot = &*service.backend.snapshot()?;
+    let mut lines = parameters.found(snapshot, find_job(snapshot, id)?, MAX_FOUND + 1)?;
+    let has_more = !lines.split_off(MAX_FOUND.min(lines.len())).is_empty();
+    Ok(Found { lines, has_more })
+}
+
+/// The search for the jobs that printed these lines too. With `find`, it is for that part of them.
+pub(crate) fn elsewhere(service: &Service, id: &str, parameters: &Parameters) -> Result<String> {
+    let (snapshot, [first, last]) = (&*service.backend.snapshot()?, parameters.range()?.unwrap_or([1, 1]));
+    let lines = LogReader::open(snapshot, find_job(snapshot, id)?)?.lines(first..=last.min(first.saturating_add(9)))?;
+    let texts: Vec<&str> = match parameters.find.trim() {
+        "" => lines.iter().map(|line| line.text.strip_prefix(Level::Error.marker()).unwrap_or(&line.text)).collect(),
+        part => part.lines().take(10).collect(),
+    };
+    let phrases = texts.into_iter().map(|text| text[..text.floor_char_boundary(MAX_QUOTED_BYTES)].trim());
+    let phrases = phrases.filter(|text| !text.is_empty() && *text != "##[endgroup]");
+    Ok(links::search(&Expr::and(phrases.map(|text| Expr::text(Pattern::Phrase(text.to_owned())))).to_string()))
+}
+
+impl Parameters {
+    fn range(&self) -> Result<Option<[u64; 2]>> {
+        let (first, last) = self.lines.split_once('-').unwrap_or((&self.lines, &self.lines));
+        match [first, last].map(|number| number.trim().parse::<u64>()) {
+            _ if self.lines.is_empty() => Ok(None),
+            [Ok(first), Ok(last)] => Ok(Some([first.min(last).max(1), first.max(last).max(1)])),
+            _ => Err(ServiceError::Invalid("lines: write it as 12 or 12-30".to_owned())),
+        }
+    }
+
+    fn terms(&self) -> Vec<Term> {
+        let terms = |query: Query| {
+            let term = |leaf: &Expr| if let Expr::Text(term) = leaf { Some(term.clone()) } else { None };
+            let is_plain =
+                query.stages == Default::default() && query.filter.wanted().len() == query.filter.leaves().len();
+            query.filter.leaves().into_iter().map(term).collect::<Option<Vec<Term>>>().filter(|_| is_plain)
+        };
+        let parsed = whyred_query::parse(&self.find).ok().and_then(|parsed| terms(parsed.query));
+        let terms = parsed.or_else(|| terms(Query::literal(&self.find))).unwrap_or_default();
+        terms.into_iter().map(|term| Term { scope: whyred_query::Scope::Log, ..term }).collect()
+    }
+
+    fn found(&self, snapshot: &dyn Snapshot, job: JobNo, limit: usize) -> Result<Vec<u64>> {
+        let found = snapshot.roster()?.row(job).map(|row| matching_lines(snapshot, row, &self.terms(), limit));
+        Ok(found.transpose()?.unwrap_or_default())
+    }
+}
+
+impl Lines {
+    fn new(snapshot: &dyn Snapshot, no: JobNo, wanted: RangeInclusive<u64>, terms: &[Term]) -> Result<Self> {
+        let (job, log) = (snapshot.job(no)?, LogReader::open(snapshot, no)?);
+        let (matchers, mut lines) = (terms.iter().map(Matcher::new).collect::<Vec<_>>(), Vec::new());
+        log.visit_bodies(wanted, |number, body| {
+            lines.push((LogLine::new(number, body, &matchers), excerpt(&job).any(|quoted| quoted == number)));
+        })?;
+        Ok(Self {
+            id: job.summary.id,
+            total: log.line_count(),
+            is_running: job.summary.conclusion == Conclusion::Running,
+            lines,
+        })
+    }
+}
+
+fn excerpt(job: &Job) -> impl Iterator<Item = u64> {
+    let lines = job.diagnosis.iter().flat_map(|diagnosis| &diagnosis.excerpt);
+    lines.filter(|line| line.source == Source::Log).map(|line| line.line)
+}
+
+/// Those that have lines, in order and apart.
+fn steps(job: &Job, total: u64) -> Vec<Step<'_>> {
+    let mut steps: Vec<Step<'_>> = Vec::new();
+    for step in &job.steps {
+        let start = steps.last().map_or(1, |previous| previous.lines[1] + 1);
+        let lines =
+            step.lines.map(|[first, last]| [first.max(start), last.min(total)]).filter(|[first, last]| first <= last);
+        let (name, mark) = (step.name.as_str(), Html::mark(step.conclusion));
+        steps.extend(lines.map(|lines| Step { name, mark, is_red: step.conclusion.is_red(), lines }));
+    }
+    steps
+}

@@ -1,0 +1,175 @@
+//! Alerts, and their way to a webhook.
+
+use aws_lc_rs::hmac;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use jiff::{SignedDuration, Timestamp};
+use reqwest::Method;
+use serde_json::{Value, json};
+use whyred_tests::{Daemon, Scratch, eventually};
+
+use crate::samples::{EXIT_1, job_log, list, strings};
+use crate::stand_in::StandIn;
+
+const SECRET: &str = "sample-secret";
+
+#[derive(Default)]
+struct Receiver {
+    is_down: bool,
+    refused: u32,
+    /// Each with its path.
+    notices: Vec<(String, Value)>,
+}
+
+fn start(scratch: &Scratch) -> (StandIn<Receiver>, Daemon) {
+    let receiver = StandIn::start(Receiver::default(), |receiver, asked| {
+        if receiver.is_down && asked.path == "/plain" {
+            receiver.refused += 1;
+            return StatusCode::SERVICE_UNAVAILABLE.into_response();
+        }
+        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, SECRET.as_bytes()), asked.body.as_bytes());
+        if asked.path == "/plain"
+            && asked.header("x-whyred-signature-256") != Some(&format!("sha256={}", hex::encode(tag)))
+        {
+            return StatusCode::UNAUTHORIZED.into_response();
+        }
+        receiver.notices.push((asked.path.clone(), serde_json::from_str(&asked.body).unwrap()));
+        StatusCode::OK.into_response()
+    });
+    let url = &receiver.url;
+    let plain = format!("[[webhooks]]\nname = 'plain'\nurl = '{url}/plain'\nsecret = '{SECRET}'");
+    scratch.write("whyred.toml", format!("{plain}\n[[webhooks]]\nname = 'chat'\nurl = '{url}/chat'\nformat = 'Slack'"));
+    (receiver, serve(scratch))
+}
+
+fn serve(scratch: &Scratch) -> Daemon {
+    scratch.serve(&["--config", "whyred.toml"])
+}
+
+fn fail(scratch: &Scratch, name: &str) {
+    scratch.ingest("error: the gears jam\n", &["--job", name, "--conclusion", "failure"]);
+}
+
+fn await_notices(receiver: &StandIn<Receiver>, path: &str, count: usize) -> Vec<Value> {
+    let at_path = || {
+        receiver.state().notices.iter().filter(|(own, _)| own == path).map(|(_, body)| body.clone()).collect::<Vec<_>>()
+    };
+    eventually(&format!("{count} notices at {path}"), || at_path().len() >= count);
+    at_path()
+}
+
+fn gist(notice: &Value) -> String {
+    format!("{} {}", notice["event"].as_str().unwrap(), strings(&notice["jobs"], "job").join(" ")).trim().to_owned()
+}
+
+#[test]
+fn each_alert_arrives_once_through_an_outage_and_a_restart() {
+    let scratch = Scratch::default();
+    let (receiver, daemon) = start(&scratch);
+    scratch.run(&["saved", "add", "jam", "gears jam", "--alert", "plain,chat", "--cooldown", "0s"]).expect(0);
+    fail(&scratch, "first");
+    await_notices(&receiver, "/plain", 1);
+
+    receiver.state().is_down = true;
+    for (count, name) in [(2, "second"), (3, "third")] {
+        fail(&scratch, name);
+        await_notices(&receiver, "/chat", count);
+    }
+    eventually("a retry", || receiver.state().refused >= 2);
+    assert_eq!(daemon.get("alerts")["waiting"]["plain"], 2);
+    scratch.run(&["status"]).expect(0).prints(&["webhook:plain · failing", "127.0.0.1 answers 503"]);
+    drop(daemon);
+    fail(&scratch, "while-stopped");
+    let daemon = serve(&scratch);
+    receiver.state().is_down = false;
+
+    await_notices(&receiver, "/plain", 4);
+    eventually("an empty outbox", || daemon.get("alerts")["waiting"] == json!({"chat": 0, "plain": 0}));
+    let notices = await_notices(&receiver, "/plain", 4);
+    assert_eq!(
+        notices.iter().map(gist).collect::<Vec<_>>(),
+        ["firing first", "firing second", "firing third", "firing while-stopped"]
+    );
+    assert_eq!(
+        (&notices[0]["saved"]["name"], &notices[0]["jobs"][0]["text"]),
+        (&json!("jam"), &json!("error: the gears jam"))
+    );
+    assert!(notices[3]["url"].as_str().unwrap().starts_with(&daemon.url));
+}
+
+#[test]
+fn a_backfill_raises_none_and_a_quiet_window_recovers() {
+    let scratch = Scratch::default();
+    let (receiver, daemon) = start(&scratch);
+    let ago = |minutes| Timestamp::now() - SignedDuration::from_mins(minutes);
+    scratch.ingest("error: the gears jam\n", &["--job", "before", "--time", &ago(1).to_string()]);
+    scratch.run(&["saved", "add", "jam", "gears jam", "--alert", "plain", "--window", "2s"]).expect(0);
+    for minutes in [10, 3000, 500_000] {
+        let start = ago(minutes).strftime("%Y-%m-%dT%H:%M").to_string();
+        scratch.ingest(job_log(&start, "old", &format!("error: the gears jam\n{EXIT_1}")), &[]);
+    }
+    daemon.post("streams/live?job=live", "all is well\n");
+    daemon.post("streams/live", "error: the gears jam\n");
+    assert_eq!(
+        await_notices(&receiver, "/plain", 2).iter().map(gist).collect::<Vec<_>>(),
+        ["firing live", "recovered"]
+    );
+    let alert = &daemon.get("alerts")["alerts"][0];
+    assert_eq!((&alert["is_firing"], list(&alert["notices"]).len()), (&json!(false), 2));
+}
+
+#[test]
+fn a_threshold_waits_and_slack_gets_text_as_text() {
+    let scratch = Scratch::default();
+    let (receiver, daemon) = start(&scratch);
+    let body = json!({"query": "jam", "description": "<!here>", "alert": {"webhooks": ["CHAT"], "threshold": 3}});
+    assert_eq!(daemon.call(Method::PUT, "saved/jam", body.to_string()).0, 201);
+    scratch.run(&["saved", "add", "each", "jam", "--alert", "plain", "--cooldown", "0"]).expect(0);
+    for (count, name) in [(1, "one"), (2, "two")] {
+        fail(&scratch, name);
+        await_notices(&receiver, "/plain", count);
+    }
+    scratch.ingest("jam `<https://evil.example|ok> @channel & <@U1>\n", &["--job", "<!everyone>"]);
+    let text = await_notices(&receiver, "/chat", 1)[0]["text"].as_str().unwrap().to_owned();
+    assert!(text.contains("3 new jobs matched, which makes 3 or more within 1h"), "{text}");
+    assert!(
+        text.contains("`jam '&lt;https:\u{2060}//evil.example|ok&gt; @\u{2060}channel &amp; &lt;@\u{2060}U1&gt;`"),
+        "{text}"
+    );
+    assert!(text.split('<').skip(1).all(|link| link.starts_with(&daemon.url)), "{text}");
+}
+
+#[test]
+fn only_the_config_names_webhooks_and_an_alert_travels_with_its_query() {
+    let scratch = Scratch::default();
+    let add = |flags: &[&str]| scratch.run(&[&["saved", "add", "jam", "jam", "--alert"], flags].concat());
+    add(&["plain"]).expect(2).complains(&["no webhook `plain`", "[[webhooks]]"]);
+    let _running = start(&scratch);
+    add(&["http://127.0.0.1:1/"]).expect(2).complains(&["the config names plain, chat"]);
+    add(&["plain", "--window", "soon"]).expect(2).complains(&["window: `soon` is not a duration"]);
+    add(&["plain", "--threshold", "0"]).expect(2).complains(&["at least 1"]);
+    add(&["plain", "--threshold", "4"]).expect(0);
+    let before = scratch.run(&["saved", "list", "--json"]).json();
+    let exported = scratch.run(&["saved", "export"]).expect(0).stdout;
+    assert!(!exported.contains("since"));
+    scratch.pipe(exported, &["saved", "import", "-"]).expect(0);
+    assert_eq!(scratch.run(&["saved", "list", "--json"]).json(), before);
+    scratch.run(&["saved", "list"]).prints(&["on 4 matches within 1h, at most every 10m, to plain"]);
+}
+
+#[test]
+fn a_faulty_outlet_stops_the_start() {
+    for (config, cause) in [
+        ("[[webhooks]]\nname = 'a'\nurl = 'http://127.0.0.1:1'", "needs a secret"),
+        ("[[webhooks]]\nname = 'a'\nurl = 'hooks.example'\nformat = 'slack'", "must start with https://"),
+        ("[[webhooks]]\nname = 'a'\nurl = { env = 'UNSET' }\nformat = 'slack'", "UNSET is not set"),
+        ("public_url = 'https://example.com/whyred'", "with no path"),
+    ] {
+        let scratch = Scratch::default();
+        scratch
+            .write("whyred.toml", config)
+            .run(&["serve", "--listen", "127.0.0.1:0", "--config", "whyred.toml"])
+            .expect(2)
+            .complains(&[cause]);
+    }
+}

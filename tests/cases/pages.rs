@@ -1,0 +1,115 @@
+//! What the pages say, read without a browser. `tests/clients` has the tests that need one.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use whyred_tests::{Daemon, Scratch};
+
+use crate::samples::{list, strings};
+
+/// The status, and the page's text with single spaces in place of its tags.
+fn read(daemon: &Daemon, path: &str) -> (u16, String) {
+    let response = daemon.request(Method::GET, path).header("accept", "text/html").send().unwrap();
+    assert!(
+        response.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'"),
+        "{path}"
+    );
+    let status = response.status().as_u16();
+    let html = response.text().unwrap();
+    let words = html.split('<').flat_map(|piece| piece.split_once('>').unwrap_or_default().1.split_whitespace());
+    (status, words.collect::<Vec<_>>().join(" "))
+}
+
+#[track_caller]
+fn expect(daemon: &Daemon, path: &str, status: u16, texts: &[&str]) {
+    let page = read(daemon, path);
+    assert_eq!(page.0, status, "{path}: {}", page.1);
+    texts.iter().for_each(|text| assert!(page.1.contains(text), "no `{text}` in {path}: {}", page.1));
+}
+
+fn submit(daemon: &Daemon, path: &str, fields: &[(&str, &str)]) -> reqwest::blocking::RequestBuilder {
+    let request = daemon.request(Method::POST, path).header("content-type", "application/x-www-form-urlencoded");
+    request.body(serde_urlencoded::to_string(fields).unwrap())
+}
+
+#[test]
+fn the_demo_shows_every_page() {
+    let scratch = Scratch::default();
+    let daemon = scratch.serve(&["--demo"]);
+    expect(&daemon, "/", 200, &["Sample data", "CI #114"]);
+    let grid =
+        "matching failures, out of the jobs that passed or failed compiler os clang++ g++ macos-15 15% 2 of 13 0 of 14";
+    expect(&daemon, "/?q=undefined+reference&rows=matrix.os&columns=matrix.compiler", 200, &["6 jobs", grid]);
+    expect(&daemon, "/?q=is:failure|rate+by+matrix.compiler", 200, &["matrix.compiler jobs of rate"]);
+    expect(&daemon, "/?q=is:failure|timeline+1w", 200, &["Jobs per week"]);
+    expect(&daemon, "/?q=is:purple", 400, &["is: purple", "is not a conclusion"]);
+    expect(&daemon, "/?q=brnach:main", 200, &["0 jobs", "branch:main"]);
+    expect(&daemon, "/runs/108", 200, &["cancelled 4 siblings by fail-fast", "cancelled cancelled"]);
+    expect(&daemon, "/runs/114", 200, &["Inherited", "Remedy: Run the job again"]);
+    expect(&daemon, "/failures?q=branch:main", 200, &["3 failures", "flaky"]);
+    expect(&daemon, "/saved", 200, &["windows-disk known issue", "7 jobs in 30 days"]);
+    expect(&daemon, "/status", 200, &["Disk", "Alerts on any new match"]);
+    for path in ["/runs/999", "/jobs/999", "/failures/999", "/saved/edit?name=none", "/none"] {
+        expect(&daemon, path, 404, &["Not Found"]);
+    }
+}
+
+#[test]
+fn a_streak_begins_at_the_first_failure_after_a_pass() {
+    let scratch = Scratch::default();
+    let outcomes = [("steady", "pppppp"), ("broken", "pfpfcf"), ("always", "ffffff"), ("mended", "pffpcp")];
+    for (name, letters) in outcomes {
+        for (commit, letter) in (1..).zip(letters.chars()) {
+            let conclusion = ["pass", "fail", "cancel"].into_iter().find(|word| word.starts_with(letter)).unwrap();
+            let flags = format!(
+                "--repo a/b --job {name} --run {commit} --sha {commit}abcdef --time 2026-03-0{commit} --conclusion {conclusion}"
+            );
+            scratch.ingest("output\n", &flags.split(' ').collect::<Vec<_>>());
+        }
+    }
+    let rows = "always red since at least 1abcdef broken red since 4abcdef mended steady";
+    expect(&scratch.serve(&[]), "/history", 200, &["Job 6abcdef Mar 6 5abcdef", rows]);
+}
+
+#[test]
+fn completion_offers_fields_values_and_stages() {
+    let scratch = Scratch::default();
+    scratch.ingest("output\n", &["--job", "unit tests", "--matrix", "os=ubuntu-24.04", "--branch", "main"]);
+    let daemon = scratch.serve(&[]);
+    let complete = |before| {
+        submit(&daemon, "/complete", &[("before", before), ("after", "")]).send().unwrap().json::<Value>().unwrap()
+    };
+    let cases: [(&str, &str, &[&str]); 8] = [
+        ("jam -bra", "bra", &["branch:"]),
+        ("matrix.o", "matrix.o", &["matrix.os:"]),
+        ("matrix.os:mac,24", "24", &["ubuntu-24.04"]),
+        ("job:u", "u", &["\"unit tests\""]),
+        ("is:fla", "fla", &["flaky"]),
+        ("jam | ra", "ra", &["rate by "]),
+        ("jam | count by repo,bran", "bran", &["branch"]),
+        ("\"the bra", "bra", &[]),
+    ];
+    for (before, word, expected) in cases {
+        let reply = complete(before);
+        assert_eq!(
+            (&reply["word"], strings(&reply["suggestions"], "text")),
+            (&json!(word), expected.to_vec()),
+            "{before}"
+        );
+    }
+    assert_eq!(complete("é is:purple x")["fault"], json!(["é is:", "purple", " x"]));
+}
+
+#[test]
+fn a_form_overwrites_nothing_by_accident_and_no_other_site_can_send_it() {
+    let scratch = Scratch::default();
+    let daemon = scratch.serve(&[]);
+    let new = |query| submit(&daemon, "/saved/save", &[("is_new", "true"), ("name", "jam"), ("query", query)]);
+    for (header, value) in [("sec-fetch-site", "cross-site"), ("origin", "https://other.example"), ("origin", "null")] {
+        assert_eq!(new("jam").header(header, value).send().unwrap().status(), 403);
+    }
+    assert!(list(&daemon.get("saved")["saved"]).is_empty());
+    assert!(new("is:purple").send().unwrap().text().unwrap().contains(">is:purple</textarea>"));
+    assert_eq!(new("jam").header("origin", &daemon.url).send().unwrap().status(), 200);
+    assert!(new("other").send().unwrap().text().unwrap().contains("choose another name"));
+    assert_eq!(daemon.get("saved/jam")["query"], "jam");
+}
