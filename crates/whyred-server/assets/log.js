@@ -25,7 +25,9 @@ let found = { find: input.value, lines: [], has_more: false };
 const range = () => (screen.selection ? [...new Set(screen.selection)].join("-") : "");
 
 function updateAddress() {
-  const parameters = new URLSearchParams(Object.entries({ lines: range(), find: found.find }).filter(([, value]) => value));
+  const parameters = new URLSearchParams(
+    Object.entries({ lines: range(), find: found.find }).filter(([, value]) => value),
+  );
   history.replaceState(null, "", parameters.size > 0 ? `?${parameters}` : location.pathname);
 }
 
@@ -49,7 +51,8 @@ function describeSelection() {
   if (!part && !screen.selection) return;
   const label = part ? "Marked text" : `${anchor === caret ? "Line" : "Lines"} ${range()}`;
   const text = part || (anchor === caret ? screen.text(caret) : "");
-  if (caption.textContent !== `${label} ${text}`) caption.replaceChildren(element("b", {}, label), " ", element("samp", {}, text));
+  if (caption.textContent !== `${label} ${text}`)
+    caption.replaceChildren(element("b", {}, label), " ", element("samp", {}, text));
   elsewhere.search = String(new URLSearchParams({ lines: range(), find: part }));
   elsewhere.hidden = false;
 }
@@ -58,7 +61,10 @@ function countMatches() {
   const { find, lines, has_more } = found;
   const total = `${lines.length.toLocaleString("en")}${has_more ? "+" : ""}`;
   const position = lines.indexOf(caret) + 1;
-  const text = position > 0 ? `${position.toLocaleString("en")} of ${total}` : `${total} matching ${total === "1" ? "line" : "lines"}`;
+  const text =
+    position > 0
+      ? `${position.toLocaleString("en")} of ${total}`
+      : `${total} matching ${total === "1" ? "line" : "lines"}`;
   counter.value = find ? text : "";
 }
 
@@ -81,7 +87,9 @@ async function goToMatch(forwards) {
   if (isNew || screen.isRunning) await search(input.value);
   const from = screen.selection && !isNew ? caret : screen.top.line - 1;
   const { lines } = found;
-  const line = forwards ? (lines.find((other) => other > from) ?? lines[0]) : (lines.findLast((other) => other < from) ?? lines.at(-1));
+  const line = forwards
+    ? (lines.find((other) => other > from) ?? lines[0])
+    : (lines.findLast((other) => other < from) ?? lines.at(-1));
   if (line === undefined) return;
   select(line, false, JUMP_PLACE);
   screen.rows.querySelector(".selected mark")?.scrollIntoView({ block: "nearest", inline: "nearest" });
@@ -123,7 +131,8 @@ screen.rows.addEventListener("click", (event) => {
 screen.element.addEventListener("keydown", (event) => {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   if (event.target !== screen.element || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (step) select(screen.selection ? caret + step : Math.max(screen.top.line, Number(viewer.dataset.focus)), event.shiftKey);
+  if (step)
+    select(screen.selection ? caret + step : Math.max(screen.top.line, Number(viewer.dataset.focus)), event.shiftKey);
   else if (event.key === "Enter" && screen.selection) elsewhere.click();
   else return;
   event.preventDefault();

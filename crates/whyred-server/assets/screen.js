@@ -170,7 +170,10 @@ export class Screen {
     const line = part.first + index - part.row - (part.header ? 1 : 0);
     const row = this.#lines.get(line);
     if (!row) this.#ask(Math.floor((line - 1) / PAGE_LINES));
-    row?.classList.toggle("selected", this.selection !== null && this.selection[0] <= line && line <= this.selection[1]);
+    row?.classList.toggle(
+      "selected",
+      this.selection !== null && this.selection[0] <= line && line <= this.selection[1],
+    );
     return row ?? element("div", { className: "row" });
   }
 
@@ -192,7 +195,9 @@ export class Screen {
    */
   async #fetch(first, last) {
     const find = this.#find;
-    const response = await fetch(`${this.path}/lines?${new URLSearchParams({ lines: `${first}-${last}`, find })}`).catch(() => null);
+    const response = await fetch(
+      `${this.path}/lines?${new URLSearchParams({ lines: `${first}-${last}`, find })}`,
+    ).catch(() => null);
     const html = response?.ok ? await response.text().catch(() => "") : "";
     if (!html || find !== this.#find) return Boolean(html);
     this.#keep(one(element("template", { innerHTML: html }).content, ".rows", HTMLElement));

@@ -50,7 +50,12 @@ async function complete() {
     box.ariaInvalid = "true";
   }
   const items = completions.suggestions.map(({ text, note }, index) => {
-    const item = element("li", { id: `suggestion-${index}`, role: "option" }, element("code", {}, text), element("small", {}, note));
+    const item = element(
+      "li",
+      { id: `suggestion-${index}`, role: "option" },
+      element("code", {}, text),
+      element("small", {}, note),
+    );
     item.addEventListener("click", () => accept(index));
     return item;
   });

@@ -1,0 +1,68 @@
+"""Every tool, through the official client, over both transports."""
+
+import asyncio
+import re
+import urllib.error
+import urllib.request
+
+import pytest
+from conftest import BINARY
+from mcp import Client, StdioServerParameters
+
+
+async def use_every_tool(server, mode):
+    async with Client(server, mode=mode) as client:
+
+        async def call(tool, is_error=False, **arguments):
+            result = await client.call_tool(tool, arguments)
+            text = result.content[0].text
+            assert result.is_error == is_error, text
+            assert len(text.encode()) <= arguments.get("max_bytes", 16_000)
+            return text
+
+        tools = (await client.list_tools()).tools
+        assert [tool.name for tool in tools] == ["search", "explain", "list_failures", "read_log"]
+        assert all(tool.annotations.read_only_hint and tool.input_schema["properties"] for tool in tools)
+
+        assert "matrix.compiler=clang++: 6 jobs" in await call("search", query="undefined | count by matrix.compiler")
+        assert "is not a conclusion" in await call("search", is_error=True, query="is:purple")
+        assert "query" in await call("search", is_error=True)
+        jobs, more = [], {}
+        while True:
+            text = await call("search", query="Cloning workflow:CI", max_bytes=2500, **more)
+            jobs += re.findall(r"^job (\w+)", text, re.MULTILINE)
+            if not (cursor := re.search(r'Left out: \d+ jobs?\. .* cursor "(.+)"', text)):
+                break
+            more = {"cursor": cursor[1]}
+        assert len(jobs) == len(set(jobs)) == 86
+
+        explanation = await call("explain", id="103")
+        job, line = re.search(r"Job (\w+), from line (\d+)", explanation).groups()
+        assert "undefined reference" in explanation
+        assert re.search(r"Left out: \d sections?", await call("explain", id="114", max_bytes=2000))
+        assert "no run or job" in await call("explain", is_error=True, id="999")
+
+        failures = await call("list_failures", query="branch:main", limit=2)
+        assert failures.startswith("Distinct failures: 3") and "Left out: 1 rarer failure" in failures
+
+        lines = await call("read_log", id=job, **{"from": int(line), "to": int(line) + 1})
+        assert "undefined reference" in lines and f"call with from {int(line) + 2}" in lines
+        huge = re.search(r"^job (\w+)", await call("search", query="job:huge"), re.MULTILINE)[1]
+        assert "more bytes]" in await call("read_log", id=huge, max_bytes=2000)
+        assert "bytes left out" in await call("read_log", id=huge, max_bytes=2000, **{"from": 1, "to": 1})
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize("transport", ["http", "stdio through the daemon", "stdio on the folder"])
+def test_every_tool(demo, transport, mode):
+    demo.ingest(("é" * 50_000 + "\n") * 20, job="huge")
+    if transport == "stdio on the folder":
+        demo.kill()
+    command = StdioServerParameters(command=BINARY, args=["mcp", "--data", str(demo.data)])
+    asyncio.run(use_every_tool(f"{demo.url}/mcp" if transport == "http" else command, mode))
+
+
+@pytest.mark.parametrize("header", [{"Origin": "https://other.example"}, {"Host": "other.example"}])
+def test_no_web_page_can_call_it(empty, header):
+    with pytest.raises(urllib.error.HTTPError, match="403"):
+        urllib.request.urlopen(urllib.request.Request(f"{empty.url}/mcp", b"{}", header))
