@@ -133,7 +133,9 @@ fn a_threshold_waits_and_slack_gets_text_as_text() {
     let text = await_notices(&receiver, "/chat", 1)[0]["text"].as_str().unwrap().to_owned();
     assert!(text.contains("3 new jobs matched, which makes 3 or more within 1h"), "{text}");
     assert!(
-        text.contains("`jam '&lt;https:\u{2060}//evil.example|ok&gt; @\u{2060}channel &amp; &lt;@\u{2060}U1&gt;`"),
+        text.contains(
+            "`jam '&lt;https:\u{2060}//evil.\u{2060}example|ok&gt; @\u{2060}channel &amp; &lt;@\u{2060}U1&gt;`"
+        ),
         "{text}"
     );
     assert!(text.split('<').skip(1).all(|link| link.starts_with(&daemon.url)), "{text}");
@@ -144,7 +146,7 @@ fn only_the_config_names_webhooks_and_an_alert_travels_with_its_query() {
     let scratch = Scratch::default();
     let add = |flags: &[&str]| scratch.run(&[&["saved", "add", "jam", "jam", "--alert"], flags].concat());
     add(&["plain"]).expect(2).complains(&["no webhook `plain`", "[[webhooks]]"]);
-    let _running = start(&scratch);
+    let running = start(&scratch);
     add(&["http://127.0.0.1:1/"]).expect(2).complains(&["the config names plain, chat"]);
     add(&["plain", "--window", "soon"]).expect(2).complains(&["window: `soon` is not a duration"]);
     add(&["plain", "--threshold", "0"]).expect(2).complains(&["at least 1"]);
@@ -155,6 +157,41 @@ fn only_the_config_names_webhooks_and_an_alert_travels_with_its_query() {
     scratch.pipe(exported, &["saved", "import", "-"]).expect(0);
     assert_eq!(scratch.run(&["saved", "list", "--json"]).json(), before);
     scratch.run(&["saved", "list"]).prints(&["on 4 matches within 1h, at most every 10m, to plain"]);
+    scratch.run(&["saved", "add", "jam", "jams"]).expect(0).complains(&["had an alert"]);
+    add(&["plain"]).expect(0);
+    drop(running);
+    let daemon = scratch.serve(&[]);
+    eventually("a complaint", || daemon.get("status").to_string().contains("no longer names its webhook `plain`"));
+}
+
+#[test]
+fn neither_an_old_open_log_nor_an_edit_nor_a_line_yet_to_come_raises_one() {
+    let scratch = Scratch::default();
+    let (receiver, daemon) = start(&scratch);
+    let save = |arguments: &[&str]| scratch.run(&[&["saved", "add"], arguments].concat()).expect(0);
+    save(&["inner", "gears jam"]);
+    save(&["outer", "saved:inner -\"mended\"", "--alert", "plain", "--cooldown", "0"]);
+    let earlier = Timestamp::now() - SignedDuration::from_hours(3);
+    daemon.post(&format!("streams/old?job=old&time={earlier}"), "error: the gears jam\n");
+    daemon.post("streams/live?job=live", "error: the gears jam\n");
+    scratch.ingest("error: the spring snaps\n", &["--job", "spring"]);
+    let stored = Timestamp::now().as_second();
+    fail(&scratch, "first");
+    await_notices(&receiver, "/plain", 1);
+    daemon.post("streams/live?end=true", "mended\n");
+    daemon.post("streams/old?end=true", "");
+    eventually("the next second", || Timestamp::now().as_second() > stored);
+    save(&["inner", "error"]);
+    let mut serial = 0;
+    eventually("a notice after the edit", || {
+        serial += 1;
+        fail(&scratch, &format!("later-{serial}"));
+        receiver.state().notices.len() > 1
+    });
+    let notices = await_notices(&receiver, "/plain", 2);
+    assert_eq!(gist(&notices[0]), "firing first");
+    assert!(strings(&notices[1]["jobs"], "job").iter().all(|job| job.starts_with("later")), "{}", notices[1]);
+    assert_eq!(notices[1]["count"].as_u64().map(|count| count <= serial), Some(true));
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn three_pushes_leave_one_comment_through_a_lost_reply_and_a_restart() {
     drop(daemon);
     push(&github, 2, false);
     let _daemon = serve(&scratch, &github, true);
-    await_comment(&github, "No failure on `3333333` so far; 2 jobs passed");
+    await_comment(&github, "Nothing failed: 2 jobs passed").split_once("No failure on `3333333`").unwrap();
 
     assert_eq!(own_comments(&github).len(), 1);
     assert_eq!(github.state().pull_request.comments[..120], vec![imitation; 120]);
@@ -90,6 +90,21 @@ fn neither_the_default_nor_a_backfill_comments_and_a_refusal_is_shown() {
     });
     github.state().pull_request.is_read_only = false;
     await_comment(&github, "`2222222`");
+}
+
+#[test]
+fn a_fork_gets_its_comment_and_a_cancelled_run_is_no_pass() {
+    let (scratch, github) = (Scratch::default(), Github::start([]));
+    let _daemon = serve(&scratch, &github, true);
+    for (number, ending, headline) in [(0, "failure", "1 failure on"), (1, "cancelled", "No full result on `2222222`")]
+    {
+        let mut run = Run { sha: COMMITS[number], is_of_fork: true, ..Run::new(10 + number as u64, 0) };
+        run.jobs[1].conclusion = Some(ending);
+        github.state().pull_request.head = run.sha;
+        github.state().runs.insert(run.id, run);
+        await_comment(&github, headline);
+    }
+    scratch.expect_totals(&[("pr:*", 0)]);
 }
 
 #[test]

@@ -30,7 +30,9 @@ fn every_job_comes_once_from_the_command_and_the_route() {
         [rows(&export(&["csv", "jams", "-n", "1050"])).len(), rows(&export(&["csv", "jams | limit 3"])).len()],
         [1051, 4]
     );
-    assert_eq!(rows(&export(&["csv", "jams | count"])), [["count"], ["1100"]]);
+    assert_eq!(rows(&export(&["csv", "| count by id", "-n", "2"])).len(), 3);
+    assert_eq!(rows(&scratch.run(&["search", "--format", "csv", "absent | count by job"]).stdout)[0][0], "job");
+    assert_eq!(rows(&export(&["csv", "jams | count | limit 1"])), [["count"], ["1100"]]);
     assert_eq!(rows(&export(&["csv", "| count by conclusion"]))[1][..2], ["unknown", "1100"]);
     assert_eq!(rows(&scratch.run(&["search", "--format", "csv", "absent"]).expect(1).stdout).len(), 1);
 

@@ -43,12 +43,13 @@ fn the_demo_shows_every_page() {
     expect(&daemon, "/?q=is:failure|timeline+1w", 200, &["Jobs per week"]);
     expect(&daemon, "/?q=is:purple", 400, &["is: purple", "is not a conclusion"]);
     expect(&daemon, "/?q=brnach:main", 200, &["0 jobs", "branch:main"]);
+    expect(&daemon, "/failures?limit=many", 400, &["Search Failures History", "limit: invalid digit"]);
     expect(&daemon, "/runs/108", 200, &["cancelled 4 siblings by fail-fast", "cancelled cancelled"]);
     expect(&daemon, "/runs/114", 200, &["Inherited", "Remedy: Run the job again"]);
     expect(&daemon, "/failures?q=branch:main", 200, &["3 failures", "flaky"]);
     expect(&daemon, "/saved", 200, &["windows-disk known issue", "7 jobs in 30 days"]);
     expect(&daemon, "/status", 200, &["Disk", "Alerts on any new match"]);
-    for path in ["/runs/999", "/jobs/999", "/failures/999", "/saved/edit?name=none", "/none"] {
+    for path in ["/runs/999", "/jobs/999", "/failures/999", "/saved/edit?name=none", "/history?repo=none", "/none"] {
         expect(&daemon, path, 404, &["Not Found"]);
     }
 }
@@ -71,6 +72,16 @@ fn a_streak_begins_at_the_first_failure_after_a_pass() {
 }
 
 #[test]
+fn jobs_of_one_name_have_a_row_for_each_combination() {
+    let scratch = Scratch::default();
+    for (from, to, conclusion) in [("from=1", "to=2", "failure"), ("from=2", "to=1", "success")] {
+        let flags = ["--job", "migrate", "--run", "1", "--matrix", from, "--matrix", to, "--conclusion", conclusion];
+        scratch.ingest("output\n", &flags);
+    }
+    expect(&scratch.serve(&[]), "/history", 200, &["migrate (1, 2) red since at least #1 migrate (2, 1)"]);
+}
+
+#[test]
 fn completion_offers_fields_values_and_stages() {
     let scratch = Scratch::default();
     scratch.ingest("output\n", &["--job", "unit tests", "--matrix", "os=ubuntu-24.04", "--branch", "main"]);
@@ -78,7 +89,7 @@ fn completion_offers_fields_values_and_stages() {
     let complete = |before| {
         submit(&daemon, "/complete", &[("before", before), ("after", "")]).send().unwrap().json::<Value>().unwrap()
     };
-    let cases: [(&str, &str, &[&str]); 8] = [
+    let cases: [(&str, &str, &[&str]); 10] = [
         ("jam -bra", "bra", &["branch:"]),
         ("matrix.o", "matrix.o", &["matrix.os:"]),
         ("matrix.os:mac,24", "24", &["ubuntu-24.04"]),
@@ -86,7 +97,9 @@ fn completion_offers_fields_values_and_stages() {
         ("is:fla", "fla", &["flaky"]),
         ("jam | ra", "ra", &["rate by "]),
         ("jam | count by repo,bran", "bran", &["branch"]),
-        ("\"the bra", "bra", &[]),
+        ("\"the bra", "\"the bra", &[]),
+        ("job:\"unit t", "\"unit t", &["\"unit tests\""]),
+        ("/jam|co", "co", &[]),
     ];
     for (before, word, expected) in cases {
         let reply = complete(before);

@@ -98,7 +98,7 @@ fn saved_queries_over_http() {
     assert_eq!(daemon.call(Method::PUT, "saved/crash", body).0, 200);
     assert_eq!(
         daemon.get("saved/crash"),
-        json!({"name": "crash", "query": "exit:139", "description": "Crashes", "issue": null, "remedy": null})
+        json!({"name": "crash", "query": "exit:139", "description": "Crashes", "issue": null, "remedy": null, "alert": null})
     );
     assert_eq!(daemon.get("saved/crash/results?limit=1")["total"], 1);
     assert_eq!(daemon.call(Method::DELETE, "saved/crash", "").0, 204);

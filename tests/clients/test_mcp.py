@@ -27,11 +27,13 @@ async def use_every_tool(server, mode):
         assert "matrix.compiler=clang++: 6 jobs" in await call("search", query="undefined | count by matrix.compiler")
         assert "is not a conclusion" in await call("search", is_error=True, query="is:purple")
         assert "query" in await call("search", is_error=True)
+        assert "limit: invalid type" in await call("search", is_error=True, query="", limit="3")
+        assert (await call("search", query="undefined | count")).strip().count("\n") == 0
         jobs, more = [], {}
         while True:
             text = await call("search", query="Cloning workflow:CI", max_bytes=2500, **more)
             jobs += re.findall(r"^job (\w+)", text, re.MULTILINE)
-            if not (cursor := re.search(r'Left out: \d+ jobs?\. .* cursor "(.+)"', text)):
+            if not (cursor := re.search(r'Left out: \d+ .*jobs?\. .* cursor "(.+)"', text)):
                 break
             more = {"cursor": cursor[1]}
         assert len(jobs) == len(set(jobs)) == 86

@@ -89,6 +89,13 @@ def test_the_search_box_completes_and_underlines_by_keyboard(demo, page):
     expect(page.get_by_label("Query")).to_have_value("matrix.compiler:clang++ is:purple")
     expect(page.locator(".mirror u")).to_have_text("purple")
 
+    page.get_by_label("Query").fill("branch:mxyz jam")
+    for _ in "xyz jam":
+        page.keyboard.press("ArrowLeft")
+    page.keyboard.type("a")
+    page.get_by_role("option", name="main").click()
+    expect(page.get_by_label("Query")).to_have_value("branch:main jam")
+
 
 def test_bars_cells_and_downloads_lead_to_the_jobs_that_they_count(demo, page):
     page.goto(f"{demo.url}/?q=no space left")
@@ -101,7 +108,7 @@ def test_bars_cells_and_downloads_lead_to_the_jobs_that_they_count(demo, page):
     page.get_by_label("Rows").select_option("branch")
     page.get_by_label("Columns").select_option("none")
     page.get_by_role("button", name="Draw").click()
-    page.locator(".grid tr", has_text="main").get_by_role("link").click()
+    page.locator(".tiles li", has_text="main").get_by_role("link").click()
     expect(page.locator("#total")).to_contain_text("3 jobs")
 
 
@@ -148,6 +155,16 @@ def test_a_million_lines_scroll_with_few_rows_on_the_page(empty, page):
     expect(page.locator("output")).to_have_text("1 of 11")
     page.keyboard.press("Enter")
     expect(row(page, 777_770).locator("mark")).to_be_in_viewport()
+
+
+def test_a_match_far_to_the_right_comes_into_sight(empty, page):
+    job = empty.ingest(("turn\n" * 400 + "gear " * 300 + "jam spring\n") * 3, conclusion="success")
+    page.goto(f"{empty.url}/jobs/{job}?find=spring")
+    expect(row(page, 401).locator("mark")).to_be_in_viewport()
+    page.goto(f"{empty.url}/jobs/{job}")
+    page.get_by_label("Search this log").fill("jam")
+    page.keyboard.press("Shift+Enter")
+    expect(row(page, 1203).locator("mark")).to_be_in_viewport()
 
 
 def test_a_live_log_is_followed_to_its_end(empty, page):

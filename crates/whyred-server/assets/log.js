@@ -19,8 +19,11 @@ viewer.classList.add("live");
 const screen = new Screen(viewer, input.value);
 /** The fixed and the moving end of the selection. */
 let [anchor, caret] = [Number(viewer.dataset.first ?? 0), Number(viewer.dataset.last ?? 0)];
-/** @type {{ find: string, lines: number[], has_more: boolean }} */
+/** @type {{ find: string, lines: number[], has_more: boolean, warning?: string }} */
 let found = { find: input.value, lines: [], has_more: false };
+/** The line of a match that may lie far to the right, until its row has come. */
+let awaited = input.value ? Number(viewer.dataset.focus) : 0;
+const followBox = viewer.querySelector("input.follow");
 
 const range = () => (screen.selection ? [...new Set(screen.selection)].join("-") : "");
 
@@ -28,7 +31,7 @@ function updateAddress() {
   const parameters = new URLSearchParams(
     Object.entries({ lines: range(), find: found.find }).filter(([, value]) => value),
   );
-  history.replaceState(null, "", parameters.size > 0 ? `?${parameters}` : location.pathname);
+  history.replaceState(history.state, "", parameters.size > 0 ? `?${parameters}` : location.pathname);
 }
 
 /**
@@ -40,6 +43,8 @@ function select(line, extend, place) {
   caret = Math.max(1, Math.min(line, screen.total));
   if (!extend || !screen.selection) anchor = caret;
   screen.selection = [Math.min(anchor, caret), Math.max(anchor, caret)];
+  if (followBox instanceof HTMLInputElement) followBox.checked = false;
+  screen.unfold(screen.selection);
   screen.reveal(caret, place);
   updateAddress();
 }
@@ -58,14 +63,14 @@ function describeSelection() {
 }
 
 function countMatches() {
-  const { find, lines, has_more } = found;
+  const { find, lines, has_more, warning } = found;
   const total = `${lines.length.toLocaleString("en")}${has_more ? "+" : ""}`;
   const position = lines.indexOf(caret) + 1;
   const text =
     position > 0
       ? `${position.toLocaleString("en")} of ${total}`
       : `${total} matching ${total === "1" ? "line" : "lines"}`;
-  counter.value = find ? text : "";
+  counter.value = find ? [text, lines.length === 0 && warning].filter(Boolean).join("; ") : "";
 }
 
 /** @param {string} find */
@@ -91,9 +96,18 @@ async function goToMatch(forwards) {
     ? (lines.find((other) => other > from) ?? lines[0])
     : (lines.findLast((other) => other < from) ?? lines.at(-1));
   if (line === undefined) return;
+  awaited = line;
   select(line, false, JUMP_PLACE);
-  screen.rows.querySelector(".selected mark")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  screen.draw();
   countMatches();
+}
+
+function showAwaitedMatch() {
+  const mark = screen.rows.querySelector(`[data-line="${awaited}"] mark`);
+  if (!mark || !screen.isInSight(awaited)) return;
+  awaited = 0;
+  const [own, box] = [mark.getBoundingClientRect(), screen.element.getBoundingClientRect()];
+  if (own.left < box.left || own.right > box.right) screen.element.scrollLeft += own.left - box.left - box.width / 3;
 }
 
 /** @param {HTMLInputElement} box */
@@ -108,6 +122,7 @@ async function follow(box) {
     if (box.checked) screen.reveal(screen.total);
     else screen.draw();
   }
+  history.replaceState(null, "");
   if (box.checked) location.reload();
   else box.parentElement?.replaceWith(element("a", { href: location.pathname }, "The job has ended. Reload"));
 }
@@ -116,6 +131,7 @@ screen.onDraw = () => {
   const step = screen.top.part.header?.querySelector("b")?.textContent;
   where.textContent = [step, `${screen.total.toLocaleString("en")} lines`].filter(Boolean).join(" · ");
   describeSelection();
+  showAwaitedMatch();
 };
 document.addEventListener("selectionchange", describeSelection);
 screen.rows.addEventListener("click", (event) => {
@@ -131,8 +147,9 @@ screen.rows.addEventListener("click", (event) => {
 screen.element.addEventListener("keydown", (event) => {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   if (event.target !== screen.element || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (step)
-    select(screen.selection ? caret + step : Math.max(screen.top.line, Number(viewer.dataset.focus)), event.shiftKey);
+  const starts = [screen.selection ? caret : 0, Number(viewer.dataset.focus)];
+  const start = starts.find((line) => screen.isInSight(line)) ?? screen.top.line;
+  if (step) select(start === caret && screen.selection ? caret + step : start, event.shiftKey);
   else if (event.key === "Enter" && screen.selection) elsewhere.click();
   else return;
   event.preventDefault();
@@ -141,6 +158,13 @@ form.addEventListener("submit", (event) => {
   event.preventDefault();
   goToMatch(true);
 });
+input.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || !event.shiftKey) return;
+  event.preventDefault();
+  goToMatch(false);
+});
+// Back and Reload come to the same place.
+screen.element.addEventListener("scrollend", () => history.replaceState({ top: screen.top.line }, ""));
 one(form, ".previous", HTMLElement).addEventListener("click", () => goToMatch(false));
 viewer.querySelector(".unfold")?.addEventListener("click", (event) => {
   const [button, line] = [/** @type {HTMLElement} */ (event.target), screen.top.line];
@@ -153,7 +177,9 @@ onShortcut("/", () => input.select());
 
 if (anchor) screen.selection = [anchor, caret];
 if (screen.steps.length === 1 || screen.isRunning) screen.fold(screen.steps.slice(-1), true);
-if (viewer.dataset.focus !== "1" || anchor) screen.reveal(Number(viewer.dataset.focus), JUMP_PLACE);
+if (screen.selection) screen.unfold(screen.selection);
+if (history.state?.top) screen.reveal(history.state.top, 0);
+else if (viewer.dataset.focus !== "1" || anchor) screen.reveal(Number(viewer.dataset.focus), JUMP_PLACE);
 screen.draw();
 if (input.value) search(input.value);
 if (screen.isRunning) follow(one(viewer, ".follow", HTMLInputElement));

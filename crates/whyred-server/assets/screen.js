@@ -109,6 +109,24 @@ export class Screen {
     this.#scrollTo(top - room * (place ?? (top < this.#offset ? 0 : 1)));
   }
 
+  /**
+   * Unfolds every step that has one of these lines.
+   * @param {[number, number]} range
+   */
+  unfold([from, to]) {
+    this.fold(
+      this.steps.filter(({ first, last }) => first <= to && from <= last),
+      true,
+    );
+  }
+
+  /** @param {number} line */
+  isInSight(line) {
+    const box = this.rows.querySelector(`[data-line="${line}"]`)?.getBoundingClientRect();
+    const { top, bottom } = this.element.getBoundingClientRect();
+    return box !== undefined && box.bottom > top && box.top < bottom;
+  }
+
   /** Takes in what a running job has printed since. Its last line may have grown. */
   async grow() {
     const last = Math.max(1, this.total);

@@ -1,8 +1,10 @@
 //! All results of a search, as CSV or JSON Lines.
 
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_store::{Group, Hit};
+use whyred_query::{Aggregate, Field, Stages};
+use whyred_store::{Group, Hit, MAX_GROUPS};
 
 use crate::{SearchReply, SearchRequest, ServiceError, wording};
 
@@ -69,11 +71,18 @@ impl Export {
             return Err(ServiceError::Invalid("the search ran out of time; add a filter or more text".to_owned()));
         }
         let request = self.request.take().unwrap_or_default();
-        let counts_only = reply.query.ends_with("| count") && !reply.literal;
-        let text = match (self.format, &reply.groups) {
+        let stages = reply.stages();
+        let counts_only = stages.aggregate.is_some() && reply.groups.is_none();
+        let groups = reply.groups.as_deref().map(|groups| &groups[..groups.len().min(self.rows_left)]);
+        if groups.is_some_and(|groups| groups.len() == MAX_GROUPS) && self.rows_left > MAX_GROUPS {
+            return Err(ServiceError::Invalid(format!(
+                "there are {MAX_GROUPS} groups or more; add a filter or a limit"
+            )));
+        }
+        let text = match (self.format, groups) {
             (ExportFormat::Csv, _) if counts_only => csv([vec!["count".to_owned()], vec![reply.total.to_string()]]),
             (ExportFormat::Jsonl, _) if counts_only => json_lines(&[serde_json::json!({"count": reply.total})]),
-            (ExportFormat::Csv, Some(groups)) => csv(group_rows(groups)),
+            (ExportFormat::Csv, Some(groups)) => csv(group_rows(&stages, groups)),
             (ExportFormat::Jsonl, Some(groups)) => json_lines(groups),
             (ExportFormat::Csv, None) => {
                 let heading = request.cursor.is_none().then(|| COLUMNS.map(|(name, _)| name.to_owned()).to_vec());
@@ -94,8 +103,12 @@ fn text(value: Option<impl ToString>) -> Option<String> {
     value.map(|value| value.to_string())
 }
 
-fn group_rows(groups: &[Group]) -> impl Iterator<Item = Vec<String>> {
-    let fields = groups.first().into_iter().flat_map(|group| group.key.keys().cloned());
+fn group_rows(stages: &Stages, groups: &[Group]) -> impl Iterator<Item = Vec<String>> {
+    let fields: IndexSet<String> = match &stages.aggregate {
+        Some(Aggregate::Count(fields) | Aggregate::Rate(fields)) => fields.iter().map(Field::to_string).collect(),
+        _ => ["time".to_owned()].into(),
+    };
+    let fields = fields.into_iter();
     let heading = fields.chain(["count", "of", "runs", "first_seen", "last_seen"].map(str::to_owned)).collect();
     let row = |group: &Group| {
         let numbers = [Some(group.count), group.of, Some(group.runs)].map(text);

@@ -32,8 +32,10 @@ impl Outlets {
             let gauge = service.inlet.gauge(&format!("webhook:{}", webhook.name()));
             spawn(service, gauge, move |service, gauge| webhook.keep_sending(&service.inlet, gauge));
         }
-        for source in self.commented.clone() {
-            let (since, outlets) = (comments::enabled_since(service, &source)?, self.clone());
+        for (source, since) in
+            self.commented.clone().into_iter().zip(comments::enabled_since(service, &self.commented)?)
+        {
+            let outlets = self.clone();
             spawn(service, service.inlet.gauge(&format!("comments:{}", source.name())), move |service, gauge| {
                 comments::keep_commenting(service, &source, since, outlets.public_url(), gauge)
             });

@@ -80,8 +80,12 @@ impl Service {
             }
             let parsed = parse(&saved.query)
                 .map_err(|error| if queries.len() == 1 { error.into() } else { named(error.to_string()) })?;
-            let replaced = library.0.insert(saved.name.to_ascii_lowercase(), saved.clone()).is_some();
-            replies.push(SavedReply { saved: saved.clone(), replaced, warnings: parsed.warnings });
+            let (earlier, mut warnings) =
+                (library.0.insert(saved.name.to_ascii_lowercase(), saved.clone()), parsed.warnings);
+            if saved.alert.is_none() && earlier.as_ref().is_some_and(|earlier| earlier.alert.is_some()) {
+                warnings.push("the query that it replaces had an alert, and this one has none".to_owned());
+            }
+            replies.push(SavedReply { saved: saved.clone(), replaced: earlier.is_some(), warnings });
         }
         for saved in queries.iter().chain(library.0.values()) {
             library.expand(&Expr::Saved(saved.name.clone()), &mut Vec::new(), &mut 0)?;

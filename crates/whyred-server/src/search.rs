@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use whyred_query::{Expr, Field, Parsed, Pattern, Query, Term, without_gh_columns};
+use whyred_query::{Expr, Field, Parsed, Pattern, Query, Stages, Term, without_gh_columns};
 use whyred_store::{Found, Group, Hit, Position, Search, Snapshot};
 
 use crate::error::{Result, ServiceError};
@@ -61,6 +61,12 @@ pub struct SearchReply {
     /// After `count by`, `rate by` or `timeline`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub groups: Option<Vec<Group>>,
+}
+
+impl SearchReply {
+    pub(crate) fn stages(&self) -> Stages {
+        whyred_query::parse(&self.query).map(|parsed| parsed.query.stages).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

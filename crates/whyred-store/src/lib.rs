@@ -21,6 +21,7 @@ pub use log::LogReader;
 pub use roster::{ChunkPlace, JobNo, JobRow, Roster, SegmentId};
 pub use saved::{Alert, SavedQuery};
 pub use search::{
-    Found, Group, Hit, Match, Matching, Position, Search, Window, count, hits_after, matching, matching_lines, search,
+    Found, Group, Hit, MAX_GROUPS, Match, Matching, Position, Search, Window, count, hits_after, matching,
+    matching_lines, search,
 };
 pub use segment::{Blob, Cache, Segment, SegmentWriter};

@@ -25,6 +25,7 @@ pub(crate) struct Run {
     pub(crate) created: Timestamp,
     pub(crate) updated: Timestamp,
     pub(crate) sha: &'static str,
+    pub(crate) is_of_fork: bool,
     pub(crate) jobs: Vec<Job>,
 }
 
@@ -72,7 +73,7 @@ impl Run {
             log_status: 302,
         };
         let jobs = vec![job(0, "test (linux)", Some("success")), job(1, "test (mac)", Some("failure"))];
-        Self { repo: "acme/widgets", id, created, updated: created, sha: replies::SHA, jobs }
+        Self { repo: "acme/widgets", id, created, updated: created, sha: replies::SHA, is_of_fork: false, jobs }
     }
 
     pub(crate) fn attempt(&self) -> u32 {

@@ -25,9 +25,11 @@ impl PullRequest {
         let comment =
             |(id, (login, body)): (usize, &(&str, String))| json!({"id": id, "body": body, "user": {"login": login}});
         let body = || serde_json::from_str::<Value>(&asked.body).unwrap()["body"].as_str().unwrap().to_owned();
+        let pull = json!({"number": 42, "state": "open", "head": {"sha": self.head}});
         match (asked.method.as_str(), path) {
             ("GET", ["user"]) => Json(json!({"login": OWN_LOGIN})).into_response(),
-            ("GET", [.., "pulls", "42"]) => Json(json!({"state": "open", "head": {"sha": self.head}})).into_response(),
+            ("GET", [.., "pulls", "42"]) => Json(pull).into_response(),
+            ("GET", [.., "pulls"]) => Json([pull]).into_response(),
             ("GET", [.., "issues", "42", "comments"]) => {
                 let comments: Vec<Value> = self.comments.iter().enumerate().map(comment).collect();
                 let (page, headers) = asked.page(&comments);

@@ -68,7 +68,9 @@ impl Run {
             "path": ".github/workflows/ci.yml", "display_title": "Turn the gears", "run_number": self.id % 100_000,
             "event": "pull_request", "status": status(is_over), "conclusion": is_over.then_some("failure"), "workflow_id": 5,
             "check_suite_id": self.id, "check_suite_node_id": "CS_1",
-            "pull_requests": [{"id": 1, "number": 42, "url": API, "head": side("topic"), "base": side("main")}],
+            "pull_requests": Vec::from_iter((!self.is_of_fork).then(|| {
+                json!({"id": 1, "number": 42, "url": API, "head": side("topic"), "base": side("main")})
+            })),
             "created_at": self.created, "updated_at": self.updated, "run_started_at": self.created,
             "actor": account("sample-user"), "triggering_actor": account("sample-user"), "run_attempt": self.attempt(),
             "referenced_workflows": [], "previous_attempt_url": null,

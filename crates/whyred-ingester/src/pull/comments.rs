@@ -14,6 +14,7 @@ pub struct PullRequests(Api);
 
 #[derive(Deserialize)]
 struct PullRequest {
+    number: u64,
     state: String,
     head: Head,
 }
@@ -45,6 +46,15 @@ impl PullRequests {
         let url = self.url(repo, &format!("pulls/{number}"));
         let pull: Option<PullRequest> = self.0.page(&url)?.json(&url)?;
         Ok(pull.filter(|pull| pull.state == "open").map(|pull| pull.head.sha))
+    }
+
+    /// The open pull requests at this commit. A push updates one, so only the hundred last updated are looked at.
+    pub fn at_commit(&mut self, repo: &str, sha: &str) -> Result<Vec<u64>> {
+        let mut url = self.url(repo, "pulls");
+        url.set_query(Some("state=open&sort=updated&direction=desc&per_page=100"));
+        let pulls: Option<Vec<PullRequest>> = self.0.page(&url)?.json(&url)?;
+        let at_commit = pulls.into_iter().flatten().filter(|pull| pull.head.sha.eq_ignore_ascii_case(sha));
+        Ok(at_commit.map(|pull| pull.number).collect())
     }
 
     /// Makes `text` the comment. Where there is none yet, it adds one only if it `may_add`.

@@ -46,7 +46,7 @@ impl Service {
         let mut states = self.inlet.read_marks::<State>(STATE_MARKS)?;
         let status = |SavedQuery { name, alert, .. }| {
             let alert: Alert = alert?;
-            let state = State::resume(states.remove(&name.to_ascii_lowercase()), &alert);
+            let state = states.remove(&name.to_ascii_lowercase()).unwrap_or_default();
             Some(AlertStatus { name, alert, is_firing: state.is_firing, notices: state.notices })
         };
         let alerts = self.backend.saved_queries()?.into_iter().filter_map(status).collect();

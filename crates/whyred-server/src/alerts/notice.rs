@@ -113,7 +113,7 @@ fn quoted(text: &str) -> String {
         ("`", "'"),
         ("@", "@\u{2060}"),
         ("://", ":\u{2060}//"),
-        ("www.", "www\u{2060}."),
+        (".", ".\u{2060}"),
     ];
     let escaped = escapes.iter().fold(abridged(&text, MAX_QUOTE_COLUMNS), |text, (from, to)| text.replace(from, to));
     format!("`{}`", if escaped.is_empty() { " " } else { &escaped })

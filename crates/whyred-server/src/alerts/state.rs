@@ -1,14 +1,18 @@
 //! When an alert fires and when it recovers. Nothing here does I/O or reads a clock.
 
+use std::collections::HashSet;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use whyred_model::{JobId, time};
+use whyred_model::{Digest, JobId, time};
 use whyred_store::Alert;
 
 use super::Told;
 use super::notice::Event;
 
 const MAX_PERIOD: SignedDuration = SignedDuration::from_hours(90 * 24);
+/// A job that is stored later than this after its end is backfill.
+pub(super) const FRESH_FOR: SignedDuration = SignedDuration::from_hours(1);
 const NOTICES_KEPT: usize = 10;
 
 pub(super) struct Rule {
@@ -19,8 +23,10 @@ pub(super) struct Rule {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct State {
-    /// That of the alert which this is the state of.
-    since: Option<Timestamp>,
+    /// The alert's own `since` and a hash of its filter with the saved queries put in, as last seen.
+    armed: Option<(Option<Timestamp>, Digest)>,
+    /// When a saved query that it draws on last changed.
+    shifted_at: Option<Timestamp>,
     /// Oldest first.
     pub(super) matches: Vec<Sighting>,
     pub(super) is_firing: bool,
@@ -53,11 +59,13 @@ impl Rule {
 }
 
 impl State {
-    /// An alert that was armed anew starts afresh.
-    pub(super) fn resume(stored: Option<Self>, alert: &Alert) -> Self {
-        stored
-            .filter(|state| state.since == alert.since)
-            .unwrap_or_else(|| Self { since: alert.since, ..Self::default() })
+    /// The time from which jobs count: what matches only because a query was edited is no news.
+    pub(super) fn counts_since(&mut self, alert: &Alert, filter: Digest, now: Timestamp) -> Option<Timestamp> {
+        let earlier = self.armed.replace((alert.since, filter));
+        if earlier.is_some_and(|(since, digest)| since == alert.since && digest != filter) {
+            self.shifted_at = Some(now);
+        }
+        alert.since.max(self.shifted_at)
     }
 
     /// Takes the new matches with their times, and gives what is to be told, with the jobs that it is about.
@@ -67,16 +75,24 @@ impl State {
         new: Vec<(JobId, Timestamp)>,
         now: Timestamp,
     ) -> Option<(Event, Vec<JobId>)> {
-        let has_news = !new.is_empty();
-        self.matches.extend(new.into_iter().map(|(job, at)| Sighting { job, at, is_told: false }));
+        self.matches.extend(new.iter().map(|&(job, at)| Sighting { job, at, is_told: false }));
         self.matches.sort_by_key(|sighting| sighting.at);
-        let is_in_window = |sighting: &Sighting| now.duration_since(sighting.at) <= rule.window;
-        let is_met = self.matches.iter().filter(|sighting| is_in_window(sighting)).count() >= rule.threshold;
-        if !self.is_owed && rule.threshold > 1 {
-            // What left the window below the threshold is part of no notice.
-            self.matches.iter_mut().for_each(|sighting| sighting.is_told |= !is_in_window(sighting));
+        // Jobs are stored late and out of order, so the window that they fill need not end now.
+        let new: HashSet<JobId> = new.into_iter().map(|(job, _)| job).collect();
+        let is_reached = |span: &&[Sighting]| {
+            span[span.len() - 1].at.duration_since(span[0].at) <= rule.window
+                && span.iter().any(|sighting| new.contains(&sighting.job))
+        };
+        if !self.is_owed
+            && !new.is_empty()
+            && let Some(start) = self.matches.windows(rule.threshold).find(is_reached).map(|span| span[0].at)
+        {
+            // What stayed below the threshold is part of no notice.
+            self.matches.iter_mut().for_each(|sighting| sighting.is_told |= sighting.at < start);
+            self.is_owed = true;
         }
-        self.is_owed |= has_news && (is_met || rule.threshold == 1);
+        let is_in_window = |sighting: &&Sighting| now.duration_since(sighting.at) <= rule.window;
+        let is_met = self.matches.iter().filter(is_in_window).count() >= rule.threshold;
         let has_passed = |period| self.fired_at.is_none_or(|time| now.duration_since(time) >= period);
         let (event, jobs) = if self.is_owed && has_passed(rule.cooldown) {
             let untold = self.matches.iter().filter(|sighting| !sighting.is_told);
@@ -99,7 +115,7 @@ impl State {
     pub(super) fn forget(&mut self, rule: &Rule, now: Timestamp, could_return: impl Fn(JobId) -> bool) {
         let is_owed = self.is_owed;
         self.matches.retain(|Sighting { job, at, is_told }| {
-            now.duration_since(*at) <= rule.window || (is_owed && !is_told) || could_return(*job)
+            now.duration_since(*at) <= rule.window + FRESH_FOR || (is_owed && !is_told) || could_return(*job)
         });
     }
 }
@@ -126,6 +142,16 @@ mod tests {
     fn matches_in_a_cool_down_are_told_after_it() {
         assert_eq!(notices(1, "10m", &[0, 3, 4, 30]), [(0, 1), (10, 2), (30, 1), (91, 0)]);
         assert_eq!(notices(1, "5h", &[0, 100]), [(0, 1), (61, 0), (300, 1), (360, 0)]);
+    }
+
+    #[test]
+    fn matches_that_are_stored_late_count_by_their_own_times() {
+        let rule = Rule::of(&Alert { threshold: 2, window: "5m".to_owned(), ..Alert::default() }).unwrap();
+        let at = |minute: u64| Timestamp::from_second(minute as i64 * 60).unwrap();
+        let mut state = State::default();
+        let mut store = |minute| state.advance(&rule, vec![(JobId(minute), at(minute))], at(40));
+        assert_eq!([store(20), store(1)], [None, None]);
+        assert_eq!(store(18), Some((Event::Firing, vec![JobId(18), JobId(20)])));
     }
 
     #[test]

@@ -1,33 +1,35 @@
 //! Looks for each alert's new matches among the jobs that have just ended, or are running.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 use roaring::RoaringBitmap;
 use whyred_ingester::{Gauge, mark};
-use whyred_model::{Conclusion, JobId};
+use whyred_model::{Conclusion, Digest, JobId};
 use whyred_query::{Expr, Field, Query, Stages};
 use whyred_store::{Alert, JobNo, JobRow, Marks, SavedQuery, Search, Snapshot, hits_after, matching};
 
 use super::notice::{Event, JOBS_LISTED, Notice};
-use super::state::{Rule, State};
+use super::state::{FRESH_FOR, Rule, State};
+use super::webhook::drop_orphans;
 use super::{OUTBOX_MARKS, STATE_MARKS, is_since};
 use crate::error::{Result, ServiceError};
 use crate::ids::holders;
 use crate::{Service, saved};
 
 const INTERVAL: Duration = Duration::from_millis(500);
-/// A job that is stored later than this after its end is backfill.
-const FRESH_FOR: SignedDuration = SignedDuration::from_hours(1);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 /// A job that started before this is not believed to be running still.
 const LONGEST_JOB: SignedDuration = SignedDuration::from_hours(24);
 
 struct Watch<'a> {
     service: &'a Service,
     url: &'a str,
-    /// When each job was last seen running. A log without times has no other end.
-    running_at: HashMap<JobNo, Timestamp>,
+    /// Of each job that was running in the last round, its number of lines.
+    running: HashMap<JobNo, u64>,
+    /// When a job was last seen to grow. A log without times has no other end.
+    active_at: HashMap<JobNo, Timestamp>,
     /// The generation that each alert has searched, by the key of its state.
     searched: HashMap<String, u64>,
 }
@@ -36,8 +38,13 @@ struct Watch<'a> {
 type Fresh = HashMap<JobNo, (JobId, Timestamp)>;
 
 pub(crate) fn keep_watch(service: &Service, url: &str, gauge: &Gauge) {
-    let mut watch = Watch { service, url, running_at: HashMap::new(), searched: HashMap::new() };
+    let (running, active_at, searched) = Default::default();
+    let (mut watch, mut next_sweep) = (Watch { service, url, running, active_at, searched }, Instant::now());
     loop {
+        if next_sweep <= Instant::now() {
+            drop_orphans(&service.inlet, &service.webhooks).unwrap_or_else(|error| gauge.fail(&error));
+            next_sweep += SWEEP_INTERVAL;
+        }
         match watch.round() {
             Ok(()) => gauge.catch_up(),
             Err(error) => gauge.fail(&error),
@@ -58,7 +65,7 @@ impl Watch<'_> {
             let snapshot = &*service.diagnosed_snapshot()?;
             let fresh = self.fresh(snapshot)?;
             for (saved, alert) in alerts {
-                let state = State::resume(states.remove(&saved.name.to_ascii_lowercase()), alert);
+                let state = states.remove(&saved.name.to_ascii_lowercase()).unwrap_or_default();
                 let checked = self.check(snapshot, &fresh, saved, alert, state);
                 outcome =
                     outcome.and(checked.map_err(|why| ServiceError::Invalid(format!("saved:{}: {why}", saved.name))));
@@ -73,12 +80,16 @@ impl Watch<'_> {
     fn fresh(&mut self, snapshot: &dyn Snapshot) -> Result<Fresh> {
         let (roster, now) = (snapshot.roster()?, Timestamp::now());
         let running = holders(snapshot, &Field::Conclusion.column(), Conclusion::Running.name())?;
+        for (job, lines) in self.running.drain() {
+            let is_active = roster.row(job).is_some_and(|row| row.log_lines > lines);
+            self.active_at.extend(is_active.then_some((job, now)));
+        }
         let is_plausible =
             |row: &&JobRow| row.created_at().is_some_and(|start| now.duration_since(start) <= LONGEST_JOB);
-        self.running_at.extend(roster.rows(&running).filter(is_plausible).map(|row| (row.no, now)));
-        self.running_at.retain(|_, time| now.duration_since(*time) <= FRESH_FOR);
+        self.running.extend(roster.rows(&running).filter(is_plausible).map(|row| (row.no, row.log_lines)));
+        self.active_at.retain(|_, time| now.duration_since(*time) <= FRESH_FOR);
         let timed = |row: &JobRow| {
-            let time = row.ended_at().max(self.running_at.get(&row.no).copied())?;
+            let time = row.ended_at().max(self.active_at.get(&row.no).copied())?;
             (now.duration_since(time).abs() <= FRESH_FOR).then_some((row.no, (row.id, time.min(now))))
         };
         Ok(roster.newest_first().iter().filter_map(timed).collect())
@@ -96,10 +107,14 @@ impl Watch<'_> {
         let key = format!("{STATE_MARKS}{}", saved.name.to_ascii_lowercase());
         let rule = Rule::of(alert).map_err(ServiceError::Invalid)?;
         let filter = saved::expand(&Expr::Saved(saved.name.clone()), &*service.backend)?;
+        let since = state.counts_since(alert, Digest::of_value(&filter.to_string()), now);
         let mut new = Vec::new();
         if self.searched.get(&key) != Some(&snapshot.generation()) {
-            let is_due = |(_, (_, time)): &(_, &(_, Timestamp))| alert.since.is_none_or(|since| is_since(*time, since));
+            let is_due = |(_, (_, time)): &(_, &(_, Timestamp))| since.is_none_or(|since| is_since(*time, since));
             let mut unseen: RoaringBitmap = fresh.iter().filter(is_due).map(|(&job, _)| job).collect();
+            if rests_on_absence(&filter) {
+                unseen -= holders(snapshot, &Field::Conclusion.column(), Conclusion::Running.name())?;
+            }
             for sighting in &mut state.matches {
                 // A merge may have given the job another id.
                 if let Some(job) = snapshot.resolve(sighting.job)?.filter(|&job| unseen.remove(job)) {
@@ -127,7 +142,10 @@ impl Watch<'_> {
             service.inlet.put_marks(marks)?;
         }
         self.searched.insert(key, snapshot.generation());
-        Ok(())
+        match alert.webhooks.iter().find(|name| !service.webhooks.contains(name)) {
+            Some(name) => Err(ServiceError::Invalid(format!("the config no longer names its webhook `{name}`"))),
+            None => Ok(()),
+        }
     }
 
     fn notice(
@@ -151,4 +169,16 @@ impl Watch<'_> {
         }
         Ok(Notice::new((saved, alert), super::Told { event, time: now, count: jobs.len() as u64 }, listed, self.url))
     }
+}
+
+/// That a log lacks something is only known at its end.
+fn rests_on_absence(filter: &Expr) -> bool {
+    let about_the_log = |leaves: Vec<&Expr>| {
+        let is_one = |leaf: &&Expr| match leaf {
+            Expr::Filter(filter) => filter.field().is_diagnosed(),
+            other => matches!(other, Expr::Text(_)),
+        };
+        leaves.into_iter().filter(is_one).count()
+    };
+    about_the_log(filter.wanted()) < about_the_log(filter.leaves())
 }

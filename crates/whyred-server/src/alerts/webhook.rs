@@ -70,7 +70,7 @@ impl Webhook {
     fn send_all(&self, inlet: &Inlet, gauge: &Gauge, backoff: &mut Duration) -> Result<(), Setback> {
         let prefix = format!("{OUTBOX_MARKS}{}/", self.name);
         for (id, notice) in inlet.read_marks::<Notice>(&prefix)? {
-            if Timestamp::now().duration_since(notice.told.time) > GIVE_UP_AFTER {
+            if is_too_old(&notice) {
                 gauge.warn(&format!("gave up on the notice {id} after seven days"));
             } else if let Some(refusal) = self.send(&notice)? {
                 gauge.warn(&format!("dropped the notice {id}, whose content was refused with {refusal}"));
@@ -112,6 +112,19 @@ impl Webhook {
             }
         }
     }
+}
+
+/// Notices for a webhook that the config has stopped naming wait as long as any other, in case it comes back.
+pub(super) fn drop_orphans(inlet: &Inlet, webhooks: &[String]) -> whyred_store::Result<()> {
+    let mut notices = inlet.read_marks::<Notice>(OUTBOX_MARKS)?;
+    notices
+        .retain(|key, notice| is_too_old(notice) && !webhooks.iter().any(|name| key.starts_with(&format!("{name}/"))));
+    let marks: Marks = notices.into_keys().map(|key| (format!("{OUTBOX_MARKS}{key}"), None)).collect();
+    if marks.is_empty() { Ok(()) } else { inlet.put_marks(marks) }
+}
+
+fn is_too_old(notice: &Notice) -> bool {
+    Timestamp::now().duration_since(notice.told.time) > GIVE_UP_AFTER
 }
 
 impl From<whyred_store::StoreError> for Setback {

@@ -3,15 +3,15 @@
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use roaring::RoaringBitmap;
 use whyred_ingester::pull::{PullRequests, Source};
 use whyred_ingester::{Gauge, mark};
-use whyred_model::{Digest, RunId};
+use whyred_model::{Conclusion, Digest, Job, JobSummary, RunId};
 use whyred_query::{Expr, Field, Filter};
-use whyred_store::{JobRow, Marks, SavedQuery, Snapshot, matching};
+use whyred_store::{JobRow, Marks, SavedQuery, matching};
 
 use crate::Service;
 use crate::alerts::is_since;
@@ -24,8 +24,23 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 /// A job that is stored later than this after its end is backfill.
 const FRESH_FOR: SignedDuration = SignedDuration::from_hours(24);
 
-/// A repository and a number.
-type PullRequest = (String, u64);
+const SINCE_MARKS: &str = "comments/";
+
+/// Within a repository, whose name is in lower case.
+type PullRequest = (String, Lead);
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Lead {
+    /// GitHub names no pull request in a fork's run, nor in that of a push.
+    Commit(String),
+    Number(u64),
+}
+
+struct Said {
+    text: Digest,
+    has_failures: bool,
+    at: Instant,
+}
 
 struct Commenter<'a> {
     service: &'a Service,
@@ -39,15 +54,20 @@ struct Commenter<'a> {
     due: BTreeSet<PullRequest>,
     /// Until when each is left alone, and how long that pause is.
     pauses: HashMap<PullRequest, (Instant, Duration)>,
-    /// A hash of what was last said on each, and when.
-    said: HashMap<PullRequest, (Digest, Instant)>,
+    said: HashMap<PullRequest, Said>,
 }
 
-/// When comments were first turned on for this source. Earlier jobs cause none.
-pub(crate) fn enabled_since(service: &Service, source: &Source) -> whyred_store::Result<Timestamp> {
-    let key = format!("comments/{}/since", source.name().to_lowercase());
-    let since = service.inlet.read_marks(&key)?.into_values().next().unwrap_or_else(Timestamp::now);
-    service.inlet.put_marks(Marks::from([mark(key, &since)])).map(|()| since)
+/// For each source, when comments were last turned on. Earlier jobs cause none.
+pub(crate) fn enabled_since(service: &Service, sources: &[Source]) -> whyred_store::Result<Vec<Timestamp>> {
+    let mut stored = service.inlet.read_marks::<Timestamp>(SINCE_MARKS)?;
+    let names: Vec<String> = sources.iter().map(|source| source.name().to_lowercase()).collect();
+    let times: Vec<Timestamp> = names.iter().map(|name| stored.remove(name).unwrap_or_else(Timestamp::now)).collect();
+    let mut marks: Marks = stored.into_keys().map(|name| (format!("{SINCE_MARKS}{name}"), None)).collect();
+    marks.extend(names.iter().zip(&times).map(|(name, time)| mark(format!("{SINCE_MARKS}{name}"), time)));
+    if !marks.is_empty() {
+        service.inlet.put_marks(marks)?;
+    }
+    Ok(times)
 }
 
 pub(crate) fn keep_commenting(service: &Service, source: &Source, since: Timestamp, site: Option<&str>, gauge: &Gauge) {
@@ -82,7 +102,14 @@ impl Commenter<'_> {
         for row in snapshot.roster()?.newest_first().iter().filter(is_news) {
             let job = &snapshot.job(row.no)?.summary;
             let repo = job.repo.as_ref().filter(|repo| self.source.covers(repo) && job.conclusion.is_final());
-            self.due.extend(repo.map(|repo| repo.to_lowercase()).zip(job.pr));
+            let Some(repo) = repo.map(|repo| repo.to_lowercase()) else { continue };
+            if job.pr.is_none() && job.conclusion.is_red() {
+                // On a base branch, it can turn a new failure into an inherited one.
+                let with_failures = self.said.iter().filter(|((own, _), said)| *own == repo && said.has_failures);
+                self.due.extend(with_failures.map(|(pull, _)| pull.clone()));
+            }
+            let commit = || job.sha.clone().filter(|_| checks_a_change(job)).map(Lead::Commit);
+            self.due.extend(job.pr.map(Lead::Number).or_else(commit).map(|lead| (repo, lead)));
         }
         self.generation = snapshot.generation();
         Ok(())
@@ -109,7 +136,7 @@ impl Commenter<'_> {
             self.pauses.insert(pull, (Instant::now() + pause, pause));
         }
         self.pauses.retain(|pull, (end, _)| now < *end || self.due.contains(pull));
-        self.said.retain(|_, (_, time)| time.elapsed() < FRESH_FOR.unsigned_abs());
+        self.said.retain(|_, said| said.at.elapsed() < FRESH_FOR.unsigned_abs());
         if self.due.is_empty() {
             gauge.catch_up();
         }
@@ -117,13 +144,20 @@ impl Commenter<'_> {
 
     /// Only GitHub knows the head: a run of an older commit may be the last to end.
     fn update(&mut self, pull: &PullRequest) -> std::result::Result<(), Box<dyn std::error::Error>> {
-        let (repo, number) = pull;
+        let (repo, number) = match pull {
+            (repo, Lead::Number(number)) => (repo, number),
+            (repo, Lead::Commit(sha)) => {
+                let numbers = self.github.at_commit(repo, sha)?;
+                self.due.extend(numbers.into_iter().map(|number| (repo.clone(), Lead::Number(number))));
+                return Ok(());
+            }
+        };
         let Some(head) = self.github.head(repo, *number)? else { return Ok(()) };
         let Some((text, has_failures)) = self.service.comment(repo, *number, &head, self.site)? else { return Ok(()) };
         let digest = Digest::of_value(&text);
-        if self.said.get(pull).is_none_or(|(said, _)| *said != digest) {
+        if self.said.get(pull).is_none_or(|said| said.text != digest) {
             self.github.comment(repo, *number, &text, has_failures)?;
-            self.said.insert(pull.clone(), (digest, Instant::now()));
+            self.said.insert(pull.clone(), Said { text: digest, has_failures, at: Instant::now() });
         }
         Ok(())
     }
@@ -139,33 +173,38 @@ impl Service {
         site: Option<&str>,
     ) -> Result<Option<(String, bool)>> {
         let snapshot = &*self.diagnosed_snapshot()?;
-        let filters = [(Field::Repo, repo), (Field::Pr, &number.to_string()), (Field::Sha, sha)];
-        let Some(filters) =
-            filters.iter().map(|(field, value)| Filter::equal_to(field, value)).collect::<Option<Vec<_>>>()
-        else {
+        let Some((repo, commit)) = Filter::equal_to(&Field::Repo, repo).zip(Filter::equal_to(&Field::Sha, sha)) else {
             return Ok(None);
         };
-        let filter = Expr::and(filters.into_iter().map(Expr::Filter));
+        let filter = Expr::and([repo, commit].map(Expr::Filter));
+        // Filters on fields read no log, so they are not cut short.
         let jobs = matching(snapshot, &filter, snapshot.roster()?.all(), Timestamp::now(), self.deadline())?.jobs;
+        let mut jobs = jobs.iter().map(|job| snapshot.job(job)).collect::<whyred_store::Result<Vec<_>>>()?;
+        jobs.retain(|job| job.summary.pr.map_or_else(|| checks_a_change(&job.summary), |own| own == number));
         let explain = |run_id| self.explain_run(snapshot, run_id, &mut Vec::new());
-        let runs = latest_runs(snapshot, &jobs)?.into_iter().map(explain).collect::<Result<Vec<_>>>()?;
+        let runs = latest_runs(&jobs).into_iter().map(explain).collect::<Result<Vec<_>>>()?;
         let has_failures = runs.iter().any(|run| !run.failures.is_empty());
         Ok((!runs.is_empty()).then(|| (text::of(&runs, sha, site), has_failures)))
     }
 }
 
-/// Of each workflow, the last attempt of its last run. A job with no run stands for its name.
-fn latest_runs(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<Vec<RunId>> {
+/// A scheduled or manual run at the same commit is not the pull request's.
+fn checks_a_change(job: &JobSummary) -> bool {
+    job.event.as_deref().is_some_and(|event| event == "push" || event.starts_with("pull_request"))
+}
+
+/// Of each workflow, the last attempt of its last run that did something. A job with no run stands for its name.
+fn latest_runs(jobs: &[Arc<Job>]) -> Vec<RunId> {
     let mut latest = BTreeMap::new();
-    for job in jobs {
-        let job = &snapshot.job(job)?.summary;
-        let series = (job.workflow.clone(), job.event.clone(), job.job.clone().filter(|_| job.run.is_none()));
-        let run = (job.created, job.attempt, job.run_id);
-        latest.entry(series).and_modify(|known| *known = run.max(*known)).or_insert(run);
+    for job in jobs.iter().filter(|job| job.summary.conclusion != Conclusion::Skipped) {
+        let JobSummary { workflow, event, job: name, run, attempt, created, run_id, .. } = &job.summary;
+        let series = (job.workflow_file.as_ref().or(workflow.as_ref()), event, name.as_ref().filter(|_| run.is_none()));
+        let order = (run.as_ref().and_then(|run| run.parse::<u64>().ok()), attempt.unwrap_or(1), *created, *run_id);
+        latest.entry(series).and_modify(|known| *known = order.max(*known)).or_insert(order);
     }
     let mut runs: Vec<RunId> = Vec::new();
-    for (_, _, run_id) in latest.into_values() {
+    for (.., run_id) in latest.into_values() {
         runs.extend(Some(run_id).filter(|run_id| !runs.contains(run_id)));
     }
-    Ok(runs)
+    runs
 }

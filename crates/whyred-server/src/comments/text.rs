@@ -65,9 +65,13 @@ fn group_of(failure: &Failure) -> VerdictKind {
 fn headline(runs: &[RunExplanation], sha: &str, sizes: [usize; 4]) -> String {
     let (commit, total) = (code(&short_sha(sha)), sizes.iter().sum::<usize>() as u64);
     if total == 0 {
-        let jobs = runs.iter().flat_map(|run| &run.jobs);
-        let passed = jobs.filter(|job| job.summary.conclusion == Conclusion::Success).count() as u64;
-        return format!("No failure on {commit} so far; {} passed", count(passed, "job"));
+        let outcomes = || runs.iter().flat_map(|run| &run.jobs).map(|job| job.summary.conclusion);
+        let red = outcomes().filter(|outcome| outcome.is_red()).count() as u64;
+        return match (red, outcomes().filter(|&outcome| outcome == Conclusion::Cancelled).count() as u64) {
+            (0, 0) => format!("No failure on {commit} so far"),
+            (0, cancelled) => format!("No full result on {commit}: {} cancelled", count(cancelled, "job")),
+            _ => format!("{} failed on {commit}, with no error to show for it", count(red, "job")),
+        };
     }
     let parts =
         GROUPS.iter().zip(sizes).filter(|(_, size)| *size > 0).map(|((_, word, _), size)| format!("{size} {word}"));

@@ -10,7 +10,7 @@ use axum::routing::{MethodRouter, get, post};
 use axum::{Form, Json, Router};
 use serde::de::DeserializeOwned;
 
-use super::{Daemon, State};
+use super::{Daemon, MAX_BODY_BYTES, State};
 use crate::error::Result;
 use crate::pages::saved::{Fields, Submitted};
 use crate::pages::{Page, assets, completion, failures, history, job, run, saved, search, status};
@@ -98,19 +98,36 @@ async fn asset(Path((_version, name)): Path<(String, String)>) -> Response {
 }
 
 async fn missing(daemon: State, headers: HeaderMap) -> Response {
-    if !text(&headers, "accept").is_some_and(|kinds| kinds.contains("text/html")) {
+    if !has_html(&headers, "accept") {
         return StatusCode::NOT_FOUND.into_response();
     }
     daemon.reply(Err(ServiceError::NotFound("there is no such page".to_owned())))
 }
 
 async fn guard(request: Request, next: Next) -> Response {
+    let wants_a_page = has_html(request.headers(), "accept");
     let mut response = match request.method() == Method::POST && is_cross_site(request.headers()) {
         true => ServiceError::Forbidden("a page of another site cannot send this form".to_owned()).into_response(),
         false => next.run(request).await,
     };
+    if wants_a_page && response.status().is_client_error() && !has_html(response.headers(), "content-type") {
+        response = as_page(response).await;
+    }
     response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
+}
+
+/// A refusal by an extractor is plain text, and one of a page's piece is JSON.
+async fn as_page(refusal: Response) -> Response {
+    let status = refusal.status();
+    let body = axum::body::to_bytes(refusal.into_body(), MAX_BODY_BYTES).await.unwrap_or_default();
+    let plain = |_| Problem::new(status, String::from_utf8_lossy(&body).into_owned());
+    (status, Html(Page::of_problem(&serde_json::from_slice(&body).unwrap_or_else(plain)).into_html(false)))
+        .into_response()
+}
+
+fn has_html(headers: &HeaderMap, name: &str) -> bool {
+    text(headers, name).is_some_and(|kinds| kinds.contains("text/html"))
 }
 
 /// Over plain HTTP beyond loopback, browsers send only `Origin`.

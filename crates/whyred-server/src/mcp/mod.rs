@@ -53,7 +53,7 @@ fn entry<C: Call>() -> Entry {
     let annotations = ToolAnnotations::new().read_only(true).open_world(false);
     Entry {
         tool: Tool::new(C::NAME, C::DESCRIPTION, schema).with_annotations(annotations),
-        answer: |lookup, arguments| serde_json::from_value::<C>(arguments)?.answer(lookup),
+        answer: |lookup, arguments| serde_path_to_error::deserialize::<_, C>(arguments)?.answer(lookup),
     }
 }
 

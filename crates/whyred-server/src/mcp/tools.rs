@@ -17,6 +17,7 @@ const DEFAULT_BUDGET: usize = 16_000;
 const BUDGETS: std::ops::RangeInclusive<usize> = 2000..=200_000;
 /// For the last sentence, which may hold a cursor.
 const RESERVE: usize = 600;
+const JOBS_OFFERED: usize = 10;
 const MAX_LINE_BYTES: usize = 500;
 const DEFAULT_LINES: u64 = 200;
 const MAX_LINES: u64 = 10_000;
@@ -102,12 +103,8 @@ impl Reply {
             if item.len() > room {
                 if taken == 0 {
                     let kept = item.floor_char_boundary(room);
-                    _ = writeln!(
-                        self.text,
-                        "{}\n[{} bytes left out; raise max_bytes]",
-                        &item[..kept],
-                        item.len() - kept
-                    );
+                    let advice = if self.room + RESERVE < *BUDGETS.end() { "; raise max_bytes" } else { "" };
+                    _ = writeln!(self.text, "{}\n[{} bytes left out{advice}]", &item[..kept], item.len() - kept);
                 }
                 return taken.max(1);
             }
@@ -138,10 +135,17 @@ impl Call for Search {
         let found = lookup.search(&request)?;
         let heading = format!("Matching jobs: {}. Read as: {}", found.total, found.query);
         let mut reply = Reply::new(max_bytes, &heading, &found.warnings);
+        let stages = found.stages();
         if let Some(groups) = &found.groups {
             let left_out = groups.len() - reply.take(groups.iter().map(group));
+            if stages.limit == Some(groups.len()) && left_out == 0 {
+                reply.text += "The query's limit is reached, so there may be more groups.";
+            }
             return reply.end(left_out as u64, "group", "Add a filter, or raise max_bytes.");
+        } else if stages.aggregate.is_some() {
+            return reply.end(0, "job", "");
         }
+        let is_first_page = request.cursor.is_none();
         let shown = reply.take(found.hits.iter().map(hit));
         let next = match shown == found.hits.len() {
             true => found.next,
@@ -152,10 +156,11 @@ impl Call for Search {
                 format!("For the next ones, repeat the call with cursor \"{cursor}\".")
             }
             Some(_) => "Add a filter, or raise limit and max_bytes.".to_owned(),
-            None if shown > 0 => "They were on earlier pages.".to_owned(),
+            None if shown > 0 => return reply.end(0, "job", ""),
             None => "Raise limit.".to_owned(),
         };
-        reply.end(found.total - shown as u64, "job", &advice)
+        let noun = if is_first_page { "job" } else { "earlier or later job" };
+        reply.end(found.total - shown as u64, noun, &advice)
     }
 }
 
@@ -185,8 +190,10 @@ impl Call for Explain {
             }
             text
         });
-        let left_out = sections.len() - reply.take(texts);
-        reply.end(left_out as u64, "section", "Raise max_bytes, or explain one job.")
+        let left_out = &sections[reply.take(texts)..];
+        let jobs = left_out.iter().filter_map(|section| Some(section.jobs.first()?.summary.id.to_string()));
+        let jobs = jobs.take(JOBS_OFFERED).collect::<Vec<_>>().join(", ");
+        reply.end(left_out.len() as u64, "section", &format!("Raise max_bytes, or explain one of their jobs: {jobs}."))
     }
 }
 

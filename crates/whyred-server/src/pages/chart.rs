@@ -91,7 +91,7 @@ impl Histogram {
             width,
             step: step_name(step),
             most: number(most),
-            ends: [name(start), name(floor(last))],
+            ends: [name(start), name(last)],
         })
     }
 }

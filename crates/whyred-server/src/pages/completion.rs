@@ -52,13 +52,23 @@ struct Suggestion {
 
 pub(crate) fn complete(service: &Service, Parameters { before, after }: &Parameters) -> Result<Completions> {
     let line = before.rsplit('\n').next().unwrap_or_default();
-    let stage = line.rsplit_once('|').map(|(_, stage)| stage.trim_start());
-    let word = line.rsplit([' ', '\t', '(', '|']).next().unwrap_or_default().trim_start_matches('-');
+    let is_in_regex = |head: &str| {
+        head.rsplit([' ', '\t'])
+            .next()
+            .is_some_and(|word| word.matches('/').count() == 1 && word.trim_start_matches(['-', '(']).starts_with('/'))
+    };
+    let stage = line.rsplit_once('|').filter(|(head, _)| !is_in_regex(head)).map(|(_, stage)| stage.trim_start());
+    let open_quote = line.rfind('"').filter(|_| line.matches('"').count() % 2 == 1);
+    let start = line[..open_quote.unwrap_or(line.len())].trim_end_matches(|letter| !" \t(|".contains(letter)).len();
+    let word = line[start..].trim_start_matches('-');
     let fields = || Ok::<_, crate::ServiceError>(service.fields()?.fields.into_iter());
     let fixed =
         |table: &[(&str, &str)]| table.iter().map(|(text, note)| Suggestion::new(text, note)).collect::<Vec<_>>();
     let (word, mut suggestions) = match (stage, word.split_once(':')) {
-        _ if line.matches('"').count() % 2 == 1 => (word, Vec::new()),
+        (None, Some((name, typed))) if open_quote.is_some() && typed.starts_with('"') => {
+            (typed, values(service, name, &typed[1..])?)
+        }
+        _ if open_quote.is_some() || is_in_regex(line) => (word, Vec::new()),
         (Some(stage), _) if !stage.contains(' ') => (word, fixed(&STAGES)),
         (Some(stage), _) if ["count by ", "rate by ", "sort "].iter().any(|name| stage.starts_with(name)) => {
             let usable = fields()?.filter(|field| field.countable || stage.starts_with("sort"));
@@ -79,8 +89,9 @@ pub(crate) fn complete(service: &Service, Parameters { before, after }: &Paramet
         }
     };
     let is_value = before[..before.len() - word.len()].ends_with([':', ',']);
-    let starts_so = |suggestion: &Suggestion| fold(suggestion.text.trim_start_matches('"')).starts_with(&fold(word));
-    let has_it = |suggestion: &Suggestion| is_value && suggestion.text.to_lowercase().contains(&word.to_lowercase());
+    let typed = word.trim_start_matches('"');
+    let starts_so = |suggestion: &Suggestion| fold(suggestion.text.trim_start_matches('"')).starts_with(&fold(typed));
+    let has_it = |suggestion: &Suggestion| is_value && suggestion.text.to_lowercase().contains(&typed.to_lowercase());
     suggestions.retain(|suggestion| suggestion.text != word && (starts_so(suggestion) || has_it(suggestion)));
     suggestions.sort_by_key(|suggestion| !starts_so(suggestion));
     suggestions.truncate(MAX_SUGGESTIONS);

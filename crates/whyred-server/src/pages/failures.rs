@@ -79,7 +79,8 @@ pub(super) struct Badges {
 
 pub(crate) fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
     let (snapshot, text) = (&*service.diagnosed_snapshot()?, parameters.q.as_str());
-    let limit = parameters.limit.or_else(|| whyred_query::parse(text).ok()?.query.stages.limit).unwrap_or(FIRST_LIMIT);
+    let limit =
+        parameters.limit.or_else(|| whyred_query::parse(text).ok()?.query.stages.limit).unwrap_or(FIRST_LIMIT).max(1);
     let (reply, matched) =
         match service.failures_in(snapshot, &FailuresRequest { q: text.to_owned(), limit: Some(limit) }) {
             Ok(found) => found,
@@ -105,7 +106,7 @@ pub(crate) fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
         total: Some(count(reply.total, "failure")),
         entries: reply.failures.iter().map(entry).collect::<Result<_>>()?,
         more: (reply.total > limit as u64)
-            .then(|| links::with("/failures", &[("q", &reply.query), ("limit", &(limit * 3).to_string())])),
+            .then(|| links::with("/failures", &[("q", &reply.query), ("limit", &limit.saturating_mul(3).to_string())])),
     };
     Ok(Page::new(TAB, TAB, &page))
 }

@@ -33,6 +33,9 @@ struct Row {
 impl Groups {
     pub(super) fn new(groups: &[Group], refiner: &Refiner) -> Option<Self> {
         let (first, jobs) = (groups.first()?, refiner.without_stages());
+        // A rate counts only the jobs that ran to an end.
+        let ended = first.of.and_then(|_| whyred_query::parse("is:success,failure,timed_out").ok());
+        let ended = ended.map(|parsed| parsed.query.filter);
         let most = groups.iter().map(|group| group.count).max()?;
         let step = match refiner.query.stages.aggregate {
             Some(Aggregate::Timeline(step)) => Some(step),
@@ -49,7 +52,11 @@ impl Groups {
                 None => (
                     group.key.values().map(|value| value.as_deref().unwrap_or("(none)").to_owned()).collect(),
                     jobs.and(
-                        group.key.iter().filter_map(|(name, value)| having(&Field::from_name(name)?, value.as_deref())),
+                        group
+                            .key
+                            .iter()
+                            .filter_map(|(name, value)| having(&Field::from_name(name)?, value.as_deref()))
+                            .chain(ended.clone()),
                     ),
                 ),
             };

@@ -15,7 +15,7 @@ use super::census::{Census, Split, covered, natural_key};
 use super::html::{Html, word};
 use super::{Choice, Page, status};
 use crate::Service;
-use crate::error::Result;
+use crate::error::{Result, ServiceError};
 use crate::links::{self, NONE};
 use crate::wording::{count, short_sha};
 
@@ -77,6 +77,9 @@ pub(crate) fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
     let Some(newest) = census.roster.newest_first().first() else { return Ok(status::welcome()) };
     let (repo, jobs, repos) =
         pick(census, &Field::Repo, census.roster.all(), &parameters.repo, |_, jobs| jobs.contains(newest.no))?;
+    if ![&repo, ""].iter().any(|known| known.eq_ignore_ascii_case(&parameters.repo)) {
+        return Err(ServiceError::NotFound(format!("no job of the repository `{}` is stored", parameters.repo)));
+    }
     let (branch, mut jobs, branches) =
         pick(census, &Field::Branch, &jobs, &parameters.branch, |name, _| ["main", "master"].contains(&name))?;
     // A fork's branch can have the name of the repository's own.
@@ -147,17 +150,23 @@ fn pick(
 /// A job's runs by the positions of their commits, oldest first.
 type Runs<'a> = BTreeMap<usize, Vec<&'a JobRow>>;
 
-/// The commits, oldest first, and each job's runs under its name. A run with no commit stands for one.
-fn arrange<'a>(census: &'a Census<'_>, jobs: &RoaringBitmap) -> Result<(Vec<Commit>, HashMap<String, Runs<'a>>)> {
-    let [shas, numbers, names, values] =
-        [Field::Sha, Field::Run, Field::Job, Field::Matrix].map(|field| census.values(&field, jobs));
-    let (shas, numbers, names, values) = (shas?, numbers?, names?, values?);
+/// A job's name and runs.
+type Series<'a> = (String, Runs<'a>);
+
+/// The commits, oldest first, and the jobs. A run with no commit stands for one.
+fn arrange<'a>(census: &'a Census<'_>, jobs: &RoaringBitmap) -> Result<(Vec<Commit>, Vec<Series<'a>>)> {
+    let [shas, numbers, names] = [Field::Sha, Field::Run, Field::Job].map(|field| census.values(&field, jobs));
+    let (shas, numbers, names) = (shas?, numbers?, names?);
+    let by_position = (1..).map(|position: u32| census.values(&Field::Axis(position.to_string()), jobs));
+    let axes =
+        by_position.take_while(|axis| !axis.as_ref().is_ok_and(HashMap::is_empty)).collect::<Result<Vec<_>>>()?;
     let first =
         |values: &HashMap<JobNo, Vec<Arc<str>>>, row: &JobRow| values.get(&row.no).map(|values| values[0].clone());
     let oldest_first = || census.roster.newest_first().iter().rev().filter(|row| jobs.contains(row.no));
     // A job that checked nothing out has the commit of its run.
     let sha_of_run: HashMap<_, _> = oldest_first().filter_map(|row| Some((row.run_id, first(&shas, row)?))).collect();
-    let (mut commits, mut positions, mut runs) = (Vec::new(), HashMap::new(), HashMap::<String, Runs<'a>>::new());
+    let (mut commits, mut positions, mut runs) =
+        (Vec::new(), HashMap::new(), HashMap::<_, HashMap<_, Runs<'a>>>::new());
     for row in oldest_first() {
         let sha = sha_of_run.get(&row.run_id).map(|sha| short_sha(sha));
         let position = *positions.entry(sha.clone().ok_or(row.run_id)).or_insert_with(|| {
@@ -166,20 +175,19 @@ fn arrange<'a>(census: &'a Census<'_>, jobs: &RoaringBitmap) -> Result<(Vec<Comm
             commits.push(Commit { name: name.unwrap_or_else(|| "run".to_owned()), day, link: links::run(row.run_id) });
             commits.len() - 1
         });
-        let mut name = first(&names, row).as_deref().unwrap_or("unnamed job").to_owned();
-        let unseen: Vec<&str> = values
-            .get(&row.no)
-            .into_iter()
-            .flatten()
-            .map(|value| &**value)
-            .filter(|value| !name.contains(value))
-            .collect();
-        if !unseen.is_empty() {
-            name += &format!(" ({})", unseen.join(", "));
-        }
-        runs.entry(name).or_default().entry(position).or_default().push(row);
+        let name = first(&names, row).unwrap_or_else(|| "unnamed job".into());
+        let values: Vec<Arc<str>> = axes.iter().filter_map(|axis| first(axis, row)).collect();
+        runs.entry(name).or_default().entry(values).or_default().entry(position).or_default().push(row);
     }
-    Ok((commits, runs))
+    let mut labelled = Vec::new();
+    for (name, variants) in runs {
+        let is_alone = variants.len() == 1;
+        for (values, runs) in variants {
+            let says_all = values.is_empty() || (is_alone && values.iter().all(|value| name.contains(&**value)));
+            labelled.push((if says_all { name.to_string() } else { format!("{name} ({})", values.join(", ")) }, runs));
+        }
+    }
+    Ok((commits, labelled))
 }
 
 /// A job's cells, and where its streak began if it is red now. A cancelled run neither starts nor ends one.

@@ -9,7 +9,7 @@ use whyred_model::{JobSummary, Level, RunId, Source};
 use whyred_store::{Hit, Match};
 
 use super::census::{Census, Tally};
-use super::html::Html;
+use super::html::{Html, without_strays};
 use crate::error::Result;
 use crate::links;
 use crate::wording::{duration, minute, run_name, short_sha};
@@ -33,8 +33,8 @@ pub(super) struct JobEntry {
 #[template(path = "origin.html")]
 pub(super) struct Origin {
     repo: Option<String>,
-    run: String,
-    link: String,
+    /// Its name and its page.
+    run: Option<(String, String)>,
     facts: Vec<String>,
 }
 
@@ -80,8 +80,7 @@ impl Origin {
         let place = job.pr.map(|number| format!("PR {number}")).into_iter().chain(job.branch.clone());
         Self {
             repo: job.repo.clone(),
-            run: run_name(job).unwrap_or_else(|| "Run".to_owned()),
-            link: links::run(job.run_id),
+            run: Some((run_name(job).unwrap_or_else(|| "Run".to_owned()), links::run(job.run_id))),
             facts: place.chain(job.sha.as_deref().map(short_sha)).chain([minute(job.created)]).collect(),
         }
     }
@@ -147,9 +146,10 @@ impl RunEntry {
         for (_, members) in runs.values() {
             let telling = members.iter().find(|&job| census.conclusion(job).is_red()).or(members.min());
             let (job, tally) = (census.snapshot.job(telling.unwrap_or_default())?, census.tally(members));
+            let origin = Origin::of_run(&job.summary);
             entries.push(Self {
                 mark: Html::mark(tally.worst().unwrap_or_default()),
-                origin: Origin::of_run(&job.summary),
+                origin: Origin { run: origin.run.filter(|_| job.summary.title.is_some()), ..origin },
                 link: links::run(job.summary.run_id),
                 title: job
                     .summary
@@ -178,6 +178,6 @@ fn windowed(found: &Match) -> Html {
     };
     let end = text.floor_char_boundary(start + LINE_BYTES);
     let shift = |offset: usize| offset.clamp(start, end) - start + lead.len();
-    let ranges: Vec<[usize; 2]> = found.ranges.iter().map(|range| range.map(shift)).collect();
+    let ranges: Vec<[usize; 2]> = without_strays(text, &found.ranges).map(|range| range.map(shift)).collect();
     Html::highlighted(&format!("{lead}{}{}", &text[start..end], if end < text.len() { "…" } else { "" }), &ranges)
 }

@@ -84,6 +84,16 @@ pub(super) fn quote(text: &str) -> String {
     format!("{}{}{}", QUOTE_MARKS[0], harmless(text), QUOTE_MARKS[1])
 }
 
+/// Leaves the `no` in `cannot` unmarked where the line also has the word `no`.
+pub(super) fn without_strays(text: &str, ranges: &[[usize; 2]]) -> impl Iterator<Item = [usize; 2]> {
+    let is_word = move |&[from, to]: &[usize; 2]| {
+        !text[..from].ends_with(char::is_alphanumeric) && !text[to..].starts_with(char::is_alphanumeric)
+    };
+    let words: Vec<&str> = ranges.iter().filter(|range| is_word(range)).map(|&[from, to]| &text[from..to]).collect();
+    let is_stray = move |&[from, to]: &[usize; 2]| words.iter().any(|word| word.eq_ignore_ascii_case(&text[from..to]));
+    ranges.iter().copied().filter(move |range| is_word(range) || !is_stray(range))
+}
+
 pub(super) fn word(conclusion: Conclusion) -> &'static str {
     match conclusion {
         Conclusion::Success => "passed",

@@ -77,6 +77,8 @@ struct Lines {
 pub(crate) struct Found {
     lines: Vec<u64>,
     has_more: bool,
+    /// What looks like syntax but was read as text.
+    warning: Option<String>,
 }
 
 pub(crate) fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page> {
@@ -141,7 +143,8 @@ pub(crate) fn find(service: &Service, id: &str, parameters: &Parameters) -> Resu
     let snapshot = &*service.backend.snapshot()?;
     let mut lines = parameters.found(snapshot, find_job(snapshot, id)?, MAX_FOUND + 1)?;
     let has_more = !lines.split_off(MAX_FOUND.min(lines.len())).is_empty();
-    Ok(Found { lines, has_more })
+    let warning = whyred_query::parse(&parameters.find).ok().and_then(|parsed| parsed.warnings.into_iter().next());
+    Ok(Found { lines, has_more, warning })
 }
 
 /// The search for the jobs that printed these lines too. With `find`, it is for that part of them.
@@ -154,7 +157,11 @@ pub(crate) fn elsewhere(service: &Service, id: &str, parameters: &Parameters) ->
     };
     let phrases = texts.into_iter().map(|text| text[..text.floor_char_boundary(MAX_QUOTED_BYTES)].trim());
     let phrases = phrases.filter(|text| !text.is_empty() && *text != "##[endgroup]");
-    Ok(links::search(&Expr::and(phrases.map(|text| Expr::text(Pattern::Phrase(text.to_owned())))).to_string()))
+    let query = Expr::and(phrases.map(|text| Expr::text(Pattern::Phrase(text.to_owned())))).to_string();
+    if query.is_empty() {
+        return Err(ServiceError::Invalid("the selected lines have no text to search for".to_owned()));
+    }
+    Ok(links::search(&query))
 }
 
 impl Parameters {

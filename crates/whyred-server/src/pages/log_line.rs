@@ -7,7 +7,7 @@ use anstyle_lossy::palette::Palette;
 use whyred_model::line;
 use whyred_query::Matcher;
 
-use super::html::Html;
+use super::html::{Html, without_strays};
 
 const MAX_BYTES: usize = 4000;
 const BYTES_BEFORE_MATCH: usize = 200;
@@ -50,10 +50,14 @@ impl LogLine {
             let (_, style) = styles[styles.len() - 1];
             styles.extend(style.after(&body[edit.raw]).map(|style| (edit.clean.start, style)));
         });
-        let matching = matchers
-            .iter()
-            .filter(|matcher| matcher.is_match(&clean, whyred_query::TextColumn::Name) || clean.starts_with("##["));
-        let found: Vec<Range<usize>> = matching.flat_map(|matcher| matcher.ranges(&clean, None)).collect();
+        let matching = matchers.iter().filter(|matcher| {
+            let mut is_match = false;
+            matcher.find_in_block(&format!("{clean}\n"), |_| is_match = true);
+            is_match
+        });
+        let found: Vec<_> =
+            matching.flat_map(|matcher| matcher.ranges(&clean, None)).map(|range| [range.start, range.end]).collect();
+        let found: Vec<Range<usize>> = without_strays(&clean, &found).map(|[from, to]| from..to).collect();
         let (marker, class, label) =
             MARKERS.into_iter().find(|(marker, ..)| clean.starts_with(marker)).unwrap_or_default();
         let far_match =

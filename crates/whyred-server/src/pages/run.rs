@@ -49,8 +49,8 @@ struct Run {
 #[template(path = "card.html")]
 struct Card {
     heading: Html,
-    /// With the link to the failure's page.
-    badges: Option<(Badges, String)>,
+    /// With the failure's page, unless it is generic and so confined to this run.
+    badges: Option<(Badges, Option<String>)>,
     evidence: Vec<Proof>,
     facts: Vec<Html>,
     jobs: Vec<(JobEntry, Option<String>)>,
@@ -79,6 +79,7 @@ pub(super) struct Excerpt {
     caption: Html,
     lines: Vec<Line>,
     link: String,
+    is_of_log: bool,
 }
 
 pub(crate) fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page> {
@@ -173,9 +174,12 @@ impl Card {
         };
         Self {
             heading: Html::sentence(&section.heading),
-            badges: section
-                .failure
-                .map(|failure| (Badges::new(failure.class, &failure.verdict), links::failure(failure.signature))),
+            badges: section.failure.map(|failure| {
+                (
+                    Badges::new(failure.class, &failure.verdict),
+                    (!failure.generic).then(|| links::failure(failure.signature)),
+                )
+            }),
             evidence: section.evidence.iter().map(Proof::new).collect(),
             facts: sentences(&section.facts),
             jobs: section.jobs.iter().map(|job| (JobEntry::new(&job.summary), exit_code(job, section))).collect(),
@@ -204,6 +208,7 @@ impl Excerpt {
             text: Html::highlighted(&abridged(&shown_text(line), MAX_LINE_COLUMNS), &[]),
             link: if line.source == Source::Log { links::line(job, line.line, "") } else { links::job(job) },
         };
-        Self { caption, lines: lines.iter().map(line).collect(), link: links::job(job) }
+        let is_of_log = lines.iter().any(|line| line.source == Source::Log);
+        Self { caption, lines: lines.iter().map(line).collect(), link: links::job(job), is_of_log }
     }
 }

@@ -135,11 +135,9 @@ pub(crate) fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
         }
     }
     let examples = EXAMPLES.into_iter().filter(|_| is_blank).map(|query| (query, links::search(query))).collect();
-    Ok(Page::new(
-        TAB,
-        title,
-        &Search { search_box: SearchBox::new(text, refiner, &reply.warnings), examples, results: Some(results) },
-    ))
+    let mut search_box = SearchBox::new(text, refiner, &reply.warnings);
+    search_box.view = &parameters.view;
+    Ok(Page::new(TAB, title, &Search { search_box, examples, results: Some(results) }))
 }
 
 /// The rates are out of the jobs that the query's filters on place and time let through.
@@ -164,6 +162,7 @@ pub(super) fn grid(
             let label =
                 |other: &super::grid::Family| format!("{} ({})", other.name, other.jobs.intersection_len(matched));
             grid.families = Choice::list(families.iter().map(|other| (other.name.clone(), label(other))), &family.name);
+            grid.is_minor = matrix.is_empty() && family.jobs.intersection_len(matched) * 5 < matched.len();
             return Ok(Some(grid));
         }
     }

@@ -12,6 +12,8 @@ pub(super) struct SearchBox<'a> {
     /// The page that it searches on.
     action: &'static str,
     text: &'a str,
+    /// Whether the page lists jobs or runs, if that was chosen.
+    pub(super) view: &'a str,
     fault: Option<Fault>,
     /// The parts of the query as it was read, each with the link that drops it.
     parts: Vec<(String, String)>,
@@ -51,13 +53,13 @@ impl<'a> SearchBox<'a> {
             parts.push((stages.to_string().trim().to_owned(), refiner.link(filter.clone(), Stages::default())));
         }
         let warnings = warnings.iter().map(|warning| Html::message(warning)).collect();
-        Self { action: refiner.path, text, fault: None, parts, warnings }
+        Self { action: refiner.path, text, view: "", fault: None, parts, warnings }
     }
 
     /// Gives the error back if it is not the query's fault.
     pub(super) fn refused(action: &'static str, text: &'a str, error: ServiceError) -> Result<Self, ServiceError> {
         let fault = Some(Fault::of(text, error)?);
-        Ok(Self { action, text, fault, parts: Vec::new(), warnings: Vec::new() })
+        Ok(Self { action, text, view: "", fault, parts: Vec::new(), warnings: Vec::new() })
     }
 }
 
@@ -84,11 +86,10 @@ impl Refiner {
         Self { query, path, kept }
     }
 
-    /// With these filters too. Each takes the place of one on the same time.
+    /// With these filters too.
     pub(super) fn and(&self, added: impl IntoIterator<Item = Expr>) -> String {
         let added: Vec<Expr> = added.into_iter().collect();
-        let is_time = |part: &Expr| matches!(part, Expr::Filter(filter) if *filter.field() == Field::Created);
-        let stays = |part: &&Expr| !(added.contains(part) || (is_time(part) && added.iter().any(is_time)));
+        let stays = |part: &&Expr| !added.contains(part);
         let kept: Vec<Expr> = self.query.filter.conjuncts().iter().filter(stays).cloned().collect();
         self.link(Expr::and([kept, added].concat()), self.query.stages.clone())
     }

@@ -20,7 +20,7 @@ use crate::{JobNo, JobRow, Result, Roster, Snapshot};
 const TIME_KEY: &str = "time";
 /// 5 January 1970, in microseconds. Buckets count from here, so that weeks start on Mondays.
 const FIRST_MONDAY: i128 = 4 * 86_400 * 1_000_000;
-const MAX_GROUPS: usize = 10_000;
+pub const MAX_GROUPS: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Group {

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use roaring::RoaringBitmap;
 use whyred_query::{Expr, Query, Term};
 
-pub use self::groups::Group;
+pub use self::groups::{Group, MAX_GROUPS};
 pub use self::hits::{Hit, Match, Window};
 pub use self::order::Position;
 use self::plan::Plan;

@@ -45,15 +45,19 @@ pub(super) struct Grid {
     axes: [String; 2],
     choices: [Vec<Choice>; 2],
     columns: Vec<String>,
+    /// With one axis, each has one cell, and they are laid out as tiles.
     rows: Vec<(String, Vec<Cell>)>,
     left_out: Option<String>,
+    /// It has few of the results, and nobody asked for it.
+    pub(super) is_minor: bool,
     /// The other matrices that its form offers.
     pub(super) families: Vec<Choice>,
     /// The page's parameters that its form keeps.
     pub(super) kept: Vec<(&'static str, String)>,
 }
 
-#[derive(Default)]
+#[derive(Default, Template)]
+#[template(path = "cell.html")]
 struct Cell {
     class: String,
     mark: Html,
@@ -86,7 +90,6 @@ impl Grid {
         let usual = match second {
             Some(second) if axes[second].1.len() > axes[0].1.len() => [Some(second), Some(0)],
             Some(second) => [Some(0), Some(second)],
-            None if axes[0].1.len() <= 6 => [None, Some(0)],
             None => [Some(0), None],
         };
         for field in [Field::Branch, Field::Runner, Field::Event] {
@@ -99,6 +102,7 @@ impl Grid {
         let [down, across] =
             chosen[0].zip(chosen[1]).map_or(usual, Into::into).map(|index| index.map(|index| &axes[index]));
 
+        let (down, across) = (down.or(across), across.filter(|across| down.is_some_and(|down| down.0 != across.0)));
         let (rows, rows_left) = stripes(down, subject, MAX_ROWS);
         let (columns, columns_left) = stripes(across, subject, MAX_COLUMNS);
         let cell = |row: &Stripe, column: &Stripe| {
@@ -130,6 +134,7 @@ impl Grid {
             left_out: Some(rows_left + columns_left)
                 .filter(|&values| values > 0)
                 .map(|values| count(values as u64, "rarer value")),
+            is_minor: false,
             families: Vec::new(),
             kept: Vec::new(),
         }))
