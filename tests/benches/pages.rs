@@ -2,24 +2,21 @@
 //!
 //! The arguments are a folder of logs and a table of queries. See docs/performance.md.
 
-use std::path::PathBuf;
-use std::time::Instant;
-
-use reqwest::Method;
-use whyred_tests::{Daemon, Scratch, counts_in_tsv};
+use whyred_tests::measure::{self, median};
+use whyred_tests::{Daemon, Scratch};
 
 const ROUNDS: usize = 9;
 const RUNS: usize = 30;
 const FILTERS: [&str; 4] = ["", "is:failure", "is:failure | count by repo", "is:recurring"];
 
 fn main() {
-    let paths: Vec<PathBuf> = std::env::args_os().skip(1).filter(|word| word != "--bench").map(PathBuf::from).collect();
+    let paths = measure::arguments();
     let [logs, queries] = &paths[..] else { panic!("give a folder of logs and a table of queries") };
     let scratch = Scratch::default();
-    scratch.run(&["ingest", logs.to_str().unwrap()]).expect(0);
+    scratch.run(&["ingest", logs]).expect(0);
     let daemon = scratch.serve(&[]);
 
-    let queries = counts_in_tsv(queries).into_iter().map(|(query, _)| query).chain(FILTERS.map(str::to_owned));
+    let queries = measure::queries(queries).into_iter().map(|(query, _)| query).chain(FILTERS.map(str::to_owned));
     let parameters = queries.map(|query| serde_urlencoded::to_string([("q", query)]).unwrap());
     report(&daemon, "search", parameters.map(|query| [format!("/api/v1/search?{query}"), format!("/?{query}")]));
     let failed = daemon.get("search?q=is:failure&limit=10000")["hits"].clone();
@@ -46,8 +43,10 @@ fn main() {
     let mut first_times = [Vec::new(), Vec::new()];
     for round in 0..ROUNDS {
         let daemon = scratch.serve(&[]);
-        time(&daemon, "/status");
-        [round % 2, 1 - round % 2].into_iter().for_each(|index| first_times[index].push(time(&daemon, &pages[index])));
+        daemon.timed_get("/status");
+        [round % 2, 1 - round % 2]
+            .into_iter()
+            .for_each(|index| first_times[index].push(daemon.timed_get(&pages[index]).0));
     }
     for (what, [short, long]) in
         [("first", first_times.map(median)), ("repeated", medians(&scratch.serve(&[]), &pages))]
@@ -63,7 +62,7 @@ fn main() {
 fn report(daemon: &Daemon, what: &str, pairs: impl Iterator<Item = [String; 2]>) {
     let times: Vec<[f64; 2]> = pairs.map(|pair| medians(daemon, &pair)).collect();
     let used = |[api, page]: &[f64; 2]| page / (2.0 * api + 10.0);
-    let [api, page] = [0, 1].map(|index| median(times.iter().map(|pair| pair[index]).collect()));
+    let [api, page] = [0, 1].map(|index| median(times.iter().map(|pair| pair[index])));
     let worst = times.iter().max_by(|one, other| used(one).total_cmp(&used(other))).unwrap();
     println!(
         "{} {what} pages: median {page:.1} ms against {api:.1} ms for the API; the worst takes {:.0}% of twice the API's time plus 10 ms ({:.1} against {:.1} ms)",
@@ -76,18 +75,6 @@ fn report(daemon: &Daemon, what: &str, pairs: impl Iterator<Item = [String; 2]>)
 
 /// The two take turns.
 fn medians(daemon: &Daemon, paths: &[String; 2]) -> [f64; 2] {
-    let rounds: Vec<[f64; 2]> = (0..ROUNDS).map(|_| paths.each_ref().map(|path| time(daemon, path))).collect();
-    [0, 1].map(|index| median(rounds.iter().map(|round| round[index]).collect()))
-}
-
-/// In milliseconds, until the last byte.
-fn time(daemon: &Daemon, path: &str) -> f64 {
-    let start = Instant::now();
-    daemon.request(Method::GET, path).send().unwrap().error_for_status().unwrap().bytes().unwrap();
-    start.elapsed().as_secs_f64() * 1000.0
-}
-
-fn median(mut times: Vec<f64>) -> f64 {
-    times.sort_by(f64::total_cmp);
-    times[times.len() / 2]
+    let rounds: Vec<[f64; 2]> = (0..ROUNDS).map(|_| paths.each_ref().map(|path| daemon.timed_get(path).0)).collect();
+    [0, 1].map(|index| median(rounds.iter().map(|round| round[index])))
 }

@@ -1,54 +1,74 @@
-//! Times whyred beside `tar | zstd -3` and ripgrep, on a folder of logs and a table of queries and counts.
+//! Times whyred beside ClickHouse, ripgrep and `tar | zstd -3`, on a folder of logs and a table of queries.
 //!
-//! Needs `tar`, `zstd`, `rg` and GNU `time`. See docs/performance.md.
+//! Needs `tar`, `zstd`, `rg`, GNU `time`, and a `python3` with `chdb`. See docs/performance.md.
 
 use std::cmp::Reverse;
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::process::{Command, ExitCode, Stdio};
 
-use serde_json::json;
-use whyred_tests::{Scratch, binary, counts_in_tsv, files_below};
+use serde_json::Value;
+use whyred_tests::measure::{self, Cost, median, megabytes, timed};
+use whyred_tests::{Scratch, files_below};
 
-const INGEST_ROUNDS: usize = 3;
 const LOGS_EXPLAINED: usize = 8;
 const EXPLAIN_ROUNDS: usize = 11;
-const QUERY_ROUNDS: usize = 5;
+const COLUMNS: [&str; 8] = ["whyred", "again", "command", "ripgrep", "CH", "again", "CH index", "again"];
 
-fn main() {
-    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    let [logs, queries] = &arguments[..] else {
-        return eprintln!("usage: cargo bench -p whyred-tests -- LOG_FOLDER QUERIES_TSV (both as absolute paths)");
+/// A query's median time in each of the columns.
+type Times = [f64; 8];
+
+fn main() -> ExitCode {
+    let arguments = measure::arguments();
+    let [logs, queries, rest @ ..] = &arguments[..] else {
+        eprintln!(
+            "usage: cargo bench -p whyred-tests --bench peers -- LOG_FOLDER QUERIES_TSV [ROUNDS], with absolute paths"
+        );
+        return ExitCode::FAILURE;
     };
-    let scratch = Scratch::default();
-    compare_ingestion(&scratch, logs);
+    let (scratch, queries) = (Scratch::default(), measure::queries(queries));
+    let rounds = rest.first().map_or(5, |rounds| rounds.parse().unwrap());
+    let mut script = Command::new("python3");
+    script.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/time_clickhouse.py")).arg(logs).arg(scratch.path(""));
+    script.arg(rounds.to_string()).args(queries.iter().map(|(query, _)| query)).stderr(Stdio::inherit());
+    let clickhouse: Value = serde_json::from_slice(&script.output().unwrap().stdout).expect("ClickHouse did not run");
+    compare_ingestion(&scratch, logs, rounds, &clickhouse);
     compare_explaining(&scratch, logs);
-    compare_queries(&scratch, logs, &counts_in_tsv(Path::new(queries)));
+    if compare_queries(&scratch, logs, &queries, rounds, &clickhouse) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn compare_ingestion(scratch: &Scratch, logs: &str) {
-    let size =
-        |folder: &Path| files_below(folder).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() as f64 / 1e6;
-    let (mut ours, mut theirs, mut peak) = (Vec::new(), Vec::new(), 0.0);
-    for _ in 0..INGEST_ROUNDS {
-        let mut pack = Command::new("sh");
-        pack.args(["-c", "tar -cf - -C \"$0\" . | zstd -3 -qf -o \"$1\"", logs]).arg(scratch.path("logs.tar.zst"));
-        theirs.push(timed(|| assert!(pack.status().unwrap().success())).0);
-        _ = std::fs::remove_dir_all(scratch.path("data"));
-        let mut ingest = Command::new("time");
-        ingest.args(["-f", "%M"]).arg(binary()).args(["ingest", logs, "--data"]).arg(scratch.path("data"));
-        let (milliseconds, output) = timed(|| ingest.output().unwrap());
-        assert!(output.status.success(), "{output:?}");
-        ours.push(milliseconds);
-        let kibibytes: f64 = String::from_utf8_lossy(&output.stderr).lines().last().unwrap().parse().unwrap();
-        peak = f64::max(peak, kibibytes * 1024.0 / 1e6);
-    }
-    let (ours, theirs, raw, disk) = (median(ours), median(theirs), size(Path::new(logs)), size(&scratch.path("data")));
+fn compare_ingestion(scratch: &Scratch, logs: &str, rounds: usize, clickhouse: &Value) {
+    let packed = scratch.path("logs.tar.zst");
+    let pack = || {
+        Cost::of(
+            Path::new("sh"),
+            &["-c", "tar -cf - -C \"$0\" . | zstd -3 -qf -o \"$1\"", logs, packed.to_str().unwrap()],
+        )
+    };
+    let (theirs, ours): (Vec<Cost>, Vec<Cost>) =
+        (0..rounds).map(|_| (pack(), Cost::of_ingesting(scratch, logs))).unzip();
+    let (ours, raw) = (Cost::typical(&ours), megabytes(Path::new(logs)));
+    let of_clickhouse = |name: &str| {
+        let [seconds, cpu_seconds, bytes] =
+            ["seconds", "cpu_seconds", "bytes"].map(|key| clickhouse[name][key].as_f64().unwrap());
+        (Cost { seconds, cpu_seconds, ..Cost::default() }, bytes / 1e6)
+    };
     println!(
-        "ingest: {ours:.0} ms, {:.2} times the {theirs:.0} ms of tar | zstd -3; peak memory {peak:.0} MB",
-        ours / theirs
+        "{:24} {:>8} {:>10} {:>9} {:>9}",
+        format!("{raw:.1} MB of logs"),
+        "seconds",
+        "MB/CPU-s",
+        "disk MB",
+        "raw/disk"
     );
-    println!("disk: {disk:.1} MB for {raw:.1} MB of logs, a ratio of {:.2}\n", raw / disk);
+    for (name, (cost, disk)) in [
+        ("whyred", (ours, megabytes(&scratch.path("data")))),
+        ("ClickHouse", of_clickhouse("plain")),
+        ("ClickHouse with index", of_clickhouse("indexed")),
+        ("tar | zstd -3", (Cost::typical(&theirs), megabytes(&packed))),
+    ] {
+        println!("{name:24} {:8.2} {:10.0} {disk:9.2} {:9.2}", cost.seconds, raw / cost.cpu_seconds, raw / disk);
+    }
+    println!("whyred's peak memory: {:.0} MB\n", ours.peak_megabytes);
 }
 
 /// The largest logs, each as a whole process. A log that passed is declared failed, so that all of it is weighed.
@@ -62,43 +82,73 @@ fn compare_explaining(scratch: &Scratch, logs: &str) {
         let commands = [explain.arg(file), pack.args(["-3", "-qc"]).arg(file)];
         let [ours, theirs] = commands.map(|command| {
             let mut run = || assert!(command.stdout(Stdio::null()).status().unwrap().success());
-            median((0..EXPLAIN_ROUNDS).map(|_| timed(&mut run).0).collect())
+            median((0..EXPLAIN_ROUNDS).map(|_| timed(&mut run).0))
         });
-        println!("{:6.1} {ours:10.1} {theirs:10.1} {:6.1}", file.metadata().unwrap().len() as f64 / 1e6, ours / theirs);
+        println!("{:6.1} {ours:10.1} {theirs:10.1} {:6.1}", megabytes(file), ours / theirs);
     }
     println!();
 }
 
-/// Each round starts a new daemon and goes through the list twice, so only the second pass finds its blocks cached.
-fn compare_queries(scratch: &Scratch, logs: &str, queries: &[(String, u64)]) {
-    let mut samples = vec![[const { Vec::new() }; 3]; queries.len()];
-    for _ in 0..QUERY_ROUNDS {
+/// Each round starts a new daemon and goes through the list twice. It says whether the counts agree.
+fn compare_queries(
+    scratch: &Scratch,
+    logs: &str,
+    queries: &[(String, Option<u64>)],
+    rounds: usize,
+    clickhouse: &Value,
+) -> bool {
+    let mut runs = vec![[const { Vec::new() }; 4]; queries.len()];
+    let mut memory = [0.0; 2];
+    for _ in 0..rounds {
         let daemon = scratch.serve(&[]);
+        daemon.timed_get("/healthz");
+        memory[0] = daemon.memory("VmRSS");
         for pass in 0..2 {
-            for ((query, expected), samples) in queries.iter().zip(&mut samples) {
-                let (milliseconds, reply) = timed(|| daemon.post("search", json!({ "q": query }).to_string()));
-                assert_eq!(reply["total"], *expected, "whyred on {query}");
-                samples[pass].push(milliseconds);
-            }
+            queries.iter().zip(&mut runs).for_each(|((query, _), runs)| runs[pass].push(daemon.timed_search(query)));
         }
-        for ((query, expected), samples) in queries.iter().zip(&mut samples) {
-            let (milliseconds, files) = timed(|| ripgrep(query, logs));
-            if files != *expected {
-                eprintln!("ripgrep, which sees times and escapes too, finds {files} files for {query}");
-            }
-            samples[2].push(milliseconds);
+        memory[1] = daemon.memory("VmRSS");
+        drop(daemon);
+        for ((query, _), runs) in queries.iter().zip(&mut runs) {
+            let (milliseconds, ran) = timed(|| scratch.run(&["search", "--json", query]));
+            runs[2].push((milliseconds, ran.json()["total"].as_u64().unwrap()));
+            runs[3].push(timed(|| ripgrep(query, logs)));
         }
     }
-    let medians: Vec<[f64; 3]> = samples.into_iter().map(|samples| samples.map(median)).collect();
-    let print = |label: &str, [first, second, ripgrep]: [f64; 3]| {
-        println!("{label:45} {first:10.1} {second:10.1} {ripgrep:10.1}")
-    };
-    println!("{:45} {:>10} {:>10} {:>10}", "milliseconds", "first pass", "second", "rg -li");
-    queries.iter().zip(&medians).for_each(|((query, _), row)| print(query, *row));
-    let means =
-        [0, 1, 2].map(|column| (medians.iter().map(|row| row[column].ln()).sum::<f64>() / medians.len() as f64).exp());
+    let print = |label: &str, times: Times| println!("{label:44}{}", times.map(|time| format!("{time:9.1}")).concat());
+    println!("{:44}{}", "milliseconds", COLUMNS.map(|name| format!("{name:>9}")).concat());
+    let (mut table, mut all_agree) = (Vec::<Times>::new(), true);
+    for (index, ((query, expected), runs)) in queries.iter().zip(&runs).enumerate() {
+        let theirs = ["plain", "indexed"].map(|name| &clickhouse[name]["queries"][index]);
+        let time = |column: usize| match runs.get(column) {
+            Some(runs) => median(runs.iter().map(|&(time, _)| time)),
+            None => theirs[column / 2 - 2]["ms"][column % 2].as_f64().unwrap(),
+        };
+        table.push(std::array::from_fn(time));
+        print(query, table[index]);
+        let counts = runs
+            .iter()
+            .flatten()
+            .map(|&(_, count)| count)
+            .chain(theirs.map(|answer| answer["count"].as_u64().unwrap()));
+        let mut counts: Vec<u64> = counts.chain(*expected).collect();
+        counts.dedup();
+        if counts.len() > 1 {
+            println!("  the counts differ, from left to right and then in the list: {counts:?}");
+            all_agree = false;
+        }
+    }
+    let means: Times = std::array::from_fn(|column| {
+        (table.iter().map(|row| row[column].ln()).sum::<f64>() / table.len() as f64).exp()
+    });
     print("geometric mean", means);
-    print("times as fast as ripgrep", means.map(|mean| means[2] / mean));
+    print("times as fast as ripgrep", means.map(|mean| means[3] / mean));
+    print("times as fast as ClickHouse with index", means.map(|mean| means[6] / mean));
+    print(
+        "at worst, times as fast as ripgrep",
+        std::array::from_fn(|column| table.iter().map(|row| row[3] / row[column]).fold(f64::MAX, f64::min)),
+    );
+    println!("the daemon's memory: {:.0} MB at its start, {:.0} MB after the queries", memory[0], memory[1]);
+    all_agree
 }
 
 /// How many files hold what `log:"…"` or `log:/…/` asks for.
@@ -108,15 +158,4 @@ fn ripgrep(query: &str, logs: &str) -> u64 {
     command.args(["-li", "--text", "--no-ignore"]).args(term.starts_with('"').then_some("-F"));
     let output = command.args(["-e", &term[1..term.len() - 1], logs]).stdin(Stdio::null()).output().unwrap();
     output.stdout.iter().filter(|&&byte| byte == b'\n').count() as u64
-}
-
-fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
-    let started = Instant::now();
-    let result = work();
-    (started.elapsed().as_secs_f64() * 1000.0, result)
-}
-
-fn median(mut samples: Vec<f64>) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
 }

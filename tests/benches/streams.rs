@@ -32,11 +32,9 @@ fn main() {
     assert_eq!(status["log_lines"], STREAMS * lines);
     report("acknowledged as searchable", &mut acknowledged);
     report("found by a search", &mut found);
-    let memory = std::fs::read_to_string(format!("/proc/{}/status", daemon.process.id())).unwrap();
-    let kibibytes: f64 = memory.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
     println!(
         "peak memory {:.0} MB; {} bytes of log in {} on disk",
-        kibibytes * 1024.0 / 1e6,
+        daemon.memory("VmHWM"),
         status["log_bytes"],
         status["disk_bytes"]
     );

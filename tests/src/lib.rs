@@ -1,5 +1,7 @@
 //! Drives the real `whyred` binary in a scratch folder, by its command line and over HTTP.
 
+pub mod measure;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};

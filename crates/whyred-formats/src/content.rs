@@ -98,14 +98,19 @@ impl<'a> Text<'a> {
     ) -> Result<(), ReadError> {
         let mut input = BufReader::with_capacity(HEAD_BYTES as usize, Cursor::new(self.head).chain(self.rest));
         let mut raw = Vec::new();
-        while input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut raw)? > 0 {
-            if raw.len() as u64 > MAX_LINE_BYTES {
-                return Err(ReadError::Unreadable(format!("a line is longer than {} MiB", MAX_LINE_BYTES >> 20)));
-            }
-            on_line(&raw)?;
+        loop {
+            // The whole lines in the buffer need no copy.
+            let buffer = input.buffer();
+            let whole = buffer.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+            line::split(&buffer[..whole]).try_for_each(&mut on_line)?;
+            input.consume(whole);
             raw.clear();
+            match input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut raw)? as u64 {
+                0 => return Ok(()),
+                1..=MAX_LINE_BYTES => on_line(&raw)?,
+                _ => return Err(ReadError::Unreadable(format!("a line is longer than {} MiB", MAX_LINE_BYTES >> 20))),
+            }
         }
-        Ok(())
     }
 
     pub(crate) fn into_bytes(self) -> Result<Vec<u8>, ReadError> {
@@ -142,9 +147,8 @@ fn take(bytes: &mut Bytes<'_>, limit: u64) -> io::Result<Vec<u8>> {
 /// Real logs have the odd NUL. In random or structured binary data, a tenth or more are control bytes.
 fn is_binary(head: &[u8]) -> bool {
     let is_control = |byte: &&u8| matches!(byte, 0..=6 | 0x0e..=0x1a | 0x1c..=0x1f);
-    let controls = head.iter().filter(is_control).count();
-    let has_log_prefix = || line::RawLine::parse(head).stamp.is_some();
-    controls > 3 && controls * 20 > head.len() && !has_log_prefix()
+    let controls = || head.iter().filter(is_control).count();
+    line::RawLine::parse(head).stamp.is_none() && controls() > (head.len() / 20).max(3)
 }
 
 /// Says which layer an error came from.

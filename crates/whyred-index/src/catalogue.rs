@@ -4,12 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, Params, Row};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use whyred_store::StoreError;
 
 pub(crate) const FILE_NAME: &str = "catalogue.db";
 pub(crate) const FORMAT_VERSION: u32 = 1;
+pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 /// "whyr" in ASCII.
 const APPLICATION_ID: u32 = 0x7768_7972;
 
@@ -53,16 +52,6 @@ pub(crate) fn damaged(what: impl std::fmt::Display) -> Fault {
     Fault(StoreError::Damaged(format!("{FILE_NAME}: {what}")))
 }
 
-/// A value as JSON in a zstd frame.
-pub(crate) fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
-    Ok(zstd::bulk::compress(&serde_json::to_vec(value).map_err(damaged)?, 3)?)
-}
-
-pub(crate) fn unpack<T: DeserializeOwned>(content: &[u8]) -> Result<T> {
-    let size = zstd::bulk::Decompressor::upper_bound(content).unwrap_or_default();
-    serde_json::from_slice(&zstd::bulk::decompress(content, size).map_err(damaged)?).map_err(damaged)
-}
-
 /// A new catalogue beside old segments would have them swept away, so it takes `may_create`.
 pub(crate) fn open_for_writing(folder: &Path, may_create: bool) -> Result<Connection> {
     let connection = connect(folder)?;
@@ -89,8 +78,8 @@ pub(crate) fn open_for_writing(folder: &Path, may_create: bool) -> Result<Connec
 
 pub(crate) fn connect(folder: &Path) -> Result<Connection> {
     let connection = Connection::open(folder.join(FILE_NAME))?;
-    connection.busy_timeout(Duration::from_secs(30))?;
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.set_prepared_statement_cache_capacity(64);
     Ok(connection)
 }
 

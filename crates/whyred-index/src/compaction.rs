@@ -1,14 +1,16 @@
 //! Which segments are due to be rewritten as one.
 
-use whyred_store::{SegmentId, SegmentWriter};
+use whyred_store::SegmentId;
 
 /// A write below this raw size stays in the catalogue until it is folded.
 pub(crate) const SMALL_WRITE: u64 = 4 << 20;
 /// Every search scans the small writes, so they are folded at this number or raw size.
 pub(crate) const PENDING_COUNT: usize = 64;
 const PENDING_RAW_SIZE: u64 = 16 << 20;
-/// This many segments of like size are merged, so a line is rewritten only a few times.
-const TIER_COUNT: usize = 4;
+/// A file is merged with all smaller ones once these have this many eighths of its size: while writes go on, so that
+/// a line is rewritten only a few times; and once they have paused, so that few copies of a line remain.
+const BUSY_EIGHTHS: u64 = 20;
+const QUIET_EIGHTHS: u64 = 1;
 
 pub(crate) struct SegmentRow {
     pub(crate) id: SegmentId,
@@ -19,23 +21,22 @@ pub(crate) struct SegmentRow {
 }
 
 /// Empty if nothing is due. `segments` are oldest first.
-pub(crate) fn due(segments: &[SegmentRow]) -> Vec<SegmentId> {
-    let (pending, files): (Vec<&SegmentRow>, Vec<&SegmentRow>) =
-        segments.iter().partition(|segment| segment.is_pending);
-    if pending.len() >= PENDING_COUNT || pending.iter().map(|segment| segment.raw_size).sum::<u64>() >= PENDING_RAW_SIZE
-    {
+pub(crate) fn due(segments: &[SegmentRow], is_quiet: bool) -> Vec<SegmentId> {
+    let total = |segments: &[&SegmentRow]| segments.iter().map(|segment| segment.raw_size).sum::<u64>();
+    let pending: Vec<&SegmentRow> = segments.iter().filter(|segment| segment.is_pending).collect();
+    let most_pending = if is_quiet { SMALL_WRITE / 4 } else { PENDING_RAW_SIZE };
+    if pending.len() >= PENDING_COUNT || total(&pending) >= most_pending {
         return pending.iter().map(|segment| segment.id).collect();
     }
-    let mut floor = 0;
-    for ceiling in [64, 16, 4, 2].map(|share| SegmentWriter::TARGET_RAW_SIZE / share) {
-        let tier = files.iter().filter(|segment| !segment.is_large && (floor..ceiling).contains(&segment.raw_size));
-        let tier: Vec<SegmentId> = tier.map(|segment| segment.id).take(TIER_COUNT).collect();
-        if tier.len() == TIER_COUNT {
-            return tier;
-        }
-        floor = ceiling;
-    }
-    Vec::new()
+    let mut files: Vec<&SegmentRow> =
+        segments.iter().filter(|segment| !segment.is_pending && !segment.is_large).collect();
+    files.sort_by_key(|segment| std::cmp::Reverse(segment.raw_size));
+    let eighths = if is_quiet { QUIET_EIGHTHS } else { BUSY_EIGHTHS };
+    let is_outweighed = |&index: &usize| total(&files[index + 1..]) * 8 >= files[index].raw_size * eighths;
+    let first = (0..files.len().saturating_sub(1)).find(is_outweighed).unwrap_or(files.len());
+    let mut merged: Vec<SegmentId> = files[first..].iter().map(|segment| segment.id).collect();
+    merged.sort_unstable();
+    merged
 }
 
 #[cfg(test)]
@@ -43,18 +44,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_segments_of_like_size_are_merged() {
-        let cases: &[(&[u64], &[u64], &[SegmentId])] = &[
-            (&[3, 3, 3], &[], &[]),
-            (&[3, 3, 3, 3, 3, 3], &[20], &[0, 1, 2, 3, 4, 5]),
-            (&[], &[1, 5, 20, 70, 256], &[]),
-            (&[1], &[20, 5, 30, 40, 256, 17], &[1, 3, 4, 6]),
-            (&[], &[130, 200, 256, 256, 256, 256], &[]),
+    fn a_file_is_merged_once_the_smaller_ones_outweigh_it() {
+        type Case<'a> = (&'a [u64], &'a [u64], [&'a [SegmentId]; 2]);
+        let cases: &[Case<'_>] = &[
+            (&[3, 3, 3], &[], [&[], &[0, 1, 2]]),
+            (&[3, 3, 3, 3, 3, 3], &[20], [&[0, 1, 2, 3, 4, 5]; 2]),
+            (&[], &[1, 5, 20, 70, 256], [&[], &[0, 1, 2, 3]]),
+            (&[], &[20, 5, 22, 120, 256, 21, 17], [&[0, 1, 2, 5, 6], &[0, 1, 2, 3, 5, 6]]),
+            (&[], &[10, 200, 256, 256, 256, 256], [&[]; 2]),
         ];
         for &(pending, files, expected) in cases {
             let sizes = pending.iter().map(|size| (size, true)).chain(files.iter().map(|size| (size, false)));
-            let row = |(id, (size, is_pending))| SegmentRow { id, raw_size: size << 20, is_pending, is_large: false };
-            assert_eq!(due(&(0..).zip(sizes).map(row).collect::<Vec<_>>()), expected);
+            let row =
+                |(id, (&size, is_pending))| SegmentRow { id, raw_size: size << 20, is_pending, is_large: size > 220 };
+            let rows: Vec<SegmentRow> = (0..).zip(sizes).map(row).collect();
+            assert_eq!([false, true].map(|is_quiet| due(&rows, is_quiet)), expected);
         }
     }
 }

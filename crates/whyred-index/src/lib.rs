@@ -5,14 +5,17 @@
 
 mod catalogue;
 mod compaction;
+mod gram_index;
+mod grams;
 mod marks;
 mod merging;
+mod packing;
 mod records;
+mod rosters;
 mod saved;
 mod segments;
 mod snapshot;
 mod store;
-mod trigrams;
 mod writer;
 
 pub use store::EmbeddedStore;

@@ -4,7 +4,8 @@ use rusqlite::Connection;
 use whyred_model::{Diagnosis, Facts, Job, JobId, Record};
 use whyred_store::JobNo;
 
-use crate::catalogue::{Result, Sql, damaged, unpack};
+use crate::catalogue::{Result, Sql, damaged};
+use crate::packing::unpack;
 
 pub(crate) type RecordNo = u32;
 

@@ -8,8 +8,9 @@ use whyred_model::{Facts, Job, JobId, Key, Record, cluster};
 use whyred_query::Field;
 use whyred_store::{Change, Diagnoses, Examined, JobNo, Stored};
 
-use crate::catalogue::{Result, Sql, damaged, pack};
+use crate::catalogue::{Result, Sql, damaged};
 use crate::merging::{RecordNo, StoredRecord, load, load_diagnosis, load_job, merge};
+use crate::packing::pack;
 
 /// A key that this many records share tells no job from another, and would make each new record load them all.
 const MAX_WEAK_KEY_HOLDERS: u32 = 8;
@@ -91,7 +92,7 @@ impl<'a> RecordWriter<'a> {
 
     pub(crate) fn rederive(&mut self) -> Result<()> {
         self.connection
-            .execute_batch("DELETE FROM jobs; DELETE FROM columns; DELETE FROM diagnoses; DELETE FROM baselines;")?;
+            .execute_batch("DELETE FROM jobs; DELETE FROM columns; DELETE FROM column_names; DELETE FROM diagnoses; DELETE FROM baselines;")?;
         let jobs = self.connection.all("SELECT DISTINCT job FROM records", [], |row| row.get::<_, JobNo>(0))?;
         jobs.into_iter().try_for_each(|no| self.publish_anew(no))
     }
@@ -103,15 +104,23 @@ impl<'a> RecordWriter<'a> {
     }
 
     pub(crate) fn finish(self) -> Result<()> {
+        let names: BTreeSet<String> = self.columns.keys().map(|(name, _)| name.clone()).collect();
         for ((name, value), mut jobs) in self.columns {
             if jobs.is_empty() {
                 self.connection.run("DELETE FROM columns WHERE name = ? AND value = ?", (name, value))?;
                 continue;
             }
             let mut bytes = Vec::new();
-            jobs.optimize();
-            jobs.serialize_into(&mut bytes)?;
+            if jobs.len() == 1 {
+                bytes.extend(jobs.iter().flat_map(JobNo::to_le_bytes));
+            } else {
+                jobs.optimize();
+                jobs.serialize_into(&mut bytes)?;
+            }
             self.connection.run("INSERT OR REPLACE INTO columns VALUES (?, ?, ?)", (name, value, bytes))?;
+        }
+        for name in names {
+            self.connection.run("INSERT OR REPLACE INTO column_names SELECT ?, number + 1 FROM generation", [name])?;
         }
         Ok(())
     }
@@ -221,6 +230,7 @@ impl<'a> RecordWriter<'a> {
     fn retract(&mut self, no: JobNo, job: Job) -> Result<()> {
         let job = Job { diagnosis: load_diagnosis(self.connection, no)?, ..job };
         self.connection.run("DELETE FROM jobs WHERE no = ?", [no])?;
+        self.connection.run("INSERT OR REPLACE INTO departed SELECT ?, number + 1 FROM generation", [no])?;
         self.connection.run("DELETE FROM diagnoses WHERE job = ?", [no])?;
         for key in whyred_query::columns(&job) {
             self.column(key)?.remove(no);
@@ -259,6 +269,7 @@ impl<'a> RecordWriter<'a> {
             chunks,
         );
         self.connection.run("INSERT INTO jobs SELECT ?, ?, ?, ?, ?, ?, ?, number + 1, ? FROM generation", row)?;
+        self.connection.run("DELETE FROM departed WHERE job = ?", [no])?;
         for key in whyred_query::columns(job) {
             self.column(key)?.insert(no);
         }
@@ -281,5 +292,8 @@ impl<'a> RecordWriter<'a> {
 }
 
 pub(crate) fn bitmap(bytes: &[u8]) -> Result<RoaringBitmap> {
-    RoaringBitmap::deserialize_from(bytes).map_err(damaged)
+    match bytes.try_into() {
+        Ok(only) => Ok(RoaringBitmap::from([JobNo::from_le_bytes(only)])),
+        Err(_) => RoaringBitmap::deserialize_from(bytes).map_err(damaged),
+    }
 }

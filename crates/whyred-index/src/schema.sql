@@ -2,7 +2,7 @@
 CREATE TABLE records (
     no      INTEGER PRIMARY KEY,
     digest  BLOB NOT NULL UNIQUE,
-    content BLOB NOT NULL,    -- a Record as JSON, in a zstd frame
+    content BLOB NOT NULL,    -- a Record as JSON, in a zstd frame that refers to phrases.txt
     job     INTEGER NOT NULL, -- the number of its job's oldest record
     id      INTEGER,          -- the id that a job got when this record founded it
     stream  BLOB              -- the digest of its stream's name
@@ -67,17 +67,30 @@ CREATE TABLE jobs (
     changed   INTEGER NOT NULL, -- the generation that first had it so
     chunks    BLOB NOT NULL     -- chunk numbers of four bytes each, lowest byte first
 ) STRICT;
+CREATE INDEX jobs_by_change ON jobs (changed);
+
+-- The jobs that were merged into others, so that a reader can catch up with a commit without reading all jobs.
+CREATE TABLE departed (
+    job     INTEGER PRIMARY KEY,
+    changed INTEGER NOT NULL
+) STRICT;
+CREATE INDEX departed_by_change ON departed (changed);
+
+CREATE TABLE column_names (
+    name    TEXT PRIMARY KEY,
+    changed INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE columns (
     name  TEXT NOT NULL,
     value TEXT NOT NULL,
-    jobs  BLOB NOT NULL, -- a roaring bitmap of job numbers
+    jobs  BLOB NOT NULL, -- one job number of four bytes, lowest first, or a roaring bitmap of several
     PRIMARY KEY (name, value)
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE diagnoses (
     job     INTEGER PRIMARY KEY,
-    content BLOB NOT NULL -- a Diagnosis as JSON, in a zstd frame
+    content BLOB NOT NULL -- a Diagnosis as JSON, in a zstd frame that refers to phrases.txt
 ) STRICT;
 
 -- The passing jobs that each job was compared with, even if it then had no diagnosis.

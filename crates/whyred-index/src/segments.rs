@@ -13,7 +13,7 @@ use whyred_model::Digest;
 use whyred_query::Needs;
 use whyred_store::{Blob, Cache, IndexedSegment, Result, Segment, SegmentId, StoreError};
 
-use crate::trigrams::TrigramIndex;
+use crate::gram_index::GramIndex;
 
 const FOLDER_NAME: &str = "segments";
 const TEXT: &str = "text";
@@ -42,7 +42,7 @@ pub(crate) struct NewSegment {
 pub(crate) struct OpenSegment {
     segment: Segment,
     /// A small write has no index, and is scanned.
-    index: Option<TrigramIndex>,
+    index: Option<GramIndex>,
 }
 
 impl Segments {
@@ -66,6 +66,7 @@ impl Segments {
     /// Gives the segment an id. From `min_file_raw_size` on it becomes a durable file with an index.
     pub(crate) fn prepare(&self, bytes: Vec<u8>, min_file_raw_size: u64) -> Result<NewSegment> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let bytes = Arc::new(bytes);
         let segment = self.read(id, Box::new(bytes.clone()))?;
         let mut new = NewSegment {
             id,
@@ -75,14 +76,14 @@ impl Segments {
             content: None,
         };
         if new.raw_size < min_file_raw_size {
-            new.content = Some(bytes);
+            new.content = Some(bytes.to_vec());
             return Ok(new);
         }
         let write = || {
             let mut file = File::create(self.path(id, TEXT))?;
             file.write_all(&bytes)?;
             file.sync_all()?;
-            TrigramIndex::build(&self.path(id, INDEX), &segment)?;
+            GramIndex::build(&self.path(id, INDEX), &segment)?;
             Ok(sync_folder(&self.folder)?)
         };
         write().map(|()| new).inspect_err(|_| self.remove(id))
@@ -100,7 +101,7 @@ impl Segments {
             return Ok(segment.clone());
         }
         let segment = Arc::new(match content()? {
-            Some(bytes) => OpenSegment { segment: self.read(id, Box::new(bytes))?, index: None },
+            Some(bytes) => OpenSegment { segment: self.read(id, Box::new(Arc::new(bytes)))?, index: None },
             None => self.open_file(id)?,
         });
         Ok(slot.insert(segment).clone())
@@ -123,9 +124,9 @@ impl Segments {
         let file = File::open(&path).map_err(|error| StoreError::Failed(format!("{}: {error}", path.display())))?;
         let segment = self.read(id, Box::new(FileBlob { size: file.metadata()?.len(), file: Mutex::new(file) }))?;
         let index_path = self.path(id, INDEX);
-        let index = TrigramIndex::open(&index_path, &segment).or_else(|error| {
+        let index = GramIndex::open(&index_path, &segment).or_else(|error| {
             tracing::warn!(segment = id, %error, "rebuilding an index");
-            TrigramIndex::build(&index_path, &segment)
+            GramIndex::build(&index_path, &segment).and_then(|()| GramIndex::open(&index_path, &segment))
         })?;
         Ok(OpenSegment { segment, index: Some(index) })
     }

@@ -1,6 +1,5 @@
 //! Reads the catalogue as of one commit.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,10 +7,11 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use roaring::RoaringBitmap;
 use rusqlite::Connection;
-use whyred_model::{Job, JobId, RunId};
-use whyred_store::{ChunkPlace, Column, IndexedSegment, JobNo, JobRow, Roster, SegmentId, Snapshot};
+use whyred_model::{Job, JobId};
+use whyred_store::{Column, IndexedSegment, JobNo, Roster, SegmentId, Snapshot};
 
 use crate::catalogue::{self, Result, Sql, damaged};
+use crate::rosters::Rosters;
 use crate::segments::{Epoch, Segments};
 use crate::{merging, records};
 
@@ -24,6 +24,9 @@ pub(crate) struct Readers {
     folder: PathBuf,
     idle: Mutex<Vec<Connection>>,
     latest: Mutex<Arc<Decoded>>,
+    rosters: Rosters,
+    /// Each with the generation in which it last changed.
+    columns: Cache<String, (i64, Arc<Column>)>,
 }
 
 struct Decoded {
@@ -48,7 +51,8 @@ pub(crate) struct CatalogueSnapshot<'a> {
 
 impl Readers {
     pub(crate) fn new(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), idle: Mutex::default(), latest: Mutex::new(Decoded::new(-1)) }
+        let (latest, columns) = (Mutex::new(Decoded::new(-1)), Cache::new(CACHED_COLUMNS));
+        Self { folder: folder.to_owned(), idle: Mutex::default(), latest, rosters: Rosters::default(), columns }
     }
 
     pub(crate) fn begin(&self) -> Result<Reading<'_>> {
@@ -102,30 +106,20 @@ impl Drop for Reading<'_> {
 }
 
 impl CatalogueSnapshot<'_> {
-    fn load_roster(&self) -> Result<Roster> {
-        let place = |row: &rusqlite::Row<'_>| {
-            Ok((row.get(0)?, ChunkPlace { segment: row.get::<_, i64>(1)? as SegmentId, slot: row.get(2)? }))
+    fn load_column(&self, name: &str) -> Result<Arc<Column>> {
+        let Some(changed) = self.catalogue.value("SELECT changed FROM column_names WHERE name = ?", [name])? else {
+            return Ok(Arc::default());
         };
-        let places: HashMap<u32, ChunkPlace> =
-            self.catalogue.all("SELECT no, segment, slot FROM chunks", [], place)?.into_iter().collect();
-        let sql = "SELECT no, id, run_id, created, duration, chunks, log_lines, changed FROM jobs";
-        let rows = self.catalogue.all(sql, [], |row| {
-            let numbers = row.get_ref(5)?.as_blob()?.as_chunks().0;
-            let chunks: Option<Vec<ChunkPlace>> =
-                numbers.iter().map(|&no| places.get(&u32::from_le_bytes(no)).copied()).collect();
-            let (id, run_id) = (JobId(row.get::<_, i64>(1)? as u64), RunId(row.get::<_, i64>(2)? as u64));
-            let (no, created, duration) = (row.get(0)?, row.get(3)?, row.get(4)?);
-            let (log_lines, changed) = (row.get::<_, i64>(6)? as u64, row.get::<_, i64>(7)? as u64);
-            Ok(chunks.map(|chunks| JobRow { no, id, run_id, created, duration, log_lines, changed, chunks }))
-        })?;
-        rows.into_iter().collect::<Option<_>>().map(Roster::new).ok_or_else(|| damaged("a job's chunk is missing"))
-    }
-
-    fn load_column(&self, name: &str) -> Result<Column> {
+        let cache = &self.catalogue.readers.columns;
+        if let Some((_, column)) = cache.get(name).filter(|(known, _)| *known == changed) {
+            return Ok(column);
+        }
+        let entry = |row: &rusqlite::Row<'_>| Ok((row.get(0)?, records::bitmap(row.get_ref(1)?.as_blob()?)));
         let rows =
-            self.catalogue
-                .all("SELECT value, jobs FROM columns WHERE name = ? ORDER BY value", [name], |row| row.try_into())?;
-        rows.into_iter().map(|(value, jobs): (String, Vec<u8>)| Ok((value, records::bitmap(&jobs)?))).collect()
+            self.catalogue.all("SELECT value, jobs FROM columns WHERE name = ? ORDER BY value", [name], entry)?;
+        let column = Arc::new(rows.into_iter().map(|(value, jobs)| Ok((value, jobs?))).collect::<Result<Column>>()?);
+        cache.insert(name.to_owned(), (changed, column.clone()));
+        Ok(column)
     }
 }
 
@@ -140,20 +134,18 @@ impl Snapshot for CatalogueSnapshot<'_> {
 
     fn roster(&self) -> whyred_store::Result<Arc<Roster>> {
         let mut known = self.decoded.roster.lock();
-        let roster = known.take().map_or_else(|| self.load_roster().map(Arc::new), Ok)?;
+        let roster = known
+            .take()
+            .map_or_else(|| self.catalogue.readers.rosters.at(&self.catalogue, self.decoded.generation), Ok)?;
         Ok(known.insert(roster).clone())
     }
 
     fn column(&self, name: &str) -> whyred_store::Result<Arc<Column>> {
-        Ok(self.decoded.columns.get_or_insert_with(name, || self.load_column(name).map(Arc::new))?)
+        Ok(self.decoded.columns.get_or_insert_with(name, || self.load_column(name))?)
     }
 
     fn column_names(&self) -> whyred_store::Result<Vec<String>> {
-        // DISTINCT would read every value.
-        let sql = "WITH RECURSIVE names(name) AS (
-            SELECT min(name) FROM columns
-            UNION ALL SELECT (SELECT min(name) FROM columns WHERE name > names.name) FROM names WHERE name IS NOT NULL
-        ) SELECT name FROM names WHERE name IS NOT NULL";
+        let sql = "SELECT name FROM column_names WHERE EXISTS (SELECT 1 FROM columns WHERE name = column_names.name) ORDER BY name";
         Ok(self.catalogue.all(sql, [], |row| row.get(0))?)
     }
 

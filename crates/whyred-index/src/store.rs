@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use walkdir::WalkDir;
@@ -21,6 +22,8 @@ use crate::{marks, merging, saved};
 /// With this many small writes unfolded, a new one has to wait for the folding.
 const MAX_PENDING: i64 = 8 * compaction::PENDING_COUNT as i64;
 
+const QUIET_AFTER: Duration = Duration::from_secs(5);
+
 pub struct EmbeddedStore {
     folder: PathBuf,
     readers: Readers,
@@ -28,6 +31,8 @@ pub struct EmbeddedStore {
     segments: Arc<Segments>,
     epoch: Mutex<Arc<Epoch>>,
     compacting: Mutex<()>,
+    /// When the store was opened, or last got text.
+    written_at: Mutex<Instant>,
 }
 
 impl EmbeddedStore {
@@ -52,6 +57,7 @@ impl EmbeddedStore {
             segments,
             epoch,
             compacting: Mutex::default(),
+            written_at: Mutex::new(Instant::now()),
         })
     }
 
@@ -74,7 +80,7 @@ impl EmbeddedStore {
             let source = snapshot.segment(id)?;
             drop(snapshot);
             for (slot, digest) in chunks {
-                let mut writer = open.take().map_or_else(SegmentWriter::new, Ok)?;
+                let mut writer = open.take().unwrap_or_default();
                 writer.add_chunk(Digest::from_bytes(digest), &source.segment().raw_chunk(slot)?)?;
                 if writer.is_full() {
                     new.push(self.segments.prepare(writer.finish()?, 0)?);
@@ -139,7 +145,11 @@ impl Backend for EmbeddedStore {
         let segment =
             write.segment.take().map(|bytes| self.segments.prepare(bytes, compaction::SMALL_WRITE)).transpose()?;
         let id = segment.as_ref().map(|segment| segment.id);
-        self.writer.publish(segment, write).inspect_err(|error| self.discard(error, id))
+        let stored = self.writer.publish(segment, write).inspect_err(|error| self.discard(error, id));
+        if id.is_some() {
+            *self.written_at.lock() = Instant::now();
+        }
+        stored
     }
 
     fn put_diagnoses(&self, diagnoses: Diagnoses) -> Result<()> {
@@ -161,9 +171,10 @@ impl Backend for EmbeddedStore {
                     Ok(SegmentRow { id: id as SegmentId, raw_size: raw_size as u64, is_pending, is_large })
                 },
             )?;
-            let old = compaction::due(&rows);
+            let is_quiet = self.written_at.lock().elapsed() >= QUIET_AFTER;
+            let old = compaction::due(&rows, is_quiet);
             if old.is_empty() {
-                return Ok(());
+                return if is_quiet { Ok(self.writer.empty_log()?) } else { Ok(()) };
             }
             let mut new = Vec::new();
             self.rewrite(&old, &mut new)

@@ -1,12 +1,13 @@
 //! The one connection that writes. Writes that wait for it together share a commit.
 
 use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use whyred_store::{SegmentId, StoreError, Stored, Write};
 
-use crate::catalogue::{Result, Sql};
+use crate::catalogue::{BUSY_TIMEOUT, Result, Sql};
 use crate::marks;
 use crate::records::RecordWriter;
 use crate::segments::NewSegment;
@@ -47,6 +48,15 @@ impl Writer {
             _ = write.reply.send(results.as_ref().map(|results| results[index].clone()).map_err(StoreError::clone));
         }
         answer.recv().unwrap_or_else(|_| Err(StoreError::Failed("a shared commit was abandoned".to_owned())))
+    }
+
+    /// Gives back the room of SQLite's log, unless someone is reading or writing.
+    pub(crate) fn empty_log(&self) -> Result<()> {
+        let Some(connection) = self.connection.try_lock() else { return Ok(()) };
+        connection.busy_timeout(Duration::ZERO)?;
+        let emptied = connection.all("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        emptied.map(drop)
     }
 
     /// Changes what is derived from the records.

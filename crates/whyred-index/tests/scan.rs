@@ -90,7 +90,7 @@ impl World {
                 annotation,
                 lines,
             };
-            let mut segment = SegmentWriter::new().unwrap();
+            let mut segment = SegmentWriter::default();
             let mut log = Log::default();
             for lines in job.lines.chunks(rng.usize(50..400)) {
                 let raw: String = lines.iter().map(|line| decorated(rng, line)).collect();
@@ -295,7 +295,7 @@ fn a_snapshot_outlives_the_segments_that_compaction_replaces() {
     let snapshot = store.snapshot().unwrap();
     store.tidy().unwrap();
     assert_eq!(store.usage().unwrap().segments, 1);
-    for (row, job) in snapshot.roster().unwrap().newest_first().iter().rev().zip(&world.jobs) {
+    for (row, job) in snapshot.roster().unwrap().newest_first().rev().zip(&world.jobs) {
         let lines = LogReader::open(&*snapshot, row.no).unwrap().lines(1..=u64::MAX).unwrap();
         assert!(lines.iter().map(|line| &line.text).eq(&job.lines));
     }
@@ -387,7 +387,7 @@ fn opening_sweeps_away_what_was_never_published_and_rebuilds_a_damaged_index() {
     let mut world = World::new(9);
     world.add_jobs(64);
     world.store.tidy().unwrap();
-    let mut unfinished = SegmentWriter::new().unwrap();
+    let mut unfinished = SegmentWriter::default();
     unfinished.add_chunk(Digest::of_bytes(b"orphan"), &b"orphan\n".repeat(1 << 20)).unwrap();
     world
         .store

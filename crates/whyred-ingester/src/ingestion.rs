@@ -98,8 +98,7 @@ impl Sink for Ingestion<'_> {
         if self.segment.as_ref().is_some_and(SegmentWriter::is_full) {
             self.commit(self.on_failure == OnFailure::KeepGoing, Marks::new())?;
         }
-        let segment = self.segment.take().map_or_else(SegmentWriter::new, Ok)?;
-        Ok(self.segment.insert(segment).add_chunk(digest, raw)?)
+        Ok(self.segment.get_or_insert_default().add_chunk(digest, raw)?)
     }
 
     fn file(&mut self, name: &str, outcome: Outcome) -> std::result::Result<(), Abort> {

@@ -8,6 +8,8 @@ const PAGE_SIZE: usize = 256;
 /// No letter beyond the first two planes has a case.
 const PAGE_COUNT: usize = 0x2_0000 / PAGE_SIZE;
 
+const FOLDING_TO_ASCII: [(&str, u8); 2] = [("\u{17f}", b's'), ("\u{212a}", b'k')];
+
 static PAGES: [OnceLock<Box<[char; PAGE_SIZE]>>; PAGE_COUNT] = [const { OnceLock::new() }; PAGE_COUNT];
 
 /// The one character that stands for all cases of `letter`.
@@ -54,6 +56,19 @@ pub fn fold_into(text: &str, folded: &mut Vec<u8>) {
     }
 }
 
+/// Like [`fold_into`], but only as far as it takes to find these folded texts.
+pub fn fold_for<'a>(wanted: impl Iterator<Item = &'a [u8]> + Clone, text: &str, folded: &mut Vec<u8>) {
+    let matters = |&(wide, plain): &(&str, u8)| {
+        wanted.clone().any(|wanted| wanted.contains(&plain))
+            && memchr::memmem::find(text.as_bytes(), wide.as_bytes()).is_some()
+    };
+    if !wanted.clone().all(<[u8]>::is_ascii) || FOLDING_TO_ASCII.iter().any(matters) {
+        return fold_into(text, folded);
+    }
+    folded.clear();
+    folded.extend(text.bytes().map(|byte| byte.to_ascii_lowercase()));
+}
+
 /// The characters outside ASCII, with their offsets.
 fn wide_letters(text: &str) -> impl Iterator<Item = (usize, char)> {
     const STRIDE: usize = 32;
@@ -75,6 +90,13 @@ fn wide_letters(text: &str) -> impl Iterator<Item = (usize, char)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn all_letters_that_fold_to_ascii_are_listed() {
+        let wide = ('\u{80}'..=char::MAX).filter(|&letter| fold_char(letter).is_ascii());
+        let found: Vec<_> = wide.map(|letter| (letter.to_string(), fold_char(letter) as u8)).collect();
+        assert_eq!(found, FOLDING_TO_ASCII.map(|(wide, plain)| (wide.to_owned(), plain)));
+    }
 
     #[test]
     fn cases_of_a_letter_fold_together() {

@@ -124,6 +124,7 @@ impl Level {
     }
 
     /// How the runner tags a log line of this level.
+    #[inline]
     pub fn marker(self) -> &'static str {
         match self {
             Self::Error => "##[error]",

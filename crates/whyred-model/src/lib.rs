@@ -19,7 +19,7 @@ pub mod time;
 pub use conclusion::Conclusion;
 pub use diagnosis::{CauseKind, Class, Diagnosis, ExcerptLine, Fault, Source, VerdictKind};
 pub use digest::{Digest, JobId, RunId, Signature};
-pub use fold::{fold, fold_char, fold_into};
+pub use fold::{fold, fold_char, fold_for, fold_into};
 pub use identity::{Key, cluster};
 pub use job::{Annotation, Job, JobSummary, Level, NumberedLine, Step, is_web_link};
 pub use matrix::Matrix;

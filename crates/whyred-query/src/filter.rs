@@ -96,13 +96,15 @@ impl Filter {
         })
     }
 
-    /// Whether a duration in seconds, or a time in microseconds, passes.
-    pub fn accepts_number(&self, number: i64, now: Timestamp) -> bool {
-        self.tests.iter().any(|test| match test {
-            Test::Glob(_) => true,
-            Test::Verdict(_) => false,
-            Test::Between(range) => range.contains(&number),
-            Test::NoOlderThan(age) => i128::from(now.as_microsecond()) - i128::from(number) <= age.as_micros(),
+    /// The durations in seconds, or the times in microseconds, that pass.
+    pub fn ranges(&self, now: Timestamp) -> impl Iterator<Item = Range<i64>> {
+        self.tests.iter().filter_map(move |test| match test {
+            Test::Glob(_) => Some(i64::MIN..i64::MAX),
+            Test::Verdict(_) => None,
+            Test::Between(range) => Some(range.clone()),
+            Test::NoOlderThan(age) => {
+                Some((i128::from(now.as_microsecond()) - age.as_micros()).try_into().unwrap_or(i64::MIN)..i64::MAX)
+            }
         })
     }
 }
@@ -251,8 +253,11 @@ mod tests {
             ("since:7d", "2024-11-13T00:00Z", "2024-11-12T23:59Z"),
             ("since:2024-11-14", "2024-11-14T00:00Z", "2024-11-13T23:59Z"),
         ] {
-            let passes =
-                |time: &str| filter(text).accepts_number(time.parse::<Timestamp>().unwrap().as_microsecond(), now);
+            let passes = |time: &str| {
+                filter(text)
+                    .ranges(now)
+                    .any(|range| range.contains(&time.parse::<Timestamp>().unwrap().as_microsecond()))
+            };
             assert!(passes(accepted) && !passes(refused), "{text}");
         }
     }

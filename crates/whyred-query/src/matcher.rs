@@ -6,7 +6,7 @@ use std::ops::Range;
 use memchr::memmem::Finder;
 use memchr::{memchr, memchr_iter, memrchr};
 use regex::Regex;
-use whyred_model::{Level, fold, fold_char, fold_into};
+use whyred_model::{Level, fold, fold_char, fold_for};
 
 use crate::{Needs, Pattern, Scope, Term, TextColumn};
 
@@ -154,7 +154,7 @@ impl Matcher {
         ranges
     }
 
-    fn readings(&self) -> impl Iterator<Item = &Needles> {
+    fn readings(&self) -> impl Iterator<Item = &Needles> + Clone {
         let readings = match &self.kind {
             Kind::Literal { typed, marked } => [Some(typed), marked.as_ref().map(|(_, needles)| needles)],
             Kind::Regex { .. } => [None, None],
@@ -174,9 +174,13 @@ impl Matcher {
 }
 
 /// Reports the index and the folded form of each line that holds all the needles of one of `readings`.
-fn find_lines<'a>(block: &str, readings: impl Iterator<Item = &'a Needles>, mut on_line: impl FnMut(usize, &[u8])) {
+fn find_lines<'a>(
+    block: &str,
+    readings: impl Iterator<Item = &'a Needles> + Clone,
+    mut on_line: impl FnMut(usize, &[u8]),
+) {
     FOLDED_BLOCK.with_borrow_mut(|folded| {
-        fold_into(block, folded);
+        fold_for(readings.clone().flat_map(|needles| &needles.0).map(Finder::needle), block, folded);
         readings.for_each(|needles| needles.find_lines(folded, &mut on_line));
     });
 }

@@ -142,7 +142,7 @@ impl Service {
         let snapshot = self.backend.snapshot()?;
         let roster = snapshot.roster()?;
         let run_id = find_run(&*snapshot, id)?;
-        let rows = roster.newest_first().iter().rev().filter(|row| row.run_id == run_id);
+        let rows = roster.newest_first().rev().filter(|row| row.run_id == run_id);
         let jobs = rows.map(|row| Ok(snapshot.job(row.no)?.summary.clone())).collect::<Result<Vec<_>>>()?;
         let mut conclusions = IndexMap::new();
         jobs.iter().for_each(|job| *conclusions.entry(job.conclusion.to_string()).or_default() += 1);
@@ -202,11 +202,12 @@ impl Service {
         let conclusions = snapshot.column(&Field::Conclusion.column())?;
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            jobs: rows.len() as u64,
-            runs: rows.iter().map(|row| row.run_id).collect::<std::collections::HashSet<_>>().len() as u64,
+            jobs: roster.all().len(),
+            runs: roster.rows(roster.all()).map(|row| row.run_id).collect::<std::collections::HashSet<_>>().len()
+                as u64,
             conclusions: conclusions.iter().map(|(name, jobs)| (name.clone(), jobs.len())).collect(),
-            oldest: rows.last().and_then(JobRow::created_at),
-            newest: rows.first().and_then(JobRow::created_at),
+            oldest: rows.clone().next_back().and_then(JobRow::created_at),
+            newest: rows.clone().next().and_then(JobRow::created_at),
             saved_queries: self.backend.saved_queries()?.len() as u64,
             sources: self
                 .inlet

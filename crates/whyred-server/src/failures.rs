@@ -99,7 +99,8 @@ impl Service {
         let mut groups: Vec<RoaringBitmap> =
             column.iter().map(|(_, jobs)| jobs & &matched).filter(|jobs| !jobs.is_empty()).collect();
         let total = groups.len() as u64;
-        let rank = |jobs: &RoaringBitmap| (runs(&roster, jobs), jobs.len(), newest_first(&roster, jobs)[0].created);
+        let rank =
+            |jobs: &RoaringBitmap| (runs(&roster, jobs), jobs.len(), newest(&roster, jobs).map(|row| row.created));
         groups.sort_by_cached_key(|jobs| Reverse(rank(jobs)));
         groups.truncate(request.limit.or(stages.limit).unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT));
         let mut warnings = reply.warnings;
@@ -112,7 +113,7 @@ impl Service {
         let snapshot = &*self.diagnosed_snapshot()?;
         let jobs = crate::ids::holders(snapshot, &Field::Signature.column(), &signature.to_ascii_lowercase())?;
         let roster = snapshot.roster()?;
-        let newest = newest_first(&roster, &jobs).into_iter().take(MAX_JOBS_LISTED).map(|row| snapshot.job(row.no));
+        let newest = roster.newest_of(&jobs).take(MAX_JOBS_LISTED).map(|row| snapshot.job(row.no));
         let newest = newest.collect::<whyred_store::Result<Vec<_>>>()?;
         let diagnosis = newest.first().and_then(|job| job.diagnosis.as_ref());
         let missing = || {
@@ -135,13 +136,13 @@ impl Service {
         warnings: &mut Vec<String>,
     ) -> Result<Vec<RankedFailure>> {
         let roster = snapshot.roster()?;
-        let newest: RoaringBitmap = groups.iter().map(|jobs| newest_first(&roster, jobs)[0].no).collect();
+        let latest: Vec<&JobRow> = groups.iter().filter_map(|jobs| newest(&roster, jobs)).collect();
+        let newest: RoaringBitmap = latest.iter().map(|row| row.no).collect();
         let (history, issues) =
             (whyred_store::history_for_verdicts(snapshot, &newest)?, self.known_issues(snapshot, &newest, warnings)?);
         let mut failures = Vec::new();
-        for jobs in groups {
-            let rows = newest_first(&roster, jobs);
-            let job = snapshot.job(rows[0].no)?;
+        for (jobs, latest) in groups.iter().zip(latest) {
+            let job = snapshot.job(latest.no)?;
             let Some((signature, diagnosis)) = job.diagnosis.as_ref().and_then(|found| Some((found.signature?, found)))
             else {
                 continue;
@@ -153,8 +154,8 @@ impl Service {
                 generic: diagnosis.generic,
                 runs: runs(&roster, jobs),
                 count: jobs.len(),
-                first_seen: rows.last().and_then(|row| row.created_at()),
-                last_seen: rows[0].created_at(),
+                first_seen: roster.rows(jobs).min_by_key(|row| row.created).and_then(JobRow::created_at),
+                last_seen: latest.created_at(),
                 repos: commonest(snapshot, &Field::Repo, jobs)?,
                 matrix: commonest(snapshot, &Field::Matrix, jobs)?,
                 latest: job.summary.id,
@@ -169,10 +170,8 @@ fn runs(roster: &Roster, jobs: &RoaringBitmap) -> u64 {
     roster.rows(jobs).map(|row| row.run_id).collect::<HashSet<_>>().len() as u64
 }
 
-fn newest_first<'a>(roster: &'a Roster, jobs: &'a RoaringBitmap) -> Vec<&'a JobRow> {
-    let mut rows: Vec<&JobRow> = roster.rows(jobs).collect();
-    rows.sort_unstable_by_key(|row| (Reverse(row.created), row.id));
-    rows
+fn newest<'a>(roster: &'a Roster, jobs: &'a RoaringBitmap) -> Option<&'a JobRow> {
+    roster.rows(jobs).min_by_key(|row| row.rank())
 }
 
 fn commonest(snapshot: &dyn Snapshot, field: &Field, jobs: &RoaringBitmap) -> Result<Vec<ValueCount>> {

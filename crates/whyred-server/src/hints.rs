@@ -128,9 +128,9 @@ impl Hinter<'_> {
         let roster = self.snapshot.roster()?;
         let rows = roster.newest_first();
         let day = |row: Option<&JobRow>| Some(row?.created_at()?.strftime("%Y-%m-%d").to_string());
-        let seconds = || rows.iter().filter_map(|row| row.duration);
+        let seconds = || rows.clone().filter_map(|row| row.duration);
         let range = match field {
-            Field::Created => day(rows.last()).zip(day(rows.first())),
+            Field::Created => day(rows.clone().next_back()).zip(day(rows.clone().next())),
             _ => seconds()
                 .min()
                 .zip(seconds().max())

@@ -23,9 +23,7 @@ pub(crate) fn find_job(snapshot: &dyn Snapshot, id: &str) -> Result<JobNo> {
 /// By whyred's id, old or current, by the provider's, or by a number that only one run has. The last attempt counts.
 pub(crate) fn find_run(snapshot: &dyn Snapshot, id: &str) -> Result<RunId> {
     let roster = snapshot.roster()?;
-    if let Some(current) =
-        id.parse().ok().filter(|run_id| roster.newest_first().iter().any(|row| row.run_id == *run_id))
-    {
+    if let Some(current) = id.parse().ok().filter(|run_id| roster.newest_first().any(|row| row.run_id == *run_id)) {
         return Ok(current);
     }
     let number = id.trim_start_matches('#');
@@ -66,7 +64,7 @@ pub(crate) fn find_run_or_job(snapshot: &dyn Snapshot, id: &str) -> Result<(RunI
 }
 
 pub(crate) fn jobs_of_run(snapshot: &dyn Snapshot, run_id: RunId) -> Result<RoaringBitmap> {
-    Ok(snapshot.roster()?.newest_first().iter().filter(|row| row.run_id == run_id).map(|row| row.no).collect())
+    Ok(snapshot.roster()?.newest_first().filter(|row| row.run_id == run_id).map(|row| row.no).collect())
 }
 
 /// Adds to the jobs of an attempt those that failed in an earlier one and were not run again.

@@ -75,7 +75,6 @@ impl Tail {
         let (roster, unfinished) = (snapshot.roster()?, std::mem::take(&mut self.unfinished));
         let changed: Vec<&JobRow> = roster
             .newest_first()
-            .iter()
             .rev()
             .filter(|row| row.changed > self.generation || unfinished.contains(row.no))
             .collect();

@@ -5,12 +5,14 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use rayon::prelude::*;
-use whyred_model::{Conclusion, Job, JobId};
+use roaring::RoaringBitmap;
+use whyred_model::{Conclusion, Job, Matrix};
+use whyred_query::Field;
 use whyred_triage::{Rules, diagnose, may_have_failed};
 
-use crate::{Backend, Diagnoses, Examined, JobNo, LogReader, Result, Snapshot, history};
+use crate::history::{ended_in, history, sharing, whole_repos, whole_runs};
+use crate::{Backend, Diagnoses, Examined, JobNo, LogReader, Result, Snapshot, in_background};
 
 /// Jobs per commit.
 const BATCH: usize = 256;
@@ -29,10 +31,10 @@ pub fn update_diagnoses(backend: &dyn Backend, rules: &Rules) -> Result<()> {
     if stale.is_empty() {
         return Ok(());
     }
-    let history = history(&*snapshot, &stale)?;
-    let numbers: HashMap<JobId, JobNo> = snapshot.roster()?.newest_first().iter().map(|row| (row.id, row.no)).collect();
+    let (suspects, scope) = affected(&*snapshot, &stale)?;
+    let (history, numbers) = history(&*snapshot, &scope)?;
     let mut due: Vec<(JobNo, Vec<JobNo>)> = Vec::new();
-    for job in history.jobs().iter().filter(|job| job.conclusion != Conclusion::Success) {
+    for job in history.jobs().iter().filter(|job| suspects.contains(numbers[&job.id])) {
         let passing: Vec<JobNo> = history.baselines(job).iter().map(|baseline| numbers[&baseline.id]).collect();
         if passing.iter().chain([&numbers[&job.id]]).any(|&no| stale.contains(no)) {
             due.push((numbers[&job.id], passing));
@@ -51,6 +53,25 @@ pub fn update_diagnoses(backend: &dyn Backend, rules: &Rules) -> Result<()> {
     }
 }
 
+/// The jobs whose diagnosis may have to change, and those together with all that they may be compared with.
+fn affected(snapshot: &dyn Snapshot, stale: &RoaringBitmap) -> Result<(RoaringBitmap, RoaringBitmap)> {
+    let stale = stale & snapshot.roster()?.all();
+    let relatives = |jobs: &RoaringBitmap| {
+        if jobs.is_empty() {
+            return Ok(RoaringBitmap::new());
+        }
+        let repos = whole_repos(snapshot, jobs)?;
+        let families = sharing(snapshot, jobs, &Field::Job, |name| Matrix::family(name).into())?;
+        Ok::<_, crate::StoreError>(whole_runs(snapshot, jobs, &repos)? | (families & repos))
+    };
+    let passed = ended_in(snapshot, |ending| ending == Conclusion::Success)?;
+    let undiagnosed =
+        ended_in(snapshot, |ending| matches!(ending, Conclusion::Success | Conclusion::Skipped | Conclusion::Running))?;
+    let suspects = (relatives(&(&stale & &passed))? | stale) - undiagnosed;
+    let scope = (relatives(&suspects)? & passed) | &suspects;
+    Ok((suspects, scope))
+}
+
 fn diagnose_all(snapshot: &dyn Snapshot, rules: &Rules, jobs: &[(JobNo, Vec<JobNo>)]) -> Result<Vec<Examined>> {
     // A snapshot stays on its thread, so all that needs it comes first.
     let open = |&no: &JobNo| Ok((snapshot.job(no)?, LogReader::open(snapshot, no)?));
@@ -65,5 +86,5 @@ fn diagnose_all(snapshot: &dyn Snapshot, rules: &Rules, jobs: &[(JobNo, Vec<JobN
         let passing: Vec<(&Job, &LogReader)> = passing.iter().map(|(job, log)| (&**job, log)).collect();
         Ok(Examined { no: *no, baselines: baselines.clone(), diagnosis: diagnose(rules, job, log, &passing)? })
     };
-    cases.par_iter().map(diagnose).collect()
+    in_background(|| cases.par_iter().map(diagnose).collect())
 }

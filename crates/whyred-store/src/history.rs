@@ -1,79 +1,92 @@
-//! Triage's outline of stored jobs, put together from the roster and the columns.
+//! Triage's outline of stored jobs, put together from the roster and the columns, and the ways to choose few of them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use roaring::RoaringBitmap;
+use roaring::{MultiOps, RoaringBitmap};
+use whyred_model::{Conclusion, JobId, RunId};
 use whyred_query::{Field, GENERIC_COLUMN};
 use whyred_triage::{History, Outline};
 
-use crate::{JobNo, JobRow, Result, Snapshot};
+use crate::{JobNo, Result, Snapshot};
 
-/// The history of every repository that one of `jobs` belongs to. Jobs without one count as a repository.
-pub(crate) fn history(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<History> {
+/// A history, with the numbers of its jobs.
+pub(crate) fn history(snapshot: &dyn Snapshot, scope: &RoaringBitmap) -> Result<(History, HashMap<JobId, JobNo>)> {
     let roster = snapshot.roster()?;
-    let scope = whole_repos(snapshot, jobs, roster.all())?;
-    let values = |columns: &[String]| {
-        let mut values: HashMap<JobNo, Vec<Arc<str>>> = HashMap::default();
-        for column in columns {
-            for (value, having) in snapshot.column(column)?.iter() {
-                let value = Arc::from(value.as_str());
-                (having & &scope).iter().for_each(|job| values.entry(job).or_default().push(Arc::clone(&value)));
+    let (mut outlines, mut numbers) = (Vec::new(), HashMap::default());
+    // Only the parts of it that are written to take up memory.
+    let mut positions = vec![0u32; scope.max().map_or(0, |last| last as usize + 1)];
+    for row in roster.rows(scope) {
+        positions[row.no as usize] = outlines.len() as u32;
+        numbers.insert(row.id, row.no);
+        outlines.push(Outline::bare(row.id, row.run_id, row.created_at().unwrap_or_default(), !row.chunks.is_empty()));
+    }
+    let mut fill = |column: String, set: &dyn Fn(&mut Outline, &Arc<str>)| {
+        let is_repo = column == Field::Repo.column();
+        for (value, having) in snapshot.column(&column)?.iter() {
+            let jobs = having & scope;
+            if !jobs.is_empty() {
+                let value = if is_repo { Arc::from(value.to_lowercase()) } else { Arc::from(value.as_str()) };
+                jobs.iter().for_each(|job| set(&mut outlines[positions[job as usize] as usize], &value));
             }
         }
-        Ok::<_, crate::StoreError>(values)
+        Ok::<_, crate::StoreError>(())
     };
-    let of = |field: Field| values(&[field.column()]);
-    let (repos, runs, names, shas) = (of(Field::Repo)?, of(Field::Run)?, of(Field::Job)?, of(Field::Sha)?);
-    let (branches, bases, prs, attempts) = (of(Field::Branch)?, of(Field::Base)?, of(Field::Pr)?, of(Field::Attempt)?);
-    let (conclusions, signatures, mut matrices) = (of(Field::Conclusion)?, of(Field::Signature)?, of(Field::Matrix)?);
-    let mut workflows = values(&[Field::Workflow.column(), Field::Workflow.alias_column()])?;
-    let generic = values(&[GENERIC_COLUMN.to_owned()])?;
-    let outline = |row: &JobRow| {
-        let first = |values: &HashMap<JobNo, Vec<Arc<str>>>| values.get(&row.no).map(|values| values[0].clone());
-        Outline {
-            id: row.id,
-            run_id: row.run_id,
-            created: row.created_at().unwrap_or_default(),
-            conclusion: first(&conclusions).and_then(|name| name.parse().ok()).unwrap_or_default(),
-            has_log: !row.chunks.is_empty(),
-            repo: first(&repos).map(|repo| repo.to_lowercase().into()),
-            workflows: workflows.remove(&row.no).unwrap_or_default(),
-            run: first(&runs),
-            attempt: first(&attempts).and_then(|number| number.parse().ok()),
-            name: first(&names),
-            values: matrices.remove(&row.no).unwrap_or_default(),
-            sha: first(&shas),
-            branch: first(&branches),
-            base: first(&bases),
-            pr: first(&prs),
-            signature: first(&signatures).filter(|_| first(&generic).is_none()).and_then(|hex| hex.parse().ok()),
-        }
-    };
-    Ok(History::new(roster.rows(&scope).map(outline).collect()))
+    fill(Field::Repo.column(), &|job, value| job.repo = Some(value.clone()))?;
+    fill(Field::Run.column(), &|job, value| job.run = Some(value.clone()))?;
+    fill(Field::Job.column(), &|job, value| job.name = Some(value.clone()))?;
+    fill(Field::Sha.column(), &|job, value| job.sha = Some(value.clone()))?;
+    fill(Field::Branch.column(), &|job, value| job.branch = Some(value.clone()))?;
+    fill(Field::Base.column(), &|job, value| job.base = Some(value.clone()))?;
+    fill(Field::Pr.column(), &|job, value| job.pr = Some(value.clone()))?;
+    fill(Field::Attempt.column(), &|job, value| job.attempt = value.parse().ok())?;
+    fill(Field::Conclusion.column(), &|job, value| job.conclusion = value.parse().unwrap_or_default())?;
+    fill(Field::Signature.column(), &|job, value| job.signature = value.parse().ok())?;
+    fill(GENERIC_COLUMN.to_owned(), &|job, _| job.signature = None)?;
+    fill(Field::Matrix.column(), &|job, value| job.values.push(value.clone()))?;
+    fill(Field::Workflow.column(), &|job, value| job.workflows.push(value.clone()))?;
+    fill(Field::Workflow.alias_column(), &|job, value| job.workflows.push(value.clone()))?;
+    Ok((History::new(outlines), numbers))
 }
 
-/// The same, ready to give the full verdict on each of `jobs`.
-pub fn history_for_verdicts(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<History> {
-    let mut history = history(snapshot, jobs)?;
-    let ids: Vec<_> = snapshot.roster()?.rows(jobs).map(|row| row.id).collect();
-    history.recall(ids, |id| match snapshot.resolve(id)? {
-        Some(no) => Ok::<_, crate::StoreError>(snapshot.job(no)?.diagnosis.clone()),
-        None => Ok(None),
-    })?;
-    Ok(history)
+/// The jobs that have one of these conclusions.
+pub(crate) fn ended_in(snapshot: &dyn Snapshot, is_wanted: fn(Conclusion) -> bool) -> Result<RoaringBitmap> {
+    let column = snapshot.column(&Field::Conclusion.column())?;
+    Ok(column.iter().filter(|(name, _)| name.parse().is_ok_and(is_wanted)).map(|(_, jobs)| jobs).union())
 }
 
-fn whole_repos(snapshot: &dyn Snapshot, jobs: &RoaringBitmap, all: &RoaringBitmap) -> Result<RoaringBitmap> {
-    let column = snapshot.column(&Field::Repo.column())?;
-    let touched = column.iter().filter(|(_, having)| !having.is_disjoint(jobs));
-    let touched: HashSet<String> = touched.map(|(repo, _)| repo.to_lowercase()).collect();
-    let (mut scope, mut homeless) = (RoaringBitmap::new(), all.clone());
-    for (repo, having) in column.iter() {
-        homeless -= having;
-        if touched.contains(&repo.to_lowercase()) {
-            scope |= having;
-        }
+/// The jobs whose value of `field` has the same `key` as that of one of `jobs`.
+pub(crate) fn sharing(
+    snapshot: &dyn Snapshot,
+    jobs: &RoaringBitmap,
+    field: &Field,
+    key: fn(&str) -> Cow<'_, str>,
+) -> Result<RoaringBitmap> {
+    let column = snapshot.column(&field.column())?;
+    let keys: HashSet<_> =
+        column.iter().filter(|(_, having)| !having.is_disjoint(jobs)).map(|(value, _)| key(value)).collect();
+    Ok(column.iter().filter(|(value, _)| keys.contains(&key(value))).map(|(_, having)| having).union())
+}
+
+/// Jobs without a repository count as one.
+pub(crate) fn whole_repos(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<RoaringBitmap> {
+    let scope = sharing(snapshot, jobs, &Field::Repo, |repo| repo.to_lowercase().into())?;
+    if jobs.is_subset(&scope) {
+        return Ok(scope);
     }
-    Ok(if homeless.is_disjoint(jobs) { scope } else { scope | homeless })
+    let housed = snapshot.column(&Field::Repo.column())?.iter().map(|(_, having)| having).union();
+    Ok(scope | (snapshot.roster()?.all() - housed))
+}
+
+/// `repos` must be the [`whole_repos`] of `jobs`, or more.
+pub(crate) fn whole_runs(
+    snapshot: &dyn Snapshot,
+    jobs: &RoaringBitmap,
+    repos: &RoaringBitmap,
+) -> Result<RoaringBitmap> {
+    let roster = snapshot.roster()?;
+    let runs: HashSet<RunId> = roster.rows(jobs).map(|row| row.run_id).collect();
+    let members = roster.rows(repos).filter(|row| runs.contains(&row.run_id)).map(|row| row.no);
+    Ok(RoaringBitmap::from_sorted_iter(members).expect("they come in order"))
 }

@@ -1,6 +1,7 @@
 //! The segment format, the one query executor, and what a backend must supply to both.
 
 mod backend;
+mod background;
 mod diagnosing;
 mod error;
 mod history;
@@ -9,14 +10,14 @@ mod roster;
 mod saved;
 mod search;
 mod segment;
+mod verdicts;
 
 pub use backend::{
     Backend, Change, Column, Diagnoses, Examined, IndexedSegment, Marks, Snapshot, Stored, Usage, Write,
 };
+pub use background::in_background;
 pub use diagnosing::update_diagnoses;
 pub use error::{Result, StoreError};
-pub(crate) use history::history;
-pub use history::history_for_verdicts;
 pub use log::LogReader;
 pub use roster::{ChunkPlace, JobNo, JobRow, Roster, SegmentId};
 pub use saved::{Alert, SavedQuery};
@@ -25,3 +26,4 @@ pub use search::{
     matching_lines, search,
 };
 pub use segment::{Blob, Cache, Segment, SegmentWriter};
+pub use verdicts::history_for_verdicts;

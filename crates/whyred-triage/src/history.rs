@@ -1,6 +1,7 @@
 //! The few facts about many jobs that baselines and verdicts need, by time.
 
-use std::sync::Arc;
+use std::hash::Hash;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
@@ -30,22 +31,46 @@ pub struct Outline {
     pub signature: Option<Signature>,
 }
 
-type Repo = Option<Arc<str>>;
+type Index<K> = OnceLock<HashMap<(Option<Arc<str>>, K), Vec<usize>>>;
 
-/// It must hold all jobs of a repository, or none. Each list of positions is oldest first.
+/// It must hold the jobs that bear on what it is asked. Each list of positions is oldest first, and made when first needed.
 pub struct History {
     jobs: Vec<Outline>,
     by_id: HashMap<JobId, usize>,
-    by_repo: HashMap<Repo, Vec<usize>>,
-    by_run: HashMap<(Repo, RunId), Vec<usize>>,
-    by_name: HashMap<(Repo, Arc<str>), Vec<usize>>,
-    by_family: HashMap<(Repo, String), Vec<usize>>,
-    by_signature: HashMap<(Repo, Signature), Vec<usize>>,
+    by_repo: Index<()>,
+    by_run: Index<RunId>,
+    by_name: Index<Arc<str>>,
+    by_family: Index<String>,
+    by_signature: Index<Signature>,
     /// Those that [`Self::recall`] has loaded.
     pub(crate) diagnoses: HashMap<JobId, Diagnosis>,
 }
 
 impl Outline {
+    /// With nothing else known.
+    pub fn bare(id: JobId, run_id: RunId, created: Timestamp, has_log: bool) -> Self {
+        let (conclusion, workflows, values, attempt, signature) = Default::default();
+        let [repo, run, name, sha, branch, base, pr] = Default::default();
+        Self {
+            id,
+            run_id,
+            created,
+            conclusion,
+            has_log,
+            repo,
+            workflows,
+            run,
+            attempt,
+            name,
+            values,
+            sha,
+            branch,
+            base,
+            pr,
+            signature,
+        }
+    }
+
     pub fn of(job: &Job) -> Self {
         let summary = &job.summary;
         let shared = |text: &Option<String>| text.as_deref().map(Arc::from);
@@ -95,32 +120,13 @@ impl Outline {
 impl History {
     pub fn new(mut jobs: Vec<Outline>) -> Self {
         // An id can depend on which of a job's files came first, so it is the last to break a tie.
-        jobs.sort_by_cached_key(|job| {
-            (job.created.as_microsecond(), job.run_id, job.name.clone(), job.values.clone(), job.id)
-        });
-        let mut history = Self {
-            by_id: jobs.iter().enumerate().map(|(position, job)| (job.id, position)).collect(),
-            jobs: Vec::new(),
-            by_repo: HashMap::default(),
-            by_run: HashMap::default(),
-            by_name: HashMap::default(),
-            by_family: HashMap::default(),
-            by_signature: HashMap::default(),
-            diagnoses: HashMap::default(),
-        };
-        for (position, job) in jobs.iter().enumerate() {
-            let repo = || job.repo.clone();
-            history.by_repo.entry(repo()).or_default().push(position);
-            history.by_run.entry((repo(), job.run_id)).or_default().push(position);
-            if let Some(name) = &job.name {
-                history.by_name.entry((repo(), name.clone())).or_default().push(position);
-                history.by_family.entry((repo(), Matrix::family(name))).or_default().push(position);
-            }
-            if let Some(signature) = job.signature {
-                history.by_signature.entry((repo(), signature)).or_default().push(position);
-            }
+        fn rank(job: &Outline) -> impl Ord {
+            (job.created.as_microsecond(), job.run_id, &job.name, &job.values, job.id)
         }
-        Self { jobs, ..history }
+        jobs.sort_unstable_by(|one, other| rank(one).cmp(&rank(other)));
+        let by_id = jobs.iter().enumerate().map(|(position, job)| (job.id, position)).collect();
+        let (by_repo, by_run, by_name, by_family, by_signature, diagnoses) = Default::default();
+        Self { jobs, by_id, by_repo, by_run, by_name, by_family, by_signature, diagnoses }
     }
 
     /// Oldest first.
@@ -128,32 +134,48 @@ impl History {
         &self.jobs
     }
 
-    pub(crate) fn get(&self, id: JobId) -> Option<&Outline> {
+    pub fn get(&self, id: JobId) -> Option<&Outline> {
         self.by_id.get(&id).map(|&position| &self.jobs[position])
     }
 
     pub(crate) fn of_repo(&self, job: &Outline) -> Timeline<'_> {
-        self.timeline(self.by_repo.get(&job.repo))
+        self.timeline(&self.by_repo, job, |_| Some(()))
     }
 
     pub(crate) fn of_run(&self, job: &Outline) -> Timeline<'_> {
-        self.timeline(self.by_run.get(&(job.repo.clone(), job.run_id)))
+        self.timeline(&self.by_run, job, |job| Some(job.run_id))
     }
 
     pub(crate) fn of_name(&self, job: &Outline) -> Timeline<'_> {
-        self.timeline(job.name.as_ref().and_then(|name| self.by_name.get(&(job.repo.clone(), name.clone()))))
+        self.timeline(&self.by_name, job, |job| job.name.clone())
     }
 
     pub(crate) fn of_family(&self, job: &Outline) -> Timeline<'_> {
-        self.timeline(job.name.as_ref().and_then(|name| self.by_family.get(&(job.repo.clone(), Matrix::family(name)))))
+        self.timeline(&self.by_family, job, |job| job.name.as_deref().map(Matrix::family))
     }
 
     pub(crate) fn of_signature(&self, job: &Outline) -> Timeline<'_> {
-        self.timeline(job.signature.and_then(|signature| self.by_signature.get(&(job.repo.clone(), signature))))
+        self.timeline(&self.by_signature, job, |job| job.signature)
     }
 
-    fn timeline<'a>(&'a self, positions: Option<&'a Vec<usize>>) -> Timeline<'a> {
-        Timeline { jobs: &self.jobs, positions: positions.map_or(&[], Vec::as_slice) }
+    /// The jobs of its repository that have the same key.
+    fn timeline<'a, K: Eq + Hash>(
+        &'a self,
+        index: &'a Index<K>,
+        job: &Outline,
+        key: fn(&Outline) -> Option<K>,
+    ) -> Timeline<'a> {
+        let key = |job: &Outline| Some((job.repo.clone(), key(job)?));
+        let index = index.get_or_init(|| {
+            let mut index: HashMap<_, Vec<usize>> = HashMap::default();
+            for (position, key) in
+                self.jobs.iter().enumerate().filter_map(|(position, job)| Some((position, key(job)?)))
+            {
+                index.entry(key).or_default().push(position);
+            }
+            index
+        });
+        Timeline { jobs: &self.jobs, positions: key(job).and_then(|key| index.get(&key)).map_or(&[], Vec::as_slice) }
     }
 }
 

@@ -89,7 +89,7 @@ impl LogBuilder {
         let parts = RawLine::parse(raw);
         self.note_time(raw, &parts);
         self.note_text(&parts);
-        if !self.header.has_started() {
+        if !self.header.has_started() && !self.steps.any() {
             self.sections.read(&parts, self.log.lines);
         }
     }

@@ -65,6 +65,10 @@ impl Steps {
         if is_set_up && self.writer != Writer::Action {
             self.guess_step("Set up job", number, Writer::Action);
         }
+        if !matches!(body.first(), Some(b'#' | b's' | b'C' | b'P')) {
+            // Nearly every line ends here.
+            return self.lines_since_error.iter_mut().for_each(|lines| *lines += 1);
+        }
         let after = |start: &str| body.strip_prefix(start.as_bytes()).map(|rest| line::clean_body(rest, |_| {}));
         if let Some(message) = after(Level::Error.marker()) {
             return self.read_error(&message);

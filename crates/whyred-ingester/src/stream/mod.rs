@@ -170,7 +170,7 @@ fn store(
     streams: &mut HashMap<Digest, OpenStream>,
     mut write: Write,
 ) -> whyred_store::Result<HashMap<Digest, Appended>> {
-    let mut segment = SegmentWriter::new()?;
+    let mut segment = SegmentWriter::default();
     let mut has_chunks = false;
     for (name, stream) in streams.iter_mut() {
         write.records.push(stream.seal(backend, &mut |digest, raw| {

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 const BOM: &[u8] = b"\xef\xbb\xbf";
 /// A time up to its seconds, with `0` for any digit.
 const MINUTE_PATTERN: &[u8; 17] = b"0000-00-00T00:00:";
+const ACTIONS_PATTERN: &[u8; 29] = b"0000-00-00T00:00:00.0000000Z ";
 const GITLAB_FRACTION_DIGITS: usize = 6;
 
 /// A raw line, in parts that give it back when joined in this order.
@@ -39,10 +40,33 @@ impl Stamp {
 }
 
 impl<'a> RawLine<'a> {
+    #[inline]
     pub fn parse(raw: &'a [u8]) -> Self {
         let content = raw.strip_suffix(b"\n").unwrap_or(raw);
         let content = content.strip_suffix(b"\r").unwrap_or(content);
         let ending = &raw[content.len()..];
+        Self::parse_actions(content, ending).unwrap_or_else(|| Self::parse_any(content, ending))
+    }
+
+    /// A short cut for the commonest prefix, whose parts are all in fixed places.
+    #[inline]
+    fn parse_actions(content: &'a [u8], ending: &'a [u8]) -> Option<Self> {
+        let (prefix, body) = content.split_first_chunk::<29>()?;
+        let misfits = |start: usize| {
+            let (bytes, pattern) = (&prefix[start..start + 16], &ACTIONS_PATTERN[start..start + 16]);
+            let excess = |(&byte, &wanted): (&u8, &u8)| byte.wrapping_sub(wanted).saturating_sub(slack(wanted));
+            bytes.iter().zip(pattern).map(excess).fold(0, |all, excess| all | excess)
+        };
+        if misfits(0) | misfits(13) != 0 {
+            return None;
+        }
+        let append = |ticks: u64, digit: &u8| ticks * 10 + u64::from(digit - b'0');
+        let ticks = prefix[20..27].iter().fold(prefix[17..19].iter().fold(0, append), append);
+        let stamp = Some(Stamp { ticks, fraction_digits: 7 });
+        Some(Self { lead: &prefix[..17], stamp, tail: &prefix[27..], body, ending })
+    }
+
+    fn parse_any(content: &'a [u8], ending: &'a [u8]) -> Self {
         let mut bom_len = 0;
         while content[bom_len..].starts_with(BOM) {
             bom_len += BOM.len();
@@ -57,7 +81,7 @@ impl<'a> RawLine<'a> {
     fn parse_timed(content: &'a [u8], bom_len: usize, ending: &'a [u8]) -> Option<Self> {
         let bracketed = content.get(bom_len) == Some(&b'[');
         let (lead, rest) = content.split_at_checked(bom_len + usize::from(bracketed) + MINUTE_PATTERN.len())?;
-        let fits = |(&byte, &wanted): (&u8, &u8)| byte.wrapping_sub(wanted) <= if wanted == b'0' { 9 } else { 0 };
+        let fits = |(&byte, &wanted): (&u8, &u8)| byte.wrapping_sub(wanted) <= slack(wanted);
         // Counting instead of stopping at the first misfit lets this run as vector code.
         if lead.last_chunk::<17>()?.iter().zip(MINUTE_PATTERN).filter(|&pair| fits(pair)).count() < MINUTE_PATTERN.len()
         {
@@ -98,6 +122,12 @@ impl<'a> RawLine<'a> {
         text.push(b'Z');
         str::from_utf8(&text).ok()?.parse().ok()
     }
+}
+
+/// How far above a pattern's byte a fitting one can be.
+#[inline]
+fn slack(wanted: u8) -> u8 {
+    if wanted == b'0' { 9 } else { 0 }
 }
 
 fn split_digits(bytes: &[u8]) -> (&[u8], &[u8]) {

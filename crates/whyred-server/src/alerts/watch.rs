@@ -92,7 +92,7 @@ impl Watch<'_> {
             let time = row.ended_at().max(self.active_at.get(&row.no).copied())?;
             (now.duration_since(time).abs() <= FRESH_FOR).then_some((row.no, (row.id, time.min(now))))
         };
-        Ok(roster.newest_first().iter().filter_map(timed).collect())
+        Ok(roster.newest_first().filter_map(timed).collect())
     }
 
     fn check(

@@ -99,7 +99,7 @@ impl Commenter<'_> {
         }
         let is_fresh = |end: Timestamp| is_since(end, self.since) && now.duration_since(end) <= FRESH_FOR;
         let is_news = |row: &&JobRow| row.changed > self.generation && row.ended_at().is_some_and(is_fresh);
-        for row in snapshot.roster()?.newest_first().iter().filter(is_news) {
+        for row in snapshot.roster()?.newest_first().filter(is_news) {
             let job = &snapshot.job(row.no)?.summary;
             let repo = job.repo.as_ref().filter(|repo| self.source.covers(repo) && job.conclusion.is_final());
             let Some(repo) = repo.map(|repo| repo.to_lowercase()) else { continue };

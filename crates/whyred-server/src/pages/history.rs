@@ -74,7 +74,7 @@ struct Cell {
 pub(crate) fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
     let snapshot = &*service.backend.snapshot()?;
     let census = &Census::new(snapshot)?;
-    let Some(newest) = census.roster.newest_first().first() else { return Ok(status::welcome()) };
+    let Some(newest) = census.roster.newest_first().next() else { return Ok(status::welcome()) };
     let (repo, jobs, repos) =
         pick(census, &Field::Repo, census.roster.all(), &parameters.repo, |_, jobs| jobs.contains(newest.no))?;
     if ![&repo, ""].iter().any(|known| known.eq_ignore_ascii_case(&parameters.repo)) {
@@ -162,7 +162,7 @@ fn arrange<'a>(census: &'a Census<'_>, jobs: &RoaringBitmap) -> Result<(Vec<Comm
         by_position.take_while(|axis| !axis.as_ref().is_ok_and(HashMap::is_empty)).collect::<Result<Vec<_>>>()?;
     let first =
         |values: &HashMap<JobNo, Vec<Arc<str>>>, row: &JobRow| values.get(&row.no).map(|values| values[0].clone());
-    let oldest_first = || census.roster.newest_first().iter().rev().filter(|row| jobs.contains(row.no));
+    let oldest_first = || census.roster.newest_first().rev().filter(|row| jobs.contains(row.no));
     // A job that checked nothing out has the commit of its run.
     let sha_of_run: HashMap<_, _> = oldest_first().filter_map(|row| Some((row.run_id, first(&shas, row)?))).collect();
     let (mut commits, mut positions, mut runs) =

@@ -76,7 +76,7 @@ pub(crate) fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
     let (snapshot, now) = (&*service.diagnosed_snapshot()?, Timestamp::now());
     let (census, alerts) = (&Census::new(snapshot)?, service.alerts()?.alerts);
     let period = [now.as_second() - TREND_SECONDS, now.as_second()];
-    let rows = census.roster.newest_first().iter().take_while(|row| row.created / 1_000_000 >= period[0]);
+    let rows = census.roster.newest_first().take_while(|row| row.created / 1_000_000 >= period[0]);
     let (recent, deadline) = (rows.map(|row| row.no).collect::<RoaringBitmap>(), service.deadline());
     let entry = |saved: SavedQuery| {
         let filter = saved::expand(&Expr::Saved(saved.name.clone()), &*service.backend)?;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 use jiff::{SignedDuration, Timestamp};
-use roaring::RoaringBitmap;
+use roaring::{MultiOps, RoaringBitmap};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_model::Conclusion;
@@ -15,11 +15,12 @@ use whyred_query::{Aggregate, Field, Sort, SortKey};
 use super::Search;
 use super::order::{Value, compare};
 use super::plan::{Outcome, Plan};
-use crate::{JobNo, JobRow, Result, Roster, Snapshot};
+use crate::{JobNo, Result, Roster, Snapshot};
 
 const TIME_KEY: &str = "time";
 /// 5 January 1970, in microseconds. Buckets count from here, so that weeks start on Mondays.
 const FIRST_MONDAY: i128 = 4 * 86_400 * 1_000_000;
+const FEW: usize = 32;
 pub const MAX_GROUPS: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -39,6 +40,7 @@ pub struct Group {
     pub last_seen: Option<Timestamp>,
 }
 
+type Partition = BTreeMap<Vec<usize>, RoaringBitmap>;
 type Key = IndexMap<String, Option<String>>;
 
 pub(super) fn aggregate(
@@ -90,13 +92,11 @@ fn partition(
 ) -> Result<Vec<(Key, RoaringBitmap)>> {
     let columns = fields.iter().map(|field| snapshot.column(&field.column())).collect::<Result<Vec<_>>>()?;
     // Values go by their positions in their columns, and null by the position after the last.
-    let mut groups = BTreeMap::from([(Vec::new(), jobs.clone())]);
+    let mut groups = Partition::from([(Vec::new(), jobs.clone())]);
     for (field, column) in fields.iter().zip(&columns) {
-        let mut positions: HashMap<JobNo, Vec<usize>> = HashMap::default();
-        for (position, (_, having)) in column.iter().enumerate() {
-            (having & jobs).iter().for_each(|job| positions.entry(job).or_default().push(position));
-        }
-        if positions.is_empty() && !jobs.is_empty() {
+        let present = column.iter().map(|(_, having)| having & jobs).enumerate();
+        let mut values: Vec<(usize, RoaringBitmap)> = present.filter(|(_, having)| !having.is_empty()).collect();
+        if values.is_empty() && !jobs.is_empty() {
             let advice = if matches!(field, Field::Axis(_)) {
                 "; values without an axis name go by position, as in matrix.1"
             } else {
@@ -104,14 +104,8 @@ fn partition(
             };
             warnings.push(format!("none of these jobs has {field}{advice}"));
         }
-        let null = vec![column.len()];
-        for (key, members) in std::mem::take(&mut groups) {
-            for job in members {
-                for &position in positions.get(&job).unwrap_or(&null) {
-                    groups.entry([&key[..], &[position]].concat()).or_default().insert(job);
-                }
-            }
-        }
+        values.push((column.len(), jobs - values.iter().map(|(_, having)| having).union()));
+        groups = subdivide(groups, &values);
     }
     let value = |((field, column), position): ((&Field, &std::sync::Arc<crate::Column>), usize)| {
         (field.to_string(), column.get(position).map(|(value, _)| value.clone()))
@@ -120,6 +114,30 @@ fn partition(
         .into_iter()
         .map(|(key, jobs)| (fields.iter().zip(&columns).zip(key).map(value).collect(), jobs))
         .collect())
+}
+
+fn subdivide(groups: Partition, values: &[(usize, RoaringBitmap)]) -> Partition {
+    let longer = |key: &[usize], position: usize| [key, &[position]].concat();
+    let mut parts = Partition::new();
+    if groups.len().min(values.len()) <= FEW {
+        for ((key, members), (position, having)) in
+            groups.iter().flat_map(|group| values.iter().map(move |value| (group, value)))
+        {
+            parts.extend(
+                Some(members & having).filter(|part| !part.is_empty()).map(|part| (longer(key, *position), part)),
+            );
+        }
+        return parts;
+    }
+    // Many groups by many values are nearly all empty, so it goes by the jobs.
+    let mut positions: HashMap<JobNo, Vec<usize>> = HashMap::default();
+    for (position, having) in values {
+        having.iter().for_each(|job| positions.entry(job).or_default().push(*position));
+    }
+    for (key, job) in groups.iter().flat_map(|(key, members)| members.iter().map(move |job| (key, job))) {
+        positions[&job].iter().for_each(|&position| _ = parts.entry(longer(key, position)).or_default().insert(job));
+    }
+    parts
 }
 
 /// The jobs that ran to an end, among those that the query's filters on place and time let through.
@@ -154,9 +172,13 @@ fn buckets(roster: &Roster, jobs: &RoaringBitmap, step: SignedDuration) -> impl 
 }
 
 fn summarise(roster: &Roster, key: Key, jobs: &RoaringBitmap, of: Option<u64>) -> Group {
-    let times = || roster.rows(jobs).filter_map(JobRow::created_at);
-    let runs = roster.rows(jobs).map(|row| row.run_id).collect::<HashSet<_>>().len() as u64;
-    Group { key, count: jobs.len(), of, runs, first_seen: times().min(), last_seen: times().max() }
+    let (mut runs, mut first, mut last) = (HashSet::default(), i64::MAX, i64::MIN);
+    for row in roster.rows(jobs) {
+        runs.insert(row.run_id);
+        (first, last) = (first.min(row.created), last.max(row.created));
+    }
+    let [first_seen, last_seen] = [first, last].map(|time| Timestamp::from_microsecond(time).ok());
+    Group { key, count: jobs.len(), of, runs: runs.len() as u64, first_seen, last_seen }
 }
 
 fn millionths(group: &Group) -> Option<u64> {

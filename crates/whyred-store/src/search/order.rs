@@ -69,7 +69,12 @@ pub(super) fn page<'a>(
         compare(&one.0, &other.0, descending).then(other.1.cmp(&one.1)).then(one.2.cmp(&other.2))
     };
     let is_ahead = |(position, _): &(Position, _)| search.after.is_none_or(|after| order(after, position).is_lt());
-    let mut ahead: Vec<(Position, &JobRow)> = roster.rows(jobs).map(position).filter(is_ahead).collect();
+    let mut ahead: Vec<(Position, &JobRow)> = match (field, descending) {
+        (Field::Created, true) => {
+            roster.newest_of(jobs).map(position).filter(is_ahead).take(search.limit + 1).collect()
+        }
+        _ => roster.rows(jobs).map(position).filter(is_ahead).collect(),
+    };
     let has_more = ahead.len() > search.limit;
     if has_more {
         ahead.select_nth_unstable_by(search.limit, |(one, _), (other, _)| order(one, other));

@@ -3,27 +3,23 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use foldhash::HashSet;
 use jiff::Timestamp;
-use roaring::RoaringBitmap;
-use whyred_model::JobId;
+use roaring::{MultiOps, RoaringBitmap};
 use whyred_query::{Expr, Field, Filter};
-use whyred_triage::{History, Outline};
 
 use super::term::{Stop, TermSearch};
-use crate::{Result, Roster, Snapshot, StoreError, history};
+use crate::verdicts::with_verdict;
+use crate::{Result, Roster, Snapshot, StoreError};
 
 /// Jobs are searched newest first in growing batches, so that a deadline leaves an exact answer for the newest.
 const FIRST_BATCH: usize = 64;
-const LARGEST_BATCH: usize = 2048;
+const LARGEST_BATCH: usize = 4096;
 
 pub(super) struct Plan<'a> {
     snapshot: &'a dyn Snapshot,
     roster: Arc<Roster>,
     root: Node,
     terms: Vec<TermSearch>,
-    /// Loaded for the first verdict.
-    history: Option<History>,
 }
 
 pub(super) struct Outcome {
@@ -43,8 +39,7 @@ enum Node {
 
 impl<'a> Plan<'a> {
     pub(super) fn new(snapshot: &'a dyn Snapshot, filter: &Expr, now: Timestamp) -> Result<Self> {
-        let mut plan =
-            Self { snapshot, roster: snapshot.roster()?, root: Node::Or(Vec::new()), terms: Vec::new(), history: None };
+        let mut plan = Self { snapshot, roster: snapshot.roster()?, root: Node::Or(Vec::new()), terms: Vec::new() };
         plan.root = plan.compile(filter, now, true)?;
         Ok(plan)
     }
@@ -66,7 +61,7 @@ impl<'a> Plan<'a> {
             _ => everything,
         };
         let mut outcome = Outcome { matched: RoaringBitmap::new(), searched: everything - possible };
-        let mut waiting = self.roster.newest_first().iter().map(|row| row.no).filter(|&job| possible.contains(job));
+        let mut waiting = self.roster.newest_of(possible).map(|row| row.no);
         let mut batch_size = FIRST_BATCH;
         let mut evaluator =
             Evaluator { snapshot: self.snapshot, roster: &self.roster, terms: &mut self.terms, deadline };
@@ -81,7 +76,7 @@ impl<'a> Plan<'a> {
                 Err(Stop::Fault(error)) => return Err(error),
             }
             outcome.searched |= batch;
-            batch_size = (batch_size * 2).min(LARGEST_BATCH);
+            batch_size = (batch_size * 8).min(LARGEST_BATCH);
         }
     }
 
@@ -119,25 +114,19 @@ impl<'a> Plan<'a> {
         })
     }
 
-    fn with_verdict(&mut self, filter: &Filter) -> Result<RoaringBitmap> {
-        if filter.verdicts().next().is_none() {
-            return Ok(RoaringBitmap::new());
-        }
-        let known = self.history.take().map_or_else(|| history(self.snapshot, self.roster.all()), Ok)?;
-        let history = &*self.history.insert(known);
-        let has_verdict = |job: &&Outline| filter.verdicts().any(|kind| history.witness(job, kind).is_some());
-        let ids: HashSet<JobId> = history.jobs().iter().filter(has_verdict).map(|job| job.id).collect();
-        Ok(self.roster.newest_first().iter().filter(|row| ids.contains(&row.id)).map(|row| row.no).collect())
+    fn with_verdict(&self, filter: &Filter) -> Result<RoaringBitmap> {
+        filter.verdicts().try_fold(RoaringBitmap::new(), |jobs, kind| Ok(jobs | with_verdict(self.snapshot, kind)?))
     }
 
     fn passing(&self, filter: &Filter, now: Timestamp) -> Result<RoaringBitmap> {
         let field = filter.field();
-        if !field.has_column() {
-            let passes = |row: &&crate::JobRow| {
-                let number = if *field == Field::Created { Some(row.created) } else { row.duration.map(i64::from) };
-                number.is_some_and(|number| filter.accepts_number(number, now))
-            };
-            return Ok(self.roster.newest_first().iter().filter(passes).map(|row| row.no).collect());
+        if *field == Field::Created {
+            return Ok(filter.ranges(now).map(|period| self.roster.created_within(period)).union());
+        } else if !field.has_column() {
+            let ranges: Vec<_> = filter.ranges(now).collect();
+            let passes = |seconds: u32| ranges.iter().any(|range| range.contains(&seconds.into()));
+            let rows = self.roster.rows(self.roster.all());
+            return Ok(rows.filter(|row| row.duration.is_some_and(passes)).map(|row| row.no).collect());
         }
         let mut passing = RoaringBitmap::new();
         for name in [field.column(), field.alias_column()] {

@@ -12,6 +12,9 @@ use whyred_query::{Matcher, Needs, Term};
 use crate::segment::Run;
 use crate::{ChunkPlace, IndexedSegment, JobRow, LogReader, Result, Roster, SegmentId, Snapshot, StoreError};
 
+/// The first blocks with a match go into the cache, as the hits will quote them.
+const BLOCKS_KEPT: u64 = 48;
+
 pub(super) enum Stop {
     Deadline,
     Fault(StoreError),
@@ -39,6 +42,7 @@ struct SegmentSearch {
     blocks: Vec<OnceLock<Result<Option<Run>>>>,
     /// A bit for each line, set once its block has been read and it matched.
     matching_lines: Vec<AtomicU64>,
+    blocks_kept: AtomicU64,
 }
 
 impl TermSearch {
@@ -128,7 +132,7 @@ impl SegmentSearch {
         let state = |block| if candidates.contains(block) { OnceLock::new() } else { OnceLock::from(Ok(None)) };
         let blocks = (0..segment.segment().block_count()).map(state).collect();
         let matching_lines = (0..segment.segment().line_count().div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
-        Ok(Some(Self { segment, blocks, matching_lines }))
+        Ok(Some(Self { segment, blocks, matching_lines, blocks_kept: AtomicU64::new(0) }))
     }
 
     fn may_match(&self, slot: u32) -> bool {
@@ -138,14 +142,32 @@ impl SegmentSearch {
 
     fn chunk_matches(&self, matcher: &Matcher, slot: u32, deadline: Instant) -> std::result::Result<bool, Stop> {
         let segment = self.segment.segment();
+        let chunk = segment.chunk(slot)?;
         let has_match_in = |span: Run| {
-            let overlaps = |run: &&Run| (run.start < span.end) & (span.start < run.end);
-            Ok::<_, StoreError>(segment.runs(slot)?.iter().filter(overlaps).any(|run| self.any_matches(run)))
+            let own = span.start.max(chunk.new_lines.start)..span.end.min(chunk.new_lines.end);
+            let Run { start, end } = span;
+            let overlaps = move |run: &&Run| (run.start < end) & (start < run.end);
+            // Its runs are only needed for the lines that an earlier chunk brought.
+            let by_runs = || {
+                // Most stretches have no such run, which a count finds out without a branch.
+                let is_near = |runs: &&[Run]| runs.iter().filter(overlaps).count() > 0;
+                Ok(segment
+                    .runs(slot)?
+                    .chunks(32)
+                    .filter(is_near)
+                    .flatten()
+                    .filter(overlaps)
+                    .any(|run| self.any_matches(run)))
+            };
+            match !own.is_empty() && self.any_matches(&own) {
+                false if span.start < chunk.new_lines.start => by_runs(),
+                is_own => Ok::<_, StoreError>(is_own),
+            }
         };
         // The blocks that were read for other jobs often settle it.
         let mut unread = Vec::new();
         let mut known: Option<Run> = None;
-        for &block in &segment.chunk(slot)?.blocks {
+        for &block in &chunk.blocks {
             match self.blocks[block as usize].get().cloned().transpose()? {
                 Some(Some(span)) => known = Some(known.map_or(span.start, |known| known.start)..span.end),
                 Some(None) => {}
@@ -172,8 +194,17 @@ impl SegmentSearch {
         let mut indexes = Vec::new();
         let mut run_index = 0;
         let (mut block_lines, mut span) = (0..0, None);
+        let possible = |&block: &u32| match self.blocks[block as usize].get() {
+            Some(Ok(span)) => span.clone(),
+            _ => Some(segment.block_lines(block)),
+        };
+        let possible: Vec<Run> = segment.chunk(slot)?.blocks.iter().filter_map(possible).collect();
+        let is_possible = |run: &Run| {
+            let next = possible.get(possible.partition_point(|span| span.end <= run.start));
+            next.is_some_and(|span| span.start < run.end)
+        };
         for run in segment.runs(slot)?.iter() {
-            let mut start = run.start;
+            let mut start = if is_possible(run) { run.start } else { run.end };
             while start < run.end {
                 if indexes.len() == limit {
                     return Ok(indexes);
@@ -200,13 +231,16 @@ impl SegmentSearch {
             let segment = self.segment.segment();
             let first_line = segment.block_lines(block).start;
             let mut span: Option<Run> = None;
-            matcher.find_in_block(&segment.block(block)?.text, |index| {
-                let number = first_line + index as u32;
-                // The `OnceLock` publishes these bits to whoever sees the block as read.
-                self.matching_lines[number as usize / 64].fetch_or(1 << (number % 64), Ordering::Relaxed);
-                let span = span.get_or_insert(number..number);
-                *span = span.start.min(number)..span.end.max(number + 1);
-            });
+            segment.scan_block(block, |text| {
+                matcher.find_in_block(text, |index| {
+                    let number = first_line + index as u32;
+                    // The `OnceLock` publishes these bits to whoever sees the block as read.
+                    self.matching_lines[number as usize / 64].fetch_or(1 << (number % 64), Ordering::Relaxed);
+                    let span = span.get_or_insert(number..number);
+                    *span = span.start.min(number)..span.end.max(number + 1);
+                });
+                span.is_some() && self.blocks_kept.fetch_add(1, Ordering::Relaxed) < BLOCKS_KEPT
+            })?;
             Ok(span)
         };
         self.blocks[block as usize].get_or_init(read).clone()

@@ -1,17 +1,23 @@
-//! A bounded cache of decoded blocks and chunks, shared by all segments. It holds no query's results.
+//! A bounded cache of decoded blocks and pages, shared by all segments. It holds no query's results.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use quick_cache::Weighter;
+use parking_lot::Mutex;
+use quick_cache::{OptionsBuilder, Weighter};
 
 use super::Run;
 use super::block::Block;
 use crate::Result;
 
-/// A segment's serial number, and a block or a slot of it.
+/// A segment's serial number, and a block or a page of it.
 type Key = (u64, u32);
 
+/// A search reads a few segments at a time.
+const DICTIONARIES: usize = 8;
+
 pub struct Cache {
+    dictionaries: Mutex<VecDeque<(u64, Arc<Vec<u8>>)>>,
     blocks: quick_cache::sync::Cache<Key, Arc<Block>, BySize>,
     runs: quick_cache::sync::Cache<Key, Arc<Vec<Run>>, BySize>,
 }
@@ -32,17 +38,51 @@ impl Weighter<Key, Arc<Vec<Run>>> for BySize {
     }
 }
 
+/// With one shard, a large entry has all of the room to fit in.
+fn weighed<T: Clone>(bytes: u64, usual_size: u64) -> quick_cache::sync::Cache<Key, T, BySize>
+where
+    BySize: Weighter<Key, T>,
+{
+    let entries = (bytes / usual_size) as usize + 1;
+    let options = OptionsBuilder::new()
+        .shards(1)
+        .estimated_items_capacity(entries)
+        .weight_capacity(bytes)
+        .hot_allocation(0.75)
+        .build();
+    quick_cache::sync::Cache::with_options(
+        options.expect("both capacities are set"),
+        BySize,
+        Default::default(),
+        Default::default(),
+    )
+}
+
 impl Cache {
     pub fn new(bytes: u64) -> Self {
-        let (block_bytes, run_bytes) = (bytes / 8 * 7, bytes / 8);
+        let (block_bytes, run_bytes) = (bytes / 2, bytes / 2);
         Self {
-            blocks: quick_cache::sync::Cache::with_weighter((block_bytes >> 17) as usize + 1, block_bytes, BySize),
-            runs: quick_cache::sync::Cache::with_weighter((run_bytes >> 12) as usize + 1, run_bytes, BySize),
+            dictionaries: Mutex::default(),
+            blocks: weighed(block_bytes, 128 << 10),
+            runs: weighed(run_bytes, 64 << 10),
         }
+    }
+
+    pub(super) fn dictionary(&self, segment: u64, load: impl FnOnce() -> Result<Vec<u8>>) -> Result<Arc<Vec<u8>>> {
+        let mut latest = self.dictionaries.lock();
+        let known = latest.iter().position(|(own, _)| *own == segment).and_then(|position| latest.remove(position));
+        let dictionary = known.map_or_else(|| load().map(Arc::new), |(_, dictionary)| Ok(dictionary))?;
+        latest.push_front((segment, dictionary.clone()));
+        latest.truncate(DICTIONARIES);
+        Ok(dictionary)
     }
 
     pub(super) fn block(&self, key: Key, load: impl FnOnce() -> Result<Block>) -> Result<Arc<Block>> {
         self.blocks.get_or_insert_with(&key, || load().map(Arc::new))
+    }
+
+    pub(super) fn known_block(&self, key: Key) -> Option<Arc<Block>> {
+        self.blocks.get(&key)
     }
 
     pub(super) fn runs(&self, key: Key, load: impl FnOnce() -> Result<Vec<Run>>) -> Result<Arc<Vec<Run>>> {

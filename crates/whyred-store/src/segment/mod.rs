@@ -1,16 +1,19 @@
 //! A segment: immutable log text, each distinct line once.
 //!
 //! ```text
-//! magic | zstd frames of blocks and chunks | zstd frame of the directory | the directory's Frame
+//! magic | zstd frames of prefixes, pages, the dictionary and blocks | zstd frame of the directory | its Frame
 //! ```
 //!
 //! Lines are numbered in order of first appearance. A block holds the searchable form of a range of
 //! them, and apart from it the patches that lead back to the raw form. A chunk holds a stretch of one
-//! log as runs of line numbers, with the prefixes of its lines. All structures are in postcard's
-//! encoding, and every frame has a checksum.
+//! log as runs of line numbers, with the prefixes of its lines. Neighbouring chunks are much alike, so
+//! their runs share a page. All structures are in postcard's encoding, and every frame has a checksum.
 
 mod block;
 mod cache;
+mod dictionary;
+mod lines;
+mod page;
 mod prefixes;
 mod reader;
 mod writer;
@@ -33,6 +36,10 @@ pub(crate) type Run = Range<u32>;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Directory {
+    /// Text that the frame of every block's text can refer to.
+    dictionary: Frame,
+    is_large: bool,
+    pages: Vec<Frame>,
     blocks: Vec<BlockEntry>,
     chunks: Vec<ChunkEntry>,
 }
@@ -67,8 +74,11 @@ pub(crate) struct ChunkEntry {
     pub(crate) lines: u32,
     /// The blocks that hold its lines, in order.
     pub(crate) blocks: Vec<u32>,
-    /// Each run's distance from the end of the one before, and its length.
-    runs: Frame,
+    /// The lines that it was the first to have. It has none beyond them.
+    pub(crate) new_lines: Run,
+    page: u32,
+    /// Its part of the page.
+    runs: Range<u32>,
     prefixes: [Frame; 3],
 }
 
@@ -113,21 +123,21 @@ mod tests {
     }
 
     fn write(chunks: &[Vec<u8>]) -> Vec<u8> {
-        let mut writer = SegmentWriter::new().unwrap();
+        let mut writer = SegmentWriter::default();
         chunks.iter().for_each(|raw| writer.add_chunk(Digest::of_bytes(raw), raw).unwrap());
         writer.finish().unwrap()
     }
 
     fn open(bytes: Vec<u8>) -> crate::Result<Segment> {
-        Segment::open("test".to_owned(), Box::new(bytes), Arc::new(Cache::new(1 << 20)))
+        Segment::open("test".to_owned(), Box::new(Arc::new(bytes)), Arc::new(Cache::new(1 << 20)))
     }
 
     #[test]
     fn chunks_come_back_byte_for_byte() {
         let mut rng = fastrand::Rng::with_seed(4);
-        let chunks: Vec<Vec<u8>> = (0..60).map(|_| random_chunk(&mut rng)).collect();
+        let chunks: Vec<Vec<u8>> = (0..120).map(|_| random_chunk(&mut rng)).collect();
         let segment = open(write(&chunks)).unwrap();
-        assert!(segment.block_count() > 3);
+        assert!(segment.block_count() > 8 && segment.directory.pages.len() > 1);
         for (slot, raw) in (0..).zip(&chunks) {
             assert!(segment.raw_chunk(slot).unwrap() == *raw, "chunk {slot}");
             let expected: Vec<_> = line::split(raw).skip(1).take(50).map(line::clean).collect();

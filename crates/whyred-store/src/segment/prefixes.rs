@@ -8,12 +8,27 @@ use whyred_model::line::{RawLine, Stamp};
 
 use crate::{Result, StoreError};
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Shape<'a> {
     lead: &'a [u8],
     fraction_digits: Option<u8>,
     tail: &'a [u8],
     ending: &'a [u8],
+}
+
+impl Shape<'_> {
+    /// The parts are so short that a call to `memcmp` would cost more than all else here.
+    fn is(&self, other: &Self) -> bool {
+        let is_same = |ours: &[u8], theirs: &[u8]| match (ours.first_chunk::<16>(), theirs.first_chunk::<16>()) {
+            _ if ours.len() != theirs.len() => false,
+            (Some(one), Some(other)) => one == other && ours[16..].iter().eq(&theirs[16..]),
+            _ => ours.iter().eq(theirs),
+        };
+        self.fraction_digits == other.fraction_digits
+            && is_same(self.lead, other.lead)
+            && is_same(self.tail, other.tail)
+            && is_same(self.ending, other.ending)
+    }
 }
 
 #[derive(Default)]
@@ -30,7 +45,7 @@ impl<'a> PrefixWriter<'a> {
         let fraction_digits = line.stamp.map(|stamp| stamp.fraction_digits);
         let shape = Shape { lead: line.lead, fraction_digits, tail: line.tail, ending: line.ending };
         match self.shapes.last_mut() {
-            Some((last, count)) if *last == shape => *count += 1,
+            Some((last, count)) if last.is(&shape) => *count += 1,
             _ => self.shapes.push((shape, 1)),
         }
         if let Some(stamp) = line.stamp {

@@ -9,20 +9,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use whyred_model::Digest;
-use zstd::bulk::Decompressor;
+use zstd::zstd_safe::{DCtx, get_error_name};
 
 use super::block::{Block, RawBlock};
-use super::writer::{MAX_DISTINCT_BYTES, MAX_DISTINCT_LINES, SegmentWriter};
+use super::page::{Page, Runs};
 use super::{Cache, ChunkEntry, Directory, FOOTER_BYTES, Frame, MAGIC, Run, prefixes};
 use crate::{Result, StoreError};
 
 /// No frame is near this, so a larger size is damage and not a reason to allocate.
 const MAX_FRAME_BYTES: u64 = 1 << 30;
+const MAX_SCRATCH_BYTES: usize = 1 << 20;
 
 static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
-    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::default();
+    static SCRATCH: RefCell<Vec<u8>> = RefCell::default();
 }
 
 /// Bytes that can be read at any offset.
@@ -31,7 +33,7 @@ pub trait Blob: Send + Sync {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
 }
 
-impl Blob for Vec<u8> {
+impl Blob for Arc<Vec<u8>> {
     fn size(&self) -> u64 {
         self.len() as u64
     }
@@ -47,7 +49,7 @@ pub struct Segment {
     serial: u64,
     blob: Box<dyn Blob>,
     cache: Arc<Cache>,
-    directory: Directory,
+    pub(super) directory: Directory,
 }
 
 impl Segment {
@@ -79,12 +81,9 @@ impl Segment {
         self.directory.chunks.iter().map(|chunk| chunk.raw_size).sum()
     }
 
-    /// Whether it has reached half of any limit on a segment, so that merging it would gain little.
+    /// Whether it is near a limit on a segment, so that merging it would gain little.
     pub fn is_large(&self) -> bool {
-        let distinct_bytes: u64 = self.directory.blocks.iter().map(|block| block.text.size + block.patches.size).sum();
-        self.raw_size() >= SegmentWriter::TARGET_RAW_SIZE / 2
-            || distinct_bytes as usize >= MAX_DISTINCT_BYTES / 2
-            || self.line_count() as usize >= MAX_DISTINCT_LINES / 2
+        self.directory.is_large
     }
 
     /// Of its chunks, in the order of their slots.
@@ -92,9 +91,31 @@ impl Segment {
         self.directory.chunks.iter().map(|chunk| Digest::from_bytes(chunk.digest))
     }
 
-    /// A block's searchable lines, each followed by LF. This passes the cache by.
-    pub fn read_block(&self, block: u32) -> Result<String> {
-        String::from_utf8(self.frame(self.directory.blocks[block as usize].text)?).map_err(|error| self.damage(error))
+    /// Shows a block's searchable lines, each followed by LF. They only go into the cache if `look` says so: most are
+    /// searched once and in vain, and a buffer that is used over and over is much faster to fill than a new one.
+    pub fn scan_block(&self, block: u32, look: impl FnOnce(&str) -> bool) -> Result<()> {
+        if let Some(known) = self.cache.known_block((self.serial, block)) {
+            look(&known.text);
+            return Ok(());
+        }
+        let mut bytes = SCRATCH.take();
+        let text = self.block_text(block, &mut bytes)?;
+        if look(text) {
+            self.cache.block((self.serial, block), || Ok(Block::new(text.to_owned())))?;
+        }
+        if bytes.capacity() <= MAX_SCRATCH_BYTES {
+            SCRATCH.set(bytes);
+        }
+        Ok(())
+    }
+
+    fn block_text<'a>(&self, block: u32, buffer: &'a mut Vec<u8>) -> Result<&'a str> {
+        let dictionary = match self.directory.dictionary {
+            Frame { size: 0, .. } => Arc::default(),
+            frame => self.cache.dictionary(self.serial, || self.frame(frame))?,
+        };
+        self.decompress(self.directory.blocks[block as usize].text, &dictionary, buffer)?;
+        simdutf8::basic::from_utf8(buffer).map_err(|error| self.damage(error))
     }
 
     pub fn raw_chunk(&self, slot: u32) -> Result<Vec<u8>> {
@@ -115,13 +136,17 @@ impl Segment {
     /// Passes on some of a chunk's lines in their searchable form.
     pub(crate) fn visit_lines(&self, slot: u32, skip: usize, take: usize, mut each: impl FnMut(&str)) -> Result<()> {
         let mut blocks = HashMap::default();
+        let (mut lines, mut current) = (0..0, None);
         for number in self.runs(slot)?.iter().cloned().flatten().skip(skip).take(take) {
-            let (block, index) = self.locate(number);
-            let lines = match blocks.entry(block) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(self.block(block)?),
-            };
-            each(lines.line(index));
+            if !lines.contains(&number) {
+                let block = self.block_of(number);
+                lines = self.block_lines(block);
+                current = Some(match blocks.entry(block) {
+                    Entry::Occupied(known) => Arc::clone(known.get()),
+                    Entry::Vacant(new) => Arc::clone(new.insert(self.block(block)?)),
+                });
+            }
+            current.iter().for_each(|block| each(block.line(number - lines.start)));
         }
         Ok(())
     }
@@ -151,7 +176,8 @@ impl Segment {
     }
 
     pub(crate) fn block(&self, block: u32) -> Result<Arc<Block>> {
-        self.cache.block((self.serial, block), || self.read_block(block).map(Block::new))
+        let load = |buffer: &mut Vec<u8>| Ok(Block::new(self.block_text(block, buffer)?.to_owned()));
+        self.cache.block((self.serial, block), || SCRATCH.with_borrow_mut(load))
     }
 
     pub(crate) fn block_lines(&self, block: u32) -> Run {
@@ -167,17 +193,12 @@ impl Segment {
     }
 
     /// The line numbers of a chunk, in its order.
-    pub(crate) fn runs(&self, slot: u32) -> Result<Arc<Vec<Run>>> {
-        self.cache.runs((self.serial, slot), || {
-            let steps: Vec<(i64, u32)> = postcard::from_bytes(&self.frame(self.chunk(slot)?.runs)?)?;
-            let mut end = 0;
-            let run = |(distance, length): &(i64, u32)| {
-                let start = (i64::from(end) + distance) as u32;
-                end = start + length;
-                start..end
-            };
-            Ok(steps.iter().map(run).collect())
-        })
+    pub(crate) fn runs(&self, slot: u32) -> Result<Runs> {
+        let chunk = self.chunk(slot)?;
+        let page = self.cache.runs((self.serial, chunk.page), || {
+            Ok(postcard::from_bytes::<Page>(&self.frame(self.directory.pages[chunk.page as usize])?)?.into_runs())
+        })?;
+        Ok(Runs { page, part: chunk.runs.start as usize..chunk.runs.end as usize })
     }
 
     /// A line's block, and its index there.
@@ -187,17 +208,24 @@ impl Segment {
     }
 
     fn frame(&self, frame: Frame) -> Result<Vec<u8>> {
+        let mut content = Vec::new();
+        self.decompress(frame, &[], &mut content).map(|()| content)
+    }
+
+    fn decompress(&self, frame: Frame, dictionary: &[u8], content: &mut Vec<u8>) -> Result<()> {
+        content.clear();
         if frame.size == 0 {
-            return Ok(Vec::new());
+            return Ok(());
         }
         if frame.size.max(frame.stored_size) > MAX_FRAME_BYTES {
             return Err(self.damage("a frame has an impossible size"));
         }
         let mut stored = vec![0; frame.stored_size as usize];
         self.blob.read_at(frame.offset, &mut stored).map_err(|error| self.damage(error))?;
-        DECOMPRESSOR
-            .with_borrow_mut(|decompressor| decompressor.decompress(&stored, frame.size as usize))
-            .map_err(|error| self.damage(error))
+        content.reserve_exact(frame.size as usize);
+        let outcome =
+            DECOMPRESSOR.with_borrow_mut(|context| context.decompress_using_dict(content, &stored, dictionary));
+        outcome.map(drop).map_err(|code| self.damage(get_error_name(code)))
     }
 
     fn damage(&self, what: impl Display) -> StoreError {

@@ -1,49 +1,33 @@
 //! Builds a segment in memory.
 
-use std::hash::BuildHasher;
-
 use foldhash::HashSet;
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+use rayon::prelude::*;
 use whyred_model::Digest;
 use whyred_model::line::{self, RawLine};
 use zstd::bulk::Compressor;
+use zstd::dict::EncoderDictionary;
 use zstd::zstd_safe::CParameter;
 
+use super::lines::{Lines, OpenBlock};
+use super::page::Page;
 use super::prefixes::PrefixWriter;
-use super::{BlockEntry, ChunkEntry, Directory, Frame, MAGIC, Patch, Run};
-use crate::Result;
+use super::{BlockEntry, ChunkEntry, Directory, Frame, MAGIC, dictionary};
+use crate::{Result, in_background};
 
-const BLOCK_BYTES: usize = 120 << 10;
 const COMPRESSION_LEVEL: i32 = 3;
+const RUNS_PER_PAGE: u32 = 4096;
 /// These two bound the writer's memory on logs that repeat nothing.
-pub(super) const MAX_DISTINCT_BYTES: usize = 112 << 20;
-pub(super) const MAX_DISTINCT_LINES: usize = 1_700_000;
+const MAX_DISTINCT_BYTES: usize = 144 << 20;
+const MAX_DISTINCT_LINES: u32 = 1_700_000;
 
+#[derive(Default)]
 pub struct SegmentWriter {
     output: Output,
     directory: Directory,
     digests: HashSet<Digest>,
     raw_size: u64,
-    /// The body of every distinct line, one after another.
-    bodies: Vec<u8>,
-    lines: HashTable<KnownLine>,
-    hasher: RandomState,
-    block: OpenBlock,
-}
-
-struct KnownLine {
-    hash: u32,
-    number: u32,
-    body: std::ops::Range<u32>,
-}
-
-#[derive(Default)]
-struct OpenBlock {
-    first_line: u32,
-    text: Vec<u8>,
-    patches: Vec<u8>,
-    last_patched_line: u32,
+    lines: Lines,
+    page: Page,
 }
 
 struct Output {
@@ -55,25 +39,15 @@ impl SegmentWriter {
     /// The raw size at which a segment is full.
     pub const TARGET_RAW_SIZE: u64 = 256 << 20;
 
-    pub fn new() -> Result<Self> {
-        let mut compressor = Compressor::new(COMPRESSION_LEVEL)?;
-        compressor.set_parameter(CParameter::ChecksumFlag(true))?;
-        Ok(Self {
-            output: Output { bytes: MAGIC.to_vec(), compressor },
-            directory: Directory::default(),
-            digests: HashSet::default(),
-            raw_size: 0,
-            bodies: Vec::new(),
-            lines: HashTable::new(),
-            hasher: RandomState::default(),
-            block: OpenBlock::default(),
-        })
+    pub fn is_full(&self) -> bool {
+        self.has_reached(100)
     }
 
-    pub fn is_full(&self) -> bool {
-        self.raw_size >= Self::TARGET_RAW_SIZE
-            || self.bodies.len() >= MAX_DISTINCT_BYTES
-            || self.lines.len() >= MAX_DISTINCT_LINES
+    /// Whether it is at this percentage of any of its limits.
+    fn has_reached(&self, percent: u32) -> bool {
+        self.raw_size >= Self::TARGET_RAW_SIZE / 100 * u64::from(percent)
+            || self.lines.size >= MAX_DISTINCT_BYTES / 100 * percent as usize
+            || self.lines.len() >= MAX_DISTINCT_LINES / 100 * percent
     }
 
     /// A chunk that the segment already has is ignored.
@@ -81,93 +55,88 @@ impl SegmentWriter {
         if !self.digests.insert(digest) {
             return Ok(());
         }
-        let mut prefixes = PrefixWriter::default();
-        let mut runs: Vec<Run> = Vec::new();
+        let (first_new_line, first_run) = (self.lines.len(), self.page.len());
+        let (mut prefixes, mut blocks) = (PrefixWriter::default(), Vec::new());
+        let (mut run, mut lines) = (0..0, 0);
         for raw_line in line::split(raw) {
             let parts = RawLine::parse(raw_line);
             prefixes.push(&parts);
-            let number = self.number_of(parts.body)?;
-            match runs.last_mut() {
-                Some(run) if run.end == number => run.end += 1,
-                _ => runs.push(number..number + 1),
+            let number = self.lines.number_of(parts.body, run.clone().next_back())?;
+            if number != run.end {
+                let ended = std::mem::replace(&mut run, number..number);
+                Some(ended).filter(|ended| !ended.is_empty()).into_iter().for_each(|ended| self.page.push(ended));
+            }
+            (run.end, lines) = (number + 1, lines + 1);
+            let block = self.lines.block_of(number);
+            if !blocks.iter().rev().take(4).any(|&known| known == block) {
+                blocks.push(block);
             }
         }
-        let block_of = |number| self.directory.block_of(number);
-        let mut blocks: Vec<u32> = runs.iter().flat_map(|run| block_of(run.start)..=block_of(run.end - 1)).collect();
+        if !run.is_empty() {
+            self.page.push(run);
+        }
         blocks.sort_unstable();
         blocks.dedup();
         blocks.shrink_to_fit();
-        let ends_before = [0].into_iter().chain(runs.iter().map(|run| run.end));
-        let steps: Vec<(i64, u32)> = runs
-            .iter()
-            .zip(ends_before)
-            .map(|(run, end)| (i64::from(run.start) - i64::from(end), run.end - run.start))
-            .collect();
         let [shapes, low_bytes, high_parts] = prefixes.finish()?;
         self.raw_size += raw.len() as u64;
         self.directory.chunks.push(ChunkEntry {
             digest: digest.to_bytes(),
             raw_size: raw.len() as u64,
-            lines: steps.iter().map(|(_, length)| length).sum(),
+            lines,
             blocks,
-            runs: self.output.add(&postcard::to_stdvec(&steps)?)?,
+            new_lines: first_new_line..self.lines.len(),
+            page: self.directory.pages.len() as u32,
+            runs: first_run..self.page.len(),
             prefixes: [self.output.add(&shapes)?, self.output.add(&low_bytes)?, self.output.add(&high_parts)?],
         });
-        Ok(())
+        if self.page.len() >= RUNS_PER_PAGE { self.close_page() } else { Ok(()) }
     }
 
     pub fn finish(mut self) -> Result<Vec<u8>> {
-        if !self.block.text.is_empty() {
-            self.close_block()?;
+        self.close_page()?;
+        self.directory.is_large = self.has_reached(85);
+        let blocks = std::mem::take(&mut self.lines).blocks;
+        let dictionary = dictionary::sample(&blocks);
+        self.directory.dictionary = self.output.add(dictionary.as_bytes())?;
+        let texts = match &dictionary[..] {
+            "" => blocks.iter().map(|block| self.output.compressor.compress(block.text.as_bytes())).collect(),
+            dictionary => compress_all(&blocks, dictionary),
+        }?;
+        for (block, stored) in blocks.into_iter().zip(texts) {
+            let (text, patches) = (self.output.append(&stored, block.text.len()), self.output.add(&block.patches)?);
+            self.directory.blocks.push(BlockEntry { lines: block.lines, text, patches });
         }
         let frame = self.output.add(&postcard::to_stdvec(&self.directory)?)?;
         self.output.bytes.extend([frame.offset, frame.stored_size, frame.size].into_iter().flat_map(u64::to_le_bytes));
         Ok(self.output.bytes)
     }
 
-    /// Adds the line if it is new.
-    fn number_of(&mut self, body: &[u8]) -> Result<u32> {
-        // The table wants 64 bits, and 32 are all that is worth keeping per line.
-        let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
-        let hash = self.hasher.hash_one(body) as u32;
-        let is_same = |known: &KnownLine| {
-            known.hash == hash && self.bodies[known.body.start as usize..known.body.end as usize] == *body
-        };
-        if let Some(known) = self.lines.find(spread(hash), is_same) {
-            return Ok(known.number);
-        }
-        let (number, start) = (self.lines.len() as u32, self.bodies.len() as u32);
-        self.bodies.extend_from_slice(body);
-        self.lines.insert_unique(
-            spread(hash),
-            KnownLine { hash, number, body: start..self.bodies.len() as u32 },
-            |known| spread(known.hash),
-        );
-
-        let mut edits = Vec::new();
-        let text = line::clean_body(body, |edit| edits.push(edit));
-        self.block.text.extend_from_slice(text.as_bytes());
-        self.block.text.push(b'\n');
-        for edit in edits {
-            let lines_on = number - std::mem::replace(&mut self.block.last_patched_line, number);
-            let patch = Patch { lines_on, at: edit.clean.start, replaced: edit.clean.len(), raw: &body[edit.raw] };
-            postcard::to_io(&patch, &mut self.block.patches)?;
-        }
-        if self.block.text.len() >= BLOCK_BYTES {
-            self.close_block()?;
-        }
-        Ok(number)
-    }
-
-    fn close_block(&mut self) -> Result<()> {
-        let block = &mut self.block;
-        let next_line = self.lines.len() as u32;
-        let (text, patches) = (self.output.add(&block.text)?, self.output.add(&block.patches)?);
-        self.directory.blocks.push(BlockEntry { lines: block.first_line..next_line, text, patches });
-        (block.first_line, block.last_patched_line) = (next_line, next_line);
-        block.text.clear();
-        block.patches.clear();
+    fn close_page(&mut self) -> Result<()> {
+        self.directory.pages.push(self.output.add(&postcard::to_stdvec(&self.page)?)?);
+        self.page = self.page.following();
         Ok(())
+    }
+}
+
+fn compress_all(blocks: &[OpenBlock], dictionary: &str) -> std::io::Result<Vec<Vec<u8>>> {
+    let dictionary = EncoderDictionary::copy(dictionary.as_bytes(), COMPRESSION_LEVEL);
+    let compressor = || with_checksums(Compressor::with_prepared_dictionary(&dictionary));
+    let compress = |compressor: &mut Compressor<'_>, block: &OpenBlock| {
+        // What it returns has room for the whole text.
+        compressor.compress(block.text.as_bytes()).map(|stored| stored.as_slice().to_vec())
+    };
+    in_background(|| blocks.par_iter().with_min_len(4).map_init(compressor, compress).collect())
+}
+
+fn with_checksums(made: std::io::Result<Compressor<'_>>) -> Compressor<'_> {
+    let with = made.and_then(|mut made| made.set_parameter(CParameter::ChecksumFlag(true)).map(|()| made));
+    with.expect("zstd takes these settings")
+}
+
+impl Default for Output {
+    fn default() -> Self {
+        Self { bytes: MAGIC.to_vec(), compressor: with_checksums(Compressor::new(COMPRESSION_LEVEL)) }
     }
 }
 
@@ -177,9 +146,12 @@ impl Output {
             return Ok(Frame::default());
         }
         let stored = self.compressor.compress(content)?;
-        let frame =
-            Frame { offset: self.bytes.len() as u64, stored_size: stored.len() as u64, size: content.len() as u64 };
+        Ok(self.append(&stored, content.len()))
+    }
+
+    fn append(&mut self, stored: &[u8], size: usize) -> Frame {
+        let frame = Frame { offset: self.bytes.len() as u64, stored_size: stored.len() as u64, size: size as u64 };
         self.bytes.extend(stored);
-        Ok(frame)
+        frame
     }
 }

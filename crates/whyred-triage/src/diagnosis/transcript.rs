@@ -174,6 +174,9 @@ pub(crate) fn body(text: &str) -> &str {
 
 /// What a terminal shows of a line that was overwritten after a CR.
 fn visible(text: &str) -> &str {
+    if memchr::memchr(b'\r', text.as_bytes()).is_none() {
+        return if text.trim_ascii().is_empty() { "" } else { text };
+    }
     text.rsplit('\r').find(|part| !part.trim_ascii().is_empty()).unwrap_or_default()
 }
 

@@ -2,8 +2,8 @@
 
 use std::hash::BuildHasher;
 
-use foldhash::HashSet;
 use foldhash::quality::FixedState;
+use foldhash::{HashMap, HashSet};
 use whyred_model::{Class, Job};
 
 use super::finding::{DIAGNOSTIC, GUESS};
@@ -22,22 +22,26 @@ pub(super) fn mark<L: LogText>(
     }
     let mask = Mask::new(passing.iter().map(|(job, _)| *job).chain([job]));
     let mut masked = String::new();
-    let mut shape = |body: &str| {
-        masked.clear();
-        mask.write_shape(body.trim_ascii(), &mut masked);
-        FixedState::default().hash_one(&masked)
+    // Most lines are in both logs letter for letter, so each distinct one is masked once.
+    let mut shapes = HashMap::default();
+    let mut shape = |text: &str| {
+        *shapes.entry(FixedState::default().hash_one(text)).or_insert_with(|| {
+            masked.clear();
+            mask.write_shape(transcript::body(text).trim_ascii(), &mut masked);
+            FixedState::default().hash_one(&masked)
+        })
     };
     let mut usual = HashSet::default();
     for (other, log) in passing {
         for [first, last] in comparable_lines(job, other) {
             for lines in transcript::bounded(first, last) {
-                log.visit(lines, &mut |_, text| _ = usual.insert(shape(transcript::body(transcript::kept(text)))))?;
+                log.visit(lines, &mut |_, text| _ = usual.insert(shape(transcript::kept(text))))?;
             }
         }
     }
     for line in &mut transcript.lines {
         // A line of bare punctuation is part of whatever it stands in.
-        line.is_usual = line.body().contains(char::is_alphabetic) && usual.contains(&shape(line.body()));
+        line.is_usual = line.body().contains(char::is_alphabetic) && usual.contains(&shape(&line.text));
     }
     Ok(())
 }

@@ -51,7 +51,7 @@ pub(crate) enum Role {
 pub(crate) struct Rule {
     pub(crate) spec: RuleSpec,
     pub(crate) pattern: Pattern,
-    followed_by: Option<Pattern>,
+    pub(super) followed_by: Option<Pattern>,
     pub(crate) detail: Option<Pattern>,
     pub(crate) from: Option<Pattern>,
     pub(crate) continues: Option<Pattern>,
@@ -87,10 +87,6 @@ impl Rule {
             until: spec.until.as_ref().map(pattern),
             spec,
         }
-    }
-
-    pub(super) fn applies(&self, line: &str, next_line: &str) -> bool {
-        self.pattern.is_match(line) && self.followed_by.as_ref().is_none_or(|pattern| pattern.is_match(next_line))
     }
 
     /// The part of its name before the slash.

@@ -1,9 +1,12 @@
 //! Finds a line's rule without trying every regex on it.
 
 use std::cmp::Reverse;
+use std::hash::BuildHasher;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use foldhash::quality::FixedState;
 use whyred_model::fold_into;
 use whyred_query::Needs;
 
@@ -12,6 +15,9 @@ use super::Rule;
 /// A shorter clue is in every line, and a longer one only makes the table slower to build.
 const CLUE_BYTES: Range<usize> = 2..10;
 
+const RECENT_LINES: usize = 1 << 17;
+const INDEX_BITS: u64 = (1 << 14) - 1;
+
 pub(crate) struct Table {
     /// The highest priority first.
     pub(crate) rules: Vec<Rule>,
@@ -19,6 +25,8 @@ pub(crate) struct Table {
     clues: AhoCorasick,
     rule_of_clue: Vec<usize>,
     without_clue: Vec<usize>,
+    /// Logs repeat each other's lines. A slot has the upper bits of a line's hash, and below them its rule's index.
+    recent: Vec<AtomicU64>,
 }
 
 /// Buffers for [`Table::best`].
@@ -43,18 +51,38 @@ impl Table {
             }
         }
         let clues = AhoCorasick::builder().kind(Some(AhoCorasickKind::DFA)).build(clues).expect("clues are short");
-        Self { rules, clues, rule_of_clue, without_clue }
+        Self {
+            rules,
+            clues,
+            rule_of_clue,
+            without_clue,
+            recent: (0..RECENT_LINES).map(|_| AtomicU64::new(0)).collect(),
+        }
     }
 
     /// The rule of the highest priority that matches a line.
     pub(crate) fn best(&self, line: &str, next_line: &str, scratch: &mut Scratch) -> Option<&Rule> {
+        // With the bits that choose the slot, all 64 of the hash must agree.
+        let hash = FixedState::default().hash_one(line);
+        let slot = &self.recent[hash as usize % RECENT_LINES];
+        let known = slot.load(Ordering::Relaxed);
+        if known ^ hash <= INDEX_BITS {
+            return self.rules.get((known & INDEX_BITS) as usize);
+        }
         let Scratch { folded, candidates } = scratch;
         fold_into(line, folded);
         candidates.clone_from(&self.without_clue);
         candidates.extend(self.clues.find_overlapping_iter(&*folded).map(|found| self.rule_of_clue[found.pattern()]));
         candidates.sort_unstable();
         candidates.dedup();
-        candidates.iter().map(|&index| &self.rules[index]).find(|rule| rule.applies(line, next_line))
+        let mut matching =
+            candidates.iter().copied().filter(|&index| self.rules[index].pattern.is_match(line)).peekable();
+        let first = matching.peek().copied().unwrap_or(self.rules.len());
+        if self.rules.get(first).is_none_or(|rule| rule.followed_by.is_none()) && first as u64 <= INDEX_BITS {
+            slot.store(hash & !INDEX_BITS | first as u64, Ordering::Relaxed);
+        }
+        let fits = |rule: &&Rule| rule.followed_by.as_ref().is_none_or(|pattern| pattern.is_match(next_line));
+        matching.map(|index| &self.rules[index]).find(fits)
     }
 }
 

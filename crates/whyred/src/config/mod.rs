@@ -113,7 +113,7 @@ impl Default for Settings {
 
 impl Default for SearchSettings {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(10), cache_size: ByteSize::mib(64) }
+        Self { timeout: Duration::from_secs(10), cache_size: ByteSize::mib(24) }
     }
 }
 

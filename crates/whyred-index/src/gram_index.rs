@@ -1,0 +1,270 @@
+//! A segment's tantivy index, with one document per block.
+//!
+//! Its terms are the rarer trigrams of the blocks' folded text. One more file holds the common trigrams in order and
+//! where each block's filter of long grams ends, as two lists in postcard's encoding, and then those filters.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use roaring::RoaringBitmap;
+use tantivy::directory::{MmapDirectory, OwnedBytes, TerminatingWrite};
+use tantivy::index::SegmentComponent::{Positions, Postings, Terms};
+use tantivy::postings::{InvertedIndexSerializer, SegmentPostings};
+use tantivy::schema::{BytesOptions, Field, IndexRecordOption, Schema};
+use tantivy::{Directory, DocSet, Index, InvertedIndexReader, SegmentReader, TantivyDocument, TantivyError, Term};
+use whyred_model::fold_into;
+use whyred_query::Needs;
+use whyred_store::{Result, Segment, StoreError, in_background};
+
+use crate::grams::{DistinctTrigrams, TERMS, abridge, filter_of, long_grams, may_hold, term_of, trigrams};
+
+const FIELD: Field = Field::from_field_id(0);
+const FILTERS_FILE: &str = "long-grams";
+/// The documents that tantivy's writer gets are empty.
+const TABLE_BUDGET: usize = 1 << 20;
+/// A trigram in more than one of this many blocks rules out too few to be worth its space.
+const COMMON_SHARE: usize = 5;
+const BLOCKS_PER_TASK: usize = 32;
+/// More than this many of one text narrow nothing further.
+const MAX_GRAMS: usize = 64;
+const MAX_TEXTS: usize = 64;
+
+pub(crate) struct GramIndex {
+    terms: Arc<InvertedIndexReader>,
+    common: Vec<u32>,
+    filter_ends: Vec<usize>,
+    filters: OwnedBytes,
+}
+
+struct Grams {
+    trigrams: Vec<u32>,
+    filter: Vec<u8>,
+}
+
+impl GramIndex {
+    /// Replaces whatever is in `folder`.
+    pub(crate) fn build(folder: &Path, segment: &Segment) -> Result<()> {
+        if folder.exists() {
+            fs::remove_dir_all(folder)?;
+        }
+        fs::create_dir(folder)?;
+        let read = |(distinct, folded, text): &mut (DistinctTrigrams, Vec<u8>, Vec<u8>), block| {
+            segment.scan_block(block, |text| {
+                fold_into(text, folded);
+                false
+            })?;
+            abridge(folded, text);
+            Ok(Grams { trigrams: distinct.of(text), filter: filter_of(text) })
+        };
+        let blocks = (0..segment.block_count()).into_par_iter().with_min_len(BLOCKS_PER_TASK);
+        let blocks = blocks.map_init(|| (DistinctTrigrams::new(), Vec::new(), Vec::new()), read);
+        write(folder, &in_background(|| blocks.collect::<Result<Vec<_>>>())?).map_err(fault)
+    }
+
+    pub(crate) fn open(folder: &Path, segment: &Segment) -> Result<Self> {
+        let open = || {
+            let (index, path) = (Index::open_in_dir(folder)?, Path::new(FILTERS_FILE));
+            let is_intact = index.validate_checksum()?.is_empty() && index.directory().validate_checksum(path)?;
+            let readers =
+                index.searchable_segments()?.iter().map(SegmentReader::open).collect::<tantivy::Result<Vec<_>>>()?;
+            let Some(reader) = readers.first().filter(|reader| is_intact && reader.max_doc() == segment.block_count())
+            else {
+                return Ok(None);
+            };
+            let bytes = index.directory().open_read(path)?.read_bytes()?;
+            let Ok(((common, filter_ends), rest)) = postcard::take_from_bytes(&bytes) else { return Ok(None) };
+            let filters = bytes.slice(bytes.len() - rest.len()..bytes.len());
+            Ok(Some(Self { terms: reader.inverted_index(FIELD)?, common, filter_ends, filters }))
+        };
+        open()
+            .map_err(fault)?
+            .ok_or_else(|| StoreError::Damaged("the index fails its checksum, or is another segment's".to_owned()))
+    }
+
+    pub(crate) fn candidates(&self, needs: &Needs) -> Result<RoaringBitmap> {
+        let mut blocks: Vec<u32> = (0..self.filter_ends.len() as u32).collect();
+        self.narrow(&mut blocks, needs)?;
+        Ok(blocks.into_iter().collect())
+    }
+
+    /// Drops the blocks that cannot meet `needs`.
+    fn narrow(&self, blocks: &mut Vec<u32>, needs: &Needs) -> Result<()> {
+        match needs {
+            Needs::All(parts) => parts.iter().take(MAX_TEXTS).try_for_each(|part| self.narrow(blocks, part)),
+            Needs::Text(text) => self.narrow_to_text(blocks, text),
+            Needs::Any(options) => {
+                let before = std::mem::take(blocks);
+                for option in options {
+                    let mut own = before.clone();
+                    self.narrow(&mut own, option)?;
+                    blocks.extend(own);
+                }
+                blocks.sort_unstable();
+                blocks.dedup();
+                Ok(())
+            }
+        }
+    }
+
+    fn narrow_to_text(&self, blocks: &mut Vec<u32>, text: &[u8]) -> Result<()> {
+        let step = text.len() / MAX_GRAMS + 1;
+        for trigram in trigrams(text).filter(|trigram| self.common.binary_search(trigram).is_err()).step_by(step) {
+            if blocks.is_empty() {
+                break;
+            }
+            let term = Term::from_field_bytes(FIELD, &term_of(trigram).to_be_bytes());
+            let mut having =
+                self.terms.read_postings(&term, IndexRecordOption::Basic)?.unwrap_or_else(SegmentPostings::empty);
+            blocks.retain(|&block| having.doc() <= block && having.seek(block) == block);
+        }
+        let hashes = long_grams(text);
+        blocks.retain(|&block| {
+            let start = block.checked_sub(1).map_or(0, |previous| self.filter_ends[previous as usize]);
+            let filter = &self.filters[start..self.filter_ends[block as usize]];
+            hashes.iter().step_by(step).all(|&hash| may_hold(filter, hash))
+        });
+        Ok(())
+    }
+}
+
+fn write(folder: &Path, blocks: &[Grams]) -> tantivy::Result<()> {
+    let (common, postings) = invert(blocks);
+    let mut schema = Schema::builder();
+    schema.add_bytes_field("trigram", BytesOptions::default().set_indexed());
+    let builder = Index::builder().schema(schema.build());
+    // With a single segment, a document's id is its block's number.
+    let mut writer = builder.single_segment_index_writer(MmapDirectory::open(folder)?, TABLE_BUDGET)?;
+    blocks.iter().try_for_each(|_| writer.add_document(TantivyDocument::new()))?;
+    let index = writer.finalize()?;
+
+    // Through documents, the same postings take ten times as long to write.
+    for segment in index.searchable_segments()? {
+        for component in [Terms, Postings, Positions] {
+            fs::remove_file(folder.join(segment.relative_path(component)))?;
+        }
+        let mut serializer = InvertedIndexSerializer::open(&segment)?;
+        let mut field = serializer.new_field(FIELD, postings.iter().map(|list| list.len() as u64).sum(), None)?;
+        for (term, list) in (0..=u16::MAX).zip(&postings).filter(|(_, list)| !list.is_empty()) {
+            field.new_term(&term.to_be_bytes(), list.len() as u32, false)?;
+            list.iter().for_each(|&block| field.write_doc(block.into(), 0, &[]));
+            field.close_term()?;
+        }
+        field.close()?;
+        serializer.close()?;
+    }
+
+    let end = |total: &mut usize, block: &Grams| {
+        *total += block.filter.len();
+        Some(*total)
+    };
+    let mut file = index.directory().open_write(Path::new(FILTERS_FILE))?;
+    let lists = postcard::to_stdvec(&(common, Vec::from_iter(blocks.iter().scan(0, end))));
+    file.write_all(&lists.map_err(std::io::Error::other)?)?;
+    blocks.iter().try_for_each(|block| file.write_all(&block.filter))?;
+    file.terminate()?;
+    Ok(index.directory().sync_directory()?)
+}
+
+/// The common trigrams in order, and for each term the blocks that have one of its others.
+fn invert(blocks: &[Grams]) -> (Vec<u32>, Vec<Vec<u16>>) {
+    // A table for each last byte that occurs.
+    let (most, mut tables) = ((blocks.len() / COMMON_SHARE).max(2) as u16, vec![Vec::<u16>::new(); 256]);
+    let (mut common, mut postings) = (Vec::new(), vec![Vec::new(); TERMS]);
+    for &trigram in blocks.iter().flat_map(|block| &block.trigrams) {
+        let counts = &mut tables[trigram as usize >> 16];
+        counts.resize(1 << 16, 0);
+        counts[trigram as usize & 0xffff] += 1;
+        if counts[trigram as usize & 0xffff] == most + 1 {
+            common.push(trigram);
+        }
+    }
+    let is_rare = |&&trigram: &&u32| tables[trigram as usize >> 16][trigram as usize & 0xffff] <= most;
+    for (block, grams) in (0..).zip(blocks) {
+        for &trigram in grams.trigrams.iter().filter(is_rare) {
+            let list: &mut Vec<u16> = &mut postings[usize::from(term_of(trigram))];
+            if list.last() != Some(&block) {
+                list.push(block);
+            }
+        }
+    }
+    common.sort_unstable();
+    (common, postings)
+}
+
+fn fault(error: TantivyError) -> StoreError {
+    match error {
+        TantivyError::IoError(error) => std::io::Error::new(error.kind(), error).into(),
+        other => StoreError::Failed(format!("index: {other}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use whyred_model::{Digest, fold};
+    use whyred_store::{Cache, SegmentWriter};
+
+    use super::*;
+
+    #[test]
+    fn every_block_that_holds_a_text_is_proposed_and_few_others_are() {
+        let mut rng = fastrand::Rng::with_seed(9);
+        let mut word = || {
+            (0..rng.usize(2..9))
+                .map(|_| rng.choice("abcdefGHIJklmnop7/é\u{212a}".chars().collect::<Vec<_>>()).unwrap())
+                .collect()
+        };
+        let words: Vec<String> = (0..3000).map(|_| word()).collect();
+        let mut lines = vec![String::new()];
+        for _ in 0..40_000 {
+            let previous = lines.last().unwrap();
+            let start = &previous[..previous.floor_char_boundary(rng.usize(..60))];
+            let some = &words[lines.len() / 14..][..100];
+            lines.push((0..5).fold(start.to_owned(), |line, _| line + " " + rng.choice(some).unwrap()));
+        }
+        let (mut writer, raw) = (SegmentWriter::default(), lines.join("\n"));
+        writer.add_chunk(Digest::default(), raw.as_bytes()).unwrap();
+        let bytes = Box::new(Arc::new(writer.finish().unwrap()));
+        let segment = Segment::open("test".to_owned(), bytes, Arc::new(Cache::new(1 << 20))).unwrap();
+        assert!(segment.raw_chunk(0).unwrap() == raw.as_bytes());
+        let folder = tempfile::tempdir().unwrap();
+        GramIndex::build(folder.path(), &segment).unwrap();
+        let index = GramIndex::open(folder.path(), &segment).unwrap();
+
+        let mut texts = Vec::new();
+        for block in 0..segment.block_count() {
+            let keep = |text: &str| {
+                texts.push(String::from_utf8(fold(text)).unwrap());
+                false
+            };
+            segment.scan_block(block, keep).unwrap();
+        }
+        let (mut holding, mut proposed) = (0, 0);
+        for _ in 0..1500 {
+            let line = rng.choice(&lines[1..]).unwrap();
+            let start = line.floor_char_boundary(rng.usize(..line.len()));
+            let text =
+                String::from_utf8(fold(&line[start..line.ceil_char_boundary(start + rng.usize(1..30))])).unwrap();
+            let expected: RoaringBitmap =
+                (0..).zip(&texts).filter(|(_, block)| block.contains(&text)).map(|(block, _)| block).collect();
+            let found = index.candidates(&Needs::Text(text.clone().into())).unwrap();
+            assert!(expected.is_subset(&found), "{text}");
+            if text.len() > 15 {
+                (holding, proposed) = (holding + expected.len(), proposed + found.len());
+            }
+        }
+        assert!(
+            texts.len() > 15 && proposed < 3 * holding,
+            "{proposed} blocks proposed, of which {holding} hold the text"
+        );
+
+        let filters = folder.path().join(FILTERS_FILE);
+        let mut damaged = fs::read(&filters).unwrap();
+        damaged[20_000] ^= 1;
+        drop(index);
+        fs::write(filters, damaged).unwrap();
+        assert!(GramIndex::open(folder.path(), &segment).is_err());
+    }
+}
