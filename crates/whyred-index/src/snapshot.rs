@@ -128,8 +128,12 @@ impl Snapshot for CatalogueSnapshot<'_> {
         self.decoded.generation as u64
     }
 
-    fn stale(&self) -> whyred_store::Result<RoaringBitmap> {
-        Ok(self.catalogue.all("SELECT job FROM stale", [], |row| row.get::<_, JobNo>(0))?.into_iter().collect())
+    fn stale(&self, limit: u32) -> whyred_store::Result<RoaringBitmap> {
+        Ok(self
+            .catalogue
+            .all("SELECT job FROM stale LIMIT ?", [limit], |row| row.get::<_, JobNo>(0))?
+            .into_iter()
+            .collect())
     }
 
     fn roster(&self) -> whyred_store::Result<Arc<Roster>> {

@@ -334,8 +334,8 @@ impl Snapshot for Slow<'_> {
         self.inner.generation()
     }
 
-    fn stale(&self) -> Result<roaring::RoaringBitmap> {
-        self.inner.stale()
+    fn stale(&self, limit: u32) -> Result<roaring::RoaringBitmap> {
+        self.inner.stale(limit)
     }
 
     fn roster(&self) -> Result<Arc<Roster>> {

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use whyred_formats::{Abort, Outcome, Reading, Sink};
 use whyred_model::Digest;
-use whyred_store::{Backend, Marks, Result, SegmentWriter, Write};
+use whyred_store::{Backend, Marks, Result, Write};
 
+use crate::filling::Filling;
 use crate::{FileReport, Given, IngestReport, Intake};
 
 const MAX_WAITING_RECORDS: usize = 8192;
@@ -24,7 +25,7 @@ pub struct Ingestion<'a> {
     /// They are stored with the last commit.
     pub(crate) marks: Marks,
     on_failure: OnFailure,
-    segment: Option<SegmentWriter>,
+    segment: Option<Filling>,
     /// Files that were read to their end, and wait for the open segment's commit.
     waiting: Vec<(FileReport, Reading)>,
     waiting_records: usize,
@@ -60,7 +61,7 @@ impl<'a> Ingestion<'a> {
 
     fn commit(&mut self, with_records: bool, marks: Marks) -> Result<()> {
         let mut write =
-            Write { segment: self.segment.take().map(SegmentWriter::finish).transpose()?, marks, ..Write::default() };
+            Write { segment: self.segment.take().map(Filling::finish).transpose()?, marks, ..Write::default() };
         let mut files = Vec::new();
         if with_records {
             self.waiting_records = 0;
@@ -95,7 +96,7 @@ impl Sink for Ingestion<'_> {
         if self.backend.has_chunk(digest)? {
             return Ok(());
         }
-        if self.segment.as_ref().is_some_and(SegmentWriter::is_full) {
+        if self.segment.as_ref().is_some_and(Filling::is_full) {
             self.commit(self.on_failure == OnFailure::KeepGoing, Marks::new())?;
         }
         Ok(self.segment.get_or_insert_default().add_chunk(digest, raw)?)

@@ -1,5 +1,6 @@
 //! Sources, and the write path that takes what they bring into a backend.
 
+mod filling;
 mod gathering;
 mod given;
 mod ingestion;

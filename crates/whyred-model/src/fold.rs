@@ -8,7 +8,7 @@ const PAGE_SIZE: usize = 256;
 /// No letter beyond the first two planes has a case.
 const PAGE_COUNT: usize = 0x2_0000 / PAGE_SIZE;
 
-const FOLDING_TO_ASCII: [(&str, u8); 2] = [("\u{17f}", b's'), ("\u{212a}", b'k')];
+const FOLDING_TO_ASCII: [&str; 2] = ["\u{17f}", "\u{212a}"];
 
 static PAGES: [OnceLock<Box<[char; PAGE_SIZE]>>; PAGE_COUNT] = [const { OnceLock::new() }; PAGE_COUNT];
 
@@ -57,12 +57,11 @@ pub fn fold_into(text: &str, folded: &mut Vec<u8>) {
 }
 
 /// Like [`fold_into`], but only as far as it takes to find these folded texts.
-pub fn fold_for<'a>(wanted: impl Iterator<Item = &'a [u8]> + Clone, text: &str, folded: &mut Vec<u8>) {
-    let matters = |&(wide, plain): &(&str, u8)| {
-        wanted.clone().any(|wanted| wanted.contains(&plain))
-            && memchr::memmem::find(text.as_bytes(), wide.as_bytes()).is_some()
-    };
-    if !wanted.clone().all(<[u8]>::is_ascii) || FOLDING_TO_ASCII.iter().any(matters) {
+pub fn fold_for<'a>(mut wanted: impl Iterator<Item = &'a [u8]>, text: &str, folded: &mut Vec<u8>) {
+    let [long_s, kelvin] = FOLDING_TO_ASCII.map(str::as_bytes);
+    let is_one = |at: usize| FOLDING_TO_ASCII.iter().any(|letter| text.as_bytes()[..=at].ends_with(letter.as_bytes()));
+    let mut last_bytes = memchr::memchr2_iter(long_s[1], kelvin[2], text.as_bytes());
+    if !wanted.all(<[u8]>::is_ascii) || last_bytes.any(is_one) {
         return fold_into(text, folded);
     }
     folded.clear();
@@ -94,8 +93,7 @@ mod tests {
     #[test]
     fn all_letters_that_fold_to_ascii_are_listed() {
         let wide = ('\u{80}'..=char::MAX).filter(|&letter| fold_char(letter).is_ascii());
-        let found: Vec<_> = wide.map(|letter| (letter.to_string(), fold_char(letter) as u8)).collect();
-        assert_eq!(found, FOLDING_TO_ASCII.map(|(wide, plain)| (wide.to_owned(), plain)));
+        assert_eq!(Vec::from_iter(wide.map(String::from)), FOLDING_TO_ASCII);
     }
 
     #[test]

@@ -102,6 +102,10 @@ impl Service {
     }
 
     pub(crate) fn snapshot_for_text(&self, query: &str) -> Result<Box<dyn Snapshot + '_>> {
+        // Parsing compiles regexes, which can take longer than the search.
+        if let Some(snapshot) = self.snapshot_if_diagnosed()? {
+            return Ok(snapshot);
+        }
         let expanded = whyred_query::parse(query).ok().and_then(|Parsed { query, .. }| {
             Some(Query { filter: saved::expand(&query.filter, &*self.backend).ok()?, ..query })
         });

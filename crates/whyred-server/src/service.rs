@@ -99,14 +99,17 @@ impl Service {
 
     /// A snapshot in which every job that was stored before this call has its diagnosis.
     pub(crate) fn diagnosed_snapshot(&self) -> Result<Box<dyn Snapshot + '_>> {
-        let snapshot = self.backend.snapshot()?;
-        if snapshot.stale()?.is_empty() {
+        if let Some(snapshot) = self.snapshot_if_diagnosed()? {
             return Ok(snapshot);
         }
-        drop(snapshot);
         let _one_at_a_time = self.diagnosing.lock();
         update_diagnoses(&*self.backend, &self.rules)?;
         Ok(self.backend.snapshot()?)
+    }
+
+    pub(crate) fn snapshot_if_diagnosed(&self) -> Result<Option<Box<dyn Snapshot + '_>>> {
+        let snapshot = self.backend.snapshot()?;
+        Ok(snapshot.stale(1)?.is_empty().then_some(snapshot))
     }
 
     /// The snapshot that suits a query.

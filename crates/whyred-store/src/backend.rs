@@ -53,8 +53,8 @@ pub trait Snapshot {
     /// Rises with each commit.
     fn generation(&self) -> u64;
 
-    /// The jobs that have changed since diagnoses were last brought up to date.
-    fn stale(&self) -> Result<RoaringBitmap>;
+    /// The jobs that have changed since diagnoses were last brought up to date, or the first few.
+    fn stale(&self, limit: u32) -> Result<RoaringBitmap>;
 
     fn roster(&self) -> Result<Arc<Roster>>;
 

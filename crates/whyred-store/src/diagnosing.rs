@@ -27,7 +27,7 @@ struct Case {
 /// Diagnoses every job that was stale when it started. Only one call may run at a time.
 pub fn update_diagnoses(backend: &dyn Backend, rules: &Rules) -> Result<()> {
     let snapshot = backend.snapshot()?;
-    let stale = snapshot.stale()?;
+    let stale = snapshot.stale(u32::MAX)?;
     if stale.is_empty() {
         return Ok(());
     }

@@ -25,7 +25,7 @@ pub(crate) fn history(snapshot: &dyn Snapshot, scope: &RoaringBitmap) -> Result<
     let mut fill = |column: String, set: &dyn Fn(&mut Outline, &Arc<str>)| {
         let is_repo = column == Field::Repo.column();
         for (value, having) in snapshot.column(&column)?.iter() {
-            let jobs = having & scope;
+            let jobs = common(having, scope);
             if !jobs.is_empty() {
                 let value = if is_repo { Arc::from(value.to_lowercase()) } else { Arc::from(value.as_str()) };
                 jobs.iter().for_each(|job| set(&mut outlines[positions[job as usize] as usize], &value));
@@ -50,6 +50,11 @@ pub(crate) fn history(snapshot: &dyn Snapshot, scope: &RoaringBitmap) -> Result<
     Ok((History::new(outlines), numbers))
 }
 
+/// An intersection goes through both sets, which for each of a column's many small ones is slow.
+pub(crate) fn common(few: &RoaringBitmap, many: &RoaringBitmap) -> RoaringBitmap {
+    if few.len() > 256 { few & many } else { few.iter().filter(|&job| many.contains(job)).collect() }
+}
+
 /// The jobs that have one of these conclusions.
 pub(crate) fn ended_in(snapshot: &dyn Snapshot, is_wanted: fn(Conclusion) -> bool) -> Result<RoaringBitmap> {
     let column = snapshot.column(&Field::Conclusion.column())?;
@@ -65,7 +70,7 @@ pub(crate) fn sharing(
 ) -> Result<RoaringBitmap> {
     let column = snapshot.column(&field.column())?;
     let keys: HashSet<_> =
-        column.iter().filter(|(_, having)| !having.is_disjoint(jobs)).map(|(value, _)| key(value)).collect();
+        column.iter().filter(|(_, having)| !common(having, jobs).is_empty()).map(|(value, _)| key(value)).collect();
     Ok(column.iter().filter(|(value, _)| keys.contains(&key(value))).map(|(_, having)| having).union())
 }
 

@@ -25,5 +25,5 @@ pub use search::{
     Found, Group, Hit, MAX_GROUPS, Match, Matching, Position, Search, Window, count, hits_after, matching,
     matching_lines, search,
 };
-pub use segment::{Blob, Cache, Segment, SegmentWriter};
+pub use segment::{Blob, Cache, Chunk, Segment, SegmentWriter};
 pub use verdicts::history_for_verdicts;

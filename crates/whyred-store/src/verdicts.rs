@@ -8,7 +8,7 @@ use whyred_model::{Conclusion, VerdictKind};
 use whyred_query::Field;
 use whyred_triage::{History, Outline};
 
-use crate::history::{ended_in, history, sharing, whole_repos, whole_runs};
+use crate::history::{common, ended_in, history, sharing, whole_repos, whole_runs};
 use crate::{Result, Snapshot};
 
 /// Two spellings of one commit agree in at least this many digits.
@@ -84,10 +84,10 @@ fn with_both_outcomes(snapshot: &dyn Snapshot) -> Result<RoaringBitmap> {
     }
     let mut found = Vec::new();
     for jobs in commits.into_values().map(MultiOps::union) {
-        let names =
-            |among: &RoaringBitmap| (&jobs & among).iter().map(|job| name_of[job as usize]).collect::<HashSet<u32>>();
-        if !jobs.is_disjoint(&red) {
-            let both = &names(&red) & &names(&passed);
+        let names = |among| common(&jobs, among).iter().map(|job| name_of[job as usize]).collect::<HashSet<u32>>();
+        let failed = names(&red);
+        if !failed.is_empty() {
+            let both = &failed & &names(&passed);
             found.extend(jobs.iter().filter(|&job| both.contains(&name_of[job as usize])));
         }
     }

@@ -38,11 +38,19 @@ pub(super) struct TermSearch {
 
 struct SegmentSearch {
     segment: Arc<dyn IndexedSegment>,
-    /// For each block, from its first matching line to its last. One that is no candidate is known to have none.
-    blocks: Vec<OnceLock<Result<Option<Run>>>>,
+    /// A block that is no candidate is known to have no match.
+    blocks: Vec<OnceLock<Result<Option<BlockMatches>>>>,
     /// A bit for each line, set once its block has been read and it matched.
     matching_lines: Vec<AtomicU64>,
     blocks_kept: AtomicU64,
+}
+
+#[derive(Clone)]
+struct BlockMatches {
+    /// From the first matching line to the last.
+    span: Run,
+    /// No later chunk has any of them.
+    last_chunk: u32,
 }
 
 impl TermSearch {
@@ -135,8 +143,14 @@ impl SegmentSearch {
         Ok(Some(Self { segment, blocks, matching_lines, blocks_kept: AtomicU64::new(0) }))
     }
 
+    /// None if the block is unread; else where its matches lie, unless this chunk cannot have any.
+    fn known_span(&self, block: u32, slot: u32) -> Option<Option<Run>> {
+        let matches = self.blocks[block as usize].get()?.as_ref().ok()?;
+        Some(matches.as_ref().filter(|matches| slot <= matches.last_chunk).map(|matches| matches.span.clone()))
+    }
+
     fn may_match(&self, slot: u32) -> bool {
-        let is_ruled_out = |&block: &u32| matches!(self.blocks[block as usize].get(), Some(Ok(None)));
+        let is_ruled_out = |&block: &u32| self.known_span(block, slot) == Some(None);
         !self.segment.segment().chunk(slot).is_ok_and(|chunk| chunk.blocks.iter().all(is_ruled_out))
     }
 
@@ -168,7 +182,7 @@ impl SegmentSearch {
         let mut unread = Vec::new();
         let mut known: Option<Run> = None;
         for &block in &chunk.blocks {
-            match self.blocks[block as usize].get().cloned().transpose()? {
+            match self.known_span(block, slot) {
                 Some(Some(span)) => known = Some(known.map_or(span.start, |known| known.start)..span.end),
                 Some(None) => {}
                 None => unread.push(block),
@@ -181,7 +195,8 @@ impl SegmentSearch {
             if Instant::now() >= deadline {
                 return Err(Stop::Deadline);
             }
-            if self.read_block(matcher, block)?.map_or(Ok(false), has_match_in)? {
+            self.read_block(matcher, block)?;
+            if self.known_span(block, slot).flatten().map_or(Ok(false), has_match_in)? {
                 return Ok(true);
             }
         }
@@ -194,10 +209,7 @@ impl SegmentSearch {
         let mut indexes = Vec::new();
         let mut run_index = 0;
         let (mut block_lines, mut span) = (0..0, None);
-        let possible = |&block: &u32| match self.blocks[block as usize].get() {
-            Some(Ok(span)) => span.clone(),
-            _ => Some(segment.block_lines(block)),
-        };
+        let possible = |&block: &u32| self.known_span(block, slot).unwrap_or_else(|| Some(segment.block_lines(block)));
         let possible: Vec<Run> = segment.chunk(slot)?.blocks.iter().filter_map(possible).collect();
         let is_possible = |run: &Run| {
             let next = possible.get(possible.partition_point(|span| span.end <= run.start));
@@ -241,9 +253,10 @@ impl SegmentSearch {
                 });
                 span.is_some() && self.blocks_kept.fetch_add(1, Ordering::Relaxed) < BLOCKS_KEPT
             })?;
-            Ok(span)
+            let last_chunk = || segment.last_chunk_with(block, |lines| self.any_matches(lines));
+            span.map(|span| Ok(BlockMatches { span, last_chunk: last_chunk()? })).transpose()
         };
-        self.blocks[block as usize].get_or_init(read).clone()
+        Ok(self.blocks[block as usize].get_or_init(read).clone()?.map(|matches| matches.span))
     }
 
     fn any_matches(&self, run: &Run) -> bool {

@@ -37,6 +37,7 @@ struct Known {
     hash: u32,
     /// The line that came after it last time.
     follower: u32,
+    last_chunk: u32,
     block: u16,
     /// It lies in its block's `bodies`, and not in its `text`.
     is_patched: bool,
@@ -49,8 +50,18 @@ impl Lines {
         self.known.len() as u32
     }
 
-    pub(super) fn block_of(&self, number: u32) -> u32 {
+    /// Notes that the newest chunk has this line, and gives its block.
+    pub(super) fn use_in(&mut self, number: u32, slot: u32) -> u32 {
+        self.known[number as usize].last_chunk = slot;
         self.known[number as usize].block.into()
+    }
+
+    pub(super) fn last_chunks(&self, lines: &Run) -> Vec<(u32, u32)> {
+        let known = &self.known[lines.start as usize..lines.end as usize];
+        known
+            .chunk_by(|one, other| one.last_chunk == other.last_chunk)
+            .map(|alike| (alike.len() as u32, alike[0].last_chunk))
+            .collect()
     }
 
     /// Adds the line if it is new. Logs repeat whole passages, so the line before often tells without a search.
@@ -103,6 +114,7 @@ impl Lines {
         self.known.push(Known {
             hash,
             follower: 0,
+            last_chunk: 0,
             block: index as u16,
             is_patched,
             start: start as u32,

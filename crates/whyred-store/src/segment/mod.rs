@@ -11,7 +11,9 @@
 
 mod block;
 mod cache;
+mod chunk;
 mod dictionary;
+mod frames;
 mod lines;
 mod page;
 mod prefixes;
@@ -23,6 +25,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 pub use self::cache::Cache;
+pub use self::chunk::Chunk;
 pub use self::reader::{Blob, Segment};
 pub use self::writer::SegmentWriter;
 
@@ -65,6 +68,8 @@ struct BlockEntry {
     text: Frame,
     /// One [`Patch`] after another.
     patches: Frame,
+    /// Stretches of its lines, each as its length and the last chunk that has them.
+    last_chunks: Frame,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -33,6 +33,9 @@ impl Page {
     }
 
     pub(super) fn push(&mut self, run: Run) {
+        if run.is_empty() {
+            return;
+        }
         self.runs.push((if run.start == self.next_new_line { 0 } else { run.start + 1 }, run.end - run.start));
         self.next_new_line = self.next_new_line.max(run.end);
     }

@@ -1,12 +1,16 @@
 //! Stores what surrounds the bodies of a chunk's lines: BOMs, times and line endings.
 //!
-//! Lines of one minute share a shape, so only their seconds are kept, as differences. The low byte
-//! of a difference is close to noise, and compresses better apart from the rest.
+//! Lines of one minute share a shape, so only their seconds are kept, as differences. A difference's length and
+//! first three bits are its class, which compresses well. Its other bits are noise, and are packed apart.
 
 use serde::{Deserialize, Serialize};
 use whyred_model::line::{RawLine, Stamp};
 
 use crate::{Result, StoreError};
+
+/// Among the classes, it says that the next difference counts from 0, as at the start of a minute.
+const RESTART: u8 = u8::MAX;
+const LEADING_BITS: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 struct Shape<'a> {
@@ -35,9 +39,29 @@ impl Shape<'_> {
 pub(super) struct PrefixWriter<'a> {
     /// Each shape with the number of lines in a row that have it.
     shapes: Vec<(Shape<'a>, u32)>,
-    low_bytes: Vec<u8>,
-    high_parts: Vec<i64>,
-    last_ticks: i64,
+    classes: Vec<u8>,
+    low_bits: Vec<u8>,
+    waiting: Bits,
+    last_ticks: u64,
+}
+
+/// Those that make no whole byte yet, lowest first.
+#[derive(Default)]
+struct Bits {
+    value: u64,
+    count: u32,
+}
+
+impl Bits {
+    fn put(&mut self, value: u64, count: u32) {
+        (self.value, self.count) = (self.value | value << self.count, self.count + count);
+    }
+
+    fn take(&mut self, count: u32) -> u64 {
+        let taken = self.value & ((1 << count) - 1);
+        (self.value, self.count) = (self.value >> count, self.count - count);
+        taken
+    }
 }
 
 impl<'a> PrefixWriter<'a> {
@@ -49,14 +73,23 @@ impl<'a> PrefixWriter<'a> {
             _ => self.shapes.push((shape, 1)),
         }
         if let Some(stamp) = line.stamp {
-            let difference = stamp.ticks as i64 - std::mem::replace(&mut self.last_ticks, stamp.ticks as i64);
-            self.low_bytes.push(difference as u8);
-            self.high_parts.push(difference >> 8);
+            let mut difference = stamp.ticks.wrapping_sub(self.last_ticks);
+            if stamp.ticks < std::mem::replace(&mut self.last_ticks, stamp.ticks) {
+                self.classes.push(RESTART);
+                difference = stamp.ticks;
+            }
+            let low_count = (u64::BITS - difference.leading_zeros()).saturating_sub(LEADING_BITS);
+            self.classes.push((low_count * 4) as u8 + (difference >> low_count) as u8);
+            self.waiting.put(difference & ((1 << low_count) - 1), low_count);
+            while self.waiting.count >= 16 {
+                self.low_bits.extend((self.waiting.take(16) as u16).to_le_bytes());
+            }
         }
     }
 
-    pub(super) fn finish(self) -> Result<[Vec<u8>; 3]> {
-        Ok([postcard::to_stdvec(&self.shapes)?, self.low_bytes, postcard::to_stdvec(&self.high_parts)?])
+    pub(super) fn finish(mut self) -> Result<[Vec<u8>; 3]> {
+        self.low_bits.extend(&self.waiting.value.to_le_bytes()[..self.waiting.count.div_ceil(8) as usize]);
+        Ok([postcard::to_stdvec(&self.shapes)?, self.classes, self.low_bits])
     }
 }
 
@@ -66,16 +99,26 @@ pub(super) fn restore(
     out: &mut Vec<u8>,
     mut write_body: impl FnMut(&mut Vec<u8>) -> Result<()>,
 ) -> Result<()> {
-    let [shapes, low_bytes, high_parts] = parts;
-    let high_parts: Vec<i64> = postcard::from_bytes(high_parts)?;
-    let mut differences = low_bytes.iter().zip(high_parts).map(|(&low, high)| high << 8 | i64::from(low));
-    let mut ticks = 0;
+    let [shapes, classes, low_bits] = parts;
+    let (mut classes, mut low_bits, mut waiting, mut ticks) = (classes.iter(), low_bits.iter(), Bits::default(), 0);
+    let mut next_ticks = || {
+        let mut class = *classes.next()?;
+        if class == RESTART {
+            (class, ticks) = (*classes.next()?, 0);
+        }
+        let low_count = u32::from(class / 4).saturating_sub(1);
+        while waiting.count < low_count {
+            waiting.put(u64::from(*low_bits.next()?), 8);
+        }
+        ticks += (u64::from(class) - u64::from(low_count) * 4) << low_count | waiting.take(low_count);
+        Some(ticks)
+    };
     for (shape, count) in postcard::from_bytes::<Vec<(Shape<'_>, u32)>>(shapes)? {
         for _ in 0..count {
             out.extend_from_slice(shape.lead);
             if let Some(fraction_digits) = shape.fraction_digits {
-                ticks += differences.next().ok_or_else(|| StoreError::Damaged("a chunk lacks a time".to_owned()))?;
-                Stamp { ticks: ticks as u64, fraction_digits }.write(out);
+                let ticks = next_ticks().ok_or_else(|| StoreError::Damaged("a chunk lacks a time".to_owned()))?;
+                Stamp { ticks, fraction_digits }.write(out);
             }
             out.extend_from_slice(shape.tail);
             write_body(out)?;

@@ -120,12 +120,12 @@ impl Segment {
 
     pub fn raw_chunk(&self, slot: u32) -> Result<Vec<u8>> {
         let chunk = self.chunk(slot)?;
-        let [shapes, low_bytes, high_parts] = chunk.prefixes.map(|frame| self.frame(frame));
+        let [shapes, classes, low_bits] = chunk.prefixes.map(|frame| self.frame(frame));
         let runs = self.runs(slot)?;
         let mut numbers = runs.iter().cloned().flatten();
         let mut blocks = HashMap::default();
         let mut raw = Vec::with_capacity(chunk.raw_size as usize);
-        prefixes::restore(&[shapes?, low_bytes?, high_parts?], &mut raw, |out| {
+        prefixes::restore(&[shapes?, classes?, low_bits?], &mut raw, |out| {
             let number = numbers.next().ok_or_else(|| self.damage("a chunk lacks a line"))?;
             out.extend_from_slice(self.body(number, &mut blocks)?);
             Ok(())
@@ -178,6 +178,19 @@ impl Segment {
     pub(crate) fn block(&self, block: u32) -> Result<Arc<Block>> {
         let load = |buffer: &mut Vec<u8>| Ok(Block::new(self.block_text(block, buffer)?.to_owned()));
         self.cache.block((self.serial, block), || SCRATCH.with_borrow_mut(load))
+    }
+
+    /// The last chunk that has a line of this block for which `is_wanted` holds, which is asked of whole stretches.
+    pub(crate) fn last_chunk_with(&self, block: u32, is_wanted: impl Fn(&Run) -> bool) -> Result<u32> {
+        let entry = &self.directory.blocks[block as usize];
+        let (mut start, mut last) = (entry.lines.start, 0);
+        for (length, slot) in postcard::from_bytes::<Vec<(u32, u32)>>(&self.frame(entry.last_chunks)?)? {
+            if slot > last && is_wanted(&(start..start + length)) {
+                last = slot;
+            }
+            start += length;
+        }
+        Ok(last)
     }
 
     pub(crate) fn block_lines(&self, block: u32) -> Run {

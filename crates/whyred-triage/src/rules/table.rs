@@ -5,7 +5,9 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use aho_corasick::Anchored;
+use aho_corasick::automaton::Automaton;
+use aho_corasick::dfa::DFA;
 use foldhash::quality::FixedState;
 use whyred_model::fold_into;
 use whyred_query::Needs;
@@ -15,6 +17,7 @@ use super::Rule;
 /// A shorter clue is in every line, and a longer one only makes the table slower to build.
 const CLUE_BYTES: Range<usize> = 2..10;
 
+const LANES: usize = 4;
 const RECENT_LINES: usize = 1 << 17;
 const INDEX_BITS: u64 = (1 << 14) - 1;
 
@@ -22,7 +25,7 @@ pub(crate) struct Table {
     /// The highest priority first.
     pub(crate) rules: Vec<Rule>,
     /// Folded texts, one of which a line must hold for a rule to be worth trying.
-    clues: AhoCorasick,
+    clues: DFA,
     rule_of_clue: Vec<usize>,
     without_clue: Vec<usize>,
     /// Logs repeat each other's lines. A slot has the upper bits of a line's hash, and below them its rule's index.
@@ -50,13 +53,32 @@ impl Table {
                 clues.extend(texts.into_iter().map(|text| text[..text.len().min(CLUE_BYTES.end)].to_vec()));
             }
         }
-        let clues = AhoCorasick::builder().kind(Some(AhoCorasickKind::DFA)).build(clues).expect("clues are short");
+        let clues = DFA::builder().prefilter(false).build(clues).expect("clues are short");
         Self {
             rules,
             clues,
             rule_of_clue,
             without_clue,
             recent: (0..RECENT_LINES).map(|_| AtomicU64::new(0)).collect(),
+        }
+    }
+
+    /// Each step of the automaton waits for memory, so it goes through overlapping parts of the line side by side.
+    fn add_clued_rules(&self, line: &[u8], rules: &mut Vec<usize>) {
+        let overlap = CLUE_BYTES.end - 1;
+        let stride = line.len().saturating_sub(overlap).div_ceil(LANES);
+        let length = (stride + overlap).min(line.len());
+        let parts: [&[u8]; LANES] =
+            std::array::from_fn(|lane| &line[(lane * stride).min(line.len() - length)..][..length]);
+        let mut states = [self.clues.start_state(Anchored::No).expect("it was built for that"); LANES];
+        for place in 0..length {
+            for (state, part) in states.iter_mut().zip(parts) {
+                *state = self.clues.next_state(Anchored::No, *state, part[place]);
+                if self.clues.is_match(*state) {
+                    let clues = (0..self.clues.match_len(*state)).map(|index| self.clues.match_pattern(*state, index));
+                    rules.extend(clues.map(|clue| self.rule_of_clue[clue]));
+                }
+            }
         }
     }
 
@@ -72,7 +94,7 @@ impl Table {
         let Scratch { folded, candidates } = scratch;
         fold_into(line, folded);
         candidates.clone_from(&self.without_clue);
-        candidates.extend(self.clues.find_overlapping_iter(&*folded).map(|found| self.rule_of_clue[found.pattern()]));
+        self.add_clued_rules(folded, candidates);
         candidates.sort_unstable();
         candidates.dedup();
         let mut matching =

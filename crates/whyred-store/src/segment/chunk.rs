@@ -1,0 +1,35 @@
+//! The part of writing a chunk that needs no segment, and so can be done on another thread.
+
+use whyred_model::Digest;
+use whyred_model::line::{self, RawLine};
+
+use super::frames::Packed;
+use super::prefixes::PrefixWriter;
+use crate::Result;
+
+pub struct Chunk {
+    pub(super) digest: Digest,
+    pub(super) raw_size: u64,
+    pub(super) prefixes: [Packed; 3],
+    bodies: Vec<u8>,
+    ends: Vec<u32>,
+}
+
+impl Chunk {
+    pub fn new(digest: Digest, raw: &[u8]) -> Result<Self> {
+        let (mut prefixes, mut bodies, mut ends) = (PrefixWriter::default(), Vec::with_capacity(raw.len()), Vec::new());
+        for raw_line in line::split(raw) {
+            let parts = RawLine::parse(raw_line);
+            prefixes.push(&parts);
+            bodies.extend_from_slice(parts.body);
+            ends.push(bodies.len() as u32);
+        }
+        let [shapes, classes, low_bits] = prefixes.finish()?.map(|part| Packed::new(&part));
+        Ok(Self { digest, raw_size: raw.len() as u64, prefixes: [shapes?, classes?, low_bits?], bodies, ends })
+    }
+
+    pub(super) fn bodies(&self) -> impl Iterator<Item = &[u8]> {
+        let starts = [&0].into_iter().chain(&self.ends);
+        starts.zip(&self.ends).map(|(&start, &end)| &self.bodies[start as usize..end as usize])
+    }
+}
