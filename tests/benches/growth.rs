@@ -10,8 +10,8 @@ use whyred_tests::{Daemon, Scratch, files_below};
 
 const SENDERS: usize = 4;
 const ROUNDS: usize = 10;
-/// Longer than the daemon waits before it takes a store for quiet, and then needs to merge its segments.
-const SETTLING_TIME: Duration = Duration::from_secs(25);
+/// Longer than the daemon waits before it takes a store for quiet, merges its segments, and empties its caches.
+const SETTLING_TIME: Duration = Duration::from_secs(50);
 
 fn main() {
     let arguments = measure::arguments();
@@ -53,14 +53,15 @@ fn upload_one_by_one(files: &[PathBuf], bulk_size: f64) {
 fn search_while_ingesting(daemon: &Daemon, files: &[PathBuf], queries: &[(String, Option<u64>)]) {
     let searches = || queries.iter().cycle().map(|(query, _)| daemon.timed_search(query).0);
     let quiet: Vec<f64> = searches().take(ROUNDS * queries.len()).collect();
-    let send = |file: &PathBuf| daemon.post("ingest", [b"again\n", &std::fs::read(file).unwrap()[..]].concat());
+    let logs: Vec<Vec<u8>> = files.iter().map(|file| a_century_earlier(std::fs::read(file).unwrap())).collect();
+    let send = |log: &Vec<u8>| daemon.post("ingest", log.clone());
     let busy: Vec<f64> = std::thread::scope(|scope| {
-        let shares = files.chunks(files.len().div_ceil(SENDERS));
+        let shares = logs.chunks(files.len().div_ceil(SENDERS));
         let senders: Vec<_> =
-            shares.map(|share| scope.spawn(move || share.iter().for_each(|file| _ = send(file)))).collect();
+            shares.map(|share| scope.spawn(move || share.iter().for_each(|log| _ = send(log)))).collect();
         searches().take_while(|_| !senders.iter().all(|sender| sender.is_finished())).collect()
     });
-    assert_eq!(daemon.get("status")["jobs"], 2 * files.len());
+    assert!(daemon.get("status")["jobs"].as_u64() > Some(files.len() as u64 * 19 / 10), "the logs need times");
     let [[quiet_median, quiet_most], [busy_median, busy_most]] =
         [&quiet, &busy].map(|times| [median(times.clone()), percentile(times.clone(), 99)]);
     println!(
@@ -68,4 +69,14 @@ fn search_while_ingesting(daemon: &Daemon, files: &[PathBuf], queries: &[(String
         busy.len(),
         busy_most / quiet_most
     );
+}
+
+fn a_century_earlier(mut log: Vec<u8>) -> Vec<u8> {
+    for line in log.split_mut(|&byte| byte == b'\n') {
+        let start = if line.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+        if let [b'2', b'0', _, _, b'-', ..] = line[start..] {
+            line[start..start + 2].copy_from_slice(b"19");
+        }
+    }
+    log
 }

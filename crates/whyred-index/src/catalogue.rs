@@ -72,7 +72,8 @@ pub(crate) fn open_for_writing(folder: &Path, may_create: bool) -> Result<Connec
         }
         _ => return Err(StoreError::Failed(format!("its {FILE_NAME} is not whyred's")).into()),
     }
-    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 4194304;")?;
+    connection
+        .execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -32768;")?;
     Ok(connection)
 }
 

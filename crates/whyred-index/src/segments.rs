@@ -6,6 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
@@ -16,12 +17,15 @@ use whyred_store::{Blob, Cache, IndexedSegment, Result, Segment, SegmentId, Stor
 use crate::gram_index::GramIndex;
 
 const FOLDER_NAME: &str = "segments";
+const CACHE_KEPT_FOR: Duration = Duration::from_secs(30);
 const TEXT: &str = "text";
 const INDEX: &str = "index";
 
 pub(crate) struct Segments {
     folder: PathBuf,
     cache: Arc<Cache>,
+    /// When a segment was last asked for, unless the cache has been emptied since.
+    used_at: Mutex<Option<Instant>>,
     next_id: AtomicU64,
     open: Mutex<HashMap<SegmentId, Arc<Slot>>>,
 }
@@ -52,6 +56,7 @@ impl Segments {
         let segments = Self {
             folder: data.join(FOLDER_NAME),
             cache: Arc::new(Cache::new(cache_bytes)),
+            used_at: Mutex::default(),
             next_id,
             open: Mutex::default(),
         };
@@ -95,6 +100,7 @@ impl Segments {
         id: SegmentId,
         content: impl FnOnce() -> Result<Option<Vec<u8>>>,
     ) -> Result<Arc<OpenSegment>> {
+        *self.used_at.lock() = Some(Instant::now());
         let slot = self.open.lock().entry(id).or_default().clone();
         let mut slot = slot.lock();
         if let Some(segment) = &*slot {
@@ -105,6 +111,12 @@ impl Segments {
             None => self.open_file(id)?,
         });
         Ok(slot.insert(segment).clone())
+    }
+
+    pub(crate) fn empty_unused_cache(&self) {
+        if self.used_at.lock().take_if(|time| time.elapsed() >= CACHE_KEPT_FOR).is_some() {
+            self.cache.clear();
+        }
     }
 
     /// A file that stays behind is swept away at the next start.

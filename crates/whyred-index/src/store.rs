@@ -162,6 +162,7 @@ impl Backend for EmbeddedStore {
 
     fn tidy(&self) -> Result<()> {
         let _one_at_a_time = self.compacting.lock();
+        self.segments.empty_unused_cache();
         loop {
             let rows = self.readers.begin()?.all(
                 "SELECT id, raw_size, content IS NOT NULL, is_large FROM segments ORDER BY id",
@@ -174,7 +175,7 @@ impl Backend for EmbeddedStore {
             let is_quiet = self.written_at.lock().elapsed() >= QUIET_AFTER;
             let old = compaction::due(&rows, is_quiet);
             if old.is_empty() {
-                return if is_quiet { Ok(self.writer.empty_log()?) } else { Ok(()) };
+                return if is_quiet { Ok(self.writer.rest()?) } else { Ok(()) };
             }
             let mut new = Vec::new();
             self.rewrite(&old, &mut new)

@@ -50,12 +50,13 @@ impl Writer {
         answer.recv().unwrap_or_else(|_| Err(StoreError::Failed("a shared commit was abandoned".to_owned())))
     }
 
-    /// Gives back the room of SQLite's log, unless someone is reading or writing.
-    pub(crate) fn empty_log(&self) -> Result<()> {
+    /// Gives back the room of SQLite's log and cache, unless someone is reading or writing.
+    pub(crate) fn rest(&self) -> Result<()> {
         let Some(connection) = self.connection.try_lock() else { return Ok(()) };
         connection.busy_timeout(Duration::ZERO)?;
         let emptied = connection.all("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
         connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.execute_batch("PRAGMA shrink_memory")?;
         emptied.map(drop)
     }
 

@@ -16,6 +16,8 @@ use whyred_triage::Rules;
 
 use crate::error::{Result, ServiceError};
 
+const RULES_KEPT_FOR: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub search_timeout: Duration,
@@ -47,7 +49,8 @@ pub struct Service {
     pub(crate) webhooks: Vec<String>,
     /// It is listed among the sources only while it fails.
     pub(crate) alert_gauge: Gauge,
-    diagnosing: Mutex<()>,
+    /// Held while diagnosing: the rules with their regexes, which take up much memory, and when they were last used.
+    diagnosing: Mutex<Option<(Rules, Instant)>>,
     /// Held from checking saved queries to storing them, so that two changes cannot add up to a cycle.
     pub(crate) editing_saved: Mutex<()>,
 }
@@ -102,8 +105,10 @@ impl Service {
         if let Some(snapshot) = self.snapshot_if_diagnosed()? {
             return Ok(snapshot);
         }
-        let _one_at_a_time = self.diagnosing.lock();
-        update_diagnoses(&*self.backend, &self.rules)?;
+        let mut diagnosing = self.diagnosing.lock();
+        let (rules, used_at) = diagnosing.get_or_insert_with(|| (self.rules.unprepared(), Instant::now()));
+        update_diagnoses(&*self.backend, rules)?;
+        *used_at = Instant::now();
         Ok(self.backend.snapshot()?)
     }
 
@@ -129,6 +134,7 @@ impl Service {
         if let Err(error) = self.diagnosed_snapshot() {
             tracing::warn!(%error, "cannot diagnose the new jobs");
         }
+        self.diagnosing.lock().take_if(|(_, used_at)| used_at.elapsed() >= RULES_KEPT_FOR);
         if let Err(error) = self.backend.tidy() {
             tracing::warn!(%error, "cannot compact the store");
         }

@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod config;
 mod demo;
+mod memory;
 mod render;
 mod signals;
 mod target;

@@ -68,6 +68,12 @@ impl Cache {
         }
     }
 
+    pub fn clear(&self) {
+        self.dictionaries.lock().clear();
+        self.blocks.clear();
+        self.runs.clear();
+    }
+
     pub(super) fn dictionary(&self, segment: u64, load: impl FnOnce() -> Result<Vec<u8>>) -> Result<Arc<Vec<u8>>> {
         let mut latest = self.dictionaries.lock();
         let known = latest.iter().position(|(own, _)| *own == segment).and_then(|position| latest.remove(position));

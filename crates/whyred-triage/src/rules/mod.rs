@@ -48,6 +48,11 @@ impl Rules {
         Digest::of_value(&(*BUILT_IN, &self.own))
     }
 
+    /// The same rules, without the table and the compiled regexes that these may have come to hold.
+    pub fn unprepared(&self) -> Self {
+        Self { own: self.own.clone(), table: OnceLock::new() }
+    }
+
     /// Builds the table now, for a caller that has a thread to spare.
     pub fn prepare(&self) {
         self.table();

@@ -15,7 +15,7 @@ use crate::config::Settings;
 use crate::render::Output;
 use crate::signals::Signals;
 use crate::target::{Access, DataFolder, ingest_into};
-use crate::{Ending, demo};
+use crate::{Ending, demo, memory};
 
 /// How long requests that are under way get to finish.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
@@ -44,6 +44,7 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
             ingest_into(&service, inputs, &[], &Default::default(), progress)
         })?;
     }
+    memory::keep_returning();
     let runtime = tokio::runtime::Runtime::new()?;
     runtime.block_on(async {
         // Before anyone learns the daemon's address.
