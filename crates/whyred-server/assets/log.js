@@ -56,8 +56,12 @@ function describeSelection() {
   if (!part && !screen.selection) return;
   const label = part ? "Marked text" : `${anchor === caret ? "Line" : "Lines"} ${range()}`;
   const text = part || (anchor === caret ? screen.text(caret) : "");
-  if (caption.textContent !== `${label} ${text}`)
+  if (caption.textContent !== `${label} ${text}`) {
+    const wasInSight = !part && screen.isInSight(caret);
     caption.replaceChildren(element("b", {}, label), " ", element("samp", {}, text));
+    // A long line makes the caption taller, which may cover that very line.
+    if (wasInSight && !screen.isInSight(caret)) screen.reveal(caret);
+  }
   elsewhere.search = String(new URLSearchParams({ lines: range(), find: part }));
   elsewhere.hidden = false;
 }
