@@ -22,7 +22,7 @@ fn bad_files() -> Vec<(&'static str, Vec<u8>, &'static str)> {
         ("flipped.zip", flipped, "lost too"),
         ("cut.log.gz", long[..long.len() - 100].to_vec(), "gzip data is truncated"),
         ("cut.log.zst", zstd[..zstd.len() - 10].to_vec(), "zstd data is truncated"),
-        ("nested.zip", nested, "nested more than"),
+        ("nested.zip", nested, "packed more than"),
         ("program", noise(5000), "binary"),
         ("empty.log", Vec::new(), "empty"),
     ]

@@ -1,5 +1,6 @@
 //! Behaviour tests. They know only the binary and HTTP.
 
+mod access;
 mod alerts;
 mod bad_input;
 mod comments;
@@ -7,23 +8,35 @@ mod config;
 mod corpus;
 mod corpus_explain;
 mod corpus_sources;
+#[cfg(target_os = "linux")]
+mod crashes;
 mod daemon;
+mod damage;
+mod deleting;
 mod docs;
 mod explain;
 mod export;
 mod formats;
+#[cfg(target_os = "linux")]
+mod full_disk;
 mod github;
 mod gitlab;
 mod identity;
+#[cfg(unix)]
+mod limits;
 mod live;
+mod operating;
 mod other_ci;
 mod pages;
+mod routes;
 mod samples;
 mod saved;
 mod search;
+mod secrets;
 mod shippers;
 mod stand_in;
 mod terminal;
+mod traces;
 mod verdicts;
 mod watch;
 mod workflows;

@@ -79,7 +79,19 @@ impl Scratch {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(binary());
+        self.started_by(Command::new(binary()), arguments)
+    }
+
+    /// `wrapper` is a program with its arguments, which is to end by becoming whyred.
+    pub fn wrapped(&self, wrapper: &[&str], arguments: &[&str]) -> Command {
+        let mut command = Command::new(wrapper[0]);
+        command.args(&wrapper[1..]).arg(binary());
+        let mut command = self.started_by(command, arguments);
+        command.env("PATH", std::env::var_os("PATH").unwrap_or_default());
+        command
+    }
+
+    fn started_by(&self, mut command: Command, arguments: &[&str]) -> Command {
         command.args(arguments).current_dir(self.0.path()).env_clear().env("WHYRED_DATA", self.path("data"));
         command.env("HOME", self.path("home")).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -132,6 +144,10 @@ impl Scratch {
         self.run(&["log", hit["id"].as_str().unwrap(), "--raw"]).expect(0).bytes
     }
 
+    pub fn serve_with(&self, config: &str) -> Daemon {
+        self.write("whyred.toml", config).serve(&["--config", "whyred.toml"])
+    }
+
     pub fn serve(&self, flags: &[&str]) -> Daemon {
         Daemon::start(self.command(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat()).stderr(Stdio::null()))
     }
@@ -176,11 +192,15 @@ impl Ran {
 impl Daemon {
     /// Returns once it is listening.
     pub fn start(command: &mut Command) -> Self {
+        Self::try_start(command).expect("the daemon did not start")
+    }
+
+    pub fn try_start(command: &mut Command) -> Option<Self> {
         let mut process = command.spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap);
         let url = lines.find_map(|line| Some(line.strip_prefix("whyred is listening on ")?.to_owned()));
         let client = Client::builder().no_proxy().tls_certs_only([]).timeout(None).build().unwrap();
-        Self { process, url: url.expect("the daemon did not start"), client }
+        Some(Self { process, url: url.unwrap_or_default(), client }).filter(|daemon| !daemon.url.is_empty())
     }
 
     /// `path` is below `/api/v1`, unless it starts with `/`.

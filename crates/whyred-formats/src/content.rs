@@ -2,19 +2,17 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
+use bytesize::ByteSize;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use whyred_model::line;
 
-use crate::Format;
 use crate::error::ReadError;
+use crate::safeguards::{Allowance, Metered};
+use crate::{Format, Safeguards};
 
 /// How much of a text is looked at to choose its format.
 const HEAD_BYTES: u64 = 64 << 10;
-const MAX_LINE_BYTES: u64 = 64 << 20;
-/// Pages and summaries are read whole, unlike logs.
-const MAX_SUMMARY_BYTES: u64 = 64 << 20;
-const MAX_COMPRESSION_LAYERS: usize = 4;
 
 /// Binary files that people may take for readable: where their mark is, the mark, and what to say.
 const KNOWN_BINARIES: [(usize, &[u8], &str); 8] = [
@@ -34,7 +32,7 @@ pub const IS_EMPTY: &str = "it is empty";
 type Bytes<'a> = Box<dyn Read + 'a>;
 
 pub(crate) enum Content<'a> {
-    Zip(Bytes<'a>),
+    Zip(Bytes<'a>, Allowance<'a>),
     Text(Text<'a>),
 }
 
@@ -43,36 +41,35 @@ pub(crate) struct Text<'a> {
     pub(crate) head: Vec<u8>,
     pub(crate) format: Format,
     rest: Bytes<'a>,
+    safeguards: &'a Safeguards,
 }
 
 impl<'a> Content<'a> {
-    pub(crate) fn open(mut bytes: Bytes<'a>) -> Result<Self, ReadError> {
-        for _ in 0..=MAX_COMPRESSION_LAYERS {
-            let mark = take(&mut bytes, 4)?;
-            let whole = Cursor::new(mark.clone()).chain(bytes);
-            bytes = match mark[..] {
-                [0x1f, 0x8b, ..] => Box::new(Named("gzip", MultiGzDecoder::new(whole))),
-                [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-                    Box::new(Named("zstd", zstd::Decoder::new(whole)?))
-                }
-                [b'P', b'K', 3, 4] | [b'P', b'K', 5, 6] => return Ok(Self::Zip(Box::new(whole))),
-                _ => return Text::open(Box::new(whole)).map(Self::Text),
-            };
-        }
-        Err(ReadError::Unreadable(format!("it is compressed more than {MAX_COMPRESSION_LAYERS} times over")))
+    pub(crate) fn open(mut bytes: Bytes<'a>, allowance: &Allowance<'a>) -> Result<Self, ReadError> {
+        let mark = take(&mut bytes, 4)?;
+        let whole = Cursor::new(mark.clone()).chain(bytes);
+        let unpacked: Bytes<'a> = match mark[..] {
+            [0x1f, 0x8b, ..] => Box::new(Named("gzip", MultiGzDecoder::new(whole))),
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+                Box::new(Named("zstd", zstd::Decoder::new(whole)?))
+            }
+            [b'P', b'K', 3, 4] | [b'P', b'K', 5, 6] => return Ok(Self::Zip(Box::new(whole), allowance.deeper()?)),
+            _ => return Text::open(Box::new(whole), allowance.safeguards).map(Self::Text),
+        };
+        Self::open(Box::new(Metered(unpacked, allowance.clone())), &allowance.deeper()?)
     }
 }
 
 impl<'a> Text<'a> {
-    pub(crate) fn from_bytes(bytes: &'a [u8]) -> Result<Self, ReadError> {
-        Self::open(Box::new(bytes))
+    pub(crate) fn from_bytes(bytes: &'a [u8], safeguards: &'a Safeguards) -> Result<Self, ReadError> {
+        Self::open(Box::new(bytes), safeguards)
     }
 
-    pub(crate) fn of_log(rest: Bytes<'a>) -> Self {
-        Self { head: Vec::new(), format: Format::PlainLog, rest }
+    pub(crate) fn of_log(rest: Bytes<'a>, safeguards: &'a Safeguards) -> Self {
+        Self { head: Vec::new(), format: Format::PlainLog, rest, safeguards }
     }
 
-    fn open(bytes: Bytes<'a>) -> Result<Self, ReadError> {
+    fn open(bytes: Bytes<'a>, safeguards: &'a Safeguards) -> Result<Self, ReadError> {
         let mut rest: Bytes<'a> = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bytes));
         let head = take(&mut rest, HEAD_BYTES)?;
         let known =
@@ -88,48 +85,57 @@ impl<'a> Text<'a> {
         {
             return Err(ReadError::NoLog(IS_EMPTY.to_owned()));
         }
-        Ok(Self { format: Format::detect(&head), head, rest })
+        Ok(Self { format: Format::detect(&head), head, rest, safeguards })
     }
 
-    /// Passes on each raw line with its LF.
+    /// Passes on each raw line with its LF, and with its secrets masked.
     pub(crate) fn for_each_line(
         self,
         mut on_line: impl FnMut(&[u8]) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
         let mut input = BufReader::with_capacity(HEAD_BYTES as usize, Cursor::new(self.head).chain(self.rest));
-        let mut raw = Vec::new();
+        let (mut raw, mut masker, limit) =
+            (Vec::new(), self.safeguards.secrets.masker(), self.safeguards.limits.max_line_size);
+        let mut pass_on = |raw: &[u8]| {
+            if raw.len() as u64 > limit && raw.strip_suffix(b"\n").unwrap_or(raw).len() as u64 > limit {
+                return Err(ReadError::Unreadable(format!(
+                    "a line is longer than {} (ingest.max_line_size)",
+                    ByteSize(limit)
+                )));
+            }
+            on_line(raw)
+        };
         loop {
             // The whole lines in the buffer need no copy.
             let buffer = input.buffer();
-            let whole = buffer.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
-            line::split(&buffer[..whole]).try_for_each(&mut on_line)?;
+            let whole = memchr::memrchr(b'\n', buffer).map_or(0, |last| last + 1);
+            line::split(&masker.lines(&buffer[..whole])).try_for_each(&mut pass_on)?;
             input.consume(whole);
             raw.clear();
-            match input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut raw)? as u64 {
-                0 => return Ok(()),
-                1..=MAX_LINE_BYTES => on_line(&raw)?,
-                _ => return Err(ReadError::Unreadable(format!("a line is longer than {} MiB", MAX_LINE_BYTES >> 20))),
+            raw.shrink_to(HEAD_BYTES as usize);
+            if input.by_ref().take(limit.saturating_add(1)).read_until(b'\n', &mut raw)? == 0 {
+                return Ok(());
             }
+            pass_on(&masker.lines(&raw))?;
         }
     }
 
+    /// Pages, summaries and reports are read whole, unlike logs.
     pub(crate) fn into_bytes(self) -> Result<Vec<u8>, ReadError> {
-        let mut bytes = self.head;
-        self.rest.take(MAX_SUMMARY_BYTES).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > MAX_SUMMARY_BYTES {
-            return Err(ReadError::Unreadable(format!(
-                "a summary or report can be at most {} MiB",
-                MAX_SUMMARY_BYTES >> 20
-            )));
+        let (mut bytes, limit) = (self.head, self.safeguards.limits.max_report_size);
+        self.rest.take(limit).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > limit {
+            let why = format!("a summary or report can be at most {} (ingest.max_report_size)", ByteSize(limit));
+            return Err(ReadError::Unreadable(why));
         }
         Ok(bytes)
     }
 }
 
 /// Whether a file that starts so is one job's log in UTF-8, and can be read piece by piece as it grows.
-pub fn is_bare_log(head: &[u8]) -> bool {
+pub fn is_bare_log(head: &[u8], safeguards: &Safeguards) -> bool {
     let is_log = |text: &Text<'_>| matches!(text.format, Format::ActionsLog | Format::PlainLog);
-    matches!(Content::open(Box::new(head)), Ok(Content::Text(text)) if is_log(&text) && head.ends_with(&text.head))
+    matches!(Content::open(Box::new(head), &Allowance::new(safeguards)), Ok(Content::Text(text)) if is_log(&text) && head.ends_with(&text.head))
 }
 
 /// The lines of a text that was copied from a page or a terminal, and need not come back as it was.
@@ -158,6 +164,7 @@ impl<R: Read> Read for Named<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.1.read(buffer).map_err(|error| match error.raw_os_error() {
             Some(_) => error,
+            None if error.kind() == io::ErrorKind::FileTooLarge => error,
             None => io::Error::new(error.kind(), format!("the {} data is truncated or damaged ({error})", self.0)),
         })
     }

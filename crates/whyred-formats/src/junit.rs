@@ -18,6 +18,10 @@ static ROOT: LazyLock<Regex> =
 
 type Fault = Box<dyn std::error::Error>;
 
+#[derive(Debug, thiserror::Error)]
+#[error("too deep")]
+struct TooDeep;
+
 pub(crate) fn is_report(head: &str) -> bool {
     ROOT.is_match(head)
 }
@@ -47,11 +51,14 @@ struct Case {
 }
 
 /// Gives what the report states and what follows from it.
-pub(crate) fn read(text: &str) -> Result<(Facts, Facts), String> {
+pub(crate) fn read(text: &str, max_depth: usize) -> Result<(Facts, Facts), String> {
     let mut reader = Reader::from_str(text);
     reader.config_mut().expand_empty_elements = true;
     let mut report = Report::default();
-    report.read(&mut reader).map_err(|fault| {
+    report.read(&mut reader, max_depth).map_err(|fault| {
+        if fault.is::<TooDeep>() {
+            return format!("its elements are nested more than {max_depth} deep (ingest.max_xml_depth)");
+        }
         let position = if reader.error_position() > 0 { reader.error_position() } else { reader.buffer_position() };
         let line = text.bytes().take(position as usize).filter(|&byte| byte == b'\n').count() + 1;
         let cause = std::iter::successors(Some(&*fault), |error| error.source()).last().unwrap_or(&*fault);
@@ -65,9 +72,10 @@ pub(crate) fn read(text: &str) -> Result<(Facts, Facts), String> {
 }
 
 impl Report {
-    fn read(&mut self, reader: &mut Reader<&[u8]>) -> Result<(), Fault> {
+    fn read(&mut self, reader: &mut Reader<&[u8]>, max_depth: usize) -> Result<(), Fault> {
         loop {
             match reader.read_event()? {
+                Event::Start(_) if self.open.len() == max_depth => return Err(TooDeep.into()),
                 Event::Start(element) => self.start(&element)?,
                 Event::End(_) => self.end(),
                 Event::Text(text) => self.add_text(&text.xml10_content()),

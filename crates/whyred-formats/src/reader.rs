@@ -1,17 +1,16 @@
 //! Takes a file through unwrapping and detection to the reader of its format.
 
 use std::io::{self, Read, Seek, Write};
-use std::path::Path;
 
 use whyred_model::{Digest, Facts, Record, line};
 
-use crate::collection::{self, Folder, Zip};
+use crate::collection::{self, Collection, Folder, Zip};
 use crate::content::{Content, Text, summary_lines};
 use crate::error::{Abort, ReadError};
 use crate::format::report_in;
-use crate::{Format, gh_log, gh_view, github, junit, log, mishaps, run_page};
+use crate::safeguards::Allowance;
+use crate::{Format, Safeguards, gh_log, gh_view, github, junit, log, mishaps, run_page};
 
-const MAX_ZIP_DEPTH: usize = 8;
 const MAX_ZIP_IN_MEMORY: usize = 16 << 20;
 
 /// Receives what is read. A chunk counts for nothing until a record names it.
@@ -46,25 +45,24 @@ impl Reading {
 
 pub struct Reader<'a> {
     pub(crate) sink: &'a mut dyn Sink,
-    scratch: &'a Path,
-    zip_depth: usize,
+    safeguards: &'a Safeguards,
 }
 
 impl<'a> Reader<'a> {
-    /// Large zips are copied to unnamed files in `scratch` while they are read.
-    pub fn new(sink: &'a mut dyn Sink, scratch: &'a Path) -> Self {
-        Self { sink, scratch, zip_depth: 0 }
+    pub fn new(sink: &'a mut dyn Sink, safeguards: &'a Safeguards) -> Self {
+        Self { sink, safeguards }
     }
 
     /// Reads a file that the user named, so it is never skipped.
     pub fn read_file(&mut self, name: &str, input: impl Read) -> Result<(), Abort> {
-        let result = Content::open(Box::new(input)).and_then(|content| self.read_content(name, content));
+        let result = Content::open(Box::new(input), &Allowance::new(self.safeguards))
+            .and_then(|content| self.read_content(name, content));
         self.report(name, result, Outcome::Failed)
     }
 
     /// Reads what is known to be one job's log, whatever it looks like. An empty one gives no record.
     pub fn read_job_log(&mut self, input: impl Read) -> Result<Option<Record>, Abort> {
-        match log::read(Text::of_log(Box::new(input)), self.sink, &mut Vec::new()) {
+        match log::read(Text::of_log(Box::new(input), self.safeguards), self.sink, &mut Vec::new()) {
             Ok(record) => Ok(Some(record).filter(|record| record.log.as_ref().is_some_and(|log| log.lines > 0))),
             Err(ReadError::Abort(error)) => Err(error),
             Err(ReadError::Unreadable(why) | ReadError::Binary(why) | ReadError::NoLog(why)) => {
@@ -84,14 +82,15 @@ impl<'a> Reader<'a> {
         for (path, why) in &folder.unreadable {
             self.sink.file(path, Outcome::Failed(why.clone()))?;
         }
-        collection::read(self, name, &mut folder.members(on_read))
+        let allowance = Allowance::new(self.safeguards);
+        collection::read(self, name, &mut Collection::new(&mut folder.members(on_read), allowance))
     }
 
     /// A zip reports its members itself, and gives no reading.
     pub(crate) fn read_content(&mut self, name: &str, content: Content<'_>) -> Result<Option<Reading>, ReadError> {
         match content {
             Content::Text(text) => self.read_text(name, text).map(Some),
-            Content::Zip(bytes) => self.read_zip(name, bytes).map(|()| None),
+            Content::Zip(bytes, allowance) => self.read_zip(name, bytes, allowance).map(|()| None),
         }
     }
 
@@ -149,7 +148,8 @@ impl<'a> Reader<'a> {
         let text = String::from_utf8_lossy(bytes);
         let report = report_in(&text).unwrap_or_default();
         let reading = if format == Format::Junit {
-            let (stated, inferred) = junit::read(report).map_err(ReadError::Unreadable)?;
+            let (stated, inferred) =
+                junit::read(report, self.safeguards.limits.max_xml_depth).map_err(ReadError::Unreadable)?;
             Some(Reading::new(format, vec![Record { stated, inferred, ..Record::default() }]))
         } else {
             github::read(name, report)?
@@ -158,7 +158,7 @@ impl<'a> Reader<'a> {
             if !may_be_log {
                 return Err(ReadError::NoLog("this JSON describes no run or job".to_owned()));
             }
-            return self.read_log(Format::PlainLog, Text::from_bytes(bytes)?);
+            return self.read_log(Format::PlainLog, Text::from_bytes(bytes, self.safeguards)?);
         };
         let digest = Digest::of_value(&report.lines().filter(|line| !line.trim().is_empty()).collect::<Vec<_>>());
         for record in &mut reading.records {
@@ -175,7 +175,7 @@ impl<'a> Reader<'a> {
         let lines = summary_lines(summary);
         let view = Reading::new(Format::GhView, gh_view::read(&lines));
         let log = if !rows.is_empty() {
-            let mut log = self.read_log(Format::GhLog, Text::from_bytes(rows)?)?;
+            let mut log = self.read_log(Format::GhLog, Text::from_bytes(rows, self.safeguards)?)?;
             // As from `(gh run view; gh run view --log) > file`. These facts make each log find its job.
             for (record, run) in log.records.iter_mut().zip(view.records.last().into_iter().cycle()) {
                 let Facts { repo, provider_run_id, attempt, .. } = run.stated.clone();
@@ -184,7 +184,7 @@ impl<'a> Reader<'a> {
             }
             log
         } else if gh_view::has_other_text(&lines) {
-            self.read_log(Format::PlainLog, Text::from_bytes(bytes)?)?
+            self.read_log(Format::PlainLog, Text::from_bytes(bytes, self.safeguards)?)?
         } else {
             return Ok(view);
         };
@@ -195,21 +195,21 @@ impl<'a> Reader<'a> {
     }
 
     /// A zip's directory is at its end, so the zip is first copied to where it can be sought.
-    fn read_zip(&mut self, name: &str, mut bytes: Box<dyn Read + '_>) -> Result<(), ReadError> {
-        if self.zip_depth == MAX_ZIP_DEPTH {
-            return Err(ReadError::Unreadable(format!("zips are nested more than {MAX_ZIP_DEPTH} deep")));
-        }
+    fn read_zip(
+        &mut self,
+        name: &str,
+        mut bytes: Box<dyn Read + '_>,
+        allowance: Allowance<'_>,
+    ) -> Result<(), ReadError> {
         let abort = |error: io::Error| ReadError::Abort(error.into());
-        let mut copy = tempfile::spooled_tempfile_in(MAX_ZIP_IN_MEMORY, self.scratch);
+        let mut copy = tempfile::spooled_tempfile_in(MAX_ZIP_IN_MEMORY, &self.safeguards.scratch);
         let mut buffer = vec![0; 1 << 16];
         while let length @ 1.. = bytes.read(&mut buffer)? {
             copy.write_all(&buffer[..length]).map_err(abort)?;
         }
         copy.rewind().map_err(abort)?;
         let mut zip = Zip::open(copy)?;
-        self.zip_depth += 1;
-        let result = collection::read(self, name, &mut zip);
-        self.zip_depth -= 1;
-        result.map_err(ReadError::Abort)
+        allowance.spend(zip.unpacked_size())?;
+        collection::read(self, name, &mut Collection::new(&mut zip, allowance)).map_err(ReadError::Abort)
     }
 }

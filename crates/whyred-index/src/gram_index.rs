@@ -23,6 +23,8 @@ use crate::grams::{DistinctTrigrams, TERMS, abridge, filter_of, long_grams, may_
 
 const FIELD: Field = Field::from_field_id(0);
 const FILTERS_FILE: &str = "long-grams";
+/// The CRC-32 of all other files, some of which tantivy gives none. It is written last.
+const CHECKSUM_FILE: &str = "checksum";
 /// The documents that tantivy's writer gets are empty.
 const TABLE_BUDGET: usize = 1 << 20;
 /// A trigram in more than one of this many blocks rules out too few to be worth its space.
@@ -61,17 +63,27 @@ impl GramIndex {
         };
         let blocks = (0..segment.block_count()).into_par_iter().with_min_len(BLOCKS_PER_TASK);
         let blocks = blocks.map_init(|| (DistinctTrigrams::new(), Vec::new(), Vec::new()), read);
-        write(folder, &in_background(|| blocks.collect::<Result<Vec<_>>>())?).map_err(fault)
+        write(folder, &in_background(|| blocks.collect::<Result<Vec<_>>>())?).map_err(fault)?;
+        let mut file = fs::File::create(folder.join(CHECKSUM_FILE))?;
+        file.write_all(&checksum(folder)?)?;
+        Ok(file.sync_all()?)
+    }
+
+    /// None for one that is missing or unfinished.
+    pub(crate) fn is_intact(folder: &Path) -> Option<bool> {
+        let stored = fs::read(folder.join(CHECKSUM_FILE)).ok().filter(|stored| !stored.is_empty())?;
+        Some(checksum(folder).is_ok_and(|actual| stored == actual))
     }
 
     pub(crate) fn open(folder: &Path, segment: &Segment) -> Result<Self> {
         let open = || {
+            if Self::is_intact(folder) != Some(true) {
+                return Ok(None);
+            }
             let (index, path) = (Index::open_in_dir(folder)?, Path::new(FILTERS_FILE));
-            let is_intact = index.validate_checksum()?.is_empty() && index.directory().validate_checksum(path)?;
             let readers =
                 index.searchable_segments()?.iter().map(SegmentReader::open).collect::<tantivy::Result<Vec<_>>>()?;
-            let Some(reader) = readers.first().filter(|reader| is_intact && reader.max_doc() == segment.block_count())
-            else {
+            let Some(reader) = readers.first().filter(|reader| reader.max_doc() == segment.block_count()) else {
                 return Ok(None);
             };
             let bytes = index.directory().open_read(path)?.read_bytes()?;
@@ -79,9 +91,9 @@ impl GramIndex {
             let filters = bytes.slice(bytes.len() - rest.len()..bytes.len());
             Ok(Some(Self { terms: reader.inverted_index(FIELD)?, common, filter_ends, filters }))
         };
-        open()
-            .map_err(fault)?
-            .ok_or_else(|| StoreError::Damaged("the index fails its checksum, or is another segment's".to_owned()))
+        open().map_err(fault)?.ok_or_else(|| {
+            StoreError::Damaged("the index is missing, fails its checksum, or is another segment's".to_owned())
+        })
     }
 
     pub(crate) fn candidates(&self, needs: &Needs) -> Result<RoaringBitmap> {
@@ -128,6 +140,17 @@ impl GramIndex {
         });
         Ok(())
     }
+}
+
+fn checksum(folder: &Path) -> std::io::Result<[u8; 4]> {
+    let mut hasher = crc32fast::Hasher::new();
+    for entry in walkdir::WalkDir::new(folder).min_depth(1).sort_by_file_name() {
+        let entry = entry?;
+        if entry.file_name() != CHECKSUM_FILE {
+            hasher.update(&fs::read(entry.path())?);
+        }
+    }
+    Ok(hasher.finalize().to_le_bytes())
 }
 
 fn write(folder: &Path, blocks: &[Grams]) -> tantivy::Result<()> {

@@ -3,14 +3,19 @@
 //! A transaction in the catalogue is the one commit point. Files are written before it, and those
 //! that it never published are swept away when the folder is next opened.
 
+mod backup;
 mod catalogue;
+mod checking;
+mod claims;
 mod compaction;
 mod gram_index;
 mod grams;
 mod marks;
 mod merging;
 mod packing;
+mod purging;
 mod records;
+mod room;
 mod rosters;
 mod saved;
 mod segments;
@@ -18,4 +23,5 @@ mod snapshot;
 mod store;
 mod writer;
 
+pub use backup::{Backup, receive_backup, restore};
 pub use store::EmbeddedStore;

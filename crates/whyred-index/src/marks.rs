@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use rusqlite::Connection;
 use whyred_store::Marks;
 
-use crate::catalogue::{Result, Sql};
+use crate::catalogue::{Result, Sql, checked_pairs, checksum};
 
 pub(crate) fn list(connection: &Connection, prefix: &str) -> Result<BTreeMap<String, String>> {
-    let sql = "SELECT key, value FROM marks WHERE key >= ?1 AND key < ?1 || char(0x10ffff)";
-    Ok(connection.all(sql, [prefix], |row| row.try_into())?.into_iter().collect())
+    let sql = "SELECT key, value, checksum FROM marks WHERE key >= ?1 AND key < ?1 || char(0x10ffff)";
+    Ok(checked_pairs(connection, "the mark", sql, [prefix])?.into_iter().collect())
 }
 
 pub(crate) fn put(connection: &Connection, marks: &Marks) -> Result<()> {
     for (key, value) in marks {
         match value {
-            Some(value) => connection.run("INSERT OR REPLACE INTO marks VALUES (?, ?)", [key, value])?,
+            Some(value) => connection
+                .run("INSERT OR REPLACE INTO marks VALUES (?, ?, ?)", (key, value, checksum([&**key, value])))?,
             None => connection.run("DELETE FROM marks WHERE key = ?", [key])?,
         };
     }

@@ -4,7 +4,7 @@ use rusqlite::Connection;
 use whyred_model::{Diagnosis, Facts, Job, JobId, Record};
 use whyred_store::JobNo;
 
-use crate::catalogue::{Result, Sql, damaged};
+use crate::catalogue::{Result, Sql, checked_pairs, damaged};
 use crate::packing::unpack;
 
 pub(crate) type RecordNo = u32;
@@ -32,11 +32,14 @@ pub(crate) fn merge<'a>(connection: &Connection, members: impl Iterator<Item = &
     let id = ids.next().ok_or_else(|| damaged("a job has no record"))?;
     let job = Job::merge(id, ids.collect(), &records);
     let Some(run) = &job.provider_run_id else { return Ok(job) };
-    let read = |row: &rusqlite::Row<'_>| row.get::<_, String>(0);
-    let texts = connection.all("SELECT facts FROM run_facts WHERE run = ? ORDER BY facts", [run], read)?;
-    let runs: Vec<Facts> =
-        texts.iter().map(|text| serde_json::from_str(text).map_err(damaged)).collect::<Result<_>>()?;
+    let runs = run_facts(connection, "run = ?", [run])?;
     Ok(job.with_runs(&records, &runs))
+}
+
+pub(crate) fn run_facts(connection: &Connection, condition: &str, values: impl rusqlite::Params) -> Result<Vec<Facts>> {
+    let sql = format!("SELECT run, facts, checksum FROM run_facts WHERE {condition} ORDER BY facts");
+    let rows = checked_pairs(connection, "what is known of run", &sql, values)?;
+    rows.iter().map(|(_, json)| serde_json::from_str(json).map_err(damaged)).collect()
 }
 
 pub(crate) fn load(

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use zstd::zstd_safe::{CCtx, CDict, DCtx, compress_bound, get_error_name, get_frame_content_size};
+use zstd::zstd_safe::{CCtx, CDict, CParameter, DCtx, compress_bound, get_error_name, get_frame_content_size};
 
 use crate::catalogue::{Result, damaged};
 
@@ -18,14 +18,23 @@ const MAX_BYTES: u64 = 1 << 30;
 static DICTIONARY: LazyLock<CDict<'static>> = LazyLock::new(|| CDict::create(PHRASES, LEVEL));
 
 thread_local! {
-    static COMPRESSOR: RefCell<CCtx<'static>> = RefCell::default();
+    static COMPRESSOR: RefCell<CCtx<'static>> = RefCell::new(compressor());
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::default();
+}
+
+fn compressor() -> CCtx<'static> {
+    let mut context = CCtx::create();
+    context
+        .ref_cdict(&DICTIONARY)
+        .and(context.set_parameter(CParameter::ChecksumFlag(true)))
+        .expect("zstd takes these settings");
+    context
 }
 
 pub(crate) fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
     let json = serde_json::to_vec(value).map_err(damaged)?;
     let mut packed = Vec::with_capacity(compress_bound(json.len()));
-    let outcome = COMPRESSOR.with_borrow_mut(|context| context.compress_using_cdict(&mut packed, &json, &DICTIONARY));
+    let outcome = COMPRESSOR.with_borrow_mut(|context| context.compress2(&mut packed, &json));
     outcome.map(|_| packed).map_err(|code| damaged(get_error_name(code)))
 }
 

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use roaring::RoaringBitmap;
 use rusqlite::Connection;
-use whyred_model::{Facts, Job, JobId, Key, Record, cluster};
+use whyred_model::{Digest, Facts, Job, JobId, Key, Record, cluster};
 use whyred_query::Field;
 use whyred_store::{Change, Diagnoses, Examined, JobNo, Stored};
 
-use crate::catalogue::{Result, Sql, damaged};
+use crate::catalogue::{Result, Sql, checksum, damaged};
 use crate::merging::{RecordNo, StoredRecord, load, load_diagnosis, load_job, merge};
 use crate::packing::pack;
 
@@ -48,7 +48,8 @@ impl<'a> RecordWriter<'a> {
         for no in &jobs {
             self.retract(no, load_job(self.connection, no)?)?;
         }
-        self.connection.run("INSERT INTO run_facts VALUES (?, ?)", row)?;
+        self.connection
+            .run("INSERT INTO run_facts VALUES (?, ?, ?)", (row[0], row[1], checksum(row.map(String::as_str))))?;
         jobs.iter().try_for_each(|no| self.publish_anew(no))
     }
 
@@ -91,10 +92,37 @@ impl<'a> RecordWriter<'a> {
     }
 
     pub(crate) fn rederive(&mut self) -> Result<()> {
-        self.connection
-            .execute_batch("DELETE FROM jobs; DELETE FROM columns; DELETE FROM column_names; DELETE FROM diagnoses; DELETE FROM baselines;")?;
+        self.connection.execute_batch(
+            "REINDEX; INSERT OR REPLACE INTO departed SELECT no, number + 1 FROM jobs, generation;
+             DELETE FROM jobs; DELETE FROM columns; DELETE FROM column_names; DELETE FROM diagnoses;
+             DELETE FROM baselines; DELETE FROM keys; UPDATE chunks SET uses = 0;",
+        )?;
+        for no in self.connection.all("SELECT no FROM records ORDER BY no", [], |row| row.get::<_, RecordNo>(0))? {
+            load(self.connection, "no = ?", no)?
+                .iter()
+                .try_for_each(|(_, stored)| self.register(no, &stored.record))?;
+        }
         let jobs = self.connection.all("SELECT DISTINCT job FROM records", [], |row| row.get::<_, JobNo>(0))?;
         jobs.into_iter().try_for_each(|no| self.publish_anew(no))
+    }
+
+    /// Whether there was such a job. Its chunks are left with one use less.
+    pub(crate) fn remove(&mut self, id: JobId) -> Result<bool> {
+        let Some(no) = self.connection.value("SELECT job FROM records WHERE id = ?", [id.0 as i64])? else {
+            return Ok(false);
+        };
+        let records = load(self.connection, "job = ?", no)?;
+        let job = merge(self.connection, records.iter().map(|(_, stored)| stored))?;
+        let run = job.provider_run_id.clone();
+        self.retract(no, job)?;
+        records.iter().try_for_each(|(no, stored)| self.unregister(*no, &stored.record))?;
+        self.connection.run("DELETE FROM records WHERE job = ?", [no])?;
+        if let Some(run) = run
+            && self.column((Field::Run.alias_column(), run.clone()))?.is_empty()
+        {
+            self.connection.run("DELETE FROM run_facts WHERE run = ?", [run])?;
+        }
+        Ok(true)
     }
 
     fn publish_anew(&mut self, no: JobNo) -> Result<()> {
@@ -120,7 +148,9 @@ impl<'a> RecordWriter<'a> {
             self.connection.run("INSERT OR REPLACE INTO columns VALUES (?, ?, ?)", (name, value, bytes))?;
         }
         for name in names {
-            self.connection.run("INSERT OR REPLACE INTO column_names SELECT ?, number + 1 FROM generation", [name])?;
+            self.connection.run("DELETE FROM column_names WHERE name = ?", [&name])?;
+            let sql = "INSERT INTO column_names SELECT ?1, number + 1 FROM generation WHERE EXISTS (SELECT 1 FROM columns WHERE name = ?1)";
+            self.connection.run(sql, [name])?;
         }
         Ok(())
     }
@@ -146,17 +176,7 @@ impl<'a> RecordWriter<'a> {
         let sql = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, 0, ?, ?)";
         self.connection.run(sql, (replaced, digest, pack(record)?, id.map(|id| id.0 as i64), stream))?;
         let new_no = self.connection.last_insert_rowid() as RecordNo;
-        let has_id = record.best(|facts| &facts.provider_job_id).is_some();
-        for (rank, key) in record.keys().into_iter().enumerate() {
-            let max_holders = if has_id && rank > 0 { MAX_WEAK_KEY_HOLDERS } else { u32::MAX };
-            let sql =
-                "INSERT OR IGNORE INTO keys SELECT ?1, ?2 WHERE (SELECT count(*) FROM keys WHERE digest = ?1) < ?3";
-            self.connection.run(sql, (key.digest.to_bytes(), new_no, max_holders))?;
-        }
-        for chunk in record.log.iter().flat_map(|log| &log.chunks) {
-            let sql = "UPDATE chunks SET is_named = 1 WHERE digest = ? AND NOT is_named";
-            self.connection.run(sql, [chunk.to_bytes()])?;
-        }
+        self.register(new_no, record)?;
         related.insert(new_no, StoredRecord { record: record.clone(), job: 0, id });
 
         // A new record can join two jobs, or show that one was two.
@@ -186,13 +206,36 @@ impl<'a> RecordWriter<'a> {
         ))
     }
 
-    /// Drops the keys of a stream's old record, and the chunks that the new one has done away with.
-    fn forget(&self, no: RecordNo, old: &Record, new: &Record) -> Result<()> {
-        for key in old.keys() {
+    /// Notes a record's keys, and the chunks that it uses.
+    fn register(&self, no: RecordNo, record: &Record) -> Result<()> {
+        let has_id = record.best(|facts| &facts.provider_job_id).is_some();
+        for (rank, key) in record.keys().into_iter().enumerate() {
+            let max_holders = if has_id && rank > 0 { MAX_WEAK_KEY_HOLDERS } else { u32::MAX };
+            let sql =
+                "INSERT OR IGNORE INTO keys SELECT ?1, ?2 WHERE (SELECT count(*) FROM keys WHERE digest = ?1) < ?3";
+            self.connection.run(sql, (key.digest.to_bytes(), no, max_holders))?;
+        }
+        self.count_uses(record, 1)
+    }
+
+    fn unregister(&self, no: RecordNo, record: &Record) -> Result<()> {
+        for key in record.keys() {
             self.connection.run("DELETE FROM keys WHERE digest = ? AND record = ?", (key.digest.to_bytes(), no))?;
         }
-        let chunks = |record: &Record| record.log.iter().flat_map(|log| log.chunks.clone()).collect::<BTreeSet<_>>();
-        for chunk in chunks(old).difference(&chunks(new)) {
+        self.count_uses(record, -1)
+    }
+
+    fn count_uses(&self, record: &Record, change: i64) -> Result<()> {
+        let sql = "UPDATE chunks SET uses = uses + ? WHERE digest = ?";
+        chunks_of(record)
+            .into_iter()
+            .try_for_each(|chunk| self.connection.run(sql, (change, chunk.to_bytes())).map(drop))
+    }
+
+    /// Undoes a stream's old record, and drops the chunks that the new one has done away with.
+    fn forget(&self, no: RecordNo, old: &Record, new: &Record) -> Result<()> {
+        self.unregister(no, old)?;
+        for chunk in chunks_of(old).difference(&chunks_of(new)) {
             self.connection.run("DELETE FROM chunks WHERE digest = ?", [chunk.to_bytes()])?;
         }
         Ok(())
@@ -250,24 +293,8 @@ impl<'a> RecordWriter<'a> {
         for member in members {
             self.connection.run("UPDATE records SET job = ?1 WHERE no = ?2 AND job != ?1", [no, *member])?;
         }
-        let mut chunks = Vec::new();
-        for chunk in job.log.iter().flat_map(|log| &log.chunks) {
-            let chunk_no =
-                self.connection.value::<u32>("SELECT no FROM chunks WHERE digest = ?", [chunk.to_bytes()])?;
-            chunks.extend(chunk_no.ok_or_else(|| damaged(format_args!("chunk {chunk} is missing")))?.to_le_bytes());
-        }
-        let (lines, bytes) = job.log.as_ref().map_or((0, 0), |log| (log.lines as i64, log.bytes as i64));
-        let summary = &job.summary;
-        let row = (
-            no,
-            summary.id.0 as i64,
-            summary.run_id.0 as i64,
-            summary.created.as_microsecond(),
-            summary.duration,
-            lines,
-            bytes,
-            chunks,
-        );
+        let (id, run_id, created, duration, lines, bytes, chunks) = job_row(self.connection, job)?;
+        let row = (no, id, run_id, created, duration, lines, bytes, chunks);
         self.connection.run("INSERT INTO jobs SELECT ?, ?, ?, ?, ?, ?, ?, number + 1, ? FROM generation", row)?;
         self.connection.run("DELETE FROM departed WHERE job = ?", [no])?;
         for key in whyred_query::columns(job) {
@@ -289,6 +316,31 @@ impl<'a> RecordWriter<'a> {
             }
         })
     }
+}
+
+pub(crate) fn chunks_of(record: &Record) -> BTreeSet<Digest> {
+    record.log.iter().flat_map(|log| &log.chunks).copied().collect()
+}
+
+/// The columns of `jobs`, without `no` and `changed`.
+pub(crate) type JobValues = (i64, i64, i64, Option<u32>, i64, i64, Vec<u8>);
+
+pub(crate) fn job_row(connection: &Connection, Job { summary, log, .. }: &Job) -> Result<JobValues> {
+    let mut chunks = Vec::new();
+    for chunk in log.iter().flat_map(|log| &log.chunks) {
+        let chunk_no = connection.value::<u32>("SELECT no FROM chunks WHERE digest = ?", [chunk.to_bytes()])?;
+        chunks.extend(chunk_no.ok_or_else(|| damaged(format_args!("chunk {chunk} is missing")))?.to_le_bytes());
+    }
+    let (lines, bytes) = log.as_ref().map_or((0, 0), |log| (log.lines as i64, log.bytes as i64));
+    Ok((
+        summary.id.0 as i64,
+        summary.run_id.0 as i64,
+        summary.created.as_microsecond(),
+        summary.duration,
+        lines,
+        bytes,
+        chunks,
+    ))
 }
 
 pub(crate) fn bitmap(bytes: &[u8]) -> Result<RoaringBitmap> {

@@ -76,15 +76,17 @@ fn read_rows(
     values: impl Params,
     find: impl Fn(u32) -> Result<Option<ChunkPlace>>,
 ) -> Result<Vec<JobRow>> {
-    let sql =
-        format!("SELECT no, id, run_id, created, duration, chunks, log_lines, changed FROM jobs WHERE {condition}");
+    let sql = format!(
+        "SELECT no, id, run_id, created, duration, chunks, log_lines, changed, log_bytes FROM jobs WHERE {condition}"
+    );
     let place = |&no: &[u8; 4]| find(u32::from_le_bytes(no))?.ok_or_else(|| damaged("a job's chunk is missing"));
     let rows = catalogue.all(&sql, values, |row| {
         let chunks: Result<Vec<ChunkPlace>> = row.get_ref(5)?.as_blob()?.as_chunks().0.iter().map(place).collect();
         let (id, run_id) = (JobId(row.get::<_, i64>(1)? as u64), RunId(row.get::<_, i64>(2)? as u64));
         let (no, created, duration) = (row.get(0)?, row.get(3)?, row.get(4)?);
         let (log_lines, changed) = (row.get::<_, i64>(6)? as u64, row.get::<_, i64>(7)? as u64);
-        Ok(chunks.map(|chunks| JobRow { no, id, run_id, created, duration, log_lines, changed, chunks }))
+        let log_bytes = row.get::<_, i64>(8)? as u64;
+        Ok(chunks.map(|chunks| JobRow { no, id, run_id, created, duration, log_lines, log_bytes, changed, chunks }))
     })?;
     rows.into_iter().collect()
 }

@@ -3,27 +3,34 @@
 use rusqlite::Connection;
 use whyred_store::SavedQuery;
 
-use crate::catalogue::{Result, Sql, damaged};
+use crate::catalogue::{Result, Sql, checksum, damaged};
 
 pub(crate) fn list(connection: &Connection) -> Result<Vec<SavedQuery>> {
-    let sql = "SELECT name, query, description, issue, remedy, alert FROM saved_queries ORDER BY name";
-    let read = |(name, query, description, issue, remedy, alert): (_, _, _, _, _, Option<String>)| {
-        let alert = alert.map(|json| serde_json::from_str(&json)).transpose();
-        let alert = alert.map_err(|error| damaged(format_args!("the alert of {name}: {error}")))?;
-        Ok(SavedQuery { name, query, description, issue, remedy, alert })
+    let sql = "SELECT name, query, description, issue, remedy, alert, checksum FROM saved_queries ORDER BY name";
+    let read = |(name, query, description, issue, remedy, alert, stored): (_, _, _, _, _, Option<String>, i64)| {
+        let saved = SavedQuery { name, query, description, issue, remedy, alert: None };
+        if i64::from(checksum_of(&saved, alert.as_ref())) != stored {
+            return Err(damaged(format_args!("the saved query {} fails its checksum", saved.name)));
+        }
+        Ok(SavedQuery { alert: alert.map(|json| serde_json::from_str(&json)).transpose().map_err(damaged)?, ..saved })
     };
     connection.all(sql, [], |row| row.try_into())?.into_iter().map(read).collect()
 }
 
 pub(crate) fn put(connection: &Connection, queries: &[SavedQuery]) -> Result<()> {
-    for SavedQuery { name, query, description, issue, remedy, alert } in queries {
+    for saved @ SavedQuery { name, query, description, issue, remedy, alert } in queries {
         let alert = alert.as_ref().map(|alert| serde_json::json!(alert).to_string());
         connection.run(
-            "INSERT OR REPLACE INTO saved_queries VALUES (?, ?, ?, ?, ?, ?)",
-            (name, query, description, issue, remedy, alert),
+            "INSERT OR REPLACE INTO saved_queries VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (name, query, description, issue, remedy, &alert, checksum_of(saved, alert.as_ref())),
         )?;
     }
     Ok(())
+}
+
+fn checksum_of(saved: &SavedQuery, alert: Option<&String>) -> u32 {
+    let optional = [saved.description.as_ref(), saved.issue.as_ref(), saved.remedy.as_ref(), alert];
+    checksum([&*saved.name, &saved.query].into_iter().chain(optional.map(|text| text.map_or("", String::as_str))))
 }
 
 pub(crate) fn remove(connection: &Connection, name: &str) -> Result<()> {

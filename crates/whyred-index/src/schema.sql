@@ -1,6 +1,7 @@
 -- What was received. These rows and the segments are the truth.
+-- Each zstd frame has a checksum. A row's `checksum` is the CRC-32 of its texts, each followed by the byte 0xff.
 CREATE TABLE records (
-    no      INTEGER PRIMARY KEY,
+    no      INTEGER PRIMARY KEY AUTOINCREMENT, -- never that of a deleted one
     digest  BLOB NOT NULL UNIQUE,
     content BLOB NOT NULL,    -- a Record as JSON, in a zstd frame that refers to phrases.txt
     job     INTEGER NOT NULL, -- the number of its job's oldest record
@@ -12,21 +13,26 @@ CREATE INDEX records_by_job ON records (job);
 CREATE UNIQUE INDEX records_by_id ON records (id) WHERE id IS NOT NULL;
 
 CREATE TABLE run_facts (
-    run   TEXT NOT NULL, -- the provider's id
-    facts TEXT NOT NULL, -- Facts as JSON
+    run      TEXT NOT NULL, -- the provider's id
+    facts    TEXT NOT NULL, -- Facts as JSON
+    checksum INTEGER NOT NULL,
     PRIMARY KEY (run, facts)
 ) STRICT, WITHOUT ROWID;
 
--- Where sources, alerts and comments have got to, and the notices that wait for a webhook.
+-- Where sources, alerts and comments have got to, the notices that wait for a webhook, and tokens.
 CREATE TABLE marks (
-    key   TEXT PRIMARY KEY,
-    value TEXT NOT NULL
+    key      TEXT PRIMARY KEY,
+    value    TEXT NOT NULL,
+    checksum INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE segments (
     id       INTEGER PRIMARY KEY,
     raw_size INTEGER NOT NULL,
     is_large INTEGER NOT NULL,
+    slots    INTEGER NOT NULL, -- its chunks, including those that no row points to any more
+    size     INTEGER NOT NULL, -- of its file and its index
+    checksum INTEGER NOT NULL, -- the CRC-32 of all its bytes
     content  BLOB             -- a small write, until it is folded; else the segment is a file
 ) STRICT;
 
@@ -35,10 +41,10 @@ CREATE TABLE chunks (
     digest   BLOB NOT NULL UNIQUE,
     segment  INTEGER NOT NULL,
     slot     INTEGER NOT NULL,
-    is_named INTEGER NOT NULL DEFAULT 0 -- by a record; until then its file is still being read
+    uses     INTEGER NOT NULL DEFAULT 0 -- the records that name it; none while its file is still being read
 ) STRICT;
 CREATE INDEX chunks_by_segment ON chunks (segment);
-CREATE INDEX unnamed_chunks ON chunks (no) WHERE NOT is_named;
+CREATE INDEX unused_chunks ON chunks (no) WHERE uses = 0;
 
 CREATE TABLE saved_queries (
     name        TEXT PRIMARY KEY COLLATE NOCASE,
@@ -46,8 +52,15 @@ CREATE TABLE saved_queries (
     description TEXT,
     issue       TEXT,
     remedy      TEXT,
-    alert       TEXT -- an Alert as JSON
+    alert       TEXT, -- an Alert as JSON
+    checksum    INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
+
+-- A row for each removal whose text may still be on disk.
+CREATE TABLE purges (
+    no      INTEGER PRIMARY KEY AUTOINCREMENT,
+    erasure INTEGER NOT NULL -- 1 to free the room, 2 to leave no trace
+) STRICT;
 
 -- Derived from the records.
 CREATE TABLE keys (
@@ -69,7 +82,7 @@ CREATE TABLE jobs (
 ) STRICT;
 CREATE INDEX jobs_by_change ON jobs (changed);
 
--- The jobs that were merged into others, so that a reader can catch up with a commit without reading all jobs.
+-- The jobs that were deleted or merged into others, so that a reader can catch up with a commit without reading all jobs.
 CREATE TABLE departed (
     job     INTEGER PRIMARY KEY,
     changed INTEGER NOT NULL

@@ -16,10 +16,14 @@ use whyred_store::{Blob, Cache, IndexedSegment, Result, Segment, SegmentId, Stor
 
 use crate::gram_index::GramIndex;
 
-const FOLDER_NAME: &str = "segments";
+pub(crate) const FOLDER_NAME: &str = "segments";
 const CACHE_KEPT_FOR: Duration = Duration::from_secs(30);
-const TEXT: &str = "text";
-const INDEX: &str = "index";
+/// How long a file is scanned before its index is tried again.
+const SCANNED_FOR: Duration = Duration::from_secs(60);
+pub(crate) const TEXT: &str = "text";
+pub(crate) const INDEX: &str = "index";
+/// A backup's copy of the catalogue, which has an id so that it is swept away after a crash.
+pub(crate) const COPY: &str = "copy";
 
 pub(crate) struct Segments {
     folder: PathBuf,
@@ -28,6 +32,8 @@ pub(crate) struct Segments {
     used_at: Mutex<Option<Instant>>,
     next_id: AtomicU64,
     open: Mutex<HashMap<SegmentId, Arc<Slot>>>,
+    /// Those whose commit or removal failed.
+    pub(crate) doubtful: Mutex<HashSet<SegmentId>>,
 }
 
 /// Has a lock of its own, so that rebuilding one index holds up no search of another segment.
@@ -39,6 +45,9 @@ pub(crate) struct NewSegment {
     pub(crate) raw_size: u64,
     pub(crate) is_large: bool,
     pub(crate) digests: Vec<Digest>,
+    /// Of its file and its index.
+    pub(crate) size: u64,
+    pub(crate) checksum: u32,
     /// For a small write, which has no file.
     pub(crate) content: Option<Vec<u8>>,
 }
@@ -47,6 +56,8 @@ pub(crate) struct OpenSegment {
     segment: Segment,
     /// A small write has no index, and is scanned.
     index: Option<GramIndex>,
+    /// For a file whose index could not be built, when to try again.
+    retry_at: Option<Instant>,
 }
 
 impl Segments {
@@ -59,10 +70,13 @@ impl Segments {
             used_at: Mutex::default(),
             next_id,
             open: Mutex::default(),
+            doubtful: Mutex::default(),
         };
         if !segments.folder.exists() {
             fs::create_dir(&segments.folder)?;
             sync_folder(data)?;
+            // The data folder is new too. Its parent may be one that cannot be read.
+            _ = sync_folder(&data.join(".."));
         }
         ids_on_disk(data)?.difference(live).for_each(|&id| segments.remove(id));
         Ok(segments)
@@ -70,7 +84,7 @@ impl Segments {
 
     /// Gives the segment an id. From `min_file_raw_size` on it becomes a durable file with an index.
     pub(crate) fn prepare(&self, bytes: Vec<u8>, min_file_raw_size: u64) -> Result<NewSegment> {
-        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let id = self.new_id();
         let bytes = Arc::new(bytes);
         let segment = self.read(id, Box::new(bytes.clone()))?;
         let mut new = NewSegment {
@@ -78,6 +92,8 @@ impl Segments {
             raw_size: segment.raw_size(),
             is_large: segment.is_large(),
             digests: segment.digests().collect(),
+            size: 0,
+            checksum: crc32fast::hash(&bytes),
             content: None,
         };
         if new.raw_size < min_file_raw_size {
@@ -88,10 +104,18 @@ impl Segments {
             let mut file = File::create(self.path(id, TEXT))?;
             file.write_all(&bytes)?;
             file.sync_all()?;
-            GramIndex::build(&self.path(id, INDEX), &segment)?;
+            // Without its index a segment is only slower.
+            _ = self.build_index(id, &segment);
             Ok(sync_folder(&self.folder)?)
         };
-        write().map(|()| new).inspect_err(|_| self.remove(id))
+        write()
+            .inspect_err(|_| self.remove(id))
+            .map(|()| NewSegment { size: bytes.len() as u64 + size_below(&self.path(id, INDEX)), ..new })
+    }
+
+    /// Higher than that of any segment so far.
+    pub(crate) fn new_id(&self) -> SegmentId {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 
     /// `content` fetches a small write from the catalogue, and gives none for a file.
@@ -103,11 +127,11 @@ impl Segments {
         *self.used_at.lock() = Some(Instant::now());
         let slot = self.open.lock().entry(id).or_default().clone();
         let mut slot = slot.lock();
-        if let Some(segment) = &*slot {
+        if let Some(segment) = slot.as_ref().filter(|open| open.retry_at.is_none_or(|time| Instant::now() < time)) {
             return Ok(segment.clone());
         }
         let segment = Arc::new(match content()? {
-            Some(bytes) => OpenSegment { segment: self.read(id, Box::new(Arc::new(bytes)))?, index: None },
+            bytes @ Some(_) => OpenSegment { segment: self.open_bare(id, bytes)?, index: None, retry_at: None },
             None => self.open_file(id)?,
         });
         Ok(slot.insert(segment).clone())
@@ -122,34 +146,73 @@ impl Segments {
     /// A file that stays behind is swept away at the next start.
     pub(crate) fn remove(&self, id: SegmentId) {
         self.open.lock().remove(&id);
-        for result in [fs::remove_file(self.path(id, TEXT)), fs::remove_dir_all(self.path(id, INDEX))] {
+        let [text, copy] = [TEXT, COPY].map(|kind| fs::remove_file(self.path(id, kind)));
+        for result in [text, copy, fs::remove_dir_all(self.path(id, INDEX))] {
             if let Err(error) = result
                 && error.kind() != io::ErrorKind::NotFound
             {
                 tracing::warn!(segment = id, %error, "cannot remove a segment");
+                self.doubtful.lock().insert(id);
             }
         }
     }
 
-    fn open_file(&self, id: SegmentId) -> Result<OpenSegment> {
-        let path = self.path(id, TEXT);
-        let file = File::open(&path).map_err(|error| StoreError::Failed(format!("{}: {error}", path.display())))?;
-        let segment = self.read(id, Box::new(FileBlob { size: file.metadata()?.len(), file: Mutex::new(file) }))?;
-        let index_path = self.path(id, INDEX);
-        let index = GramIndex::open(&index_path, &segment).or_else(|error| {
-            tracing::warn!(segment = id, %error, "rebuilding an index");
-            GramIndex::build(&index_path, &segment).and_then(|()| GramIndex::open(&index_path, &segment))
+    /// Whether it had one. It is built again when it is next needed.
+    pub(crate) fn drop_index(&self, id: SegmentId) -> bool {
+        let slot = self.open.lock().entry(id).or_default().clone();
+        let mut slot = slot.lock();
+        *slot = None;
+        fs::remove_dir_all(self.path(id, INDEX)).is_ok()
+    }
+
+    /// Reads the bytes as they are now, past the cache and without an index. `content` is that of a small write.
+    pub(crate) fn open_bare(&self, id: SegmentId, content: Option<Vec<u8>>) -> Result<Segment> {
+        if let Some(bytes) = content {
+            return self.read(id, Box::new(Arc::new(bytes)));
+        }
+        let file = File::open(self.path(id, TEXT)).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => StoreError::Damaged(format!("segment {id}: its file is missing")),
+            _ => StoreError::Failed(format!("{}: {error}", self.path(id, TEXT).display())),
         })?;
-        Ok(OpenSegment { segment, index: Some(index) })
+        self.read(id, Box::new(FileBlob { size: file.metadata()?.len(), file: Mutex::new(file) }))
+    }
+
+    fn open_file(&self, id: SegmentId) -> Result<OpenSegment> {
+        let (segment, index_path) = (self.open_bare(id, None)?, self.path(id, INDEX));
+        let index = GramIndex::open(&index_path, &segment).or_else(|error| {
+            if fs4::available_space(&self.folder)? < 4 * fs::metadata(self.path(id, TEXT))?.len() {
+                return Err(StoreError::Full);
+            } else if index_path.exists() {
+                tracing::warn!(segment = id, %error, "rebuilding an index");
+            }
+            self.build_index(id, &segment).and_then(|()| GramIndex::open(&index_path, &segment))
+        });
+        Ok(OpenSegment { segment, retry_at: index.is_err().then(|| Instant::now() + SCANNED_FOR), index: index.ok() })
+    }
+
+    fn build_index(&self, id: SegmentId, segment: &Segment) -> Result<()> {
+        GramIndex::build(&self.path(id, INDEX), segment).inspect_err(|error| {
+            tracing::warn!(segment = id, %error, "cannot build an index");
+            _ = fs::remove_dir_all(self.path(id, INDEX));
+        })
     }
 
     fn read(&self, id: SegmentId, blob: Box<dyn Blob>) -> Result<Segment> {
         Segment::open(format!("segment {id}"), blob, self.cache.clone())
     }
 
-    fn path(&self, id: SegmentId, extension: &str) -> PathBuf {
-        self.folder.join(format!("{id:08}.{extension}"))
+    pub(crate) fn path(&self, id: SegmentId, extension: &str) -> PathBuf {
+        self.folder.join(file_name(id, extension))
     }
+}
+
+pub(crate) fn file_name(id: SegmentId, extension: &str) -> String {
+    format!("{id:08}.{extension}")
+}
+
+pub(crate) fn size_below(folder: &Path) -> u64 {
+    let files = walkdir::WalkDir::new(folder).into_iter().flatten().filter_map(|entry| fs::metadata(entry.path()).ok());
+    files.filter(|file| file.is_file()).map(|file| file.len()).sum()
 }
 
 pub(crate) fn ids_on_disk(data: &Path) -> io::Result<HashSet<SegmentId>> {
@@ -158,14 +221,14 @@ pub(crate) fn ids_on_disk(data: &Path) -> io::Result<HashSet<SegmentId>> {
         entries => entries?.collect::<io::Result<Vec<_>>>()?,
     };
     let id = |entry: fs::DirEntry| match entry.file_name().to_str()?.split_once('.')? {
-        (number, TEXT | INDEX) => number.parse().ok(),
+        (number, TEXT | INDEX | COPY) => number.parse().ok(),
         _ => None,
     };
     Ok(entries.into_iter().filter_map(id).collect())
 }
 
 /// Makes the names in a folder durable, where the system needs to be told.
-fn sync_folder(folder: &Path) -> io::Result<()> {
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 

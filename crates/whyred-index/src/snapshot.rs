@@ -149,7 +149,7 @@ impl Snapshot for CatalogueSnapshot<'_> {
     }
 
     fn column_names(&self) -> whyred_store::Result<Vec<String>> {
-        let sql = "SELECT name FROM column_names WHERE EXISTS (SELECT 1 FROM columns WHERE name = column_names.name) ORDER BY name";
+        let sql = "SELECT name FROM column_names ORDER BY name";
         Ok(self.catalogue.all(sql, [], |row| row.get(0))?)
     }
 

@@ -6,57 +6,79 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use walkdir::WalkDir;
-use whyred_model::{Digest, Record};
+use whyred_model::{Digest, JobId, Record};
 use whyred_store::{
-    Backend, Diagnoses, Result, SavedQuery, SegmentId, SegmentWriter, Snapshot, StoreError, Stored, Usage, Write,
+    Backend, Checked, Claim, Diagnoses, Erasure, Result, SavedQuery, SegmentId, Snapshot, StoreError, Stored, Usage,
+    Write,
 };
 
 use crate::catalogue::{self, Sql};
-use crate::compaction::{self, SegmentRow};
-use crate::segments::{self, Epoch, NewSegment, Segments};
+use crate::claims::{Claimed, OpenClaim, drop_unused_chunks};
+use crate::compaction::{self, Compactor, SegmentRow};
+use crate::room::{RESERVE_BYTES, Room};
+use crate::segments::{self, Epoch, Segments};
 use crate::snapshot::{CatalogueSnapshot, Readers};
 use crate::writer::Writer;
-use crate::{marks, merging, saved};
+use crate::{backup, marks, merging, saved};
 
 /// With this many small writes unfolded, a new one has to wait for the folding.
 const MAX_PENDING: i64 = 8 * compaction::PENDING_COUNT as i64;
-
 const QUIET_AFTER: Duration = Duration::from_secs(5);
+const PURGE_RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct EmbeddedStore {
-    folder: PathBuf,
-    readers: Readers,
-    writer: Writer,
-    segments: Arc<Segments>,
-    epoch: Mutex<Arc<Epoch>>,
-    compacting: Mutex<()>,
+    pub(crate) folder: PathBuf,
+    pub(crate) readers: Readers,
+    pub(crate) writer: Writer,
+    pub(crate) segments: Arc<Segments>,
+    pub(crate) room: Room,
+    pub(crate) epoch: Mutex<Arc<Epoch>>,
+    pub(crate) compactor: Mutex<Compactor>,
+    pub(crate) claimed: Mutex<Claimed>,
+    pub(crate) purging: Mutex<()>,
+    /// When to look for a removal that a crash or an error cut short.
+    next_purge: Mutex<Instant>,
     /// When the store was opened, or last got text.
     written_at: Mutex<Instant>,
 }
 
 impl EmbeddedStore {
     /// Opens the store in an existing folder, or starts one there. No other process may have it open.
-    pub fn open(folder: &Path, cache_bytes: u64) -> Result<Self> {
-        let writer = Writer::new(catalogue::open_for_writing(folder, segments::ids_on_disk(folder)?.is_empty())?);
-        let live: HashSet<SegmentId> = writer.transact(|connection| {
-            // What an interrupted ingestion had published of a file that it never finished.
-            connection.run("DELETE FROM chunks WHERE NOT is_named", [])?;
-            connection.run("DELETE FROM segments WHERE NOT EXISTS (SELECT 1 FROM chunks WHERE segment = id)", [])?;
-            Ok(connection
-                .all("SELECT id FROM segments", [], |row| Ok(row.get::<_, i64>(0)? as SegmentId))?
-                .into_iter()
-                .collect())
-        })?;
-        let segments = Arc::new(Segments::open(folder, &live, cache_bytes)?);
-        let epoch = Mutex::new(Epoch::new(segments.clone()));
+    pub fn open(folder: &Path, cache_bytes: u64, min_free_space: u64) -> Result<Self> {
+        if folder.join(backup::MANIFEST).exists() {
+            return Err(StoreError::Failed(
+                "it is a backup, which opening would change; use `whyred restore`".to_owned(),
+            ));
+        }
+        let (room, may_create) = (Room::new(folder, min_free_space), segments::ids_on_disk(folder)?.is_empty());
+        let connection = match catalogue::open_for_writing(folder, may_create).map_err(StoreError::from) {
+            Err(StoreError::Full) if room.give_up_reserve() => catalogue::open_for_writing(folder, may_create)?,
+            opened => opened?,
+        };
+        let writer = Writer::new(connection);
+        // What an interrupted ingestion had published of a file that it never finished.
+        let swept = writer.transact(|connection| {
+            drop_unused_chunks(connection, &Claimed::default())?;
+            connection.run("DELETE FROM segments WHERE NOT EXISTS (SELECT 1 FROM chunks WHERE segment = id)", [])
+        });
+        if let Err(error) = swept.map_err(StoreError::from) {
+            tracing::warn!(%error, "cannot sweep the catalogue");
+        }
+        let sql = "SELECT id FROM segments UNION SELECT segment FROM chunks";
+        let live =
+            writer.transact(|connection| connection.all(sql, [], |row| Ok(row.get::<_, i64>(0)? as SegmentId)))?;
+        let segments = Arc::new(Segments::open(folder, &HashSet::from_iter(live), cache_bytes)?);
         Ok(Self {
             folder: folder.to_owned(),
             readers: Readers::new(folder),
             writer,
+            epoch: Mutex::new(Epoch::new(segments.clone())),
             segments,
-            epoch,
-            compacting: Mutex::default(),
+            room,
+            compactor: Mutex::default(),
+            claimed: Mutex::default(),
+            purging: Mutex::default(),
+            next_purge: Mutex::new(Instant::now()),
             written_at: Mutex::new(Instant::now()),
         })
     }
@@ -66,48 +88,47 @@ impl EmbeddedStore {
         Ok(self.readers.snapshot(&self.segments, epoch)?)
     }
 
-    /// Writes the live chunks of `old` to new segments.
-    fn rewrite(&self, old: &[SegmentId], new: &mut Vec<NewSegment>) -> Result<()> {
-        let mut open: Option<SegmentWriter> = None;
-        for &id in old {
-            // A snapshot that lasted the whole rewrite would keep SQLite from reusing its log.
-            let snapshot = self.catalogue_snapshot()?;
-            let chunks: Vec<(u32, [u8; 16])> = snapshot.catalogue.all(
-                "SELECT slot, digest FROM chunks WHERE segment = ? ORDER BY slot",
-                [id as i64],
-                |row| row.try_into(),
-            )?;
-            let source = snapshot.segment(id)?;
-            drop(snapshot);
-            for (slot, digest) in chunks {
-                let mut writer = open.take().unwrap_or_default();
-                writer.add_chunk(Digest::from_bytes(digest), &source.segment().raw_chunk(slot)?)?;
-                if writer.is_full() {
-                    new.push(self.segments.prepare(writer.finish()?, 0)?);
-                } else {
-                    open = Some(writer);
-                }
-            }
-        }
-        if let Some(writer) = open {
-            new.push(self.segments.prepare(writer.finish()?, 0)?);
-        }
-        Ok(())
-    }
-
-    /// Only a full disk proves that a commit failed. After another error the next start-up sweeps.
-    fn discard(&self, error: &StoreError, unpublished: impl IntoIterator<Item = SegmentId>) {
-        if matches!(error, StoreError::Full) {
-            unpublished.into_iter().for_each(|id| self.segments.remove(id));
+    /// Only a full disk proves that a commit failed. After another error the next purge or start-up sweeps.
+    pub(crate) fn discard(&self, error: &StoreError, unpublished: impl IntoIterator<Item = SegmentId>) {
+        match error {
+            StoreError::Full => unpublished.into_iter().for_each(|id| self.segments.remove(id)),
+            _ => self.segments.doubtful.lock().extend(unpublished),
         }
     }
 
-    fn number(&self, sql: &str) -> Result<i64> {
+    pub(crate) fn number(&self, sql: &str) -> Result<i64> {
         Ok(self.readers.begin()?.value(sql, [])?.unwrap_or_default())
+    }
+
+    pub(crate) fn catalogue_size(&self) -> Result<u64> {
+        Ok((self.number("PRAGMA page_count")? * self.number("PRAGMA page_size")?) as u64)
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.written_at.lock().elapsed() >= QUIET_AFTER
+    }
+
+    /// Builds a segment's index anew, and puts the places of its chunks right.
+    fn reindex_segment(&self, id: SegmentId) -> Result<()> {
+        self.segments.drop_index(id);
+        let digests: Vec<Digest> = self.catalogue_snapshot()?.segment(id)?.segment().digests().collect();
+        let sql = "UPDATE chunks SET slot = ?1 WHERE digest = ?2 AND segment = ?3 AND slot != ?1";
+        Ok(self.writer.transact(|connection| {
+            (0u32..)
+                .zip(digests)
+                .try_for_each(|(slot, digest)| connection.run(sql, (slot, digest.to_bytes(), id as i64)).map(drop))
+        })?)
     }
 
     fn pending_count(&self) -> Result<i64> {
         self.number("SELECT count(*) FROM segments WHERE content IS NOT NULL")
+    }
+}
+
+impl Drop for EmbeddedStore {
+    fn drop(&mut self) {
+        _ = self.writer.rest();
+        self.keep_reserve();
     }
 }
 
@@ -116,8 +137,12 @@ impl Backend for EmbeddedStore {
         Ok(Box::new(self.catalogue_snapshot()?))
     }
 
-    fn has_chunk(&self, digest: Digest) -> Result<bool> {
-        Ok(self.readers.begin()?.value::<i64>("SELECT no FROM chunks WHERE digest = ?", [digest.to_bytes()])?.is_some())
+    fn claim(&self) -> Box<dyn Claim + '_> {
+        Box::new(OpenClaim::new(self))
+    }
+
+    fn ensure_room(&self) -> Result<()> {
+        self.ensure_room_for(0)
     }
 
     fn raw_chunk(&self, digest: Digest) -> Result<Vec<u8>> {
@@ -140,7 +165,10 @@ impl Backend for EmbeddedStore {
 
     fn commit(&self, mut write: Write) -> Result<Vec<Stored>> {
         if self.pending_count()? >= MAX_PENDING {
-            self.tidy()?;
+            self.compact(|| false)?;
+        }
+        if write.segment.is_some() || !write.records.is_empty() {
+            self.ensure_room_for(write.segment.as_ref().map_or(0, |bytes| bytes.len() as u64))?;
         }
         let segment =
             write.segment.take().map(|bytes| self.segments.prepare(bytes, compaction::SMALL_WRITE)).transpose()?;
@@ -148,54 +176,70 @@ impl Backend for EmbeddedStore {
         let stored = self.writer.publish(segment, write).inspect_err(|error| self.discard(error, id));
         if id.is_some() {
             *self.written_at.lock() = Instant::now();
+            self.keep_reserve();
         }
         stored
     }
 
     fn put_diagnoses(&self, diagnoses: Diagnoses) -> Result<()> {
-        Ok(self.writer.derive(|records| records.put_diagnoses(diagnoses))?)
+        Ok(self.writer.derive(|_, records| records.put_diagnoses(diagnoses))?)
     }
 
     fn rederive(&self) -> Result<()> {
-        Ok(self.writer.derive(|records| records.rederive())?)
+        for SegmentRow { id, .. } in self.segment_rows("true")? {
+            let _unmoved = self.compactor.lock();
+            match self.segment_rows(&format!("id = {id}"))?.iter().try_for_each(|_| self.reindex_segment(id)) {
+                Err(error @ StoreError::Damaged(_)) => tracing::warn!(%error, "cannot index a segment"),
+                other => other?,
+            }
+        }
+        Ok(self.writer.derive(|_, records| records.rederive())?)
+    }
+
+    fn remove(&self, jobs: &[JobId], erasure: Erasure) -> Result<u64> {
+        self.hide(jobs, erasure)
+    }
+
+    fn purge(&self) -> Result<()> {
+        self.erase()
+    }
+
+    fn check(&self) -> Result<Checked> {
+        self.find_damage()
+    }
+
+    fn back_up(&self, to: &mut dyn std::io::Write) -> Result<()> {
+        self.write_backup(to)
+    }
+
+    fn settled_size(&self) -> Result<u64> {
+        let sql = "SELECT coalesce(sum(size + 2 * coalesce(length(content), 0)), 0) FROM segments";
+        Ok(self.number(sql)? as u64 + self.catalogue_size()? + 2 * RESERVE_BYTES)
     }
 
     fn tidy(&self) -> Result<()> {
-        let _one_at_a_time = self.compacting.lock();
         self.segments.empty_unused_cache();
-        loop {
-            let rows = self.readers.begin()?.all(
-                "SELECT id, raw_size, content IS NOT NULL, is_large FROM segments ORDER BY id",
-                [],
-                |row| {
-                    let (id, raw_size, is_pending, is_large): (i64, i64, bool, bool) = row.try_into()?;
-                    Ok(SegmentRow { id: id as SegmentId, raw_size: raw_size as u64, is_pending, is_large })
-                },
-            )?;
-            let is_quiet = self.written_at.lock().elapsed() >= QUIET_AFTER;
-            let old = compaction::due(&rows, is_quiet);
-            if old.is_empty() {
-                return if is_quiet { Ok(self.writer.rest()?) } else { Ok(()) };
-            }
-            let mut new = Vec::new();
-            self.rewrite(&old, &mut new)
-                .inspect_err(|_| new.iter().for_each(|segment| self.segments.remove(segment.id)))?;
-            let replaced = self.writer.replace(&old, &new).map_err(StoreError::from);
-            replaced.inspect_err(|error| self.discard(error, new.iter().map(|segment| segment.id)))?;
-            tracing::debug!(from = old.len(), to = new.len(), "compacted segments");
-            let ended = self.epoch.lock().clone();
-            *self.epoch.lock() = ended.end(old);
+        self.keep_reserve();
+        let (now, mut next_purge) = (Instant::now(), self.next_purge.lock());
+        let is_purge_due = *next_purge <= now && !self.purging.is_locked();
+        if is_purge_due {
+            *next_purge = now + PURGE_RETRY_INTERVAL;
         }
+        drop(next_purge);
+        let purged = if is_purge_due { self.erase() } else { Ok(()) };
+        self.compact(|| self.is_quiet())?;
+        if self.is_quiet() {
+            self.writer.rest()?;
+        }
+        purged
     }
 
     fn usage(&self) -> Result<Usage> {
-        let files =
-            WalkDir::new(&self.folder).into_iter().flatten().filter_map(|entry| std::fs::metadata(entry.path()).ok());
         Ok(Usage {
             format_version: catalogue::FORMAT_VERSION,
             log_lines: self.number("SELECT coalesce(sum(log_lines), 0) FROM jobs")? as u64,
             log_bytes: self.number("SELECT coalesce(sum(log_bytes), 0) FROM jobs")? as u64,
-            disk_bytes: files.filter(|file| file.is_file()).map(|file| file.len()).sum(),
+            disk_bytes: segments::size_below(&self.folder),
             segments: self.number("SELECT count(*) FROM segments WHERE content IS NULL")? as u64,
             pending_writes: self.pending_count()? as u64,
         })

@@ -53,20 +53,27 @@ impl Writer {
     /// Gives back the room of SQLite's log and cache, unless someone is reading or writing.
     pub(crate) fn rest(&self) -> Result<()> {
         let Some(connection) = self.connection.try_lock() else { return Ok(()) };
-        connection.busy_timeout(Duration::ZERO)?;
-        let emptied = connection.all("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
-        connection.busy_timeout(BUSY_TIMEOUT)?;
         connection.execute_batch("PRAGMA shrink_memory")?;
-        emptied.map(drop)
+        empty_log(&connection, Duration::ZERO).map(drop)
+    }
+
+    /// Whether the readers let go of the log in time.
+    pub(crate) fn empty_log(&self, patience: Duration) -> Result<bool> {
+        empty_log(&self.connection.lock(), patience)
+    }
+
+    /// Writes the catalogue anew, since pages keep bits of rows that have moved or gone.
+    pub(crate) fn vacuum(&self) -> Result<()> {
+        Ok(self.connection.lock().execute_batch("VACUUM")?)
     }
 
     /// Changes what is derived from the records.
-    pub(crate) fn derive(&self, work: impl FnOnce(&mut RecordWriter<'_>) -> Result<()>) -> Result<()> {
+    pub(crate) fn derive<T>(&self, work: impl FnOnce(&Connection, &mut RecordWriter<'_>) -> Result<T>) -> Result<T> {
         self.transact(|connection| {
             let mut records = RecordWriter::new(connection);
-            work(&mut records)?;
+            let result = work(connection, &mut records)?;
             records.finish()?;
-            next_generation(connection)
+            next_generation(connection).map(|()| result)
         })
     }
 
@@ -82,6 +89,13 @@ impl Writer {
             next_generation(connection)
         })
     }
+}
+
+fn empty_log(connection: &Connection, patience: Duration) -> Result<bool> {
+    connection.busy_timeout(patience)?;
+    let was_busy = connection.value::<bool>("PRAGMA wal_checkpoint(TRUNCATE)", []);
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    Ok(was_busy? == Some(false))
 }
 
 fn transact<T>(connection: &mut Connection, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
@@ -120,8 +134,16 @@ fn apply(connection: &Connection, batch: &[Waiting]) -> Result<Vec<Vec<Stored>>>
 fn insert_segment(connection: &Connection, segment: &NewSegment, place_chunk: &str) -> Result<()> {
     let id = segment.id as i64;
     connection.run(
-        "INSERT INTO segments VALUES (?, ?, ?, ?)",
-        (id, segment.raw_size as i64, segment.is_large, &segment.content),
+        "INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (
+            id,
+            segment.raw_size as i64,
+            segment.is_large,
+            segment.digests.len() as i64,
+            segment.size as i64,
+            segment.checksum,
+            &segment.content,
+        ),
     )?;
     for (slot, digest) in (0u32..).zip(&segment.digests) {
         connection.run(place_chunk, (digest.to_bytes(), id, slot))?;

@@ -71,7 +71,7 @@ impl World {
         Self {
             rng: Rng::with_seed(seed),
             jobs: Vec::new(),
-            store: EmbeddedStore::open(folder.path(), 1 << 20).unwrap(),
+            store: EmbeddedStore::open(folder.path(), 1 << 20, 0).unwrap(),
             folder,
         }
     }
@@ -253,7 +253,8 @@ fn search(snapshot: &dyn Snapshot, text: &str, timeout: Duration) -> Found {
     let search = Search {
         query: &query,
         now: Timestamp::now(),
-        deadline: Instant::now() + timeout,
+        deadline: whyred_store::Deadline { at: Instant::now() + timeout, is_abandoned: &Default::default() },
+        max_groups: 10_000,
         limit: 10_000,
         after: None,
         max_matches: 3,
@@ -291,7 +292,7 @@ fn a_snapshot_outlives_the_segments_that_compaction_replaces() {
     let mut world = World::new(6);
     world.add_three_files_and_small_writes();
     drop(world.store);
-    let store = EmbeddedStore::open(world.folder.path(), 1 << 20).unwrap();
+    let store = EmbeddedStore::open(world.folder.path(), 1 << 20, 0).unwrap();
     let snapshot = store.snapshot().unwrap();
     store.tidy().unwrap();
     assert_eq!(store.usage().unwrap().segments, 1);
@@ -404,8 +405,8 @@ fn opening_sweeps_away_what_was_never_published_and_rebuilds_a_damaged_index() {
     std::fs::write(postings, bytes).unwrap();
     std::fs::write(segments.join("00000099.text"), "half a segment").unwrap();
 
-    world.store = EmbeddedStore::open(world.folder.path(), 1 << 20).unwrap();
-    assert!(!world.store.has_chunk(Digest::of_bytes(b"orphan")).unwrap());
+    world.store = EmbeddedStore::open(world.folder.path(), 1 << 20, 0).unwrap();
+    assert!(!world.store.claim().has_chunk(Digest::of_bytes(b"orphan")).unwrap());
     world.check_queries(60);
     let left: BTreeSet<_> = std::fs::read_dir(segments).unwrap().map(|entry| entry.unwrap().file_name()).collect();
     assert_eq!(left, ["00000065.index".into(), "00000065.text".into()].into());
@@ -418,7 +419,7 @@ fn a_newer_format_is_refused_untouched() {
     let path = folder.path().join("catalogue.db");
     rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 2).unwrap();
     let before = std::fs::read(&path).unwrap();
-    let error = EmbeddedStore::open(folder.path(), 0).err().unwrap().to_string();
+    let error = EmbeddedStore::open(folder.path(), 0, 0).err().unwrap().to_string();
     assert!(error.contains("format 2") && error.contains("upgrade"), "{error}");
     assert!(std::fs::read(&path).unwrap() == before);
 }
@@ -430,7 +431,7 @@ fn segments_are_kept_when_their_catalogue_is_lost() {
     world.store.tidy().unwrap();
     drop(world.store);
     std::fs::write(world.folder.path().join("catalogue.db"), "").unwrap();
-    let error = EmbeddedStore::open(world.folder.path(), 0).err().unwrap().to_string();
+    let error = EmbeddedStore::open(world.folder.path(), 0, 0).err().unwrap().to_string();
     assert!(error.contains("missing or empty"), "{error}");
     assert!(world.folder.path().join("segments/00000065.text").exists());
 }

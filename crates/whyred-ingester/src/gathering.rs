@@ -3,10 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use whyred_formats::{Abort, Format, IS_EMPTY, Outcome, Reading, Sink};
+use whyred_formats::{Abort, Format, IS_EMPTY, Outcome, Reading, Safeguards, Sink};
 use whyred_model::{Digest, Facts, Job, Log, Record, cluster, line};
 use whyred_triage::LogText;
 
@@ -14,6 +13,7 @@ use crate::{Given, IngestReport, Intake};
 
 pub struct Gathering {
     given: Given,
+    safeguards: Arc<Safeguards>,
     runs: Vec<Facts>,
     chunks: HashMap<Digest, Arc<Chunk>>,
     records: Vec<Record>,
@@ -28,8 +28,15 @@ struct Chunk {
 }
 
 impl Gathering {
-    pub fn new(given: Given) -> Self {
-        Self { report: IngestReport::new(&given), given, runs: Vec::new(), chunks: HashMap::new(), records: Vec::new() }
+    pub fn new(given: Given, safeguards: Safeguards) -> Self {
+        Self {
+            report: IngestReport::new(&given),
+            given,
+            safeguards: Arc::new(safeguards),
+            runs: Vec::new(),
+            chunks: HashMap::new(),
+            records: Vec::new(),
+        }
     }
 
     /// The jobs as a store would have merged them. The report lists the files, but not their jobs.
@@ -51,8 +58,8 @@ impl Gathering {
 }
 
 impl Intake for Gathering {
-    fn scratch(&self) -> PathBuf {
-        std::env::temp_dir()
+    fn safeguards(&self) -> Arc<Safeguards> {
+        self.safeguards.clone()
     }
 }
 
@@ -72,7 +79,7 @@ impl Sink for Gathering {
             }
             other => other,
         };
-        if let Some((file, reading)) = self.report.receive(name, outcome, &self.given) {
+        if let Some((file, reading)) = self.report.receive(name, outcome, &self.given, &self.safeguards.secrets) {
             self.report.files.push(file);
             self.records.extend(reading.records);
             self.runs.extend(reading.runs);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use whyred_formats::Workflows;
-use whyred_model::{Facts, is_web_link, time};
+use whyred_formats::{ReadLimits, Reading, Workflows};
+use whyred_model::{Facts, Repos, is_web_link, time};
 
 const NAMES: &str = "repo, workflow, run, attempt, job, branch, base, sha, pr, event, runner, link, conclusion, time, matrix.KEY and label.KEY";
 
@@ -15,12 +15,32 @@ pub type WorkflowFiles = BTreeMap<String, String>;
 pub struct Given {
     pub(crate) facts: Facts,
     pub(crate) workflows: Workflows,
+    /// Those that the sender may write to.
+    pub(crate) repos: Repos,
 }
 
 impl Given {
-    pub fn new(pairs: &[(String, String)], files: &WorkflowFiles) -> Result<Self, String> {
-        let workflows = Workflows::load(files.keys().map(String::as_str), |path| files.get(path).cloned());
-        Ok(Self { facts: given_facts(pairs)?, workflows })
+    pub fn new(pairs: &[(String, String)], files: &WorkflowFiles, limits: &ReadLimits) -> Result<Self, String> {
+        let workflows =
+            Workflows::load(files.keys().map(String::as_str), limits.max_yaml_aliases, |path| files.get(path).cloned());
+        Ok(Self { facts: given_facts(pairs)?, workflows, repos: Repos::default() })
+    }
+
+    /// Fails if the given repository is none of them.
+    pub fn within(self, repos: &Repos) -> Result<Self, String> {
+        self.facts.repo.iter().try_for_each(|repo| repos.check(Some(repo)))?;
+        Ok(Self { repos: repos.clone(), ..self })
+    }
+
+    /// Why the sender may not store what a file says, if so.
+    pub(crate) fn objection(&self, reading: &Reading) -> Option<String> {
+        let mut repos =
+            reading.records.iter().map(|record| self.facts.repo.as_ref().or(record.best(|facts| &facts.repo)));
+        let of_runs = || {
+            (self.repos.is_limited() && !reading.runs.is_empty())
+                .then(|| "facts of whole runs take a token without a limit".to_owned())
+        };
+        repos.find_map(|repo| self.repos.check(repo.map(String::as_str)).err()).or_else(of_runs)
     }
 }
 

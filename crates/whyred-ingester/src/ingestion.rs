@@ -1,10 +1,10 @@
 //! One stream of files into a backend. It holds one open segment, whatever their size.
 
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use whyred_formats::{Abort, Outcome, Reading, Sink};
+use whyred_formats::{Abort, Outcome, Reading, Safeguards, Sink};
 use whyred_model::Digest;
-use whyred_store::{Backend, Marks, Result, Write};
+use whyred_store::{Backend, Claim, HeavyTurn, Marks, Result, Write};
 
 use crate::filling::Filling;
 use crate::{FileReport, Given, IngestReport, Intake};
@@ -20,12 +20,15 @@ pub enum OnFailure {
 
 pub struct Ingestion<'a> {
     backend: &'a dyn Backend,
-    scratch: &'a Path,
+    safeguards: Arc<Safeguards>,
+    claim: Box<dyn Claim + 'a>,
     given: Given,
     /// They are stored with the last commit.
     pub(crate) marks: Marks,
     on_failure: OnFailure,
     segment: Option<Filling>,
+    segment_raw_size: u64,
+    turn: Option<HeavyTurn>,
     /// Files that were read to their end, and wait for the open segment's commit.
     waiting: Vec<(FileReport, Reading)>,
     waiting_records: usize,
@@ -33,16 +36,23 @@ pub struct Ingestion<'a> {
 }
 
 impl<'a> Ingestion<'a> {
-    /// `scratch` is a folder for unnamed temporary files.
-    pub(crate) fn new(backend: &'a dyn Backend, scratch: &'a Path, given: Given, on_failure: OnFailure) -> Self {
+    pub(crate) fn new(
+        backend: &'a dyn Backend,
+        safeguards: Arc<Safeguards>,
+        given: Given,
+        on_failure: OnFailure,
+    ) -> Self {
         Self {
             backend,
-            scratch,
+            safeguards,
+            claim: backend.claim(),
             report: IngestReport::new(&given),
             given,
             marks: Marks::new(),
             on_failure,
             segment: None,
+            segment_raw_size: 0,
+            turn: None,
             waiting: Vec::new(),
             waiting_records: 0,
         }
@@ -72,6 +82,7 @@ impl<'a> Ingestion<'a> {
             }
         }
         let mut stored = self.backend.commit(write)?.into_iter();
+        (self.segment_raw_size, self.turn) = (0, None);
         for (mut file, count) in files {
             file.jobs.extend(stored.by_ref().take(count));
             let conflicts = file
@@ -86,24 +97,30 @@ impl<'a> Ingestion<'a> {
 }
 
 impl Intake for Ingestion<'_> {
-    fn scratch(&self) -> PathBuf {
-        self.scratch.to_owned()
+    fn safeguards(&self) -> Arc<Safeguards> {
+        self.safeguards.clone()
     }
 }
 
 impl Sink for Ingestion<'_> {
     fn chunk(&mut self, digest: Digest, raw: &[u8]) -> std::result::Result<(), Abort> {
-        if self.backend.has_chunk(digest)? {
+        if self.claim.has_chunk(digest)? {
             return Ok(());
         }
         if self.segment.as_ref().is_some_and(Filling::is_full) {
             self.commit(self.on_failure == OnFailure::KeepGoing, Marks::new())?;
         }
+        self.segment_raw_size += raw.len() as u64;
+        if self.segment_raw_size > HeavyTurn::LIGHT_RAW_SIZE {
+            self.turn.get_or_insert_with(HeavyTurn::wait);
+        }
         Ok(self.segment.get_or_insert_default().add_chunk(digest, raw)?)
     }
 
     fn file(&mut self, name: &str, outcome: Outcome) -> std::result::Result<(), Abort> {
-        let Some((file, reading)) = self.report.receive(name, outcome, &self.given) else { return Ok(()) };
+        let Some((file, reading)) = self.report.receive(name, outcome, &self.given, &self.safeguards.secrets) else {
+            return Ok(());
+        };
         self.waiting_records += reading.records.len();
         self.waiting.push((file, reading));
         if self.waiting_records >= MAX_WAITING_RECORDS && self.on_failure == OnFailure::KeepGoing {

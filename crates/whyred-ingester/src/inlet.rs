@@ -1,10 +1,10 @@
 //! The way into a backend, which all sources share.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use whyred_formats::Safeguards;
 use whyred_model::Digest;
 use whyred_store::{Backend, Marks, Result, StoreError, Write};
 
@@ -13,29 +13,33 @@ use crate::{Gauge, Given, Ingestion, OnFailure, WorkflowFiles};
 
 pub struct Inlet {
     pub(crate) backend: Arc<dyn Backend>,
-    scratch: PathBuf,
+    pub(crate) safeguards: Arc<Safeguards>,
     pub(crate) streams: Streams,
     /// Of the sources that run in this process, by name.
     pub(crate) gauges: Mutex<BTreeMap<String, Gauge>>,
 }
 
 impl Inlet {
-    /// `scratch` is a folder for unnamed temporary files.
-    pub fn new(backend: Arc<dyn Backend>, scratch: PathBuf) -> Self {
-        Self { backend, scratch, streams: Streams::default(), gauges: Mutex::default() }
+    pub fn new(backend: Arc<dyn Backend>, safeguards: Safeguards) -> Self {
+        Self { backend, safeguards: Arc::new(safeguards), streams: Streams::default(), gauges: Mutex::default() }
     }
 
-    pub fn scratch(&self) -> &Path {
-        &self.scratch
+    pub fn safeguards(&self) -> &Safeguards {
+        &self.safeguards
     }
 
     pub fn begin(&self, given: Given, on_failure: OnFailure) -> Ingestion<'_> {
-        Ingestion::new(&*self.backend, &self.scratch, given, on_failure)
+        Ingestion::new(&*self.backend, self.safeguards.clone(), given, on_failure)
     }
 
     /// Keeps workflow files for later uploads, under the id that it gives.
     pub fn put_workflows(&self, files: &WorkflowFiles) -> Result<String> {
+        let files: &WorkflowFiles = &files
+            .iter()
+            .map(|(path, text)| (path.clone(), self.safeguards.secrets.masked(text).into_owned()))
+            .collect();
         let id = Digest::of_value(files).to_string();
+        self.backend.ensure_room()?;
         self.put_marks(Marks::from([mark(format!("workflows/{id}/"), files)]))?;
         Ok(id)
     }

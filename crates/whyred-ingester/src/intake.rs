@@ -1,28 +1,27 @@
 //! What takes in files, whether for a store or for memory.
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::sync::Arc;
 
-use whyred_formats::{Abort, Folder, Reader, Sink};
+use whyred_formats::{Abort, Folder, Reader, Safeguards, Sink};
 use whyred_store::{Result, StoreError};
 
 pub trait Intake: Sink + Sized {
-    /// A folder for unnamed temporary files.
-    fn scratch(&self) -> PathBuf;
+    fn safeguards(&self) -> Arc<Safeguards>;
 
     fn add_file(&mut self, name: &str, input: impl Read) -> Result<()> {
-        let scratch = self.scratch();
-        Reader::new(self, &scratch).read_file(name, input).map_err(store_error)
+        let safeguards = self.safeguards();
+        Reader::new(self, &safeguards).read_file(name, input).map_err(store_error)
     }
 
     fn add_github_reply(&mut self, json: &str) -> Result<()> {
-        let scratch = self.scratch();
-        Reader::new(self, &scratch).read_github_reply(json).map_err(store_error)
+        let safeguards = self.safeguards();
+        Reader::new(self, &safeguards).read_github_reply(json).map_err(store_error)
     }
 
     fn add_folder(&mut self, name: &str, folder: &Folder, on_read: &dyn Fn(u64)) -> Result<()> {
-        let scratch = self.scratch();
-        Reader::new(self, &scratch).read_folder(name, folder, on_read).map_err(store_error)
+        let safeguards = self.safeguards();
+        Reader::new(self, &safeguards).read_folder(name, folder, on_read).map_err(store_error)
     }
 }
 

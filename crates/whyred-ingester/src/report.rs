@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_formats::{Outcome, Reading};
+use whyred_formats::{Outcome, Reading, Secrets};
 use whyred_model::Record;
 use whyred_store::{Change, Stored};
 
@@ -26,6 +26,9 @@ pub struct IngestReport {
     pub failed: Vec<FileProblem>,
     /// Workflow files that name no axes because they cannot be read.
     pub unused_workflows: Vec<FileProblem>,
+    /// A file failed because its jobs are beyond the sender's repositories.
+    #[serde(skip)]
+    pub is_out_of_bounds: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -53,9 +56,21 @@ impl IngestReport {
     }
 
     /// Notes a file that gave nothing, or completes the records of one that did.
-    pub(crate) fn receive(&mut self, name: &str, outcome: Outcome, given: &Given) -> Option<(FileReport, Reading)> {
-        let problem = |reason| FileProblem { name: name.to_owned(), reason };
+    pub(crate) fn receive(
+        &mut self,
+        name: &str,
+        outcome: Outcome,
+        given: &Given,
+        secrets: &Secrets,
+    ) -> Option<(FileReport, Reading)> {
+        let name = &*secrets.masked(name);
+        let problem =
+            |reason: String| FileProblem { name: name.to_owned(), reason: secrets.masked(&reason).into_owned() };
         match outcome {
+            Outcome::Read(reading) if let Some(why) = given.objection(&reading) => {
+                self.is_out_of_bounds = true;
+                self.failed.push(problem(why));
+            }
             Outcome::Skipped(reason) => self.skipped.push(problem(reason)),
             Outcome::Failed(reason) => self.failed.push(problem(reason)),
             Outcome::Read(Reading { records, .. }) if given.facts.name.is_some() && records.len() > 1 => {
@@ -69,10 +84,13 @@ impl IngestReport {
                 let received = Timestamp::now();
                 for record in &mut reading.records {
                     given.workflows.name_axes(record);
+                    secrets.mask_record(record);
+                    record.is_confined = given.repos.is_limited();
                     record.received = received;
                     record.file = Some(name.to_owned()).filter(|name| !name.is_empty());
                     self.log_bytes += record.log.as_ref().map_or(0, |log| log.bytes);
                 }
+                reading.runs.iter_mut().for_each(|run| secrets.mask_facts(run));
                 let (format, warnings) = (reading.format.name().to_owned(), std::mem::take(&mut reading.warnings));
                 return Some((FileReport { name: name.to_owned(), format, jobs: Vec::new(), warnings }, reading));
             }

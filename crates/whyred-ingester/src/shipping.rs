@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use whyred_formats::shipped::{Parsed, Shipped};
-use whyred_model::{Digest, Facts, line};
-use whyred_store::Result;
+use whyred_model::{Digest, Facts, Repos, line};
 
 use crate::given::set;
-use crate::stream::MAX_LINE_BYTES;
 use crate::{Append, AppendError, Gauge, Inlet};
 
 const JOB_ID: &str = "id";
@@ -55,22 +53,31 @@ pub struct Shipping {
 }
 
 impl Shipping {
-    pub fn new(message_fields: Vec<String>, attributes: BTreeMap<String, String>) -> std::result::Result<Self, String> {
+    pub fn new(message_fields: Vec<String>, attributes: BTreeMap<String, String>) -> Result<Self, String> {
         for field in attributes.keys().filter(|&field| field != JOB_ID) {
             set(&mut Facts::default(), field, "").map_err(|why| format!("{field}: {why}"))?;
         }
         Ok(Self { message_fields, attributes })
     }
 
-    /// Stores the records, and gives for each why it was rejected, if it was. `peer` is the sender's address.
-    pub fn ship(&self, inlet: &Inlet, source: &str, peer: &str, records: Vec<Parsed>) -> Result<Vec<Option<String>>> {
+    /// Stores the records, and gives for each why it was rejected, if it was. `peer` is the sender's address, and
+    /// `repos` are those that it may write to.
+    pub fn ship(
+        &self,
+        inlet: &Inlet,
+        source: &str,
+        peer: &str,
+        repos: &Repos,
+        records: Vec<Parsed>,
+    ) -> Result<Vec<Option<String>>, AppendError> {
         let gauge = &inlet.gauge(source);
         let mut appends: Vec<Append> = Vec::new();
         let mut places: HashMap<String, usize> = HashMap::new();
         let add = |record: Parsed| {
-            let append = self.append_of(record?, peer, gauge);
-            if line::split(&append.bytes).any(|raw| raw.len() > MAX_LINE_BYTES) {
-                return Err(AppendError::LongLine.to_string());
+            let append = self.append_of(record?, peer, repos, gauge);
+            let limit = inlet.safeguards.limits.max_live_line_size;
+            if line::split(&append.bytes).any(|raw| raw.len() as u64 > limit.saturating_add(1)) {
+                return Err(AppendError::LongLine(limit).to_string());
             }
             let place = *places.entry(append.stream.clone()).or_insert(appends.len());
             match appends.get_mut(place) {
@@ -82,13 +89,14 @@ impl Shipping {
             }
             Ok(place)
         };
-        let placed: Vec<std::result::Result<usize, String>> = records.into_iter().map(add).collect();
+        let placed: Vec<Result<usize, String>> = records.into_iter().map(add).collect();
         let refusal = |outcome| match outcome {
             Ok(_) => Ok(None),
-            Err(AppendError::Store(error)) => Err(error),
+            Err(error @ AppendError::Store(_)) => Err(error),
             Err(error) => Ok(Some(error.to_string())),
         };
-        let refusals = inlet.append(appends).into_iter().map(refusal).collect::<Result<Vec<_>>>()?;
+        inlet.admit_streams(&appends)?;
+        let refusals = inlet.append(appends).into_iter().map(refusal).collect::<Result<Vec<_>, _>>()?;
         let rejections: Vec<Option<String>> =
             placed.into_iter().map(|place| place.map_or_else(Some, |place| refusals[place].clone())).collect();
         gauge.catch_up();
@@ -96,7 +104,13 @@ impl Shipping {
         Ok(rejections)
     }
 
-    fn append_of(&self, Shipped { text, time, attributes }: Shipped, peer: &str, gauge: &Gauge) -> Append {
+    fn append_of(
+        &self,
+        Shipped { text, time, attributes }: Shipped,
+        peer: &str,
+        repos: &Repos,
+        gauge: &Gauge,
+    ) -> Append {
         let (mut given, id) = self.facts(&attributes, gauge);
         let time = time.unwrap_or_else(Timestamp::now);
         given.created = Some(time);
@@ -127,7 +141,10 @@ impl Shipping {
             ..Facts::default()
         });
         let text = text.map(|text| if text.ends_with('\n') { text } else { text + "\n" }).unwrap_or_default();
-        Append { api: api.unwrap_or_default(), ..Append::new(format!("shipped/{key}"), text.into_bytes(), given) }
+        Append {
+            api: api.unwrap_or_default(),
+            ..Append::sent(&format!("shipped/{key}"), text.into_bytes(), given, repos)
+        }
     }
 
     /// A value that does not fit its field is passed over, since the line is still worth having.

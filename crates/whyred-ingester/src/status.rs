@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use whyred_formats::Secrets;
 use whyred_store::{Marks, Result};
 
 use crate::Inlet;
@@ -53,7 +54,7 @@ impl Gauge {
 
     /// Something was left out, but the source goes on. It is logged unless it repeats the last error.
     pub fn warn(&self, error: &dyn Display) {
-        let (mut status, error) = (self.0.lock(), error.to_string());
+        let (mut status, error) = (self.0.lock(), Secrets::default().masked(&error.to_string()).into_owned());
         if status.last_error.as_ref() != Some(&error) {
             tracing::warn!(source = status.name, "{}", error.replace(char::is_control, " "));
         }

@@ -107,7 +107,10 @@ impl Record {
         // A job shows one log, so of two streams the lines of one would be out of reach.
         let are_two_streams =
             self.stream.is_some() && other.stream.is_some() && self.listing.digest != other.listing.digest;
-        if listed_apart || are_two_streams || (differ(ids[0], ids[1]) && !is_copy) {
+        let repo = |record: &Self| record.best(|facts| &facts.repo).map(|repo| repo.to_lowercase());
+        // Or a sender could claim another repository's job by its id, and so come to read it.
+        let is_out_of_bounds = (self.is_confined || other.is_confined) && repo(self) != repo(other);
+        if listed_apart || are_two_streams || is_out_of_bounds || (differ(ids[0], ids[1]) && !is_copy) {
             return true;
         }
         match kind {

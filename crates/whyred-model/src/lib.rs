@@ -14,6 +14,7 @@ mod matrix;
 mod merge;
 pub mod messages;
 mod record;
+mod repos;
 pub mod time;
 
 pub use conclusion::Conclusion;
@@ -24,3 +25,4 @@ pub use identity::{Key, cluster};
 pub use job::{Annotation, Job, JobSummary, Level, NumberedLine, Step, is_web_link};
 pub use matrix::Matrix;
 pub use record::{Facts, Listing, Log, Record, Stream};
+pub use repos::Repos;

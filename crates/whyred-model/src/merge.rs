@@ -72,7 +72,13 @@ impl Job {
     pub fn with_runs(self, records: &[&Record], runs: &[Facts]) -> Self {
         let is_own = |run: &&Facts| {
             let repos = run.repo.as_ref().zip(records.iter().find_map(|record| record.api.repo.as_ref()));
+            let is_of_its_repo = run
+                .repo
+                .as_ref()
+                .zip(self.summary.repo.as_ref())
+                .is_some_and(|(one, other)| one.eq_ignore_ascii_case(other));
             run.provider_run_id == self.provider_run_id
+                && (is_of_its_repo || !records.iter().any(|record| record.is_confined))
                 && repos.is_none_or(|(one, other)| one.eq_ignore_ascii_case(other))
         };
         let mut shared = Facts::default();

@@ -90,6 +90,8 @@ sparse! {
         pub stream: Option<Stream>,
         /// The file has another job of this name.
         pub has_namesake: bool,
+        /// It came by a token that is limited to some repositories, so it joins no record of another or of none.
+        pub is_confined: bool,
         pub file: Option<String>,
         pub received: Timestamp,
     }
@@ -108,6 +110,9 @@ pub struct Listing {
 pub struct Stream {
     /// Its sender has said that nothing follows.
     pub has_ended: bool,
+    /// It breaks off in a secret, so what follows is masked too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ends_in_secret: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -130,6 +135,22 @@ pub struct Log {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(ignore)]
     pub first_errors: Vec<u64>,
+}
+
+impl Facts {
+    /// Every text that a person or a program was free to choose.
+    pub fn free_texts(&mut self) -> impl Iterator<Item = &mut String> {
+        let single =
+            [&mut self.workflow, &mut self.name, &mut self.title, &mut self.branch, &mut self.base, &mut self.url];
+        let matrix = self.matrix.iter_mut().flat_map(|matrix| matrix.values.iter_mut().chain(matrix.axes.values_mut()));
+        let annotations = self.annotations.iter_mut().flat_map(|note| note.path.iter_mut().chain([&mut note.message]));
+        (single.into_iter().chain([&mut self.repo, &mut self.event]).flatten())
+            .chain(matrix)
+            .chain(annotations)
+            .chain(self.axes.values_mut().chain(self.labels.values_mut()))
+            .chain(self.runner_names.iter_mut().chain(&mut self.failed_tests))
+            .chain(self.steps.iter_mut().map(|step| &mut step.name))
+    }
 }
 
 impl Record {

@@ -182,6 +182,9 @@ fn find_lines<'a>(
     FOLDED_BLOCK.with_borrow_mut(|folded| {
         fold_for(readings.clone().flat_map(|needles| &needles.0).map(Finder::needle), block, folded);
         readings.for_each(|needles| needles.find_lines(folded, &mut on_line));
+        // A very long line must not leave its size behind in each thread.
+        folded.clear();
+        folded.shrink_to(1 << 20);
     });
 }
 

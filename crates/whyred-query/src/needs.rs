@@ -90,6 +90,8 @@ fn spellings(hir: &Hir) -> Option<Spellings> {
             }
             letters.into_iter().map(|letter| fold_char(letter).to_string().into_bytes()).collect()
         }
+        // An empty class is always one of bytes.
+        HirKind::Class(Class::Bytes(class)) if class.ranges().is_empty() => Spellings::new(),
         HirKind::Class(Class::Bytes(class)) => spellings(&Hir::class(Class::Unicode(class.to_unicode_class()?)))?,
         HirKind::Capture(capture) => spellings(&capture.sub)?,
         HirKind::Repetition(repetition) if (repetition.min, repetition.max) == (0, Some(1)) => {
@@ -131,6 +133,7 @@ mod tests {
             (r"timed? ?out after \d+", "Timeout after 5", "timed  out after 5"),
             (r"(?-i)Panic(ked)+ at", "Panicked at", "Panic at"),
             (r"^(foo\w+|bar)baz$", "barbaz", "foox"),
+            (r"gear|shaft[a&&b]", "gear", "shaft"),
         ] {
             let needs = Needs::of_regex(regex);
             assert!(met_by(&needs, matching) && !met_by(&needs, ruled_out), "{regex}");

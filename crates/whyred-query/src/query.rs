@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 
 use crate::{Aggregate, Field, Filter, Sort, SortKey, Stages, paste};
 
@@ -47,10 +47,6 @@ pub enum Pattern {
 }
 
 impl Pattern {
-    pub(crate) fn regex(source: &str) -> Result<Self, regex::Error> {
-        RegexBuilder::new(source).case_insensitive(true).build().map(Self::Regex)
-    }
-
     pub(crate) fn words(text: &str) -> Self {
         Self::Words(text.split_whitespace().map(str::to_owned).collect())
     }

@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use whyred_ingester::SourceStatus;
 use whyred_model::{Job, JobSummary, NumberedLine, RunId};
 use whyred_query::{Aggregate, Expr, Field, Filter, Query, Stages};
-use whyred_store::{JobRow, LogReader, Search, Usage};
+use whyred_store::{JobRow, LogReader, Usage};
 
 use crate::error::{Result, ServiceError};
 use crate::ids::{find_job, find_run};
@@ -23,8 +23,10 @@ const DEFAULT_VALUES: usize = 100;
 #[into_params(parameter_in = Query)]
 pub struct LogRange {
     /// The first line, counting from 1.
+    #[param(minimum = 1)]
     pub from: Option<u64>,
     /// The last line.
+    #[param(minimum = 1)]
     pub to: Option<u64>,
     /// Reply with the bytes that the CI system wrote, instead of JSON.
     pub raw: bool,
@@ -103,6 +105,8 @@ pub struct Status {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub newest: Option<Timestamp>,
     pub saved_queries: u64,
+    /// New logs are refused for lack of room.
+    pub is_full: bool,
     pub sources: Vec<SourceStatus>,
     #[serde(flatten)]
     pub usage: Usage,
@@ -139,7 +143,7 @@ impl Service {
     }
 
     pub(crate) fn run(&self, id: &str) -> Result<Run> {
-        let snapshot = self.backend.snapshot()?;
+        let snapshot = self.snapshot()?;
         let roster = snapshot.roster()?;
         let run_id = find_run(&*snapshot, id)?;
         let rows = roster.newest_first().rev().filter(|row| row.run_id == run_id);
@@ -160,7 +164,7 @@ impl Service {
     }
 
     pub(crate) fn fields(&self) -> Result<FieldList> {
-        let names = self.backend.snapshot()?.column_names()?;
+        let names = self.snapshot()?.column_names()?;
         let keyed = names.iter().filter(|name| name.contains('.')).filter_map(|name| Field::from_name(name));
         let entry = |field: Field| FieldEntry { name: field.to_string(), countable: field.has_column() };
         Ok(FieldList { fields: Field::fixed().chain(keyed).map(entry).collect() })
@@ -171,23 +175,20 @@ impl Service {
         let field = field.ok_or_else(|| {
             ServiceError::NotFound(format!("`{name}` is not a countable field; /api/v1/fields lists them"))
         })?;
-        let filter = saved::expand(&whyred_query::parse(&request.q)?.query.filter, &*self.backend)?;
+        let filter = saved::expand(&self.parse(&request.q)?.query.filter, self)?;
         // Narrowed first, since only so many groups are kept.
         let narrowing = Filter::equal_to(&field, &format!("{}*", request.prefix)).map(Expr::Filter);
         let filter = Expr::and(narrowing.into_iter().chain([filter]));
-        let query =
-            Query { filter, stages: Stages { aggregate: Some(Aggregate::Count(vec![field])), ..Stages::default() } };
-        let deadline = self.deadline();
-        let search = Search {
-            query: &query,
-            now: Timestamp::now(),
-            deadline,
-            limit: 0,
-            after: None,
-            max_matches: 0,
-            context: 0,
+        let query = Query {
+            filter,
+            stages: Stages {
+                aggregate: Some(Aggregate::Count(vec![field])),
+                limit: Some(self.limits.max_groups),
+                ..Stages::default()
+            },
         };
-        let found = whyred_store::search(&*self.snapshot_for(&query)?, &search)?;
+        let found = whyred_store::search(&*self.snapshot_for(&query)?, &self.bare_search(&query))?;
+        self.check_groups(&found)?;
         let prefix = whyred_model::fold(&request.prefix);
         let values = (found.groups.into_iter().flatten())
             .filter_map(|group| Some(ValueCount { value: group.key.into_values().next()??, count: group.count }))
@@ -196,10 +197,27 @@ impl Service {
     }
 
     pub fn status(&self) -> Result<Status> {
-        let snapshot = self.backend.snapshot()?;
+        let snapshot = self.snapshot()?;
         let roster = snapshot.roster()?;
         let rows = roster.newest_first();
         let conclusions = snapshot.column(&Field::Conclusion.column())?;
+        let (sources, usage) = if self.repos.is_limited() {
+            let (log_lines, log_bytes) =
+                (rows.clone().map(|row| row.log_lines).sum(), rows.clone().map(|row| row.log_bytes).sum());
+            (
+                Vec::new(),
+                Usage {
+                    format_version: self.backend.usage()?.format_version,
+                    log_lines,
+                    log_bytes,
+                    ..Usage::default()
+                },
+            )
+        } else {
+            let failing =
+                [self.alert_gauge.read(), self.upkeep_gauge.read()].into_iter().filter(|task| task.is_failing);
+            (self.inlet.sources()?.into_iter().chain(failing).collect(), self.backend.usage()?)
+        };
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             jobs: roster.all().len(),
@@ -208,14 +226,10 @@ impl Service {
             conclusions: conclusions.iter().map(|(name, jobs)| (name.clone(), jobs.len())).collect(),
             oldest: rows.clone().next_back().and_then(JobRow::created_at),
             newest: rows.clone().next().and_then(JobRow::created_at),
-            saved_queries: self.backend.saved_queries()?.len() as u64,
-            sources: self
-                .inlet
-                .sources()?
-                .into_iter()
-                .chain(Some(self.alert_gauge.read()).filter(|alerts| alerts.is_failing))
-                .collect(),
-            usage: self.backend.usage()?,
+            saved_queries: self.saved_queries()?.saved.len() as u64,
+            is_full: matches!(self.backend.ensure_room(), Err(whyred_store::StoreError::Full)),
+            sources,
+            usage,
         })
     }
 
@@ -224,7 +238,7 @@ impl Service {
         if *wanted.start() == 0 || wanted.is_empty() {
             return Err(ServiceError::Invalid("lines count from 1, and `from` cannot be after `to`".to_owned()));
         }
-        let snapshot = self.backend.snapshot()?;
+        let snapshot = self.snapshot()?;
         let log = LogReader::open(&*snapshot, find_job(&*snapshot, id)?)?;
         if log.line_count() == 0 {
             return Err(ServiceError::NotFound(format!("job {id} has no log: only facts about it were ingested")));

@@ -3,6 +3,7 @@
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use whyred_formats::Secrets;
 use whyred_ingester::AppendError;
 use whyred_query::QueryError;
 use whyred_store::StoreError;
@@ -25,10 +26,14 @@ pub enum ServiceError {
     Unreadable(String),
     #[error("{0}")]
     Forbidden(String),
+    #[error("{0}")]
+    Unauthorized(String),
+    #[error("{0}")]
+    Unavailable(String),
     #[error(transparent)]
     Append(#[from] AppendError),
-    #[error("too many uploads are waiting; try again shortly")]
-    Busy,
+    #[error("{0}")]
+    Busy(String),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -61,7 +66,7 @@ impl Problem {
             kind: "about:blank".to_owned(),
             title,
             status: status.as_u16(),
-            detail: detail.into(),
+            detail: Secrets::default().masked(&detail.into()).into_owned(),
             query: None,
             span: None,
             offset: None,
@@ -74,21 +79,26 @@ impl From<ServiceError> for Problem {
         let status = match &error {
             ServiceError::Query(_) | ServiceError::Invalid(_) => StatusCode::BAD_REQUEST,
             ServiceError::NotFound(_) => StatusCode::NOT_FOUND,
-            ServiceError::Forbidden(_) => StatusCode::FORBIDDEN,
+            ServiceError::Unauthorized(_) => StatusCode::UNAUTHORIZED,
+            ServiceError::Forbidden(_) | ServiceError::Append(AppendError::OutOfBounds(_)) => StatusCode::FORBIDDEN,
             ServiceError::InUse(_) | ServiceError::Append(AppendError::Conflict { .. }) => StatusCode::CONFLICT,
-            ServiceError::TooLarge(_) | ServiceError::Append(AppendError::LongLine) => StatusCode::PAYLOAD_TOO_LARGE,
+            ServiceError::TooLarge(_) | ServiceError::Append(AppendError::LongLine(_)) => StatusCode::PAYLOAD_TOO_LARGE,
             ServiceError::Unreadable(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            ServiceError::Busy => StatusCode::TOO_MANY_REQUESTS,
-            ServiceError::Store(StoreError::Full) | ServiceError::Append(AppendError::Store(StoreError::Full)) => {
-                StatusCode::SERVICE_UNAVAILABLE
+            ServiceError::Busy(_) | ServiceError::Append(AppendError::TooManyStreams(_)) => {
+                StatusCode::TOO_MANY_REQUESTS
             }
+            ServiceError::Unavailable(_)
+            | ServiceError::Store(StoreError::Full)
+            | ServiceError::Append(AppendError::Store(StoreError::Full)) => StatusCode::SERVICE_UNAVAILABLE,
             ServiceError::Store(_) | ServiceError::Append(AppendError::Store(_)) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         let problem = Self::new(status, error.to_string());
         match error {
-            ServiceError::Query(error) => {
-                Self { query: Some(error.line), span: Some([error.span.start, error.span.end]), ..problem }
-            }
+            ServiceError::Query(error) => Self {
+                query: Some(Secrets::default().masked(&error.line).into_owned()),
+                span: Some([error.span.start, error.span.end]),
+                ..problem
+            },
             ServiceError::Append(AppendError::Conflict { stored, .. }) => Self { offset: Some(stored), ..problem },
             _ => problem,
         }

@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use whyred_ingester::HeldLog;
 use whyred_model::{Job, JobId, RunId};
 use whyred_query::{Expr, RULES_COLUMN};
-use whyred_store::{LogReader, Snapshot};
+use whyred_store::{JobNo, LogReader, Snapshot, StoreError};
 use whyred_triage::{History, KnownIssue, Outline, Rules, RunExplanation, count, diagnose, explain};
 
 use crate::error::Result;
@@ -68,11 +68,20 @@ impl Service {
         warnings: &mut Vec<String>,
     ) -> Result<RunExplanation> {
         let members = ids::with_standing_failures(snapshot, ids::jobs_of_run(snapshot, run_id)?)?;
-        let open = |no| Ok((snapshot.job(no)?, LogReader::open(snapshot, no)?));
-        let jobs = members.iter().map(open).collect::<Result<Vec<_>>>()?;
         let issues = self.known_issues(snapshot, &members, warnings)?;
-        let run: Vec<(&Job, &LogReader)> = jobs.iter().map(|(job, log)| (&**job, log)).collect();
-        let explanation = explain(&run, &whyred_store::history_for_verdicts(snapshot, &members)?, &issues)?;
+        let history = whyred_store::history_for_verdicts(snapshot, &members)?;
+        let explain_with = |open_log: &dyn Fn(JobNo) -> whyred_store::Result<LogReader>| {
+            let open = |no| Ok((snapshot.job(no)?, open_log(no)?));
+            let jobs = members.iter().map(open).collect::<whyred_store::Result<Vec<_>>>()?;
+            explain(&Vec::from_iter(jobs.iter().map(|(job, log)| (&**job, log))), &history, &issues)
+        };
+        let explanation = match explain_with(&|no| LogReader::open(snapshot, no)) {
+            Err(error @ StoreError::Damaged(_)) => {
+                warnings.push(format!("{error}, so this rests on the stored excerpts alone; run `whyred check`"));
+                explain_with(&|_| Ok(LogReader::default()))?
+            }
+            other => other?,
+        };
         Ok(RunExplanation { run_id, ..explanation })
     }
 
@@ -85,7 +94,7 @@ impl Service {
     ) -> Result<Vec<KnownIssue>> {
         let (roster, deadline) = (snapshot.roster()?, self.deadline());
         let mut issues = Vec::new();
-        for (saved, filter) in saved::known_issues(&*self.backend)? {
+        for (saved, filter) in saved::known_issues(self)? {
             let did_not_pass = Expr::and([filter.clone(), saved::did_not_pass()]);
             let found = whyred_store::matching(snapshot, &did_not_pass, jobs, Timestamp::now(), deadline)?;
             if found.partial {

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_query::{Aggregate, Field, Stages};
-use whyred_store::{Group, Hit, MAX_GROUPS};
+use whyred_store::{Group, Hit};
 
 use crate::{SearchReply, SearchRequest, ServiceError, wording};
 
@@ -68,17 +68,12 @@ impl Export {
     /// A file has no place for a warning, so a partial result is an error.
     pub fn write(&mut self, reply: &SearchReply) -> Result<String, ServiceError> {
         if reply.partial {
-            return Err(ServiceError::Invalid("the search ran out of time; add a filter or more text".to_owned()));
+            return Err(ServiceError::Invalid(reply.warnings.join("; ")));
         }
         let request = self.request.take().unwrap_or_default();
         let stages = reply.stages();
         let counts_only = stages.aggregate.is_some() && reply.groups.is_none();
         let groups = reply.groups.as_deref().map(|groups| &groups[..groups.len().min(self.rows_left)]);
-        if groups.is_some_and(|groups| groups.len() == MAX_GROUPS) && self.rows_left > MAX_GROUPS {
-            return Err(ServiceError::Invalid(format!(
-                "there are {MAX_GROUPS} groups or more; add a filter or a limit"
-            )));
-        }
         let text = match (self.format, groups) {
             (ExportFormat::Csv, _) if counts_only => csv([vec!["count".to_owned()], vec![reply.total.to_string()]]),
             (ExportFormat::Jsonl, _) if counts_only => json_lines(&[serde_json::json!({"count": reply.total})]),
@@ -119,7 +114,7 @@ fn group_rows(stages: &Stages, groups: &[Group]) -> impl Iterator<Item = Vec<Str
 }
 
 fn json_lines(items: &[impl Serialize]) -> String {
-    items.iter().map(|item| serde_json::to_string(item).expect("a result is plain data") + "\n").collect()
+    items.iter().map(|item| wording::json(item) + "\n").collect()
 }
 
 /// Text is always quoted, so that a spreadsheet which splits at `;` finds no cell inside it.

@@ -88,7 +88,7 @@ impl Service {
     ) -> Result<(FailuresReply, RoaringBitmap)> {
         let search = SearchRequest { q: request.q.clone(), limit: Some(0), ..SearchRequest::default() };
         let (reply, matched) = self.search_in(snapshot, &search)?;
-        let stages = whyred_query::parse(&reply.query)?.query.stages;
+        let stages = whyred_query::parse_accepted(&reply.query)?.query.stages;
         if stages.aggregate.is_some() || stages.sort.is_some() {
             return Err(ServiceError::Invalid(
                 "failures are always ranked by runs, so the only stage is `| limit`; search has the others".to_owned(),

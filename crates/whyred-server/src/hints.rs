@@ -1,10 +1,8 @@
 //! Says what nearly matched when nothing did.
 
-use std::time::Instant;
-
 use jiff::Timestamp;
 use whyred_query::{Expr, Field, Filter, Pattern, Query, Scope, Term, suggest_filter, suggest_stage};
-use whyred_store::{JobRow, Result, Snapshot};
+use whyred_store::{Deadline, JobRow, Result, Snapshot};
 
 /// A longer query is a paste, and taking it apart helps nobody.
 const MAX_PARTS: usize = 12;
@@ -14,14 +12,14 @@ const MIN_SIMILARITY: f64 = 0.7;
 struct Hinter<'a> {
     snapshot: &'a dyn Snapshot,
     now: Timestamp,
-    deadline: Instant,
+    deadline: Deadline<'a>,
 }
 
 pub(crate) fn near_misses(
     snapshot: &dyn Snapshot,
     filter: &Expr,
     now: Timestamp,
-    deadline: Instant,
+    deadline: Deadline<'_>,
 ) -> Result<Vec<String>> {
     if snapshot.roster()?.all().is_empty() {
         return Ok(vec!["the store is empty; add logs with `whyred ingest PATH`".to_owned()]);
@@ -57,7 +55,7 @@ pub(crate) fn negated_paste(
     text: &str,
     filter: &Expr,
     now: Timestamp,
-    deadline: Instant,
+    deadline: Deadline<'_>,
 ) -> Result<Option<String>> {
     if !filter.conjuncts().iter().any(|part| matches!(part, Expr::Not(inner) if matches!(**inner, Expr::Text(_)))) {
         return Ok(None);
@@ -68,7 +66,7 @@ pub(crate) fn negated_paste(
 }
 
 /// For bare words that were probably meant as syntax.
-fn mistyped_syntax(words: &[String]) -> Vec<String> {
+pub(crate) fn mistyped_syntax(words: &[String]) -> Vec<String> {
     let hint = |(index, word): (usize, &String)| {
         let meant = match word.as_str() {
             "or" | "and" | "not" if words.len() == 1 => word.to_uppercase(),

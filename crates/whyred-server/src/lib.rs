@@ -2,9 +2,11 @@
 //!
 //! The command line calls [`Service`] in process, so both give the same replies.
 
+mod access;
 mod alerts;
 mod browse;
 mod comments;
+mod deletion;
 mod error;
 mod explain;
 mod export;
@@ -12,30 +14,38 @@ mod failures;
 mod hints;
 mod http;
 mod ids;
+mod limits;
 mod links;
 mod mcp;
 mod metrics;
 mod outlets;
 mod pages;
+mod retention;
 mod saved;
 mod search;
 mod service;
 mod sources;
 mod tail;
+mod tokens;
 pub mod wording;
 mod worker;
 
+pub use access::{Access, Tls};
 pub use alerts::Webhook;
 pub use browse::{LogPage, LogRange, Status, ValueCount};
+pub use deletion::{DeleteReply, DeleteRequest};
 pub use error::{Problem, ServiceError};
 pub use explain::{ExplainReply, explain_held};
 pub use export::{Export, ExportFormat};
 pub use failures::{FailuresReply, FailuresRequest, RankedFailure};
 pub use http::serve;
+pub use limits::Limits;
 pub use mcp::{Lookup, serve_mcp};
 pub use outlets::Outlets;
+pub use retention::Retention;
 pub use saved::{SavedList, SavedReply};
 pub use search::{SearchReply, SearchRequest};
-pub use service::{AppendRequest, Limits, Reindexed, Service};
+pub use service::{AppendRequest, Reindexed, Service, Setup};
 pub use sources::Sources;
 pub use tail::{Tail, TailRequest};
+pub use tokens::{NewToken, Scope, Token, TokenList, TokenRequest};

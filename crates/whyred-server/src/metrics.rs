@@ -1,5 +1,12 @@
-//! The status in Prometheus's text format.
+//! Prometheus metrics: what requests count as they go, and the status as gauges.
 
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use prometheus::core::Collector;
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+};
 use whyred_ingester::SourceStatus;
 
 use crate::Status;
@@ -15,24 +22,95 @@ const OF_SOURCES: [(&str, &str, Measure); 5] = [
     }),
     ("rate_limit_remaining", "Requests that the server still allows.", |source| source.rate_limit_remaining),
 ];
+const SECONDS: [f64; 9] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
 
-pub(crate) fn text(status: &Status) -> String {
-    let mut out = String::new();
-    let mut gauge = |name: &str, help: &str, samples: Vec<(String, u64)>| {
-        out += &format!("# HELP whyred_{name} {help}\n# TYPE whyred_{name} gauge\n");
-        out.extend(samples.iter().map(|(labels, value)| format!("whyred_{name}{labels} {value}\n")));
-    };
-    let jobs = status.conclusions.iter().map(|(name, &jobs)| (label("conclusion", name), jobs));
-    gauge("jobs", "Stored jobs.", jobs.collect());
-    gauge("log_bytes", "The raw size of the stored logs.", vec![(String::new(), status.usage.log_bytes)]);
-    gauge("disk_bytes", "The size of the data folder.", vec![(String::new(), status.usage.disk_bytes)]);
-    for (name, help, measure) in OF_SOURCES {
-        let sample = |source: &SourceStatus| Some((label("source", &source.name), measure(source)?));
-        gauge(&format!("source_{name}"), help, status.sources.iter().filter_map(sample).collect());
-    }
-    out
+pub(crate) struct Metrics {
+    registry: Registry,
+    requests: IntCounterVec,
+    durations: HistogramVec,
+    pub(crate) abandoned: IntCounter,
+    pub(crate) connections: IntGauge,
+    pub(crate) working: IntGauge,
 }
 
-fn label(name: &str, value: &str) -> String {
-    format!("{{{name}=\"{}\"}}", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+/// Counts in a gauge for as long as it lasts.
+pub(crate) struct Counted(IntGauge);
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        let registry = Registry::new();
+        let durations = HistogramOpts::from(options("http_request_duration_seconds", "Time until a reply's head."));
+        Self {
+            requests: registered(
+                &registry,
+                IntCounterVec::new(options("http_requests_total", "Answered requests."), &["route", "status"]),
+            ),
+            durations: registered(&registry, HistogramVec::new(durations.buckets(SECONDS.into()), &["route"])),
+            abandoned: registered(
+                &registry,
+                IntCounter::with_opts(options(
+                    "http_requests_abandoned_total",
+                    "Requests whose client left before the reply.",
+                )),
+            ),
+            connections: registered(&registry, IntGauge::with_opts(options("http_connections", "Open connections."))),
+            working: registered(
+                &registry,
+                IntGauge::with_opts(options("http_requests_working", "Requests that a thread is working on.")),
+            ),
+            registry,
+        }
+    }
+
+    pub(crate) fn count(&self, route: &str, status: StatusCode, duration: Duration) {
+        self.requests.with_label_values(&[route, status.as_str()]).inc();
+        self.durations.with_label_values(&[route]).observe(duration.as_secs_f64());
+    }
+
+    pub(crate) fn text(&self, status: &Status) -> String {
+        let registry = Registry::new();
+        let gauge = |name: &str, help: &str, labels: &[&str]| {
+            registered(&registry, IntGaugeVec::new(options(name, help), labels))
+        };
+        let jobs = gauge("jobs", "Stored jobs.", &["conclusion"]);
+        status.conclusions.iter().for_each(|(name, &count)| jobs.with_label_values(&[name]).set(count as i64));
+        for (name, help, value) in [
+            ("log_bytes", "The raw size of the stored logs.", status.usage.log_bytes),
+            ("disk_bytes", "The size of the data folder.", status.usage.disk_bytes),
+            ("disk_full", "1 while new logs are refused for lack of room.", status.is_full.into()),
+            ("segments", "Segment files.", status.usage.segments),
+            ("pending_writes", "Small writes that are not yet folded.", status.usage.pending_writes),
+        ] {
+            gauge(name, help, &[]).with_label_values::<&str>(&[]).set(value as i64);
+        }
+        for (name, help, measure) in OF_SOURCES {
+            let gauge = gauge(&format!("source_{name}"), help, &["source"]);
+            for (source, value) in status.sources.iter().filter_map(|source| Some((source, measure(source)?))) {
+                gauge.with_label_values(&[&source.name]).set(value as i64);
+            }
+        }
+        TextEncoder.encode_to_string(&[registry.gather(), self.registry.gather()].concat()).expect("none is empty")
+    }
+}
+
+impl Counted {
+    pub(crate) fn new(gauge: &IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+fn options(name: &str, help: &str) -> Opts {
+    Opts::new(name, help).namespace("whyred")
+}
+
+fn registered<T: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<T>) -> T {
+    let metric = metric.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric));
+    metric.expect("the names are valid and distinct")
 }

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_model::{Conclusion, VerdictKind};
-use whyred_query::{Expr, Field, Filter, Query, Stages, parse};
-use whyred_store::{Backend, SavedQuery};
+use whyred_query::{Expr, Field, Filter, Query, Stages, parse_accepted};
+use whyred_store::{SavedQuery, Snapshot};
 
 use crate::error::{Result, ServiceError};
 use crate::ids::holders;
@@ -39,11 +39,11 @@ struct Library(BTreeMap<String, SavedQuery>);
 
 impl Service {
     pub fn saved_queries(&self) -> Result<SavedList> {
-        Ok(SavedList { saved: self.backend.saved_queries()? })
+        Ok(SavedList { saved: Library::load(self)?.0.into_values().collect() })
     }
 
     pub(crate) fn saved_query(&self, name: &str) -> Result<SavedQuery> {
-        Library::load(&*self.backend)?.get(name).cloned().map_err(ServiceError::NotFound)
+        Library::load(self)?.get(name).cloned().map_err(ServiceError::NotFound)
     }
 
     /// Runs a saved query with its stages. The request's own query is ignored.
@@ -63,8 +63,8 @@ impl Service {
     /// Stores all or none. They may refer to each other in any order.
     pub fn import_saved(&self, list: SavedList) -> Result<SavedList<SavedReply>> {
         let mut queries = list.saved;
-        let _editing = self.editing_saved.lock();
-        let mut library = Library::load(&*self.backend)?;
+        let _editing = self.editing.lock();
+        let mut library = Library::load(self)?;
         for saved in &mut queries {
             let earlier = library.0.get(&saved.name.to_ascii_lowercase());
             let name = saved.name.clone();
@@ -78,8 +78,9 @@ impl Service {
             if replies.iter().any(|earlier| earlier.saved.name.eq_ignore_ascii_case(&saved.name)) {
                 return Err(named("it is listed twice; names ignore case".to_owned()));
             }
-            let parsed = parse(&saved.query)
-                .map_err(|error| if queries.len() == 1 { error.into() } else { named(error.to_string()) })?;
+            let parsed = self
+                .parse(&saved.query)
+                .map_err(|error| if queries.len() == 1 { error } else { named(error.to_string()) })?;
             let (earlier, mut warnings) =
                 (library.0.insert(saved.name.to_ascii_lowercase(), saved.clone()), parsed.warnings);
             if saved.alert.is_none() && earlier.as_ref().is_some_and(|earlier| earlier.alert.is_some()) {
@@ -116,12 +117,12 @@ impl Service {
     }
 
     pub fn remove_saved(&self, name: &str) -> Result<()> {
-        let _editing = self.editing_saved.lock();
-        let library = Library::load(&*self.backend)?;
+        let _editing = self.editing.lock();
+        let library = Library::load(self)?;
         library.get(name).map_err(ServiceError::NotFound)?;
         let is_it = |leaf: &&Expr| matches!(leaf, Expr::Saved(used) if used.eq_ignore_ascii_case(name));
         let uses_it = |saved: &&SavedQuery| {
-            parse(&saved.query).is_ok_and(|parsed| parsed.query.filter.leaves().iter().any(is_it))
+            parse_accepted(&saved.query).is_ok_and(|parsed| parsed.query.filter.leaves().iter().any(is_it))
         };
         let users: Vec<&str> = library.0.values().filter(uses_it).map(|saved| saved.name.as_str()).collect();
         if !users.is_empty() {
@@ -135,16 +136,16 @@ impl Service {
 }
 
 /// Replaces each `saved:NAME` with that query's filter, and `is:known` with those of the known issues.
-pub(crate) fn expand(filter: &Expr, backend: &dyn Backend) -> Result<Expr> {
+pub(crate) fn expand(filter: &Expr, service: &Service) -> Result<Expr> {
     if !filter.leaves().into_iter().any(|leaf| matches!(leaf, Expr::Saved(_)) || asks_for_known(leaf).is_some()) {
         return Ok(filter.clone());
     }
-    Library::load(backend)?.expand(filter, &mut Vec::new(), &mut 0)
+    Library::load(service)?.expand(filter, &mut Vec::new(), &mut 0)
 }
 
 /// The saved queries that have an issue link, each with its expanded filter.
-pub(crate) fn known_issues(backend: &dyn Backend) -> Result<Vec<(SavedQuery, Expr)>> {
-    let library = Library::load(backend)?;
+pub(crate) fn known_issues(service: &Service) -> Result<Vec<(SavedQuery, Expr)>> {
+    let library = Library::load(service)?;
     library
         .known_issues()
         .map(|saved| Ok((saved.clone(), library.filter_of(saved, &mut Vec::new(), &mut 0)?)))
@@ -165,8 +166,38 @@ fn asks_for_known(leaf: &Expr) -> Option<&Filter> {
 }
 
 impl Library {
-    fn load(backend: &dyn Backend) -> Result<Self> {
-        Ok(Self(backend.saved_queries()?.into_iter().map(|saved| (saved.name.to_ascii_lowercase(), saved)).collect()))
+    fn load(service: &Service) -> Result<Self> {
+        let all = service.backend.saved_queries()?;
+        let mut library = Self(all.into_iter().map(|saved| (saved.name.to_ascii_lowercase(), saved)).collect());
+        if service.repos.is_limited() {
+            let (snapshot, mut hidden) = (&*service.snapshot()?, Vec::new());
+            for (key, saved) in &library.0 {
+                hidden.extend(library.names_unseen(saved, snapshot)?.then(|| key.clone()));
+            }
+            library.0.retain(|key, _| !hidden.contains(key));
+        }
+        Ok(library)
+    }
+
+    /// Whether it, or one that it uses, names a repository, a failure, a job or a commit that no job of `snapshot` has.
+    fn names_unseen(&self, saved: &SavedQuery, snapshot: &dyn Snapshot) -> Result<bool> {
+        for leaf in parse_accepted(&saved.query)?.query.filter.leaves() {
+            let is_unseen = match leaf {
+                Expr::Saved(name) => self.get(name).map_or(Ok(true), |used| self.names_unseen(used, snapshot))?,
+                Expr::Filter(filter)
+                    if matches!(filter.field(), Field::Repo | Field::Signature | Field::Id | Field::Sha) =>
+                {
+                    let column = snapshot.column(&filter.field().column())?;
+                    let mut each = filter.values().iter().filter_map(|value| Filter::equal_to(filter.field(), value));
+                    each.any(|wanted| !column.iter().any(|(value, _)| wanted.accepts(value)))
+                }
+                _ => false,
+            };
+            if is_unseen {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn get(&self, name: &str) -> std::result::Result<&SavedQuery, String> {
@@ -222,7 +253,7 @@ impl Library {
             )));
         }
         path.push(saved.name.clone());
-        let expanded = self.expand(&parse(&saved.query)?.query.filter, path, expansions);
+        let expanded = self.expand(&parse_accepted(&saved.query)?.query.filter, path, expansions);
         path.pop();
         expanded
     }

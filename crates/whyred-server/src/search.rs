@@ -9,7 +9,7 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_query::{Expr, Field, Parsed, Pattern, Query, Stages, Term, without_gh_columns};
-use whyred_store::{Found, Group, Hit, Position, Search, Snapshot};
+use whyred_store::{Deadline, Found, Group, Hit, Position, Search, Snapshot};
 
 use crate::error::{Result, ServiceError};
 use crate::{Service, hints, saved};
@@ -18,7 +18,6 @@ const DEFAULT_LIMIT: usize = 20;
 const MAX_LIMIT: usize = 10_000;
 const DEFAULT_MATCHES: usize = 10;
 pub(crate) const MAX_MATCHES: usize = 10_000;
-const MAX_TERMS: usize = 2000;
 const MAX_CONTEXT: u64 = 1000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema, IntoParams)]
@@ -31,6 +30,8 @@ pub struct SearchRequest {
     /// Jobs per page: 20 unless the query has a limit, and 10,000 at most.
     pub limit: Option<usize>,
     /// Lines of the log to add before and after each match.
+    #[param(maximum = 1000)]
+    #[schema(maximum = 1000)]
     pub context: u64,
     /// Matching lines per job: 10 unless given.
     pub max_matches: Option<usize>,
@@ -50,7 +51,7 @@ pub struct SearchReply {
     pub literal: bool,
     /// Matching jobs, on all pages.
     pub total: u64,
-    /// The search ran out of time, and covers only the newest jobs.
+    /// Not all jobs were searched: time ran out, or some are damaged. A warning says which.
     pub partial: bool,
     /// The cursor of the next page.
     pub next: Option<String>,
@@ -65,7 +66,7 @@ pub struct SearchReply {
 
 impl SearchReply {
     pub(crate) fn stages(&self) -> Stages {
-        whyred_query::parse(&self.query).map(|parsed| parsed.query.stages).unwrap_or_default()
+        whyred_query::parse_accepted(&self.query).map(|parsed| parsed.query.stages).unwrap_or_default()
     }
 }
 
@@ -93,7 +94,7 @@ struct Searcher<'a> {
     request: &'a SearchRequest,
     cursor: Option<Cursor>,
     now: Timestamp,
-    deadline: Instant,
+    deadline: Deadline<'a>,
 }
 
 impl Service {
@@ -106,11 +107,18 @@ impl Service {
         if let Some(snapshot) = self.snapshot_if_diagnosed()? {
             return Ok(snapshot);
         }
-        let expanded = whyred_query::parse(query).ok().and_then(|Parsed { query, .. }| {
-            Some(Query { filter: saved::expand(&query.filter, &*self.backend).ok()?, ..query })
-        });
+        let expanded = self
+            .parse(query)
+            .ok()
+            .and_then(|Parsed { query, .. }| Some(Query { filter: saved::expand(&query.filter, self).ok()?, ..query }));
         // A query that does not parse can only be searched as text.
         self.snapshot_for(&expanded.unwrap_or_else(|| Query::literal("")))
+    }
+
+    /// One that gives no hits.
+    pub(crate) fn bare_search<'a>(&'a self, query: &'a Query) -> Search<'a> {
+        let (now, deadline, max_groups) = (Timestamp::now(), self.deadline(), self.limits.max_groups);
+        Search { query, now, deadline, limit: 0, after: None, max_matches: 0, context: 0, max_groups }
     }
 
     /// Also gives all matching jobs.
@@ -120,6 +128,7 @@ impl Service {
         request: &SearchRequest,
     ) -> Result<(SearchReply, RoaringBitmap)> {
         let started = Instant::now();
+        self.check_length(&request.q)?;
         if request.context > MAX_CONTEXT {
             return Err(ServiceError::Invalid(format!(
                 "context can be at most {MAX_CONTEXT} lines; read the log for more"
@@ -127,23 +136,22 @@ impl Service {
         }
         let cursor = request.cursor.as_deref().filter(|cursor| !cursor.is_empty()).map(Cursor::decode).transpose()?;
         let now = cursor.as_ref().map_or_else(Timestamp::now, |cursor| cursor.1);
-        let deadline = started + self.limits.search_timeout;
+        let deadline = self.deadline();
         let Attempt { reading, parsed, found } =
             Searcher { service: self, snapshot, request, cursor, now, deadline }.best_attempt()?;
 
         let mut warnings = [parsed.warnings, found.warnings].concat();
-        if found.partial {
+        if found.is_out_of_time {
             warnings.push(
-                "the search ran out of time, so only the newest jobs were searched; add a filter or more text"
+                "the search ran out of time (search.timeout), so only the newest jobs were searched; add a filter or more text"
                     .to_owned(),
             );
+        } else if found.total == 0 && self.inlet.safeguards().secrets.masked(&request.q) != request.q {
+            warnings.push(
+                "this holds a secret, and those are masked in the logs; search for the text around it".to_owned(),
+            );
         } else if found.total == 0 {
-            warnings.extend(hints::near_misses(
-                snapshot,
-                &saved::expand(&parsed.query.filter, &*self.backend)?,
-                now,
-                deadline,
-            )?);
+            warnings.extend(hints::near_misses(snapshot, &saved::expand(&parsed.query.filter, self)?, now, deadline)?);
         }
         if reading == Reading::Syntax && found.total > 0 && !request.strict {
             warnings.extend(hints::negated_paste(snapshot, &request.q, &parsed.query.filter, now, deadline)?);
@@ -175,7 +183,7 @@ impl Searcher<'_> {
         let first = self.attempt(self.cursor.as_ref().map_or(asked_for, |cursor| cursor.0));
         let excuse = match &first {
             _ if self.request.strict || self.cursor.is_some() => return first,
-            Ok(attempt) if attempt.found.partial => return first,
+            Ok(attempt) if attempt.found.is_out_of_time => return first,
             Ok(attempt) if attempt.found.total == 0 => "found nothing",
             Ok(attempt) if may_run_a_script(&attempt.parsed.query) => "has a `test:` filter, but logs hold it as typed",
             Ok(_) => return first,
@@ -204,19 +212,13 @@ impl Searcher<'_> {
         let text = self.request.q.as_str();
         let literal = |text| Parsed { query: Query::literal(text), warnings: Vec::new() };
         let parsed = match reading {
-            Reading::Syntax => whyred_query::parse(text)?,
+            Reading::Syntax => self.service.parse(text)?,
             Reading::Literal => literal(text),
             Reading::GhRow => literal(without_gh_columns(text).unwrap_or(text)),
         };
-        let query = Query {
-            filter: saved::expand(&parsed.query.filter, &*self.service.backend)?,
-            stages: parsed.query.stages.clone(),
-        };
-        if parsed.query.filter.leaves().len() > MAX_TERMS {
-            return Err(ServiceError::Invalid(format!(
-                "a query can have at most {MAX_TERMS} terms; paste fewer lines"
-            )));
-        }
+        let query =
+            Query { filter: saved::expand(&parsed.query.filter, self.service)?, stages: parsed.query.stages.clone() };
+        self.service.check_terms(&parsed)?;
         let search = Search {
             query: &query,
             now: self.now,
@@ -225,8 +227,10 @@ impl Searcher<'_> {
             after: self.cursor.as_ref().map(|cursor| &cursor.2),
             max_matches: self.request.max_matches.unwrap_or(DEFAULT_MATCHES).min(MAX_MATCHES),
             context: self.request.context,
+            max_groups: self.service.limits.max_groups,
         };
-        Ok(Attempt { reading, parsed, found: whyred_store::search(self.snapshot, &search)? })
+        let found = whyred_store::search(self.snapshot, &search)?;
+        self.service.check_groups(&found).map(|()| Attempt { reading, parsed, found })
     }
 }
 

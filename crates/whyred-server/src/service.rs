@@ -1,29 +1,34 @@
 //! The service's state, its way in for files, and its upkeep. Its methods block.
 
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use whyred_formats::Safeguards;
 use whyred_ingester::{
     Append, Appended, Gauge, Given, Ingestion, Inlet, OnFailure, Sequel, WorkflowFiles, given_facts,
 };
+use whyred_model::Repos;
 use whyred_query::{Field, Query};
-use whyred_store::{Backend, Snapshot, update_diagnoses};
+use whyred_store::{Backend, Checked, Deadline, Snapshot, StoreError, confined, update_diagnoses};
 use whyred_triage::Rules;
 
 use crate::error::{Result, ServiceError};
+use crate::tokens::Keyring;
+use crate::{Limits, Retention};
 
 const RULES_KEPT_FOR: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub search_timeout: Duration,
-    pub max_upload_bytes: u64,
-    /// After this long without an append, a stream's job no longer counts as running.
-    pub stream_idle_time: Duration,
+pub struct Setup {
+    pub safeguards: Safeguards,
+    pub limits: Limits,
+    pub retention: Retention,
+    pub rules: Rules,
+    /// The names that alerts may use.
+    pub webhooks: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -40,33 +45,53 @@ pub struct AppendRequest {
     pub fields: Vec<(String, String)>,
 }
 
+/// Each request works on a clone, which shares all but the last two fields.
+#[derive(Clone)]
 pub struct Service {
+    /// It knows of no limit to repositories, so jobs are read through [`Self::snapshot`].
     pub(crate) backend: Arc<dyn Backend>,
-    pub(crate) inlet: Inlet,
+    pub(crate) inlet: Arc<Inlet>,
     pub(crate) limits: Limits,
-    pub(crate) rules: Rules,
-    /// The names that alerts may use.
-    pub(crate) webhooks: Vec<String>,
-    /// It is listed among the sources only while it fails.
+    pub(crate) retention: Retention,
+    pub(crate) next_expiry: Arc<Mutex<Instant>>,
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) webhooks: Arc<[String]>,
+    /// These two are listed among the sources only while they fail.
     pub(crate) alert_gauge: Gauge,
+    pub(crate) upkeep_gauge: Gauge,
     /// Held while diagnosing: the rules with their regexes, which take up much memory, and when they were last used.
-    diagnosing: Mutex<Option<(Rules, Instant)>>,
-    /// Held from checking saved queries to storing them, so that two changes cannot add up to a cycle.
-    pub(crate) editing_saved: Mutex<()>,
+    diagnosing: Arc<Mutex<Option<(Rules, Instant)>>>,
+    /// Held from checking saved queries or tokens to storing them, so that two changes cannot add up to a wrong one.
+    pub(crate) editing: Arc<Mutex<()>>,
+    pub(crate) keyring: Arc<RwLock<Keyring>>,
+    /// Those that the caller may know of.
+    pub(crate) repos: Repos,
+    /// The caller has hung up.
+    pub(crate) is_abandoned: Arc<AtomicBool>,
 }
 
 impl Service {
-    /// `scratch` is a folder for unnamed temporary files.
-    pub fn new(
-        backend: Arc<dyn Backend>,
-        scratch: PathBuf,
-        limits: Limits,
-        rules: Rules,
-        webhooks: Vec<String>,
-    ) -> Self {
-        let (inlet, alert_gauge) = (Inlet::new(backend.clone(), scratch), Gauge::new("alerts".to_owned()));
-        let (diagnosing, editing_saved) = Default::default();
-        Self { backend, inlet, limits, rules, webhooks, alert_gauge, diagnosing, editing_saved }
+    pub fn new(backend: Arc<dyn Backend>, Setup { safeguards, limits, retention, rules, webhooks }: Setup) -> Self {
+        Self {
+            inlet: Arc::new(Inlet::new(backend.clone(), safeguards)),
+            backend,
+            limits,
+            retention,
+            next_expiry: Arc::new(Mutex::new(Instant::now())),
+            rules: Arc::new(rules),
+            webhooks: webhooks.into(),
+            alert_gauge: Gauge::new("alerts".to_owned()),
+            upkeep_gauge: Gauge::new("upkeep".to_owned()),
+            diagnosing: Arc::default(),
+            editing: Arc::default(),
+            keyring: Arc::default(),
+            repos: Repos::default(),
+            is_abandoned: Arc::default(),
+        }
+    }
+
+    pub(crate) fn for_caller(&self, repos: Repos) -> Self {
+        Self { repos, is_abandoned: Arc::default(), ..self.clone() }
     }
 
     pub fn inlet(&self) -> &Inlet {
@@ -80,7 +105,8 @@ impl Service {
         workflows: &WorkflowFiles,
         on_failure: OnFailure,
     ) -> Result<Ingestion<'_>> {
-        Ok(self.inlet.begin(Given::new(fields, workflows).map_err(ServiceError::Invalid)?, on_failure))
+        let given = Given::new(fields, workflows, &self.inlet.safeguards().limits).map_err(ServiceError::Invalid)?;
+        Ok(self.inlet.begin(given.within(&self.repos).map_err(ServiceError::Forbidden)?, on_failure))
     }
 
     pub fn append(&self, request: &AppendRequest, bytes: Vec<u8>) -> Result<Appended> {
@@ -88,7 +114,7 @@ impl Service {
         if request.offset.is_none_or(|offset| offset == 0) && bytes.starts_with(b"\x1f\x8b") {
             return Err(ServiceError::Invalid("the body is gzipped; say so with `Content-Encoding: gzip`".to_owned()));
         }
-        let mut append = Append::new(format!("named/{}", request.stream), bytes, given);
+        let mut append = Append::sent(&format!("named/{}", request.stream), bytes, given, &self.repos);
         (append.offset, append.sequel) = (request.offset, if request.end { Sequel::Nothing } else { Sequel::More });
         Ok(self.inlet.append(vec![append]).remove(0)?)
     }
@@ -100,43 +126,60 @@ impl Service {
         Ok(Reindexed { jobs: snapshot.roster()?.all().len(), signatures })
     }
 
-    /// A snapshot in which every job that was stored before this call has its diagnosis.
+    pub fn check(&self) -> Result<Checked> {
+        Ok(self.backend.check()?)
+    }
+
+    pub fn back_up(&self, to: &mut dyn std::io::Write) -> Result<()> {
+        Ok(self.backend.back_up(to)?)
+    }
+
+    /// It has only the jobs that the caller may know of.
+    pub(crate) fn snapshot(&self) -> whyred_store::Result<Box<dyn Snapshot + '_>> {
+        confined(self.backend.snapshot()?, &self.repos)
+    }
+
+    /// A snapshot in which every job that was stored before this call has its diagnosis, if there is room for those.
     pub(crate) fn diagnosed_snapshot(&self) -> Result<Box<dyn Snapshot + '_>> {
         if let Some(snapshot) = self.snapshot_if_diagnosed()? {
             return Ok(snapshot);
         }
         let mut diagnosing = self.diagnosing.lock();
         let (rules, used_at) = diagnosing.get_or_insert_with(|| (self.rules.unprepared(), Instant::now()));
-        update_diagnoses(&*self.backend, rules)?;
+        match update_diagnoses(&*self.backend, rules) {
+            Ok(()) | Err(StoreError::Full) => {}
+            Err(error) => return Err(error.into()),
+        }
         *used_at = Instant::now();
-        Ok(self.backend.snapshot()?)
+        Ok(self.snapshot()?)
     }
 
     pub(crate) fn snapshot_if_diagnosed(&self) -> Result<Option<Box<dyn Snapshot + '_>>> {
-        let snapshot = self.backend.snapshot()?;
+        let snapshot = self.snapshot()?;
         Ok(snapshot.stale(1)?.is_empty().then_some(snapshot))
     }
 
     /// The snapshot that suits a query.
     pub(crate) fn snapshot_for(&self, query: &Query) -> Result<Box<dyn Snapshot + '_>> {
-        if query.needs_diagnoses() { self.diagnosed_snapshot() } else { Ok(self.backend.snapshot()?) }
+        if query.needs_diagnoses() { self.diagnosed_snapshot() } else { Ok(self.snapshot()?) }
     }
 
-    pub(crate) fn deadline(&self) -> Instant {
-        Instant::now() + self.limits.search_timeout
+    pub(crate) fn deadline(&self) -> Deadline<'_> {
+        Deadline { at: Instant::now() + self.limits.search_timeout, is_abandoned: &self.is_abandoned }
     }
 
-    /// Closes idle streams, diagnoses and compacts. A failure loses nothing, so it is only logged.
+    /// Closes idle streams, expires, diagnoses and compacts. A failure loses nothing, so it is only reported.
     pub fn tidy(&self) {
-        if let Err(error) = self.inlet.close_idle_streams(self.limits.stream_idle_time) {
-            tracing::warn!(%error, "cannot close the idle streams");
-        }
-        if let Err(error) = self.diagnosed_snapshot() {
-            tracing::warn!(%error, "cannot diagnose the new jobs");
-        }
+        let outcomes = [
+            ("close the idle streams", self.inlet.close_idle_streams(self.limits.stream_idle_time).map_err(Into::into)),
+            ("remove the expired jobs", self.expire()),
+            ("diagnose the new jobs", self.diagnosed_snapshot().map(drop)),
+            ("compact the store", self.backend.tidy().map_err(Into::into)),
+        ];
         self.diagnosing.lock().take_if(|(_, used_at)| used_at.elapsed() >= RULES_KEPT_FOR);
-        if let Err(error) = self.backend.tidy() {
-            tracing::warn!(%error, "cannot compact the store");
+        match outcomes.into_iter().find_map(|(task, outcome)| Some((task, outcome.err()?))) {
+            Some((task, error)) => self.upkeep_gauge.fail(&format_args!("cannot {task}: {error}")),
+            None => self.upkeep_gauge.catch_up(),
         }
     }
 }

@@ -37,7 +37,7 @@ impl Sources {
             let (sender, nudges) = mpsc::sync_channel(MAX_WAITING_NUDGES);
             let own = source.clone();
             spawn(service, service.inlet.gauge(&source.name()), move |service, gauge| {
-                own.keep_pulling(&service.inlet, gauge, interval, &nudges)
+                own.keep_pulling(&*service.inlet, gauge, interval, &nudges)
             });
             (source, sender)
         };

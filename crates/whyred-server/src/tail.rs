@@ -24,6 +24,7 @@ pub struct TailRequest {
     pub q: String,
     /// Start with this many of the jobs that match already.
     pub limit: usize,
+    #[param(maximum = 1000)]
     pub context: u64,
     /// The most lines of a job in one event. The default is 100.
     pub max_matches: Option<usize>,
@@ -49,14 +50,14 @@ impl Tail {
         let search = SearchRequest { q, limit: Some(limit), context, max_matches, strict, literal, cursor: None };
         let snapshot = service.diagnosed_snapshot()?;
         let (reply, jobs) = service.search_in(&*snapshot, &search)?;
-        let Query { filter, stages } = whyred_query::parse(&reply.query)?.query;
+        let Query { filter, stages } = whyred_query::parse_accepted(&reply.query)?.query;
         if stages != Default::default() {
             return Err(ServiceError::Invalid(
                 "a query with a stage cannot be followed; leave out what comes after `|`".to_owned(),
             ));
         }
         let tail = Self {
-            query: Query { filter: saved::expand(&filter, &*service.backend)?, stages },
+            query: Query { filter: saved::expand(&filter, service)?, stages },
             context,
             max_matches: max_matches.unwrap_or(DEFAULT_MATCHES).clamp(1, MAX_MATCHES),
             generation: snapshot.generation(),
@@ -86,15 +87,8 @@ impl Tail {
         let jobs: Vec<(&JobRow, u64)> =
             matching_rows.map(|row| (row, self.known.get(&row.no).copied().unwrap_or(0))).collect();
         let Self { query, context, max_matches, .. } = &*self;
-        let search = Search {
-            query,
-            now,
-            deadline,
-            limit: jobs.len(),
-            after: None,
-            max_matches: *max_matches,
-            context: *context,
-        };
+        let search =
+            Search { now, deadline, max_matches: *max_matches, context: *context, ..service.bare_search(query) };
         let mut news = Vec::new();
         for (mut hit, (row, dealt_with)) in hits_after(&*snapshot, &search, &jobs)?.into_iter().zip(jobs) {
             let last_shown =

@@ -14,8 +14,11 @@ use crate::{JobNo, Result, Roster, SavedQuery, Segment, SegmentId};
 pub trait Backend: Send + Sync {
     fn snapshot(&self) -> Result<Box<dyn Snapshot + '_>>;
 
-    /// Once true of a file's chunk, it stays true while the backend is open.
-    fn has_chunk(&self, digest: Digest) -> Result<bool>;
+    /// For one ingestion.
+    fn claim(&self) -> Box<dyn Claim + '_>;
+
+    /// Fails with [`crate::StoreError::Full`] while there is no room for new logs.
+    fn ensure_room(&self) -> Result<()>;
 
     fn raw_chunk(&self, digest: Digest) -> Result<Vec<u8>>;
 
@@ -31,8 +34,23 @@ pub trait Backend: Send + Sync {
     /// A job that has changed since `diagnoses` were made is passed over, and stays stale.
     fn put_diagnoses(&self, diagnoses: Diagnoses) -> Result<()>;
 
-    /// Merges every job anew from its records, and makes it stale.
+    /// Builds every index anew, merges every job anew from its records, and makes it stale.
     fn rederive(&self) -> Result<()>;
+
+    /// Removes these jobs with all their records, and gives how many there were. Their text stays on disk until
+    /// [`Self::purge`], which [`Self::tidy`] calls if nobody else has.
+    fn remove(&self, jobs: &[JobId], erasure: Erasure) -> Result<u64>;
+
+    fn purge(&self) -> Result<()>;
+
+    /// Reads all that is stored.
+    fn check(&self) -> Result<Checked>;
+
+    /// Writes the store as it is at one commit.
+    fn back_up(&self, to: &mut dyn std::io::Write) -> Result<()>;
+
+    /// The bytes that it takes once nothing is under way.
+    fn settled_size(&self) -> Result<u64>;
 
     /// Folds small writes and small segments into larger ones, as far as that is due.
     fn tidy(&self) -> Result<()>;
@@ -46,6 +64,48 @@ pub trait Backend: Send + Sync {
     fn put_saved(&self, queries: &[SavedQuery]) -> Result<()>;
 
     fn remove_saved(&self, name: &str) -> Result<()>;
+}
+
+/// Keeps the chunks that an ingestion counts on from being purged.
+pub trait Claim: Send {
+    /// Whether the backend has the chunk. From when it does, it keeps it for as long as the claim lasts.
+    fn has_chunk(&mut self, digest: Digest) -> Result<bool>;
+}
+
+/// What a removal is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Erasure {
+    /// The room is to be free again.
+    Space = 1,
+    /// No file is to have a trace of the text.
+    Traces = 2,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Checked {
+    pub jobs: u64,
+    pub segments: u64,
+    /// Empty if all is well.
+    pub damage: Vec<Damage>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Damage {
+    /// Its path in the data folder.
+    pub file: String,
+    pub detail: String,
+    pub remedy: Remedy,
+    /// Those whose logs cannot be read in full.
+    pub jobs: Vec<JobId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Remedy {
+    /// It is derived data.
+    Reindex,
+    /// It takes a backup, or the original logs.
+    Restore,
 }
 
 /// The store as it was at one commit.

@@ -11,6 +11,7 @@ use whyred_model::{Conclusion, Job, Matrix};
 use whyred_query::Field;
 use whyred_triage::{Rules, diagnose, may_have_failed};
 
+use crate::error::unless_damaged;
 use crate::history::{ended_in, history, sharing, whole_repos, whole_runs};
 use crate::{Backend, Diagnoses, Examined, JobNo, LogReader, Result, Snapshot, in_background};
 
@@ -77,14 +78,21 @@ fn diagnose_all(snapshot: &dyn Snapshot, rules: &Rules, jobs: &[(JobNo, Vec<JobN
     let open = |&no: &JobNo| Ok((snapshot.job(no)?, LogReader::open(snapshot, no)?));
     let mut cases = Vec::new();
     for (no, passing) in jobs {
-        if may_have_failed(&*snapshot.job(*no)?) {
-            let (baselines, passing) = (passing.clone(), passing.iter().map(open).collect::<Result<_>>()?);
-            cases.push(Case { no: *no, baselines, job: open(no)?, passing });
+        if if_readable(snapshot.job(*no))?.is_some_and(|job| may_have_failed(&job)) {
+            let readable = passing.iter().filter_map(|no| if_readable(open(no)).transpose());
+            let (baselines, passing) = (passing.clone(), readable.collect::<Result<_>>()?);
+            cases.extend(if_readable(open(no))?.map(|job| Case { no: *no, baselines, job, passing }));
         }
     }
     let diagnose = |Case { no, baselines, job: (job, log), passing }: &Case| {
         let passing: Vec<(&Job, &LogReader)> = passing.iter().map(|(job, log)| (&**job, log)).collect();
-        Ok(Examined { no: *no, baselines: baselines.clone(), diagnosis: diagnose(rules, job, log, &passing)? })
+        let diagnosis = if_readable(diagnose(rules, job, log, &passing).or_else(|_| diagnose(rules, job, log, &[])))?;
+        Ok(Examined { no: *no, baselines: baselines.clone(), diagnosis: diagnosis.flatten() })
     };
     in_background(|| cases.par_iter().map(diagnose).collect())
+}
+
+/// A damaged log must not hold up the diagnoses of all others.
+fn if_readable<T>(result: Result<T>) -> Result<Option<T>> {
+    unless_damaged(result, &mut Default::default())
 }

@@ -1,17 +1,29 @@
 //! Faults of the store. None is the fault of a request.
 
+use std::collections::BTreeSet;
 use std::io;
 
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("the disk is full")]
+    #[error("the disk is full, or down to storage.min_free_space; free some space, or delete jobs")]
     Full,
     #[error("stored data is damaged: {0}")]
     Damaged(String),
     #[error("{0}")]
     Failed(String),
+}
+
+/// Notes damage in `found` instead of failing with it.
+pub(crate) fn unless_damaged<T>(result: Result<T>, found: &mut BTreeSet<String>) -> Result<Option<T>> {
+    match result {
+        Err(StoreError::Damaged(what)) => {
+            found.insert(what);
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
 }
 
 impl From<io::Error> for StoreError {

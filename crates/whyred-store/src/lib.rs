@@ -2,8 +2,11 @@
 
 mod backend;
 mod background;
+mod confined;
+mod deadline;
 mod diagnosing;
 mod error;
+mod heavy;
 mod history;
 mod log;
 mod roster;
@@ -13,17 +16,20 @@ mod segment;
 mod verdicts;
 
 pub use backend::{
-    Backend, Change, Column, Diagnoses, Examined, IndexedSegment, Marks, Snapshot, Stored, Usage, Write,
+    Backend, Change, Checked, Claim, Column, Damage, Diagnoses, Erasure, Examined, IndexedSegment, Marks, Remedy,
+    Snapshot, Stored, Usage, Write,
 };
 pub use background::in_background;
+pub use confined::confined;
+pub use deadline::Deadline;
 pub use diagnosing::update_diagnoses;
 pub use error::{Result, StoreError};
+pub use heavy::HeavyTurn;
 pub use log::LogReader;
 pub use roster::{ChunkPlace, JobNo, JobRow, Roster, SegmentId};
 pub use saved::{Alert, SavedQuery};
 pub use search::{
-    Found, Group, Hit, MAX_GROUPS, Match, Matching, Position, Search, Window, count, hits_after, matching,
-    matching_lines, search,
+    Found, Group, Hit, Match, Matching, Position, Search, Window, count, hits_after, matching, matching_lines, search,
 };
 pub use segment::{Blob, Cache, Chunk, Segment, SegmentWriter};
 pub use verdicts::history_for_verdicts;

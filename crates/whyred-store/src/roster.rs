@@ -28,6 +28,7 @@ pub struct JobRow {
     /// In seconds.
     pub duration: Option<u32>,
     pub log_lines: u64,
+    pub log_bytes: u64,
     /// The first generation in which it was as it is now.
     pub changed: u64,
     pub chunks: Vec<ChunkPlace>,
@@ -44,6 +45,8 @@ pub struct Roster {
     pages: Vec<Arc<Vec<Option<JobRow>>>>,
     newest_first: Vec<JobNo>,
     all: RoaringBitmap,
+    /// Its pages have rows beyond `all`.
+    is_restricted: bool,
 }
 
 impl JobRow {
@@ -85,7 +88,12 @@ impl Roster {
         for (job, row) in leaving.iter().map(|job| (job, None)).chain(rows.into_iter().map(|row| (row.no, Some(row)))) {
             Arc::make_mut(&mut pages[job as usize / PAGE_ROWS])[job as usize % PAGE_ROWS] = row;
         }
-        Self { pages, newest_first, all: (&self.all - leaving) | new }
+        Self { pages, newest_first, all: (&self.all - leaving) | new, is_restricted: self.is_restricted }
+    }
+
+    pub(crate) fn restricted(&self, jobs: &RoaringBitmap) -> Self {
+        let newest_first = self.newest_of(jobs).map(|row| row.no).collect();
+        Self { pages: self.pages.clone(), newest_first, all: jobs & &self.all, is_restricted: true }
     }
 
     pub fn newest_first(&self) -> impl DoubleEndedIterator<Item = &JobRow> + Clone {
@@ -114,7 +122,9 @@ impl Roster {
     }
 
     pub fn row(&self, job: JobNo) -> Option<&JobRow> {
-        self.pages.get(job as usize / PAGE_ROWS)?[job as usize % PAGE_ROWS].as_ref()
+        self.pages.get(job as usize / PAGE_ROWS)?[job as usize % PAGE_ROWS]
+            .as_ref()
+            .filter(|_| !self.is_restricted || self.all.contains(job))
     }
 
     fn known(&self, job: JobNo) -> &JobRow {
@@ -140,7 +150,17 @@ mod tests {
             let (gone, new, wanted) = (some(20), some(40), some(30));
             let row = |no| {
                 let (id, run_id, created) = (JobId(u64::from(no)), RunId(0), rng.i64(0..30));
-                JobRow { no, id, run_id, created, duration: None, log_lines: 0, changed: 0, chunks: Vec::new() }
+                JobRow {
+                    no,
+                    id,
+                    run_id,
+                    created,
+                    duration: None,
+                    log_lines: 0,
+                    log_bytes: 0,
+                    changed: 0,
+                    chunks: Vec::new(),
+                }
             };
             let rows: Vec<JobRow> = new.iter().map(row).collect();
             expected.retain(|job, _| !gone.contains(*job));

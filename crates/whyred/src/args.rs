@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Arg, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use whyred_model::time;
+use whyred_server::Scope;
 
 use crate::config::{LogFormat, LogLevel};
 
@@ -15,6 +16,9 @@ const QUERY_EXAMPLES: &str = "Examples:
   whyred search '\"early EOF\" matrix:clang++ -branch:main since:7d'
   whyred search '/exit code 13[79]/ | count by matrix.1'
   whyred search - < pasted-error.txt";
+const DELETE_EXAMPLES: &str = "Examples:
+  whyred delete id:2e6eca521ba6495a
+  whyred delete 'repo:acme/app is:success -since:90d' --yes";
 const EXPLAIN_EXAMPLES: &str = "Examples:
   whyred explain logs_1234.zip
   gh run view 1234 --log | whyred explain -
@@ -72,8 +76,28 @@ pub(crate) enum Command {
     Saved(SavedCommand),
     /// Show what the store holds, and how its sources are doing
     Status,
-    /// Derive excerpts, signatures and fields anew, as after a change of rules
+    /// Delete the jobs that match a query, leaving no trace of their text
+    #[command(after_help = DELETE_EXAMPLES)]
+    Delete(DeleteArgs),
+    /// Read all that is stored, and report any damage
+    Check,
+    /// Build indexes, excerpts, signatures and fields anew, as after damage or a change of rules
     Reindex,
+    /// Copy the store to a new folder, while ingestion goes on
+    Backup {
+        /// A new or empty folder
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Verify a backup, and make it the store of a new data folder
+    Restore {
+        /// As written by backup
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Make, list and revoke the tokens that a daemon asks for
+    #[command(subcommand)]
+    Token(TokenCommand),
     /// Serve read-only tools over the Model Context Protocol, on standard input and output
     Mcp,
 }
@@ -95,6 +119,9 @@ pub(crate) struct ServeArgs {
     /// Serve a sample history, from a temporary folder unless a data folder is named
     #[arg(long)]
     pub(crate) demo: bool,
+    /// Let anyone who can connect read, write and delete without a token, even beyond loopback
+    #[arg(long)]
+    pub(crate) allow_anonymous: bool,
     /// How much to log [env: WHYRED_LOG_LEVEL] [default: info]
     #[arg(long, value_name = "LEVEL")]
     pub(crate) log_level: Option<LogLevel>,
@@ -293,6 +320,41 @@ pub(crate) struct PageArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct DeleteArgs {
+    /// As for search, without stages; - for standard input
+    #[arg(required = true)]
+    pub(crate) query: Vec<String>,
+    /// Do not ask
+    #[arg(short, long)]
+    pub(crate) yes: bool,
+    /// Only show what would be deleted
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum TokenCommand {
+    /// Make a token and print it. From the first one on, the daemon asks everyone for one
+    Create {
+        /// What it is for
+        name: Option<String>,
+        /// read, ingest, or admin for all; may be repeated
+        #[arg(long, value_delimiter = ',', default_value = "read")]
+        scope: Vec<Scope>,
+        /// Limit it to a repository, or to OWNER/*; may be repeated
+        #[arg(long, value_name = "OWNER/NAME", value_delimiter = ',')]
+        repo: Vec<String>,
+    },
+    /// List the tokens, without their secrets
+    List,
+    /// Make a token stop working
+    Revoke {
+        /// Its id or its name, or the token itself
+        id: String,
+    },
+}
+
+#[derive(Args)]
 pub(crate) struct LogArgs {
     /// The id that a search shows
     pub(crate) job_id: String,
@@ -381,14 +443,16 @@ impl FieldArgs {
     }
 }
 
-/// A query may start with `-`, as `-DFOO=ON` and `-branch:main` do. So after `search` or `failures`, whatever is not
-/// one of its flags moves behind a `--`. clap's own leniency would swallow the flags that follow.
+/// A query may start with `-`, as `-DFOO=ON` and `-branch:main` do. So after `search`, `failures` or `delete`, whatever
+/// is not one of its flags moves behind a `--`. clap's own leniency would swallow the flags that follow.
 fn set_query_apart(arguments: Vec<OsString>) -> Vec<OsString> {
     let root = Cli::command();
-    let search = root.find_subcommand("search").into_iter().flat_map(|search| search.get_arguments());
-    let flags: Vec<&Arg> = root.get_arguments().chain(search).collect();
+    let flags_of = |command| {
+        root.get_arguments().chain(root.find_subcommand(command).into_iter().flat_map(|own| own.get_arguments()))
+    };
+    let mut flags: Vec<&Arg> = flags_of("search").collect();
     // How many arguments this flag takes up, if it is one. `-n5` is, but `-m64` is a compiler's.
-    let width = |argument: &str| {
+    let width = |flags: &[&Arg], argument: &str| {
         let spellings = flags.iter().flat_map(|flag| {
             let names =
                 [flag.get_long().map(|long| format!("--{long}")), flag.get_short().map(|short| format!("-{short}"))];
@@ -408,14 +472,21 @@ fn set_query_apart(arguments: Vec<OsString>) -> Vec<OsString> {
     let mut query = None;
     while let Some(argument) = rest.next() {
         let text = argument.to_string_lossy();
-        match (width(&text), &mut query) {
+        match (width(&flags, &text), &mut query) {
             (Some(width), _) => kept.extend([argument].into_iter().chain(rest.by_ref().take(width - 1)).cloned()),
-            (None, None) if text == "search" || text == "failures" => {
+            (None, None) if ["search", "failures", "delete"].contains(&&*text) => {
+                if text == "delete" {
+                    flags = flags_of("delete").collect();
+                }
                 kept.push(argument.clone());
                 query = Some(vec![OsString::from("--")]);
             }
             (None, None) => return arguments,
             (None, Some(words)) if text == "--" => words.extend(rest.by_ref().cloned()),
+            // A mistyped flag must not change what is deleted.
+            (None, Some(_)) if text.starts_with("--") && flags.iter().any(|flag| flag.get_id() == "yes") => {
+                kept.push(argument.clone())
+            }
             // Invalid bytes read as U+FFFD here as they do in a log.
             (None, Some(words)) => words.push(text.into_owned().into()),
         }

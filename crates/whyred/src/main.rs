@@ -5,6 +5,7 @@ mod commands;
 mod config;
 mod demo;
 mod memory;
+mod process;
 mod render;
 mod signals;
 mod target;
@@ -28,6 +29,8 @@ enum Ending {
 
 fn main() -> ExitCode {
     let cli = Cli::from_env();
+    process::keep_files_private();
+    process::allow_many_files();
     let asks_for_json = match &cli.command {
         Command::Explain(args) => args.format == ExplainFormat::Json,
         Command::Search(args) => args.format == SearchFormat::Json,
@@ -58,6 +61,11 @@ fn run(cli: Cli, output: &Output) -> anyhow::Result<Ending> {
         Command::Explain(args) => commands::explain(&args, &settings, output),
         Command::Failures(args) => commands::failures(&args, &settings, output),
         Command::Reindex => commands::reindex(&settings, output),
+        Command::Check => commands::check(&settings, output),
+        Command::Delete(args) => commands::delete(&args, &settings, output),
+        Command::Backup { folder } => commands::backup(&folder, &settings, output),
+        Command::Restore { folder } => commands::restore(&folder, &settings, output),
+        Command::Token(command) => commands::token(command, &settings, output),
         Command::Mcp => commands::mcp(settings),
         Command::Log(args) => commands::log(&args, &settings, output),
         Command::Saved(command) => commands::saved(command, &settings, output),
@@ -74,7 +82,7 @@ fn start_tracing(settings: &Settings, is_daemon: bool) {
     let configured = LevelFilter::from(settings.log.level);
     let quiet = configured.min(LevelFilter::WARN);
     let own = if is_daemon { configured } else { quiet };
-    let filter = Targets::new().with_default(quiet).with_targets([("whyred", own), ("tower_http", own)]);
+    let filter = Targets::new().with_default(quiet).with_target("whyred", own);
     let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let layer = match settings.log.format {
         config::LogFormat::Text => layer.with_ansi(render::has_colour(&io::stderr())).boxed(),

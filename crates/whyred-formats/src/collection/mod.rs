@@ -14,6 +14,7 @@ pub use self::relevance::excuse_by_name;
 pub(crate) use self::zip::Zip;
 use crate::content::Content;
 use crate::error::{Abort, ReadError};
+use crate::safeguards::Allowance;
 use crate::{Format, Outcome, Reader};
 
 pub(crate) trait Members {
@@ -22,8 +23,23 @@ pub(crate) trait Members {
     fn open(&mut self, index: usize) -> Result<Box<dyn Read + '_>, ReadError>;
 }
 
-pub(crate) fn read(reader: &mut Reader<'_>, name: &str, members: &mut dyn Members) -> Result<(), Abort> {
-    let paths = members.paths();
+pub(crate) struct Collection<'a> {
+    members: &'a mut dyn Members,
+    allowance: Allowance<'a>,
+}
+
+impl<'a> Collection<'a> {
+    pub(crate) fn new(members: &'a mut dyn Members, allowance: Allowance<'a>) -> Self {
+        Self { members, allowance }
+    }
+
+    fn open(&mut self, index: usize) -> Result<Content<'_>, ReadError> {
+        Content::open(self.members.open(index)?, &self.allowance.for_member())
+    }
+}
+
+pub(crate) fn read(reader: &mut Reader<'_>, name: &str, members: &mut Collection<'_>) -> Result<(), Abort> {
+    let paths = members.members.paths();
     for group in layout::groups(&paths) {
         read_group(reader, name, members, &paths, group)?;
     }
@@ -33,7 +49,7 @@ pub(crate) fn read(reader: &mut Reader<'_>, name: &str, members: &mut dyn Member
 fn read_group(
     reader: &mut Reader<'_>,
     name: &str,
-    members: &mut dyn Members,
+    members: &mut Collection<'_>,
     paths: &[String],
     group: Group,
 ) -> Result<(), Abort> {
@@ -50,10 +66,10 @@ fn read_group(
         for index in files {
             let path = &paths[index];
             let full_name = join(name, path);
-            let result = members.open(index).and_then(Content::open).and_then(|content| {
+            let result = members.open(index).and_then(|content| {
                 let plain_head = match &content {
                     Content::Text(text) => (text.format == Format::PlainLog).then_some(&text.head),
-                    Content::Zip(_) => None,
+                    Content::Zip(..) => None,
                 };
                 let is_ci_log = plain_head.is_none() && matches!(content, Content::Text(_));
                 has_ci_logs |= is_ci_log && !matches!(&content, Content::Text(text) if text.format.is_report());

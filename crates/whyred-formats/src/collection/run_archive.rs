@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use whyred_model::line::{self, RawLine};
 use whyred_model::{Digest, Record};
 
-use super::Members;
+use super::Collection;
 use super::layout::{self, StepFolder};
 use crate::content::{Content, Text};
 use crate::error::ReadError;
@@ -36,7 +36,7 @@ struct Opening {
 
 /// Pairs job files with step folders. Also returns the files that are no part of the archive.
 pub(super) fn find(
-    members: &mut dyn Members,
+    members: &mut Collection<'_>,
     paths: &[String],
     files: Vec<usize>,
     folders: Vec<StepFolder>,
@@ -95,7 +95,7 @@ impl RunArchive {
     /// All of the run or nothing.
     pub(super) fn read(
         self,
-        members: &mut dyn Members,
+        members: &mut Collection<'_>,
         paths: &[String],
         sink: &mut dyn Sink,
     ) -> Result<Reading, ReadError> {
@@ -112,7 +112,7 @@ impl RunArchive {
 }
 
 impl ArchivedJob {
-    fn read(&self, members: &mut dyn Members, paths: &[String], sink: &mut dyn Sink) -> Result<Record, ReadError> {
+    fn read(&self, members: &mut Collection<'_>, paths: &[String], sink: &mut dyn Sink) -> Result<Record, ReadError> {
         let mut builder = LogBuilder::default();
         if let Some(system) = self.folder.as_ref().and_then(|folder| folder.system) {
             for_each_line(members, system, |raw| {
@@ -159,16 +159,16 @@ impl Opening {
     }
 }
 
-fn open_text(members: &mut dyn Members, file: usize) -> Result<Text<'_>, ReadError> {
-    match Content::open(members.open(file)?)? {
+fn open_text<'a>(members: &'a mut Collection<'_>, file: usize) -> Result<Text<'a>, ReadError> {
+    match members.open(file)? {
         Content::Text(text) => Ok(text),
-        Content::Zip(_) => Err(ReadError::NoLog("it is a zip".to_owned())),
+        Content::Zip(..) => Err(ReadError::NoLog("it is a zip".to_owned())),
     }
 }
 
 /// A file that is no text has no lines.
 fn for_each_line(
-    members: &mut dyn Members,
+    members: &mut Collection<'_>,
     file: usize,
     on_line: impl FnMut(&[u8]) -> Result<(), ReadError>,
 ) -> Result<(), ReadError> {
@@ -178,7 +178,7 @@ fn for_each_line(
     }
 }
 
-fn opening(members: &mut dyn Members, file: usize) -> Result<Opening, ReadError> {
+fn opening(members: &mut Collection<'_>, file: usize) -> Result<Opening, ReadError> {
     let Text { head, format, .. } = open_text(members, file)?;
     let first = RawLine::parse(line::split(&head).next().unwrap_or_default());
     let is_actions_log = format == Format::ActionsLog;

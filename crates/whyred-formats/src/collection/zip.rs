@@ -1,6 +1,6 @@
 //! The members of a zip.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use tempfile::SpooledTempFile;
 use zip::ZipArchive;
@@ -28,6 +28,12 @@ impl Zip {
             (0..archive.len()).map(|index| (path(index), index)).filter(|(path, _)| !path.ends_with('/')).collect();
         Ok(Self { archive, files })
     }
+
+    /// By its directory. No member is read beyond what that says of it.
+    pub(crate) fn unpacked_size(&mut self) -> u64 {
+        let size = |&(_, index): &(String, usize)| self.archive.by_index_raw(index).map_or(0, |file| file.size());
+        self.files.iter().map(size).fold(0, u64::saturating_add)
+    }
 }
 
 impl Members for Zip {
@@ -38,6 +44,19 @@ impl Members for Zip {
     fn open(&mut self, index: usize) -> Result<Box<dyn Read + '_>, ReadError> {
         let file =
             self.archive.by_index(self.files[index].1).map_err(|error| ReadError::Unreadable(error.to_string()))?;
-        Ok(Box::new(Named("zip", file)))
+        let size = file.size();
+        Ok(Box::new(Named("zip", Stated(file, size))))
+    }
+}
+
+/// A member, with the bytes that it has left by the directory.
+struct Stated<R>(R, u64);
+
+impl<R: Read> Read for Stated<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        self.1 =
+            self.1.checked_sub(length as u64).ok_or_else(|| io::Error::other("a file is larger than is stated"))?;
+        Ok(length)
     }
 }

@@ -160,7 +160,8 @@ mod tests {
     #[test]
     fn templates() {
         let matrix =
-            Value::from_yaml("{os: Linux, py: 3.10, cc: {cxx: g++}, tags: [a, b], lto: false, shared: OFF}").unwrap();
+            Value::from_yaml("{os: Linux, py: 3.10, cc: {cxx: g++}, tags: [a, b], lto: false, shared: OFF}", 0)
+                .unwrap();
         let context = Context { matrix: &matrix, inputs: &Value::unknown() };
         for (template, expected) in [
             ("${{matrix.OS}} ${{ matrix.py }} ${{ matrix['cc'].cxx }} ${{ matrix.shared }}", "Linux 3.1 g++ OFF"),

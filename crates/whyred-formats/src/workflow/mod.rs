@@ -30,14 +30,16 @@ struct Workflow {
 
 impl Workflows {
     /// Reads the GitHub workflows or GitLab pipelines at `paths`. `read` gives their text, and that of those they call.
-    pub fn load<'a>(paths: impl IntoIterator<Item = &'a str>, mut read: impl FnMut(&str) -> Option<String>) -> Self {
+    pub fn load<'a>(
+        paths: impl IntoIterator<Item = &'a str>,
+        max_aliases: usize,
+        mut read: impl FnMut(&str) -> Option<String>,
+    ) -> Self {
         let (mut workflows, mut problems) = (Vec::new(), Vec::new());
         let mut parsed: HashMap<String, Option<Value>> = HashMap::new();
         let mut open = |path: &str| {
             let parse = || {
-                Value::from_yaml(&read(path)?)
-                    .map_err(|why| problems.push((path.to_owned(), format!("it is not valid YAML: {why}"))))
-                    .ok()
+                Value::from_yaml(&read(path)?, max_aliases).map_err(|why| problems.push((path.to_owned(), why))).ok()
             };
             parsed.entry(path.to_owned()).or_insert_with(parse).clone()
         };

@@ -64,7 +64,7 @@ fn names_get_the_axes_that_are_certain() {
     let files =
         [("w/ci.yml", CI.replace("LONG", &long)), ("w/called.yml", CALLED.into()), (".gitlab-ci.yml", GITLAB.into())];
     let files = HashMap::from(files);
-    let workflows = Workflows::load(files.keys().copied(), |path| files.get(path).cloned());
+    let workflows = Workflows::load(files.keys().copied(), 1000, |path| files.get(path).cloned());
     assert_eq!(workflows.problems, []);
     let cut = |size: &str| Matrix::cut_part(&format!("long ({size}, {long}, x)"));
     for (name, expected) in [
@@ -102,5 +102,5 @@ fn names_get_the_axes_that_are_certain() {
 fn aliases_that_multiply_are_refused() {
     let levels = (1..12).map(|level| format!("l{level}: &l{level} [{}]\n", format!("*l{}, ", level - 1).repeat(9)));
     let text = format!("l0: &l0 [x]\n{}", levels.collect::<String>());
-    assert_eq!(Workflows::load(["bomb.yml"], |_| Some(text.clone())).problems.len(), 1);
+    assert_eq!(Workflows::load(["bomb.yml"], 1000, |_| Some(text.clone())).problems.len(), 1);
 }

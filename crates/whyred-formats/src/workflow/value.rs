@@ -4,6 +4,7 @@ use std::fmt;
 
 use indexmap::IndexMap;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::budget::BudgetBreach;
 
 /// In a text, it stands for something that is only known at run time.
 pub(super) const HOLE: char = '\0';
@@ -22,12 +23,19 @@ pub(super) enum Value {
 pub(super) type Map = IndexMap<String, Value>;
 
 impl Value {
-    pub(super) fn from_yaml(text: &str) -> Result<Self, String> {
+    pub(super) fn from_yaml(text: &str, max_aliases: usize) -> Result<Self, String> {
         // In YAML 1.2, `OFF` and `on` are strings.
-        let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins, strict_booleans: true, with_snippet: false, strict_indentation: false };
+        let budget = serde_saphyr::budget! { max_aliases: max_aliases, enforce_alias_anchor_ratio: false };
+        let options = serde_saphyr::options! { budget: budget, duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins, strict_booleans: true, with_snippet: false, strict_indentation: false };
         // GitLab allows a header as a document of its own.
         let documents: Result<Vec<Self>, _> = serde_saphyr::from_str_multiple_with_options(text, options);
-        Ok(documents.map_err(|error| error.to_string())?.pop().unwrap_or_default())
+        let explain = |error| match error {
+            serde_saphyr::Error::Budget { breach: BudgetBreach::Aliases { .. }, .. } => {
+                format!("it has more than {max_aliases} aliases (ingest.max_yaml_aliases)")
+            }
+            other => format!("it is not valid YAML: {other}"),
+        };
+        Ok(documents.map_err(explain)?.pop().unwrap_or_default())
     }
 
     pub(super) fn unknown() -> Self {

@@ -31,7 +31,7 @@ pub(super) type Body = Box<dyn Read>;
 
 pub(super) struct Api {
     client: Client,
-    source: Source,
+    pub(super) source: Source,
     pub(super) gauge: Gauge,
     /// An App's token, and when to replace it.
     installation: Option<(String, Timestamp)>,

@@ -72,7 +72,7 @@ impl Inlet {
         let mut ingestion = self.begin(Given::default(), OnFailure::KeepGoing);
         for (Record { api, execution, .. }, size) in jobs {
             let mut log = input.by_ref().take(size);
-            let read = Reader::new(&mut ingestion, self.scratch()).read_job_log(&mut log).map_err(store_error)?;
+            let read = Reader::new(&mut ingestion, &self.safeguards).read_job_log(&mut log).map_err(store_error)?;
             io::copy(&mut log, &mut io::sink())?;
             let mut record = Record { api, execution, ..read.unwrap_or_default() };
             record.listing.digest = Digest::of_value(&record.api);

@@ -203,7 +203,7 @@ impl Github {
             return Ok(known.clone());
         }
         let mut failure = None;
-        let workflows = Workflows::load([own_path], |path| {
+        let workflows = Workflows::load([own_path], self.api.source.max_yaml_aliases, |path| {
             let (home, file, version) = match path.split_once("/.github/") {
                 None => (repo, path.to_owned(), own_sha),
                 Some((home, rest)) => {

@@ -178,7 +178,7 @@ impl Gitlab {
         }
         let page = self.api.page(&url)?;
         let text = page.status.is_success().then(|| String::from_utf8_lossy(&page.body).into_owned());
-        let definition = Arc::new(Workflows::load([DEFINITION], |_| text.clone()));
+        let definition = Arc::new(Workflows::load([DEFINITION], self.api.source.max_yaml_aliases, |_| text.clone()));
         definition.problems.iter().for_each(|(path, why)| self.api.gauge.warn(&format!("{repo}/{path}: {why}")));
         self.definitions.insert(url.into(), definition.clone());
         Ok(definition)

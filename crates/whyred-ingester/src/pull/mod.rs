@@ -54,6 +54,7 @@ pub struct Source {
     /// How far back the first pull goes.
     pub since: Duration,
     pub fetches_passing_logs: bool,
+    pub max_yaml_aliases: usize,
 }
 
 /// Where a source keeps what it has fetched: a store in this process, or a daemon.
@@ -146,7 +147,15 @@ impl Source {
             return Err(PullError("the token holds spaces or other characters that no token has".to_owned()));
         }
         let since = Duration::from_hours(30 * 24);
-        Ok(Self { provider, base, scope: path.to_owned(), credentials, since, fetches_passing_logs: true })
+        Ok(Self {
+            provider,
+            base,
+            scope: path.to_owned(),
+            credentials,
+            since,
+            fetches_passing_logs: true,
+            max_yaml_aliases: whyred_formats::ReadLimits::default().max_yaml_aliases,
+        })
     }
 
     pub fn name(&self) -> String {

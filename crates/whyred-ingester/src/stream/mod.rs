@@ -4,17 +4,18 @@ mod open;
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use bytesize::ByteSize;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_model::{Digest, Facts, JobId};
-use whyred_store::{Backend, Marks, SegmentWriter, StoreError, Write};
+use whyred_model::{Digest, Facts, JobId, Repos};
+use whyred_store::{Backend, Erasure, Marks, SegmentWriter, StoreError, Write};
 
-pub(crate) use self::open::MAX_LINE_BYTES;
 use self::open::OpenStream;
 use crate::Inlet;
 use crate::inlet::mark;
@@ -36,6 +37,8 @@ pub struct Append {
     pub(crate) file: Option<String>,
     /// They are stored if and when the bytes are.
     pub(crate) marks: Marks,
+    /// For one from outside, the repositories that its sender may write to.
+    pub(crate) sender: Option<Repos>,
 }
 
 /// What follows an append.
@@ -61,8 +64,12 @@ pub struct Appended {
 pub enum AppendError {
     #[error("{why}; the stream has {stored} bytes")]
     Conflict { why: &'static str, stored: u64 },
-    #[error("a line is longer than {} MiB", MAX_LINE_BYTES >> 20)]
-    LongLine,
+    #[error("a line is longer than {} (ingest.max_live_line_size)", ByteSize(*.0))]
+    LongLine(u64),
+    #[error("{0} logs are already being sent (ingest.max_live_logs); end some, or wait until they are idle")]
+    TooManyStreams(usize),
+    #[error("{0}")]
+    OutOfBounds(String),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -73,6 +80,7 @@ type Outcome = Result<Appended, AppendError>;
 pub(crate) struct Streams {
     waiting: Mutex<Vec<(Append, mpsc::Sender<Outcome>)>>,
     state: Mutex<State>,
+    open_count: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -82,8 +90,14 @@ struct State {
 }
 
 impl Append {
-    pub fn new(stream: String, bytes: Vec<u8>, given: Facts) -> Self {
-        Self { stream, bytes, given, ..Self::default() }
+    /// Senders with different limits share no stream, or one could add to another's, or try out what it holds.
+    pub fn sent(stream: &str, bytes: Vec<u8>, given: Facts, repos: &Repos) -> Self {
+        let stream = if repos.is_limited() {
+            format!("limited/{}/{stream}", Digest::of_value(repos))
+        } else {
+            stream.to_owned()
+        };
+        Self { stream, bytes, given, sender: Some(repos.clone()), ..Self::default() }
     }
 }
 
@@ -102,13 +116,25 @@ impl Inlet {
                 std::mem::take(&mut *self.streams.waiting.lock()).into_iter().unzip();
             state.next_commit = (batch.len() > own_count).then(|| Instant::now() + SHARED_COMMIT_INTERVAL);
             let named = batch.into_iter().map(|append: Append| (Digest::of_value(&append.stream), append));
-            for (outcome, reply) in state.commit(&*self.backend, named.collect()).into_iter().zip(replies) {
+            for (outcome, reply) in state.commit(self, named.collect()).into_iter().zip(replies) {
                 _ = reply.send(outcome);
             }
             let abandoned = || Err(StoreError::Failed("a shared commit was abandoned".to_owned()).into());
             outcomes = answers.iter().map(|answer| answer.try_recv().unwrap_or_else(|_| abandoned())).collect();
         }
         outcomes
+    }
+
+    /// Refuses a batch as a whole if its streams would be too many, so that its sender can repeat it.
+    pub(crate) fn admit_streams(&self, appends: &[Append]) -> Result<(), AppendError> {
+        let limit = self.safeguards.limits.max_live_logs;
+        // Waiting for the state would keep this sender out of the commit that is being gathered.
+        if self.streams.open_count.load(Ordering::Relaxed) + appends.len() <= limit {
+            return Ok(());
+        }
+        let state = self.streams.state.lock();
+        let new = appends.iter().filter(|append| !state.open.contains_key(&Digest::of_value(&append.stream))).count();
+        if new > 0 && state.sent_count() + new > limit { Err(AppendError::TooManyStreams(limit)) } else { Ok(()) }
     }
 
     /// Whether its sender has ended it, or its log has its closing words.
@@ -120,47 +146,79 @@ impl Inlet {
 
     /// Stops counting as running the streams that have had no append for this long.
     pub fn close_idle_streams(&self, idle_time: Duration) -> Result<(), AppendError> {
-        let idle = || -> whyred_store::Result<Vec<(Digest, Append)>> {
+        let idle = || {
             let is_idle =
                 |time: &Timestamp| Timestamp::now().duration_since(*time).as_secs_f64() >= idle_time.as_secs_f64();
             let names = self.read_marks(MARKS)?.into_iter().filter(|(_, time)| is_idle(time));
-            let close = |(name, _): (String, _)| {
-                Some((name.parse().ok()?, Append { sequel: Sequel::Unknown, ..Append::default() }))
-            };
-            Ok(names.filter_map(close).collect())
+            Ok(names
+                .filter_map(|(name, _): (String, _)| Some((name.parse().ok()?, Sequel::Unknown)))
+                .collect::<Vec<_>>())
         };
-        if idle()?.is_empty() {
-            return Ok(());
-        }
+        if idle()?.is_empty() { Ok(()) } else { self.close_streams(idle) }
+    }
+
+    /// `list` is called once no append is under way. A stream whose job was deleted is passed over.
+    pub(crate) fn close_streams(
+        &self,
+        list: impl FnOnce() -> whyred_store::Result<Vec<(Digest, Sequel)>>,
+    ) -> Result<(), AppendError> {
         let mut state = self.streams.state.lock();
-        state.commit(&*self.backend, idle()?).into_iter().try_for_each(|outcome| outcome.map(drop))
+        let (mut closings, mut marks) = (Vec::new(), Marks::new());
+        for (name, sequel) in list()? {
+            match self.backend.stream(name)? {
+                Some(_) => closings.push((name, Append { sequel, ..Append::default() })),
+                None => _ = marks.insert(format!("{MARKS}{name}"), None),
+            }
+        }
+        self.put_marks(marks)?;
+        state.commit(self, closings).into_iter().try_for_each(|outcome| outcome.map(drop))
+    }
+
+    /// See [`Backend::remove`]. What is sent to a removed stream starts a new job.
+    pub fn remove_jobs(&self, jobs: &[JobId], erasure: Erasure) -> whyred_store::Result<u64> {
+        let mut state = self.streams.state.lock();
+        let removed = self.backend.remove(jobs, erasure);
+        state.open.retain(|&name, _| self.backend.stream(name).is_ok_and(|record| record.is_some()));
+        removed
     }
 }
 
 impl State {
-    fn commit(&mut self, backend: &dyn Backend, batch: Vec<(Digest, Append)>) -> Vec<Outcome> {
+    fn sent_count(&self) -> usize {
+        self.open.values().filter(|stream| stream.is_sent).count()
+    }
+
+    fn commit(&mut self, inlet: &Inlet, batch: Vec<(Digest, Append)>) -> Vec<Outcome> {
+        let (backend, limit) = (&*inlet.backend, inlet.safeguards.limits.max_live_logs);
+        let mut sent_count = self.sent_count();
         let mut write = Write::default();
         // What is in memory runs ahead of the store until the commit, so it is put back only after that.
         let mut touched: HashMap<Digest, OpenStream> = HashMap::new();
         let mut take = |(name, mut append): (Digest, Append)| {
             let stream = match touched.entry(name) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => {
-                    new.insert(self.open.remove(&name).map_or_else(|| OpenStream::load(backend, name), Ok)?)
-                }
+                Entry::Vacant(new) => new.insert(
+                    self.open.remove(&name).map_or_else(|| OpenStream::load(backend, &inlet.safeguards, name), Ok)?,
+                ),
             };
-            let marks = std::mem::take(&mut append.marks);
+            let (marks, is_one_more) = (std::mem::take(&mut append.marks), append.sender.is_some() && !stream.is_sent);
+            if is_one_more && append.sequel == Sequel::More && sent_count >= limit {
+                return Err(AppendError::TooManyStreams(limit));
+            }
             stream.take(backend, append)?;
+            sent_count += usize::from(is_one_more && stream.sequel == Sequel::More);
             write.marks.extend(marks);
             Ok(name)
         };
         let taken: Vec<Result<Digest, AppendError>> = batch.into_iter().map(&mut take).collect();
         let names: BTreeSet<Digest> = taken.iter().flatten().copied().collect();
-        touched.retain(|name, _| names.contains(name));
+        let refused = touched.extract_if(|name, _| !names.contains(name));
+        self.open.extend(refused.filter(|(_, stream)| stream.is_sent));
         let replies = store(backend, &mut touched, write);
         if replies.is_ok() {
             self.open.extend(touched.into_iter().filter(|(_, stream)| stream.sequel == Sequel::More));
         }
+        inlet.streams.open_count.store(self.open.len(), Ordering::Relaxed);
         taken.into_iter().map(|name| Ok(replies.as_ref().map_err(StoreError::clone)?[&name?].clone())).collect()
     }
 }

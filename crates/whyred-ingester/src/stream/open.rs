@@ -1,13 +1,14 @@
 //! One stream: its facts, its stored chunks, and the bytes after them.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
-use whyred_formats::GrowingLog;
+use whyred_formats::{GrowingLog, Masker, Safeguards};
 use whyred_model::{Digest, Facts, Listing, Record, Stream};
 use whyred_store::{Backend, Result};
 
 use super::{Append, AppendError, Sequel};
 
-pub(crate) const MAX_LINE_BYTES: usize = 16 << 20;
 /// The last chunks are joined when this many of them fit into this size, so a long log has few.
 const JOINS: [(usize, u64); 2] = [(24, 4 << 20), (8, 128 << 10)];
 
@@ -21,17 +22,26 @@ pub(super) struct OpenStream {
     /// Those of whole lines, with their sizes. `log` has read just these.
     chunks: Vec<(Digest, u64)>,
     log: GrowingLog,
-    /// An unfinished line, and whatever has come since the last commit.
+    /// An unfinished line, and whatever has come since the last commit. Only here are they not yet masked.
     rest: Vec<u8>,
+    /// It has read the chunks.
+    masker: Masker,
+    /// `rest` was read back from the store, and ends in a secret whose start is masked.
+    is_in_secret: bool,
+    safeguards: Arc<Safeguards>,
+    is_confined: bool,
+    /// Since it was loaded, it has taken an append from outside.
+    pub(super) is_sent: bool,
 }
 
 impl OpenStream {
     /// A stream that the store lacks is empty.
-    pub(super) fn load(backend: &dyn Backend, name: Digest) -> Result<Self> {
+    pub(super) fn load(backend: &dyn Backend, safeguards: &Arc<Safeguards>, name: Digest) -> Result<Self> {
         let record =
             backend.stream(name)?.unwrap_or_else(|| Record { received: Timestamp::now(), ..Record::default() });
-        let Record { given, api, file, received, log, stream, .. } = record;
-        let sequel = if stream.is_some_and(|stream| stream.has_ended) { Sequel::Nothing } else { Sequel::More };
+        let Record { given, api, file, received, log, stream, is_confined, .. } = record;
+        let Stream { has_ended, ends_in_secret } = stream.unwrap_or_default();
+        let sequel = if has_ended { Sequel::Nothing } else { Sequel::More };
         let mut stream = Self {
             name,
             given,
@@ -42,10 +52,16 @@ impl OpenStream {
             chunks: Vec::new(),
             log: GrowingLog::default(),
             rest: Vec::new(),
+            masker: safeguards.secrets.masker(),
+            is_in_secret: ends_in_secret,
+            safeguards: safeguards.clone(),
+            is_confined,
+            is_sent: false,
         };
         for digest in log.unwrap_or_default().chunks {
             let raw = backend.raw_chunk(digest)?;
             if raw.ends_with(b"\n") {
+                stream.masker.lines(&raw);
                 stream.log.extend(&raw);
                 stream.chunks.push((digest, raw.len() as u64));
             } else {
@@ -61,6 +77,11 @@ impl OpenStream {
 
     /// An append that is refused changes nothing.
     pub(super) fn take(&mut self, backend: &dyn Backend, append: Append) -> std::result::Result<(), AppendError> {
+        if let Some(repos) = &append.sender {
+            repos
+                .check(append.given.repo.as_ref().or(self.given.repo.as_ref()).map(String::as_str))
+                .map_err(AppendError::OutOfBounds)?;
+        }
         let stored = self.size();
         let conflict = |why| Err(AppendError::Conflict { why, stored });
         let offset = append.offset.unwrap_or(stored);
@@ -73,10 +94,15 @@ impl OpenStream {
         }
         let mut lengths = new.split(|&byte| byte == b'\n').map(<[u8]>::len);
         let first = lengths.next().unwrap_or_default() + self.rest.len() - whole_lines(&self.rest);
-        if lengths.chain([first]).any(|length| length > MAX_LINE_BYTES) {
-            return Err(AppendError::LongLine);
+        let limit = self.safeguards.limits.max_live_line_size;
+        if lengths.chain([first]).any(|length| length as u64 > limit) {
+            return Err(AppendError::LongLine(limit));
         }
+        let start = self.rest.len();
         self.rest.extend(new);
+        self.is_in_secret = self.is_in_secret && Masker::mask_remainder(&mut self.rest[start..]);
+        self.is_sent |= append.sender.is_some();
+        self.is_confined |= append.sender.is_some_and(|repos| repos.is_limited());
         let created = self.given.created.or(append.given.created);
         self.given.overlay(Facts { created, ..append.given });
         self.given.conclusion.take_if(|conclusion| !conclusion.is_final());
@@ -95,7 +121,7 @@ impl OpenStream {
         add_chunk: &mut dyn FnMut(Digest, &[u8]) -> Result<()>,
     ) -> Result<Record> {
         let unfinished = self.rest.split_off(whole_lines(&self.rest));
-        let lines = std::mem::replace(&mut self.rest, unfinished);
+        let lines = self.masker.lines(&std::mem::replace(&mut self.rest, unfinished)).into_owned();
         // With the stream and the place in its digest, no other log shares a chunk, so it can be freed.
         let name = self.name;
         let mut chunk = |after: &[(Digest, u64)], raw: &[u8]| {
@@ -111,22 +137,32 @@ impl OpenStream {
             self.chunks.push(chunk(&self.chunks, &pieces.concat())?);
         }
         let (mut log, mut chunks) = (self.log.clone(), self.chunks.clone());
-        if !self.rest.is_empty() {
-            log.extend(&self.rest);
-            chunks.push(chunk(&self.chunks, &self.rest)?);
+        let (rest, ends_in_secret) = match self.sequel {
+            Sequel::Nothing => (self.masker.clone().lines(&self.rest), false),
+            _ => self.masker.unfinished(&self.rest),
+        };
+        if !rest.is_empty() {
+            log.extend(&rest);
+            chunks.push(chunk(&self.chunks, &rest)?);
         }
         let mut record = log.into_record(self.sequel == Sequel::More);
         record.log = record.log.filter(|_| !chunks.is_empty());
         record.log.iter_mut().for_each(|log| log.chunks = chunks.iter().map(|&(digest, _)| digest).collect());
-        Ok(Record {
+        let mut record = Record {
             given: self.given.clone(),
             api: self.api.clone(),
             listing: Listing { digest: name, position: 0, size: 1 },
-            stream: Some(Stream { has_ended: self.sequel == Sequel::Nothing }),
+            stream: Some(Stream {
+                has_ended: self.sequel == Sequel::Nothing,
+                ends_in_secret: ends_in_secret || self.is_in_secret,
+            }),
+            is_confined: self.is_confined,
             file: self.file.clone(),
             received: self.received,
             ..record
-        })
+        };
+        self.safeguards.secrets.mask_record(&mut record);
+        Ok(record)
     }
 
     fn due_for_joining(&self, new_size: u64) -> usize {
@@ -140,18 +176,18 @@ impl OpenStream {
         JOINS.iter().find_map(|&(count, limit)| Some(fitting(limit)).filter(|&fitting| fitting >= count)).unwrap_or(0)
     }
 
-    /// Whether the log has these bytes at this offset.
+    /// Whether the log has these bytes at this offset, as far as masking lets one tell.
     fn holds(&self, backend: &dyn Backend, mut offset: u64, mut bytes: &[u8]) -> Result<bool> {
         for &(digest, size) in &self.chunks {
             if offset < size && !bytes.is_empty() {
                 let part = bytes.split_off(..bytes.len().min((size - offset) as usize)).unwrap_or_default();
-                if !backend.raw_chunk(digest)?[offset as usize..].starts_with(part) {
+                if !Masker::may_be_from(&backend.raw_chunk(digest)?[offset as usize..][..part.len()], part) {
                     return Ok(false);
                 }
             }
             offset = offset.saturating_sub(size);
         }
-        Ok(self.rest[offset as usize..].starts_with(bytes))
+        Ok(Masker::may_be_from(&self.rest[offset as usize..][..bytes.len()], bytes))
     }
 }
 

@@ -111,7 +111,7 @@ impl Watch {
 
 impl Watcher<'_> {
     fn list(&self) -> Result<Files, Fault> {
-        let (root, data) = (&self.watch.folder, self.inlet.scratch().canonicalize()?);
+        let (root, data) = (&self.watch.folder, self.inlet.safeguards.scratch.canonicalize()?);
         let mut files = Files::new();
         // Tools write to a hidden file and rename it, and a link such as `latest.log` repeats its target.
         let is_wanted = |entry: &walkdir::DirEntry| {
@@ -162,12 +162,14 @@ impl Watcher<'_> {
                 marks.extend([mark(format!("{}{new}", self.prefix), &position)]);
                 self.positions.insert(new, position);
             } else if let Some(stream) = position.stream {
-                closings.push(Append { stream, sequel: Sequel::Nothing, ..Append::default() });
+                closings.push((Digest::of_value(&stream), Sequel::Nothing));
             }
         }
-        closings.retain(|closing| self.positions.values().all(|known| known.stream.as_ref() != Some(&closing.stream)));
+        closings.retain(|(name, _)| {
+            self.positions.values().flat_map(|known| &known.stream).all(|stream| Digest::of_value(stream) != *name)
+        });
         if !marks.is_empty() {
-            self.inlet.append(closings).into_iter().try_for_each(|outcome| outcome.map(drop))?;
+            self.inlet.close_streams(|| Ok(closings))?;
             self.inlet.put_marks(marks)?;
         }
         Ok(())
@@ -209,10 +211,10 @@ impl Watcher<'_> {
         for (outcome, (name, position)) in self.inlet.append(appends).into_iter().zip(reached) {
             match outcome {
                 Ok(_) => _ = self.positions.insert(name.clone(), position),
-                Err(error @ AppendError::LongLine) => {
+                Err(error @ AppendError::LongLine(_)) => {
                     self.gauge.warn(&format!("{name}: {error}, and was broken up"));
                     let stream = position.stream.unwrap_or_default();
-                    self.inlet.append(vec![Append::new(stream, b"\n".into(), Facts::default())]).remove(0)?;
+                    self.inlet.append(vec![Append { stream, bytes: b"\n".into(), ..Append::default() }]).remove(0)?;
                 }
                 Err(error) => return Err(format!("{name}: {error}").into()),
             }
@@ -240,12 +242,16 @@ impl Watcher<'_> {
             file = File::open(path)?;
             let is_packed = [".gz", ".zst", ".zip"].iter().any(|extension| name.ends_with(extension));
             offset = end_of_hole(&mut file)?;
-            if is_packed || excuse_by_name(name).is_some() || !is_bare_log(&read_at(&mut file, offset, HEAD_BYTES)?) {
+            if is_packed
+                || excuse_by_name(name).is_some()
+                || !is_bare_log(&read_at(&mut file, offset, HEAD_BYTES)?, &self.inlet.safeguards)
+            {
                 return self.read_whole(name, path, state, &fields).map(|()| None);
             }
             append = self.first_append(name, state, given_facts(&fields)?)?;
         }
-        append.bytes = read_at(&mut file, offset, FILE_BYTES_PER_ROUND)?;
+        append.bytes =
+            read_at(&mut file, offset, FILE_BYTES_PER_ROUND.min(self.inlet.safeguards.limits.max_live_line_size))?;
         let position =
             Position::new(Some(append.stream.clone()), &mut file, state, offset + append.bytes.len() as u64)?;
         Ok(Some((append, position)))
@@ -266,7 +272,7 @@ impl Watcher<'_> {
         given.attempt = given.attempt.or(Some(attempt).filter(|&attempt| attempt > 1));
         given.created = given.created.or(state.modified.try_into().ok());
         let file = Some(self.watch.folder.join(name).display().to_string());
-        Ok(Append { file, ..Append::new(stream(attempt), Vec::new(), given) })
+        Ok(Append { file, stream: stream(attempt), given, ..Append::default() })
     }
 
     fn read_whole(&mut self, name: &str, path: &Path, state: State, fields: &[(String, String)]) -> Result<(), Fault> {
@@ -278,7 +284,9 @@ impl Watcher<'_> {
         }
         let position = Position::new(None, &mut File::open(path)?, state, state.size)?;
         let file = FolderFile { path: path.to_owned(), relative: name.to_owned(), size: state.size };
-        let mut ingestion = self.inlet.begin(Given::new(fields, &BTreeMap::new())?, OnFailure::KeepGoing);
+        let mut ingestion = self
+            .inlet
+            .begin(Given::new(fields, &BTreeMap::new(), &self.inlet.safeguards.limits)?, OnFailure::KeepGoing);
         ingestion.marks.extend([mark(format!("{}{name}", self.prefix), &position)]);
         let folder = Folder { files: vec![file], unreadable: Vec::new() };
         ingestion.add_folder(&self.watch.folder.display().to_string(), &folder, &|_| {})?;

@@ -3,16 +3,19 @@
 use super::tokens::{Kind, Token};
 use crate::QueryError;
 
-const MAX_DEPTH: usize = 32;
-
 /// Leaves balanced groups, and operators that have their operands.
-pub(super) fn group(line: &str, mut tokens: Vec<Token>, warnings: &mut Vec<String>) -> Result<Vec<Token>, QueryError> {
+pub(super) fn group(
+    line: &str,
+    mut tokens: Vec<Token>,
+    max_depth: usize,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Token>, QueryError> {
     // The token of each open bracket; none for a bracket inside a word, as in `max(1, 2)`.
     let mut open: Vec<Option<usize>> = Vec::new();
     let mut is_unbalanced = false;
     for index in 0..tokens.len() {
         match tokens[index].kind {
-            Kind::Open if open.len() < MAX_DEPTH => open.push(Some(index)),
+            Kind::Open if open.len() <= max_depth => open.push(Some(index)),
             Kind::Open => {
                 open.push(None);
                 demote(&mut tokens, index);
@@ -48,9 +51,17 @@ pub(super) fn group(line: &str, mut tokens: Vec<Token>, warnings: &mut Vec<Strin
             tokens[index].kind = Kind::Word;
         }
     }
+    let mut depth = 0;
     for token in &tokens {
-        if let Kind::Filter(Err(error)) = &token.kind {
-            return Err(error.clone());
+        match &token.kind {
+            Kind::Filter(Err(error)) => return Err(error.clone()),
+            Kind::Open if depth == max_depth => {
+                let why = format!("groups are nested more than {max_depth} deep (search.max_query_depth)");
+                return Err(QueryError::at(line, &line[token.span.clone()], why));
+            }
+            Kind::Open => depth += 1,
+            Kind::Close => depth -= 1,
+            _ => {}
         }
     }
     Ok(tokens)

@@ -9,7 +9,8 @@ mod tests;
 mod tokens;
 mod tree;
 
-use crate::{Expr, Query, QueryError, Stages, paste};
+use crate::limits::RegexBudget;
+use crate::{Expr, Query, QueryError, QueryLimits, Stages, paste};
 
 const MAX_WARNINGS: usize = 5;
 
@@ -20,13 +21,24 @@ pub struct Parsed {
     pub warnings: Vec<String>,
 }
 
+/// Within the default limits.
 pub fn parse(text: &str) -> Result<Parsed, QueryError> {
+    parse_within(text, QueryLimits::default())
+}
+
+/// For a query that was once accepted, under whatever limits held then.
+pub fn parse_accepted(text: &str) -> Result<Parsed, QueryError> {
+    parse_within(text, QueryLimits::HIGHEST)
+}
+
+pub fn parse_within(text: &str, limits: QueryLimits) -> Result<Parsed, QueryError> {
+    let mut regexes = RegexBudget::new(limits.regex_size);
     let mut parts = Vec::new();
     let mut stages = Stages::default();
     let mut warnings = Vec::new();
     for line in paste::clean_lines(text) {
-        let (tokens, stage_text) = tokens::tokenize(&line, &mut warnings);
-        let tokens = grouping::group(&line, tokens, &mut warnings)?;
+        let (tokens, stage_text) = tokens::tokenize(&line, &mut regexes, &mut warnings);
+        let tokens = grouping::group(&line, tokens, limits.depth, &mut warnings)?;
         parts.push(tree::build(&line, tokens));
         stages.read(&line, stage_text)?;
     }

@@ -199,7 +199,9 @@ fn printing_and_parsing_gives_the_query_back() {
 
 #[test]
 fn deep_nesting_does_not_overflow_the_stack() {
-    for text in [format!("{}a OR b{}", "(".repeat(20_000), ")".repeat(20_000)), format!("{}a", "NOT ".repeat(20_000))] {
-        assert!(parse(&text).unwrap().query.filter.leaves().len() <= 4);
+    let nested = |depth| format!("{}a OR b{}", "(".repeat(depth), ")".repeat(depth));
+    assert!(parse(&nested(20_000)).unwrap_err().message.contains("search.max_query_depth"));
+    for text in [nested(128), format!("{}a", "NOT ".repeat(20_000))] {
+        assert!(super::parse_accepted(&text).unwrap().query.filter.leaves().len() <= 4);
     }
 }

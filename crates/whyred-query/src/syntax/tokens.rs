@@ -10,6 +10,7 @@ use nom::multi::{fold_many1, many1_count, separated_list1};
 use nom::sequence::{delimited, preceded, terminated};
 use nom::{IResult, Offset, Parser};
 
+use crate::limits::{RegexBudget, RegexFault};
 use crate::stage::stage_start;
 use crate::{Expr, Filter, Pattern, QueryError, Scope, Term};
 
@@ -46,7 +47,11 @@ enum Shape<'a> {
 }
 
 /// Returns the tokens, and the rest of the line from its first stage on.
-pub(super) fn tokenize<'a>(line: &'a str, warnings: &mut Vec<String>) -> (Vec<Token>, &'a str) {
+pub(super) fn tokenize<'a>(
+    line: &'a str,
+    regexes: &mut RegexBudget,
+    warnings: &mut Vec<String>,
+) -> (Vec<Token>, &'a str) {
     let mut tokens = Vec::new();
     let mut rest = line;
     loop {
@@ -54,13 +59,13 @@ pub(super) fn tokenize<'a>(line: &'a str, warnings: &mut Vec<String>) -> (Vec<To
         if rest.is_empty() || stage_start(rest).is_ok() {
             return (tokens, rest);
         }
-        let (after, kind) = token(line, rest, warnings);
+        let (after, kind) = token(line, rest, regexes, warnings);
         tokens.push(Token { kind, span: line.offset(rest)..line.len() - after.len() });
         rest = after;
     }
 }
 
-fn token<'a>(line: &'a str, input: &'a str, warnings: &mut Vec<String>) -> (&'a str, Kind) {
+fn token<'a>(line: &'a str, input: &'a str, regexes: &mut RegexBudget, warnings: &mut Vec<String>) -> (&'a str, Kind) {
     if let Some(after) = input.strip_prefix('(') {
         return (after, Kind::Open);
     }
@@ -71,7 +76,7 @@ fn token<'a>(line: &'a str, input: &'a str, warnings: &mut Vec<String>) -> (&'a 
         Ok((after, (minus, shape))) => {
             let is_plain = minus.is_none() && matches!(shape, Shape::Quote(_) | Shape::Regex(_));
             let negate = |expr| if minus.is_some() { Expr::Not(Box::new(expr)) } else { expr };
-            match meaning(line, shape) {
+            match meaning(line, shape, regexes) {
                 Ok(Ok(expr)) if is_plain => return (after, Kind::Term(expr)),
                 Ok(expr) => return (after, Kind::Filter(expr.map(negate))),
                 Err(warning) => warnings.push(warning),
@@ -91,17 +96,21 @@ fn token<'a>(line: &'a str, input: &'a str, warnings: &mut Vec<String>) -> (&'a 
 }
 
 /// The outer error is a warning that sends the token back to text; the inner one fails the query.
-fn meaning(line: &str, shape: Shape<'_>) -> Result<Result<Expr, QueryError>, String> {
+fn meaning(line: &str, shape: Shape<'_>, regexes: &mut RegexBudget) -> Result<Result<Expr, QueryError>, String> {
     let pattern = match shape {
         Shape::Quote(text) => Pattern::Phrase(text),
         Shape::Words(text) => Pattern::words(&text),
-        Shape::Regex(source) => Pattern::regex(source).map_err(|error| {
-            let (source, error): (String, _) = (source.chars().take(REGEX_SHOWN).collect(), error.to_string());
-            let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            format!("/{source}/ is not a valid regex ({reason}), so it was read as text")
-        })?,
+        Shape::Regex(source) => match regexes.compile(source) {
+            Ok(pattern) => pattern,
+            Err(RegexFault::OverLimit(why)) => return Ok(Err(QueryError::at(line, source, why))),
+            Err(RegexFault::Invalid(error)) => {
+                let (source, error): (String, _) = (source.chars().take(REGEX_SHOWN).collect(), error.to_string());
+                let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+                return Err(format!("/{source}/ is not a valid regex ({reason}), so it was read as text"));
+            }
+        },
         Shape::Scoped(scope, inner) => {
-            return Ok(meaning(line, *inner)?.map(|expr| match expr {
+            return Ok(meaning(line, *inner, regexes)?.map(|expr| match expr {
                 Expr::Text(term) => Expr::Text(Term { scope, ..term }),
                 other => other,
             }));

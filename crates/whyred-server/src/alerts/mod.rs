@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
+use whyred_model::JobId;
 use whyred_store::{Alert, SavedQuery};
 
 pub(crate) use self::notice::Told;
@@ -43,6 +44,10 @@ pub(crate) struct AlertStatus {
 
 impl Service {
     pub(crate) fn alerts(&self) -> Result<AlertList> {
+        // Alerts count the jobs of all repositories.
+        if self.repos.is_limited() {
+            return Ok(AlertList { alerts: Vec::new(), waiting: BTreeMap::new() });
+        }
         let mut states = self.inlet.read_marks::<State>(STATE_MARKS)?;
         let status = |SavedQuery { name, alert, .. }| {
             let alert: Alert = alert?;
@@ -55,6 +60,13 @@ impl Service {
             *waiting.entry(key.split('/').nth(1).unwrap_or_default().to_owned()).or_default() += 1;
         }
         Ok(AlertList { alerts, waiting })
+    }
+
+    /// Drops the waiting notices that quote one of these jobs.
+    pub(crate) fn drop_notices_of(&self, jobs: &[JobId]) -> whyred_store::Result<()> {
+        let mut notices = self.inlet.read_marks::<notice::Notice>(OUTBOX_MARKS)?;
+        notices.retain(|_, notice| notice.quotes_any(jobs));
+        self.inlet.put_marks(notices.into_keys().map(|key| (format!("{OUTBOX_MARKS}{key}"), None)).collect())
     }
 }
 

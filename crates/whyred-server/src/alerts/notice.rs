@@ -83,6 +83,10 @@ impl Notice {
         }
     }
 
+    pub(super) fn quotes_any(&self, jobs: &[whyred_model::JobId]) -> bool {
+        self.jobs.iter().any(|job| jobs.contains(&job.summary.id))
+    }
+
     /// It has only `text`, which Slack's imitators read too.
     pub(super) fn for_slack(&self) -> serde_json::Value {
         let sign = if self.told.event == Event::Firing { "🔴" } else { "✅" };

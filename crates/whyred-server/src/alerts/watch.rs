@@ -106,7 +106,7 @@ impl Watch<'_> {
         let (service, now, mut state) = (self.service, Timestamp::now(), stored.clone());
         let key = format!("{STATE_MARKS}{}", saved.name.to_ascii_lowercase());
         let rule = Rule::of(alert).map_err(ServiceError::Invalid)?;
-        let filter = saved::expand(&Expr::Saved(saved.name.clone()), &*service.backend)?;
+        let filter = saved::expand(&Expr::Saved(saved.name.clone()), service)?;
         let since = state.counts_since(alert, Digest::of_value(&filter.to_string()), now);
         let mut new = Vec::new();
         if self.searched.get(&key) != Some(&snapshot.generation()) {
@@ -161,8 +161,8 @@ impl Watch<'_> {
         for &id in jobs.iter().rev().take(JOBS_LISTED) {
             rows.extend(snapshot.resolve(id)?.and_then(|job| Some((roster.row(job)?, 0))));
         }
-        let (query, deadline) = (&Query { filter, stages: Stages::default() }, self.service.deadline());
-        let search = Search { query, now, deadline, limit: rows.len(), after: None, max_matches: 1, context: 0 };
+        let query = Query { filter, stages: Stages::default() };
+        let search = Search { now, max_matches: 1, ..self.service.bare_search(&query) };
         let mut listed = Vec::new();
         for (hit, (row, _)) in hits_after(snapshot, &search, &rows)?.into_iter().zip(&rows) {
             listed.push((hit, snapshot.job(row.no)?.diagnosis.as_ref().map(|diagnosis| diagnosis.title.clone())));

@@ -93,7 +93,7 @@ impl Commenter<'_> {
         if known_issues != self.known_issues {
             (self.known_issues, self.generation) = (known_issues, 0);
         }
-        let (snapshot, now) = (self.service.backend.snapshot()?, Timestamp::now());
+        let (snapshot, now) = (self.service.snapshot()?, Timestamp::now());
         if snapshot.generation() == self.generation {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! `/jobs`, `/runs`, `/fields` and `/status`
+//! `/jobs`, `/runs`, `/fields`, `/status`, `/metrics` and `/readyz`
 
 use axum::Json;
 use axum::body::Body;
@@ -11,7 +11,7 @@ use super::State;
 use super::problem::CONTENT_TYPE;
 use crate::browse::{FieldList, Run, ValueList, ValuesRequest};
 use crate::error::Result;
-use crate::{LogPage, LogRange, Problem, Service, Status};
+use crate::{LogPage, LogRange, Problem, Service, ServiceError, Status};
 
 /// Get a job with its steps and annotations
 #[utoipa::path(get, path = "/jobs/{id}", params(("id" = String, Path, description = "whyred's id, or the provider's")), responses(
@@ -79,5 +79,18 @@ pub(super) async fn status(daemon: State) -> Result<Json<Status>> {
 
 pub(super) async fn metrics(daemon: State) -> Result<impl IntoResponse> {
     let Json(status) = daemon.call(|service| service.status()).await?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], crate::metrics::text(&status)))
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], daemon.metrics.text(&status)))
+}
+
+/// A daemon with a full disk is ready, since it still answers searches.
+pub(super) async fn ready(daemon: State) -> Result<&'static str> {
+    let read = daemon.in_turn(&daemon.push_turns, |service| Ok(service.snapshot()?.roster()?)).await;
+    // Anyone may ask, so the cause only goes to the log.
+    read.inspect_err(|error| tracing::error!(%error, "not ready"))
+        .map_err(|_| ServiceError::Unavailable("the store cannot be read".to_owned()))?;
+    if *daemon.is_stopping.borrow() {
+        Err(ServiceError::Unavailable("the daemon is stopping".to_owned()))
+    } else {
+        Ok("ready\n")
+    }
 }

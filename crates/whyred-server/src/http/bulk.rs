@@ -34,7 +34,7 @@ struct BulkReply {
     items: Vec<Value>,
 }
 
-pub(super) fn routes() -> Router<Arc<Daemon>> {
+pub(super) fn routes() -> Router {
     let sign = |mut response: Response| async {
         // Elastic's own clients refuse a server without it.
         response.headers_mut().insert("x-elastic-product", HeaderValue::from_static("Elasticsearch"));
@@ -87,7 +87,7 @@ async fn write(
             vec![Item { action: String::new(), record: bulk::read_document(&body, &shipping.message_fields) }]
         };
         let (actions, records): (Vec<String>, _) = items.into_iter().map(|item| (item.action, item.record)).unzip();
-        Ok((actions, shipping.ship(&service.inlet, SOURCE, &peer.ip().to_string(), records)?))
+        Ok((actions, shipping.ship(&service.inlet, SOURCE, &peer.ip().to_string(), &service.repos, records)?))
     };
     let shipped = daemon.take_push(headers, body, ship).await;
     let (actions, mut rejections) = shipped.inspect_err(|error| daemon.service.inlet.gauge(SOURCE).fail(error))?;

@@ -1,4 +1,4 @@
-//! `/runs/{id}/explain`, `/failures` and `/reindex`
+//! `/runs/{id}/explain` and `/failures`
 
 use axum::Json;
 use axum::extract::{Path, Query};
@@ -7,7 +7,7 @@ use super::State;
 use super::problem::CONTENT_TYPE;
 use crate::error::Result;
 use crate::failures::FailureDetail;
-use crate::{ExplainReply, FailuresReply, FailuresRequest, Problem, Reindexed, Service};
+use crate::{ExplainReply, FailuresReply, FailuresRequest, Problem};
 
 /// Explain why a run is red
 #[utoipa::path(get, path = "/runs/{id}/explain", params(("id" = String, Path, description = "A run's id or number; or a job's id, for that job's part of its run")), responses(
@@ -35,10 +35,4 @@ pub(super) async fn failures(daemon: State, Query(request): Query<FailuresReques
 ))]
 pub(super) async fn failure(daemon: State, Path(signature): Path<String>) -> Result<Json<FailureDetail>> {
     daemon.call(move |service| service.failure(&signature)).await
-}
-
-/// Derive all jobs and their diagnoses anew, by the daemon's rules
-#[utoipa::path(post, path = "/reindex", responses((status = 200, description = "It is done", body = Reindexed)))]
-pub(super) async fn reindex(daemon: State) -> Result<Json<Reindexed>> {
-    daemon.call(Service::reindex).await
 }

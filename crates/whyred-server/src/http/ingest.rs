@@ -2,27 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::Path;
-use std::time::Duration;
+use std::io::{Seek, Write};
 
 use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::Query;
 use axum::http::{HeaderMap, header};
-use futures_util::StreamExt;
+use bytesize::ByteSize;
+use futures_util::{FutureExt, StreamExt};
 use serde::Serialize;
-use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 use utoipa::ToSchema;
 use whyred_ingester::{IngestReport, Intake, OnFailure};
 use whyred_store::StoreError;
 
-use super::State;
-use super::problem::{CONTENT_TYPE, json_body};
+use super::guard::drain;
+use super::problem::{CONTENT_TYPE, broke_off, json_body};
+use super::{Daemon, State};
 use crate::error::Result;
 use crate::{Problem, ServiceError};
 
 const DEFAULT_NAME: &str = "upload";
-const DRAIN_TIME: Duration = Duration::from_secs(10);
 
 /// Ingest one file of any supported format
 ///
@@ -30,8 +29,8 @@ const DRAIN_TIME: Duration = Duration::from_secs(10);
 #[utoipa::path(post, path = "/ingest",
     params(
         ("repo" = Option<String>, Query), ("workflow" = Option<String>, Query), ("run" = Option<String>, Query),
-        ("attempt" = Option<u32>, Query), ("job" = Option<String>, Query), ("branch" = Option<String>, Query),
-        ("base" = Option<String>, Query), ("sha" = Option<String>, Query), ("pr" = Option<u32>, Query),
+        ("attempt" = Option<u32>, Query, minimum = 1), ("job" = Option<String>, Query), ("branch" = Option<String>, Query),
+        ("base" = Option<String>, Query), ("sha" = Option<String>, Query), ("pr" = Option<u32>, Query, minimum = 1),
         ("event" = Option<String>, Query), ("runner" = Option<String>, Query), ("link" = Option<String>, Query),
         ("conclusion" = Option<String>, Query),
         ("time" = Option<String>, Query, description = "Stands in where the file has no time"),
@@ -63,8 +62,11 @@ pub(super) async fn ingest(
         Some("true") => OnFailure::KeepGoing,
         Some(_) => return Err(ServiceError::Invalid("keep_going: use true or false".to_owned())),
     };
-    let _waiting = daemon.waiting_uploads.try_acquire().map_err(|_| ServiceError::Busy)?;
-    let file = receive(body, daemon.service.inlet.scratch(), daemon.service.limits.max_upload_bytes).await?;
+    let Ok(_waiting) = daemon.waiting_uploads.try_acquire() else {
+        drain(&headers, body).await;
+        return Err(ServiceError::Busy("too many uploads are waiting; try again shortly".to_owned()));
+    };
+    let file = receive(&daemon, &headers, body).await?;
     if headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
         return Err(ServiceError::Invalid(
             "send the file itself as the body, as with `curl --data-binary @FILE`".to_owned(),
@@ -82,11 +84,11 @@ pub(super) async fn ingest(
     if on_failure == OnFailure::StoreNothing && report.files.is_empty() {
         let failures: Vec<String> =
             report.failed.iter().map(|file| format!("{}: {}", file.name, file.reason)).collect();
-        return Err(ServiceError::Unreadable(if failures.is_empty() {
-            "the archive holds no logs".to_owned()
-        } else {
-            failures.join("\n")
-        }));
+        return Err(match &failures[..] {
+            [] => ServiceError::Unreadable("the archive holds no logs".to_owned()),
+            _ if report.is_out_of_bounds => ServiceError::Forbidden(failures.join("\n")),
+            _ => ServiceError::Unreadable(failures.join("\n")),
+        });
     }
     tracing::info!(
         jobs = report.jobs,
@@ -116,25 +118,38 @@ pub(super) async fn put_workflows(daemon: State, body: Bytes) -> Result<Json<Sto
     daemon.call(move |service| Ok(StoredWorkflows { id: service.inlet.put_workflows(&files)? })).await
 }
 
+pub(super) fn stated_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
 /// Takes the whole body first, so that a slow sender holds no turn and a broken one stores nothing.
-pub(super) async fn receive(body: Body, scratch: &Path, max_bytes: u64) -> Result<File> {
-    let scratch = scratch.to_owned();
-    let created = tokio::task::spawn_blocking(|| tempfile::tempfile_in(scratch)).await.map_err(std::io::Error::from);
-    let mut file = tokio::fs::File::from_std(created.flatten().map_err(StoreError::from)?);
-    let mut pieces = body.into_data_stream();
-    let mut size = 0;
+pub(super) async fn receive(daemon: &Daemon, headers: &HeaderMap, body: Body) -> Result<File> {
+    let (service, limit) = (daemon.service.clone(), daemon.service.limits.max_upload_bytes);
+    let too_large =
+        || ServiceError::TooLarge(format!("the body is over {} (ingest.max_body_size); compress it", ByteSize(limit)));
+    let create = move || {
+        service.backend.ensure_room().and_then(|()| Ok(tempfile::tempfile_in(&service.inlet.safeguards().scratch)?))
+    };
+    let created = if stated_length(headers) > Some(limit) { Err(too_large()) } else { spool(daemon, create).await };
+    let mut file = match created {
+        Ok(file) => file,
+        Err(refusal) => return drain(headers, body).map(|()| Err(refusal)).await,
+    };
+    let (mut pieces, mut size) = (body.into_data_stream(), 0);
     while let Some(piece) = pieces.next().await {
-        let piece = piece.map_err(|error| ServiceError::Invalid(format!("the body broke off: {error}")))?;
+        let piece = piece.map_err(broke_off)?;
         size += piece.len() as u64;
-        if size > max_bytes {
-            // A client that is cut off while it sends sees a broken connection instead of the answer.
-            _ = tokio::time::timeout(DRAIN_TIME, pieces.count()).await;
-            return Err(ServiceError::TooLarge(format!(
-                "the body is over {max_bytes} bytes; compress it, or raise ingest.max_body_size"
-            )));
-        }
-        file.write_all(&piece).await.map_err(StoreError::from)?;
+        let write = move || Ok(file.write_all(&piece).map(|()| file)?);
+        file = match if size > limit { Err(too_large()) } else { spool(daemon, write).await } {
+            Ok(file) => file,
+            Err(refusal) => return drain(&HeaderMap::new(), Body::from_stream(pieces)).map(|()| Err(refusal)).await,
+        };
     }
-    file.flush().await.and(file.rewind().await).map_err(StoreError::from)?;
-    Ok(file.into_std().await)
+    file.rewind().map_err(StoreError::from)?;
+    Ok(file)
+}
+
+async fn spool(daemon: &Daemon, work: impl FnOnce() -> whyred_store::Result<File> + Send + 'static) -> Result<File> {
+    let _turn = daemon.spool_turns.acquire().await;
+    Ok(tokio::task::spawn_blocking(work).await.map_err(|error| StoreError::Failed(error.to_string()))??)
 }

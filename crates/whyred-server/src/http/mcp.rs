@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
-use reqwest::Url;
+use axum::extract::Request;
+use axum::response::IntoResponse;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 
-use super::Daemon;
+use super::State;
 use crate::mcp::Server;
 
-/// It keeps no sessions, and answers only under loopback's names and the daemon's own, and never to a web page.
-pub(super) fn endpoint(daemon: &Daemon) -> StreamableHttpService<Server, NeverSessionManager> {
-    let mut config = StreamableHttpServerConfig::default();
-    config.allowed_hosts.extend(Url::parse(&daemon.outlets.url).ok().and_then(|url| url.host_str().map(str::to_owned)));
-    let config = config.with_legacy_session_mode(false).with_json_response(true).enforce_origin_validation();
+/// It keeps no sessions, and never answers a web page. The guard has seen to the host's name.
+pub(super) async fn answer(daemon: State, request: Request) -> impl IntoResponse {
+    let config = StreamableHttpServerConfig::default().disable_allowed_hosts().enforce_origin_validation();
+    let config = config.with_legacy_session_mode(false).with_json_response(true);
     let server = Server(daemon.service.clone());
-    StreamableHttpService::new(move || Ok(server.clone()), Arc::default(), config)
+    let _turn = daemon.read_turns.acquire().await;
+    StreamableHttpService::new(move || Ok(server.clone()), Arc::<NeverSessionManager>::default(), config)
+        .handle(request)
+        .await
 }

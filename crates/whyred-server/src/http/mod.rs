@@ -3,103 +3,138 @@
 mod append;
 mod browse;
 mod bulk;
+mod connections;
+mod document;
 mod explain;
 mod export;
+mod guard;
 mod ingest;
+mod login;
 mod mcp;
+mod observe;
 mod otlp;
 mod pages;
 mod problem;
 mod pull;
 mod pushed;
+mod rights;
 mod saved;
 mod search;
 mod tail;
+mod tokens;
+mod upkeep;
 mod webhook;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use axum::extract::{DefaultBodyLimit, Request};
-use axum::routing::{get, post};
-use axum::serve::ListenerExt;
-use axum::{Json, Router, middleware};
+use axum::extract::DefaultBodyLimit;
+use axum::routing::{any, get, post};
+use axum::{Extension, Json, Router, middleware};
+use futures_util::future::join_all;
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tower_http::catch_panic::CatchPanicLayer;
-use tower_http::trace::{DefaultOnResponse, TraceLayer};
-use tracing::Level;
-use utoipa::OpenApi;
+use tower_http::timeout::RequestBodyTimeoutLayer;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use whyred_store::StoreError;
 
 use crate::error::Result;
+use crate::metrics::{Counted, Metrics};
 use crate::sources::Running;
-use crate::{Outlets, Service, Sources};
+use crate::{Access, Outlets, Service, Sources, Tls};
 
-/// For queries and saved queries. Uploads have their own limit.
-const MAX_BODY_BYTES: usize = 8 << 20;
-const MAX_WAITING_UPLOADS: usize = 256;
+const MAX_WAITING_UPLOADS: usize = 512;
 /// Each can hold a segment in memory.
 const UPLOADS_AT_ONCE: usize = 4;
 const SEARCHES_AT_ONCE: usize = 16;
 /// They spend their time waiting for one shared commit.
 const PUSHES_AT_ONCE: usize = 128;
+const CHORES_AT_ONCE: usize = 4;
+/// Each takes a thread, of which a crowd of uploads would start hundreds.
+const SPOOL_WRITES_AT_ONCE: usize = 8;
 const TIDY_INTERVAL: Duration = Duration::from_millis(250);
 
-#[derive(OpenApi)]
-#[openapi(info(title = "whyred", description = "Search CI logs by error text and matrix value."))]
-struct Document;
-
-struct Daemon {
-    service: Arc<Service>,
+/// What all requests have in common.
+struct Shared {
     outlets: Arc<Outlets>,
+    access: Access,
+    is_https: bool,
+    metrics: Metrics,
+    rates: DefaultKeyedRateLimiter<String>,
     waiting_uploads: Semaphore,
+    followers: Arc<Semaphore>,
     upload_turns: Arc<Semaphore>,
     read_turns: Arc<Semaphore>,
     push_turns: Arc<Semaphore>,
+    chore_turns: Arc<Semaphore>,
+    spool_turns: Semaphore,
     /// A permit for each byte of a small body that is in memory.
     push_bytes: Arc<Semaphore>,
     sources: Running,
     is_stopping: watch::Receiver<bool>,
 }
 
-type State = axum::extract::State<Arc<Daemon>>;
+/// The daemon as one caller may see it. A handler has no other, and only gets this one from the guard.
+struct Daemon {
+    service: Arc<Service>,
+    /// With a cookie.
+    is_signed_in: bool,
+    /// As it was sent.
+    token: Option<String>,
+    shared: Arc<Shared>,
+}
+
+type State = Extension<Arc<Daemon>>;
+
+/// Tells the work to stop if it is dropped while it is waited for.
+struct Awaited(Option<Arc<AtomicBool>>);
 
 /// Serves until `shutdown` resolves, then finishes the requests that are under way.
 pub async fn serve(
     service: Arc<Service>,
     sources: Sources,
     outlets: Outlets,
-    listener: TcpListener,
+    access: Access,
+    listeners: Vec<(TcpListener, Option<Tls>)>,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> std::io::Result<()> {
     let (stop, is_stopping) = watch::channel(false);
-    let shutdown = async move {
-        shutdown.await;
-        stop.send_replace(true);
-    };
     let outlets = Arc::new(outlets);
+    service.tokens().map_err(std::io::Error::other)?;
     outlets.start(&service).map_err(std::io::Error::other)?;
-    let daemon = Arc::new(Daemon {
+    let turns = |count| Arc::new(Semaphore::new(count));
+    let shared = Arc::new(Shared {
         sources: sources.start(&service),
+        is_https: listeners.iter().any(|(_, tls)| tls.is_some()) || outlets.url.starts_with("https:"),
         outlets,
-        service,
+        metrics: Metrics::new(),
+        rates: RateLimiter::keyed(Quota::per_second(access.max_requests_per_second)),
         waiting_uploads: Semaphore::new(MAX_WAITING_UPLOADS),
-        upload_turns: Arc::new(Semaphore::new(UPLOADS_AT_ONCE)),
-        read_turns: Arc::new(Semaphore::new(SEARCHES_AT_ONCE)),
-        push_turns: Arc::new(Semaphore::new(PUSHES_AT_ONCE)),
-        push_bytes: Arc::new(Semaphore::new(pushed::MAX_BYTES_AT_ONCE)),
+        followers: turns(access.max_followers),
+        upload_turns: turns(UPLOADS_AT_ONCE),
+        read_turns: turns(SEARCHES_AT_ONCE),
+        push_turns: turns(PUSHES_AT_ONCE),
+        chore_turns: turns(CHORES_AT_ONCE),
+        spool_turns: Semaphore::new(SPOOL_WRITES_AT_ONCE),
+        push_bytes: turns(pushed::MAX_BYTES_AT_ONCE),
+        access,
         is_stopping,
     });
+    let daemon = Arc::new(Daemon { service, is_signed_in: false, token: None, shared: shared.clone() });
     let upkeep = tokio::spawn(keep_tidy(daemon.clone()));
-    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
-    let app = router(daemon).into_make_service_with_connect_info::<SocketAddr>();
-    let result = axum::serve(listener, app).with_graceful_shutdown(shutdown).await;
+    let router = router(daemon);
+    let serving =
+        listeners.into_iter().map(|(listener, tls)| connections::serve(listener, tls, router.clone(), shared.clone()));
+    tokio::join!(join_all(serving), async {
+        shutdown.await;
+        stop.send_replace(true)
+    });
     upkeep.abort();
-    result
+    Ok(())
 }
 
 async fn keep_tidy(daemon: Arc<Daemon>) {
@@ -108,6 +143,7 @@ async fn keep_tidy(daemon: Arc<Daemon>) {
         if let Err(error) = tokio::task::spawn_blocking(move || worker.service.tidy()).await {
             tracing::error!(%error, "compaction stopped");
         }
+        daemon.rates.retain_recent();
         tokio::time::sleep(TIDY_INTERVAL).await;
     }
 }
@@ -127,35 +163,60 @@ fn router(daemon: Arc<Daemon>) -> Router {
         .routes(routes!(explain::explain))
         .routes(routes!(explain::failures))
         .routes(routes!(explain::failure))
-        .routes(routes!(explain::reindex))
+        .routes(routes!(upkeep::reindex))
+        .routes(routes!(upkeep::check))
+        .routes(routes!(upkeep::delete))
+        .routes(routes!(upkeep::backup))
+        .routes(routes!(tokens::list_tokens, tokens::create_token))
+        .routes(routes!(tokens::revoke_token))
         .routes(routes!(browse::fields))
         .routes(routes!(browse::field_values))
         .routes(routes!(browse::status))
         .routes(routes!(saved::list_saved, saved::import_saved))
         .routes(routes!(saved::get_saved, saved::put_saved, saved::remove_saved))
         .routes(routes!(saved::saved_results));
-    let (router, document) = OpenApiRouter::with_openapi(Document::openapi()).nest("/api/v1", api).split_for_parts();
-    // The query string is left out: it holds what people search for.
-    let span =
-        |request: &Request| tracing::info_span!("request", method = %request.method(), path = request.uri().path());
+    let (router, document) = OpenApiRouter::new().nest("/api/v1", api).split_for_parts();
     router
-        .route("/api/v1/openapi.json", get(Json(document)))
+        .route("/api/v1/openapi.json", get(Json(document::completed(document))))
         .route("/healthz", get("ok\n"))
+        .route("/readyz", get(browse::ready))
         .route("/metrics", get(browse::metrics))
         .route("/webhooks/github", post(webhook::receive))
         .route("/v1/logs", post(otlp::export))
         .route("/internal/marks", get(pull::marks))
         .route("/internal/deliveries", post(pull::deliver))
         .merge(bulk::routes())
-        .route_service("/mcp", mcp::endpoint(&daemon))
+        .route("/mcp", any(mcp::answer))
         .merge(pages::routes())
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(DefaultBodyLimit::max(daemon.access.max_request_bytes as usize))
+        .layer(middleware::from_fn_with_state(daemon.clone(), guard::admit))
+        .layer(RequestBodyTimeoutLayer::new(daemon.access.idle_timeout))
         .layer(CatchPanicLayer::new())
-        .layer(middleware::from_fn(problem::as_problems))
-        .layer(
-            TraceLayer::new_for_http().make_span_with(span).on_response(DefaultOnResponse::new().level(Level::DEBUG)),
-        )
-        .with_state(daemon)
+        .layer(middleware::from_fn_with_state(daemon.shared.clone(), problem::as_problems))
+        .layer(middleware::from_fn_with_state(daemon.shared.clone(), observe::observe))
+}
+
+impl std::ops::Deref for Daemon {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.shared
+    }
+}
+
+impl Awaited {
+    async fn run<T>(service: &Service, work: impl Future<Output = T>) -> T {
+        let mut awaited = Self(Some(service.is_abandoned.clone()));
+        let result = work.await;
+        awaited.0 = None;
+        result
+    }
+}
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|is_abandoned| is_abandoned.store(true, Ordering::Relaxed));
+    }
 }
 
 impl Daemon {
@@ -169,10 +230,10 @@ impl Daemon {
         let turn = turns.clone().acquire_owned().await;
         let (daemon, span) = (self.clone(), tracing::Span::current());
         let done = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _held = (turn, Counted::new(&daemon.metrics.working));
             span.in_scope(|| work(&daemon.service))
         });
-        done.await.map_err(|error| StoreError::Failed(error.to_string()))?
+        Awaited::run(&self.service, done).await.map_err(|error| StoreError::Failed(error.to_string()))?
     }
 
     async fn call<T: Send + 'static>(

@@ -26,7 +26,7 @@ pub(super) async fn export(
     let (shared, gauge) = (daemon.0.clone(), daemon.service.inlet.gauge(SOURCE));
     let ship = move |service: &Service, body: Vec<u8>| {
         let records = encoding.read(&body).map_err(ServiceError::Invalid)?;
-        Ok(shared.sources.shipping.ship(&service.inlet, SOURCE, &peer.ip().to_string(), records)?)
+        Ok(shared.sources.shipping.ship(&service.inlet, SOURCE, &peer.ip().to_string(), &service.repos, records)?)
     };
     let kind = [(header::CONTENT_TYPE, encoding.content_type())];
     match daemon.take_push(&headers, body, ship).await {

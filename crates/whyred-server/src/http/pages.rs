@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, Query, Request};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Form, Json, Router};
 use serde::de::DeserializeOwned;
 
-use super::{Daemon, MAX_BODY_BYTES, State};
+use super::guard::text;
+use super::problem::MAX_REFUSAL_BYTES;
+use super::{Daemon, State, login};
 use crate::error::Result;
 use crate::pages::saved::{Fields, Submitted};
 use crate::pages::{Page, assets, completion, failures, history, job, run, saved, search, status};
@@ -24,9 +26,7 @@ const HEADERS: [(HeaderName, &str); 3] = [
     (header::REFERRER_POLICY, "same-origin"),
 ];
 
-type Routes = MethodRouter<Arc<Daemon>>;
-
-pub(super) fn routes() -> Router<Arc<Daemon>> {
+pub(super) fn routes() -> Router {
     Router::new()
         .route("/", page(search::page))
         .route("/complete", post(complete))
@@ -44,20 +44,22 @@ pub(super) fn routes() -> Router<Arc<Daemon>> {
         .route("/saved/save", form(saved::save))
         .route("/saved/delete", form(saved::delete))
         .route("/status", get(|daemon: State| async move { daemon.show(status::page).await }))
+        .route("/login", get(login::form).post(login::sign_in))
+        .route("/logout", post(login::sign_out))
         .route("/assets/{version}/{name}", get(asset))
         .fallback(missing)
-        .layer(middleware::from_fn(guard))
+        .layer(middleware::from_fn(finish))
 }
 
 /// A query too long for a URL is posted.
-fn page<P: DeserializeOwned + Send + 'static>(draw: fn(&Service, &P) -> Result<Page>) -> Routes {
+fn page<P: DeserializeOwned + Send + 'static>(draw: fn(&Service, &P) -> Result<Page>) -> MethodRouter {
     let handler = move |daemon: State, Form(parameters): Form<P>| async move {
         daemon.show(move |service| draw(service, &parameters)).await
     };
     get(handler).post(handler)
 }
 
-fn page_of<P: DeserializeOwned + Send + 'static>(draw: fn(&Service, &str, &P) -> Result<Page>) -> Routes {
+fn page_of<P: DeserializeOwned + Send + 'static>(draw: fn(&Service, &str, &P) -> Result<Page>) -> MethodRouter {
     get(move |daemon: State, Path(id): Path<String>, Query(parameters): Query<P>| async move {
         daemon.show(move |service| draw(service, &id, &parameters)).await
     })
@@ -66,13 +68,13 @@ fn page_of<P: DeserializeOwned + Send + 'static>(draw: fn(&Service, &str, &P) ->
 fn piece<T: Send + 'static, R: IntoResponse + 'static>(
     work: fn(&Service, &str, &job::Parameters) -> Result<T>,
     reply: fn(T) -> R,
-) -> Routes {
+) -> MethodRouter {
     get(move |daemon: State, Path(id): Path<String>, Query(parameters): Query<job::Parameters>| async move {
         daemon.in_turn(&daemon.read_turns, move |service| work(service, &id, &parameters)).await.map(reply)
     })
 }
 
-fn form(submit: fn(&Service, &Fields) -> Result<Submitted>) -> Routes {
+fn form(submit: fn(&Service, &Fields) -> Result<Submitted>) -> MethodRouter {
     post(move |daemon: State, Form(fields): Form<Vec<(String, String)>>| async move {
         daemon.submit(move |service| submit(service, &Fields(fields))).await
     })
@@ -104,15 +106,14 @@ async fn missing(daemon: State, headers: HeaderMap) -> Response {
     daemon.reply(Err(ServiceError::NotFound("there is no such page".to_owned())))
 }
 
-async fn guard(request: Request, next: Next) -> Response {
+async fn finish(request: Request, next: Next) -> Response {
     let wants_a_page = has_html(request.headers(), "accept");
-    let mut response = match request.method() == Method::POST && is_cross_site(request.headers()) {
-        true => ServiceError::Forbidden("a page of another site cannot send this form".to_owned()).into_response(),
-        false => next.run(request).await,
-    };
-    if wants_a_page && response.status().is_client_error() && !has_html(response.headers(), "content-type") {
-        response = as_page(response).await;
-    }
+    let response = next.run(request).await;
+    let is_bare_refusal = response.status().is_client_error() && !has_html(response.headers(), "content-type");
+    secured(if wants_a_page && is_bare_refusal { as_page(response).await } else { response })
+}
+
+pub(super) fn secured(mut response: Response) -> Response {
     response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
@@ -120,27 +121,14 @@ async fn guard(request: Request, next: Next) -> Response {
 /// A refusal by an extractor is plain text, and one of a page's piece is JSON.
 async fn as_page(refusal: Response) -> Response {
     let status = refusal.status();
-    let body = axum::body::to_bytes(refusal.into_body(), MAX_BODY_BYTES).await.unwrap_or_default();
+    let body = axum::body::to_bytes(refusal.into_body(), MAX_REFUSAL_BYTES).await.unwrap_or_default();
     let plain = |_| Problem::new(status, String::from_utf8_lossy(&body).into_owned());
-    (status, Html(Page::of_problem(&serde_json::from_slice(&body).unwrap_or_else(plain)).into_html(false)))
+    (status, Html(Page::of_problem(&serde_json::from_slice(&body).unwrap_or_else(plain)).into_html(false, false)))
         .into_response()
 }
 
-fn has_html(headers: &HeaderMap, name: &str) -> bool {
+pub(super) fn has_html(headers: &HeaderMap, name: &str) -> bool {
     text(headers, name).is_some_and(|kinds| kinds.contains("text/html"))
-}
-
-/// Over plain HTTP beyond loopback, browsers send only `Origin`.
-fn is_cross_site(headers: &HeaderMap) -> bool {
-    match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
-        (Some(site), _) => !["same-origin", "none"].contains(&site),
-        (None, Some(origin)) => origin.split_once("://").map(|(_, host)| host) != text(headers, "host"),
-        (None, None) => false,
-    }
-}
-
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
 }
 
 impl Daemon {
@@ -156,13 +144,13 @@ impl Daemon {
         }
     }
 
-    fn reply(&self, page: Result<Page>) -> Response {
+    pub(super) fn reply(&self, page: Result<Page>) -> Response {
         let page = page.unwrap_or_else(|error| {
             if let ServiceError::Store(error) = &error {
                 tracing::error!(%error, "cannot draw a page");
             }
             Page::of_problem(&Problem::from(error))
         });
-        (page.status, Html(page.into_html(self.outlets.is_demo))).into_response()
+        (page.status, Html(page.into_html(self.outlets.is_demo, self.is_signed_in))).into_response()
     }
 }

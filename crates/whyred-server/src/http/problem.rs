@@ -1,16 +1,20 @@
 //! Sends errors as `application/problem+json`, except where a shipper's protocol has its own form.
 
+use std::sync::Arc;
+
 use axum::Json;
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use axum::http::response::Parts;
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use bytesize::ByteSize;
 
-use super::MAX_BODY_BYTES;
+use super::Shared;
 use crate::{Problem, ServiceError};
 
 pub(super) const CONTENT_TYPE: &str = "application/problem+json";
+pub(super) const MAX_REFUSAL_BYTES: usize = 8 << 20;
 const RETRY_SECONDS: u32 = 5;
 
 impl IntoResponse for Problem {
@@ -22,6 +26,8 @@ impl IntoResponse for Problem {
         let mut response = (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], Json(self)).into_response();
         if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             response.headers_mut().insert(header::RETRY_AFTER, RETRY_SECONDS.into());
+        } else if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
         }
         response
     }
@@ -46,7 +52,7 @@ pub(super) fn for_shipper(error: ServiceError) -> (Parts, String) {
 }
 
 /// Rewrites the plain-text errors that axum's router and extractors give.
-pub(super) async fn as_problems(request: Request, next: Next) -> Response {
+pub(super) async fn as_problems(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
     let response = next.run(request).await;
     let status = response.status();
@@ -61,14 +67,26 @@ pub(super) async fn as_problems(request: Request, next: Next) -> Response {
             format!("{path} does not take {method}; the Allow header lists what it takes")
         }
         StatusCode::PAYLOAD_TOO_LARGE => {
-            format!("the body of this request can be at most {} MiB", MAX_BODY_BYTES >> 20)
+            format!(
+                "the body of this request can be at most {} (http.max_request_size)",
+                ByteSize(shared.access.max_request_bytes)
+            )
         }
         _ => String::from_utf8_lossy(
-            &axum::body::to_bytes(response.into_body(), MAX_BODY_BYTES).await.unwrap_or_default(),
+            &axum::body::to_bytes(response.into_body(), MAX_REFUSAL_BYTES).await.unwrap_or_default(),
         )
         .into_owned(),
     };
     Problem::new(status, detail).into_response()
+}
+
+/// A sender that stalled is told to try again.
+pub(super) fn broke_off(error: axum::Error) -> ServiceError {
+    let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+    match causes.any(|cause| cause.is::<tower_http::timeout::TimeoutError>()) {
+        true => ServiceError::Busy("the body stalled for too long (http.idle_timeout)".to_owned()),
+        false => ServiceError::Invalid(format!("the body broke off: {error}")),
+    }
 }
 
 /// Reads a JSON body whatever its content type, since `curl -d` sends another.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::Query;
+use axum::http::HeaderMap;
 use serde::Deserialize;
 use whyred_ingester::IngestReport;
 
@@ -25,8 +26,8 @@ pub(super) async fn marks(
     daemon.call(move |service| Ok(service.inlet.pull_marks(&request.prefix)?)).await
 }
 
-pub(super) async fn deliver(daemon: State, body: Body) -> Result<Json<IngestReport>> {
-    let file = receive(body, daemon.service.inlet.scratch(), daemon.service.limits.max_upload_bytes).await?;
+pub(super) async fn deliver(daemon: State, headers: HeaderMap, body: Body) -> Result<Json<IngestReport>> {
+    let file = receive(&daemon, &headers, body).await?;
     let report = daemon.in_turn(&daemon.upload_turns, |service| Ok(service.inlet.take_delivery(file)?)).await?;
     report.map(Json).ok_or_else(|| ServiceError::Invalid("run `whyred sync` in the daemon's version".to_owned()))
 }

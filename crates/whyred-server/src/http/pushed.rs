@@ -5,19 +5,22 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::{HeaderMap, header};
+use bytesize::ByteSize;
 use flate2::read::MultiGzDecoder;
+use futures_util::StreamExt;
 
 use super::Daemon;
+use super::guard::drain;
+use super::ingest::stated_length;
+use super::problem::broke_off;
 use crate::error::Result;
 use crate::{Service, ServiceError};
 
-/// Of one body, before and after unpacking. It is what OTLP advises.
-const MAX_BYTES: usize = 64 << 20;
-pub(super) const MAX_BYTES_AT_ONCE: usize = 2 * MAX_BYTES;
+pub(super) const MAX_BYTES_AT_ONCE: usize = 128 << 20;
 /// What a gzipped body is taken to grow by, and the size that a body of unknown length is taken to have.
 const GZIP_RATIO: usize = 16;
 const UNKNOWN_BYTES: usize = 1 << 20;
-/// A sender that stalls gives its room back, and is told to try again.
+/// However it trickles, a sender gives its room back after this long.
 const BODY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
 
 impl Daemon {
@@ -36,25 +39,41 @@ impl Daemon {
                 return Err(ServiceError::Invalid(format!("the body is in `{other}`; send it plain or with gzip")));
             }
         };
-        let length = text(header::CONTENT_LENGTH).and_then(|length| length.parse().ok()).unwrap_or(UNKNOWN_BYTES);
-        let size = length.saturating_mul(if is_gzipped { GZIP_RATIO } else { 1 }).min(MAX_BYTES);
+        let length = stated_length(headers).map_or(UNKNOWN_BYTES, |length| length as usize);
+        let limit = self.service.limits.max_batch_bytes as usize;
+        let too_large = move || {
+            ServiceError::TooLarge(format!(
+                "the body is over {} (ingest.max_batch_size); send smaller batches",
+                ByteSize(limit as u64)
+            ))
+        };
+        if stated_length(headers) > Some(limit as u64) {
+            drain(headers, body).await;
+            return Err(too_large());
+        }
+        let size = length.saturating_mul(if is_gzipped { GZIP_RATIO } else { 1 }).min(limit).min(MAX_BYTES_AT_ONCE);
         let room = self.push_bytes.clone().acquire_many_owned(size as u32).await;
-        let too_large =
-            || ServiceError::TooLarge(format!("the body is over {} MiB; send smaller batches", MAX_BYTES >> 20));
-        let bytes = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_BYTES)).await;
-        let bytes = bytes.map_err(|_| ServiceError::Busy)?.map_err(|error| match length {
-            UNKNOWN_BYTES | MAX_BYTES.. => too_large(),
-            _ => ServiceError::Invalid(format!("the body broke off: {error}")),
-        })?;
+        let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+        let read = async {
+            while let Some(piece) = pieces.next().await {
+                bytes.extend_from_slice(&piece.map_err(broke_off)?);
+                if bytes.len() > limit {
+                    return Err(too_large());
+                }
+            }
+            Ok(())
+        };
+        let too_slow = |_| ServiceError::Busy("the body took too long to arrive; send smaller batches".to_owned());
+        tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(too_slow)??;
         let unpack_and_work = move |service: &Service| {
             let _room = room;
             if !is_gzipped {
-                return work(service, bytes.into());
+                return work(service, bytes);
             }
             let mut plain = Vec::new();
-            let read = MultiGzDecoder::new(&bytes[..]).take(MAX_BYTES as u64 + 1).read_to_end(&mut plain);
+            let read = MultiGzDecoder::new(&bytes[..]).take(limit as u64 + 1).read_to_end(&mut plain);
             read.map_err(|error| ServiceError::Invalid(format!("the gzip data is truncated or damaged ({error})")))?;
-            if plain.len() > MAX_BYTES { Err(too_large()) } else { work(service, plain) }
+            if plain.len() > limit { Err(too_large()) } else { work(service, plain) }
         };
         self.in_turn(&self.push_turns, unpack_and_work).await
     }

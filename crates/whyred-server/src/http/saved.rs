@@ -34,6 +34,7 @@ pub(super) struct SavedBody {
 #[into_params(parameter_in = Query)]
 pub(super) struct Page {
     limit: Option<usize>,
+    #[param(maximum = 1000)]
     context: Option<u64>,
     max_matches: Option<usize>,
     cursor: Option<String>,

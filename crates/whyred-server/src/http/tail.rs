@@ -12,7 +12,7 @@ use whyred_store::Hit;
 use super::problem::CONTENT_TYPE;
 use super::{Daemon, State};
 use crate::error::Result;
-use crate::{Problem, Tail, TailRequest};
+use crate::{Problem, ServiceError, Tail, TailRequest};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
@@ -24,8 +24,17 @@ const INTERVAL: Duration = Duration::from_millis(100);
     (status = 400, description = "The query or a parameter is not valid", body = Problem, content_type = CONTENT_TYPE),
 ))]
 pub(super) async fn tail(daemon: State, Query(request): Query<TailRequest>) -> Result<impl IntoResponse> {
+    let place = daemon.followers.clone().try_acquire_owned().map_err(|_| {
+        ServiceError::Busy(format!(
+            "{} queries are already being followed (http.max_followers)",
+            daemon.access.max_followers
+        ))
+    })?;
     let (tail, first) = daemon.in_turn(&daemon.read_turns, |service| Tail::start(service, request)).await?;
-    let later = stream::unfold(tail, move |tail| next_hits(daemon.0.clone(), tail));
+    let later = stream::unfold(tail, move |tail| {
+        let _held = &place;
+        next_hits(daemon.0.clone(), tail)
+    });
     let hits = stream::iter([first]).chain(later).flat_map(stream::iter).map(|hit| Event::default().json_data(hit));
     Ok(Sse::new(stream::iter([Ok(Event::default().comment("following"))]).chain(hits)).keep_alive(KeepAlive::default()))
 }
@@ -33,7 +42,7 @@ pub(super) async fn tail(daemon: State, Query(request): Query<TailRequest>) -> R
 /// None ends the stream.
 async fn next_hits(daemon: Arc<Daemon>, mut tail: Tail) -> Option<(Vec<Hit>, Tail)> {
     tokio::time::sleep(INTERVAL).await;
-    if *daemon.is_stopping.borrow() {
+    if *daemon.is_stopping.borrow() || !daemon.is_still_admitted() {
         return None;
     }
     let polled = daemon.in_turn(&daemon.read_turns, |service| Ok((tail.poll(service)?, tail))).await;

@@ -97,8 +97,8 @@ pub(crate) fn complete(service: &Service, Parameters { before, after }: &Paramet
     suggestions.truncate(MAX_SUGGESTIONS);
     // A word that is on its way to a suggestion is not wrong yet.
     let text = format!("{before}{after}");
-    let error = whyred_query::parse(&text).err().filter(|_| suggestions.is_empty());
-    let fault = error.map(|error| Fault::of(&text, error.into())).transpose()?.map(|fault| fault.pieces);
+    let error = service.parse(&text).err().filter(|_| suggestions.is_empty());
+    let fault = error.map(|error| Fault::of(&text, error)).transpose()?.map(|fault| fault.pieces);
     Ok(Completions { word: word.to_owned(), suggestions, fault })
 }
 
@@ -114,7 +114,7 @@ fn values(service: &Service, name: &str, typed: &str) -> Result<Vec<Suggestion>>
         ("class", _) => Class::ALL.iter().map(|class| plain(class.name())).collect(),
         ("saved", _) => service.saved_queries()?.saved.iter().map(|saved| plain(&saved.name)).collect(),
         (_, Some(field)) if field.has_column() => {
-            let (column, typed) = (service.backend.snapshot()?.column(&field.column())?, typed.to_lowercase());
+            let (column, typed) = (service.snapshot()?.column(&field.column())?, typed.to_lowercase());
             let mut values: Vec<_> = column.iter().filter(|(value, _)| value.to_lowercase().contains(&typed)).collect();
             values.sort_by_key(|(value, jobs)| (!value.to_lowercase().starts_with(&typed), Reverse(jobs.len())));
             let suggestion = |(value, jobs): &(String, roaring::RoaringBitmap)| {

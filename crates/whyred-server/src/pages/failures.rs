@@ -79,8 +79,7 @@ pub(super) struct Badges {
 
 pub(crate) fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
     let (snapshot, text) = (&*service.diagnosed_snapshot()?, parameters.q.as_str());
-    let limit =
-        parameters.limit.or_else(|| whyred_query::parse(text).ok()?.query.stages.limit).unwrap_or(FIRST_LIMIT).max(1);
+    let limit = parameters.limit.or_else(|| service.parse(text).ok()?.query.stages.limit).unwrap_or(FIRST_LIMIT).max(1);
     let (reply, matched) =
         match service.failures_in(snapshot, &FailuresRequest { q: text.to_owned(), limit: Some(limit) }) {
             Ok(found) => found,

@@ -72,7 +72,7 @@ struct Cell {
 }
 
 pub(crate) fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
-    let snapshot = &*service.backend.snapshot()?;
+    let snapshot = &*service.snapshot()?;
     let census = &Census::new(snapshot)?;
     let Some(newest) = census.roster.newest_first().next() else { return Ok(status::welcome()) };
     let (repo, jobs, repos) =

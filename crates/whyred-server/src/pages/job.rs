@@ -134,13 +134,13 @@ pub(crate) fn page(service: &Service, id: &str, parameters: &Parameters) -> Resu
 }
 
 pub(crate) fn lines(service: &Service, id: &str, parameters: &Parameters) -> Result<String> {
-    let (snapshot, [first, last]) = (&*service.backend.snapshot()?, parameters.range()?.unwrap_or([1, 1]));
+    let (snapshot, [first, last]) = (&*service.snapshot()?, parameters.range()?.unwrap_or([1, 1]));
     let wanted = first..=last.min(first.saturating_add(MAX_LINES));
     Ok(Html::of(&Lines::new(snapshot, find_job(snapshot, id)?, wanted, &parameters.terms())?).into())
 }
 
 pub(crate) fn find(service: &Service, id: &str, parameters: &Parameters) -> Result<Found> {
-    let snapshot = &*service.backend.snapshot()?;
+    let snapshot = &*service.snapshot()?;
     let mut lines = parameters.found(snapshot, find_job(snapshot, id)?, MAX_FOUND + 1)?;
     let has_more = !lines.split_off(MAX_FOUND.min(lines.len())).is_empty();
     let warning = whyred_query::parse(&parameters.find).ok().and_then(|parsed| parsed.warnings.into_iter().next());
@@ -149,7 +149,7 @@ pub(crate) fn find(service: &Service, id: &str, parameters: &Parameters) -> Resu
 
 /// The search for the jobs that printed these lines too. With `find`, it is for that part of them.
 pub(crate) fn elsewhere(service: &Service, id: &str, parameters: &Parameters) -> Result<String> {
-    let (snapshot, [first, last]) = (&*service.backend.snapshot()?, parameters.range()?.unwrap_or([1, 1]));
+    let (snapshot, [first, last]) = (&*service.snapshot()?, parameters.range()?.unwrap_or([1, 1]));
     let lines = LogReader::open(snapshot, find_job(snapshot, id)?)?.lines(first..=last.min(first.saturating_add(9)))?;
     let texts: Vec<&str> = match parameters.find.trim() {
         "" => lines.iter().map(|line| line.text.strip_prefix(Level::Error.marker()).unwrap_or(&line.text)).collect(),

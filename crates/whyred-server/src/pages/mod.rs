@@ -13,6 +13,7 @@ mod hits;
 mod html;
 pub(crate) mod job;
 mod log_line;
+pub(crate) mod login;
 pub(crate) mod run;
 pub(crate) mod saved;
 pub(crate) mod search;
@@ -41,6 +42,7 @@ pub(crate) struct Page {
 struct Layout<'a> {
     page: &'a Page,
     is_demo: bool,
+    is_signed_in: bool,
 }
 
 #[derive(Template)]
@@ -67,8 +69,8 @@ impl Page {
         Self { status, ..Self::new("", &problem.title, &ProblemPage { problem }) }
     }
 
-    pub(crate) fn into_html(self, is_demo: bool) -> String {
-        Html::of(&Layout { page: &self, is_demo }).into()
+    pub(crate) fn into_html(self, is_demo: bool, is_signed_in: bool) -> String {
+        Html::of(&Layout { page: &self, is_demo, is_signed_in }).into()
     }
 }
 

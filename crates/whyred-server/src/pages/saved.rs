@@ -79,7 +79,7 @@ pub(crate) fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
     let rows = census.roster.newest_first().take_while(|row| row.created / 1_000_000 >= period[0]);
     let (recent, deadline) = (rows.map(|row| row.no).collect::<RoaringBitmap>(), service.deadline());
     let entry = |saved: SavedQuery| {
-        let filter = saved::expand(&Expr::Saved(saved.name.clone()), &*service.backend)?;
+        let filter = saved::expand(&Expr::Saved(saved.name.clone()), service)?;
         let found = matching(snapshot, &filter, &recent, now, deadline)?;
         let status = alerts.iter().find(|status| status.name == saved.name);
         Ok(Entry {

@@ -148,7 +148,7 @@ pub(super) fn grid(
     refiner: &Refiner,
     [matrix, rows, columns]: [&str; 3],
 ) -> Result<Option<Grid>> {
-    let filter = saved::expand(&refiner.query.filter, &*service.backend)?;
+    let filter = saved::expand(&refiner.query.filter, service)?;
     let names_a_run = |part: &&Expr| matches!(part, Expr::Filter(filter) if matches!(filter.field(), Field::Run | Field::Pr | Field::Sha));
     let scope = Expr::and(filter.conjuncts().iter().filter(names_a_run).cloned().chain([filter.scope()]));
     let population = matching(census.snapshot, &scope, census.roster.all(), Timestamp::now(), service.deadline())?.jobs;

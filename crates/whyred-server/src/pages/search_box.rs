@@ -82,7 +82,7 @@ impl Fault {
 impl Refiner {
     /// `read` is a query as a reply gives it.
     pub(super) fn new(path: &'static str, read: &str, kept: Vec<(&'static str, String)>) -> Self {
-        let query = whyred_query::parse(read).map_or_else(|_| Query::literal(read), |parsed| parsed.query);
+        let query = whyred_query::parse_accepted(read).map_or_else(|_| Query::literal(read), |parsed| parsed.query);
         Self { query, path, kept }
     }
 

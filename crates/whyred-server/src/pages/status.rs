@@ -49,7 +49,7 @@ pub(super) fn welcome() -> Page {
 }
 
 pub(crate) fn page(service: &Service) -> Result<Page> {
-    let (status, alerts, snapshot) = (service.status()?, service.alerts()?, service.backend.snapshot()?);
+    let (status, alerts, snapshot) = (service.status()?, service.alerts()?, service.snapshot()?);
     let (census, usage) = (Census::new(&*snapshot)?, &status.usage);
     let period = status.oldest.map(day).zip(status.newest.map(day));
     let source = |source: &SourceStatus| {
@@ -84,7 +84,7 @@ pub(crate) fn page(service: &Service) -> Result<Page> {
             ("Logs", size(usage.log_bytes), count(usage.log_lines, "line")),
             (
                 "Disk",
-                size(usage.disk_bytes),
+                size(usage.disk_bytes) + if status.is_full { ", full" } else { "" },
                 format!("{}, {}", count(usage.segments, "segment"), count(usage.pending_writes, "pending write")),
             ),
             period.map_or(("Newest job", "none".to_owned(), String::new()), |(oldest, newest)| {

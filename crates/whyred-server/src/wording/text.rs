@@ -8,8 +8,6 @@ use unicode_width::UnicodeWidthChar;
 
 /// Replaces each control of the terminal or of the writing direction, but the tab, with a picture, so that none can steer it.
 pub fn harmless(text: &str) -> Cow<'_, str> {
-    let reorders = |letter: char| matches!(letter, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-    let is_harmful = |letter: char| (letter.is_control() && letter != '\t') || reorders(letter);
     if !text.contains(is_harmful) {
         return Cow::Borrowed(text);
     }
@@ -18,6 +16,21 @@ pub fn harmless(text: &str) -> Cow<'_, str> {
         _ => char::REPLACEMENT_CHARACTER,
     };
     text.chars().map(|letter| if is_harmful(letter) { picture(letter) } else { letter }).collect()
+}
+
+/// JSON escapes only the first 32 controls, and a terminal obeys more.
+pub fn json(value: &impl serde::Serialize) -> String {
+    let text = serde_json::to_string(value).expect("a reply is plain data");
+    if !text.contains(is_harmful) {
+        return text;
+    }
+    text.chars()
+        .map(|letter| if is_harmful(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.into() })
+        .collect()
+}
+
+fn is_harmful(letter: char) -> bool {
+    (letter.is_control() && letter != '\t') || matches!(letter, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
 }
 
 /// How many bytes of these characters fit in `columns`.

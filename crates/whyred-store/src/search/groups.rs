@@ -21,7 +21,8 @@ const TIME_KEY: &str = "time";
 /// 5 January 1970, in microseconds. Buckets count from here, so that weeks start on Mondays.
 const FIRST_MONDAY: i128 = 4 * 86_400 * 1_000_000;
 const FEW: usize = 32;
-pub const MAX_GROUPS: usize = 10_000;
+/// A query with a limit may make this many times the groups that a reply can have.
+const SPARE_GROUPS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Group {
@@ -40,6 +41,10 @@ pub struct Group {
     pub last_seen: Option<Timestamp>,
 }
 
+#[derive(Debug)]
+pub(super) struct TooManyGroups;
+
+type Bounded<T> = std::result::Result<T, TooManyGroups>;
 type Partition = BTreeMap<Vec<usize>, RoaringBitmap>;
 type Key = IndexMap<String, Option<String>>;
 
@@ -48,16 +53,20 @@ pub(super) fn aggregate(
     search: &Search<'_>,
     outcome: &Outcome,
     warnings: &mut Vec<String>,
-) -> Result<Option<Vec<Group>>> {
+) -> Result<Bounded<Option<Vec<Group>>>> {
     let stages = &search.query.stages;
     let roster = snapshot.roster()?;
+    let has_limit = stages.limit.is_some_and(|limit| limit <= search.max_groups);
+    let most = search.max_groups.saturating_mul(if has_limit { SPARE_GROUPS } else { 1 });
     let counted = |(key, jobs)| summarise(&roster, key, &jobs, None);
     let mut groups: Vec<Group> = match &stages.aggregate {
-        None => return Ok(None),
-        Some(Aggregate::Count(fields)) if fields.is_empty() => return Ok(None),
+        None => return Ok(Ok(None)),
+        Some(Aggregate::Count(fields)) if fields.is_empty() => return Ok(Ok(None)),
         Some(Aggregate::Count(fields)) => {
-            let mut groups: Vec<Group> =
-                partition(snapshot, fields, &outcome.matched, warnings)?.into_iter().map(counted).collect();
+            let Ok(parts) = partition(snapshot, fields, &outcome.matched, most, warnings)? else {
+                return Ok(Err(TooManyGroups));
+            };
+            let mut groups: Vec<Group> = parts.into_iter().map(counted).collect();
             groups.sort_by_key(|group| Reverse(group.count));
             groups
         }
@@ -66,8 +75,10 @@ pub(super) fn aggregate(
             let rated = |(key, jobs): (Key, RoaringBitmap)| {
                 summarise(&roster, key, &(&jobs & &outcome.matched), Some(jobs.len()))
             };
-            let mut groups: Vec<Group> =
-                partition(snapshot, fields, &population, warnings)?.into_iter().map(rated).collect();
+            let Ok(parts) = partition(snapshot, fields, &population, most, warnings)? else {
+                return Ok(Err(TooManyGroups));
+            };
+            let mut groups: Vec<Group> = parts.into_iter().map(rated).collect();
             groups.sort_by_key(|group| Reverse((millionths(group), group.count)));
             groups
         }
@@ -76,11 +87,8 @@ pub(super) fn aggregate(
     if let Some(Sort { key, descending }) = &stages.sort {
         groups.sort_by(|one, other| compare(&sort_value(one, key), &sort_value(other, key), *descending));
     }
-    if groups.len() > MAX_GROUPS && stages.limit.is_none_or(|limit| limit > MAX_GROUPS) {
-        warnings.push(format!("only the first {MAX_GROUPS} of {} groups are shown", groups.len()));
-    }
-    groups.truncate(stages.limit.unwrap_or(MAX_GROUPS).min(MAX_GROUPS));
-    Ok(Some(groups))
+    groups.truncate(stages.limit.unwrap_or(usize::MAX));
+    Ok(if groups.len() > search.max_groups { Err(TooManyGroups) } else { Ok(Some(groups)) })
 }
 
 /// A job with several values of a field is in the group of each; one with none is in the group of null.
@@ -88,8 +96,11 @@ fn partition(
     snapshot: &dyn Snapshot,
     fields: &[Field],
     jobs: &RoaringBitmap,
+    most: usize,
     warnings: &mut Vec<String>,
-) -> Result<Vec<(Key, RoaringBitmap)>> {
+) -> Result<Bounded<Vec<(Key, RoaringBitmap)>>> {
+    let fields: Vec<&Field> =
+        fields.iter().map(|field| (field.to_string(), field)).collect::<IndexMap<_, _>>().into_values().collect();
     let columns = fields.iter().map(|field| snapshot.column(&field.column())).collect::<Result<Vec<_>>>()?;
     // Values go by their positions in their columns, and null by the position after the last.
     let mut groups = Partition::from([(Vec::new(), jobs.clone())]);
@@ -105,18 +116,19 @@ fn partition(
             warnings.push(format!("none of these jobs has {field}{advice}"));
         }
         values.push((column.len(), jobs - values.iter().map(|(_, having)| having).union()));
-        groups = subdivide(groups, &values);
+        let Ok(parts) = subdivide(groups, &values, most) else { return Ok(Err(TooManyGroups)) };
+        groups = parts;
     }
-    let value = |((field, column), position): ((&Field, &std::sync::Arc<crate::Column>), usize)| {
+    let value = |((field, column), position): ((&&Field, &std::sync::Arc<crate::Column>), usize)| {
         (field.to_string(), column.get(position).map(|(value, _)| value.clone()))
     };
-    Ok(groups
+    Ok(Ok(groups
         .into_iter()
         .map(|(key, jobs)| (fields.iter().zip(&columns).zip(key).map(value).collect(), jobs))
-        .collect())
+        .collect()))
 }
 
-fn subdivide(groups: Partition, values: &[(usize, RoaringBitmap)]) -> Partition {
+fn subdivide(groups: Partition, values: &[(usize, RoaringBitmap)], most: usize) -> Bounded<Partition> {
     let longer = |key: &[usize], position: usize| [key, &[position]].concat();
     let mut parts = Partition::new();
     if groups.len().min(values.len()) <= FEW {
@@ -126,8 +138,11 @@ fn subdivide(groups: Partition, values: &[(usize, RoaringBitmap)]) -> Partition 
             parts.extend(
                 Some(members & having).filter(|part| !part.is_empty()).map(|part| (longer(key, *position), part)),
             );
+            if parts.len() > most {
+                return Err(TooManyGroups);
+            }
         }
-        return parts;
+        return Ok(parts);
     }
     // Many groups by many values are nearly all empty, so it goes by the jobs.
     let mut positions: HashMap<JobNo, Vec<usize>> = HashMap::default();
@@ -136,8 +151,11 @@ fn subdivide(groups: Partition, values: &[(usize, RoaringBitmap)]) -> Partition 
     }
     for (key, job) in groups.iter().flat_map(|(key, members)| members.iter().map(move |job| (key, job))) {
         positions[&job].iter().for_each(|&position| _ = parts.entry(longer(key, position)).or_default().insert(job));
+        if parts.len() > most {
+            return Err(TooManyGroups);
+        }
     }
-    parts
+    Ok(parts)
 }
 
 /// The jobs that ran to an end, among those that the query's filters on place and time let through.

@@ -1,6 +1,6 @@
 //! A matching job with the lines that made it match.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 
 use rayon::prelude::*;
@@ -11,6 +11,7 @@ use whyred_query::{Expr, Field, TextColumn, error_details};
 
 use super::Search;
 use super::term::TermSearch;
+use crate::error::unless_damaged;
 use crate::{JobRow, LogReader, Result, Snapshot};
 
 const WINDOW_BYTES: usize = 2000;
@@ -55,21 +56,30 @@ pub struct Window {
     pub line_length: usize,
 }
 
+/// A job whose log is damaged gets a hit without lines.
 pub(super) fn describe(
     snapshot: &dyn Snapshot,
     rows: &[(&JobRow, u64)],
     mut terms: Vec<&mut TermSearch>,
     search: &Search<'_>,
+    damage: &mut BTreeSet<String>,
 ) -> Result<Vec<Hit>> {
     // A snapshot stays on its thread, so all that needs it comes first.
     let mut jobs = Vec::new();
     for &(row, skipped) in rows {
-        terms.iter_mut().try_for_each(|term| term.prepare(snapshot, row))?;
-        let log = if terms.is_empty() { LogReader::default() } else { LogReader::open(snapshot, row.no)? };
+        let prepared = terms.iter_mut().try_for_each(|term| term.prepare(snapshot, row));
+        let open = |()| if terms.is_empty() { Ok(LogReader::default()) } else { LogReader::open(snapshot, row.no) };
+        let log = unless_damaged(prepared.and_then(open), damage)?.unwrap_or_default();
         jobs.push(((row, skipped), snapshot.job(row.no)?, log));
     }
     let terms: Vec<&TermSearch> = terms.into_iter().map(|term| &*term).collect();
-    jobs.par_iter().map(|(row, job, log)| hit(*row, job, log, &terms, search, REPLY_BYTES / rows.len())).collect()
+    let hits: Vec<Result<Hit>> =
+        jobs.par_iter().map(|(row, job, log)| hit(*row, job, log, &terms, search, REPLY_BYTES / rows.len())).collect();
+    let bare = |job: &Job| Hit { summary: job.summary.clone(), matches: Vec::new(), more_matches: true };
+    let settle = |(hit, (_, job, _)): (_, &(_, std::sync::Arc<Job>, _))| {
+        Ok(unless_damaged(hit, damage)?.unwrap_or_else(|| bare(job)))
+    };
+    hits.into_iter().zip(&jobs).map(settle).collect()
 }
 
 fn hit(
@@ -112,7 +122,7 @@ fn hit(
         let context = search.context.min((budget / LINE_OVERHEAD / 4) as u64);
         let mut before = log.lines(number.saturating_sub(context)..=number + context)?;
         let mut after = before.split_off(before.partition_point(|line| line.line < number));
-        let text = after.remove(0).text;
+        let Some(NumberedLine { text, .. }) = (!after.is_empty()).then(|| after.remove(0)) else { continue };
         for line in before.iter_mut().chain(&mut after) {
             line.text.truncate(line.text.floor_char_boundary(WINDOW_BYTES));
         }

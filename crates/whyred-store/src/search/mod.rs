@@ -7,18 +7,17 @@ mod plan;
 mod term;
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
 use jiff::Timestamp;
 use roaring::RoaringBitmap;
 use whyred_query::{Expr, Query, Term};
 
-pub use self::groups::{Group, MAX_GROUPS};
+pub use self::groups::Group;
 pub use self::hits::{Hit, Match, Window};
 pub use self::order::Position;
 use self::plan::Plan;
 use self::term::TermSearch;
-use crate::{JobRow, LogReader, Result, Snapshot};
+use crate::{Deadline, JobRow, LogReader, Result, Snapshot, StoreError};
 
 /// Of a long paste, only the first terms have their lines looked up.
 const MAX_TERMS_SHOWN: usize = 50;
@@ -28,7 +27,7 @@ pub struct Search<'a> {
     pub query: &'a Query,
     /// What `since:` counts back from.
     pub now: Timestamp,
-    pub deadline: Instant,
+    pub deadline: Deadline<'a>,
     pub limit: usize,
     /// Where the page before ended.
     pub after: Option<&'a Position>,
@@ -36,36 +35,58 @@ pub struct Search<'a> {
     pub max_matches: usize,
     /// Lines before and after each.
     pub context: u64,
+    pub max_groups: usize,
 }
 
 pub struct Found {
     pub total: u64,
     pub jobs: RoaringBitmap,
-    /// The deadline passed, and only the newest jobs were searched.
+    /// Some jobs were not searched, for lack of time or because they are damaged.
     pub partial: bool,
+    /// Only the newest jobs were searched.
+    pub is_out_of_time: bool,
     pub hits: Vec<Hit>,
     pub next: Option<Position>,
     pub groups: Option<Vec<Group>>,
+    /// There are more than `max_groups`, and none is given.
+    pub has_too_many_groups: bool,
     pub warnings: Vec<String>,
 }
 
 pub fn search(snapshot: &dyn Snapshot, search: &Search<'_>) -> Result<Found> {
     let roster = snapshot.roster()?;
     let mut plan = Plan::new(snapshot, &search.query.filter, search.now)?;
-    let outcome = plan.run(search.deadline)?;
+    let mut outcome = plan.run(search.deadline)?;
     let mut warnings = Vec::new();
     let groups = groups::aggregate(snapshot, search, &outcome, &mut warnings)?;
     let (page, next) = order::page(snapshot, &roster, &outcome.matched, search)?;
     let page: Vec<(&JobRow, u64)> = page.into_iter().map(|row| (row, 0)).collect();
-    let hits = hits::describe(snapshot, &page, plan.wanted_terms().take(MAX_TERMS_SHOWN).collect(), search)?;
-    let partial = outcome.searched.len() < roster.all().len();
-    Ok(Found { total: outcome.matched.len(), jobs: outcome.matched, partial, hits, next, groups, warnings })
+    let terms = plan.wanted_terms().take(MAX_TERMS_SHOWN).collect();
+    let hits = hits::describe(snapshot, &page, terms, search, &mut outcome.unreadable.damage)?;
+    let left_out = match outcome.unreadable.jobs.len() {
+        0 => String::new(),
+        jobs => format!(", so {} could not be searched", whyred_triage::count(jobs as usize, "job")),
+    };
+    let damage = Vec::from_iter(outcome.unreadable.damage).join("; ");
+    warnings
+        .extend((!damage.is_empty()).then(|| format!("{}{left_out}; run `whyred check`", StoreError::Damaged(damage))));
+    Ok(Found {
+        total: outcome.matched.len(),
+        jobs: outcome.matched,
+        partial: outcome.searched.len() < roster.all().len(),
+        is_out_of_time: outcome.is_out_of_time,
+        hits,
+        next,
+        has_too_many_groups: groups.is_err(),
+        groups: groups.unwrap_or_default(),
+        warnings,
+    })
 }
 
 /// Hits for jobs that are known to match, each without this many lines at the start of its log.
 pub fn hits_after(snapshot: &dyn Snapshot, search: &Search<'_>, jobs: &[(&JobRow, u64)]) -> Result<Vec<Hit>> {
     let mut plan = Plan::new(snapshot, &search.query.filter, search.now)?;
-    hits::describe(snapshot, jobs, plan.wanted_terms().take(MAX_TERMS_SHOWN).collect(), search)
+    hits::describe(snapshot, jobs, plan.wanted_terms().take(MAX_TERMS_SHOWN).collect(), search, &mut BTreeSet::new())
 }
 
 /// The numbers of the first `limit` lines of a job's log that hold any of `terms`.
@@ -85,19 +106,19 @@ pub struct Matching {
     pub partial: bool,
 }
 
-/// Those of `jobs` that match.
+/// Those of `jobs` that can be read, and match.
 pub fn matching(
     snapshot: &dyn Snapshot,
     filter: &Expr,
     jobs: &RoaringBitmap,
     now: Timestamp,
-    deadline: Instant,
+    deadline: Deadline<'_>,
 ) -> Result<Matching> {
     let outcome = Plan::new(snapshot, filter, now)?.within(jobs).run(deadline)?;
-    Ok(Matching { partial: !jobs.is_subset(&outcome.searched), jobs: outcome.matched })
+    Ok(Matching { partial: outcome.is_out_of_time, jobs: outcome.matched })
 }
 
 /// How many jobs match, or at least as many as were found by the deadline.
-pub fn count(snapshot: &dyn Snapshot, filter: &Expr, now: Timestamp, deadline: Instant) -> Result<u64> {
+pub fn count(snapshot: &dyn Snapshot, filter: &Expr, now: Timestamp, deadline: Deadline<'_>) -> Result<u64> {
     Ok(Plan::new(snapshot, filter, now)?.run(deadline)?.matched.len())
 }

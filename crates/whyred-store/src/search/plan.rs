@@ -1,15 +1,14 @@
 //! Turns an expression into sets of jobs and searches for text, and combines them.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use jiff::Timestamp;
 use roaring::{MultiOps, RoaringBitmap};
 use whyred_query::{Expr, Field, Filter};
 
-use super::term::{Stop, TermSearch};
+use super::term::{Stop, TermSearch, Unreadable};
 use crate::verdicts::with_verdict;
-use crate::{Result, Roster, Snapshot, StoreError};
+use crate::{Deadline, Result, Roster, Snapshot, StoreError};
 
 /// Jobs are searched newest first in growing batches, so that a deadline leaves an exact answer for the newest.
 const FIRST_BATCH: usize = 64;
@@ -22,10 +21,13 @@ pub(super) struct Plan<'a> {
     terms: Vec<TermSearch>,
 }
 
+#[derive(Default)]
 pub(super) struct Outcome {
     pub(super) matched: RoaringBitmap,
     /// The jobs that are known to match or not to.
     pub(super) searched: RoaringBitmap,
+    pub(super) is_out_of_time: bool,
+    pub(super) unreadable: Unreadable,
 }
 
 /// Whatever needs no text has become a set by the time the plan runs.
@@ -53,31 +55,45 @@ impl<'a> Plan<'a> {
         self.terms.iter_mut().filter(|term| term.is_wanted)
     }
 
-    pub(super) fn run(&mut self, deadline: Instant) -> Result<Outcome> {
+    pub(super) fn run(&mut self, deadline: Deadline<'_>) -> Result<Outcome> {
         let everything = self.roster.all();
         let possible = match &self.root {
-            Node::Jobs(jobs) => return Ok(Outcome { matched: jobs.clone(), searched: everything.clone() }),
+            Node::Jobs(jobs) => {
+                return Ok(Outcome { matched: jobs.clone(), searched: everything.clone(), ..Outcome::default() });
+            }
             Node::And(parts) if let Some(Node::Jobs(jobs)) = parts.first() => jobs,
             _ => everything,
         };
-        let mut outcome = Outcome { matched: RoaringBitmap::new(), searched: everything - possible };
+        let mut outcome = Outcome { searched: everything - possible, ..Outcome::default() };
         let mut waiting = self.roster.newest_of(possible).map(|row| row.no);
         let mut batch_size = FIRST_BATCH;
-        let mut evaluator =
-            Evaluator { snapshot: self.snapshot, roster: &self.roster, terms: &mut self.terms, deadline };
+        let mut evaluator = Evaluator {
+            snapshot: self.snapshot,
+            roster: &self.roster,
+            terms: &mut self.terms,
+            deadline,
+            unreadable: Unreadable::default(),
+        };
         loop {
             let batch: RoaringBitmap = waiting.by_ref().take(batch_size).collect();
             if batch.is_empty() {
-                return Ok(outcome);
+                break;
             }
             match evaluator.matching(&self.root, batch.clone()) {
                 Ok(matched) => outcome.matched |= matched,
-                Err(Stop::Deadline) => return Ok(outcome),
+                Err(Stop::Deadline) => {
+                    outcome.is_out_of_time = true;
+                    break;
+                }
                 Err(Stop::Fault(error)) => return Err(error),
             }
             outcome.searched |= batch;
             batch_size = (batch_size * 8).min(LARGEST_BATCH);
         }
+        // Under a negation, a job that cannot be read would pass for one that lacks the text.
+        outcome.matched -= &evaluator.unreadable.jobs;
+        outcome.searched -= &evaluator.unreadable.jobs;
+        Ok(Outcome { unreadable: evaluator.unreadable, ..outcome })
     }
 
     fn compile(&mut self, expr: &Expr, now: Timestamp, is_wanted: bool) -> Result<Node> {
@@ -142,7 +158,8 @@ struct Evaluator<'a> {
     snapshot: &'a dyn Snapshot,
     roster: &'a Roster,
     terms: &'a mut [TermSearch],
-    deadline: Instant,
+    deadline: Deadline<'a>,
+    unreadable: Unreadable,
 }
 
 impl Evaluator<'_> {
@@ -153,7 +170,9 @@ impl Evaluator<'_> {
         }
         match node {
             Node::Jobs(passing) => Ok(jobs & passing),
-            Node::Term(index) => self.terms[*index].matching(self.snapshot, self.roster, &jobs, self.deadline),
+            Node::Term(index) => {
+                self.terms[*index].matching(self.snapshot, self.roster, &jobs, self.deadline, &mut self.unreadable)
+            }
             Node::Not(inner) => Ok(&jobs - self.matching(inner, jobs.clone())?),
             Node::And(parts) => parts.iter().try_fold(jobs, |left, part| self.matching(part, left)),
             Node::Or(parts) => parts

@@ -1,16 +1,17 @@
 //! Finds the jobs that hold one text term. A block is read once at most, and only for a job still in doubt.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
 
 use foldhash::HashMap;
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
 use whyred_query::{Matcher, Needs, Term};
 
+use crate::error::unless_damaged;
 use crate::segment::Run;
-use crate::{ChunkPlace, IndexedSegment, JobRow, LogReader, Result, Roster, SegmentId, Snapshot, StoreError};
+use crate::{ChunkPlace, Deadline, IndexedSegment, JobRow, LogReader, Result, Roster, SegmentId, Snapshot, StoreError};
 
 /// The first blocks with a match go into the cache, as the hits will quote them.
 const BLOCKS_KEPT: u64 = 48;
@@ -23,6 +24,21 @@ pub(super) enum Stop {
 impl From<StoreError> for Stop {
     fn from(error: StoreError) -> Self {
         Self::Fault(error)
+    }
+}
+
+/// The jobs that could not be searched, and the damage that is why.
+#[derive(Default)]
+pub(super) struct Unreadable {
+    pub(super) jobs: RoaringBitmap,
+    pub(super) damage: BTreeSet<String>,
+}
+
+impl Unreadable {
+    fn sift<T>(&mut self, row: &JobRow, result: Result<T>) -> Result<Option<T>> {
+        let value = unless_damaged(result, &mut self.damage)?;
+        self.jobs.extend(value.is_none().then_some(row.no));
+        Ok(value)
     }
 }
 
@@ -70,23 +86,35 @@ impl TermSearch {
         snapshot: &dyn Snapshot,
         roster: &Roster,
         jobs: &RoaringBitmap,
-        deadline: Instant,
+        deadline: Deadline<'_>,
+        unreadable: &mut Unreadable,
     ) -> std::result::Result<RoaringBitmap, Stop> {
-        if Instant::now() >= deadline {
+        if deadline.has_passed() {
             return Err(Stop::Deadline);
         }
         let unmatched = jobs - &self.matched_beside_log;
         let mut in_doubt: Vec<&JobRow> = Vec::new();
         for row in roster.rows(&unmatched) {
-            self.prepare(snapshot, row)?;
-            if row.chunks.iter().any(|place| self.search_in(place).is_some_and(|search| search.may_match(place.slot))) {
+            if unreadable.sift(row, self.prepare(snapshot, row))?.is_some()
+                && row
+                    .chunks
+                    .iter()
+                    .any(|place| self.search_in(place).is_some_and(|search| search.may_match(place.slot)))
+            {
                 in_doubt.push(row);
             }
         }
-        let check =
-            |row: &&JobRow| self.log_matches(row, deadline).map(|is_match| is_match.then_some(row.no)).transpose();
-        let matched: Vec<u32> = in_doubt.par_iter().filter_map(check).collect::<std::result::Result<_, Stop>>()?;
-        Ok(jobs & &self.matched_beside_log | RoaringBitmap::from_iter(matched))
+        let check = |row: &&JobRow| match self.log_matches(row, deadline) {
+            Ok(is_match) => Ok(Ok(is_match)),
+            Err(Stop::Fault(error)) => Ok(Err(error)),
+            Err(stop) => Err(stop),
+        };
+        let answers: Vec<Result<bool>> = in_doubt.par_iter().map(check).collect::<std::result::Result<_, Stop>>()?;
+        let mut matched = jobs & &self.matched_beside_log;
+        for (row, answer) in in_doubt.into_iter().zip(answers) {
+            matched.extend((unreadable.sift(row, answer)? == Some(true)).then_some(row.no));
+        }
+        Ok(matched)
     }
 
     /// The numbers of the first `limit` matching lines of a job's log. Call [`Self::prepare`] first.
@@ -119,7 +147,7 @@ impl TermSearch {
         self.segments.get(&place.segment)?.as_ref()
     }
 
-    fn log_matches(&self, row: &JobRow, deadline: Instant) -> std::result::Result<bool, Stop> {
+    fn log_matches(&self, row: &JobRow, deadline: Deadline<'_>) -> std::result::Result<bool, Stop> {
         for place in &row.chunks {
             if let Some(search) = self.search_in(place)
                 && search.chunk_matches(&self.matcher, place.slot, deadline)?
@@ -154,7 +182,7 @@ impl SegmentSearch {
         !self.segment.segment().chunk(slot).is_ok_and(|chunk| chunk.blocks.iter().all(is_ruled_out))
     }
 
-    fn chunk_matches(&self, matcher: &Matcher, slot: u32, deadline: Instant) -> std::result::Result<bool, Stop> {
+    fn chunk_matches(&self, matcher: &Matcher, slot: u32, deadline: Deadline<'_>) -> std::result::Result<bool, Stop> {
         let segment = self.segment.segment();
         let chunk = segment.chunk(slot)?;
         let has_match_in = |span: Run| {
@@ -192,7 +220,7 @@ impl SegmentSearch {
             return Ok(true);
         }
         for block in unread {
-            if Instant::now() >= deadline {
+            if deadline.has_passed() {
                 return Err(Stop::Deadline);
             }
             self.read_block(matcher, block)?;

@@ -122,6 +122,7 @@ impl Lines {
         });
         self.size += text.len() + 1 + if is_patched { body.len() } else { 0 };
         block.lines.end += 1;
+        block.text.reserve_exact(text.len() + 1);
         block.text.push_str(&text);
         block.text.push('\n');
         if is_patched {

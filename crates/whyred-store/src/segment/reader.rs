@@ -100,7 +100,7 @@ impl Segment {
         }
         let mut bytes = SCRATCH.take();
         let text = self.block_text(block, &mut bytes)?;
-        if look(text) {
+        if look(text) && text.len() <= MAX_SCRATCH_BYTES {
             self.cache.block((self.serial, block), || Ok(Block::new(text.to_owned())))?;
         }
         if bytes.capacity() <= MAX_SCRATCH_BYTES {
@@ -176,8 +176,14 @@ impl Segment {
     }
 
     pub(crate) fn block(&self, block: u32) -> Result<Arc<Block>> {
-        let load = |buffer: &mut Vec<u8>| Ok(Block::new(self.block_text(block, buffer)?.to_owned()));
-        self.cache.block((self.serial, block), || SCRATCH.with_borrow_mut(load))
+        self.cache.block((self.serial, block), || {
+            if self.directory.blocks[block as usize].text.size <= MAX_SCRATCH_BYTES as u64 {
+                return SCRATCH.with_borrow_mut(|buffer| Ok(Block::new(self.block_text(block, buffer)?.to_owned())));
+            }
+            let mut bytes = Vec::new();
+            self.block_text(block, &mut bytes)?;
+            String::from_utf8(bytes).map(Block::new).map_err(|error| self.damage(error))
+        })
     }
 
     /// The last chunk that has a line of this block for which `is_wanted` holds, which is asked of whole stretches.

@@ -1,4 +1,4 @@
-//! `whyred explain`, `whyred failures` and `whyred reindex`
+//! `whyred explain` and `whyred failures`
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::ProgressBar;
@@ -8,7 +8,7 @@ use whyred_server::{ExplainReply, FailuresRequest, explain_held};
 use super::input::{self, Input};
 use crate::args::{ExplainArgs, ExplainFormat, FailuresArgs};
 use crate::config::Settings;
-use crate::render::{self, Output, count};
+use crate::render::{self, Output};
 use crate::{Ending, target};
 
 pub(crate) fn explain(args: &ExplainArgs, settings: &Settings, output: &Output) -> Result<Ending> {
@@ -34,7 +34,9 @@ pub(crate) fn explain(args: &ExplainArgs, settings: &Settings, output: &Output) 
 
 fn explain_files(args: &ExplainArgs, settings: &Settings, output: &Output) -> Result<(ExplainReply, Ending)> {
     let workflows = input::workflow_files(args.fields.workflows.as_deref())?;
-    let mut gathering = Gathering::new(Given::new(&args.fields.pairs(), &workflows).map_err(|why| anyhow!("--{why}"))?);
+    let safeguards = settings.safeguards(std::env::temp_dir())?;
+    let given = Given::new(&args.fields.pairs(), &workflows, &safeguards.limits).map_err(|why| anyhow!("--{why}"))?;
+    let mut gathering = Gathering::new(given, safeguards);
     let rules = settings.rules()?;
     let inputs = args.paths.iter().map(|path| Input::new(path)).collect::<Result<Vec<_>>>()?;
     let names = input::names(&inputs);
@@ -58,11 +60,4 @@ pub(crate) fn failures(args: &FailuresArgs, settings: &Settings, output: &Output
     let request = FailuresRequest { q: super::search::query_text(&args.query)?, limit: args.limit };
     let reply = target::connect(settings)?.failures(&request)?;
     if output.is_json { output.json(&reply) } else { render::failures_reply(&reply, output) }.map(|()| Ending::Done)
-}
-
-pub(crate) fn reindex(settings: &Settings, output: &Output) -> Result<Ending> {
-    let reply = target::connect(settings)?.reindex()?;
-    let text =
-        || format!("Reindexed {}, which have {}\n", count(reply.jobs, "job"), count(reply.signatures, "signature"));
-    output.reply(&reply, text).map(|()| Ending::Done)
 }

@@ -1,5 +1,8 @@
 //! One module per command.
 
+mod backup;
+mod check;
+mod delete;
 mod explain;
 mod follow;
 mod ingest;
@@ -12,8 +15,12 @@ mod serve;
 mod status;
 mod sync;
 mod tee;
+mod token;
 
-pub(crate) use self::explain::{explain, failures, reindex};
+pub(crate) use self::backup::{backup, restore};
+pub(crate) use self::check::{check, reindex};
+pub(crate) use self::delete::delete;
+pub(crate) use self::explain::{explain, failures};
 pub(crate) use self::ingest::ingest;
 pub(crate) use self::input::{Content, Input, feed};
 pub(crate) use self::log::log;
@@ -23,3 +30,4 @@ pub(crate) use self::search::search;
 pub(crate) use self::serve::serve;
 pub(crate) use self::status::status;
 pub(crate) use self::sync::sync;
+pub(crate) use self::token::token;

@@ -1,13 +1,12 @@
 //! `whyred serve`
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::sync::oneshot;
-use whyred_server::{Outlets, Service, Sources};
 
 use super::ingest::with_progress;
 use crate::args::ServeArgs;
@@ -27,13 +26,16 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
     let path = settings.data_folder()?;
     let folder = match DataFolder::open(&path)? {
         Access::Own(folder) => folder,
-        Access::Daemon(url) => bail!("the daemon at {url} already has {} open", path.display()),
+        Access::Daemon { url, .. } => bail!("the daemon at {url} already has {} open", path.display()),
     };
-    let listener = TcpListener::bind(&settings.listen)
-        .with_context(|| format!("cannot listen on `{}`; choose a HOST:PORT with --listen", settings.listen))?;
-    let url = url_of(listener.local_addr()?);
+    let (access, tls, service) = (settings.access(args)?, settings.tls()?, Arc::new(folder.service(&settings)?));
+    let listener = listen(&settings.listen, access.anonymous.is_some() || service.has_tokens()?, tls.is_some())?;
+    let url = url_of(listener.local_addr()?, tls.is_some());
     let outlets = settings.outlets(&url, args.demo)?;
-    let service = Arc::new(folder.service(&settings)?);
+    // A certificate seldom names loopback, so the commands on this machine get a way in of their own.
+    let local = tls.is_some().then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).transpose()?;
+    let local_url = url_of(local.as_ref().unwrap_or(&listener).local_addr()?, false);
+    let listeners = [(listener, tls)].into_iter().chain(local.map(|listener| (listener, None)));
     if args.demo {
         demo::load(&service)?;
     }
@@ -49,12 +51,18 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
     runtime.block_on(async {
         // Before anyone learns the daemon's address.
         let signals = Signals::new()?;
-        let announcement = folder.announce(&url)?;
+        let announcement = folder.announce(&local_url, &access.owner_token)?;
+        let register = |(listener, tls): (TcpListener, _)| {
+            listener.set_nonblocking(true).and_then(|()| Ok((listener.try_into()?, tls)))
+        };
+        let listeners = listeners.map(register).collect::<std::io::Result<_>>()?;
         tracing::info!(%url, data = %path.display(), "listening");
         let advice = if args.demo { demo::advice(&url) } else { String::new() };
         // A daemon whose standard output is closed still serves.
         _ = output.print(&format!("whyred is listening on {url}\n{advice}"));
-        run_until_stopped(service, sources, outlets, listener, signals, announcement).await
+        let (stop, stopping) = oneshot::channel();
+        let serving = whyred_server::serve(service, sources, outlets, access, listeners, async { _ = stopping.await });
+        run_until_stopped(serving, stop, signals, announcement).await
     })?;
     // Cutting a compaction short loses nothing. The lock must outlast it, so only the exit frees it.
     runtime.shutdown_timeout(Duration::from_secs(2));
@@ -63,17 +71,28 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
     Ok(Ending::Done)
 }
 
+fn listen(address: &str, may_be_reached: bool, has_tls: bool) -> Result<TcpListener> {
+    let complaint = || format!("cannot listen on `{address}`; choose a HOST:PORT with --listen");
+    let addresses: Vec<SocketAddr> = address.to_socket_addrs().with_context(complaint)?.collect();
+    if !addresses.iter().all(|address| address.ip().to_canonical().is_loopback()) {
+        ensure!(
+            may_be_reached,
+            "anyone who can reach {address} could read and delete every log; \
+             first run `whyred token create`, or add --allow-anonymous"
+        );
+        if !has_tls {
+            tracing::warn!("without [tls] or a proxy that has it, tokens and logs cross the network in the clear");
+        }
+    }
+    TcpListener::bind(&addresses[..]).with_context(complaint)
+}
+
 async fn run_until_stopped(
-    service: Arc<Service>,
-    sources: Sources,
-    outlets: Outlets,
-    listener: TcpListener,
+    serving: impl Future<Output = std::io::Result<()>>,
+    stop: oneshot::Sender<()>,
     mut signals: Signals,
     announcement: std::fs::File,
 ) -> Result<()> {
-    listener.set_nonblocking(true)?;
-    let (stop, stopping) = oneshot::channel();
-    let serving = whyred_server::serve(service, sources, outlets, listener.try_into()?, async { _ = stopping.await });
     let patience = async {
         signals.next().await;
         tracing::info!("finishing the requests that are under way");
@@ -90,9 +109,9 @@ async fn run_until_stopped(
 }
 
 /// An address that this machine can call.
-fn url_of(mut address: SocketAddr) -> String {
+fn url_of(mut address: SocketAddr, has_tls: bool) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
-    format!("http://{address}")
+    format!("{}://{address}", if has_tls { "https" } else { "http" })
 }

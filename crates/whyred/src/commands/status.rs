@@ -40,6 +40,7 @@ pub(crate) fn status(settings: &Settings, output: &Output) -> Result<Ending> {
                 count(usage.pending_writes, "pending write")
             ),
         ),
+        ("", if status.is_full { "full, so new logs are refused".to_owned() } else { String::new() }),
         ("Saved queries", number(status.saved_queries)),
     ];
     for source in &status.sources {

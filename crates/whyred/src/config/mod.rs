@@ -1,8 +1,11 @@
 //! Settings: flags beat the environment, which beats the file, which beats the defaults.
 
+mod access;
+mod limits;
 mod outlets;
 mod secret;
 mod sources;
+mod storage;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -14,11 +17,14 @@ use bytesize::ByteSize;
 use clap::ValueEnum;
 use serde::{Deserialize, Deserializer, de};
 use tracing::level_filters::LevelFilter;
-use whyred_server::Limits;
+use whyred_server::Setup;
 use whyred_triage::{RuleSpec, Rules};
 
+use self::access::{AccessSettings, HttpSettings, TlsSettings};
+use self::limits::{IngestSettings, SearchSettings, SecretSettings};
 use self::outlets::WebhookSettings;
 use self::sources::{ForgeSettings, ShipperSettings, WatchSettings};
+use self::storage::{RetentionSettings, StorageSettings};
 use crate::args::{Cli, Command};
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -31,6 +37,12 @@ pub(crate) struct Settings {
     pub(crate) log: LogSettings,
     pub(crate) search: SearchSettings,
     ingest: IngestSettings,
+    secrets: SecretSettings,
+    pub(crate) storage: StorageSettings,
+    retention: RetentionSettings,
+    access: AccessSettings,
+    http: HttpSettings,
+    tls: Option<TlsSettings>,
     rules: Vec<RuleSpec>,
     github: Vec<ForgeSettings>,
     gitlab: Vec<ForgeSettings>,
@@ -53,24 +65,6 @@ pub(crate) struct LogSettings {
     pub(crate) level: LogLevel,
     #[serde(deserialize_with = "choice")]
     pub(crate) format: LogFormat,
-}
-
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct SearchSettings {
-    #[serde(deserialize_with = "duration")]
-    timeout: Duration,
-    #[serde(deserialize_with = "size")]
-    pub(crate) cache_size: ByteSize,
-}
-
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct IngestSettings {
-    #[serde(deserialize_with = "size")]
-    max_body_size: ByteSize,
-    #[serde(deserialize_with = "duration")]
-    stream_idle_time: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
@@ -98,6 +92,12 @@ impl Default for Settings {
             log: LogSettings::default(),
             search: SearchSettings::default(),
             ingest: IngestSettings::default(),
+            secrets: SecretSettings::default(),
+            storage: StorageSettings::default(),
+            retention: RetentionSettings::default(),
+            access: AccessSettings::default(),
+            http: HttpSettings::default(),
+            tls: None,
             rules: Vec::new(),
             github: Vec::new(),
             gitlab: Vec::new(),
@@ -108,18 +108,6 @@ impl Default for Settings {
             url: None,
             token: None,
         }
-    }
-}
-
-impl Default for SearchSettings {
-    fn default() -> Self {
-        Self { timeout: Duration::from_secs(10), cache_size: ByteSize::mib(24) }
-    }
-}
-
-impl Default for IngestSettings {
-    fn default() -> Self {
-        Self { max_body_size: ByteSize::gib(4), stream_idle_time: Duration::from_mins(15) }
     }
 }
 
@@ -140,7 +128,7 @@ impl Settings {
         let file = flags.config.clone().or_else(|| path_variable("WHYRED_CONFIG"));
         let mut settings = file.map_or_else(|| Ok(Self::default()), |path| Self::read(&path))?;
         settings.data = flags.data.clone().or_else(|| path_variable("WHYRED_DATA")).or(settings.data);
-        settings.token = variable("WHYRED_TOKEN");
+        settings.token = variable("WHYRED_TOKEN").map(|token| token.trim().to_owned());
         match (&cli.command, &flags.url) {
             (Command::Serve(_), Some(_)) => {
                 bail!("serve works on a data folder, not on --url; to choose its address, use --listen")
@@ -165,12 +153,15 @@ impl Settings {
         self.data.clone().or_else(default).context("there is no home folder to keep data in; name one with --data")
     }
 
-    pub(crate) fn limits(&self) -> Limits {
-        Limits {
-            search_timeout: self.search.timeout,
-            max_upload_bytes: self.ingest.max_body_size.as_u64(),
-            stream_idle_time: self.ingest.stream_idle_time,
-        }
+    /// `scratch` is a folder for unnamed temporary files.
+    pub(crate) fn setup(&self, scratch: PathBuf) -> Result<Setup> {
+        Ok(Setup {
+            safeguards: self.safeguards(scratch)?,
+            limits: self.limits()?,
+            retention: self.retention()?,
+            rules: self.rules()?,
+            webhooks: self.webhook_names(),
+        })
     }
 
     pub(crate) fn rules(&self) -> Result<Rules> {
@@ -179,8 +170,9 @@ impl Settings {
 
     fn read(path: &Path) -> Result<Self> {
         let parse = || {
-            let settings: Self = toml::from_str(&read_text(path)?.replace("\r\n", "\n"))?;
-            settings.rules().map(|_| settings)
+            let settings: Self =
+                toml::from_str(&read_text(path)?.replace("\r\n", "\n")).map_err(secret::without_secrets)?;
+            settings.setup(PathBuf::new()).map(|_| settings)
         };
         let settings = Self { file: path.to_owned(), ..parse().with_context(|| format!("config {}", path.display()))? };
         Ok(Self { data: settings.data.as_ref().map(|data| settings.path(data)), ..settings })
@@ -241,6 +233,13 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
 fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
     let text = quantity(deserializer)?;
     text.parse().map_err(|_| de::Error::custom(format!("`{text}` is not a size; write it as 500 kB, 64 MiB or 4 GiB")))
+}
+
+/// A whole number from 1 up.
+fn positive<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    let text = quantity(deserializer)?;
+    let number = text.parse::<std::num::NonZeroU32>().map(|number| number.get() as usize);
+    number.map_err(|_| de::Error::custom(format!("`{text}` is not a whole number from 1 to {}", u32::MAX)))
 }
 
 /// A number with its unit in a string, or a bare number.

@@ -27,7 +27,7 @@ enum Format {
 }
 
 impl Settings {
-    pub(crate) fn webhook_names(&self) -> Vec<String> {
+    pub(super) fn webhook_names(&self) -> Vec<String> {
         self.webhooks.iter().map(|webhook| webhook.name.clone()).collect()
     }
 

@@ -175,6 +175,7 @@ impl Settings {
         };
         let mut source = Source::new(provider, api_url, repo, credentials)?;
         (source.since, source.fetches_passing_logs) = (entry.since, entry.passing_logs);
+        source.max_yaml_aliases = self.ingest.max_yaml_aliases;
         Ok(source)
     }
 }

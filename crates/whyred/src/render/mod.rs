@@ -11,7 +11,7 @@ use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-use whyred_query::{Aggregate, parse};
+use whyred_query::{Aggregate, parse_accepted};
 use whyred_server::SearchReply;
 use whyred_server::wording::shortened;
 pub(crate) use whyred_server::wording::{count, day, duration, harmless, minute, number, size};
@@ -37,8 +37,8 @@ pub(crate) fn hit(hit: &whyred_store::Hit, output: &Output) -> String {
 }
 
 pub(crate) fn search_reply(reply: &SearchReply, output: &Output) -> Result<()> {
-    let is_total_only =
-        parse(&reply.query).is_ok_and(|parsed| parsed.query.stages.aggregate == Some(Aggregate::Count(Vec::new())));
+    let is_total_only = parse_accepted(&reply.query)
+        .is_ok_and(|parsed| parsed.query.stages.aggregate == Some(Aggregate::Count(Vec::new())));
     let query = match reply.query.as_str() {
         "" => String::new(),
         query => format!(" · {}", shortened(&harmless(query), MAX_QUERY_SHOWN)),

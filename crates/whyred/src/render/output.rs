@@ -36,7 +36,7 @@ impl Output {
     }
 
     pub(crate) fn json(&self, reply: &impl Serialize) -> Result<()> {
-        written(writeln!(io::stdout(), "{}", serde_json::to_string(reply)?))
+        written(writeln!(io::stdout(), "{}", whyred_server::wording::json(reply)))
     }
 
     /// The reply as JSON if that was asked for, or else its text.
@@ -74,6 +74,7 @@ fn colour_choice(stream: &impl IsTerminal) -> ColorChoice {
 }
 
 fn tell(style: Style, label: &str, message: &str) {
+    let message = whyred_formats::Secrets::default().masked(message);
     let lines: Vec<_> = message.trim_end().split('\n').map(harmless).collect();
     // If standard error is closed, there is nowhere left to say so.
     _ = writeln!(

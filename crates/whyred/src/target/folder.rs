@@ -1,7 +1,7 @@
 //! Takes turns on a data folder, and finds the daemon that has it open.
 //!
 //! Whoever works on the folder holds the lock on `lock`. A daemon also holds `daemon.lock`, which
-//! vouches for the address in `daemon.url`. The system frees both when a process dies.
+//! vouches for the address in `daemon.url` and the token in `daemon.token`. The system frees both when a process dies.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
@@ -20,8 +20,7 @@ const SILENT_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) enum Access {
     Own(DataFolder),
-    /// Its URL.
-    Daemon(String),
+    Daemon { url: String, token: Option<String> },
 }
 
 pub(crate) struct DataFolder {
@@ -36,20 +35,19 @@ impl DataFolder {
     }
 
     pub(crate) fn service(&self, settings: &Settings) -> Result<Service> {
-        let store = EmbeddedStore::open(&self.path, settings.search.cache_size.as_u64());
+        let store = EmbeddedStore::open(
+            &self.path,
+            settings.search.cache_size.as_u64(),
+            settings.storage.min_free_space.as_u64(),
+        );
         let store = store.with_context(|| format!("cannot use the data folder {}", self.path.display()))?;
-        Ok(Service::new(
-            Arc::new(store),
-            self.path.clone(),
-            settings.limits(),
-            settings.rules()?,
-            settings.webhook_names(),
-        ))
+        Ok(Service::new(Arc::new(store), settings.setup(self.path.clone())?))
     }
 
     /// Sends other commands to `url` for as long as the returned file is open.
-    pub(crate) fn announce(&self, url: &str) -> io::Result<File> {
+    pub(crate) fn announce(&self, url: &str, token: &str) -> io::Result<File> {
         fs::write(self.path.join("daemon.url"), url)?;
+        fs::write(self.path.join("daemon.token"), token)?;
         let lock = lock_file(&self.path.join("daemon.lock"))?;
         lock.lock()?;
         Ok(lock)
@@ -67,7 +65,8 @@ impl DataFolder {
         let mut time_to_tell = Some(Instant::now() + SILENT_WAIT);
         while is_held(lock.try_lock())? {
             if is_held(lock_file(&path.join("daemon.lock"))?.try_lock_shared())? {
-                return fs::read_to_string(path.join("daemon.url")).map(Access::Daemon);
+                let [url, token] = ["daemon.url", "daemon.token"].map(|name| fs::read_to_string(path.join(name)));
+                return Ok(Access::Daemon { url: url?, token: token.ok() });
             }
             if time_to_tell.take_if(|time| *time <= Instant::now()).is_some() {
                 _ = writeln!(io::stderr(), "waiting for another whyred command to finish with {}", path.display());

@@ -8,10 +8,11 @@ use indicatif::ProgressBar;
 use whyred_ingester::pull::Depot;
 use whyred_ingester::{Appended, IngestReport, OnFailure, WorkflowFiles};
 use whyred_server::{
-    AppendRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, Problem, Reindexed, SavedList,
-    SavedReply, SearchReply, SearchRequest, Service, ServiceError, Status, Tail, TailRequest,
+    AppendRequest, DeleteReply, DeleteRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange,
+    NewToken, Problem, Reindexed, SavedList, SavedReply, SearchReply, SearchRequest, Service, ServiceError, Status,
+    Tail, TailRequest, Token, TokenList, TokenRequest,
 };
-use whyred_store::SavedQuery;
+use whyred_store::{Checked, SavedQuery};
 
 use super::{DataFolder, Hits, Target};
 use crate::commands::{Input, feed};
@@ -130,5 +131,29 @@ impl Target for Local {
 
     fn remove_saved(&self, name: &str) -> Result<()> {
         reply(self.service.remove_saved(name))
+    }
+
+    fn delete(&self, request: &DeleteRequest) -> Result<DeleteReply> {
+        reply(self.service.delete(request))
+    }
+
+    fn check(&self) -> Result<Checked> {
+        reply(self.service.check())
+    }
+
+    fn back_up(&self, to: &mut dyn Write) -> Result<()> {
+        reply(self.service.back_up(to))
+    }
+
+    fn tokens(&self) -> Result<TokenList> {
+        reply(self.service.tokens())
+    }
+
+    fn create_token(&self, request: TokenRequest) -> Result<NewToken> {
+        reply(self.service.create_token(request))
+    }
+
+    fn revoke_token(&self, id: &str) -> Result<Token> {
+        reply(self.service.revoke_token(id))
     }
 }

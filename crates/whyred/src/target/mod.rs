@@ -11,10 +11,11 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 use whyred_ingester::{Appended, IngestReport, WorkflowFiles};
 use whyred_server::{
-    AppendRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, Reindexed, SavedList, SavedReply,
-    SearchReply, SearchRequest, Status, Tail, TailRequest,
+    AppendRequest, DeleteReply, DeleteRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange,
+    NewToken, Reindexed, SavedList, SavedReply, SearchReply, SearchRequest, Status, Tail, TailRequest, Token,
+    TokenList, TokenRequest,
 };
-use whyred_store::{Hit, SavedQuery};
+use whyred_store::{Checked, Hit, SavedQuery};
 
 pub(crate) use self::folder::{Access, DataFolder};
 use self::local::Local;
@@ -51,16 +52,31 @@ pub(crate) trait Target {
     fn put_saved(&self, saved: SavedQuery) -> Result<SavedReply>;
     fn import_saved(&self, list: SavedList) -> Result<SavedList<SavedReply>>;
     fn remove_saved(&self, name: &str) -> Result<()>;
+    fn delete(&self, request: &DeleteRequest) -> Result<DeleteReply>;
+    fn check(&self) -> Result<Checked>;
+    fn back_up(&self, to: &mut dyn Write) -> Result<()>;
+    fn tokens(&self) -> Result<TokenList>;
+    fn create_token(&self, request: TokenRequest) -> Result<NewToken>;
+    fn revoke_token(&self, id: &str) -> Result<Token>;
 }
 
 /// A data folder stays locked until the target is dropped, so drop it before printing into a pager.
 pub(crate) fn connect(settings: &Settings) -> Result<Box<dyn Target>> {
-    let url = match &settings.url {
-        Some(url) => url.clone(),
+    let (url, owner_token) = match &settings.url {
+        Some(url) => (url.clone(), None),
         None => match DataFolder::open(&settings.data_folder()?)? {
             Access::Own(folder) => return Ok(Box::new(Local::open(folder, settings)?)),
-            Access::Daemon(url) => url,
+            Access::Daemon { url, token } => (url, token),
         },
     };
-    Ok(Box::new(Remote::new(&url, settings.token.clone())?))
+    Ok(Box::new(Remote::new(&url, settings.token.clone().or(owner_token))?))
+}
+
+/// For a command that would make a mistyped folder look like a sound store.
+pub(crate) fn connect_to_existing(settings: &Settings) -> Result<Box<dyn Target>> {
+    if settings.url.is_none() {
+        let path = settings.data_folder()?;
+        anyhow::ensure!(path.join("catalogue.db").exists(), "there is no store in {}", path.display());
+    }
+    connect(settings)
 }

@@ -13,10 +13,11 @@ use serde::de::DeserializeOwned;
 use whyred_formats::FolderFile;
 use whyred_ingester::{Appended, FileProblem, IngestReport, WorkflowFiles};
 use whyred_server::{
-    AppendRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, Problem, Reindexed, SavedList,
-    SavedReply, SearchReply, SearchRequest, Status, Tail, TailRequest,
+    AppendRequest, DeleteReply, DeleteRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange,
+    NewToken, Problem, Reindexed, SavedList, SavedReply, SearchReply, SearchRequest, Status, Tail, TailRequest, Token,
+    TokenList, TokenRequest,
 };
-use whyred_store::SavedQuery;
+use whyred_store::{Checked, SavedQuery};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
@@ -232,5 +233,30 @@ impl Target for Remote {
 
     fn remove_saved(&self, name: &str) -> Result<()> {
         self.send(self.request(Method::DELETE, &["saved", name])).map(drop)
+    }
+
+    fn delete(&self, request: &DeleteRequest) -> Result<DeleteReply> {
+        self.call(self.request(Method::POST, &["delete"]).json(request))
+    }
+
+    fn check(&self) -> Result<Checked> {
+        self.call(self.request(Method::POST, &["check"]))
+    }
+
+    fn back_up(&self, to: &mut dyn Write) -> Result<()> {
+        self.send(self.request(Method::GET, &["backup"]))?.copy_to(to)?;
+        Ok(())
+    }
+
+    fn tokens(&self) -> Result<TokenList> {
+        self.call(self.request(Method::GET, &["tokens"]))
+    }
+
+    fn create_token(&self, request: TokenRequest) -> Result<NewToken> {
+        self.call(self.request(Method::POST, &["tokens"]).json(&request))
+    }
+
+    fn revoke_token(&self, id: &str) -> Result<Token> {
+        self.call(self.request(Method::DELETE, &["tokens", id]))
     }
 }

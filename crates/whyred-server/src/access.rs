@@ -1,0 +1,53 @@
+//! The settings of who may call a daemon, how, and how often.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls_pki_types::pem::PemObject;
+use rustls_pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::{ServerConfig, crypto};
+
+use crate::{Scope, tokens};
+
+pub struct Access {
+    /// What a request without a token may do. Unless set, that is all until a token is made, and then nothing.
+    pub anonymous: Option<Vec<Scope>>,
+    /// Further names under which such a request is answered.
+    pub hosts: Vec<String>,
+    /// It may do everything. Commands find it in the data folder.
+    pub owner_token: String,
+    pub max_request_bytes: u64,
+    pub max_connections: usize,
+    pub max_followers: usize,
+    /// For each token, and for each address without one.
+    pub max_requests_per_second: NonZeroU32,
+    /// How long a client may take to send a request's head, or the next piece of its body.
+    pub idle_timeout: Duration,
+}
+
+#[derive(Clone)]
+pub struct Tls(pub(crate) TlsAcceptor);
+
+impl Access {
+    pub fn new_owner_token() -> String {
+        tokens::generate().1
+    }
+}
+
+impl Tls {
+    /// Both are in PEM.
+    pub fn new(chain: &str, key: &str) -> Result<Self, String> {
+        let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<Vec<_>, _>>();
+        let chain =
+            chain.ok().filter(|chain| !chain.is_empty()).ok_or("tls.certificate holds no certificate in PEM")?;
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+            .map_err(|_| "tls.key holds no unencrypted private key in PEM")?;
+        let builder = ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()));
+        let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+        let config = builder.with_no_client_auth().with_single_cert(chain, key);
+        let config = config.map_err(|error| format!("tls.key and tls.certificate do not go together: {error}"))?;
+        Ok(Self(TlsAcceptor::from(Arc::new(config))))
+    }
+}

@@ -1,0 +1,79 @@
+//! A snapshot in which only the jobs of some repositories exist. Whatever is worked out from it can tell of no other.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use roaring::{MultiOps, RoaringBitmap};
+use whyred_model::{Job, JobId, Repos};
+use whyred_query::Field;
+
+use crate::history::common;
+use crate::{Column, IndexedSegment, JobNo, Result, Roster, SegmentId, Snapshot, StoreError};
+
+struct Confined<'a> {
+    whole: Box<dyn Snapshot + 'a>,
+    roster: Arc<Roster>,
+    columns: RefCell<HashMap<String, Arc<Column>>>,
+}
+
+pub fn confined<'a>(whole: Box<dyn Snapshot + 'a>, repos: &Repos) -> Result<Box<dyn Snapshot + 'a>> {
+    if !repos.is_limited() {
+        return Ok(whole);
+    }
+    let column = whole.column(&Field::Repo.column())?;
+    let admitted = column.iter().filter(|(repo, _)| repos.admits(Some(repo))).map(|(_, jobs)| jobs).union();
+    let roster = Arc::new(whole.roster()?.restricted(&admitted));
+    Ok(Box::new(Confined { whole, roster, columns: RefCell::default() }))
+}
+
+impl Snapshot for Confined<'_> {
+    fn generation(&self) -> u64 {
+        self.whole.generation()
+    }
+
+    fn stale(&self, limit: u32) -> Result<RoaringBitmap> {
+        Ok((self.whole.stale(u32::MAX)? & self.roster.all()).into_iter().take(limit as usize).collect())
+    }
+
+    fn roster(&self) -> Result<Arc<Roster>> {
+        Ok(self.roster.clone())
+    }
+
+    fn column(&self, name: &str) -> Result<Arc<Column>> {
+        if let Some(known) = self.columns.borrow().get(name) {
+            return Ok(known.clone());
+        }
+        let narrowed = |(value, jobs): &(String, RoaringBitmap)| {
+            Some(common(jobs, self.roster.all())).filter(|jobs| !jobs.is_empty()).map(|jobs| (value.clone(), jobs))
+        };
+        let column: Arc<Column> = Arc::new(self.whole.column(name)?.iter().filter_map(narrowed).collect());
+        self.columns.borrow_mut().insert(name.to_owned(), column.clone());
+        Ok(column)
+    }
+
+    fn column_names(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for name in self.whole.column_names()? {
+            if self.whole.column(&name)?.iter().any(|(_, jobs)| !jobs.is_disjoint(self.roster.all())) {
+                names.push(name);
+            }
+        }
+        Ok(names)
+    }
+
+    fn resolve(&self, id: JobId) -> Result<Option<JobNo>> {
+        Ok(self.whole.resolve(id)?.filter(|&job| self.roster.all().contains(job)))
+    }
+
+    fn job(&self, job: JobNo) -> Result<Arc<Job>> {
+        if !self.roster.all().contains(job) {
+            return Err(StoreError::Failed("a job beyond the token's repositories was asked for".to_owned()));
+        }
+        self.whole.job(job)
+    }
+
+    fn segment(&self, segment: SegmentId) -> Result<Arc<dyn IndexedSegment>> {
+        self.whole.segment(segment)
+    }
+}

@@ -1,0 +1,81 @@
+//! `whyred backup` and `whyred restore`
+
+use std::io::{self, PipeWriter, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::json;
+
+use crate::Ending;
+use crate::config::Settings;
+use crate::render::{Output, count, harmless, size};
+use crate::target::{self, Access, DataFolder};
+
+/// Notes whether its reader gave up first.
+struct Watched {
+    pipe: Option<PipeWriter>,
+    is_broken: bool,
+}
+
+impl Write for Watched {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.pipe.as_ref().map_or(Ok(0), |mut pipe| pipe.write(bytes)).inspect_err(|_| self.is_broken = true)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(crate) fn backup(folder: &Path, settings: &Settings, output: &Output) -> Result<Ending> {
+    let (target, (reader, pipe)) = (target::connect_to_existing(settings)?, io::pipe()?);
+    let mut writer = Watched { pipe: Some(pipe), is_broken: false };
+    let (sent, received) = std::thread::scope(|scope| {
+        let receiving = scope.spawn(|| whyred_index::receive_backup(reader, folder));
+        let sent = target.back_up(&mut writer);
+        writer.pipe = None;
+        (sent, receiving.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    // When either side fails, so does the other, but only the first knows why.
+    let backup = match sent {
+        Err(error) if !writer.is_broken => Err(error),
+        _ => received.map_err(|error| anyhow!(error)),
+    };
+    let backup = backup.with_context(|| format!("cannot back up to {}", folder.display()))?;
+    let text = || {
+        format!(
+            "Backed up {} to {} ({})\n",
+            count(backup.jobs, "job"),
+            harmless(&folder.to_string_lossy()),
+            size(backup.size())
+        )
+    };
+    output.reply(&json!({"jobs": backup.jobs, "bytes": backup.size(), "damaged": backup.damaged}), text)?;
+    backup.damaged.iter().for_each(|file| {
+        output.error(&format!("{file} is damaged in the store, and so in the backup; run `whyred check`"))
+    });
+    Ok(if backup.damaged.is_empty() { Ending::Done } else { Ending::Faulty })
+}
+
+pub(crate) fn restore(from: &Path, settings: &Settings, output: &Output) -> Result<Ending> {
+    ensure!(settings.url.is_none(), "restore works on a data folder, not on a daemon; name one with --data");
+    let path = settings.data_folder()?;
+    let folder = match DataFolder::open(&path)? {
+        Access::Own(folder) => folder,
+        Access::Daemon { url, .. } => {
+            bail!("the daemon at {url} has {} open; name a new folder with --data", path.display())
+        }
+    };
+    whyred_index::restore(from, &path).with_context(|| format!("cannot restore {}", from.display()))?;
+    let service = folder.service(settings)?;
+    let mut checked = service.check()?;
+    if checked.damage.iter().all(|found| found.remedy == whyred_store::Remedy::Reindex) {
+        // A backup has no indexes.
+        service.reindex()?;
+        checked.damage.clear();
+    }
+    output.reply(&checked, || {
+        format!("Restored to {}\n{}", harmless(&path.to_string_lossy()), super::check::text(&checked))
+    })?;
+    Ok(if checked.damage.is_empty() { Ending::Done } else { Ending::Faulty })
+}

@@ -1,0 +1,52 @@
+//! `whyred delete`
+
+use std::io::{self, Write};
+
+use anyhow::{Result, bail};
+use whyred_server::wording::job_facts;
+use whyred_server::{DeleteReply, DeleteRequest};
+
+use crate::args::DeleteArgs;
+use crate::config::Settings;
+use crate::render::{Output, count, harmless, number, size};
+use crate::{Ending, target};
+
+pub(crate) fn delete(args: &DeleteArgs, settings: &Settings, output: &Output) -> Result<Ending> {
+    let mut request =
+        DeleteRequest { q: super::search::query_text(&args.query)?, dry_run: args.dry_run || !args.yes, as_of: None };
+    let mut reply = target::connect(settings)?.delete(&request)?;
+    if request.dry_run && reply.total > 0 {
+        if args.dry_run {
+            return output.reply(&reply, || preview(&reply)).map(|()| Ending::Done);
+        }
+        _ = write!(
+            io::stderr(),
+            "{}Delete {} for good? [y/N] ",
+            preview(&reply),
+            if reply.total == 1 { "it" } else { "them" }
+        );
+        let mut answer = String::new();
+        if io::stdin().read_line(&mut answer)? == 0 {
+            _ = writeln!(io::stderr());
+            bail!("nothing was deleted; to delete without being asked, add --yes");
+        } else if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+            bail!("nothing was deleted");
+        }
+        (request.dry_run, request.as_of) = (false, Some(reply.as_of));
+        reply = target::connect(settings)?.delete(&request)?;
+    }
+    output.reply(&reply, || match reply.total {
+        0 => format!("No job matches {}\n", harmless(&reply.query)),
+        _ => format!("Deleted {} with {} of logs\n", count(reply.deleted, "job"), size(reply.log_bytes)),
+    })?;
+    Ok(if reply.total == 0 { Ending::NothingMatched } else { Ending::Done })
+}
+
+fn preview(DeleteReply { jobs, total, log_bytes, query, .. }: &DeleteReply) -> String {
+    let rows = jobs
+        .iter()
+        .map(|job| format!("{}  {} · {} · {}", job.id, job.display_name(), job.conclusion, job_facts(job).join(" · ")));
+    let more = (*total > jobs.len() as u64).then(|| format!("and {} more", number(total - jobs.len() as u64)));
+    let sum = format!("{query} matches {} with {} of logs", count(*total, "job"), size(*log_bytes));
+    rows.chain(more).chain([sum]).map(|line| format!("{}\n", harmless(&line))).collect()
+}

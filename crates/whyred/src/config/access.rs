@@ -1,0 +1,90 @@
+//! The settings of who may call the daemon, and how.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytesize::ByteSize;
+use reqwest::Url;
+use serde::Deserialize;
+use whyred_server::{Access, Scope, Tls};
+
+use super::{Settings, duration, positive, read_text, size};
+use crate::args::ServeArgs;
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct AccessSettings {
+    anonymous: Option<Vec<String>>,
+    hosts: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct HttpSettings {
+    #[serde(deserialize_with = "size")]
+    max_request_size: ByteSize,
+    #[serde(deserialize_with = "positive")]
+    max_connections: usize,
+    #[serde(deserialize_with = "positive")]
+    max_followers: usize,
+    #[serde(deserialize_with = "positive")]
+    max_requests_per_second: usize,
+    #[serde(deserialize_with = "duration")]
+    idle_timeout: Duration,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TlsSettings {
+    certificate: PathBuf,
+    key: PathBuf,
+}
+
+impl Default for HttpSettings {
+    fn default() -> Self {
+        Self {
+            max_request_size: ByteSize::mib(8),
+            max_connections: 2048,
+            max_followers: 256,
+            max_requests_per_second: 10_000,
+            idle_timeout: Duration::from_mins(2),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn access(&self, flags: &ServeArgs) -> Result<Access> {
+        let scopes = self
+            .access
+            .anonymous
+            .as_ref()
+            .map(|names| names.iter().map(|name| name.parse()).collect::<Result<Vec<Scope>, _>>());
+        let scopes = scopes.transpose().map_err(|why| anyhow!("access.anonymous: {why}"))?;
+        let host = |text: &String| {
+            let url = Url::parse(&format!("http://{}", text.trim().rsplit("://").next().unwrap_or_default())).ok();
+            url.and_then(|url| url.host_str().map(str::to_owned))
+                .with_context(|| format!("access.hosts: `{text}` is no host's name"))
+        };
+        ensure!(!self.http.idle_timeout.is_zero(), "http.idle_timeout must be more than 0");
+        Ok(Access {
+            anonymous: if flags.allow_anonymous { Some(Scope::ALL.into()) } else { scopes },
+            hosts: self.access.hosts.iter().map(host).collect::<Result<_>>()?,
+            owner_token: Access::new_owner_token(),
+            max_request_bytes: self.http.max_request_size.as_u64(),
+            max_connections: self.http.max_connections,
+            max_followers: self.http.max_followers,
+            max_requests_per_second: NonZeroU32::try_from(self.http.max_requests_per_second as u32)?,
+            idle_timeout: self.http.idle_timeout,
+        })
+    }
+
+    pub(crate) fn tls(&self) -> Result<Option<Tls>> {
+        let Some(TlsSettings { certificate, key }) = &self.tls else { return Ok(None) };
+        let chain = read_text(&self.path(certificate))
+            .with_context(|| format!("tls.certificate: cannot read {}", certificate.display()))?;
+        let key = read_text(&self.path(key)).with_context(|| format!("tls.key: cannot read {}", key.display()))?;
+        Tls::new(&chain, &key).map(Some).map_err(anyhow::Error::msg)
+    }
+}

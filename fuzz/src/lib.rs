@@ -1,0 +1,60 @@
+//! Takes a file all the way: through its reader, into jobs, and to their diagnoses.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
+use whyred_formats::{Abort, Outcome, ReadLimits, Reader, Safeguards, Sink};
+use whyred_model::{Digest, Facts, Job, JobId, Record, cluster, line};
+use whyred_triage::{LogText, Rules, diagnose};
+
+static RULES: LazyLock<Rules> = LazyLock::new(|| Rules::new(Vec::new()).unwrap());
+
+#[derive(Default)]
+struct Kept {
+    chunks: HashMap<Digest, Vec<u8>>,
+    records: Vec<Record>,
+}
+
+struct Log(Vec<u8>);
+
+pub fn read(bytes: &[u8]) {
+    let limits = ReadLimits { max_unpacked_size: 1 << 20, ..ReadLimits::default() };
+    let mut kept = Kept::default();
+    Reader::new(&mut kept, &Safeguards { limits, ..Safeguards::default() }).read_file("fuzz", bytes).unwrap();
+    let records: Vec<&Record> = kept.records.iter().collect();
+    for members in cluster(&records) {
+        let job = Job::merge(JobId(1), Vec::new(), &Vec::from_iter(members.into_iter().map(|index| records[index])));
+        let log =
+            Log(job.log.iter().flat_map(|log| &log.chunks).flat_map(|chunk| kept.chunks[chunk].clone()).collect());
+        assert_eq!(job.log.as_ref().map_or(0, |log| log.lines), line::split(&log.0).count() as u64);
+        let Ok(diagnosis) = diagnose(&RULES, &job, &log, &[]);
+        whyred_query::columns(&Job { diagnosis, ..job });
+    }
+}
+
+impl Sink for Kept {
+    fn chunk(&mut self, digest: Digest, raw: &[u8]) -> Result<(), Abort> {
+        self.chunks.insert(digest, raw.to_vec());
+        Ok(())
+    }
+
+    fn file(&mut self, _: &str, outcome: Outcome) -> Result<(), Abort> {
+        if let Outcome::Read(mut reading) = outcome {
+            Record::list(&mut reading.records, &Facts::default());
+            self.records.extend(reading.records);
+        }
+        Ok(())
+    }
+}
+
+impl LogText for Log {
+    type Error = Infallible;
+
+    fn visit(&self, lines: RangeInclusive<u64>, each: &mut dyn FnMut(u64, &str)) -> Result<(), Infallible> {
+        let wanted = (1..).zip(line::split(&self.0)).filter(|(number, _)| lines.contains(number));
+        wanted.for_each(|(number, raw)| each(number, &line::clean(raw)));
+        Ok(())
+    }
+}

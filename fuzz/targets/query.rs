@@ -1,0 +1,21 @@
+//! Queries with their times and durations. One that parses prints as one that parses to the same.
+#![no_main]
+
+use whyred_query::{Expr, Matcher, Query, QueryLimits, parse_accepted, parse_within};
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    let Ok(parsed) = parse_within(text, QueryLimits { regex_size: 1 << 20, ..QueryLimits::default() }) else { return };
+    let printed = parsed.query.to_string();
+    assert_eq!(parse_accepted(&printed).map(|parsed| parsed.query).as_ref(), Ok(&parsed.query), "{printed:?}");
+    for leaf in [parsed.query, Query::literal(text)].iter().flat_map(|query| query.filter.leaves()) {
+        match leaf {
+            Expr::Text(term) => {
+                let matcher = Matcher::new(term);
+                matcher.needs();
+                matcher.ranges(text, None).into_iter().for_each(|range| assert!(text.get(range).is_some()));
+            }
+            Expr::Filter(filter) => _ = (filter.accepts(text), filter.ranges(Default::default()).count()),
+            _ => {}
+        }
+    }
+});

@@ -1,0 +1,4 @@
+//! Run pages, `gh run view`, JUnit reports and GitHub's JSON, which its seeds lead to.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| whyred_fuzz::read(bytes));
