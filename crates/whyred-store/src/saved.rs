@@ -24,6 +24,7 @@ pub struct Alert {
     /// The names of webhooks in the config. With none, notices are only listed.
     pub webhooks: Vec<String>,
     /// How many matches within the window it takes. 1 is any new match.
+    #[schema(format = Int64, minimum = 1, maximum = 4294967295u32)]
     pub threshold: u32,
     /// A duration such as `1h`.
     pub window: String,

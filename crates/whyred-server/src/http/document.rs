@@ -1,7 +1,7 @@
 //! What the OpenAPI document says of every route: tokens, and the refusals that come before a handler.
 
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{Content, Info, OpenApi, Ref, RefOr, Required, ResponseBuilder};
+use utoipa::openapi::{Components, Content, Info, OpenApi, Ref, RefOr, Required, ResponseBuilder, Schema};
 
 use super::problem::CONTENT_TYPE;
 
@@ -21,6 +21,7 @@ pub(super) fn completed(mut document: OpenApi) -> OpenApi {
     document.info.description = Some("Search CI logs by error text and matrix value.".to_owned());
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", scheme);
+    document.components.iter_mut().for_each(|components| _ = open_saved_reply(components));
     document.security = Some(vec![SecurityRequirement::new("token", [""; 0]), SecurityRequirement::default()]);
     let items = document.paths.paths.values_mut();
     for operation in items.flat_map(|item| [&mut item.get, &mut item.post, &mut item.put, &mut item.delete]).flatten() {
@@ -36,4 +37,13 @@ pub(super) fn completed(mut document: OpenApi) -> OpenApi {
         }
     }
     document
+}
+
+/// A saved query takes no unknown fields, but the reply that repeats one has more.
+fn open_saved_reply(components: &mut Components) -> Option<()> {
+    let RefOr::T(Schema::Object(mut query)) = components.schemas.get("SavedQuery")?.clone() else { return None };
+    let RefOr::T(Schema::AllOf(reply)) = components.schemas.get_mut("SavedReply")? else { return None };
+    query.additional_properties = None;
+    *reply.items.first_mut()? = query.into();
+    Some(())
 }
