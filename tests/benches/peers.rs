@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
 use serde_json::Value;
-use whyred_tests::measure::{self, Cost, median, megabytes, timed};
+use whyred_tests::measure::{self, Cost, median, megabytes, ripgrep, timed};
 use whyred_tests::{Scratch, files_below};
 
 const LOGS_EXPLAINED: usize = 8;
@@ -149,13 +149,4 @@ fn compare_queries(
     );
     println!("the daemon's memory: {:.0} MB at its start, {:.0} MB after the queries", memory[0], memory[1]);
     all_agree
-}
-
-/// How many files hold what `log:"…"` or `log:/…/` asks for.
-fn ripgrep(query: &str, logs: &str) -> u64 {
-    let term = query.strip_prefix("log:").expect("a query of the form log:\"…\" or log:/…/");
-    let mut command = Command::new("rg");
-    command.args(["-li", "--text", "--no-ignore"]).args(term.starts_with('"').then_some("-F"));
-    let output = command.args(["-e", &term[1..term.len() - 1], logs]).stdin(Stdio::null()).output().unwrap();
-    output.stdout.iter().filter(|&&byte| byte == b'\n').count() as u64
 }

@@ -157,7 +157,7 @@ fn tls_is_spoken_with_the_configured_certificate() {
 fn files_are_private_to_their_owner() {
     use std::os::unix::fs::PermissionsExt;
 
-    let scratch = Scratch::default();
+    let scratch = Scratch::embedded();
     let daemon = scratch.serve(&[]);
     daemon.post("ingest", crate::traces::bulky("last", 5 << 20));
     scratch.run(&["backup", "copy"]).expect(0);

@@ -6,7 +6,7 @@ use crate::samples::saved_on_windows;
 
 #[test]
 fn flags_beat_the_environment_which_beats_the_file() {
-    let scratch = Scratch::default();
+    let scratch = Scratch::embedded();
     scratch.write("etc/whyred.toml", saved_on_windows("data = 'from-file'\n"));
     let store = |flags: &[&str], variables: &[(&str, &str)]| {
         let mut command = scratch.command(&[&["status"], flags].concat());
@@ -25,7 +25,7 @@ fn flags_beat_the_environment_which_beats_the_file() {
 
 #[test]
 fn the_daemon_takes_its_settings_in_the_same_order() {
-    let scratch = Scratch::default();
+    let scratch = Scratch::embedded();
     scratch
         .write("whyred.toml", "listen = 'no port'\n[log]\nformat = 'JSON'\n[search]\ntimeout = '0s'")
         .ingest("text", &[]);
@@ -41,7 +41,7 @@ fn the_daemon_takes_its_settings_in_the_same_order() {
 
 #[test]
 fn a_bad_setting_is_named() {
-    let scratch = Scratch::default();
+    let scratch = Scratch::embedded();
     for (content, named) in [
         ("lsiten = 'x'", "unknown field `lsiten`"),
         ("[search]\ntimeuot = '1s'", "unknown field `timeuot`"),

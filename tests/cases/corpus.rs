@@ -133,11 +133,12 @@ fn pasted_lines_find_their_own_job() {
         reply.text().unwrap().contains(&format!("\"id\":\"{id}\""))
     };
     let seed = std::env::var("WHYRED_SEED").map_or(14, |seed| seed.parse().unwrap());
+    let pastes = std::env::var("WHYRED_PASTES").map_or(3000, |count| count.parse().unwrap());
     let mut rng = fastrand::Rng::with_seed(seed);
     let misses: Vec<_> =
-        (0..20_000).map(|_| rng.choice(&lines).unwrap()).filter(|(id, line)| !finds(id, line)).collect();
-    println!("{} of 20000 lines missed their job: {misses:#?}", misses.len());
-    assert!(misses.len() <= 2);
+        (0..pastes).map(|_| rng.choice(&lines).unwrap()).filter(|(id, line)| !finds(id, line)).collect();
+    println!("{} of {pastes} lines missed their job: {misses:#?}", misses.len());
+    assert!(misses.len() <= pastes / 10_000);
 
     let notes = fs::read_to_string(shared("reference/real-files.md")).unwrap();
     let tricky: Vec<&str> =

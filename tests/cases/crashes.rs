@@ -77,7 +77,7 @@ fn verify(scratch: &Scratch, logs: &Logs) {
 
 #[test]
 fn kills_at_random_moments_lose_nothing() {
-    let (scratch, kills) = (Scratch::default(), setting("WHYRED_KILLS", 12));
+    let (scratch, kills) = (Scratch::embedded(), setting("WHYRED_KILLS", 12));
     let (daemon, is_over) = (RwLock::new(scratch.serve(&[])), AtomicBool::new(false));
     let send = |path: &str, body: &[u8]| {
         let mut reply = None;
@@ -121,7 +121,7 @@ struct Shim(Scratch);
 
 impl Shim {
     fn build() -> Self {
-        let home = Scratch::default();
+        let home = Scratch::embedded();
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/faults.c");
         let mut compiler = Command::new("cc");
         compiler
@@ -145,7 +145,7 @@ impl Shim {
 
     /// Goes through writing, folding, compacting and deleting, and gives the calls that this took.
     fn survive(&self, at: usize, errno: u32) -> Vec<String> {
-        let scratch = Scratch::default();
+        let scratch = Scratch::embedded();
         let daemon = std::cell::RefCell::new(self.serve(&scratch, at, errno).unwrap_or_else(|| scratch.serve(&[])));
         let call = |method: Method, path: &str, body: &[u8]| {
             for _ in 0..100 {
@@ -211,7 +211,7 @@ fn an_error_in_any_write_sync_or_rename_loses_nothing() {
 
 #[test]
 fn nothing_is_acknowledged_before_its_sync() {
-    let (shim, scratch) = (Shim::build(), Scratch::default());
+    let (shim, scratch) = (Shim::build(), Scratch::embedded());
     let daemon = shim.serve(&scratch, 0, EIO).unwrap();
     let requests = [
         (Method::POST, "ingest?job=durable-0", bulky("large", 5 << 20)),

@@ -10,7 +10,7 @@ use crate::traces::bulky;
 
 /// A job in a file, one in a small write, and a saved query.
 fn stocked() -> Scratch {
-    let scratch = Scratch::default();
+    let scratch = Scratch::embedded();
     let failed = ["--repo", "example/widgets", "--run", "7", "--conclusion", "failure", "--job"];
     scratch.ingest(long_log("large", 5 << 20) + "error: gear jammed\n", &[&failed[..], &["large"]].concat());
     scratch.ingest("error: spring jammed\n", &[&failed[..], &["petite", "--branch", "tangerine"]].concat());

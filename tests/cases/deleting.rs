@@ -112,7 +112,9 @@ fn jobs_expire_by_age_only_when_that_is_set() {
 #[test]
 fn the_oldest_jobs_make_way_in_a_store_of_limited_size() {
     let scratch = Scratch::default();
-    scratch.write("whyred.toml", "[retention]\nmax_size = '4 MB'");
+    // A cluster counts its segments only.
+    let size = if scratch.cluster().is_some() { "1.5 MB" } else { "4 MB" };
+    scratch.write("whyred.toml", format!("[retention]\nmax_size = '{size}'"));
     let mut rng = fastrand::Rng::with_seed(3);
     for age in (0..30).rev() {
         let log: String = (0..5000).map(|_| format!("{:032x}\n", rng.u128(..))).collect();

@@ -51,7 +51,7 @@ fn expect_reads_but_no_writes(daemon: &Daemon, jobs: u64) {
 #[test]
 #[ignore = "needs leave to mount a tmpfs"]
 fn a_store_that_fills_its_disk_serves_reads_and_can_still_delete() {
-    let scratch = Scratch::default();
+    let scratch = Scratch::embedded();
     let daemon = serve_on_small_disk(&scratch, "");
     let jobs = (0..).take_while(|&number| upload(&daemon, number, "2026-03-03") == 200).count() as u64;
     assert!((10..60).contains(&jobs), "{jobs}");
@@ -67,7 +67,7 @@ fn a_store_that_fills_its_disk_serves_reads_and_can_still_delete() {
 #[test]
 #[ignore = "needs leave to mount a tmpfs"]
 fn a_disk_that_another_program_fills_is_recovered_from_by_itself_or_by_deleting() {
-    let scratch = Scratch::default();
+    let scratch = Scratch::embedded();
     let daemon = serve_on_small_disk(&scratch, "");
     (0..14).for_each(|number| assert_eq!(upload(&daemon, number, "2026-03-03"), 200));
     eventually("folding", || daemon.get("status")["pending_writes"] == 0);
@@ -88,7 +88,7 @@ fn a_disk_that_another_program_fills_is_recovered_from_by_itself_or_by_deleting(
 #[test]
 #[ignore = "needs leave to mount a tmpfs"]
 fn retention_frees_a_full_disk() {
-    let scratch = Scratch::default();
+    let scratch = Scratch::embedded();
     let daemon = serve_on_small_disk(&scratch, "[retention]\nmax_age = '20s'\ninterval = '1s'");
     let now = jiff::Timestamp::now().to_string();
     (0..12).for_each(|number| assert_eq!(upload(&daemon, number, &now), 200));

@@ -177,7 +177,7 @@ fn a_daemon_takes_each_job_as_it_ends_while_another_source_fails() {
     assert_eq!(github.state().logs_served, 6);
 }
 
-fn deliver(daemon: &Daemon, body: String, secret: &str) -> u16 {
+pub(crate) fn deliver(daemon: &Daemon, body: String, secret: &str) -> u16 {
     let signature = hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), body.as_bytes()));
     let request =
         daemon.request(Method::POST, "/webhooks/github").header("x-hub-signature-256", format!("sha256={signature}"));

@@ -3,6 +3,7 @@
 mod access;
 mod alerts;
 mod bad_input;
+mod cluster;
 mod comments;
 mod config;
 mod corpus;

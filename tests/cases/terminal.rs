@@ -7,7 +7,7 @@ use whyred_tests::{Ran, Scratch, binary};
 use crate::samples::*;
 
 fn with_failure() -> Scratch {
-    let scratch = Scratch::default();
+    let scratch = Scratch::embedded();
     let output = format!(
         "one\nfatal: early EOF\n{}-DFOO=ON{}\n\x07bell\rreturn \u{9b}31m\n{EXIT_1}",
         "x".repeat(900),

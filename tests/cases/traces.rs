@@ -1,6 +1,7 @@
-//! Looks for text in a data folder, as someone with the disk in hand would.
+//! Looks for text in a store, as someone with the disk in hand would.
 
 use std::io::Read;
+use std::path::PathBuf;
 
 use whyred_tests::{Scratch, files_below};
 
@@ -16,13 +17,16 @@ pub(crate) fn files_with(scratch: &Scratch, text: &str) -> Vec<String> {
         _ = decoder.unwrap().single_frame().read_to_end(&mut plain);
         plain
     };
-    let mut files = files_below(&scratch.path("data"));
-    files.retain(|file| {
-        let bytes = std::fs::read(file).unwrap_or_default();
+    let read = |file: &PathBuf| {
+        (file.file_name().unwrap().to_string_lossy().into_owned(), std::fs::read(file).unwrap_or_default())
+    };
+    let mut files: Vec<(String, Vec<u8>)> = files_below(&scratch.path("data")).iter().map(read).collect();
+    files.extend(scratch.cluster().iter().flat_map(|cluster| cluster.contents()));
+    files.retain(|(_, bytes)| {
         let mut frames = (0..bytes.len()).filter(|&start| bytes[start..].starts_with(&ZSTD_MAGIC));
-        has_it(&bytes) || frames.any(|start| has_it(&unpacked(&bytes[start..])))
+        has_it(bytes) || frames.any(|start| has_it(&unpacked(&bytes[start..])))
     });
-    files.iter().map(|file| file.file_name().unwrap().to_string_lossy().into_owned()).collect()
+    files.into_iter().map(|(name, _)| name).collect()
 }
 
 /// A log of about `length` bytes that is quick to store. It ends in `last`.

@@ -1,11 +1,13 @@
 //! Drives the real `whyred` binary in a scratch folder, by its command line and over HTTP.
 
+pub mod engines;
 pub mod measure;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use reqwest::Method;
@@ -14,8 +16,14 @@ use serde_json::Value;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-/// A working folder, with the store in `data` below it.
-pub struct Scratch(TempDir);
+use crate::engines::Cluster;
+
+/// A working folder, with the store in `data` below it. With `WHYRED_TEST_BACKEND=cluster`, the store is on a cluster.
+pub struct Scratch {
+    folder: TempDir,
+    /// With the changes to its usual settings.
+    cluster: Option<(Arc<Cluster>, String)>,
+}
 
 #[derive(Debug)]
 pub struct Ran {
@@ -63,13 +71,30 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 impl Default for Scratch {
     fn default() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        match std::env::var("WHYRED_TEST_BACKEND").as_deref() {
+            Ok("cluster") => Self::on(&Arc::default(), ""),
+            _ => Self::embedded(),
+        }
     }
 }
 
 impl Scratch {
+    /// For a test of what only the embedded store has.
+    pub fn embedded() -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), cluster: None }
+    }
+
+    /// Each command gets the cluster's table added to its config. See [`Cluster::config`] for `changes`.
+    pub fn on(cluster: &Arc<Cluster>, changes: &str) -> Self {
+        Self { cluster: Some((cluster.clone(), changes.to_owned())), ..Self::embedded() }
+    }
+
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.cluster.as_ref().map(|(cluster, _)| &**cluster)
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
@@ -92,7 +117,20 @@ impl Scratch {
     }
 
     fn started_by(&self, mut command: Command, arguments: &[&str]) -> Command {
-        command.args(arguments).current_dir(self.0.path()).env_clear().env("WHYRED_DATA", self.path("data"));
+        let mut arguments: Vec<String> = arguments.iter().map(|&argument| argument.to_owned()).collect();
+        command.current_dir(self.folder.path()).env_clear().env("WHYRED_DATA", self.path("data"));
+        if let Some((cluster, changes)) = &self.cluster {
+            let place = arguments.iter().position(|argument| argument == "--config");
+            let own = place.map_or_else(String::new, |place| std::mem::take(&mut arguments[place + 1]));
+            let (name, text) = (format!(".cluster-{own}"), fs::read_to_string(self.path(&own)).unwrap_or_default());
+            // Another command may be reading it.
+            let mut file = tempfile::NamedTempFile::new_in(self.folder.path()).unwrap();
+            file.write_all((text + &cluster.config(changes)).as_bytes()).unwrap();
+            file.persist(self.path(&name)).unwrap();
+            command.env("WHYRED_CONFIG", &name);
+            place.into_iter().for_each(|place| arguments[place + 1].clone_from(&name));
+        }
+        command.args(arguments);
         command.env("HOME", self.path("home")).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

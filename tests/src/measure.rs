@@ -1,7 +1,7 @@
 //! What the benchmarks share.
 
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use crate::{Daemon, Scratch, binary, files_below};
@@ -47,6 +47,15 @@ pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
 
 pub fn megabytes(folder: &Path) -> f64 {
     files_below(folder).iter().map(|file| file.metadata().map_or(0, |file| file.len())).sum::<u64>() as f64 / 1e6
+}
+
+/// How many files hold what `log:"…"` or `log:/…/` asks for.
+pub fn ripgrep(query: &str, logs: &str) -> u64 {
+    let term = query.strip_prefix("log:").expect("a query of the form log:\"…\" or log:/…/");
+    let mut command = Command::new("rg");
+    command.args(["-li", "--text", "--no-ignore"]).args(term.starts_with('"').then_some("-F"));
+    let output = command.args(["-e", &term[1..term.len() - 1], logs]).stdin(Stdio::null()).output().unwrap();
+    output.stdout.iter().filter(|&&byte| byte == b'\n').count() as u64
 }
 
 impl Cost {

@@ -7,11 +7,12 @@ use rayon::prelude::*;
 use roaring::RoaringBitmap;
 use rusqlite::Connection;
 use whyred_model::{Digest, Job, JobId};
+use whyred_store::ledger::chunks_of;
 use whyred_store::{Checked, Damage, JobNo, Remedy, SegmentId, StoreError, in_background};
 
 use crate::catalogue::{FILE_NAME, Fault, Result, Sql, damaged};
 use crate::gram_index::GramIndex;
-use crate::records::{JobValues, bitmap, chunks_of, job_row};
+use crate::records::{JobValues, bitmap, job_row};
 use crate::segments::{FOLDER_NAME, INDEX, TEXT, file_name};
 use crate::{EmbeddedStore, catalogue, marks, merging, saved};
 

@@ -1,25 +1,16 @@
-//! Which segments are due to be rewritten as one, and their rewriting.
+//! Rewrites segments.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use whyred_model::Digest;
-use whyred_store::{HeavyTurn, Result, SegmentId, SegmentWriter, StoreError};
+use whyred_store::compaction::{SegmentRow, due};
+use whyred_store::{HeavyTurn, Packer, Result, SegmentId, StoreError};
 
 use crate::EmbeddedStore;
 use crate::catalogue::Sql;
 use crate::segments::{Epoch, NewSegment};
-
-/// A write below this raw size stays in the catalogue until it is folded.
-pub(crate) const SMALL_WRITE: u64 = 4 << 20;
-/// Every search scans the small writes, so they are folded at this number or raw size.
-pub(crate) const PENDING_COUNT: usize = 64;
-const PENDING_RAW_SIZE: u64 = 16 << 20;
-/// A file is merged with all smaller ones once these have this many eighths of its size: while writes go on, so that
-/// a line is rewritten only a few times; and once they have paused, so that few copies of a line remain.
-const BUSY_EIGHTHS: u64 = 20;
-const QUIET_EIGHTHS: u64 = 1;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
@@ -29,16 +20,6 @@ pub(crate) struct Compactor {
     /// They are left as they are.
     damaged: HashSet<SegmentId>,
     paused_until: Option<Instant>,
-}
-
-pub(crate) struct SegmentRow {
-    pub(crate) id: SegmentId,
-    pub(crate) raw_size: u64,
-    /// On disk.
-    pub(crate) size: u64,
-    pub(crate) is_pending: bool,
-    /// See [`whyred_store::Segment::is_large`].
-    pub(crate) is_large: bool,
 }
 
 impl EmbeddedStore {
@@ -105,7 +86,7 @@ impl EmbeddedStore {
         min_file_raw_size: u64,
         new: &mut Vec<NewSegment>,
     ) -> Result<()> {
-        let mut open: Option<SegmentWriter> = None;
+        let mut packer = Packer::default();
         for &id in old {
             // A reading that lasted the whole rewrite would keep SQLite from reusing its log.
             let catalogue = self.readers.begin()?;
@@ -128,70 +109,11 @@ impl EmbeddedStore {
                         "segment {id}: chunk {digest} is not where the catalogue says"
                     ))),
                 };
-                let mut writer = open.take().unwrap_or_default();
-                writer.add_chunk(digest, &raw.inspect_err(&mut note)?)?;
-                if writer.is_full() {
-                    new.push(self.segments.prepare(writer.finish()?, min_file_raw_size)?);
-                } else {
-                    open = Some(writer);
-                }
+                let full = packer.add_chunk(digest, &raw.inspect_err(&mut note)?)?;
+                new.extend(full.map(|bytes| self.segments.prepare(bytes, min_file_raw_size)).transpose()?);
             }
         }
-        new.extend(open.map(|writer| self.segments.prepare(writer.finish()?, min_file_raw_size)).transpose()?);
+        new.extend(packer.flush()?.map(|bytes| self.segments.prepare(bytes, min_file_raw_size)).transpose()?);
         Ok(())
-    }
-}
-
-/// Empty if nothing is due. `segments` are oldest first.
-fn due(segments: &[SegmentRow], is_quiet: bool) -> Vec<SegmentId> {
-    let total = |segments: &[&SegmentRow]| segments.iter().map(|segment| segment.raw_size).sum::<u64>();
-    let pending: Vec<&SegmentRow> = segments.iter().filter(|segment| segment.is_pending).collect();
-    let most_pending = if is_quiet { SMALL_WRITE / 4 } else { PENDING_RAW_SIZE };
-    if pending.len() >= PENDING_COUNT || total(&pending) >= most_pending {
-        let mut raw_size = 0;
-        let is_light = |segment: &&&SegmentRow| {
-            raw_size += segment.raw_size;
-            raw_size <= HeavyTurn::LIGHT_RAW_SIZE
-        };
-        let oldest = pending.iter().take_while(is_light).count().max(1);
-        return pending[..oldest].iter().map(|segment| segment.id).collect();
-    }
-    let mut files: Vec<&SegmentRow> =
-        segments.iter().filter(|segment| !segment.is_pending && !segment.is_large).collect();
-    files.sort_by_key(|segment| std::cmp::Reverse(segment.raw_size));
-    let eighths = if is_quiet { QUIET_EIGHTHS } else { BUSY_EIGHTHS };
-    let is_outweighed = |&index: &usize| total(&files[index + 1..]) * 8 >= files[index].raw_size * eighths;
-    let first = (0..files.len().saturating_sub(1)).find(is_outweighed).unwrap_or(files.len());
-    let mut merged: Vec<SegmentId> = files[first..].iter().map(|segment| segment.id).collect();
-    merged.sort_unstable();
-    merged
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_file_is_merged_once_the_smaller_ones_outweigh_it() {
-        type Case<'a> = (&'a [u64], &'a [u64], [&'a [SegmentId]; 2]);
-        let cases: &[Case<'_>] = &[
-            (&[3, 3, 3], &[], [&[], &[0, 1, 2]]),
-            (&[3, 3, 3, 3, 3, 3], &[20], [&[0, 1, 2, 3, 4, 5]; 2]),
-            (&[], &[1, 5, 20, 70, 256], [&[], &[0, 1, 2, 3]]),
-            (&[], &[20, 5, 22, 120, 256, 21, 17], [&[0, 1, 2, 5, 6], &[0, 1, 2, 3, 5, 6]]),
-            (&[], &[10, 200, 256, 256, 256, 256], [&[]; 2]),
-        ];
-        for &(pending, files, expected) in cases {
-            let sizes = pending.iter().map(|size| (size, true)).chain(files.iter().map(|size| (size, false)));
-            let row = |(id, (&size, is_pending))| SegmentRow {
-                id,
-                raw_size: size << 20,
-                size: 0,
-                is_pending,
-                is_large: size > 220,
-            };
-            let rows: Vec<SegmentRow> = (0..).zip(sizes).map(row).collect();
-            assert_eq!([false, true].map(|is_quiet| due(&rows, is_quiet)), expected);
-        }
     }
 }

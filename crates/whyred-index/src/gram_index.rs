@@ -17,9 +17,9 @@ use tantivy::schema::{BytesOptions, Field, IndexRecordOption, Schema};
 use tantivy::{Directory, DocSet, Index, InvertedIndexReader, SegmentReader, TantivyDocument, TantivyError, Term};
 use whyred_model::fold_into;
 use whyred_query::Needs;
-use whyred_store::{Result, Segment, StoreError, in_background};
+use whyred_store::{DistinctTrigrams, Result, Segment, StoreError, in_background, trigrams};
 
-use crate::grams::{DistinctTrigrams, TERMS, abridge, filter_of, long_grams, may_hold, term_of, trigrams};
+use crate::grams::{TERMS, abridge, filter_of, long_grams, may_hold, term_of};
 
 const FIELD: Field = Field::from_field_id(0);
 const FILTERS_FILE: &str = "long-grams";
@@ -62,7 +62,7 @@ impl GramIndex {
             Ok(Grams { trigrams: distinct.of(text), filter: filter_of(text) })
         };
         let blocks = (0..segment.block_count()).into_par_iter().with_min_len(BLOCKS_PER_TASK);
-        let blocks = blocks.map_init(|| (DistinctTrigrams::new(), Vec::new(), Vec::new()), read);
+        let blocks = blocks.map_init(|| (DistinctTrigrams::default(), Vec::new(), Vec::new()), read);
         write(folder, &in_background(|| blocks.collect::<Result<Vec<_>>>())?).map_err(fault)?;
         let mut file = fs::File::create(folder.join(CHECKSUM_FILE))?;
         file.write_all(&checksum(folder)?)?;

@@ -9,14 +9,9 @@ const LONG_GRAM_HASHES: usize = 1 << 16;
 const BITS_PER_PAIR: usize = 3;
 /// Trigrams share so few terms because each takes more room in tantivy's dictionary than several postings.
 pub(crate) const TERMS: usize = 1 << 14;
-const TRIGRAMS: usize = 1 << 24;
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 /// It marks a byte that is part of no long gram, as it does all bytes beyond ASCII.
 const EXCLUDED: u8 = 0x80;
-
-pub(crate) fn trigrams(text: &[u8]) -> impl Iterator<Item = u32> {
-    text.array_windows().map(|&[first, second, third]| u32::from_le_bytes([first, second, third, 0]))
-}
 
 pub(crate) fn term_of(trigram: u32) -> u16 {
     (u64::from(trigram).wrapping_mul(MULTIPLIER) >> (64 - TERMS.ilog2())) as u16
@@ -78,30 +73,4 @@ fn hashes(text: &mut Vec<u8>) -> impl Iterator<Item = usize> {
         let hash = gram.wrapping_mul(MULTIPLIER) >> (64 - LONG_GRAM_HASHES.ilog2());
         std::hint::select_unpredictable(gram & u64::from_le_bytes([EXCLUDED; 8]) == 0, hash as usize, LONG_GRAM_HASHES)
     })
-}
-
-pub(crate) struct DistinctTrigrams {
-    /// A bit for each possible trigram; all clear between calls.
-    seen: Box<[u64; TRIGRAMS / 64]>,
-}
-
-impl DistinctTrigrams {
-    pub(crate) fn new() -> Self {
-        Self { seen: vec![0; TRIGRAMS / 64].try_into().expect("it has that length") }
-    }
-
-    /// Those that lie within a line.
-    pub(crate) fn of(&mut self, text: &[u8]) -> Vec<u32> {
-        let mut found = Vec::new();
-        for trigram in trigrams(text) {
-            let (word, bit) = (&mut self.seen[trigram as usize / 64], 1 << (trigram % 64));
-            if *word & bit == 0 {
-                *word |= bit;
-                found.push(trigram);
-            }
-        }
-        found.iter().for_each(|&trigram| self.seen[trigram as usize / 64] = 0);
-        found.retain(|trigram| !trigram.to_le_bytes().contains(&b'\n'));
-        found
-    }
 }

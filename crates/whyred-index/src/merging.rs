@@ -1,19 +1,12 @@
 //! Loads records, and merges them into their jobs.
 
 use rusqlite::Connection;
-use whyred_model::{Diagnosis, Facts, Job, JobId, Record};
-use whyred_store::JobNo;
+use whyred_model::{Diagnosis, Facts, Job, JobId};
+use whyred_store::ledger::{self, RecordNo};
+use whyred_store::{JobNo, StoredRecord};
 
 use crate::catalogue::{Result, Sql, checked_pairs, damaged};
 use crate::packing::unpack;
-
-pub(crate) type RecordNo = u32;
-
-pub(crate) struct StoredRecord {
-    pub(crate) record: Record,
-    pub(crate) job: JobNo,
-    pub(crate) id: Option<JobId>,
-}
 
 pub(crate) fn load_job(connection: &Connection, job: JobNo) -> Result<Job> {
     let merged = merge(connection, load(connection, "job = ?", job)?.iter().map(|(_, stored)| stored))?;
@@ -25,15 +18,8 @@ pub(crate) fn load_diagnosis(connection: &Connection, job: JobNo) -> Result<Opti
     content.as_deref().map(unpack).transpose()
 }
 
-/// The oldest record comes first, and gives the job its id.
 pub(crate) fn merge<'a>(connection: &Connection, members: impl Iterator<Item = &'a StoredRecord>) -> Result<Job> {
-    let (records, ids): (Vec<&Record>, Vec<Option<JobId>>) = members.map(|stored| (&stored.record, stored.id)).unzip();
-    let mut ids = ids.into_iter().flatten();
-    let id = ids.next().ok_or_else(|| damaged("a job has no record"))?;
-    let job = Job::merge(id, ids.collect(), &records);
-    let Some(run) = &job.provider_run_id else { return Ok(job) };
-    let runs = run_facts(connection, "run = ?", [run])?;
-    Ok(job.with_runs(&records, &runs))
+    Ok(ledger::merge(members, |run| Ok(run_facts(connection, "run = ?", [run])?))?)
 }
 
 pub(crate) fn run_facts(connection: &Connection, condition: &str, values: impl rusqlite::Params) -> Result<Vec<Facts>> {

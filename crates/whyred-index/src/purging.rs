@@ -5,12 +5,12 @@ use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use whyred_model::JobId;
-use whyred_store::{Erasure, Result, SegmentId, StoreError};
+use whyred_store::compaction::SMALL_WRITE;
+use whyred_store::{Erasure, Result, SegmentId, StoreError, ledger};
 
 use crate::EmbeddedStore;
 use crate::catalogue::Sql;
 use crate::claims::drop_unused_chunks;
-use crate::compaction::SMALL_WRITE;
 use crate::segments::{self, Epoch};
 
 const JOBS_PER_COMMIT: usize = 2048;
@@ -27,7 +27,10 @@ impl EmbeddedStore {
             let commit = || {
                 Ok(self.writer.derive(|connection, records| {
                     connection.run("INSERT INTO purges (erasure) VALUES (?)", [erasure as i64])?;
-                    batch.iter().map(|&id| records.remove(id).map(u64::from)).sum::<crate::catalogue::Result<u64>>()
+                    batch
+                        .iter()
+                        .map(|&id| Ok(u64::from(ledger::remove(records, id)?.is_some())))
+                        .sum::<crate::catalogue::Result<u64>>()
                 })?)
             };
             match self.making_room(commit) {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 use whyred_model::Digest;
 use whyred_query::Needs;
-use whyred_store::{Blob, Cache, IndexedSegment, Result, Segment, SegmentId, StoreError};
+use whyred_store::{Blob, Cache, Result, Segment, SegmentId, StoreError};
 
 use crate::gram_index::GramIndex;
 
@@ -53,7 +53,7 @@ pub(crate) struct NewSegment {
 }
 
 pub(crate) struct OpenSegment {
-    segment: Segment,
+    pub(crate) segment: Arc<Segment>,
     /// A small write has no index, and is scanned.
     index: Option<GramIndex>,
     /// For a file whose index could not be built, when to try again.
@@ -131,7 +131,9 @@ impl Segments {
             return Ok(segment.clone());
         }
         let segment = Arc::new(match content()? {
-            bytes @ Some(_) => OpenSegment { segment: self.open_bare(id, bytes)?, index: None, retry_at: None },
+            bytes @ Some(_) => {
+                OpenSegment { segment: Arc::new(self.open_bare(id, bytes)?), index: None, retry_at: None }
+            }
             None => self.open_file(id)?,
         });
         Ok(slot.insert(segment).clone())
@@ -178,7 +180,7 @@ impl Segments {
     }
 
     fn open_file(&self, id: SegmentId) -> Result<OpenSegment> {
-        let (segment, index_path) = (self.open_bare(id, None)?, self.path(id, INDEX));
+        let (segment, index_path) = (Arc::new(self.open_bare(id, None)?), self.path(id, INDEX));
         let index = GramIndex::open(&index_path, &segment).or_else(|error| {
             if fs4::available_space(&self.folder)? < 4 * fs::metadata(self.path(id, TEXT))?.len() {
                 return Err(StoreError::Full);
@@ -232,15 +234,9 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
-impl IndexedSegment for OpenSegment {
-    fn segment(&self) -> &Segment {
-        &self.segment
-    }
-
-    fn candidates(&self, needs: &Needs) -> Result<RoaringBitmap> {
-        self.index
-            .as_ref()
-            .map_or_else(|| Ok((0..self.segment.block_count()).collect()), |index| index.candidates(needs))
+impl OpenSegment {
+    pub(crate) fn candidates(&self, needs: &Needs) -> Result<Option<RoaringBitmap>> {
+        self.index.as_ref().map(|index| index.candidates(needs)).transpose()
     }
 }
 
@@ -254,10 +250,10 @@ impl Blob for FileBlob {
         self.size
     }
 
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let mut file = self.file.lock();
         file.seek(SeekFrom::Start(offset))?;
-        file.read_exact(buffer)
+        Ok(file.read_exact(buffer)?)
     }
 }
 

@@ -8,11 +8,12 @@ use quick_cache::sync::Cache;
 use roaring::RoaringBitmap;
 use rusqlite::Connection;
 use whyred_model::{Job, JobId};
-use whyred_store::{Column, IndexedSegment, JobNo, Roster, SegmentId, Snapshot};
+use whyred_query::Needs;
+use whyred_store::{Column, JobNo, Roster, Segment, SegmentId, Snapshot};
 
 use crate::catalogue::{self, Result, Sql, damaged};
 use crate::rosters::Rosters;
-use crate::segments::{Epoch, Segments};
+use crate::segments::{Epoch, OpenSegment, Segments};
 use crate::{merging, records};
 
 const IDLE_CONNECTIONS: usize = 4;
@@ -106,6 +107,14 @@ impl Drop for Reading<'_> {
 }
 
 impl CatalogueSnapshot<'_> {
+    fn open_segment(&self, id: SegmentId) -> whyred_store::Result<Arc<OpenSegment>> {
+        let content = || {
+            let row = self.catalogue.value("SELECT content FROM segments WHERE id = ?", [id as i64])?;
+            Ok(row.ok_or_else(|| damaged(format_args!("segment {id} is missing")))?)
+        };
+        self.segments.get(id, content)
+    }
+
     fn load_column(&self, name: &str) -> Result<Arc<Column>> {
         let Some(changed) = self.catalogue.value("SELECT changed FROM column_names WHERE name = ?", [name])? else {
             return Ok(Arc::default());
@@ -161,11 +170,11 @@ impl Snapshot for CatalogueSnapshot<'_> {
         Ok(self.decoded.jobs.get_or_insert_with(&job, || merging::load_job(&self.catalogue, job).map(Arc::new))?)
     }
 
-    fn segment(&self, id: SegmentId) -> whyred_store::Result<Arc<dyn IndexedSegment>> {
-        let content = || {
-            let row = self.catalogue.value("SELECT content FROM segments WHERE id = ?", [id as i64])?;
-            Ok(row.ok_or_else(|| damaged(format_args!("segment {id} is missing")))?)
-        };
-        Ok(self.segments.get(id, content)?)
+    fn segment(&self, id: SegmentId) -> whyred_store::Result<Arc<Segment>> {
+        Ok(self.open_segment(id)?.segment.clone())
+    }
+
+    fn candidates(&self, id: SegmentId, needs: &Needs) -> whyred_store::Result<Option<RoaringBitmap>> {
+        self.open_segment(id)?.candidates(needs)
     }
 }

@@ -6,24 +6,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use whyred_model::{Digest, JobId, Record};
+use whyred_model::{Digest, Facts, JobId, Record};
+use whyred_store::compaction::{MAX_PENDING, QUIET_AFTER, SMALL_WRITE, SegmentRow};
 use whyred_store::{
-    Backend, Checked, Claim, Diagnoses, Erasure, Result, SavedQuery, SegmentId, Snapshot, StoreError, Stored, Usage,
-    Write,
+    Backend, Checked, Claim, Diagnoses, Erasure, JobNo, Result, SavedQuery, SegmentId, Snapshot, StoreError, Stored,
+    StoredRecord, Usage, Write,
 };
 
 use crate::catalogue::{self, Sql};
 use crate::claims::{Claimed, OpenClaim, drop_unused_chunks};
-use crate::compaction::{self, Compactor, SegmentRow};
+use crate::compaction::Compactor;
 use crate::room::{RESERVE_BYTES, Room};
 use crate::segments::{self, Epoch, Segments};
 use crate::snapshot::{CatalogueSnapshot, Readers};
 use crate::writer::Writer;
 use crate::{backup, marks, merging, saved};
 
-/// With this many small writes unfolded, a new one has to wait for the folding.
-const MAX_PENDING: i64 = 8 * compaction::PENDING_COUNT as i64;
-const QUIET_AFTER: Duration = Duration::from_secs(5);
 const PURGE_RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct EmbeddedStore {
@@ -111,7 +109,7 @@ impl EmbeddedStore {
     /// Builds a segment's index anew, and puts the places of its chunks right.
     fn reindex_segment(&self, id: SegmentId) -> Result<()> {
         self.segments.drop_index(id);
-        let digests: Vec<Digest> = self.catalogue_snapshot()?.segment(id)?.segment().digests().collect();
+        let digests: Vec<Digest> = self.catalogue_snapshot()?.segment(id)?.digests().collect();
         let sql = "UPDATE chunks SET slot = ?1 WHERE digest = ?2 AND segment = ?3 AND slot != ?1";
         Ok(self.writer.transact(|connection| {
             (0u32..)
@@ -120,8 +118,8 @@ impl EmbeddedStore {
         })?)
     }
 
-    fn pending_count(&self) -> Result<i64> {
-        self.number("SELECT count(*) FROM segments WHERE content IS NOT NULL")
+    fn pending_count(&self) -> Result<u64> {
+        Ok(self.number("SELECT count(*) FROM segments WHERE content IS NOT NULL")? as u64)
     }
 }
 
@@ -150,13 +148,23 @@ impl Backend for EmbeddedStore {
         let sql = "SELECT segment, slot FROM chunks WHERE digest = ?";
         let place: Option<(i64, u32)> = snapshot.catalogue.all(sql, [digest.to_bytes()], |row| row.try_into())?.pop();
         let (segment, slot) = place.ok_or_else(|| StoreError::Damaged(format!("chunk {digest} is missing")))?;
-        snapshot.segment(segment as SegmentId)?.segment().raw_chunk(slot)
+        snapshot.segment(segment as SegmentId)?.raw_chunk(slot)
     }
 
-    fn stream(&self, name: Digest) -> Result<Option<Record>> {
-        Ok(merging::load(&*self.readers.begin()?, "stream = ?", name.to_bytes())?
-            .pop()
-            .map(|(_, stored)| stored.record))
+    fn streams(&self, names: &[Digest]) -> Result<Vec<Option<Record>>> {
+        let catalogue = self.readers.begin()?;
+        let load = |name: &Digest| merging::load(&catalogue, "stream = ?", name.to_bytes());
+        names.iter().map(|name| Ok(load(name)?.pop().map(|(_, stored)| stored.record))).collect()
+    }
+
+    fn records(&self, jobs: &[JobNo]) -> Result<Vec<Vec<StoredRecord>>> {
+        let catalogue = self.readers.begin()?;
+        let load = |job| Ok(merging::load(&catalogue, "job = ?", job)?.into_iter().map(|(_, stored)| stored).collect());
+        jobs.iter().map(load).collect()
+    }
+
+    fn runs(&self) -> Result<Vec<Facts>> {
+        Ok(merging::run_facts(&*self.readers.begin()?, "true", [])?)
     }
 
     fn marks(&self, prefix: &str) -> Result<BTreeMap<String, String>> {
@@ -170,8 +178,7 @@ impl Backend for EmbeddedStore {
         if write.segment.is_some() || !write.records.is_empty() {
             self.ensure_room_for(write.segment.as_ref().map_or(0, |bytes| bytes.len() as u64))?;
         }
-        let segment =
-            write.segment.take().map(|bytes| self.segments.prepare(bytes, compaction::SMALL_WRITE)).transpose()?;
+        let segment = write.segment.take().map(|bytes| self.segments.prepare(bytes, SMALL_WRITE)).transpose()?;
         let id = segment.as_ref().map(|segment| segment.id);
         let stored = self.writer.publish(segment, write).inspect_err(|error| self.discard(error, id));
         if id.is_some() {
@@ -241,7 +248,7 @@ impl Backend for EmbeddedStore {
             log_bytes: self.number("SELECT coalesce(sum(log_bytes), 0) FROM jobs")? as u64,
             disk_bytes: segments::size_below(&self.folder),
             segments: self.number("SELECT count(*) FROM segments WHERE content IS NULL")? as u64,
-            pending_writes: self.pending_count()? as u64,
+            pending_writes: self.pending_count()?,
         })
     }
 

@@ -1,11 +1,10 @@
 //! The one connection that writes. Writes that wait for it together share a commit.
 
-use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
-use whyred_store::{SegmentId, StoreError, Stored, Write};
+use whyred_store::{Queue, SegmentId, Stored, Write, ledger};
 
 use crate::catalogue::{BUSY_TIMEOUT, Result, Sql};
 use crate::marks;
@@ -14,40 +13,30 @@ use crate::segments::NewSegment;
 
 pub(crate) struct Writer {
     connection: Mutex<Connection>,
-    waiting: Mutex<Vec<Waiting>>,
+    waiting: Queue<Waiting>,
 }
 
 struct Waiting {
     segment: Option<NewSegment>,
     /// Without its segment.
     write: Write,
-    reply: Sender<whyred_store::Result<Vec<Stored>>>,
 }
 
 impl Writer {
     pub(crate) fn new(connection: Connection) -> Self {
-        Self { connection: Mutex::new(connection), waiting: Mutex::default() }
+        Self { connection: Mutex::new(connection), waiting: Queue::default() }
     }
 
     pub(crate) fn transact<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         transact(&mut self.connection.lock(), work)
     }
 
-    /// Whoever gets the connection commits for all who are waiting.
     pub(crate) fn publish(&self, segment: Option<NewSegment>, write: Write) -> whyred_store::Result<Vec<Stored>> {
-        let (reply, answer) = mpsc::channel();
-        self.waiting.lock().push(Waiting { segment, write, reply });
-        let mut connection = self.connection.lock();
-        if let Ok(result) = answer.try_recv() {
-            return result;
-        }
-        let batch = std::mem::take(&mut *self.waiting.lock());
-        let results = transact(&mut connection, |connection| apply(connection, &batch)).map_err(StoreError::from);
-        for (index, write) in batch.into_iter().enumerate() {
-            // The receiver is only gone if its thread panicked.
-            _ = write.reply.send(results.as_ref().map(|results| results[index].clone()).map_err(StoreError::clone));
-        }
-        answer.recv().unwrap_or_else(|_| Err(StoreError::Failed("a shared commit was abandoned".to_owned())))
+        self.waiting.submit(
+            Waiting { segment, write },
+            || self.connection.lock(),
+            |connection, batch| Ok(transact(connection, |connection| apply(connection, batch))?),
+        )
     }
 
     /// Gives back the room of SQLite's log and cache, unless someone is reading or writing.
@@ -105,11 +94,11 @@ fn transact<T>(connection: &mut Connection, work: impl FnOnce(&Connection) -> Re
     Ok(result)
 }
 
-fn apply(connection: &Connection, batch: &[Waiting]) -> Result<Vec<Vec<Stored>>> {
+fn apply(connection: &Connection, batch: &[Waiting]) -> Result<Vec<whyred_store::Result<Vec<Stored>>>> {
     let changes_before = connection.total_changes();
     let mut records = RecordWriter::new(connection);
     let mut results = Vec::new();
-    for Waiting { segment, write, .. } in batch {
+    for Waiting { segment, write } in batch {
         if let Some(segment) = segment {
             // Of two uploads of the same log at once, the first one's chunks count.
             insert_segment(
@@ -118,8 +107,7 @@ fn apply(connection: &Connection, batch: &[Waiting]) -> Result<Vec<Vec<Stored>>>
                 "INSERT OR IGNORE INTO chunks (digest, segment, slot) VALUES (?, ?, ?)",
             )?;
         }
-        write.runs.iter().try_for_each(|run| records.add_run(run))?;
-        results.push(records.add_all(&write.records)?);
+        results.push(Ok(ledger::enter(&mut records, write)?));
     }
     records.finish()?;
     if connection.total_changes() != changes_before {

@@ -11,9 +11,10 @@ use regex::Regex;
 use tempfile::TempDir;
 use whyred_index::EmbeddedStore;
 use whyred_model::{Annotation, Digest, Facts, JobId, Level, Log, Record, Source};
+use whyred_opensearch::{Cluster, ClusterStore};
 use whyred_store::{
-    Backend, Column, Found, IndexedSegment, JobNo, LogReader, Result, Roster, Search, SegmentId, SegmentWriter,
-    Snapshot, Write,
+    Backend, Column, Found, JobNo, LogReader, Result, Roster, Search, Segment, SegmentId, SegmentWriter, Snapshot,
+    Write,
 };
 
 const LETTERS: [&str; 26] = [
@@ -41,7 +42,7 @@ enum Oracle {
 struct World {
     rng: Rng,
     jobs: Vec<Job>,
-    store: EmbeddedStore,
+    store: Box<dyn Backend>,
     folder: TempDir,
 }
 
@@ -71,9 +72,32 @@ impl World {
         Self {
             rng: Rng::with_seed(seed),
             jobs: Vec::new(),
-            store: EmbeddedStore::open(folder.path(), 1 << 20, 0).unwrap(),
+            store: Box::new(EmbeddedStore::open(folder.path(), 1 << 20, 0).unwrap()),
             folder,
         }
+    }
+
+    /// On the engines that `deploy/local-cluster` starts.
+    fn on_cluster(seed: u64) -> Self {
+        let url = |name| std::env::var(name).expect("see .ci/run").split(',').next().unwrap().parse().unwrap();
+        let cluster = Cluster {
+            name: format!("scan-{:016x}", fastrand::u64(..)),
+            opensearch: vec![url("WHYRED_TEST_OPENSEARCH")],
+            login: None,
+            authorities: None,
+            shards: 2,
+            replicas: 0,
+            bucket: "logs".to_owned(),
+            s3_endpoint: Some(url("WHYRED_TEST_S3")),
+            s3_region: None,
+            s3_key: Some(("test".to_owned(), "test-secret".to_owned())),
+            cache_size: 64 << 20,
+            timeout: Duration::from_secs(60),
+            lease_time: Duration::from_secs(60),
+            sweep_interval: Duration::from_secs(3600),
+        };
+        let store = ClusterStore::open(&cluster, 1 << 20, Box::new(|_, _| unreachable!("none is asked for")));
+        Self { store: Box::new(store.unwrap()), ..Self::new(seed) }
     }
 
     /// Each job is one small write, of several chunks, and newer than those before it.
@@ -270,6 +294,18 @@ fn names(found: &Found) -> Vec<&str> {
 #[test]
 fn searches_equal_a_scan_before_and_after_folding_and_compaction() {
     let mut world = World::new(5);
+    check_through_compaction(&mut world);
+    assert_eq!(std::fs::read_dir(world.folder.path().join("segments")).unwrap().count(), 2, "one text and one index");
+}
+
+#[test]
+#[ignore = "needs the engines"]
+fn searches_equal_a_scan_on_a_cluster_too() {
+    check_through_compaction(&mut World::on_cluster(5));
+    check_while_compacting(World::on_cluster(7));
+}
+
+fn check_through_compaction(world: &mut World) {
     world.add_jobs(70);
     assert_eq!(world.segments_and_pending(), (0, 70));
     world.check_queries(300);
@@ -284,7 +320,6 @@ fn searches_equal_a_scan_before_and_after_folding_and_compaction() {
         assert_eq!(world.segments_and_pending().0, segments);
         world.check_queries(100);
     }
-    assert_eq!(std::fs::read_dir(world.folder.path().join("segments")).unwrap().count(), 2, "one text and one index");
 }
 
 #[test]
@@ -304,7 +339,10 @@ fn a_snapshot_outlives_the_segments_that_compaction_replaces() {
 
 #[test]
 fn searches_stay_exact_while_another_thread_compacts() {
-    let mut world = World::new(7);
+    check_while_compacting(World::new(7));
+}
+
+fn check_while_compacting(mut world: World) {
     world.add_three_files_and_small_writes();
     let queries: Vec<_> = (0..20).map(|_| world.query(1)).collect();
     let is_done = AtomicBool::new(false);
@@ -359,11 +397,15 @@ impl Snapshot for Slow<'_> {
         self.inner.job(job)
     }
 
-    fn segment(&self, segment: SegmentId) -> Result<Arc<dyn IndexedSegment>> {
+    fn segment(&self, segment: SegmentId) -> Result<Arc<Segment>> {
         if segment <= 100 {
             std::thread::sleep(self.until.saturating_duration_since(Instant::now()));
         }
         self.inner.segment(segment)
+    }
+
+    fn candidates(&self, segment: SegmentId, needs: &whyred_query::Needs) -> Result<Option<roaring::RoaringBitmap>> {
+        self.inner.candidates(segment, needs)
     }
 }
 
@@ -405,7 +447,7 @@ fn opening_sweeps_away_what_was_never_published_and_rebuilds_a_damaged_index() {
     std::fs::write(postings, bytes).unwrap();
     std::fs::write(segments.join("00000099.text"), "half a segment").unwrap();
 
-    world.store = EmbeddedStore::open(world.folder.path(), 1 << 20, 0).unwrap();
+    world.store = Box::new(EmbeddedStore::open(world.folder.path(), 1 << 20, 0).unwrap());
     assert!(!world.store.claim().has_chunk(Digest::of_bytes(b"orphan")).unwrap());
     world.check_queries(60);
     let left: BTreeSet<_> = std::fs::read_dir(segments).unwrap().map(|entry| entry.unwrap().file_name()).collect();

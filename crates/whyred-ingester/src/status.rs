@@ -35,6 +35,12 @@ pub struct SourceStatus {
     pub rate_limit_remaining: Option<u64>,
 }
 
+impl SourceStatus {
+    fn active_at(&self) -> Option<Timestamp> {
+        self.caught_up_at.max(self.last_error_at)
+    }
+}
+
 /// A source's handle on its status.
 #[derive(Clone)]
 pub struct Gauge(Arc<Mutex<SourceStatus>>);
@@ -82,10 +88,31 @@ impl Inlet {
         self.gauges.lock().entry(name.to_owned()).or_insert_with(|| Gauge::new(name.to_owned())).clone()
     }
 
-    /// The sources of this process, and those that were pulled by command.
+    /// Whether this is the daemon that runs the gauge's source. It takes the source on if no other has it.
+    pub fn is_in_charge(&self, gauge: &Gauge) -> bool {
+        let name = gauge.0.lock().name.clone();
+        self.backend.holds_lease(&name)
+    }
+
+    /// Tells the other daemons how this one's sources are doing.
+    pub fn share_status(&self) -> Result<()> {
+        let stored = self.read_marks::<SourceStatus>(MARKS)?;
+        let is_news = |(name, gauge): &(&String, &Gauge)| {
+            gauge.read().active_at() > stored.get(*name).and_then(SourceStatus::active_at)
+        };
+        let marks: Marks = self.gauges.lock().iter().filter(is_news).flat_map(|(_, gauge)| gauge.to_marks()).collect();
+        if marks.is_empty() { Ok(()) } else { self.put_marks(marks) }
+    }
+
+    /// The sources of all daemons, and those that were pulled by command.
     pub fn sources(&self) -> Result<Vec<SourceStatus>> {
         let mut sources = self.read_marks::<SourceStatus>(MARKS)?;
-        sources.extend(self.gauges.lock().iter().map(|(name, gauge)| (name.clone(), gauge.read())));
+        for own in self.gauges.lock().values().map(Gauge::read) {
+            let runs_elsewhere = sources.get(&own.name).is_some_and(|stored| stored.active_at() > own.active_at());
+            if !(runs_elsewhere && self.backend.is_shared()) {
+                sources.insert(own.name.clone(), own);
+            }
+        }
         let lag = |time| Timestamp::now().duration_since(time).as_secs().max(0) as u64;
         Ok(sources
             .into_values()

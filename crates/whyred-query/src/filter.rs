@@ -96,6 +96,12 @@ impl Filter {
         })
     }
 
+    /// For each of its values, the folded pieces between the `*`s. None if it compares numbers.
+    pub fn globs(&self) -> Option<Vec<&[Vec<u8>]>> {
+        let globs = self.tests.iter().filter(|test| !matches!(test, Test::Verdict(_)));
+        globs.map(|test| if let Test::Glob(pieces) = test { Some(&pieces[..]) } else { None }).collect()
+    }
+
     /// The durations in seconds, or the times in microseconds, that pass.
     pub fn ranges(&self, now: Timestamp) -> impl Iterator<Item = Range<i64>> {
         self.tests.iter().filter_map(move |test| match test {

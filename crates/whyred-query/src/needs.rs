@@ -9,7 +9,7 @@ use whyred_model::{fold, fold_char};
 /// The most spellings of one stretch of a regex that are worth telling apart.
 const MAX_SPELLINGS: usize = 16;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Needs {
     /// This folded text. If it is empty, nothing is needed.
     Text(Vec<u8>),

@@ -147,6 +147,7 @@ impl Service {
         let roster = snapshot.roster()?;
         let run_id = find_run(&*snapshot, id)?;
         let rows = roster.newest_first().rev().filter(|row| row.run_id == run_id);
+        snapshot.preload(&rows.clone().map(|row| row.no).collect())?;
         let jobs = rows.map(|row| Ok(snapshot.job(row.no)?.summary.clone())).collect::<Result<Vec<_>>>()?;
         let mut conclusions = IndexMap::new();
         jobs.iter().for_each(|job| *conclusions.entry(job.conclusion.to_string()).or_default() += 1);

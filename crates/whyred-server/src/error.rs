@@ -87,10 +87,11 @@ impl From<ServiceError> for Problem {
             ServiceError::Busy(_) | ServiceError::Append(AppendError::TooManyStreams(_)) => {
                 StatusCode::TOO_MANY_REQUESTS
             }
-            ServiceError::Unavailable(_)
-            | ServiceError::Store(StoreError::Full)
-            | ServiceError::Append(AppendError::Store(StoreError::Full)) => StatusCode::SERVICE_UNAVAILABLE,
-            ServiceError::Store(_) | ServiceError::Append(AppendError::Store(_)) => StatusCode::INTERNAL_SERVER_ERROR,
+            ServiceError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            ServiceError::Store(fault) | ServiceError::Append(AppendError::Store(fault)) => match fault {
+                StoreError::Full | StoreError::Unavailable(_) | StoreError::Outdated => StatusCode::SERVICE_UNAVAILABLE,
+                StoreError::Damaged(_) | StoreError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            },
         };
         let problem = Self::new(status, error.to_string());
         match error {

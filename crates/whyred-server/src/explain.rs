@@ -70,6 +70,7 @@ impl Service {
         let members = ids::with_standing_failures(snapshot, ids::jobs_of_run(snapshot, run_id)?)?;
         let issues = self.known_issues(snapshot, &members, warnings)?;
         let history = whyred_store::history_for_verdicts(snapshot, &members)?;
+        snapshot.preload(&members)?;
         let explain_with = |open_log: &dyn Fn(JobNo) -> whyred_store::Result<LogReader>| {
             let open = |no| Ok((snapshot.job(no)?, open_log(no)?));
             let jobs = members.iter().map(open).collect::<whyred_store::Result<Vec<_>>>()?;

@@ -113,7 +113,9 @@ impl Service {
         let snapshot = &*self.diagnosed_snapshot()?;
         let jobs = crate::ids::holders(snapshot, &Field::Signature.column(), &signature.to_ascii_lowercase())?;
         let roster = snapshot.roster()?;
-        let newest = roster.newest_of(&jobs).take(MAX_JOBS_LISTED).map(|row| snapshot.job(row.no));
+        let listed = || roster.newest_of(&jobs).take(MAX_JOBS_LISTED).map(|row| row.no);
+        snapshot.preload(&listed().collect())?;
+        let newest = listed().map(|job| snapshot.job(job));
         let newest = newest.collect::<whyred_store::Result<Vec<_>>>()?;
         let diagnosis = newest.first().and_then(|job| job.diagnosis.as_ref());
         let missing = || {

@@ -170,13 +170,20 @@ impl Service {
 
     /// Closes idle streams, expires, diagnoses and compacts. A failure loses nothing, so it is only reported.
     pub fn tidy(&self) {
+        self.inlet.forget_idle_streams(self.limits.stream_idle_time);
+        self.diagnosing
+            .try_lock()
+            .iter_mut()
+            .for_each(|held| _ = held.take_if(|(_, used_at)| used_at.elapsed() >= RULES_KEPT_FOR));
+        if !self.inlet.is_in_charge(&self.upkeep_gauge) {
+            return self.upkeep_gauge.catch_up();
+        }
         let outcomes = [
             ("close the idle streams", self.inlet.close_idle_streams(self.limits.stream_idle_time).map_err(Into::into)),
             ("remove the expired jobs", self.expire()),
             ("diagnose the new jobs", self.diagnosed_snapshot().map(drop)),
             ("compact the store", self.backend.tidy().map_err(Into::into)),
         ];
-        self.diagnosing.lock().take_if(|(_, used_at)| used_at.elapsed() >= RULES_KEPT_FOR);
         match outcomes.into_iter().find_map(|(task, outcome)| Some((task, outcome.err()?))) {
             Some((task, error)) => self.upkeep_gauge.fail(&format_args!("cannot {task}: {error}")),
             None => self.upkeep_gauge.catch_up(),

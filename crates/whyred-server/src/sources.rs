@@ -5,12 +5,15 @@ use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
 use whyred_ingester::pull::{Nudge, Source};
-use whyred_ingester::{Shipping, Watch};
+use whyred_ingester::{Shipping, Watch, mark};
+use whyred_store::{Marks, Result};
 
 use crate::Service;
 use crate::worker::spawn;
 
 const MAX_WAITING_NUDGES: usize = 4096;
+/// Under it wait the nudges for a source that another daemon runs.
+const NUDGE_MARKS: &str = "nudge/";
 
 pub struct Sources {
     /// Each with the time between its polls.
@@ -48,9 +51,31 @@ impl Sources {
 
 impl Running {
     /// A nudge that finds the queue full is left to the next poll.
-    pub(crate) fn nudge(&self, nudge: &Nudge) {
-        for (_, sender) in self.pulls.iter().filter(|(source, _)| source.covers(&nudge.repo)) {
-            _ = sender.try_send(nudge.clone());
+    pub(crate) fn nudge(&self, service: &Service, nudge: &Nudge) -> Result<()> {
+        for (source, sender) in self.pulls.iter().filter(|(source, _)| source.covers(&nudge.repo)) {
+            if service.backend.holds_lease(&source.name()) {
+                _ = sender.try_send(nudge.clone());
+            } else {
+                service.inlet.put_marks(Marks::from([mark(format!("{}{}", prefix_of(source), nudge.run), nudge)]))?;
+            }
         }
+        Ok(())
     }
+
+    /// Passes on what other daemons have left for this one's sources.
+    pub(crate) fn collect_nudges(&self, service: &Service) -> Result<()> {
+        for (source, sender) in self.pulls.iter().filter(|(source, _)| service.backend.holds_lease(&source.name())) {
+            let prefix = prefix_of(source);
+            let nudges = service.inlet.read_marks::<Nudge>(&prefix)?;
+            if !nudges.is_empty() {
+                service.inlet.put_marks(nudges.keys().map(|run| (format!("{prefix}{run}"), None)).collect())?;
+                nudges.into_values().for_each(|nudge| _ = sender.try_send(nudge));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn prefix_of(source: &Source) -> String {
+    format!("{NUDGE_MARKS}{} ", source.name())
 }

@@ -1,8 +1,11 @@
 //! Tokens, each `whyred_`, its id, `_` and 256 random bits. Only a hash is stored.
 
+use std::time::Duration;
+
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
+use parking_lot::RwLockUpgradableReadGuard;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_model::Repos;
@@ -14,6 +17,7 @@ use crate::error::{Result, ServiceError};
 const MARKS: &str = "token/";
 pub(crate) const PREFIX: &str = "whyred_";
 const MAX_NAME_LENGTH: usize = 100;
+const RELOAD_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -112,11 +116,22 @@ impl Service {
 
     /// Also brings the keyring up to date.
     pub fn tokens(&self) -> Result<TokenList> {
-        let mut keyring = self.keyring.write();
-        keyring.0 = self.inlet.read_marks(MARKS)?.into_values().collect();
-        keyring.0.sort_by_key(|entry| entry.token.created);
-        let live = keyring.0.iter().filter(|entry| entry.sha256.is_some());
-        Ok(TokenList { tokens: live.map(|entry| entry.token.clone()).collect() })
+        self.reload(self.keyring.upgradable_read())
+    }
+
+    /// For callers who may be many, and must not pile up behind a store that is slow to answer.
+    pub(crate) fn tokens_unless_busy(&self) -> Option<TokenList> {
+        self.reload(self.keyring.try_upgradable_read_for(RELOAD_PATIENCE)?).ok()
+    }
+
+    /// Requests go on being admitted while the store is read.
+    fn reload(&self, keyring: RwLockUpgradableReadGuard<'_, Keyring>) -> Result<TokenList> {
+        let mut entries: Vec<Entry> = self.inlet.read_marks(MARKS)?.into_values().collect();
+        entries.sort_by_key(|entry| entry.token.created);
+        let live = entries.iter().filter(|entry| entry.sha256.is_some());
+        let tokens = live.map(|entry| entry.token.clone()).collect();
+        RwLockUpgradableReadGuard::upgrade(keyring).0 = entries;
+        Ok(TokenList { tokens })
     }
 
     pub fn create_token(&self, TokenRequest { name, mut scopes, repos }: TokenRequest) -> Result<NewToken> {

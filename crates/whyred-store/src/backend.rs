@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use roaring::RoaringBitmap;
+use roaring::{MultiOps, RoaringBitmap};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_model::{Diagnosis, Digest, Facts, Job, JobId, Record};
-use whyred_query::Needs;
+use whyred_query::{Filter, Needs};
 
-use crate::{JobNo, Result, Roster, SavedQuery, Segment, SegmentId};
+use crate::{JobNo, Result, Roster, SavedQuery, Segment, SegmentId, StoredRecord};
 
 pub trait Backend: Send + Sync {
     fn snapshot(&self) -> Result<Box<dyn Snapshot + '_>>;
@@ -22,8 +22,18 @@ pub trait Backend: Send + Sync {
 
     fn raw_chunk(&self, digest: Digest) -> Result<Vec<u8>>;
 
-    /// The record of the stream whose name has this digest.
-    fn stream(&self, name: Digest) -> Result<Option<Record>>;
+    /// The records of the streams whose names have these digests.
+    fn streams(&self, names: &[Digest]) -> Result<Vec<Option<Record>>>;
+
+    fn stream(&self, name: Digest) -> Result<Option<Record>> {
+        Ok(self.streams(&[name])?.pop().flatten())
+    }
+
+    /// The records that each of these jobs has now, oldest first.
+    fn records(&self, jobs: &[JobNo]) -> Result<Vec<Vec<StoredRecord>>>;
+
+    /// All that came as [`Write::runs`].
+    fn runs(&self) -> Result<Vec<Facts>>;
 
     /// The marks whose keys start so.
     fn marks(&self, prefix: &str) -> Result<BTreeMap<String, String>>;
@@ -64,11 +74,24 @@ pub trait Backend: Send + Sync {
     fn put_saved(&self, queries: &[SavedQuery]) -> Result<()>;
 
     fn remove_saved(&self, name: &str) -> Result<()>;
+
+    /// Other processes write to it too.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    /// Whether this process is the one to do the task of this name. It takes the task on if no other has it.
+    fn holds_lease(&self, _task: &str) -> bool {
+        true
+    }
+
+    /// Leaves all tasks to others, for good.
+    fn resign(&self) {}
 }
 
 /// Keeps the chunks that an ingestion counts on from being purged.
 pub trait Claim: Send {
-    /// Whether the backend has the chunk. From when it does, it keeps it for as long as the claim lasts.
+    /// Whether the backend has the chunk. If it cannot keep it while the claim lasts, it refuses the record that names it.
     fn has_chunk(&mut self, digest: Digest) -> Result<bool>;
 }
 
@@ -91,7 +114,7 @@ pub struct Checked {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Damage {
-    /// Its path in the data folder.
+    /// Its path in the data folder or the bucket, or the name of an index.
     pub file: String,
     pub detail: String,
     pub remedy: Remedy,
@@ -128,14 +151,30 @@ pub trait Snapshot {
 
     fn job(&self, job: JobNo) -> Result<Arc<Job>>;
 
-    fn segment(&self, segment: SegmentId) -> Result<Arc<dyn IndexedSegment>>;
-}
+    fn segment(&self, segment: SegmentId) -> Result<Arc<Segment>>;
 
-pub trait IndexedSegment: Send + Sync {
-    fn segment(&self) -> &Segment;
+    /// At least every block that meets `needs`. None stands for all.
+    fn candidates(&self, segment: SegmentId, needs: &Needs) -> Result<Option<RoaringBitmap>>;
 
-    /// At least every block that meets `needs`.
-    fn candidates(&self, needs: &Needs) -> Result<RoaringBitmap>;
+    /// The jobs with a value in this column that the filter accepts.
+    fn passing(&self, column: &str, filter: &Filter) -> Result<RoaringBitmap> {
+        Ok(self.column(column)?.iter().filter(|(value, _)| filter.accepts(value)).map(|(_, jobs)| jobs).union())
+    }
+
+    /// As much of a column as tells the values of these jobs, or more.
+    fn column_among(&self, name: &str, _jobs: &RoaringBitmap) -> Result<Arc<Column>> {
+        self.column(name)
+    }
+
+    /// These jobs are about to be asked for.
+    fn preload(&self, _jobs: &RoaringBitmap) -> Result<()> {
+        Ok(())
+    }
+
+    /// If only some jobs are within reach, gives those. From then on, what it says holds for them alone.
+    fn settle_for_reachable(&self) -> Result<Option<RoaringBitmap>> {
+        Ok(None)
+    }
 }
 
 /// Each distinct value, in order, with the jobs that have it.
@@ -147,6 +186,10 @@ pub struct Write {
     pub segment: Option<Vec<u8>>,
     /// That of a stream replaces the stream's last one, and frees the chunks that it no longer names.
     pub records: Vec<Record>,
+    /// The ids that records, by their positions, had in the store that they come from.
+    pub ids: BTreeMap<usize, JobId>,
+    /// For streams by name, the digest of the record that each must still have in a shared store.
+    pub expected: Vec<(Digest, Option<Digest>)>,
     /// Each applies to all jobs with its `provider_run_id`, whenever they come.
     pub runs: Vec<Facts>,
     pub marks: Marks,

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use roaring::{MultiOps, RoaringBitmap};
 use whyred_model::{Job, JobId, Repos};
-use whyred_query::Field;
+use whyred_query::{Field, Filter, Needs};
 
 use crate::history::common;
-use crate::{Column, IndexedSegment, JobNo, Result, Roster, SegmentId, Snapshot, StoreError};
+use crate::{Column, JobNo, Result, Roster, Segment, SegmentId, Snapshot, StoreError};
 
 struct Confined<'a> {
     whole: Box<dyn Snapshot + 'a>,
@@ -25,6 +25,15 @@ pub fn confined<'a>(whole: Box<dyn Snapshot + 'a>, repos: &Repos) -> Result<Box<
     let admitted = column.iter().filter(|(repo, _)| repos.admits(Some(repo))).map(|(_, jobs)| jobs).union();
     let roster = Arc::new(whole.roster()?.restricted(&admitted));
     Ok(Box::new(Confined { whole, roster, columns: RefCell::default() }))
+}
+
+impl Confined<'_> {
+    fn narrowed(&self, column: &Column) -> Arc<Column> {
+        let narrowed = |(value, jobs): &(String, RoaringBitmap)| {
+            Some(common(jobs, self.roster.all())).filter(|jobs| !jobs.is_empty()).map(|jobs| (value.clone(), jobs))
+        };
+        Arc::new(column.iter().filter_map(narrowed).collect())
+    }
 }
 
 impl Snapshot for Confined<'_> {
@@ -44,10 +53,7 @@ impl Snapshot for Confined<'_> {
         if let Some(known) = self.columns.borrow().get(name) {
             return Ok(known.clone());
         }
-        let narrowed = |(value, jobs): &(String, RoaringBitmap)| {
-            Some(common(jobs, self.roster.all())).filter(|jobs| !jobs.is_empty()).map(|jobs| (value.clone(), jobs))
-        };
-        let column: Arc<Column> = Arc::new(self.whole.column(name)?.iter().filter_map(narrowed).collect());
+        let column = self.narrowed(&*self.whole.column(name)?);
         self.columns.borrow_mut().insert(name.to_owned(), column.clone());
         Ok(column)
     }
@@ -73,7 +79,27 @@ impl Snapshot for Confined<'_> {
         self.whole.job(job)
     }
 
-    fn segment(&self, segment: SegmentId) -> Result<Arc<dyn IndexedSegment>> {
+    fn segment(&self, segment: SegmentId) -> Result<Arc<Segment>> {
         self.whole.segment(segment)
+    }
+
+    fn candidates(&self, segment: SegmentId, needs: &Needs) -> Result<Option<RoaringBitmap>> {
+        self.whole.candidates(segment, needs)
+    }
+
+    fn passing(&self, column: &str, filter: &Filter) -> Result<RoaringBitmap> {
+        Ok(self.whole.passing(column, filter)? & self.roster.all())
+    }
+
+    fn column_among(&self, name: &str, jobs: &RoaringBitmap) -> Result<Arc<Column>> {
+        Ok(self.narrowed(&*self.whole.column_among(name, jobs)?))
+    }
+
+    fn preload(&self, jobs: &RoaringBitmap) -> Result<()> {
+        self.whole.preload(jobs)
+    }
+
+    fn settle_for_reachable(&self) -> Result<Option<RoaringBitmap>> {
+        Ok(self.whole.settle_for_reachable()?.map(|jobs| jobs & self.roster.all()))
     }
 }

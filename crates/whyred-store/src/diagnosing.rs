@@ -11,9 +11,8 @@ use whyred_model::{Conclusion, Job, Matrix};
 use whyred_query::Field;
 use whyred_triage::{Rules, diagnose, may_have_failed};
 
-use crate::error::unless_damaged;
 use crate::history::{ended_in, history, sharing, whole_repos, whole_runs};
-use crate::{Backend, Diagnoses, Examined, JobNo, LogReader, Result, Snapshot, in_background};
+use crate::{Backend, Diagnoses, Examined, JobNo, LogReader, Result, Snapshot, StoreError, in_background};
 
 /// Jobs per commit.
 const BATCH: usize = 256;
@@ -25,7 +24,7 @@ struct Case {
     passing: Vec<(Arc<Job>, LogReader)>,
 }
 
-/// Diagnoses every job that was stale when it started. Only one call may run at a time.
+/// Diagnoses every job that was stale when it started. A process may run only one call at a time.
 pub fn update_diagnoses(backend: &dyn Backend, rules: &Rules) -> Result<()> {
     let snapshot = backend.snapshot()?;
     let stale = snapshot.stale(u32::MAX)?;
@@ -63,7 +62,7 @@ fn affected(snapshot: &dyn Snapshot, stale: &RoaringBitmap) -> Result<(RoaringBi
         }
         let repos = whole_repos(snapshot, jobs)?;
         let families = sharing(snapshot, jobs, &Field::Job, |name| Matrix::family(name).into())?;
-        Ok::<_, crate::StoreError>(whole_runs(snapshot, jobs, &repos)? | (families & repos))
+        Ok::<_, StoreError>(whole_runs(snapshot, jobs, &repos)? | (families & repos))
     };
     let passed = ended_in(snapshot, |ending| ending == Conclusion::Success)?;
     let undiagnosed =
@@ -77,6 +76,7 @@ fn diagnose_all(snapshot: &dyn Snapshot, rules: &Rules, jobs: &[(JobNo, Vec<JobN
     // A snapshot stays on its thread, so all that needs it comes first.
     let open = |&no: &JobNo| Ok((snapshot.job(no)?, LogReader::open(snapshot, no)?));
     let mut cases = Vec::new();
+    snapshot.preload(&jobs.iter().flat_map(|(no, passing)| passing.iter().chain([no])).collect())?;
     for (no, passing) in jobs {
         if if_readable(snapshot.job(*no))?.is_some_and(|job| may_have_failed(&job)) {
             let readable = passing.iter().filter_map(|no| if_readable(open(no)).transpose());
@@ -94,5 +94,8 @@ fn diagnose_all(snapshot: &dyn Snapshot, rules: &Rules, jobs: &[(JobNo, Vec<JobN
 
 /// A damaged log must not hold up the diagnoses of all others.
 fn if_readable<T>(result: Result<T>) -> Result<Option<T>> {
-    unless_damaged(result, &mut Default::default())
+    match result {
+        Err(StoreError::Damaged(_)) => Ok(None),
+        other => other.map(Some),
+    }
 }

@@ -5,21 +5,26 @@ use std::io;
 
 pub type Result<T> = std::result::Result<T, StoreError>;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum StoreError {
     #[error("the disk is full, or down to storage.min_free_space; free some space, or delete jobs")]
     Full,
     #[error("stored data is damaged: {0}")]
     Damaged(String),
+    /// An engine does not answer, or only in part. Trying again may help.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("another daemon changed the same thing at the same time; try again")]
+    Outdated,
     #[error("{0}")]
     Failed(String),
 }
 
-/// Notes damage in `found` instead of failing with it.
-pub(crate) fn unless_damaged<T>(result: Result<T>, found: &mut BTreeSet<String>) -> Result<Option<T>> {
+/// Notes in `found` what is damaged or out of reach, instead of failing with it.
+pub(crate) fn unless_unreadable<T>(result: Result<T>, found: &mut BTreeSet<StoreError>) -> Result<Option<T>> {
     match result {
-        Err(StoreError::Damaged(what)) => {
-            found.insert(what);
+        Err(error @ (StoreError::Damaged(_) | StoreError::Unavailable(_))) => {
+            found.insert(error);
             Ok(None)
         }
         other => other.map(Some),

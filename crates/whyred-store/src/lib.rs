@@ -2,22 +2,27 @@
 
 mod backend;
 mod background;
+pub mod compaction;
 mod confined;
 mod deadline;
 mod diagnosing;
 mod error;
 mod heavy;
 mod history;
+pub mod ledger;
 mod log;
+pub mod migration;
+mod queue;
 mod roster;
 mod saved;
 mod search;
 mod segment;
+mod trigrams;
 mod verdicts;
 
 pub use backend::{
-    Backend, Change, Checked, Claim, Column, Damage, Diagnoses, Erasure, Examined, IndexedSegment, Marks, Remedy,
-    Snapshot, Stored, Usage, Write,
+    Backend, Change, Checked, Claim, Column, Damage, Diagnoses, Erasure, Examined, Marks, Remedy, Snapshot, Stored,
+    Usage, Write,
 };
 pub use background::in_background;
 pub use confined::confined;
@@ -25,11 +30,14 @@ pub use deadline::Deadline;
 pub use diagnosing::update_diagnoses;
 pub use error::{Result, StoreError};
 pub use heavy::HeavyTurn;
+pub use ledger::StoredRecord;
 pub use log::LogReader;
+pub use queue::Queue;
 pub use roster::{ChunkPlace, JobNo, JobRow, Roster, SegmentId};
 pub use saved::{Alert, SavedQuery};
 pub use search::{
     Found, Group, Hit, Match, Matching, Position, Search, Window, count, hits_after, matching, matching_lines, search,
 };
-pub use segment::{Blob, Cache, Chunk, Segment, SegmentWriter};
+pub use segment::{Blob, Cache, Chunk, Packer, Segment, SegmentWriter};
+pub use trigrams::{DistinctTrigrams, trigrams};
 pub use verdicts::history_for_verdicts;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use whyred_model::{NumberedLine, line};
 use whyred_triage::LogText;
 
-use crate::{IndexedSegment, JobNo, Result, Snapshot, StoreError};
+use crate::{JobNo, Result, Segment, Snapshot, StoreError};
 
 /// It keeps its segments open, so it can outlive the snapshot that it came from.
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub struct LogReader {
 }
 
 struct OpenChunk {
-    segment: Arc<dyn IndexedSegment>,
+    segment: Arc<Segment>,
     slot: u32,
     lines: RangeInclusive<u64>,
 }
@@ -27,7 +27,7 @@ impl LogReader {
         for place in snapshot.roster()?.row(job).iter().flat_map(|row| &row.chunks) {
             let segment = snapshot.segment(place.segment)?;
             let first = lines_before + 1;
-            lines_before += u64::from(segment.segment().chunk(place.slot)?.lines);
+            lines_before += u64::from(segment.chunk(place.slot)?.lines);
             chunks.push(OpenChunk { segment, slot: place.slot, lines: first..=lines_before });
         }
         Ok(Self { chunks })
@@ -46,7 +46,7 @@ impl LogReader {
     pub fn into_raw(self, wanted: RangeInclusive<u64>) -> impl Iterator<Item = Result<Vec<u8>>> + Send {
         self.chunks.into_iter().filter_map(move |chunk| {
             let (skip, take) = chunk.overlap(&wanted)?;
-            let raw = chunk.segment.segment().raw_chunk(chunk.slot);
+            let raw = chunk.segment.raw_chunk(chunk.slot);
             Some(raw.map(|raw| line::split(&raw).skip(skip).take(take).collect::<Vec<_>>().concat()))
         })
     }
@@ -55,7 +55,7 @@ impl LogReader {
     pub fn visit_bodies(&self, wanted: RangeInclusive<u64>, mut each: impl FnMut(u64, &[u8])) -> Result<()> {
         let mut number = *wanted.start().max(&1);
         for (chunk, (skip, take)) in self.chunks.iter().filter_map(|chunk| Some((chunk, chunk.overlap(&wanted)?))) {
-            chunk.segment.segment().visit_bodies(chunk.slot, skip, take, |body| {
+            chunk.segment.visit_bodies(chunk.slot, skip, take, |body| {
                 each(number, body);
                 number += 1;
             })?;
@@ -78,7 +78,7 @@ impl LogText for LogReader {
         for chunk in &self.chunks {
             let Some((skip, take)) = chunk.overlap(&lines) else { continue };
             let mut number = chunk.lines.start() + skip as u64;
-            chunk.segment.segment().visit_lines(chunk.slot, skip, take, |text| {
+            chunk.segment.visit_lines(chunk.slot, skip, take, |text| {
                 each(number, text);
                 number += 1;
             })?;

@@ -27,6 +27,7 @@ pub fn history_for_verdicts(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Re
         scope |= whole_repos(snapshot, &firsts)?;
         known = history(snapshot, &scope)?.0;
     }
+    snapshot.preload(jobs)?;
     known.recall(roster.rows(jobs).map(|row| row.id), |id| match snapshot.resolve(id)? {
         Some(no) => Ok::<_, crate::StoreError>(snapshot.job(no)?.diagnosis.clone()),
         None => Ok(None),

@@ -95,11 +95,23 @@ pub(crate) enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
+    /// Copy the data folder's store into the config's cluster, or back, and verify the copy
+    Migrate {
+        /// The store to fill, which must be empty or hold an unfinished copy
+        #[arg(long, value_enum, ignore_case = true)]
+        to: Destination,
+    },
     /// Make, list and revoke the tokens that a daemon asks for
     #[command(subcommand)]
     Token(TokenCommand),
     /// Serve read-only tools over the Model Context Protocol, on standard input and output
     Mcp,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Destination {
+    Cluster,
+    Folder,
 }
 
 #[derive(Args)]

@@ -65,6 +65,7 @@ fn run(cli: Cli, output: &Output) -> anyhow::Result<Ending> {
         Command::Delete(args) => commands::delete(&args, &settings, output),
         Command::Backup { folder } => commands::backup(&folder, &settings, output),
         Command::Restore { folder } => commands::restore(&folder, &settings, output),
+        Command::Migrate { to } => commands::migrate(to, &settings, output),
         Command::Token(command) => commands::token(command, &settings, output),
         Command::Mcp => commands::mcp(settings),
         Command::Log(args) => commands::log(&args, &settings, output),
@@ -82,7 +83,11 @@ fn start_tracing(settings: &Settings, is_daemon: bool) {
     let configured = LevelFilter::from(settings.log.level);
     let quiet = configured.min(LevelFilter::WARN);
     let own = if is_daemon { configured } else { quiet };
-    let filter = Targets::new().with_default(quiet).with_target("whyred", own);
+    // The verifier of certificates logs each error that it also returns.
+    let filter = Targets::new()
+        .with_default(quiet)
+        .with_target("whyred", own)
+        .with_target("rustls_platform_verifier", LevelFilter::OFF);
     let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let layer = match settings.log.format {
         config::LogFormat::Text => layer.with_ansi(render::has_colour(&io::stderr())).boxed(),

@@ -1,6 +1,6 @@
 //! Gives freed memory back to the system.
 
-/// glibc keeps what each thread has freed, which would double a daemon's peak and leave it there.
+/// glibc keeps what each thread has freed, which would double the peak of a long ingestion, and leave a daemon there.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[expect(unsafe_code, reason = "the standard library has no such call")]
 pub(crate) fn keep_returning() {

@@ -93,6 +93,10 @@ impl Depot for Inlet {
         Ok(self.pull_marks(prefix)?)
     }
 
+    fn is_in_charge(&self, gauge: &crate::Gauge) -> bool {
+        Inlet::is_in_charge(self, gauge)
+    }
+
     fn deliver(&self, delivery: Box<dyn Read + Send>) -> super::Result<IngestReport> {
         self.take_delivery(delivery)?.ok_or_else(|| PullError("a delivery was garbled".to_owned()))
     }

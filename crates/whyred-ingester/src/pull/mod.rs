@@ -63,6 +63,11 @@ pub trait Depot {
 
     /// Stores jobs and marks at once, with [`crate::Inlet::take_delivery`].
     fn deliver(&self, delivery: Box<dyn Read + Send>) -> Result<IngestReport>;
+
+    /// See [`crate::Inlet::is_in_charge`].
+    fn is_in_charge(&self, _gauge: &Gauge) -> bool {
+        true
+    }
 }
 
 /// What differs between CI systems.
@@ -177,7 +182,7 @@ impl Source {
         }
     }
 
-    /// Polls at this interval, and looks at once at the runs that `nudges` name, until their sender is gone.
+    /// Polls at this interval, and looks at once at the runs that `nudges` name, until another daemon is in charge.
     pub fn keep_pulling(&self, depot: &dyn Depot, gauge: &Gauge, interval: Duration, nudges: &Receiver<Nudge>) {
         match (Api::new(self, gauge), self.provider) {
             (Err(error), _) => gauge.fail(&error),

@@ -80,7 +80,7 @@ impl<'a, F: Forge> Puller<'a, F> {
     }
 
     pub(super) fn keep_pulling(mut self, interval: Duration, nudges: &Receiver<Nudge>) {
-        loop {
+        while self.depot.is_in_charge(self.gauge) {
             let next_poll = Instant::now() + interval;
             let polled = self.poll(true);
             if self.settle(polled) {
@@ -107,7 +107,7 @@ impl<'a, F: Forge> Puller<'a, F> {
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return,
                 }
-                if Instant::now() >= next_poll {
+                if Instant::now() >= next_poll || !self.depot.is_in_charge(self.gauge) {
                     break;
                 }
             }

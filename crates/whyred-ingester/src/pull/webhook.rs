@@ -1,10 +1,11 @@
 //! GitHub's webhooks: whether one is genuine, and which run it is about.
 
 use aws_lc_rs::hmac;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// A run that has changed.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Nudge {
     pub repo: String,
     pub run: u64,

@@ -24,8 +24,10 @@ use crate::inlet::mark;
 const MARKS: &str = "stream/";
 /// While several senders are at work, commits are this far apart, so that there are few segments to fold.
 const SHARED_COMMIT_INTERVAL: Duration = Duration::from_millis(100);
+/// How often an append is tried while other daemons get theirs to the same stream in first.
+const ATTEMPTS: usize = 16;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Append {
     pub stream: String,
     /// Where `bytes` start in the log. Without it they go to the end.
@@ -144,6 +146,13 @@ impl Inlet {
         Ok(is_concluded || record.stream.is_some_and(|stream| stream.has_ended))
     }
 
+    /// Lets go of the streams that went on, or ended, at another daemon.
+    pub fn forget_idle_streams(&self, idle_time: Duration) {
+        if let Some(mut state) = self.backend.is_shared().then(|| self.streams.state.try_lock()).flatten() {
+            state.open.retain(|_, stream| stream.used_at.elapsed() < idle_time);
+        }
+    }
+
     /// Stops counting as running the streams that have had no append for this long.
     pub fn close_idle_streams(&self, idle_time: Duration) -> Result<(), AppendError> {
         let idle = || {
@@ -178,7 +187,10 @@ impl Inlet {
     pub fn remove_jobs(&self, jobs: &[JobId], erasure: Erasure) -> whyred_store::Result<u64> {
         let mut state = self.streams.state.lock();
         let removed = self.backend.remove(jobs, erasure);
-        state.open.retain(|&name, _| self.backend.stream(name).is_ok_and(|record| record.is_some()));
+        let names: Vec<Digest> = state.open.keys().copied().collect();
+        let stored = names.iter().zip(self.backend.streams(&names).unwrap_or_default());
+        let remaining: BTreeSet<&Digest> = stored.filter_map(|(name, record)| record.and(Some(name))).collect();
+        state.open.retain(|name, _| remaining.contains(name));
         removed
     }
 }
@@ -189,6 +201,40 @@ impl State {
     }
 
     fn commit(&mut self, inlet: &Inlet, batch: Vec<(Digest, Append)>) -> Vec<Outcome> {
+        if !inlet.backend.is_shared() {
+            return self.commit_once(inlet, batch);
+        }
+        let mut outcomes: Vec<Outcome> = vec![Err(StoreError::Outdated.into()); batch.len()];
+        for _ in 0..ATTEMPTS {
+            let is_due = |outcome: &Outcome| matches!(outcome, Err(AppendError::Store(StoreError::Outdated)));
+            let (due, appends): (Vec<&mut Outcome>, Vec<_>) = outcomes
+                .iter_mut()
+                .zip(&batch)
+                .filter(|(outcome, _)| is_due(outcome))
+                .map(|(outcome, append)| (outcome, append.clone()))
+                .unzip();
+            if due.is_empty() {
+                break;
+            }
+            let new = match self.catch_up(inlet, appends.iter().map(|&(name, _)| name).collect()) {
+                Ok(()) => self.commit_once(inlet, appends),
+                Err(error) => vec![Err(error.into()); due.len()],
+            };
+            due.into_iter().zip(new).for_each(|(outcome, new)| *outcome = new);
+        }
+        outcomes
+    }
+
+    /// Takes in what other daemons have added to these streams.
+    fn catch_up(&mut self, inlet: &Inlet, names: Vec<Digest>) -> whyred_store::Result<()> {
+        for (&name, record) in names.iter().zip(inlet.backend.streams(&names)?) {
+            let stream = self.open.remove(&name).unwrap_or_else(|| OpenStream::empty(&inlet.safeguards, name));
+            self.open.insert(name, stream.follow(&*inlet.backend, record)?);
+        }
+        Ok(())
+    }
+
+    fn commit_once(&mut self, inlet: &Inlet, batch: Vec<(Digest, Append)>) -> Vec<Outcome> {
         let (backend, limit) = (&*inlet.backend, inlet.safeguards.limits.max_live_logs);
         let mut sent_count = self.sent_count();
         let mut write = Write::default();
@@ -231,6 +277,7 @@ fn store(
     let mut segment = SegmentWriter::default();
     let mut has_chunks = false;
     for (name, stream) in streams.iter_mut() {
+        write.expected.push((*name, stream.stored));
         write.records.push(stream.seal(backend, &mut |digest, raw| {
             has_chunks = true;
             segment.add_chunk(digest, raw)

@@ -1,6 +1,8 @@
 //! One stream: its facts, its stored chunks, and the bytes after them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use jiff::Timestamp;
 use whyred_formats::{GrowingLog, Masker, Safeguards};
@@ -32,43 +34,71 @@ pub(super) struct OpenStream {
     is_confined: bool,
     /// Since it was loaded, it has taken an append from outside.
     pub(super) is_sent: bool,
+    /// The digest of the stored record that it goes on from.
+    pub(super) stored: Option<Digest>,
+    pub(super) used_at: Instant,
 }
 
 impl OpenStream {
     /// A stream that the store lacks is empty.
     pub(super) fn load(backend: &dyn Backend, safeguards: &Arc<Safeguards>, name: Digest) -> Result<Self> {
-        let record =
-            backend.stream(name)?.unwrap_or_else(|| Record { received: Timestamp::now(), ..Record::default() });
-        let Record { given, api, file, received, log, stream, is_confined, .. } = record;
-        let Stream { has_ended, ends_in_secret } = stream.unwrap_or_default();
-        let sequel = if has_ended { Sequel::Nothing } else { Sequel::More };
-        let mut stream = Self {
+        Self::empty(safeguards, name).follow(backend, backend.stream(name)?)
+    }
+
+    pub(super) fn empty(safeguards: &Arc<Safeguards>, name: Digest) -> Self {
+        Self {
             name,
-            given,
-            api,
-            file,
-            received,
-            sequel,
+            given: Facts::default(),
+            api: Facts::default(),
+            file: None,
+            received: Timestamp::now(),
+            sequel: Sequel::More,
             chunks: Vec::new(),
             log: GrowingLog::default(),
             rest: Vec::new(),
             masker: safeguards.secrets.masker(),
-            is_in_secret: ends_in_secret,
+            is_in_secret: false,
             safeguards: safeguards.clone(),
-            is_confined,
+            is_confined: false,
             is_sent: false,
-        };
-        for digest in log.unwrap_or_default().chunks {
-            let raw = backend.raw_chunk(digest)?;
-            if raw.ends_with(b"\n") {
-                stream.masker.lines(&raw);
-                stream.log.extend(&raw);
-                stream.chunks.push((digest, raw.len() as u64));
-            } else {
-                stream.rest = raw;
-            }
+            stored: None,
+            used_at: Instant::now(),
         }
-        Ok(stream)
+    }
+
+    /// Catches up with its stored record, and reads only the chunks that are new to it.
+    pub(super) fn follow(mut self, backend: &dyn Backend, record: Option<Record>) -> Result<Self> {
+        let stored = record.as_ref().map(Record::digest);
+        if stored == self.stored {
+            return Ok(self);
+        } else if record.as_ref().is_none_or(|record| record.received != self.received) {
+            self = Self::empty(&self.safeguards, self.name);
+        }
+        let Some(Record { given, api, file, received, log, stream, is_confined, .. }) = record else { return Ok(self) };
+        let mut already_read: u64 = self.chunks.iter().map(|(_, size)| size).sum();
+        let known: HashMap<Digest, u64> = self.chunks.drain(..).collect();
+        self.rest.clear();
+        for digest in log.unwrap_or_default().chunks {
+            let size = match known.get(&digest) {
+                Some(&size) => size,
+                None => {
+                    let raw = backend.raw_chunk(digest)?;
+                    if !raw.ends_with(b"\n") {
+                        self.rest = raw;
+                        continue;
+                    } else if let Some(new @ [_, ..]) = raw.get(already_read as usize..) {
+                        self.masker.lines(new);
+                        self.log.extend(new);
+                    }
+                    raw.len() as u64
+                }
+            };
+            self.chunks.push((digest, size));
+            already_read = already_read.saturating_sub(size);
+        }
+        let Stream { has_ended, ends_in_secret } = stream.unwrap_or_default();
+        let sequel = if has_ended { Sequel::Nothing } else { Sequel::More };
+        Ok(Self { given, api, file, received, sequel, is_in_secret: ends_in_secret, is_confined, stored, ..self })
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -162,6 +192,7 @@ impl OpenStream {
             ..record
         };
         self.safeguards.secrets.mask_record(&mut record);
+        (self.stored, self.used_at) = (Some(record.digest()), Instant::now());
         Ok(record)
     }
 

@@ -68,15 +68,17 @@ impl Watch {
         format!("watch:{}", self.folder.display())
     }
 
-    pub fn run(&self, inlet: &Inlet, gauge: &Gauge) -> ! {
-        loop {
-            let Err(error) = self.follow(inlet, gauge);
+    /// Goes on until another daemon is in charge.
+    pub fn run(&self, inlet: &Inlet, gauge: &Gauge) {
+        while inlet.is_in_charge(gauge)
+            && let Err(error) = self.follow(inlet, gauge)
+        {
             gauge.fail(&error);
             std::thread::sleep(10 * INTERVAL);
         }
     }
 
-    fn follow(&self, inlet: &Inlet, gauge: &Gauge) -> Result<std::convert::Infallible, Fault> {
+    fn follow(&self, inlet: &Inlet, gauge: &Gauge) -> Result<(), Fault> {
         let prefix = format!("watch/{}/", Digest::of_value(&self.name()));
         let positions = inlet.read_marks(&prefix)?;
         let mut watcher = Watcher {
@@ -88,7 +90,7 @@ impl Watch {
             unsettled: BTreeMap::new(),
             missing_since: BTreeMap::new(),
         };
-        loop {
+        while inlet.is_in_charge(gauge) {
             let started = Instant::now();
             let files = watcher.list()?;
             let listing_time = started.elapsed();
@@ -98,6 +100,7 @@ impl Watch {
                 std::thread::sleep(INTERVAL.max(5 * listing_time));
             }
         }
+        Ok(())
     }
 
     /// None if the pattern does not pick the file.

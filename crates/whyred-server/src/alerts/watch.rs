@@ -40,7 +40,7 @@ type Fresh = HashMap<JobNo, (JobId, Timestamp)>;
 pub(crate) fn keep_watch(service: &Service, url: &str, gauge: &Gauge) {
     let (running, active_at, searched) = Default::default();
     let (mut watch, mut next_sweep) = (Watch { service, url, running, active_at, searched }, Instant::now());
-    loop {
+    while service.inlet.is_in_charge(gauge) {
         if next_sweep <= Instant::now() {
             drop_orphans(&service.inlet, &service.webhooks).unwrap_or_else(|error| gauge.fail(&error));
             next_sweep += SWEEP_INTERVAL;

@@ -52,7 +52,7 @@ impl Webhook {
 
     pub(crate) fn keep_sending(&self, inlet: &Inlet, gauge: &Gauge) {
         let mut backoff = FIRST_PAUSE;
-        loop {
+        while inlet.is_in_charge(gauge) {
             match self.send_all(inlet, gauge, &mut backoff) {
                 Ok(()) => {
                     gauge.catch_up();
@@ -70,7 +70,9 @@ impl Webhook {
     fn send_all(&self, inlet: &Inlet, gauge: &Gauge, backoff: &mut Duration) -> Result<(), Setback> {
         let prefix = format!("{OUTBOX_MARKS}{}/", self.name);
         for (id, notice) in inlet.read_marks::<Notice>(&prefix)? {
-            if is_too_old(&notice) {
+            if !inlet.is_in_charge(gauge) {
+                break;
+            } else if is_too_old(&notice) {
                 gauge.warn(&format!("gave up on the notice {id} after seven days"));
             } else if let Some(refusal) = self.send(&notice)? {
                 gauge.warn(&format!("dropped the notice {id}, whose content was refused with {refusal}"));

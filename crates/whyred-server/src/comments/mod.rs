@@ -77,7 +77,7 @@ pub(crate) fn keep_commenting(service: &Service, source: &Source, since: Timesta
     };
     let (generation, known_issues, due, pauses, said) = Default::default();
     let mut commenter = Commenter { service, source, since, site, github, generation, known_issues, due, pauses, said };
-    loop {
+    while service.inlet.is_in_charge(gauge) {
         if let Err(error) = commenter.find_due() {
             gauge.fail(&error);
         }
@@ -179,6 +179,7 @@ impl Service {
         let filter = Expr::and([repo, commit].map(Expr::Filter));
         // Filters on fields read no log, so they are not cut short.
         let jobs = matching(snapshot, &filter, snapshot.roster()?.all(), Timestamp::now(), self.deadline())?.jobs;
+        snapshot.preload(&jobs)?;
         let mut jobs = jobs.iter().map(|job| snapshot.job(job)).collect::<whyred_store::Result<Vec<_>>>()?;
         jobs.retain(|job| job.summary.pr.map_or_else(|| checks_a_change(&job.summary), |own| own == number));
         let explain = |run_id| self.explain_run(snapshot, run_id, &mut Vec::new());

@@ -25,6 +25,12 @@ pub(super) const UNKNOWN_TOKEN: &str = "the token is not one of this daemon's, o
 
 pub(super) async fn admit(State(root): State<Arc<Daemon>>, request: Request, next: Next) -> Response {
     let (mut head, body) = request.into_parts();
+    // Another daemon may have made it a moment ago.
+    let is_unknown = |token: String| token.starts_with(tokens::PREFIX) && root.holder_of(&token).is_none();
+    if root.service.backend.is_shared() && token_in(&head.headers).is_some_and(is_unknown) {
+        let service = root.service.clone();
+        _ = tokio::task::spawn_blocking(move || service.tokens_unless_busy()).await;
+    }
     match root.for_caller(&head) {
         Ok(daemon) => {
             let daemon = Arc::new(daemon);

@@ -36,6 +36,7 @@ use futures_util::future::join_all;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinHandle;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 use utoipa_axum::router::OpenApiRouter;
@@ -56,6 +57,8 @@ const PUSHES_AT_ONCE: usize = 128;
 const CHORES_AT_ONCE: usize = 4;
 /// Each takes a thread, of which a crowd of uploads would start hundreds.
 const SPOOL_WRITES_AT_ONCE: usize = 8;
+const TOUCH_INTERVAL: Duration = Duration::from_millis(500);
+const ROUNDS_PER_STATUS: u64 = 10;
 const TIDY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What all requests have in common.
@@ -126,6 +129,8 @@ pub async fn serve(
     });
     let daemon = Arc::new(Daemon { service, is_signed_in: false, token: None, shared: shared.clone() });
     let upkeep = tokio::spawn(keep_tidy(daemon.clone()));
+    let backend = daemon.service.backend.clone();
+    let in_touch = backend.is_shared().then(|| tokio::spawn(keep_in_touch(daemon.clone())));
     let router = router(daemon);
     let serving =
         listeners.into_iter().map(|(listener, tls)| connections::serve(listener, tls, router.clone(), shared.clone()));
@@ -134,7 +139,28 @@ pub async fn serve(
         stop.send_replace(true)
     });
     upkeep.abort();
+    in_touch.inspect(JoinHandle::abort);
+    _ = tokio::task::spawn_blocking(move || backend.resign()).await;
     Ok(())
+}
+
+/// Learns of the tokens and nudges that came to other daemons, and tells those of its sources.
+async fn keep_in_touch(daemon: Arc<Daemon>) {
+    for round in 0.. {
+        let worker = daemon.clone();
+        let exchange = move || {
+            worker.service.tokens()?;
+            worker.sources.collect_nudges(&worker.service)?;
+            if round % ROUNDS_PER_STATUS == 0u64 {
+                worker.service.inlet.share_status()?;
+            }
+            Ok::<(), crate::ServiceError>(())
+        };
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(exchange).await {
+            daemon.service.upkeep_gauge.fail(&format_args!("cannot keep up with the other daemons: {error}"));
+        }
+        tokio::time::sleep(TOUCH_INTERVAL).await;
+    }
 }
 
 async fn keep_tidy(daemon: Arc<Daemon>) {

@@ -26,18 +26,20 @@ pub(super) async fn receive(daemon: State, headers: HeaderMap, body: Body) -> Re
     }
     let signature =
         headers.get("x-hub-signature-256").and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned();
+    let shared = daemon.shared.clone();
     let check_and_store = move |service: &Service, body: Vec<u8>| {
         if !secrets.iter().any(|secret| is_signed(&body, &signature, secret)) {
             return Err(ServiceError::Forbidden(
                 "X-Hub-Signature-256 does not fit; give the webhook the config's webhook_secret".to_owned(),
             ));
         }
-        store(service, &body)
+        let nudge = store(service, &body)?;
+        nudge.iter().try_for_each(|nudge| shared.sources.nudge(service, nudge))?;
+        Ok(nudge)
     };
     let stored = daemon.take_push(&headers, body, check_and_store).await;
     let gauge = daemon.service.inlet.gauge(SOURCE);
     let nudge = stored.inspect(|_| gauge.catch_up()).inspect_err(|error| gauge.fail(error))?;
-    nudge.iter().for_each(|nudge| daemon.sources.nudge(nudge));
     Ok(Json(json!({ "stored": nudge.is_some() })))
 }
 

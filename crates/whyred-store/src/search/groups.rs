@@ -101,7 +101,8 @@ fn partition(
 ) -> Result<Bounded<Vec<(Key, RoaringBitmap)>>> {
     let fields: Vec<&Field> =
         fields.iter().map(|field| (field.to_string(), field)).collect::<IndexMap<_, _>>().into_values().collect();
-    let columns = fields.iter().map(|field| snapshot.column(&field.column())).collect::<Result<Vec<_>>>()?;
+    let columns =
+        fields.iter().map(|field| snapshot.column_among(&field.column(), jobs)).collect::<Result<Vec<_>>>()?;
     // Values go by their positions in their columns, and null by the position after the last.
     let mut groups = Partition::from([(Vec::new(), jobs.clone())]);
     for (field, column) in fields.iter().zip(&columns) {

@@ -11,8 +11,8 @@ use whyred_query::{Expr, Field, TextColumn, error_details};
 
 use super::Search;
 use super::term::TermSearch;
-use crate::error::unless_damaged;
-use crate::{JobRow, LogReader, Result, Snapshot};
+use crate::error::unless_unreadable;
+use crate::{JobRow, LogReader, Result, Snapshot, StoreError};
 
 const WINDOW_BYTES: usize = 2000;
 const BYTES_BEFORE_MATCH: usize = 300;
@@ -56,20 +56,21 @@ pub struct Window {
     pub line_length: usize,
 }
 
-/// A job whose log is damaged gets a hit without lines.
+/// A job whose log cannot be read gets a hit without lines.
 pub(super) fn describe(
     snapshot: &dyn Snapshot,
     rows: &[(&JobRow, u64)],
     mut terms: Vec<&mut TermSearch>,
     search: &Search<'_>,
-    damage: &mut BTreeSet<String>,
+    causes: &mut BTreeSet<StoreError>,
 ) -> Result<Vec<Hit>> {
     // A snapshot stays on its thread, so all that needs it comes first.
     let mut jobs = Vec::new();
+    snapshot.preload(&rows.iter().map(|(row, _)| row.no).collect())?;
     for &(row, skipped) in rows {
         let prepared = terms.iter_mut().try_for_each(|term| term.prepare(snapshot, row));
         let open = |()| if terms.is_empty() { Ok(LogReader::default()) } else { LogReader::open(snapshot, row.no) };
-        let log = unless_damaged(prepared.and_then(open), damage)?.unwrap_or_default();
+        let log = unless_unreadable(prepared.and_then(open), causes)?.unwrap_or_default();
         jobs.push(((row, skipped), snapshot.job(row.no)?, log));
     }
     let terms: Vec<&TermSearch> = terms.into_iter().map(|term| &*term).collect();
@@ -77,7 +78,7 @@ pub(super) fn describe(
         jobs.par_iter().map(|(row, job, log)| hit(*row, job, log, &terms, search, REPLY_BYTES / rows.len())).collect();
     let bare = |job: &Job| Hit { summary: job.summary.clone(), matches: Vec::new(), more_matches: true };
     let settle = |(hit, (_, job, _)): (_, &(_, std::sync::Arc<Job>, _))| {
-        Ok(unless_damaged(hit, damage)?.unwrap_or_else(|| bare(job)))
+        Ok(unless_unreadable(hit, causes)?.unwrap_or_else(|| bare(job)))
     };
     hits.into_iter().zip(&jobs).map(settle).collect()
 }

@@ -41,7 +41,7 @@ pub struct Search<'a> {
 pub struct Found {
     pub total: u64,
     pub jobs: RoaringBitmap,
-    /// Some jobs were not searched, for lack of time or because they are damaged.
+    /// Some jobs were not searched, for lack of time or because they cannot be read.
     pub partial: bool,
     /// Only the newest jobs were searched.
     pub is_out_of_time: bool,
@@ -54,22 +54,37 @@ pub struct Found {
 }
 
 pub fn search(snapshot: &dyn Snapshot, search: &Search<'_>) -> Result<Found> {
+    match search_among(snapshot, search, None) {
+        Err(error @ StoreError::Unavailable(_)) => match snapshot.settle_for_reachable()? {
+            Some(reachable) => search_among(snapshot, search, Some((reachable, error))),
+            None => Err(error),
+        },
+        found => found,
+    }
+}
+
+/// `reachable` has the only jobs that can be searched, and the reason.
+fn search_among(
+    snapshot: &dyn Snapshot,
+    search: &Search<'_>,
+    reachable: Option<(RoaringBitmap, StoreError)>,
+) -> Result<Found> {
     let roster = snapshot.roster()?;
     let mut plan = Plan::new(snapshot, &search.query.filter, search.now)?;
     let mut outcome = plan.run(search.deadline)?;
+    if let Some((reachable, cause)) = reachable {
+        outcome.matched &= &reachable;
+        outcome.searched &= &reachable;
+        outcome.unreadable.jobs |= roster.all() - reachable;
+        outcome.unreadable.causes.insert(cause);
+    }
     let mut warnings = Vec::new();
     let groups = groups::aggregate(snapshot, search, &outcome, &mut warnings)?;
     let (page, next) = order::page(snapshot, &roster, &outcome.matched, search)?;
     let page: Vec<(&JobRow, u64)> = page.into_iter().map(|row| (row, 0)).collect();
     let terms = plan.wanted_terms().take(MAX_TERMS_SHOWN).collect();
-    let hits = hits::describe(snapshot, &page, terms, search, &mut outcome.unreadable.damage)?;
-    let left_out = match outcome.unreadable.jobs.len() {
-        0 => String::new(),
-        jobs => format!(", so {} could not be searched", whyred_triage::count(jobs as usize, "job")),
-    };
-    let damage = Vec::from_iter(outcome.unreadable.damage).join("; ");
-    warnings
-        .extend((!damage.is_empty()).then(|| format!("{}{left_out}; run `whyred check`", StoreError::Damaged(damage))));
+    let hits = hits::describe(snapshot, &page, terms, search, &mut outcome.unreadable.causes)?;
+    warnings.extend(outcome.unreadable.warning());
     Ok(Found {
         total: outcome.matched.len(),
         jobs: outcome.matched,
@@ -115,6 +130,11 @@ pub fn matching(
     deadline: Deadline<'_>,
 ) -> Result<Matching> {
     let outcome = Plan::new(snapshot, filter, now)?.within(jobs).run(deadline)?;
+    // Whoever follows the store would never come back to the jobs that were out of reach.
+    if let Some(passing) = outcome.unreadable.causes.into_iter().find(|cause| !matches!(cause, StoreError::Damaged(_)))
+    {
+        return Err(passing);
+    }
     Ok(Matching { partial: outcome.is_out_of_time, jobs: outcome.matched })
 }
 

@@ -144,13 +144,7 @@ impl<'a> Plan<'a> {
             let rows = self.roster.rows(self.roster.all());
             return Ok(rows.filter(|row| row.duration.is_some_and(passes)).map(|row| row.no).collect());
         }
-        let mut passing = RoaringBitmap::new();
-        for name in [field.column(), field.alias_column()] {
-            for (_, jobs) in self.snapshot.column(&name)?.iter().filter(|(value, _)| filter.accepts(value)) {
-                passing |= jobs;
-            }
-        }
-        Ok(passing)
+        Ok(self.snapshot.passing(&field.column(), filter)? | self.snapshot.passing(&field.alias_column(), filter)?)
     }
 }
 

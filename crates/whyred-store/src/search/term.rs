@@ -9,9 +9,9 @@ use rayon::prelude::*;
 use roaring::RoaringBitmap;
 use whyred_query::{Matcher, Needs, Term};
 
-use crate::error::unless_damaged;
+use crate::error::unless_unreadable;
 use crate::segment::Run;
-use crate::{ChunkPlace, Deadline, IndexedSegment, JobRow, LogReader, Result, Roster, SegmentId, Snapshot, StoreError};
+use crate::{ChunkPlace, Deadline, JobRow, LogReader, Result, Roster, Segment, SegmentId, Snapshot, StoreError};
 
 /// The first blocks with a match go into the cache, as the hits will quote them.
 const BLOCKS_KEPT: u64 = 48;
@@ -27,18 +27,36 @@ impl From<StoreError> for Stop {
     }
 }
 
-/// The jobs that could not be searched, and the damage that is why.
+/// The jobs that could not be searched, and why.
 #[derive(Default)]
 pub(super) struct Unreadable {
     pub(super) jobs: RoaringBitmap,
-    pub(super) damage: BTreeSet<String>,
+    pub(super) causes: BTreeSet<StoreError>,
 }
 
 impl Unreadable {
     fn sift<T>(&mut self, row: &JobRow, result: Result<T>) -> Result<Option<T>> {
-        let value = unless_damaged(result, &mut self.damage)?;
+        let value = unless_unreadable(result, &mut self.causes)?;
         self.jobs.extend(value.is_none().then_some(row.no));
         Ok(value)
+    }
+
+    pub(super) fn warning(&self) -> Option<String> {
+        let (mut damage, mut others) = (Vec::new(), Vec::new());
+        for cause in &self.causes {
+            match cause {
+                StoreError::Damaged(what) => damage.push(what.as_str()),
+                other => others.push(other.to_string()),
+            }
+        }
+        others.truncate(1);
+        others.extend((!damage.is_empty()).then(|| StoreError::Damaged(damage.join("; ")).to_string()));
+        let left_out = match self.jobs.len() {
+            0 => String::new(),
+            jobs => format!(", so {} could not be searched", whyred_triage::count(jobs as usize, "job")),
+        };
+        let advice = if damage.is_empty() { "" } else { "; run `whyred check`" };
+        (!others.is_empty()).then(|| format!("{}{left_out}{advice}", others.join("; ")))
     }
 }
 
@@ -53,7 +71,7 @@ pub(super) struct TermSearch {
 }
 
 struct SegmentSearch {
-    segment: Arc<dyn IndexedSegment>,
+    segment: Arc<Segment>,
     /// A block that is no candidate is known to have no match.
     blocks: Vec<OnceLock<Result<Option<BlockMatches>>>>,
     /// A bit for each line, set once its block has been read and it matched.
@@ -137,7 +155,7 @@ impl TermSearch {
     pub(super) fn prepare(&mut self, snapshot: &dyn Snapshot, row: &JobRow) -> Result<()> {
         for place in &row.chunks {
             if !self.segments.contains_key(&place.segment) {
-                self.segments.insert(place.segment, SegmentSearch::new(snapshot.segment(place.segment)?, &self.needs)?);
+                self.segments.insert(place.segment, SegmentSearch::new(snapshot, place.segment, &self.needs)?);
             }
         }
         Ok(())
@@ -160,14 +178,16 @@ impl TermSearch {
 }
 
 impl SegmentSearch {
-    fn new(segment: Arc<dyn IndexedSegment>, needs: &Needs) -> Result<Option<Self>> {
-        let candidates = segment.candidates(needs)?;
-        if candidates.is_empty() {
+    fn new(snapshot: &dyn Snapshot, id: SegmentId, needs: &Needs) -> Result<Option<Self>> {
+        let candidates = snapshot.candidates(id, needs)?;
+        if candidates.as_ref().is_some_and(RoaringBitmap::is_empty) {
             return Ok(None);
         }
-        let state = |block| if candidates.contains(block) { OnceLock::new() } else { OnceLock::from(Ok(None)) };
-        let blocks = (0..segment.segment().block_count()).map(state).collect();
-        let matching_lines = (0..segment.segment().line_count().div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
+        let segment = snapshot.segment(id)?;
+        let is_candidate = |block| candidates.as_ref().is_none_or(|blocks| blocks.contains(block));
+        let state = |block| if is_candidate(block) { OnceLock::new() } else { OnceLock::from(Ok(None)) };
+        let blocks = (0..segment.block_count()).map(state).collect();
+        let matching_lines = (0..segment.line_count().div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
         Ok(Some(Self { segment, blocks, matching_lines, blocks_kept: AtomicU64::new(0) }))
     }
 
@@ -179,11 +199,11 @@ impl SegmentSearch {
 
     fn may_match(&self, slot: u32) -> bool {
         let is_ruled_out = |&block: &u32| self.known_span(block, slot) == Some(None);
-        !self.segment.segment().chunk(slot).is_ok_and(|chunk| chunk.blocks.iter().all(is_ruled_out))
+        !self.segment.chunk(slot).is_ok_and(|chunk| chunk.blocks.iter().all(is_ruled_out))
     }
 
     fn chunk_matches(&self, matcher: &Matcher, slot: u32, deadline: Deadline<'_>) -> std::result::Result<bool, Stop> {
-        let segment = self.segment.segment();
+        let segment = &*self.segment;
         let chunk = segment.chunk(slot)?;
         let has_match_in = |span: Run| {
             let own = span.start.max(chunk.new_lines.start)..span.end.min(chunk.new_lines.end);
@@ -233,7 +253,7 @@ impl SegmentSearch {
 
     /// Where in a chunk its first `limit` matching lines are.
     fn matching_indexes(&self, matcher: &Matcher, slot: u32, limit: usize) -> Result<Vec<u64>> {
-        let segment = self.segment.segment();
+        let segment = &*self.segment;
         let mut indexes = Vec::new();
         let mut run_index = 0;
         let (mut block_lines, mut span) = (0..0, None);
@@ -268,7 +288,7 @@ impl SegmentSearch {
 
     fn read_block(&self, matcher: &Matcher, block: u32) -> Result<Option<Run>> {
         let read = || {
-            let segment = self.segment.segment();
+            let segment = &*self.segment;
             let first_line = segment.block_lines(block).start;
             let mut span: Option<Run> = None;
             segment.scan_block(block, |text| {

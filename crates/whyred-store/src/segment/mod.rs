@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 pub use self::cache::Cache;
 pub use self::chunk::Chunk;
 pub use self::reader::{Blob, Segment};
-pub use self::writer::SegmentWriter;
+pub use self::writer::{Packer, SegmentWriter};
 
 /// Its last byte is the version of this layout.
 const MAGIC: &[u8; 8] = b"whyred\0\x01";

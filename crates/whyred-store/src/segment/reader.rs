@@ -30,7 +30,7 @@ thread_local! {
 /// Bytes that can be read at any offset.
 pub trait Blob: Send + Sync {
     fn size(&self) -> u64;
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()>;
 }
 
 impl Blob for Arc<Vec<u8>> {
@@ -38,8 +38,8 @@ impl Blob for Arc<Vec<u8>> {
         self.len() as u64
     }
 
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        io::Read::read_exact(&mut self.get(offset as usize..).unwrap_or_default(), buffer)
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        Ok(io::Read::read_exact(&mut self.get(offset as usize..).unwrap_or_default(), buffer)?)
     }
 }
 
@@ -59,11 +59,8 @@ impl Segment {
         let mut segment = Self { name, serial, blob, cache, directory: Directory::default() };
         let (mut magic, mut footer) = ([0; MAGIC.len()], [0; FOOTER_BYTES]);
         let footer_offset = segment.blob.size().saturating_sub(FOOTER_BYTES as u64);
-        segment
-            .blob
-            .read_at(0, &mut magic)
-            .and_then(|()| segment.blob.read_at(footer_offset, &mut footer))
-            .map_err(|error| segment.damage(error))?;
+        segment.read_at(0, &mut magic)?;
+        segment.read_at(footer_offset, &mut footer)?;
         if magic != *MAGIC {
             return Err(segment.damage("it does not start as a segment of this version does"));
         }
@@ -240,11 +237,18 @@ impl Segment {
             return Err(self.damage("a frame has an impossible size"));
         }
         let mut stored = vec![0; frame.stored_size as usize];
-        self.blob.read_at(frame.offset, &mut stored).map_err(|error| self.damage(error))?;
+        self.read_at(frame.offset, &mut stored)?;
         content.reserve_exact(frame.size as usize);
         let outcome =
             DECOMPRESSOR.with_borrow_mut(|context| context.decompress_using_dict(content, &stored, dictionary));
         outcome.map(drop).map_err(|code| self.damage(get_error_name(code)))
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.blob.read_at(offset, buffer).map_err(|error| match error {
+            StoreError::Failed(what) => self.damage(what),
+            other => other,
+        })
     }
 
     fn damage(&self, what: impl Display) -> StoreError {

@@ -23,6 +23,23 @@ pub struct SegmentWriter {
     page: Page,
 }
 
+/// Fills one segment after another.
+#[derive(Default)]
+pub struct Packer(Option<SegmentWriter>);
+
+impl Packer {
+    /// Gives the segment if this chunk has filled it.
+    pub fn add_chunk(&mut self, digest: Digest, raw: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.0.get_or_insert_default().add_chunk(digest, raw)?;
+        self.0.take_if(|writer| writer.is_full()).map(SegmentWriter::finish).transpose()
+    }
+
+    /// Gives the segment that is under way, if any.
+    pub fn flush(&mut self) -> Result<Option<Vec<u8>>> {
+        self.0.take().map(SegmentWriter::finish).transpose()
+    }
+}
+
 impl Default for SegmentWriter {
     fn default() -> Self {
         let (directory, digests, raw_size, lines, page) = Default::default();

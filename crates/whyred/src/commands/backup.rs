@@ -3,13 +3,13 @@
 use std::io::{self, PipeWriter, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
 
 use crate::Ending;
 use crate::config::Settings;
 use crate::render::{Output, count, harmless, size};
-use crate::target::{self, Access, DataFolder};
+use crate::target::{self, DataFolder};
 
 /// Notes whether its reader gave up first.
 struct Watched {
@@ -60,13 +60,19 @@ pub(crate) fn backup(folder: &Path, settings: &Settings, output: &Output) -> Res
 pub(crate) fn restore(from: &Path, settings: &Settings, output: &Output) -> Result<Ending> {
     ensure!(settings.url.is_none(), "restore works on a data folder, not on a daemon; name one with --data");
     let path = settings.data_folder()?;
-    let folder = match DataFolder::open(&path)? {
-        Access::Own(folder) => folder,
-        Access::Daemon { url, .. } => {
-            bail!("the daemon at {url} has {} open; name a new folder with --data", path.display())
+    let folder = DataFolder::own(&path, "name a new folder with --data")?;
+    let complaint = || format!("cannot restore {}", from.display());
+    match folder.cluster(settings)? {
+        None => whyred_index::restore(from, &path).map(drop).with_context(complaint)?,
+        Some(cluster) => {
+            let scratch = tempfile::tempdir_in(&path)?;
+            whyred_index::restore(from, scratch.path()).with_context(complaint)?;
+            let embedded = whyred_index::EmbeddedStore::open(scratch.path(), 0, 0)?;
+            let source = format!("the backup {}", from.canonicalize()?.display());
+            super::migrate::with_progress(&embedded, &*cluster, &source)
+                .with_context(|| format!("cannot restore {} to the cluster", from.display()))?;
         }
-    };
-    whyred_index::restore(from, &path).with_context(|| format!("cannot restore {}", from.display()))?;
+    }
     let service = folder.service(settings)?;
     let mut checked = service.check()?;
     if checked.damage.iter().all(|found| found.remedy == whyred_store::Remedy::Reindex) {
@@ -74,8 +80,7 @@ pub(crate) fn restore(from: &Path, settings: &Settings, output: &Output) -> Resu
         service.reindex()?;
         checked.damage.clear();
     }
-    output.reply(&checked, || {
-        format!("Restored to {}\n{}", harmless(&path.to_string_lossy()), super::check::text(&checked))
-    })?;
+    let store = settings.store_name()?;
+    output.reply(&checked, || format!("Restored to {}\n{}", harmless(&store), super::check::text(&checked)))?;
     Ok(if checked.damage.is_empty() { Ending::Done } else { Ending::Faulty })
 }

@@ -11,7 +11,7 @@ use super::input::{self, Input};
 use crate::args::IngestArgs;
 use crate::config::Settings;
 use crate::render::{self, Output};
-use crate::{Ending, target};
+use crate::{Ending, memory, target};
 
 pub(crate) fn ingest(args: &IngestArgs, settings: &Settings, output: &Output) -> Result<Ending> {
     let fields = args.fields.pairs();
@@ -35,6 +35,7 @@ pub(super) fn with_progress(
     work: impl FnOnce(Vec<Input>, &ProgressBar) -> Result<IngestReport>,
 ) -> Result<IngestReport> {
     let inputs = paths.iter().map(|path| Input::new(path)).collect::<Result<Vec<_>>>()?;
+    memory::keep_returning();
     let started = Instant::now();
     let names = input::names(&inputs);
     let style = ProgressStyle::with_template("{msg:9} {wide_bar} {bytes} of {total_bytes}")?;

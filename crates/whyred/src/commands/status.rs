@@ -23,7 +23,7 @@ pub(crate) fn status(settings: &Settings, output: &Output) -> Result<Ending> {
         .map(|(oldest, newest)| format!("{} to {}", render::day(oldest), render::day(newest)));
     let store = match &settings.url {
         Some(url) => url.clone(),
-        None => settings.data_folder()?.display().to_string(),
+        None => settings.store_name()?,
     };
     let mut rows = vec![
         ("Store", format!("{store} (format {}, whyred {})", usage.format_version, status.version)),

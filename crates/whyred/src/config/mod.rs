@@ -1,6 +1,7 @@
 //! Settings: flags beat the environment, which beats the file, which beats the defaults.
 
 mod access;
+mod cluster;
 mod limits;
 mod outlets;
 mod secret;
@@ -21,6 +22,7 @@ use whyred_server::Setup;
 use whyred_triage::{RuleSpec, Rules};
 
 use self::access::{AccessSettings, HttpSettings, TlsSettings};
+use self::cluster::ClusterSettings;
 use self::limits::{IngestSettings, SearchSettings, SecretSettings};
 use self::outlets::WebhookSettings;
 use self::sources::{ForgeSettings, ShipperSettings, WatchSettings};
@@ -39,6 +41,7 @@ pub(crate) struct Settings {
     ingest: IngestSettings,
     secrets: SecretSettings,
     pub(crate) storage: StorageSettings,
+    cluster: Option<ClusterSettings>,
     retention: RetentionSettings,
     access: AccessSettings,
     http: HttpSettings,
@@ -94,6 +97,7 @@ impl Default for Settings {
             ingest: IngestSettings::default(),
             secrets: SecretSettings::default(),
             storage: StorageSettings::default(),
+            cluster: None,
             retention: RetentionSettings::default(),
             access: AccessSettings::default(),
             http: HttpSettings::default(),

@@ -34,7 +34,9 @@ pub(super) fn without_secrets(error: toml::de::Error) -> anyhow::Error {
     let hide = |line: &str| {
         let is_quoted = line.split_once('|').is_some_and(|(number, _)| number.trim().parse::<u32>().is_ok());
         let is_secret_key = |&(place, _): &(usize, &str)| {
-            ["token", "secret", "url", "key"].iter().any(|key| line[..place].to_lowercase().contains(key))
+            ["token", "secret", "url", "key", "password", "opensearch", "endpoint"]
+                .iter()
+                .any(|key| line[..place].to_lowercase().contains(key))
         };
         match line.match_indices(['=', ':']).find(is_secret_key).filter(|_| is_quoted) {
             Some((place, _)) => format!("{}{}", &line[..=place], line[place + 1..].replace(char::is_alphanumeric, "*")),

@@ -9,9 +9,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use whyred_index::EmbeddedStore;
+use whyred_opensearch::ClusterStore;
 use whyred_server::Service;
+use whyred_store::Backend;
+use whyred_store::migration::{copy, unfinished_migration};
 
 use crate::config::Settings;
 
@@ -34,14 +37,44 @@ impl DataFolder {
         Self::wait_for_turn(path).with_context(|| format!("cannot use the data folder {}", path.display()))
     }
 
+    /// For a command that no daemon can do.
+    pub(crate) fn own(path: &Path, advice: &str) -> Result<Self> {
+        match Self::open(path)? {
+            Access::Own(folder) => Ok(folder),
+            Access::Daemon { url, .. } => bail!("the daemon at {url} has {} open; {advice}", path.display()),
+        }
+    }
+
+    /// On the cluster if the settings name one, and else on the store in this folder.
     pub(crate) fn service(&self, settings: &Settings) -> Result<Service> {
+        let backend = match self.cluster(settings)? {
+            Some(cluster) => cluster,
+            None => self.embedded(settings)?,
+        };
+        if let Some(source) = unfinished_migration(&*backend).ok().flatten() {
+            bail!("{} holds only part of {source}; run `whyred migrate` again to finish", settings.store_name()?);
+        }
+        Ok(Service::new(backend, settings.setup(self.path.clone())?))
+    }
+
+    pub(crate) fn embedded(&self, settings: &Settings) -> Result<Arc<dyn Backend>> {
         let store = EmbeddedStore::open(
             &self.path,
             settings.search.cache_size.as_u64(),
             settings.storage.min_free_space.as_u64(),
         );
-        let store = store.with_context(|| format!("cannot use the data folder {}", self.path.display()))?;
-        Ok(Service::new(Arc::new(store), settings.setup(self.path.clone())?))
+        Ok(Arc::new(store.with_context(|| format!("cannot use the data folder {}", self.path.display()))?))
+    }
+
+    pub(crate) fn cluster(&self, settings: &Settings) -> Result<Option<Arc<dyn Backend>>> {
+        let Some(cluster) = settings.cluster()? else { return Ok(None) };
+        let (scratch, cache_size) = (self.path.clone(), settings.search.cache_size.as_u64());
+        let back_up = move |from: &dyn Backend, to: &mut dyn Write| {
+            let folder = tempfile::tempdir_in(&scratch)?;
+            let embedded = EmbeddedStore::open(folder.path(), cache_size, 0)?;
+            copy(from, &embedded, &|_, _, _| {}).and_then(|()| embedded.back_up(to))
+        };
+        Ok(Some(Arc::new(ClusterStore::open(&cluster, cache_size, Box::new(back_up))?)))
     }
 
     /// Sends other commands to `url` for as long as the returned file is open.

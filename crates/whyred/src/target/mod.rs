@@ -74,7 +74,7 @@ pub(crate) fn connect(settings: &Settings) -> Result<Box<dyn Target>> {
 
 /// For a command that would make a mistyped folder look like a sound store.
 pub(crate) fn connect_to_existing(settings: &Settings) -> Result<Box<dyn Target>> {
-    if settings.url.is_none() {
+    if settings.url.is_none() && !settings.has_cluster() {
         let path = settings.data_folder()?;
         anyhow::ensure!(path.join("catalogue.db").exists(), "there is no store in {}", path.display());
     }

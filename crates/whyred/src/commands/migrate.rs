@@ -1,0 +1,55 @@
+//! `whyred migrate`
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use whyred_store::Backend;
+use whyred_store::migration::{self, Migrated};
+
+use crate::Ending;
+use crate::args::Destination;
+use crate::config::Settings;
+use crate::render::{Output, count, harmless, size};
+use crate::target::DataFolder;
+
+pub(crate) fn migrate(to: Destination, settings: &Settings, output: &Output) -> Result<Ending> {
+    ensure!(settings.url.is_none(), "migrate works on a data folder, not on a daemon; name one with --data");
+    ensure!(
+        settings.has_cluster(),
+        "there is no cluster to migrate with; name a config that has [cluster] with --config"
+    );
+    let path = settings.data_folder()?;
+    ensure!(to == Destination::Folder || path.join("catalogue.db").exists(), "there is no store in {}", path.display());
+    let folder = DataFolder::own(&path, "stop it first")?;
+    let mut stores = [
+        (folder.cluster(settings)?.context("there is no cluster")?, settings.store_name()?),
+        (folder.embedded(settings)?, format!("the data folder {}", path.canonicalize()?.display())),
+    ];
+    if to == Destination::Cluster {
+        stores.reverse();
+    }
+    let [(from, source), (to, target)] = stores;
+    ensure!(migration::unfinished_migration(&*from)?.is_none(), "{source} is itself only part of a store");
+    let migrated = with_progress(&*from, &*to, &source).with_context(|| format!("cannot migrate to {target}"))?;
+    let text = || {
+        let saved = if migrated.saved_queries == 1 { "saved query" } else { "saved queries" };
+        format!(
+            "Copied {} ({}) and {} {saved} to {}, and verified them\n",
+            count(migrated.jobs, "job"),
+            size(migrated.log_bytes),
+            migrated.saved_queries,
+            harmless(&target)
+        )
+    };
+    output.reply(&migrated, text).map(|()| Ending::Done)
+}
+
+pub(super) fn with_progress(from: &dyn Backend, to: &dyn Backend, source: &str) -> Result<Migrated> {
+    let style = ProgressStyle::with_template("{msg:9} {wide_bar} {human_pos} of {human_len} jobs")?;
+    let bar = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
+    let show = |doing: &'static str, done, all| {
+        bar.set_message(doing);
+        bar.set_length(all);
+        bar.set_position(done);
+    };
+    Ok(migration::migrate(from, to, source, &show)?)
+}

@@ -1,0 +1,163 @@
+//! The settings of a store on OpenSearch and S3.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
+use reqwest::Url;
+use serde::Deserialize;
+use whyred_opensearch::Cluster;
+
+use super::secret::Secret;
+use super::{Settings, duration, positive, read_text, size};
+
+const MAX_NAME_LENGTH: usize = 100;
+const SHORTEST_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ClusterSettings {
+    name: String,
+    opensearch: Endpoints,
+    username: Option<String>,
+    password: Option<Secret>,
+    ca_file: Option<PathBuf>,
+    #[serde(deserialize_with = "positive")]
+    shards: usize,
+    replicas: u32,
+    bucket: String,
+    s3_endpoint: Option<String>,
+    s3_region: Option<String>,
+    s3_access_key: Option<Secret>,
+    s3_secret_key: Option<Secret>,
+    #[serde(deserialize_with = "size")]
+    cache_size: ByteSize,
+    #[serde(deserialize_with = "duration")]
+    timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    lease_time: Duration,
+    #[serde(deserialize_with = "duration")]
+    sweep_interval: Duration,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(untagged, expecting = r#"write it as "https://HOST:9200", or as a list of such"#)]
+enum Endpoints {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Default for ClusterSettings {
+    fn default() -> Self {
+        Self {
+            name: "whyred".to_owned(),
+            opensearch: Endpoints::Several(Vec::new()),
+            username: None,
+            password: None,
+            ca_file: None,
+            shards: 3,
+            replicas: 1,
+            bucket: String::new(),
+            s3_endpoint: None,
+            s3_region: None,
+            s3_access_key: None,
+            s3_secret_key: None,
+            cache_size: ByteSize::mib(128),
+            timeout: Duration::from_secs(30),
+            lease_time: Duration::from_secs(15),
+            sweep_interval: Duration::from_mins(15),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn has_cluster(&self) -> bool {
+        self.cluster.is_some()
+    }
+
+    /// The cluster's name and where it is, or else the data folder.
+    pub(crate) fn store_name(&self) -> Result<String> {
+        Ok(match &self.cluster {
+            Some(cluster) => {
+                format!("the cluster `{}` with the bucket `{}`", cluster.name.trim(), cluster.bucket.trim())
+            }
+            None => self.data_folder()?.display().to_string(),
+        })
+    }
+
+    /// None for the embedded store.
+    pub(crate) fn cluster(&self) -> Result<Option<Cluster>> {
+        let Some(own) = &self.cluster else { return Ok(None) };
+        let (name, bucket) = (own.name.trim(), own.bucket.trim().trim_start_matches("s3://").trim_end_matches('/'));
+        let is_plain = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || "-_".contains(letter);
+        ensure!(
+            name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain) && name.len() <= MAX_NAME_LENGTH,
+            "cluster.name: `{name}` cannot start an index's name; use lower-case letters, digits, `-` and `_`"
+        );
+        ensure!(
+            !bucket.is_empty() && bucket.chars().all(|letter| letter == '.' || is_plain(letter.to_ascii_lowercase())),
+            "cluster.bucket: give the name of a bucket alone, as \"ci-logs\"; cluster.name is the folder in it"
+        );
+        let endpoints = match &own.opensearch {
+            Endpoints::One(url) => std::slice::from_ref(url),
+            Endpoints::Several(urls) => urls,
+        };
+        ensure!(!endpoints.is_empty(), "cluster.opensearch: name its nodes, as [\"https://HOST:9200\"]");
+        for (setting, time) in
+            [("timeout", own.timeout), ("lease_time", own.lease_time), ("sweep_interval", own.sweep_interval)]
+        {
+            ensure!(time >= SHORTEST_TIME, "cluster.{setting}: it must be at least 1s");
+        }
+        let reveal = |setting, secret: &Option<Secret>| {
+            secret.as_ref().map(|secret| self.reveal(secret)).transpose().context(setting)
+        };
+        let read_authorities = |file: &PathBuf| {
+            read_text(&self.path(file))
+                .map(String::into_bytes)
+                .with_context(|| format!("cluster.ca_file: cannot read {}", file.display()))
+        };
+        let (access_key, secret_key) = ("cluster.s3_access_key", "cluster.s3_secret_key");
+        Ok(Some(Cluster {
+            name: name.to_owned(),
+            opensearch: endpoints
+                .iter()
+                .map(|url| endpoint(url).context("cluster.opensearch"))
+                .collect::<Result<_>>()?,
+            login: both(
+                ("cluster.username", own.username.clone()),
+                ("cluster.password", reveal("cluster.password", &own.password)?),
+            )?,
+            authorities: own.ca_file.as_ref().map(read_authorities).transpose()?,
+            shards: own.shards as u32,
+            replicas: own.replicas,
+            bucket: bucket.to_owned(),
+            s3_endpoint: own.s3_endpoint.as_deref().map(endpoint).transpose().context("cluster.s3_endpoint")?,
+            s3_region: own.s3_region.as_ref().map(|region| region.trim().to_owned()),
+            s3_key: both(
+                (access_key, reveal(access_key, &own.s3_access_key)?),
+                (secret_key, reveal(secret_key, &own.s3_secret_key)?),
+            )?,
+            cache_size: own.cache_size.as_u64(),
+            timeout: own.timeout,
+            lease_time: own.lease_time,
+            sweep_interval: own.sweep_interval,
+        }))
+    }
+}
+
+fn endpoint(text: &str) -> Result<Url> {
+    // Messages name the address, so it must hold no secret.
+    ensure!(!text.contains(['@', '?']), "leave the login and the query out of the address");
+    let url = Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.with_context(|| format!("`{text}` is no address; write it as https://HOST:PORT"))
+}
+
+fn both(one: (&str, Option<String>), other: (&str, Option<String>)) -> Result<Option<(String, String)>> {
+    match (one, other) {
+        ((set, Some(_)), (unset, None)) | ((unset, None), (set, Some(_))) => {
+            bail!("{unset}: it must be set, since {set} is")
+        }
+        ((_, one), (_, other)) => Ok(one.zip(other)),
+    }
+}

@@ -1,0 +1,5 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "whyred.metadata" . | nindent 2 }}
+data:
+  whyred.toml: | {{- include "whyred.config" . | nindent 4 }}
