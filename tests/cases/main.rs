@@ -23,6 +23,7 @@ mod full_disk;
 mod github;
 mod gitlab;
 mod identity;
+mod installing;
 #[cfg(unix)]
 mod limits;
 mod live;

@@ -126,19 +126,22 @@ impl Drop for Running {
 
 #[test]
 #[ignore = "needs rsyslog"]
-fn rsyslog_delivers_in_bulk_and_singly() {
+fn rsyslog_delivers_by_the_example_config_in_bulk_and_singly() {
     for bulk_mode in ["on", "off"] {
         let scratch = Scratch::default();
+        let token = scratch.run(&["token", "create", "--scope", "ingest"]).expect(0).stdout;
         let daemon = scratch.serve(&[]);
         let text: String = (0..300).map(|number| format!("line \"{number}\"\n")).collect();
-        let config =
-            include_str!("../fixtures/rsyslog.conf").replace("@URL@", &daemon.url).replace("@BULK@", bulk_mode);
-        scratch
-            .write("build.log", &text)
-            .write("rsyslog.conf", config.replace("@FOLDER@", scratch.path(".").to_str().unwrap()));
+        let text = "long ".repeat(4000) + "line\n" + &text;
+        let config = include_str!("../../deploy/shippers/rsyslog.conf")
+            .replace("http://127.0.0.1:7733", &daemon.url)
+            .replace(r#"bulkmode="on""#, &format!(r#"bulkmode="{bulk_mode}""#))
+            .replace("/var/log/builds", scratch.path("builds").to_str().unwrap());
+        let state = format!("global(workDirectory={:?})\n", scratch.path(""));
+        scratch.write("builds/7/build.log", &text).write("rsyslog.conf", state + &config);
         let mut rsyslog = Command::new("/usr/sbin/rsyslogd");
-        rsyslog.args(["-n", "-iNONE", "-f"]).arg(scratch.path("rsyslog.conf")).env_clear();
-        let _rsyslog = Running(rsyslog.spawn().unwrap());
+        rsyslog.args(["-n", "-iNONE", "-f"]).arg(scratch.path("rsyslog.conf"));
+        let _rsyslog = Running(rsyslog.env_clear().env("WHYRED_TOKEN", token.trim()).spawn().unwrap());
         scratch.await_total(r#"job:build run:7 "line \"299\"""#, 1);
         assert!(scratch.raw_log(&scratch.hit("")) == text.into_bytes());
     }

@@ -106,6 +106,17 @@ pub(crate) enum Command {
     Token(TokenCommand),
     /// Serve read-only tools over the Model Context Protocol, on standard input and output
     Mcp,
+    /// Print the script that completes commands and flags in a shell
+    Completions {
+        #[arg(value_enum, ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Write a man page for whyred and one for each command
+    Man {
+        /// Such as ~/.local/share/man/man1
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -29,7 +29,10 @@ enum Ending {
 
 fn main() -> ExitCode {
     let cli = Cli::from_env();
-    process::keep_files_private();
+    // Man pages are for every user of the machine.
+    if !matches!(cli.command, Command::Man { .. }) {
+        process::keep_files_private();
+    }
     process::allow_many_files();
     let asks_for_json = match &cli.command {
         Command::Explain(args) => args.format == ExplainFormat::Json,
@@ -71,6 +74,8 @@ fn run(cli: Cli, output: &Output) -> anyhow::Result<Ending> {
         Command::Log(args) => commands::log(&args, &settings, output),
         Command::Saved(command) => commands::saved(command, &settings, output),
         Command::Status => commands::status(&settings, output),
+        Command::Completions { shell } => commands::completions(shell, output),
+        Command::Man { folder } => commands::man(&folder),
     }
 }
 
