@@ -137,11 +137,13 @@ fn rsyslog_delivers_by_the_example_config_in_bulk_and_singly() {
             .replace("http://127.0.0.1:7733", &daemon.url)
             .replace(r#"bulkmode="on""#, &format!(r#"bulkmode="{bulk_mode}""#))
             .replace("/var/log/builds", scratch.path("builds").to_str().unwrap());
-        let state = format!("global(workDirectory={:?})\n", scratch.path(""));
+        let state = format!("global(workDirectory={:?})\n", scratch.path("."));
         scratch.write("builds/7/build.log", &text).write("rsyslog.conf", state + &config);
         let mut rsyslog = Command::new("/usr/sbin/rsyslogd");
         rsyslog.args(["-n", "-iNONE", "-f"]).arg(scratch.path("rsyslog.conf"));
         let _rsyslog = Running(rsyslog.env_clear().env("WHYRED_TOKEN", token.trim()).spawn().unwrap());
+        let check = Command::new("/usr/sbin/rsyslogd").args(["-N1", "-f"]).arg(scratch.path("rsyslog.conf")).output();
+        assert!(check.as_ref().unwrap().status.success(), "{check:?}");
         scratch.await_total(r#"job:build run:7 "line \"299\"""#, 1);
         assert!(scratch.raw_log(&scratch.hit("")) == text.into_bytes());
     }
