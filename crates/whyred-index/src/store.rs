@@ -23,6 +23,14 @@ use crate::writer::Writer;
 use crate::{backup, marks, merging, saved};
 
 const PURGE_RETRY_INTERVAL: Duration = Duration::from_secs(60);
+/// A segment whose own row is damaged is still named by its chunks. This jumps from one to the next in their index,
+/// where `DISTINCT` would read an entry for every chunk.
+const NAMED_SEGMENTS: &str = "
+    WITH RECURSIVE used (id) AS (
+        SELECT min(segment) FROM chunks
+        UNION ALL SELECT (SELECT min(segment) FROM chunks WHERE segment > used.id) FROM used WHERE id NOT NULL
+    )
+    SELECT id FROM used WHERE id NOT NULL UNION SELECT id FROM segments";
 
 pub struct EmbeddedStore {
     pub(crate) folder: PathBuf,
@@ -62,9 +70,8 @@ impl EmbeddedStore {
         if let Err(error) = swept.map_err(StoreError::from) {
             tracing::warn!(%error, "cannot sweep the catalogue");
         }
-        let sql = "SELECT id FROM segments UNION SELECT segment FROM chunks";
-        let live =
-            writer.transact(|connection| connection.all(sql, [], |row| Ok(row.get::<_, i64>(0)? as SegmentId)))?;
+        let id = |row: &rusqlite::Row<'_>| Ok(row.get::<_, i64>(0)? as SegmentId);
+        let live = writer.transact(|connection| connection.all(NAMED_SEGMENTS, [], id))?;
         let segments = Arc::new(Segments::open(folder, &HashSet::from_iter(live), cache_bytes)?);
         Ok(Self {
             folder: folder.to_owned(),
