@@ -1,6 +1,6 @@
 //! Verdicts on stored jobs. Columns propose the jobs that can bear on one, and triage decides from their history.
 
-use std::borrow::Cow;
+use std::iter::repeat;
 
 use foldhash::{HashMap, HashSet};
 use roaring::{MultiOps, RoaringBitmap};
@@ -8,8 +8,8 @@ use whyred_model::{Conclusion, VerdictKind};
 use whyred_query::Field;
 use whyred_triage::{History, Outline};
 
-use crate::history::{common, ended_in, history, sharing, whole_repos, whole_runs};
-use crate::{Result, Snapshot};
+use crate::history::{common, ended_in, history, whole_repos, whole_runs};
+use crate::{JobNo, Result, Snapshot};
 
 /// Two spellings of one commit agree in at least this many digits.
 const SHORTEST_SHA: usize = 7;
@@ -64,34 +64,44 @@ pub(crate) fn with_verdict(snapshot: &dyn Snapshot, kind: VerdictKind) -> Result
         .collect())
 }
 
-/// The jobs of the same repositories that share a name or a signature with one of `jobs`.
+/// The jobs that share their repository, and a name or a signature, with one of `jobs`.
 fn kin(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<RoaringBitmap> {
-    let alike = |field| sharing(snapshot, jobs, field, |value| Cow::Borrowed(value));
-    Ok(((alike(&Field::Job)? | alike(&Field::Signature)?) & whole_repos(snapshot, jobs)?) | jobs)
-}
+    let repos = snapshot.column(&Field::Repo.column())?;
+    let mut spellings: HashMap<String, RoaringBitmap> = HashMap::default();
+    repos.iter().for_each(|(repo, members)| *spellings.entry(repo.to_lowercase()).or_default() |= members);
+    let mut repos: Vec<RoaringBitmap> = spellings.into_values().collect();
+    repos.push(snapshot.roster()?.all() - repos.iter().union());
+    let repo_of: HashMap<JobNo, usize> =
+        repos.iter().enumerate().flat_map(|(repo, members)| (members & jobs).into_iter().zip(repeat(repo))).collect();
 
-/// The jobs that failed or passed on a commit on which one of their name did the other.
-fn with_both_outcomes(snapshot: &dyn Snapshot) -> Result<RoaringBitmap> {
-    let (red, passed) =
-        (ended_in(snapshot, Conclusion::is_red)?, ended_in(snapshot, |ending| ending == Conclusion::Success)?);
-    let mut name_of = vec![0u32; snapshot.roster()?.all().max().map_or(0, |last| last as usize + 1)];
-    for (name, (_, jobs)) in (1..).zip(snapshot.column(&Field::Job.column())?.iter()) {
-        jobs.iter().for_each(|job| name_of[job as usize] = name);
-    }
-    let shas = snapshot.column(&Field::Sha.column())?;
-    let mut commits: HashMap<Vec<u8>, Vec<&RoaringBitmap>> = HashMap::default();
-    for (sha, jobs) in shas.iter() {
-        commits.entry(sha.as_bytes()[..sha.len().min(SHORTEST_SHA)].to_ascii_lowercase()).or_default().push(jobs);
-    }
-    let mut found = Vec::new();
-    for jobs in commits.into_values().map(MultiOps::union) {
-        let names = |among| common(&jobs, among).iter().map(|job| name_of[job as usize]).collect::<HashSet<u32>>();
-        let failed = names(&red);
-        if !failed.is_empty() {
-            let both = &failed & &names(&passed);
-            found.extend(jobs.iter().filter(|&job| both.contains(&name_of[job as usize])));
+    let mut found = vec![jobs.clone()];
+    for field in [Field::Job, Field::Signature] {
+        for (_, having) in snapshot.column(&field.column())?.iter() {
+            let homes: HashSet<usize> =
+                common(having, jobs).iter().filter_map(|job| repo_of.get(&job)).copied().collect();
+            found.extend(homes.into_iter().map(|repo| common(having, &repos[repo])));
         }
     }
-    found.sort_unstable();
-    Ok(found.into_iter().collect())
+    Ok(found.union())
+}
+
+/// The jobs of one name and one commit, where one of them failed and another passed.
+fn with_both_outcomes(snapshot: &dyn Snapshot) -> Result<RoaringBitmap> {
+    let roster = snapshot.roster()?;
+    // By job number. Names and commits count from 1.
+    let mut keys = vec![(0u32, 0u32); roster.all().max().map_or(0, |last| last as usize + 1)];
+    for (name, (_, jobs)) in (1..).zip(snapshot.column(&Field::Job.column())?.iter()) {
+        jobs.iter().for_each(|job| keys[job as usize].0 = name);
+    }
+    let mut commits: HashMap<Vec<u8>, u32> = HashMap::default();
+    for (next, (sha, jobs)) in (1..).zip(snapshot.column(&Field::Sha.column())?.iter()) {
+        let commit = *commits.entry(sha.as_bytes()[..sha.len().min(SHORTEST_SHA)].to_ascii_lowercase()).or_insert(next);
+        jobs.iter().for_each(|job| keys[job as usize].1 = commit);
+    }
+    let key = |job: JobNo| keys[job as usize];
+    let (red, passed) =
+        (ended_in(snapshot, Conclusion::is_red)?, ended_in(snapshot, |ending| ending == Conclusion::Success)?);
+    let failed: HashSet<_> = red.iter().map(key).filter(|&(_, commit)| commit != 0).collect();
+    let both: HashSet<_> = passed.iter().map(key).filter(|key| failed.contains(key)).collect();
+    Ok(roster.all().iter().filter(|&job| both.contains(&key(job))).collect())
 }
