@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
-use whyred_formats::{Abort, Outcome, ReadLimits, Reader, Safeguards, Sink};
+use whyred_formats::{Abort, Outcome, Reader, Safeguards, Sink};
 use whyred_model::{Digest, Facts, Job, JobId, Record, cluster, line};
 use whyred_triage::{LogText, Rules, diagnose};
 
@@ -20,9 +20,10 @@ struct Kept {
 struct Log(Vec<u8>);
 
 pub fn read(bytes: &[u8]) {
-    let limits = ReadLimits { max_unpacked_size: 1 << 20, ..ReadLimits::default() };
+    let mut safeguards = Safeguards::default();
+    safeguards.limits.max_unpacked_size = 1 << 20;
     let mut kept = Kept::default();
-    Reader::new(&mut kept, &Safeguards { limits, ..Safeguards::default() }).read_file("fuzz", bytes).unwrap();
+    Reader::new(&mut kept, &safeguards).read_file("fuzz", bytes).unwrap();
     let records: Vec<&Record> = kept.records.iter().collect();
     for members in cluster(&records) {
         let job = Job::merge(JobId(1), Vec::new(), &Vec::from_iter(members.into_iter().map(|index| records[index])));

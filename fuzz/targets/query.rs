@@ -4,7 +4,9 @@
 use whyred_query::{Expr, Matcher, Query, QueryLimits, parse_accepted, parse_within};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let Ok(parsed) = parse_within(text, QueryLimits { regex_size: 1 << 20, ..QueryLimits::default() }) else { return };
+    let mut limits = QueryLimits::default();
+    limits.regex_size = 1 << 20;
+    let Ok(parsed) = parse_within(text, limits) else { return };
     let printed = parsed.query.to_string();
     assert_eq!(parse_accepted(&printed).map(|parsed| parsed.query).as_ref(), Ok(&parsed.query), "{printed:?}");
     for leaf in [parsed.query, Query::literal(text)].iter().flat_map(|query| query.filter.leaves()) {

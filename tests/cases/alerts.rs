@@ -115,7 +115,7 @@ fn a_backfill_raises_none_and_a_quiet_window_recovers() {
         ["firing live", "recovered"]
     );
     let alert = &daemon.get("alerts")["alerts"][0];
-    assert_eq!((&alert["is_firing"], list(&alert["notices"]).len()), (&json!(false), 2));
+    assert_eq!((&alert["firing"], list(&alert["notices"]).len()), (&json!(false), 2));
 }
 
 #[test]

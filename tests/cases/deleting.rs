@@ -18,7 +18,10 @@ fn delete_shows_what_it_would_remove_and_asks() {
     scratch.ingest("two\n", &["--job", "build", "--branch", "topic"]);
     scratch.run(&["delete", "-branch:main"]).expect(2).complains(&["build", "matches 1 job", "[y/N]", "--yes"]);
     scratch.pipe("\n", &["delete", "job:build"]).expect(2).complains(&["nothing was deleted"]);
-    scratch.run(&["delete", "job:build", "--dry-run", "--yes"]).expect(0).prints(&["build", "matches 1 job"]);
+    scratch
+        .run(&["delete", "job:build", "--dry-run", "--yes"])
+        .expect(0)
+        .prints(&["build · unknown · topic", "matches 1 job"]);
     for (query, why) in [
         (" ", "would match every job"),
         ("two | limit 1", "leave out"),

@@ -78,7 +78,7 @@ fn a_disk_that_another_program_fills_is_recovered_from_by_itself_or_by_deleting(
 
     fill_to_the_last_byte(&scratch, &daemon);
     expect_reads_but_no_writes(&daemon, 15);
-    assert_eq!(daemon.get("status")["is_full"], true);
+    assert_eq!(daemon.get("status")["disk_full"], true);
     assert_eq!(daemon.post("delete", json!({"q": "-job:gear-2"}).to_string())["deleted"], 14);
     assert_eq!(upload(&daemon, 15, "2026-03-03"), 200);
     assert_eq!(daemon.get("search?q=jammed")["total"], 2);

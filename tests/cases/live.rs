@@ -151,3 +151,14 @@ fn follow_shows_jobs_as_they_come_to_match() {
         assert_eq!([first, second], [Some(json!("old")), Some(json!("new"))]);
     }
 }
+
+#[test]
+fn following_as_json_lets_no_control_reach_the_terminal() {
+    let scratch = Scratch::default();
+    scratch.ingest("gears \u{9b}2J\u{202e} jam", &[]);
+    let mut follow = scratch.command(&["search", "gears", "--follow", "-n", "1", "--json"]).spawn().unwrap();
+    let line = BufReader::new(follow.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    follow.kill().unwrap();
+    follow.wait().unwrap();
+    assert!(line.contains(r"gears \u009b2J\u202e jam"), "{line}");
+}

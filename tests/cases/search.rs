@@ -254,3 +254,21 @@ fn a_paste_and_a_reply_have_a_bounded_size() {
     let ran = scratch.run(&["search", "--json", "big", "-m", "10000", "-C", "1000"]).expect(0);
     assert!(ran.bytes.len() < 40 << 20 && ran.json()["hits"][0]["more_matches"] == true);
 }
+
+#[test]
+fn every_route_takes_a_query_under_the_name_that_replies_give_it() {
+    let scratch = Scratch::default();
+    scratch.ingest("error: the gears jam\n", &["--job", "gears", "--conclusion", "failure"]);
+    scratch.ingest("error: the spring snaps\n", &["--job", "spring", "--conclusion", "failure"]);
+    let daemon = scratch.serve(&[]);
+    for name in ["q", "query"] {
+        assert_eq!(daemon.get(&format!("search?{name}=gears"))["total"], 1);
+        assert_eq!(daemon.get(&format!("failures?{name}=gears"))["total"], 1);
+        assert_eq!(daemon.get(&format!("export?{name}=gears&format=jsonl"))["job"], "gears");
+        assert_eq!(
+            daemon.get(&format!("fields/job/values?{name}=gears"))["values"],
+            json!([{"value": "gears", "count": 1}])
+        );
+        assert_eq!(daemon.post("delete", json!({name: "gears", "dry_run": true}).to_string())["total"], 1);
+    }
+}

@@ -11,6 +11,7 @@ use crate::{gh_log, gh_view, github, junit, run_page};
 const LEADING_LINES: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Format {
     ActionsLog,
     RunArchive,

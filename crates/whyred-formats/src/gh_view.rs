@@ -59,7 +59,7 @@ pub(crate) fn read(lines: &[String]) -> Vec<Record> {
     let mut jobs_by_id = IndexMap::new();
     for bounds in starts.windows(2) {
         for stated in read_picture(&lines[bounds[0]..bounds[1]]) {
-            jobs_by_id.insert(stated.provider_job_id.clone(), Record { stated, ..Record::default() });
+            jobs_by_id.insert(stated.provider_job_id.clone(), Record::of_file(stated, Facts::default()));
         }
     }
     jobs_by_id.into_values().collect()
@@ -74,20 +74,18 @@ fn read_picture(lines: &[String]) -> Vec<Facts> {
         if let Some(found) = JOB.captures(line.trim()) {
             let conclusion = conclusion(&found[1]);
             let duration = found.get(3).and_then(|text| time::parse_duration(text.as_str()).ok());
-            jobs.push(Facts {
-                provider_job_id: Some(found[4].to_owned()),
-                name: Some(found[2].to_owned()),
-                conclusion: Some(conclusion),
-                duration: duration
-                    .filter(|_| conclusion != Conclusion::Skipped)
-                    .and_then(|span| span.as_secs().try_into().ok()),
-                url: run.url.as_ref().map(|url| format!("{url}/job/{}", &found[4])),
-                ..run.clone()
-            });
+            let mut job = run.clone();
+            job.provider_job_id = Some(found[4].to_owned());
+            job.name = Some(found[2].to_owned());
+            job.conclusion = Some(conclusion);
+            job.duration =
+                duration.filter(|_| conclusion != Conclusion::Skipped).and_then(|span| span.as_secs().try_into().ok());
+            job.url = run.url.as_ref().map(|url| format!("{url}/job/{}", &found[4]));
+            jobs.push(job);
         } else if let Some((job, (mark @ ("✓" | "X" | "*" | "-"), name))) =
             jobs.last_mut().zip(line.trim().split_once(' '))
         {
-            job.steps.push(Step { name: name.to_owned(), conclusion: conclusion(mark), ..Step::default() });
+            job.steps.push(Step::new(name, conclusion(mark)));
         }
     }
     read_annotations(annotation_lines, &mut jobs);
@@ -108,17 +106,16 @@ fn read_run(lines: &[String]) -> Facts {
     let part = |index| header.as_ref()?.get(index).map(|part| part.as_str().to_owned());
     let url = lines.iter().find_map(|line| RUN_URL.captures(line.trim()));
     let event = lines.iter().find_map(|line| line.trim().strip_prefix("Triggered via ")?.split(' ').next());
-    Facts {
-        branch: part(1),
-        workflow: part(2),
-        repo: url.as_ref().map(|url| url[2].to_owned()).or_else(|| part(3)),
-        pr: part(4).and_then(|number| number.parse().ok()),
-        provider_run_id: part(5),
-        attempt: part(6).and_then(|number| number.parse().ok()),
-        url: url.map(|url| url[1].to_owned()),
-        event: event.map(str::to_owned),
-        ..Facts::default()
-    }
+    let mut run = Facts::default();
+    run.branch = part(1);
+    run.workflow = part(2);
+    run.repo = url.as_ref().map(|url| url[2].to_owned()).or_else(|| part(3));
+    run.pr = part(4).and_then(|number| number.parse().ok());
+    run.provider_run_id = part(5);
+    run.attempt = part(6).and_then(|number| number.parse().ok());
+    run.url = url.map(|url| url[1].to_owned());
+    run.event = event.map(str::to_owned);
+    run
 }
 
 /// An annotation is a mark and a message of any number of lines, closed by `JOB: PATH#LINE`.
@@ -131,9 +128,10 @@ fn read_annotations(lines: &[String], jobs: &mut [Facts]) {
                     .into_iter()
                     .find(|(known, _)| *known == mark)
             };
-            open = line.trim_start().split_once(' ').and_then(|(mark, message)| {
-                Some(Annotation { level: level(mark)?.1, message: message.to_owned(), path: None, line: None })
-            });
+            open = line
+                .trim_start()
+                .split_once(' ')
+                .and_then(|(mark, message)| Some(Annotation::new(level(mark)?.1, message.to_owned(), None, None)));
             continue;
         };
         let owners = jobs

@@ -67,8 +67,9 @@ pub(crate) fn read(text: &str, max_depth: usize) -> Result<(Facts, Facts), Strin
     let Report { failed, has_passed_test, facts: mut inferred, .. } = report;
     let passed = has_passed_test.then_some(Conclusion::Success);
     inferred.conclusion = if failed.is_empty() { passed } else { Some(Conclusion::Failure) };
-    let (failed_tests, annotations) = failed.into_iter().unzip();
-    Ok((Facts { failed_tests, annotations, ..Facts::default() }, inferred))
+    let mut stated = Facts::default();
+    (stated.failed_tests, stated.annotations) = failed.into_iter().unzip();
+    Ok((stated, inferred))
 }
 
 impl Report {
@@ -171,7 +172,7 @@ impl Report {
         let kept = if self.text_bytes > MAX_TEXT_BYTES { 1 } else { usize::MAX };
         let lines = text.lines().take(kept).map(|text| line::clean_body(text.as_bytes(), |_| {}));
         let message = lines.fold(format!("Failed test {name}"), |message, line| message + "\n  " + &line);
-        self.failed.entry(name).or_insert(Annotation { level: Level::Error, message, path, line });
+        self.failed.entry(name).or_insert(Annotation::new(Level::Error, message, path, line));
     }
 }
 

@@ -29,6 +29,7 @@ pub enum Outcome {
 
 /// The jobs of one file, or of one run archive.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Reading {
     pub format: Format,
     pub records: Vec<Record>,
@@ -150,7 +151,7 @@ impl<'a> Reader<'a> {
         let reading = if format == Format::Junit {
             let (stated, inferred) =
                 junit::read(report, self.safeguards.limits.max_xml_depth).map_err(ReadError::Unreadable)?;
-            Some(Reading::new(format, vec![Record { stated, inferred, ..Record::default() }]))
+            Some(Reading::new(format, vec![Record::of_file(stated, inferred)]))
         } else {
             github::read(name, report)?
         };

@@ -10,6 +10,7 @@ use bytesize::ByteSize;
 use crate::Secrets;
 
 #[derive(Clone, Default)]
+#[non_exhaustive]
 pub struct Safeguards {
     /// A folder for unnamed temporary files.
     pub scratch: PathBuf,
@@ -19,6 +20,7 @@ pub struct Safeguards {
 
 /// Each is named after its setting. Sizes are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct ReadLimits {
     pub max_unpacked_size: u64,
     pub max_archive_depth: usize,

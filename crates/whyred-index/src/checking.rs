@@ -37,7 +37,7 @@ struct Derived {
 impl Findings {
     fn add(&mut self, file: &str, detail: String, remedy: Remedy, jobs: Vec<JobId>) {
         if self.0.damage.iter().filter(|known| known.file == file).count() < MAX_PER_FILE {
-            self.0.damage.push(Damage { file: file.to_owned(), detail, remedy, jobs });
+            self.0.damage.push(Damage::new(file.to_owned(), detail, remedy, jobs));
         }
     }
 
@@ -158,7 +158,7 @@ impl Derived {
     }
 
     fn compare_job(&mut self, catalogue: &Connection, no: JobNo, job: Job) -> Result<()> {
-        let job = Job { diagnosis: merging::load_diagnosis(catalogue, no)?, ..job };
+        let job = job.with_diagnosis(merging::load_diagnosis(catalogue, no)?);
         whyred_query::columns(&job).into_iter().for_each(|key| _ = self.columns.entry(key).or_default().insert(no));
         let sql = "SELECT id, run_id, created, duration, log_lines, log_bytes, chunks FROM jobs WHERE no = ?";
         let stored: Option<JobValues> = catalogue.all(sql, [no], |row| row.try_into())?.pop();

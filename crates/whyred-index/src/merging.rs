@@ -10,7 +10,7 @@ use crate::packing::unpack;
 
 pub(crate) fn load_job(connection: &Connection, job: JobNo) -> Result<Job> {
     let merged = merge(connection, load(connection, "job = ?", job)?.iter().map(|(_, stored)| stored))?;
-    Ok(Job { diagnosis: load_diagnosis(connection, job)?, ..merged })
+    Ok(merged.with_diagnosis(load_diagnosis(connection, job)?))
 }
 
 pub(crate) fn load_diagnosis(connection: &Connection, job: JobNo) -> Result<Option<Diagnosis>> {

@@ -25,8 +25,8 @@ impl<'a> RecordWriter<'a> {
         Self { connection, columns: BTreeMap::new() }
     }
 
-    pub(crate) fn put_diagnoses(&mut self, Diagnoses { jobs, as_of, are_last }: Diagnoses) -> Result<()> {
-        for Examined { no, baselines, diagnosis } in jobs {
+    pub(crate) fn put_diagnoses(&mut self, Diagnoses { jobs, as_of, are_last, .. }: Diagnoses) -> Result<()> {
+        for Examined { no, baselines, diagnosis, .. } in jobs {
             if !self.is_unchanged(no, as_of)? {
                 continue;
             }
@@ -39,7 +39,7 @@ impl<'a> RecordWriter<'a> {
             }
             let old = load_job(self.connection, no)?;
             let before = whyred_query::columns(&old);
-            let new = Job { diagnosis, ..old };
+            let new = old.with_diagnosis(diagnosis);
             let after = whyred_query::columns(&new);
             for key in before.symmetric_difference(&after) {
                 let jobs = self.column(key.clone())?;
@@ -203,7 +203,7 @@ impl Ledger for RecordWriter<'_> {
     }
 
     fn retract(&mut self, no: JobNo, job: Job) -> StoreResult<()> {
-        let job = Job { diagnosis: load_diagnosis(self.connection, no)?, ..job };
+        let job = job.with_diagnosis(load_diagnosis(self.connection, no)?);
         self.connection.run("DELETE FROM jobs WHERE no = ?", [no])?;
         self.connection.run("INSERT OR REPLACE INTO departed SELECT ?, number + 1 FROM generation", [no])?;
         self.connection.run("DELETE FROM diagnoses WHERE job = ?", [no])?;

@@ -8,17 +8,19 @@ use crate::catalogue::{Result, Sql, checksum, damaged};
 pub(crate) fn list(connection: &Connection) -> Result<Vec<SavedQuery>> {
     let sql = "SELECT name, query, description, issue, remedy, alert, checksum FROM saved_queries ORDER BY name";
     let read = |(name, query, description, issue, remedy, alert, stored): (_, _, _, _, _, Option<String>, i64)| {
-        let saved = SavedQuery { name, query, description, issue, remedy, alert: None };
+        let mut saved = SavedQuery::new(name, query);
+        (saved.description, saved.issue, saved.remedy) = (description, issue, remedy);
         if i64::from(checksum_of(&saved, alert.as_ref())) != stored {
             return Err(damaged(format_args!("the saved query {} fails its checksum", saved.name)));
         }
-        Ok(SavedQuery { alert: alert.map(|json| serde_json::from_str(&json)).transpose().map_err(damaged)?, ..saved })
+        saved.alert = alert.map(|json| serde_json::from_str(&json)).transpose().map_err(damaged)?;
+        Ok(saved)
     };
     connection.all(sql, [], |row| row.try_into())?.into_iter().map(read).collect()
 }
 
 pub(crate) fn put(connection: &Connection, queries: &[SavedQuery]) -> Result<()> {
-    for saved @ SavedQuery { name, query, description, issue, remedy, alert } in queries {
+    for saved @ SavedQuery { name, query, description, issue, remedy, alert, .. } in queries {
         let alert = alert.as_ref().map(|alert| serde_json::json!(alert).to_string());
         connection.run(
             "INSERT OR REPLACE INTO saved_queries VALUES (?, ?, ?, ?, ?, ?, ?)",

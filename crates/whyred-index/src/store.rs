@@ -249,14 +249,14 @@ impl Backend for EmbeddedStore {
     }
 
     fn usage(&self) -> Result<Usage> {
-        Ok(Usage {
-            format_version: catalogue::FORMAT_VERSION,
-            log_lines: self.number("SELECT coalesce(sum(log_lines), 0) FROM jobs")? as u64,
-            log_bytes: self.number("SELECT coalesce(sum(log_bytes), 0) FROM jobs")? as u64,
-            disk_bytes: segments::size_below(&self.folder),
-            segments: self.number("SELECT count(*) FROM segments WHERE content IS NULL")? as u64,
-            pending_writes: self.pending_count()?,
-        })
+        let mut usage = Usage::default();
+        usage.format_version = catalogue::FORMAT_VERSION;
+        usage.log_lines = self.number("SELECT coalesce(sum(log_lines), 0) FROM jobs")? as u64;
+        usage.log_bytes = self.number("SELECT coalesce(sum(log_bytes), 0) FROM jobs")? as u64;
+        usage.disk_bytes = segments::size_below(&self.folder);
+        usage.segments = self.number("SELECT count(*) FROM segments WHERE content IS NULL")? as u64;
+        usage.pending_writes = self.pending_count()?;
+        Ok(usage)
     }
 
     fn saved_queries(&self) -> Result<Vec<SavedQuery>> {

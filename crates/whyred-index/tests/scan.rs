@@ -80,22 +80,11 @@ impl World {
     /// On the engines that `deploy/local-cluster` starts.
     fn on_cluster(seed: u64) -> Self {
         let url = |name| std::env::var(name).expect("see .ci/run").split(',').next().unwrap().parse().unwrap();
-        let cluster = Cluster {
-            name: format!("scan-{:016x}", fastrand::u64(..)),
-            opensearch: vec![url("WHYRED_TEST_OPENSEARCH")],
-            login: None,
-            authorities: None,
-            shards: 2,
-            replicas: 0,
-            bucket: "logs".to_owned(),
-            s3_endpoint: Some(url("WHYRED_TEST_S3")),
-            s3_region: None,
-            s3_key: Some(("test".to_owned(), "test-secret".to_owned())),
-            cache_size: 64 << 20,
-            timeout: Duration::from_secs(60),
-            lease_time: Duration::from_secs(60),
-            sweep_interval: Duration::from_secs(3600),
-        };
+        let name = format!("scan-{:016x}", fastrand::u64(..));
+        let mut cluster = Cluster::new(name, vec![url("WHYRED_TEST_OPENSEARCH")], "logs".to_owned());
+        (cluster.shards, cluster.replicas, cluster.timeout) = (2, 0, Duration::from_secs(60));
+        cluster.s3_endpoint = Some(url("WHYRED_TEST_S3"));
+        cluster.s3_key = Some(("test".to_owned(), "test-secret".to_owned()));
         let store = ClusterStore::open(&cluster, 1 << 20, Box::new(|_, _| unreachable!("none is asked for")));
         Self { store: Box::new(store.unwrap()), ..Self::new(seed) }
     }
@@ -121,17 +110,18 @@ impl World {
                 log.chunks.push(Digest::of_bytes(raw.as_bytes()));
                 segment.add_chunk(Digest::of_bytes(raw.as_bytes()), raw.as_bytes()).unwrap();
             }
-            let annotation = |message| Annotation { level: Level::Error, message, path: None, line: None };
-            let stated = Facts {
-                name: Some(job.name.clone()),
-                branch: Some(job.branch.to_owned()),
-                created: Timestamp::from_second(self.jobs.len() as i64).ok(),
-                annotations: job.annotation.iter().cloned().map(annotation).collect(),
-                ..Facts::default()
-            };
-            let mut records = vec![Record { stated, log: Some(log), ..Record::default() }];
-            Record::list(&mut records, &Facts::default());
-            self.store.commit(Write { segment: Some(segment.finish().unwrap()), records, ..Write::default() }).unwrap();
+            let annotation = |message| Annotation::new(Level::Error, message, None, None);
+            let mut stated = Facts::default();
+            stated.name = Some(job.name.clone());
+            stated.branch = Some(job.branch.to_owned());
+            stated.created = Timestamp::from_second(self.jobs.len() as i64).ok();
+            stated.annotations = job.annotation.iter().cloned().map(annotation).collect();
+
+            let mut write = Write::default();
+            write.records.push_mut(Record::of_file(stated, Facts::default())).log = Some(log);
+            Record::list(&mut write.records, &Facts::default());
+            write.segment = Some(segment.finish().unwrap());
+            self.store.commit(write).unwrap();
             self.jobs.push(job);
         }
     }
@@ -274,16 +264,9 @@ impl Oracle {
 
 fn search(snapshot: &dyn Snapshot, text: &str, timeout: Duration) -> Found {
     let query = whyred_query::parse(text).unwrap().query;
-    let search = Search {
-        query: &query,
-        now: Timestamp::now(),
-        deadline: whyred_store::Deadline { at: Instant::now() + timeout, is_abandoned: &Default::default() },
-        max_groups: 10_000,
-        limit: 10_000,
-        after: None,
-        max_matches: 3,
-        context: 0,
-    };
+    let deadline = whyred_store::Deadline { at: Instant::now() + timeout, is_abandoned: &Default::default() };
+    let mut search = Search::new(&query, Timestamp::now(), deadline, 10_000);
+    (search.limit, search.max_matches) = (10_000, 3);
     whyred_store::search(snapshot, &search).unwrap()
 }
 
@@ -432,10 +415,9 @@ fn opening_sweeps_away_what_was_never_published_and_rebuilds_a_damaged_index() {
     world.store.tidy().unwrap();
     let mut unfinished = SegmentWriter::default();
     unfinished.add_chunk(Digest::of_bytes(b"orphan"), &b"orphan\n".repeat(1 << 20)).unwrap();
-    world
-        .store
-        .commit(Write { segment: Some(unfinished.finish().unwrap()), records: Vec::new(), ..Write::default() })
-        .unwrap();
+    let mut write = Write::default();
+    write.segment = Some(unfinished.finish().unwrap());
+    world.store.commit(write).unwrap();
     assert_eq!(world.segments_and_pending(), (2, 0));
     drop(world.store);
     let segments = world.folder.path().join("segments");

@@ -74,8 +74,9 @@ impl Sink for Gathering {
         // An empty log is worth no place in a store, but that it is empty is an answer.
         let outcome = match outcome {
             Outcome::Failed(reason) if reason == IS_EMPTY => {
-                let records = vec![Record { log: Some(Log::default()), ..Record::default() }];
-                Outcome::Read(Reading::new(Format::PlainLog, records))
+                let mut record = Record::default();
+                record.log = Some(Log::default());
+                Outcome::Read(Reading::new(Format::PlainLog, vec![record]))
             }
             other => other,
         };

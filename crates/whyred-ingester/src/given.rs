@@ -53,6 +53,12 @@ pub fn given_facts(pairs: &[(String, String)]) -> Result<Facts, String> {
     Ok(facts)
 }
 
+/// Takes in the fields of a later piece of a log. The job keeps the time of its first.
+pub(crate) fn continue_facts(facts: &mut Facts, mut later: Facts) {
+    later.created = facts.created.or(later.created);
+    facts.overlay(later);
+}
+
 pub(crate) fn set(facts: &mut Facts, name: &str, value: &str) -> Result<(), String> {
     if value.contains(char::is_control) {
         return Err("a value must be one line, with no control characters".to_owned());

@@ -70,8 +70,10 @@ impl<'a> Ingestion<'a> {
     }
 
     fn commit(&mut self, with_records: bool, marks: Marks) -> Result<()> {
-        let mut write =
-            Write { segment: self.segment.take().map(Filling::finish).transpose()?, marks, ..Write::default() };
+        let mut write = Write::default();
+        write.segment = self.segment.take().map(Filling::finish).transpose()?;
+        write.marks = marks;
+
         let mut files = Vec::new();
         if with_records {
             self.waiting_records = 0;

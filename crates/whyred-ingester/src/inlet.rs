@@ -49,7 +49,9 @@ impl Inlet {
     }
 
     pub fn put_marks(&self, marks: Marks) -> Result<()> {
-        self.backend.commit(Write { marks, ..Write::default() }).map(drop)
+        let mut write = Write::default();
+        write.marks = marks;
+        self.backend.commit(write).map(drop)
     }
 
     /// The keys lose their `prefix`.

@@ -12,6 +12,7 @@ use whyred_store::{Change, Stored};
 use crate::Given;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct IngestReport {
     /// Distinct jobs in the files. Each is one of added, merged and unchanged.
     pub jobs: u64,
@@ -32,6 +33,7 @@ pub struct IngestReport {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct FileReport {
     pub name: String,
     /// `actions_log`, `run_archive`, `gh_log`, `gh_view`, `run_page`, `github_json`, `junit` or `plain_log`.

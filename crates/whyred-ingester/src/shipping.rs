@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use whyred_formats::shipped::{Parsed, Shipped};
 use whyred_model::{Digest, Facts, Repos, line};
 
-use crate::given::set;
+use crate::given::{continue_facts, set};
 use crate::{Append, AppendError, Gauge, Inlet};
 
 const JOB_ID: &str = "id";
@@ -83,7 +83,7 @@ impl Shipping {
             match appends.get_mut(place) {
                 Some(known) => {
                     known.bytes.extend(append.bytes);
-                    known.given.overlay(Facts { created: known.given.created, ..append.given });
+                    continue_facts(&mut known.given, append.given);
                 }
                 None => appends.push(append),
             }
@@ -106,7 +106,7 @@ impl Shipping {
 
     fn append_of(
         &self,
-        Shipped { text, time, attributes }: Shipped,
+        Shipped { text, time, attributes, .. }: Shipped,
         peer: &str,
         repos: &Repos,
         gauge: &Gauge,
@@ -134,17 +134,12 @@ impl Shipping {
             shift,
         ));
         // A sender may count its jobs from 1 in each run, so the id holds within that run only.
-        let api = id.map(|id| Facts {
-            provider_job_id: Some(id),
-            repo: given.repo.clone(),
-            provider_run_id: given.run.clone(),
-            ..Facts::default()
-        });
-        let text = text.map(|text| if text.ends_with('\n') { text } else { text + "\n" }).unwrap_or_default();
-        Append {
-            api: api.unwrap_or_default(),
-            ..Append::sent(&format!("shipped/{key}"), text.into_bytes(), given, repos)
+        let mut api = Facts::default();
+        if id.is_some() {
+            (api.provider_job_id, api.repo, api.provider_run_id) = (id, given.repo.clone(), given.run.clone());
         }
+        let text = text.map(|text| if text.ends_with('\n') { text } else { text + "\n" }).unwrap_or_default();
+        Append { api, ..Append::sent(&format!("shipped/{key}"), text.into_bytes(), given, repos) }
     }
 
     /// A value that does not fit its field is passed over, since the line is still worth having.

@@ -16,6 +16,7 @@ use crate::inlet::mark;
 const MARKS: &str = "status/";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct SourceStatus {
     /// Its kind, and after a colon what it reads.
     pub name: String,
@@ -27,6 +28,7 @@ pub struct SourceStatus {
     /// Older runs that are still to be fetched.
     pub backlog: u64,
     /// Nothing has worked since the last error.
+    #[serde(rename = "failing")]
     pub is_failing: bool,
     pub last_error: Option<String>,
     #[schema(value_type = Option<String>, format = DateTime)]

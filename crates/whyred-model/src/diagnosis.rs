@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use crate::{Digest, JobId, Signature};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Diagnosis {
     /// Null for a gate job, which only reports on others.
     pub signature: Option<Signature>,
@@ -33,6 +34,7 @@ pub struct Diagnosis {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct ExcerptLine {
     pub source: Source,
     /// Counts from 1 within the source.
@@ -41,15 +43,49 @@ pub struct ExcerptLine {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Fault {
     pub title: String,
     /// Its first and last line in the excerpt's source.
     pub lines: [u64; 2],
 }
 
+impl Diagnosis {
+    /// One that says nothing yet.
+    pub fn blank(rules: Digest) -> Self {
+        Self {
+            signature: None,
+            title: String::new(),
+            class: Class::Unknown,
+            generic: false,
+            rule: None,
+            step: None,
+            exit_code: None,
+            excerpt: Vec::new(),
+            faults: Vec::new(),
+            tests: Vec::new(),
+            compared_with: Vec::new(),
+            rules,
+        }
+    }
+}
+
+impl ExcerptLine {
+    pub fn new(source: Source, line: u64, text: &str) -> Self {
+        Self { source, line, text: text.to_owned() }
+    }
+}
+
+impl Fault {
+    pub fn new(title: String, lines: [u64; 2]) -> Self {
+        Self { title, lines }
+    }
+}
+
 /// Which text of a job a line is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Source {
     Name,
     Annotation,
@@ -64,6 +100,7 @@ macro_rules! named {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
         #[serde(rename_all = "snake_case")]
+        #[non_exhaustive]
         pub enum $name {
             $($(#[$variant_meta])* $variant,)*
         }

@@ -10,6 +10,7 @@ use crate::{Conclusion, Diagnosis, JobId, Log, Matrix, RunId};
 
 /// A job's fields. What no source has told is null.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct JobSummary {
     pub id: JobId,
     pub run_id: RunId,
@@ -48,6 +49,7 @@ pub struct JobSummary {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Job {
     #[serde(flatten)]
     pub summary: JobSummary,
@@ -73,6 +75,10 @@ pub struct Job {
 }
 
 impl Job {
+    pub fn with_diagnosis(self, diagnosis: Option<Diagnosis>) -> Self {
+        Self { diagnosis, ..self }
+    }
+
     /// The lines of all annotations, numbered from 1 throughout.
     pub fn annotation_lines(&self) -> impl Iterator<Item = (u64, &Annotation, &str)> {
         let lines = self.annotations.iter().flat_map(|from| from.message.lines().map(move |line| (from, line)));
@@ -88,6 +94,7 @@ impl JobSummary {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Step {
     pub name: String,
     pub conclusion: Conclusion,
@@ -99,6 +106,7 @@ pub struct Step {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Annotation {
     pub level: Level,
     pub message: String,
@@ -114,6 +122,23 @@ pub enum Level {
     Error,
     Warning,
     Notice,
+}
+
+impl Step {
+    pub fn new(name: &str, conclusion: Conclusion) -> Self {
+        Self { name: name.to_owned(), conclusion, ..Self::default() }
+    }
+
+    /// One whose end is not known yet.
+    pub fn starting_at(name: &str, line: u64) -> Self {
+        Self { lines: Some([line, line]), ..Self::new(name, Conclusion::Unknown) }
+    }
+}
+
+impl Annotation {
+    pub fn new(level: Level, message: String, path: Option<String>, line: Option<u64>) -> Self {
+        Self { level, message, path, line }
+    }
 }
 
 impl Level {

@@ -10,6 +10,7 @@ const ELLIPSIS: &str = "...";
 const PART_SEPARATOR: &str = " / ";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Matrix {
     /// The values in order.
     pub values: Vec<String>,

@@ -6,6 +6,7 @@ use crate::{Annotation, CauseKind, Conclusion, Level};
 
 /// In rising order of weight: a job that has several is judged by the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Meaning {
     Failure,
     /// Follows any cancellation, and gives no cause.

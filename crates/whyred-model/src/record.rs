@@ -19,6 +19,7 @@ macro_rules! sparse {
         $(#[$meta])*
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
         #[serde(default)]
+        #[non_exhaustive]
         pub struct $name {
             $($(#[$doc])* #[serde(skip_serializing_if = "is_default")] pub $field: $kind,)*
         }
@@ -107,6 +108,7 @@ pub struct Listing {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Stream {
     /// Its sender has said that nothing follows.
     pub has_ended: bool,
@@ -116,6 +118,7 @@ pub struct Stream {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Log {
     pub lines: u64,
     pub bytes: u64,
@@ -154,6 +157,14 @@ impl Facts {
 }
 
 impl Record {
+    pub fn of_file(stated: Facts, inferred: Facts) -> Self {
+        Self { stated, inferred, ..Self::default() }
+    }
+
+    pub fn of_api(api: Facts) -> Self {
+        Self { api, ..Self::default() }
+    }
+
     /// Equal for records that say the same, whenever and under whichever file name they came.
     pub fn digest(&self) -> Digest {
         Digest::of_value(&Self { file: None, received: Timestamp::default(), ..self.clone() })

@@ -41,14 +41,13 @@ impl ClusterStore {
             (differing, &self.catalogue.versions, "jobs disagree with their records"),
         ] {
             let detail = format!("{count} of its {what}");
-            damage.extend((count > 0).then(|| Damage {
-                file: file.clone(),
-                detail,
-                remedy: Remedy::Reindex,
-                jobs: Vec::new(),
-            }));
+            damage.extend((count > 0).then(|| Damage::new(file.clone(), detail, Remedy::Reindex, Vec::new())));
         }
-        Ok(Checked { jobs: view.roster.all().len(), segments: indexed.count() as u64, damage })
+        let mut checked = Checked::default();
+        checked.jobs = view.roster.all().len();
+        checked.segments = indexed.count() as u64;
+        checked.damage = damage;
+        Ok(checked)
     }
 
     pub(crate) fn derive_anew(&self) -> Result<()> {
@@ -90,7 +89,7 @@ impl ClusterStore {
             .newest_first()
             .filter(|row| row.chunks.iter().any(|place| place.segment == id && is_lost(place.slot)));
         let jobs = lost.map(|row| row.id).collect();
-        Ok(Some(Damage { file: self.bucket.name_of(id), detail: detail.to_owned(), remedy: Remedy::Restore, jobs }))
+        Ok(Some(Damage::new(self.bucket.name_of(id), detail.to_owned(), Remedy::Restore, jobs)))
     }
 
     /// A job that has changed meanwhile is passed over.
@@ -105,7 +104,7 @@ impl ClusterStore {
                 if let Some(state) =
                     transaction.get::<JobState>(&rows::job(no))?.filter(|state| state.born <= view.generation)
                 {
-                    jobs.push((no, Job { diagnosis: state.diagnosis, ..ledger::job(transaction, no)? }));
+                    jobs.push((no, ledger::job(transaction, no)?.with_diagnosis(state.diagnosis)));
                 }
             }
             Ok(jobs)

@@ -6,6 +6,7 @@ use reqwest::Url;
 
 /// Messages name each field as the config does, under `cluster`.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Cluster {
     /// The names of its indices and objects start with it.
     pub name: String,
@@ -29,4 +30,25 @@ pub struct Cluster {
     pub timeout: Duration,
     pub lease_time: Duration,
     pub sweep_interval: Duration,
+}
+
+impl Cluster {
+    pub fn new(name: String, opensearch: Vec<Url>, bucket: String) -> Self {
+        Self {
+            name,
+            opensearch,
+            login: None,
+            authorities: None,
+            shards: 3,
+            replicas: 1,
+            bucket,
+            s3_endpoint: None,
+            s3_region: None,
+            s3_key: None,
+            cache_size: 128 << 20,
+            timeout: Duration::from_secs(30),
+            lease_time: Duration::from_secs(15),
+            sweep_interval: Duration::from_mins(15),
+        }
+    }
 }

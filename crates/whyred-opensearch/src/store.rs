@@ -246,14 +246,14 @@ impl Backend for ClusterStore {
         let view = self.view()?.1;
         let (jobs, segments) = (view.roster.newest_first(), view.segments.values().map(|facts| facts.row));
         let pending_writes = segments.clone().filter(|row| row.is_pending).count() as u64;
-        Ok(Usage {
-            format_version: FORMAT_VERSION,
-            log_lines: jobs.clone().map(|row| row.log_lines).sum(),
-            log_bytes: jobs.map(|row| row.log_bytes).sum(),
-            disk_bytes: segments.map(|row| row.size).sum(),
-            segments: view.segments.len() as u64 - pending_writes,
-            pending_writes,
-        })
+        let mut usage = Usage::default();
+        usage.format_version = FORMAT_VERSION;
+        usage.log_lines = jobs.clone().map(|row| row.log_lines).sum();
+        usage.log_bytes = jobs.map(|row| row.log_bytes).sum();
+        usage.disk_bytes = segments.map(|row| row.size).sum();
+        usage.segments = view.segments.len() as u64 - pending_writes;
+        usage.pending_writes = pending_writes;
+        Ok(usage)
     }
 
     fn saved_queries(&self) -> Result<Vec<SavedQuery>> {

@@ -130,7 +130,7 @@ impl<'a> Transaction<'a> {
             }
             if state.id.is_some() {
                 let job = published.map_or_else(|| ledger::job(self, no), Ok)?;
-                let job = Job { diagnosis: state.diagnosis.clone(), ..job };
+                let job = job.with_diagnosis(state.diagnosis.clone());
                 let (row, chunks) = self.row_of(no, &state, &job)?;
                 let values = whyred_query::columns(&job);
                 self.actions.push(versions::begin_job(index, commit, &row, chunks, state.stale_since, &job, &values)?);

@@ -108,10 +108,10 @@ impl Transaction<'_> {
         ids.iter().filter_map(|&id| ledger::remove(self, id).transpose()).collect()
     }
 
-    pub(crate) fn put_diagnoses(&mut self, &Diagnoses { ref jobs, as_of, are_last }: &Diagnoses) -> Result<()> {
+    pub(crate) fn put_diagnoses(&mut self, &Diagnoses { ref jobs, as_of, are_last, .. }: &Diagnoses) -> Result<()> {
         self.prefetch(jobs.iter().flat_map(|job| job.baselines.iter().chain([&job.no])).copied().map(rows::job))?;
         let is_unchanged = |state: &JobState| state.stale_since <= as_of;
-        for Examined { no, baselines, diagnosis } in jobs {
+        for Examined { no, baselines, diagnosis, .. } in jobs {
             // Another daemon may have been quicker, with a later snapshot.
             let state = self.get(&rows::job(*no))?.filter(|state| is_unchanged(state) && state.examined <= as_of);
             let Some(mut state) = state else { continue };

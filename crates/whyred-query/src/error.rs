@@ -7,6 +7,7 @@ use std::ops::Range;
 const SURROUNDINGS: usize = 40;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub struct QueryError {
     pub message: String,
     /// The line of the query that has the fault.

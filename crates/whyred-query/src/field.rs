@@ -11,6 +11,7 @@ pub const GENERIC_COLUMN: &str = "#generic";
 pub const RULES_COLUMN: &str = "#rules";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Field {
     Repo,
     Workflow,
@@ -115,6 +116,7 @@ impl fmt::Display for Field {
 
 /// A column of lines that text terms search beside the log's blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TextColumn {
     Name,
     Annotation(Level),

@@ -9,6 +9,7 @@ use crate::Pattern;
 const SMALLEST_ROOM: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct QueryLimits {
     /// Of groups within groups.
     pub depth: usize,

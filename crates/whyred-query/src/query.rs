@@ -13,6 +13,7 @@ pub struct Query {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Expr {
     /// With no parts it holds for every job.
     And(Vec<Expr>),
@@ -31,6 +32,7 @@ pub struct Term {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Scope {
     /// The job's name, annotations and log.
     Anywhere,
@@ -40,6 +42,7 @@ pub enum Scope {
 }
 
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Pattern {
     Words(Vec<String>),
     Phrase(String),

@@ -13,6 +13,7 @@ use whyred_model::time;
 use crate::{Field, QueryError};
 
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Stages {
     pub aggregate: Option<Aggregate>,
     pub sort: Option<Sort>,
@@ -20,6 +21,7 @@ pub struct Stages {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Aggregate {
     /// With no fields, just the total.
     Count(Vec<Field>),
@@ -34,6 +36,7 @@ pub struct Sort {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum SortKey {
     Field(Field),
     /// This and the next two order groups.

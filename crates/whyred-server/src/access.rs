@@ -11,6 +11,7 @@ use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use crate::{Scope, tokens};
 
+#[non_exhaustive]
 pub struct Access {
     /// What a request without a token may do. Unless set, that is all until a token is made, and then nothing.
     pub anonymous: Option<Vec<Scope>>,
@@ -18,7 +19,7 @@ pub struct Access {
     pub hosts: Vec<String>,
     /// It may do everything. Commands find it in the data folder.
     pub owner_token: String,
-    pub max_request_bytes: u64,
+    pub max_request_size: u64,
     pub max_connections: usize,
     pub max_followers: usize,
     /// For each token, and for each address without one.
@@ -30,9 +31,19 @@ pub struct Access {
 #[derive(Clone)]
 pub struct Tls(pub(crate) TlsAcceptor);
 
-impl Access {
-    pub fn new_owner_token() -> String {
-        tokens::generate().1
+/// Each has an owner's token of its own.
+impl Default for Access {
+    fn default() -> Self {
+        Self {
+            anonymous: None,
+            hosts: Vec::new(),
+            owner_token: tokens::generate().1,
+            max_request_size: 8 << 20,
+            max_connections: 2048,
+            max_followers: 256,
+            max_requests_per_second: const { NonZeroU32::new(10_000).unwrap() },
+            idle_timeout: Duration::from_mins(2),
+        }
     }
 }
 

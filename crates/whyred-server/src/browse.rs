@@ -21,6 +21,7 @@ const DEFAULT_VALUES: usize = 100;
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
+#[non_exhaustive]
 pub struct LogRange {
     /// The first line, counting from 1.
     #[param(minimum = 1)]
@@ -33,6 +34,7 @@ pub struct LogRange {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct LogPage {
     /// The lines of the whole log.
     pub total: u64,
@@ -72,6 +74,7 @@ pub(crate) struct FieldEntry {
 #[into_params(parameter_in = Query)]
 pub(crate) struct ValuesRequest {
     /// Only count jobs that match this query.
+    #[serde(alias = "query")]
     q: String,
     /// Only values that start like this, in any case.
     prefix: String,
@@ -88,12 +91,14 @@ pub(crate) struct ValueList {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct ValueCount {
     pub value: String,
     pub count: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Status {
     pub version: String,
     pub jobs: u64,
@@ -106,6 +111,7 @@ pub struct Status {
     pub newest: Option<Timestamp>,
     pub saved_queries: u64,
     /// New logs are refused for lack of room.
+    #[serde(rename = "disk_full")]
     pub is_full: bool,
     pub sources: Vec<SourceStatus>,
     #[serde(flatten)]
@@ -180,14 +186,9 @@ impl Service {
         // Narrowed first, since only so many groups are kept.
         let narrowing = Filter::equal_to(&field, &format!("{}*", request.prefix)).map(Expr::Filter);
         let filter = Expr::and(narrowing.into_iter().chain([filter]));
-        let query = Query {
-            filter,
-            stages: Stages {
-                aggregate: Some(Aggregate::Count(vec![field])),
-                limit: Some(self.limits.max_groups),
-                ..Stages::default()
-            },
-        };
+        let mut query = Query { filter, stages: Stages::default() };
+        query.stages.aggregate = Some(Aggregate::Count(vec![field]));
+        query.stages.limit = Some(self.limits.max_groups);
         let found = whyred_store::search(&*self.snapshot_for(&query)?, &self.bare_search(&query))?;
         self.check_groups(&found)?;
         let prefix = whyred_model::fold(&request.prefix);
@@ -203,17 +204,11 @@ impl Service {
         let rows = roster.newest_first();
         let conclusions = snapshot.column(&Field::Conclusion.column())?;
         let (sources, usage) = if self.repos.is_limited() {
-            let (log_lines, log_bytes) =
-                (rows.clone().map(|row| row.log_lines).sum(), rows.clone().map(|row| row.log_bytes).sum());
-            (
-                Vec::new(),
-                Usage {
-                    format_version: self.backend.usage()?.format_version,
-                    log_lines,
-                    log_bytes,
-                    ..Usage::default()
-                },
-            )
+            let mut usage = Usage::default();
+            usage.format_version = self.backend.usage()?.format_version;
+            usage.log_lines = rows.clone().map(|row| row.log_lines).sum();
+            usage.log_bytes = rows.clone().map(|row| row.log_bytes).sum();
+            (Vec::new(), usage)
         } else {
             let failing =
                 [self.alert_gauge.read(), self.upkeep_gauge.read()].into_iter().filter(|task| task.is_failing);

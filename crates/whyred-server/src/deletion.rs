@@ -14,8 +14,10 @@ const JOBS_LISTED: usize = 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct DeleteRequest {
     /// A query without stages. It is never tried again as literal text.
+    #[serde(alias = "query")]
     pub q: String,
     /// Only tell what would be deleted.
     #[serde(default)]
@@ -26,6 +28,7 @@ pub struct DeleteRequest {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct DeleteReply {
     /// The query as it was read.
     pub query: String,
@@ -38,6 +41,12 @@ pub struct DeleteReply {
     pub as_of: String,
     /// The newest 20.
     pub jobs: Vec<JobSummary>,
+}
+
+impl DeleteRequest {
+    pub fn new(q: String, dry_run: bool) -> Self {
+        Self { q, dry_run, as_of: None }
+    }
 }
 
 impl Service {
@@ -95,7 +104,9 @@ impl Service {
             Some(text) => (text.split_once('@').and_then(|(last, now)| Some((last.parse().ok()?, now.parse().ok()?))))
                 .ok_or_else(|| invalid("as_of: pass that of a dry run, unchanged"))?,
         };
-        let mut found = whyred_store::search(snapshot, &whyred_store::Search { now, ..self.bare_search(&query) })?;
+        let mut search = self.bare_search(&query);
+        search.now = now;
+        let mut found = whyred_store::search(snapshot, &search)?;
         if found.is_out_of_time {
             return Err(invalid("the query ran out of time (search.timeout), so nothing was deleted; add a filter"));
         } else if found.partial {

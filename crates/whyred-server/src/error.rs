@@ -11,6 +11,7 @@ use whyred_store::StoreError;
 pub(crate) type Result<T> = std::result::Result<T, ServiceError>;
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum ServiceError {
     #[error(transparent)]
     Query(#[from] QueryError),
@@ -41,6 +42,7 @@ pub enum ServiceError {
 /// An error, as RFC 9457 lays it out.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema, thiserror::Error)]
 #[error("{detail}")]
+#[non_exhaustive]
 pub struct Problem {
     #[serde(rename = "type")]
     pub kind: String,
@@ -90,8 +92,9 @@ impl From<ServiceError> for Problem {
             ServiceError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             ServiceError::Store(fault) | ServiceError::Append(AppendError::Store(fault)) => match fault {
                 StoreError::Full | StoreError::Unavailable(_) | StoreError::Outdated => StatusCode::SERVICE_UNAVAILABLE,
-                StoreError::Damaged(_) | StoreError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+                _ => StatusCode::INTERNAL_SERVER_ERROR,
             },
+            ServiceError::Append(_) => StatusCode::BAD_REQUEST,
         };
         let problem = Self::new(status, error.to_string());
         match error {

@@ -19,6 +19,7 @@ use crate::error::Result;
 use crate::{Service, ids, saved};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct ExplainReply {
     /// Oldest first.
     pub runs: Vec<RunExplanation>,
@@ -76,14 +77,15 @@ impl Service {
             let jobs = members.iter().map(open).collect::<whyred_store::Result<Vec<_>>>()?;
             explain(&Vec::from_iter(jobs.iter().map(|(job, log)| (&**job, log))), &history, &issues)
         };
-        let explanation = match explain_with(&|no| LogReader::open(snapshot, no)) {
+        let mut explanation = match explain_with(&|no| LogReader::open(snapshot, no)) {
             Err(error @ StoreError::Damaged(_)) => {
                 warnings.push(format!("{error}, so this rests on the stored excerpts alone; run `whyred check`"));
                 explain_with(&|_| Ok(LogReader::default()))?
             }
             other => other?,
         };
-        Ok(RunExplanation { run_id, ..explanation })
+        explanation.run_id = run_id;
+        Ok(explanation)
     }
 
     /// Each saved query that has an issue link, with its matches among `jobs`.
@@ -118,7 +120,7 @@ impl Service {
         let (column, current) = (snapshot.column(RULES_COLUMN)?, self.rules.digest().to_string());
         let jobs: u64 = column.iter().filter(|(rules, _)| *rules != current).map(|(_, jobs)| jobs.len()).sum();
         Ok((jobs > 0).then(|| {
-            format!("the rules have changed since they explained {}; run `whyred reindex`", count(jobs as usize, "job"))
+            format!("the rules have changed since they explained {}; run `whyred reindex`", count(jobs, "job"))
         }))
     }
 }

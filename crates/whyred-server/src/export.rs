@@ -37,6 +37,7 @@ const COLUMNS: [(&str, Cell); 20] = [
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum ExportFormat {
     #[default]
     Csv,

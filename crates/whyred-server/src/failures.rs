@@ -24,14 +24,17 @@ const MAX_VALUES_LISTED: usize = 20;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
+#[non_exhaustive]
 pub struct FailuresRequest {
     /// Only count jobs that match this query.
+    #[serde(alias = "query")]
     pub q: String,
     /// 20 unless the query has a limit, and 10,000 at most.
     pub limit: Option<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct FailuresReply {
     /// The query as it was read.
     pub query: String,
@@ -45,6 +48,7 @@ pub struct FailuresReply {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct RankedFailure {
     pub signature: Signature,
     pub title: String,

@@ -206,5 +206,5 @@ fn similarity(typed: &str, value: &str) -> f64 {
 }
 
 fn jobs(count: u64) -> String {
-    format!("{count} job{}", if count == 1 { "" } else { "s" })
+    crate::wording::count(count, "job")
 }

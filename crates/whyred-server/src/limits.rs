@@ -1,4 +1,4 @@
-//! How much one request may ask. Each refusal names the setting.
+//! How much one request may ask. Each refusal names the setting, and sizes are in bytes.
 
 use std::time::Duration;
 
@@ -9,17 +9,33 @@ use crate::error::Result;
 use crate::{Service, ServiceError};
 
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Limits {
     pub search_timeout: Duration,
-    pub max_query_bytes: u64,
+    pub max_query_size: u64,
     pub max_terms: usize,
     pub max_groups: usize,
     pub query: QueryLimits,
-    pub max_upload_bytes: u64,
+    pub max_body_size: u64,
     /// Of an append, a shipper's batch or a webhook, before and after unpacking.
-    pub max_batch_bytes: u64,
+    pub max_batch_size: u64,
     /// After this long without an append, a stream's job no longer counts as running.
     pub stream_idle_time: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            search_timeout: Duration::from_secs(10),
+            max_query_size: 1 << 20,
+            max_terms: 2000,
+            max_groups: 10_000,
+            query: QueryLimits::default(),
+            max_body_size: 4 << 30,
+            max_batch_size: 64 << 20,
+            stream_idle_time: Duration::from_mins(15),
+        }
+    }
 }
 
 impl Service {
@@ -31,7 +47,7 @@ impl Service {
     }
 
     pub(crate) fn check_length(&self, query: &str) -> Result<()> {
-        let limit = self.limits.max_query_bytes;
+        let limit = self.limits.max_query_size;
         within(query.len() as u64 <= limit, || {
             format!("a query can be at most {} (search.max_query_size); paste less", ByteSize(limit))
         })

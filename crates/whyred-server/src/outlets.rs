@@ -8,6 +8,7 @@ use crate::alerts::{self, Webhook};
 use crate::worker::spawn;
 use crate::{Service, comments};
 
+#[non_exhaustive]
 pub struct Outlets {
     /// Where people reach the pages, without a final slash.
     pub url: String,
@@ -21,6 +22,10 @@ pub struct Outlets {
 }
 
 impl Outlets {
+    pub fn new(url: String) -> Self {
+        Self { url, is_public: false, webhooks: Vec::new(), commented: Vec::new(), is_demo: false }
+    }
+
     pub(crate) fn public_url(&self) -> Option<&str> {
         Some(self.url.as_str()).filter(|_| self.is_public)
     }

@@ -16,12 +16,19 @@ use crate::ids::holders;
 const GOAL: f64 = 0.95;
 
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Retention {
     pub max_age: Option<Duration>,
     /// For jobs that passed, in place of `max_age`.
     pub max_passing_age: Option<Duration>,
     pub max_size: Option<u64>,
     pub interval: Duration,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { max_age: None, max_passing_age: None, max_size: None, interval: Duration::from_hours(1) }
+    }
 }
 
 impl Service {

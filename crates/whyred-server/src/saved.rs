@@ -25,6 +25,7 @@ pub struct SavedList<T = SavedQuery> {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct SavedReply {
     #[serde(flatten)]
     pub saved: SavedQuery,

@@ -23,6 +23,7 @@ const MAX_CONTEXT: u64 = 1000;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
+#[non_exhaustive]
 pub struct SearchRequest {
     /// The query. An empty one matches every job.
     #[serde(alias = "query")]
@@ -44,6 +45,7 @@ pub struct SearchRequest {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct SearchReply {
     /// The query as it was read.
     pub query: String,
@@ -117,8 +119,7 @@ impl Service {
 
     /// One that gives no hits.
     pub(crate) fn bare_search<'a>(&'a self, query: &'a Query) -> Search<'a> {
-        let (now, deadline, max_groups) = (Timestamp::now(), self.deadline(), self.limits.max_groups);
-        Search { query, now, deadline, limit: 0, after: None, max_matches: 0, context: 0, max_groups }
+        Search::new(query, Timestamp::now(), self.deadline(), self.limits.max_groups)
     }
 
     /// Also gives all matching jobs.
@@ -219,16 +220,11 @@ impl Searcher<'_> {
         let query =
             Query { filter: saved::expand(&parsed.query.filter, self.service)?, stages: parsed.query.stages.clone() };
         self.service.check_terms(&parsed)?;
-        let search = Search {
-            query: &query,
-            now: self.now,
-            deadline: self.deadline,
-            limit: self.request.limit.or(query.stages.limit).unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT),
-            after: self.cursor.as_ref().map(|cursor| &cursor.2),
-            max_matches: self.request.max_matches.unwrap_or(DEFAULT_MATCHES).min(MAX_MATCHES),
-            context: self.request.context,
-            max_groups: self.service.limits.max_groups,
-        };
+        let mut search = Search::new(&query, self.now, self.deadline, self.service.limits.max_groups);
+        search.limit = self.request.limit.or(query.stages.limit).unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT);
+        search.after = self.cursor.as_ref().map(|cursor| &cursor.2);
+        search.max_matches = self.request.max_matches.unwrap_or(DEFAULT_MATCHES).min(MAX_MATCHES);
+        search.context = self.request.context;
         let found = whyred_store::search(self.snapshot, &search)?;
         self.service.check_groups(&found).map(|()| Attempt { reading, parsed, found })
     }

@@ -22,6 +22,8 @@ use crate::{Limits, Retention};
 
 const RULES_KEPT_FOR: Duration = Duration::from_secs(30);
 
+#[derive(Default)]
+#[non_exhaustive]
 pub struct Setup {
     pub safeguards: Safeguards,
     pub limits: Limits,
@@ -32,17 +34,25 @@ pub struct Setup {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Reindexed {
     pub jobs: u64,
     pub signatures: u64,
 }
 
+#[non_exhaustive]
 pub struct AppendRequest {
     pub stream: String,
     pub offset: Option<u64>,
     /// Nothing follows.
     pub end: bool,
     pub fields: Vec<(String, String)>,
+}
+
+impl AppendRequest {
+    pub fn new(stream: String, fields: Vec<(String, String)>) -> Self {
+        Self { stream, offset: None, end: false, fields }
+    }
 }
 
 /// Each request works on a clone, which shares all but the last two fields.

@@ -15,6 +15,7 @@ const MAX_WAITING_NUDGES: usize = 4096;
 /// Under it wait the nudges for a source that another daemon runs.
 const NUDGE_MARKS: &str = "nudge/";
 
+#[non_exhaustive]
 pub struct Sources {
     /// Each with the time between its polls.
     pub pulls: Vec<(Source, Duration)>,
@@ -31,6 +32,10 @@ pub(crate) struct Running {
 }
 
 impl Sources {
+    pub fn new(shipping: Shipping) -> Self {
+        Self { pulls: Vec::new(), watches: Vec::new(), shipping, webhook_secrets: Vec::new() }
+    }
+
     /// The threads end with the process. Whatever they have not committed by then, they read again.
     pub(crate) fn start(self, service: &Arc<Service>) -> Running {
         for watch in self.watches {

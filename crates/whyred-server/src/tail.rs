@@ -19,8 +19,10 @@ const DEFAULT_MATCHES: usize = 100;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
+#[non_exhaustive]
 pub struct TailRequest {
     /// As for a search, without stages.
+    #[serde(alias = "query")]
     pub q: String,
     /// Start with this many of the jobs that match already.
     pub limit: usize,
@@ -86,9 +88,8 @@ impl Tail {
         let matching_rows = changed.into_iter().filter(|row| matched.contains(row.no));
         let jobs: Vec<(&JobRow, u64)> =
             matching_rows.map(|row| (row, self.known.get(&row.no).copied().unwrap_or(0))).collect();
-        let Self { query, context, max_matches, .. } = &*self;
-        let search =
-            Search { now, deadline, max_matches: *max_matches, context: *context, ..service.bare_search(query) };
+        let mut search = Search::new(&self.query, now, deadline, service.limits.max_groups);
+        (search.max_matches, search.context) = (self.max_matches, self.context);
         let mut news = Vec::new();
         for (mut hit, (row, dealt_with)) in hits_after(&*snapshot, &search, &jobs)?.into_iter().zip(jobs) {
             let last_shown =

@@ -21,6 +21,7 @@ const RELOAD_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Scope {
     Read,
     Ingest,
@@ -30,6 +31,7 @@ pub enum Scope {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct TokenRequest {
     /// What it is for.
     #[serde(default)]
@@ -41,6 +43,7 @@ pub struct TokenRequest {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Token {
     pub id: String,
     pub name: Option<String>,
@@ -51,6 +54,7 @@ pub struct Token {
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct NewToken {
     /// It is never shown again.
     pub token: String,
@@ -59,6 +63,7 @@ pub struct NewToken {
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct TokenList {
     /// Oldest first.
     pub tokens: Vec<Token>,
@@ -93,6 +98,12 @@ impl std::str::FromStr for Scope {
     fn from_str(text: &str) -> std::result::Result<Self, String> {
         let scope = Self::ALL.into_iter().find(|scope| scope.name().eq_ignore_ascii_case(text.trim()));
         scope.ok_or_else(|| format!("`{text}` is none of read, ingest, admin"))
+    }
+}
+
+impl TokenRequest {
+    pub fn new(scopes: Vec<Scope>) -> Self {
+        Self { name: None, scopes, repos: Repos::default() }
     }
 }
 

@@ -97,6 +97,7 @@ pub trait Claim: Send {
 
 /// What a removal is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Erasure {
     /// The room is to be free again.
     Space = 1,
@@ -105,6 +106,7 @@ pub enum Erasure {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Checked {
     pub jobs: u64,
     pub segments: u64,
@@ -113,6 +115,7 @@ pub struct Checked {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Damage {
     /// Its path in the data folder or the bucket, or the name of an index.
     pub file: String,
@@ -124,11 +127,18 @@ pub struct Damage {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Remedy {
     /// It is derived data.
     Reindex,
     /// It takes a backup, or the original logs.
     Restore,
+}
+
+impl Damage {
+    pub fn new(file: String, detail: String, remedy: Remedy, jobs: Vec<JobId>) -> Self {
+        Self { file, detail, remedy, jobs }
+    }
 }
 
 /// The store as it was at one commit.
@@ -181,6 +191,7 @@ pub trait Snapshot {
 pub type Column = Vec<(String, RoaringBitmap)>;
 
 #[derive(Default)]
+#[non_exhaustive]
 pub struct Write {
     /// From [`crate::SegmentWriter::finish`]. It holds every chunk of the records that the backend lacks.
     pub segment: Option<Vec<u8>>,
@@ -198,6 +209,7 @@ pub struct Write {
 /// What sources note down in order to resume, by key. None removes a mark.
 pub type Marks = BTreeMap<String, Option<String>>;
 
+#[non_exhaustive]
 pub struct Diagnoses {
     pub jobs: Vec<Examined>,
     /// The generation of the snapshot that they were made from.
@@ -206,6 +218,7 @@ pub struct Diagnoses {
     pub are_last: bool,
 }
 
+#[non_exhaustive]
 pub struct Examined {
     pub no: JobNo,
     /// The passing jobs that it was compared with. A change to one makes it stale.
@@ -214,6 +227,7 @@ pub struct Examined {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Stored {
     pub id: JobId,
     pub change: Change,
@@ -224,6 +238,7 @@ pub struct Stored {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Change {
     Unchanged,
     /// The record joined a job that was there.
@@ -232,6 +247,7 @@ pub enum Change {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Usage {
     pub format_version: u32,
     pub log_lines: u64,

@@ -6,6 +6,7 @@ use std::io;
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+#[non_exhaustive]
 pub enum StoreError {
     #[error("the disk is full, or down to storage.min_free_space; free some space, or delete jobs")]
     Full,

@@ -16,6 +16,7 @@ const RECORDS_PER_COMMIT: usize = 2048;
 const ATTEMPTS: usize = 10;
 
 #[derive(Debug, Serialize)]
+#[non_exhaustive]
 pub struct Migrated {
     pub jobs: u64,
     pub log_bytes: u64,
@@ -128,13 +129,9 @@ fn verify(from: &dyn Backend, to: &dyn Backend, progress: Progress<'_>) -> Resul
             let (what, twin) = (format!("job {}", original.summary.id), copies.resolve(original.summary.id)?);
             // The copy may have gained an alias on the way, and is diagnosed later.
             let is_same = |copy: &Job| {
-                original.aliases.iter().all(|alias| copy.aliases.contains(alias))
-                    && *original
-                        == Job {
-                            diagnosis: original.diagnosis.clone(),
-                            aliases: original.aliases.clone(),
-                            ..copy.clone()
-                        }
+                let mut copy = copy.clone().with_diagnosis(original.diagnosis.clone());
+                let aliases = std::mem::replace(&mut copy.aliases, original.aliases.clone());
+                original.aliases.iter().all(|alias| aliases.contains(alias)) && *original == copy
             };
             agree(twin.map(|twin| copies.job(twin)).transpose()?.is_some_and(|copy| is_same(&copy)), &what)?;
             for chunk in records.iter().flat_map(|stored| chunks_of(&stored.record)) {

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct SavedQuery {
     pub name: String,
     pub query: String,
@@ -20,6 +21,7 @@ pub struct SavedQuery {
 /// When to tell people of a saved query's matches.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Alert {
     /// The names of webhooks in the config. With none, notices are only listed.
     pub webhooks: Vec<String>,
@@ -34,6 +36,12 @@ pub struct Alert {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, format = DateTime, read_only)]
     pub since: Option<Timestamp>,
+}
+
+impl SavedQuery {
+    pub fn new(name: String, query: String) -> Self {
+        Self { name, query, ..Self::default() }
+    }
 }
 
 impl Default for Alert {

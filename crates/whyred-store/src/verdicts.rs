@@ -41,7 +41,6 @@ pub(crate) fn with_verdict(snapshot: &dyn Snapshot, kind: VerdictKind) -> Result
         Ok::<_, crate::StoreError>(snapshot.column(&field.column())?.iter().map(|(_, jobs)| jobs).union())
     };
     let (suspects, scope) = match kind {
-        VerdictKind::Known | VerdictKind::Unknown => return Ok(RoaringBitmap::new()),
         VerdictKind::Flaky => {
             let suspects = with_both_outcomes(snapshot)?;
             (suspects.clone(), whole_runs(snapshot, &suspects, &whole_repos(snapshot, &suspects)?)?)
@@ -55,6 +54,7 @@ pub(crate) fn with_verdict(snapshot: &dyn Snapshot, kind: VerdictKind) -> Result
             let suspects = having(Field::Signature)? - with_verdict(snapshot, VerdictKind::Recurring)?;
             (suspects.clone(), whole_repos(snapshot, &suspects)?)
         }
+        _ => return Ok(RoaringBitmap::new()),
     };
     let (history, numbers) = history(snapshot, &scope)?;
     let numbered = history.jobs().iter().map(|job| (job, numbers[&job.id]));

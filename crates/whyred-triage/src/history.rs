@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use whyred_model::{Conclusion, Diagnosis, Job, JobId, Matrix, RunId, Signature};
 
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Outline {
     pub id: JobId,
     pub run_id: RunId,

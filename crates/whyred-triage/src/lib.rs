@@ -20,4 +20,4 @@ pub use known::KnownIssue;
 pub use log_text::LogText;
 pub use rules::{RuleSpec, Rules};
 pub use verdict::{Commit, Evidence, Verdict};
-pub use wording::count;
+pub use wording::{count, number};

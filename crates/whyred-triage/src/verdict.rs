@@ -11,6 +11,7 @@ use crate::{History, KnownIssue, Outline, count, diagnosis, known};
 const FLAKY_WITHIN: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Verdict {
     pub kind: VerdictKind,
     /// For this verdict and for each other one that holds.
@@ -27,6 +28,7 @@ pub struct Verdict {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Evidence {
     pub kind: VerdictKind,
     pub text: String,
@@ -45,6 +47,7 @@ pub struct Evidence {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Commit {
     pub sha: Option<String>,
     pub job: JobId,
@@ -67,7 +70,7 @@ impl History {
             VerdictKind::New if job.signature.is_some() && self.witness(job, VerdictKind::Recurring).is_none() => {
                 self.of_repo(job).split(job).0.iter().rfind(|other| is_other_run(job, other))
             }
-            VerdictKind::New | VerdictKind::Known | VerdictKind::Unknown => None,
+            _ => None,
         }
     }
 
@@ -165,7 +168,7 @@ impl History {
         };
         let earlier_runs = |jobs: Timeline<'_>| {
             let earlier = jobs.split(job).0.iter().filter(|other| is_other_run(job, other));
-            count(earlier.map(|other| other.run_id).collect::<foldhash::HashSet<_>>().len(), "earlier run")
+            count(earlier.map(|other| other.run_id).collect::<foldhash::HashSet<_>>().len() as u64, "earlier run")
         };
         match kind {
             VerdictKind::Inherited => {

@@ -1,8 +1,19 @@
 //! Small pieces of sentences.
 
-/// `1 job`, `2 jobs`.
-pub fn count(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+pub fn number(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", self::number(thousands), number % 1000),
+    }
+}
+
+/// `1 job`, `1,516 jobs`, `2 queries`.
+pub fn count(count: u64, noun: &str) -> String {
+    match (count, noun.strip_suffix('y')) {
+        (1, _) => format!("1 {noun}"),
+        (_, Some(stem)) => format!("{} {stem}ies", number(count)),
+        (_, None) => format!("{} {noun}s", number(count)),
+    }
 }
 
 pub(crate) fn was(count: usize) -> &'static str {

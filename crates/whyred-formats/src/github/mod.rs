@@ -35,6 +35,7 @@ pub struct Run {
 }
 
 #[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
 pub struct CalledWorkflow {
     /// `owner/repo/.github/workflows/x.yml@ref`
     pub path: String,
@@ -42,6 +43,7 @@ pub struct CalledWorkflow {
 }
 
 #[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
 pub struct Repository {
     pub full_name: String,
 }
@@ -107,21 +109,20 @@ impl Run {
 
     /// What holds for the jobs of all its attempts.
     pub fn facts(&self) -> Facts {
-        Facts {
-            provider_run_id: Some(self.id.to_string()),
-            repo: self.repository.as_ref().map(|repository| repository.full_name.clone()),
-            workflow: self.name.clone(),
-            workflow_file: self.workflow_path().and_then(|path| path.rsplit('/').next()).map(str::to_owned),
-            run: self.run_number.map(|number| number.to_string()),
-            title: self.display_title.clone(),
-            branch: self.head_branch.clone(),
-            base: self.pull_request().map(|pull| pull.base.branch.clone()),
-            sha: self.head_sha.clone(),
-            pr: self.pull_request().map(|pull| pull.number),
-            event: self.event.clone(),
-            actor: self.actor.as_ref().map(|actor| actor.login.clone()),
-            ..Facts::default()
-        }
+        let mut run = Facts::default();
+        run.provider_run_id = Some(self.id.to_string());
+        run.repo = self.repository.as_ref().map(|repository| repository.full_name.clone());
+        run.workflow = self.name.clone();
+        run.workflow_file = self.workflow_path().and_then(|path| path.rsplit('/').next()).map(str::to_owned);
+        run.run = self.run_number.map(|number| number.to_string());
+        run.title = self.display_title.clone();
+        run.branch = self.head_branch.clone();
+        run.base = self.pull_request().map(|pull| pull.base.branch.clone());
+        run.sha = self.head_sha.clone();
+        run.pr = self.pull_request().map(|pull| pull.number);
+        run.event = self.event.clone();
+        run.actor = self.actor.as_ref().map(|actor| actor.login.clone());
+        run
     }
 
     /// The path of its workflow file and the commit to read it at, unless it is one of GitHub's built-in workflows.
@@ -163,33 +164,32 @@ impl Job {
     }
 
     pub fn record(&self) -> Record {
-        let step = |step: &Step| whyred_model::Step {
-            name: step.name.clone(),
-            conclusion: step.conclusion.as_deref().map_or(Conclusion::Unknown, conclusion),
-            ..whyred_model::Step::default()
+        let step = |step: &Step| {
+            whyred_model::Step::new(&step.name, step.conclusion.as_deref().map_or(Conclusion::Unknown, conclusion))
         };
         let elapsed = self.completed_at.zip(self.started_at).map(|(end, start)| end.duration_since(start).as_secs());
         let runner_names = self.labels.iter().flatten().chain(&self.runner_name).filter(|name| !name.is_empty());
         let unconcluded = if self.is_over() { Conclusion::Unknown } else { Conclusion::Running };
-        let api = Facts {
-            provider_job_id: Some(self.id.to_string()),
-            provider_run_id: Some(self.run_id.to_string()),
-            repo: self.repo().map(str::to_owned),
-            workflow: self.workflow_name.clone(),
-            attempt: self.run_attempt,
-            name: Some(self.name.clone()),
-            branch: self.head_branch.clone(),
-            sha: self.head_sha.clone(),
-            runner_names: runner_names.cloned().collect(),
-            url: self.html_url.clone().filter(|url| is_web_link(url)),
-            conclusion: Some(self.conclusion.as_deref().map_or(unconcluded, conclusion)),
-            created: self.started_at,
-            duration: elapsed.and_then(|seconds| seconds.try_into().ok()),
-            // Those of an unfinished job change with every delivery.
-            steps: self.steps.iter().flatten().filter(|_| self.is_over()).map(step).collect(),
-            ..Facts::default()
-        };
-        Record { api, execution: self.execution(), ..Record::default() }
+        let mut api = Facts::default();
+        api.provider_job_id = Some(self.id.to_string());
+        api.provider_run_id = Some(self.run_id.to_string());
+        api.repo = self.repo().map(str::to_owned);
+        api.workflow = self.workflow_name.clone();
+        api.attempt = self.run_attempt;
+        api.name = Some(self.name.clone());
+        api.branch = self.head_branch.clone();
+        api.sha = self.head_sha.clone();
+        api.runner_names = runner_names.cloned().collect();
+        api.url = self.html_url.clone().filter(|url| is_web_link(url));
+        api.conclusion = Some(self.conclusion.as_deref().map_or(unconcluded, conclusion));
+        api.created = self.started_at;
+        api.duration = elapsed.and_then(|seconds| seconds.try_into().ok());
+        // Those of an unfinished job change with every delivery.
+        api.steps = self.steps.iter().flatten().filter(|_| self.is_over()).map(step).collect();
+
+        let mut record = Record::of_api(api);
+        record.execution = self.execution();
+        record
     }
 
     fn repo(&self) -> Option<&str> {
@@ -211,7 +211,8 @@ impl From<Annotation> for whyred_model::Annotation {
         // With this path, the line is one of the step's log.
         let path = path.filter(|path| path != ".github");
         let message = message.filter(|message| !message.is_empty()).or(title).unwrap_or_default();
-        Self { level, message, line: start_line.filter(|_| path.is_some()), path }
+        let line = start_line.filter(|_| path.is_some());
+        Self::new(level, message, path, line)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
-use whyred_model::{Facts, Record, messages::Meaning};
+use whyred_model::{Record, messages::Meaning};
 
 use super::{Annotation, Job, Run};
 use crate::error::ReadError;
@@ -64,9 +64,11 @@ pub(crate) fn read(name: &str, text: &str) -> Result<Option<Reading>, ReadError>
                     .to_owned(),
             );
         }
-        let conclusion = Meaning::of_annotations(&annotations).map(Meaning::conclusion);
-        let inferred = Facts { provider_job_id, conclusion, ..Facts::default() };
-        records.push(Record { api: Facts { annotations, ..Facts::default() }, inferred, ..Record::default() });
+        let mut record = Record::default();
+        record.inferred.provider_job_id = provider_job_id;
+        record.inferred.conclusion = Meaning::of_annotations(&annotations).map(Meaning::conclusion);
+        record.api.annotations = annotations;
+        records.push(record);
     }
     if records.is_empty() && runs.is_empty() {
         return warnings.pop().map_or(Ok(None), |why| Err(ReadError::Unreadable(why)));

@@ -33,7 +33,8 @@ impl Checkouts {
             }
             self.state = State::Done;
         } else if let Some(repo) = text.strip_prefix(SYNCING) {
-            self.facts = Facts { repo: repo.split(' ').next().map(str::to_owned), ..Facts::default() };
+            self.facts = Facts::default();
+            self.facts.repo = repo.split(' ').next().map(str::to_owned);
             self.state = State::Syncing;
         } else if let Some(folder) = text.strip_prefix("Working directory is ") {
             if self.is_foreign(folder.trim_matches('\'')) {

@@ -113,7 +113,9 @@ impl LogBuilder {
     }
 
     fn into_record(self, verbatim: bool, ending: Option<Conclusion>) -> Record {
-        let mut record = Record { first_lines: Vec::from_iter(self.first_line), ..Record::default() };
+        let mut record = Record::default();
+        record.first_lines = Vec::from_iter(self.first_line);
+
         let has_header = self.started.is_some() || self.header.has_started();
         let complete = has_header && self.steps.reached_end();
         // Of a runner's log that lacks its start or its end, the length says nothing.
@@ -130,7 +132,8 @@ impl LogBuilder {
         if !is_of_actions {
             self.sections.finish(self.log.lines, ending, &mut record);
         }
-        record.log = Some(Log { complete, verbatim, ..self.log });
+        let log = record.log.insert(self.log);
+        (log.complete, log.verbatim) = (complete, verbatim);
         record
     }
 

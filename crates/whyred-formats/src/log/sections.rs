@@ -122,7 +122,7 @@ impl Sections {
     fn begin(&mut self, name: &str, number: u64) {
         if self.steps.len() < MAX_STEPS {
             self.close(number - 1);
-            self.steps.push(Step { name: name.to_owned(), lines: Some([number, number]), ..Step::default() });
+            self.steps.push(Step::starting_at(name, number));
         }
     }
 

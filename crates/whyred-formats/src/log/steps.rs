@@ -149,8 +149,7 @@ impl Steps {
     fn begin(&mut self, name: &str, number: u64) {
         if self.steps.len() < MAX_STEPS {
             self.close(number - 1, true);
-            let name = name[..name.floor_char_boundary(MAX_NAME_BYTES)].trim().to_owned();
-            self.steps.push(Step { name, lines: Some([number, number]), ..Step::default() });
+            self.steps.push(Step::starting_at(name[..name.floor_char_boundary(MAX_NAME_BYTES)].trim(), number));
         }
     }
 

@@ -40,7 +40,7 @@ pub(super) fn read<'a>(
     let annotation = |entry: &[&'a str]| {
         let (name, place) = split_title(entry[0]);
         let (path, line) = place.map(|(path, line)| (path.to_owned(), line)).unzip();
-        (name, Annotation { level: levels.next().unwrap_or(last_level), message: entry[1..].join("\n"), path, line })
+        (name, Annotation::new(levels.next().unwrap_or(last_level), entry[1..].join("\n"), path, line))
     };
     entries.into_iter().map(annotation).collect()
 }

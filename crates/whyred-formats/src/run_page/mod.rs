@@ -55,15 +55,19 @@ fn read_page(lines: &[&str], position: usize, warnings: &mut Vec<String>) -> Vec
             _ => namesakes.next_back(),
         };
         let owner = owner.unwrap_or_else(|| {
-            jobs.push(Facts { name: Some(name.to_owned()), matrix: matrix(name, &matrix_names), ..run.clone() });
+            let mut job = run.clone();
+            job.name = Some(name.to_owned());
+            job.matrix = matrix(name, &matrix_names);
+            jobs.push(job);
             jobs.len() - 1
         });
         jobs[owner].annotations.push(annotation);
     }
     let into_record = |mut stated: Facts| {
         stated.exit_codes = messages::exit_codes(&stated.annotations);
-        let conclusion = Meaning::of_annotations(&stated.annotations).map(Meaning::conclusion);
-        Record { stated, inferred: Facts { conclusion, ..Facts::default() }, ..Record::default() }
+        let mut inferred = Facts::default();
+        inferred.conclusion = Meaning::of_annotations(&stated.annotations).map(Meaning::conclusion);
+        Record::of_file(stated, inferred)
     };
     jobs.into_iter().map(into_record).collect()
 }

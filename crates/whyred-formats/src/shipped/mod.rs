@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 /// One record of a shipper.
 #[derive(Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Shipped {
     /// One line or several. A record without any only tells about its job.
     pub text: Option<String>,

@@ -67,7 +67,9 @@ impl Workflows {
         let fits = |job: &&PossibleJob| job.name == name || job.cut_name == name || fits_with_holes(&job.name, &name);
         let fitting: Vec<&PossibleJob> = jobs().filter(has_text).filter(fits).collect();
         let Some(first) = fitting.first() else { return };
-        let mut matrix = Matrix { axes: first.axes.clone(), ..Matrix::from_name(&name) };
+        let mut matrix = Matrix::from_name(&name);
+        matrix.axes = first.axes.clone();
+
         matrix.axes.retain(|axis, value| fitting.iter().all(|job| job.axes.get(axis) == Some(value)));
         if fitting.iter().all(|job| !job.lacks_values && job.values == first.values) {
             matrix.values = first.values.clone();

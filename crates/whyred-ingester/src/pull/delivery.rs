@@ -74,7 +74,10 @@ impl Inlet {
             let mut log = input.by_ref().take(size);
             let read = Reader::new(&mut ingestion, &self.safeguards).read_job_log(&mut log).map_err(store_error)?;
             io::copy(&mut log, &mut io::sink())?;
-            let mut record = Record { api, execution, ..read.unwrap_or_default() };
+            let mut record = read.unwrap_or_default();
+            record.api = api;
+            record.execution = execution;
+
             record.listing.digest = Digest::of_value(&record.api);
             ingestion.file("", Outcome::Read(Reading::new(Format::PlainLog, vec![record]))).map_err(store_error)?;
         }

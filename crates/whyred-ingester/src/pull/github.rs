@@ -10,7 +10,6 @@ use reqwest::{StatusCode, Url};
 use serde::Deserialize;
 use whyred_formats::Workflows;
 use whyred_formats::github::{Annotation, Job, Repository, Run};
-use whyred_model::Facts;
 
 use super::api::PAGE_SIZE;
 use super::{Api, FetchedLog, Forge, ForgeRun, ListedJob, PullError, Result};
@@ -111,7 +110,8 @@ impl Forge for Github {
         };
         let listed = |(job, is_copy): (Job, bool)| {
             let mut record = job.record();
-            let own = std::mem::replace(&mut record.api, Facts { repo: Some(repo.to_owned()), ..Facts::default() });
+            let own = std::mem::take(&mut record.api);
+            record.api.repo = Some(repo.to_owned());
             record.api.overlay(run.facts());
             record.api.overlay(own);
             let check_id = job.check_run_url.as_ref().and_then(|url| url.rsplit('/').next()?.parse().ok());

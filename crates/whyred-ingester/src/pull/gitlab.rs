@@ -127,13 +127,13 @@ impl Forge for Gitlab {
         };
         let listed = |job: Job| {
             let attempt = *attempts.entry(job.name.clone()).and_modify(|attempt| *attempt += 1).or_insert(1);
-            let (id, api) =
-                (job.id, Facts { repo: Some(repo.to_owned()), attempt: Some(attempt), ..job.facts(pipeline) });
+            let (id, mut api) = (job.id, job.facts(pipeline));
+            (api.repo, api.attempt) = (Some(repo.to_owned()), Some(attempt));
             ListedJob {
                 id,
                 is_over: api.conclusion.is_some(),
                 is_copy: false,
-                record: Record { api, ..Record::default() },
+                record: Record::of_api(api),
                 check_id: None,
             }
         };
@@ -195,26 +195,25 @@ impl Job {
         let request = pipeline.git_ref.as_deref().and_then(|name| name.strip_prefix("refs/merge-requests/"));
         let labels = [("stage", self.stage), ("failure_reason", self.failure_reason)];
         let runner = self.runner.and_then(|runner| runner.description);
-        Facts {
-            provider_job_id: Some(self.id.to_string()),
-            provider_run_id: Some(pipeline.id.to_string()),
-            workflow: pipeline.name.clone(),
-            run: pipeline.iid.map(|number| number.to_string()),
-            name: Some(self.name),
-            title: self.commit.and_then(|commit| commit.title),
-            branch: pipeline.git_ref.clone().filter(|_| request.is_none()),
-            sha: pipeline.sha.clone(),
-            pr: request.and_then(|rest| rest.split('/').next()?.parse().ok()),
-            event: pipeline.source.clone(),
-            actor: self.user.and_then(|user| user.username),
-            runner_names: self.tag_list.into_iter().flatten().chain(runner).collect(),
-            url: self.web_url.filter(|url| is_web_link(url)),
-            conclusion,
-            created: self.started_at.or(self.created_at),
-            duration: self.duration.map(|seconds| seconds as u32),
-            labels: labels.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect(),
-            ..Facts::default()
-        }
+        let mut facts = Facts::default();
+        facts.provider_job_id = Some(self.id.to_string());
+        facts.provider_run_id = Some(pipeline.id.to_string());
+        facts.workflow = pipeline.name.clone();
+        facts.run = pipeline.iid.map(|number| number.to_string());
+        facts.name = Some(self.name);
+        facts.title = self.commit.and_then(|commit| commit.title);
+        facts.branch = pipeline.git_ref.clone().filter(|_| request.is_none());
+        facts.sha = pipeline.sha.clone();
+        facts.pr = request.and_then(|rest| rest.split('/').next()?.parse().ok());
+        facts.event = pipeline.source.clone();
+        facts.actor = self.user.and_then(|user| user.username);
+        facts.runner_names = self.tag_list.into_iter().flatten().chain(runner).collect();
+        facts.url = self.web_url.filter(|url| is_web_link(url));
+        facts.conclusion = conclusion;
+        facts.created = self.started_at.or(self.created_at);
+        facts.duration = self.duration.map(|seconds| seconds as u32);
+        facts.labels = labels.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
+        facts
     }
 }
 

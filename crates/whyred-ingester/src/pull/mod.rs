@@ -33,12 +33,14 @@ pub struct PullError(pub String);
 type Result<T> = std::result::Result<T, PullError>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Provider {
     Github,
     Gitlab,
 }
 
 #[derive(Clone)]
+#[non_exhaustive]
 pub enum Credentials {
     Token(String),
     App(App),
@@ -53,7 +55,8 @@ pub struct Source {
     credentials: Credentials,
     /// How far back the first pull goes.
     pub since: Duration,
-    pub fetches_passing_logs: bool,
+    /// If not, passing jobs are stored without their logs.
+    pub passing_logs: bool,
     pub max_yaml_aliases: usize,
 }
 
@@ -158,7 +161,7 @@ impl Source {
             scope: path.to_owned(),
             credentials,
             since,
-            fetches_passing_logs: true,
+            passing_logs: true,
             max_yaml_aliases: whyred_formats::ReadLimits::default().max_yaml_aliases,
         })
     }

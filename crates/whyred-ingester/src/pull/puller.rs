@@ -246,7 +246,7 @@ impl<'a, F: Forge> Puller<'a, F> {
 
     fn take_job(&mut self, name: &str, run: &F::Run, mut job: ListedJob) -> Result<()> {
         let has_run = !job.is_copy && job.record.api.conclusion != Some(Conclusion::Skipped);
-        let wants_log = self.source.fetches_passing_logs || job.record.api.conclusion != Some(Conclusion::Success);
+        let wants_log = self.source.passing_logs || job.record.api.conclusion != Some(Conclusion::Success);
         let completed = if has_run { self.forge.complete(name, run, &mut job) } else { Ok(()) };
         let fetched = if has_run && wants_log { self.forge.log(name, job.id) } else { Ok(FetchedLog::Gone) };
         let api = &job.record.api;

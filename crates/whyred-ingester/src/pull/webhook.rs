@@ -6,6 +6,7 @@ use serde_json::Value;
 
 /// A run that has changed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Nudge {
     pub repo: String,
     pub run: u64,

@@ -54,6 +54,7 @@ pub enum Sequel {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Appended {
     /// The stream's job.
     pub id: JobId,
@@ -63,6 +64,7 @@ pub struct Appended {
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum AppendError {
     #[error("{why}; the stream has {stored} bytes")]
     Conflict { why: &'static str, stored: u64 },

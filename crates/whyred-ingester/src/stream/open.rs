@@ -10,6 +10,7 @@ use whyred_model::{Digest, Facts, Listing, Record, Stream};
 use whyred_store::{Backend, Result};
 
 use super::{Append, AppendError, Sequel};
+use crate::given::continue_facts;
 
 /// The last chunks are joined when this many of them fit into this size, so a long log has few.
 const JOINS: [(usize, u64); 2] = [(24, 4 << 20), (8, 128 << 10)];
@@ -96,7 +97,7 @@ impl OpenStream {
             self.chunks.push((digest, size));
             already_read = already_read.saturating_sub(size);
         }
-        let Stream { has_ended, ends_in_secret } = stream.unwrap_or_default();
+        let Stream { has_ended, ends_in_secret, .. } = stream.unwrap_or_default();
         let sequel = if has_ended { Sequel::Nothing } else { Sequel::More };
         Ok(Self { given, api, file, received, sequel, is_in_secret: ends_in_secret, is_confined, stored, ..self })
     }
@@ -133,8 +134,7 @@ impl OpenStream {
         self.is_in_secret = self.is_in_secret && Masker::mask_remainder(&mut self.rest[start..]);
         self.is_sent |= append.sender.is_some();
         self.is_confined |= append.sender.is_some_and(|repos| repos.is_limited());
-        let created = self.given.created.or(append.given.created);
-        self.given.overlay(Facts { created, ..append.given });
+        continue_facts(&mut self.given, append.given);
         self.given.conclusion.take_if(|conclusion| !conclusion.is_final());
         self.api.overlay(append.api);
         self.file = self.file.take().or(append.file);
@@ -178,19 +178,12 @@ impl OpenStream {
         let mut record = log.into_record(self.sequel == Sequel::More);
         record.log = record.log.filter(|_| !chunks.is_empty());
         record.log.iter_mut().for_each(|log| log.chunks = chunks.iter().map(|&(digest, _)| digest).collect());
-        let mut record = Record {
-            given: self.given.clone(),
-            api: self.api.clone(),
-            listing: Listing { digest: name, position: 0, size: 1 },
-            stream: Some(Stream {
-                has_ended: self.sequel == Sequel::Nothing,
-                ends_in_secret: ends_in_secret || self.is_in_secret,
-            }),
-            is_confined: self.is_confined,
-            file: self.file.clone(),
-            received: self.received,
-            ..record
-        };
+        (record.given, record.api) = (self.given.clone(), self.api.clone());
+        record.listing = Listing { digest: name, position: 0, size: 1 };
+        let stream = record.stream.insert(Stream::default());
+        stream.has_ended = self.sequel == Sequel::Nothing;
+        stream.ends_in_secret = ends_in_secret || self.is_in_secret;
+        (record.is_confined, record.file, record.received) = (self.is_confined, self.file.clone(), self.received);
         self.safeguards.secrets.mask_record(&mut record);
         (self.stored, self.used_at) = (Some(record.digest()), Instant::now());
         Ok(record)

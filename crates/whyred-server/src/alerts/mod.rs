@@ -37,6 +37,7 @@ pub(crate) struct AlertStatus {
     pub(crate) name: String,
     pub(crate) alert: Alert,
     /// It has told of matches, and has not recovered since.
+    #[serde(rename = "firing")]
     pub(crate) is_firing: bool,
     /// The latest ten, newest first.
     pub(crate) notices: Vec<Told>,

@@ -126,7 +126,9 @@ mod tests {
 
     /// A job matches at each of these minutes. Gives each notice as its minute and its number of jobs.
     fn notices(threshold: u32, cooldown: &str, minutes: &[i64]) -> Vec<(i64, usize)> {
-        let rule = Rule::of(&Alert { threshold, cooldown: cooldown.to_owned(), ..Alert::default() }).unwrap();
+        let mut alert = Alert::default();
+        (alert.threshold, alert.cooldown) = (threshold, cooldown.to_owned());
+        let rule = Rule::of(&alert).unwrap();
         let mut state = State::default();
         let tick = |minute| {
             let now = Timestamp::from_second(minute * 60).unwrap();
@@ -146,7 +148,9 @@ mod tests {
 
     #[test]
     fn matches_that_are_stored_late_count_by_their_own_times() {
-        let rule = Rule::of(&Alert { threshold: 2, window: "5m".to_owned(), ..Alert::default() }).unwrap();
+        let mut alert = Alert::default();
+        (alert.threshold, alert.window) = (2, "5m".to_owned());
+        let rule = Rule::of(&alert).unwrap();
         let at = |minute: u64| Timestamp::from_second(minute as i64 * 60).unwrap();
         let mut state = State::default();
         let mut store = |minute| state.advance(&rule, vec![(JobId(minute), at(minute))], at(40));

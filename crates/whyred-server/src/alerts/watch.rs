@@ -8,7 +8,7 @@ use roaring::RoaringBitmap;
 use whyred_ingester::{Gauge, mark};
 use whyred_model::{Conclusion, Digest, JobId};
 use whyred_query::{Expr, Field, Query, Stages};
-use whyred_store::{Alert, JobNo, JobRow, Marks, SavedQuery, Search, Snapshot, hits_after, matching};
+use whyred_store::{Alert, JobNo, JobRow, Marks, SavedQuery, Snapshot, hits_after, matching};
 
 use super::notice::{Event, JOBS_LISTED, Notice};
 use super::state::{FRESH_FOR, Rule, State};
@@ -162,7 +162,8 @@ impl Watch<'_> {
             rows.extend(snapshot.resolve(id)?.and_then(|job| Some((roster.row(job)?, 0))));
         }
         let query = Query { filter, stages: Stages::default() };
-        let search = Search { now, max_matches: 1, ..self.service.bare_search(&query) };
+        let mut search = self.service.bare_search(&query);
+        (search.now, search.max_matches) = (now, 1);
         let mut listed = Vec::new();
         for (hit, (row, _)) in hits_after(snapshot, &search, &rows)?.into_iter().zip(&rows) {
             listed.push((hit, snapshot.job(row.no)?.diagnosis.as_ref().map(|diagnosis| diagnosis.title.clone())));

@@ -18,6 +18,7 @@ use crate::{Export, ExportFormat, Problem, SearchRequest};
 #[into_params(parameter_in = Query)]
 pub(super) struct ExportRequest {
     /// As for a search.
+    #[serde(alias = "query")]
     q: String,
     /// `csv` unless given.
     #[param(inline)]

@@ -124,7 +124,7 @@ pub(super) fn stated_length(headers: &HeaderMap) -> Option<u64> {
 
 /// Takes the whole body first, so that a slow sender holds no turn and a broken one stores nothing.
 pub(super) async fn receive(daemon: &Daemon, headers: &HeaderMap, body: Body) -> Result<File> {
-    let (service, limit) = (daemon.service.clone(), daemon.service.limits.max_upload_bytes);
+    let (service, limit) = (daemon.service.clone(), daemon.service.limits.max_body_size);
     let too_large =
         || ServiceError::TooLarge(format!("the body is over {} (ingest.max_body_size); compress it", ByteSize(limit)));
     let create = move || {

@@ -214,7 +214,7 @@ fn router(daemon: Arc<Daemon>) -> Router {
         .merge(bulk::routes())
         .route("/mcp", any(mcp::answer))
         .merge(pages::routes())
-        .layer(DefaultBodyLimit::max(daemon.access.max_request_bytes as usize))
+        .layer(DefaultBodyLimit::max(daemon.access.max_request_size as usize))
         .layer(middleware::from_fn_with_state(daemon.clone(), guard::admit))
         .layer(RequestBodyTimeoutLayer::new(daemon.access.idle_timeout))
         .layer(CatchPanicLayer::new())

@@ -69,7 +69,7 @@ pub(super) async fn as_problems(State(shared): State<Arc<Shared>>, request: Requ
         StatusCode::PAYLOAD_TOO_LARGE => {
             format!(
                 "the body of this request can be at most {} (http.max_request_size)",
-                ByteSize(shared.access.max_request_bytes)
+                ByteSize(shared.access.max_request_size)
             )
         }
         _ => String::from_utf8_lossy(

@@ -40,7 +40,7 @@ impl Daemon {
             }
         };
         let length = stated_length(headers).map_or(UNKNOWN_BYTES, |length| length as usize);
-        let limit = self.service.limits.max_batch_bytes as usize;
+        let limit = self.service.limits.max_batch_size as usize;
         let too_large = move || {
             ServiceError::TooLarge(format!(
                 "the body is over {} (ingest.max_batch_size); send smaller batches",

@@ -82,8 +82,9 @@ pub(super) async fn put_saved(
             "the name in the body differs from the one in the path; leave it out".to_owned(),
         ));
     }
-    let reply =
-        daemon.call(|service| service.put_saved(SavedQuery { name, query, description, issue, remedy, alert })).await?;
+    let mut saved = SavedQuery::new(name, query);
+    (saved.description, saved.issue, saved.remedy, saved.alert) = (description, issue, remedy, alert);
+    let reply = daemon.call(|service| service.put_saved(saved)).await?;
     Ok((if reply.replaced { StatusCode::OK } else { StatusCode::CREATED }, reply))
 }
 

@@ -135,14 +135,13 @@ pub(crate) fn make_known(service: &Service, signature: &str, site: &str) -> Resu
         return Err(ServiceError::Invalid("an exit code alone tells too little to be a known issue".to_owned()));
     }
     let name = format!("{}-{}", failure.class, failure.signature).replace("unknown", "failure");
-    let earlier = service.saved_query(&name).unwrap_or_else(|_| SavedQuery {
-        name,
-        query: format!("signature:{}", failure.signature),
-        description: Some(failure.title),
-        ..SavedQuery::default()
+    let mut saved = service.saved_query(&name).unwrap_or_else(|_| {
+        let mut new = SavedQuery::new(name, format!("signature:{}", failure.signature));
+        new.description = Some(failure.title);
+        new
     });
-    let issue = earlier.issue.clone().or_else(|| Some(format!("{site}{}", links::failure(failure.signature))));
-    let saved = service.put_saved(SavedQuery { issue, ..earlier })?.saved;
+    saved.issue.get_or_insert_with(|| format!("{site}{}", links::failure(failure.signature)));
+    let saved = service.put_saved(saved)?.saved;
     Ok(format!("{}&done=known", links::saved(&saved.name)))
 }
 

@@ -107,8 +107,8 @@ impl HitEntry {
                     continue;
                 }
                 Source::Log => (found.line.to_string(), links::line(id, found.line, find)),
-                Source::Annotation => ("annot.".to_owned(), links::job(id)),
                 Source::Test => ("test".to_owned(), links::job(id)),
+                _ => ("annot.".to_owned(), links::job(id)),
             };
             lines.push(Line { gutter, text: windowed(found), link });
         }

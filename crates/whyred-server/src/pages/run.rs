@@ -137,16 +137,15 @@ fn representative(run: &RunExplanation) -> JobSummary {
     let mut jobs: Vec<&JobSummary> = run.jobs.iter().map(|job| &job.summary).collect();
     jobs.sort_by_key(|job| (job.run_id != run.run_id, job.created));
     let first = |fact: fn(&JobSummary) -> &Option<String>| jobs.iter().find_map(|job| fact(job).clone());
-    JobSummary {
-        repo: first(|job| &job.repo),
-        title: first(|job| &job.title),
-        branch: first(|job| &job.branch),
-        base: first(|job| &job.base),
-        sha: first(|job| &job.sha),
-        url: first(|job| &job.url),
-        pr: jobs.iter().find_map(|job| job.pr),
-        ..jobs[0].clone()
-    }
+    let mut job = jobs[0].clone();
+    job.repo = first(|job| &job.repo);
+    job.title = first(|job| &job.title);
+    job.branch = first(|job| &job.branch);
+    job.base = first(|job| &job.base);
+    job.sha = first(|job| &job.sha);
+    job.url = first(|job| &job.url);
+    job.pr = jobs.iter().find_map(|job| job.pr);
+    job
 }
 
 fn actions(run: &RunExplanation, job: &JobSummary) -> Vec<(&'static str, String)> {

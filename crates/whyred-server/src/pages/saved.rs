@@ -103,35 +103,14 @@ pub(crate) fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
 }
 
 pub(crate) fn edit(service: &Service, Parameters { name, q, done }: &Parameters) -> Result<Page> {
-    let saved = if name.is_empty() {
-        SavedQuery { query: q.clone(), ..SavedQuery::default() }
-    } else {
-        service.saved_query(name)?
-    };
+    let saved = if name.is_empty() { SavedQuery::new(String::new(), q.clone()) } else { service.saved_query(name)? };
     let done = (done == "known")
         .then_some("It is now a known issue. Give it your tracker’s link and a remedy, if there are any.");
     Ok(Form { is_new: name.is_empty(), done, ..Form::new(service, saved)? }.page())
 }
 
 pub(crate) fn save(service: &Service, fields: &Fields) -> Result<Submitted> {
-    let (default, is_new) = (Alert::default(), fields.get("is_new").is_some());
-    let alert = fields.get("alert").map(|_| Alert {
-        webhooks: fields.0.iter().filter(|(name, _)| name == "webhook").map(|(_, value)| value.clone()).collect(),
-        threshold: fields.get("threshold").map_or(default.threshold, |text| text.parse().unwrap_or(0)),
-        window: fields.get("window").unwrap_or(default.window),
-        cooldown: fields.get("cooldown").unwrap_or(default.cooldown),
-        since: None,
-    });
-    let [name, query, description, issue, remedy] =
-        ["name", "query", "description", "issue", "remedy"].map(|name| fields.get(name));
-    let saved = SavedQuery {
-        name: name.unwrap_or_default(),
-        query: query.unwrap_or_default(),
-        description,
-        issue,
-        remedy,
-        alert,
-    };
+    let (saved, is_new) = (fields.saved_query(), fields.get("is_new").is_some());
     let reply = match service.saved_query(&saved.name) {
         Ok(other) if is_new => {
             Err(ServiceError::InUse(format!("there is a saved query `{}` already; choose another name", other.name)))
@@ -167,6 +146,22 @@ pub(super) fn notices(status: &AlertStatus) -> impl Iterator<Item = (String, Str
 }
 
 impl Fields {
+    fn saved_query(&self) -> SavedQuery {
+        let mut saved = SavedQuery::new(self.get("name").unwrap_or_default(), self.get("query").unwrap_or_default());
+        [saved.description, saved.issue, saved.remedy] = ["description", "issue", "remedy"].map(|name| self.get(name));
+        saved.alert = self.get("alert").map(|_| self.alert());
+        saved
+    }
+
+    fn alert(&self) -> Alert {
+        let mut alert = Alert::default();
+        alert.webhooks = self.0.iter().filter(|(name, _)| name == "webhook").map(|(_, value)| value.clone()).collect();
+        alert.threshold = self.get("threshold").map_or(alert.threshold, |text| text.parse().unwrap_or(0));
+        alert.window = self.get("window").unwrap_or(alert.window);
+        alert.cooldown = self.get("cooldown").unwrap_or(alert.cooldown);
+        alert
+    }
+
     /// None if it is blank.
     fn get(&self, name: &str) -> Option<String> {
         let (_, value) = self.0.iter().find(|(known, _)| known == name)?;

@@ -13,6 +13,7 @@ const TESTS_SHOWN: usize = 5;
 /// The jobs of a generic failure need not have anything else in common.
 const GENERIC_EXCERPTS_SHOWN: usize = 3;
 
+#[non_exhaustive]
 pub struct Section<'a> {
     /// None for a section of jobs that did not break by themselves.
     pub failure: Option<&'a Failure>,
@@ -219,8 +220,8 @@ impl<'a> Writer<'a> {
             CauseKind::Upstream => format!("Gate: it only reports on {named}"),
             CauseKind::Timeout => format!("Out of time{notice}"),
             CauseKind::RunnerLost => format!("Runner lost{notice}"),
-            CauseKind::Unknown if notice.is_empty() => "Cancelled, and nothing says why".to_owned(),
-            CauseKind::Unknown => format!("Cancelled{notice}"),
+            _ if notice.is_empty() => "Cancelled, and nothing says why".to_owned(),
+            _ => format!("Cancelled{notice}"),
         };
         Some((cause.kind, heading))
     }

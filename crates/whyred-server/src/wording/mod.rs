@@ -8,7 +8,8 @@ use whyred_model::JobSummary;
 use whyred_store::Alert;
 
 pub use self::explanation::{Section, exit_code, gutter, run_facts, sections, shown_text, tags, worth_showing};
-pub use self::text::{abridged, count, day, duration, fitting, harmless, json, minute, number, shortened, size};
+pub use self::text::{abridged, day, duration, fitting, harmless, json, minute, shortened, size};
+pub use whyred_triage::{count, number};
 
 /// `CI #104 attempt 2`
 pub(crate) fn run_name(job: &JobSummary) -> Option<String> {

@@ -59,24 +59,8 @@ pub fn abridged(text: &str, columns: usize) -> String {
     format!("{} … {}", &text[..start], &text[text.len() - end..])
 }
 
-pub fn number(number: u64) -> String {
-    match number / 1000 {
-        0 => number.to_string(),
-        thousands => format!("{},{:03}", self::number(thousands), number % 1000),
-    }
-}
-
 pub fn size(bytes: u64) -> String {
     ByteSize::b(bytes).display().si().to_string()
-}
-
-/// `1 job`, `1,516 jobs`, `2 queries`.
-pub fn count(count: u64, noun: &str) -> String {
-    match (count, noun.strip_suffix('y')) {
-        (1, _) => format!("1 {noun}"),
-        (_, Some(stem)) => format!("{} {stem}ies", number(count)),
-        (_, None) => format!("{} {noun}s", number(count)),
-    }
 }
 
 pub fn day(time: Timestamp) -> String {

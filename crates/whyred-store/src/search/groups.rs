@@ -15,7 +15,7 @@ use whyred_query::{Aggregate, Field, Sort, SortKey};
 use super::Search;
 use super::order::{Value, compare};
 use super::plan::{Outcome, Plan};
-use crate::{JobNo, Result, Roster, Snapshot};
+use crate::{JobNo, Result, Roster, Snapshot, StoreError};
 
 const TIME_KEY: &str = "time";
 /// 5 January 1970, in microseconds. Buckets count from here, so that weeks start on Mondays.
@@ -25,6 +25,7 @@ const FEW: usize = 32;
 const SPARE_GROUPS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Group {
     /// The value of each field, or null. For a timeline, `time` is the start of the bucket.
     pub key: IndexMap<String, Option<String>>,
@@ -83,6 +84,7 @@ pub(super) fn aggregate(
             groups
         }
         Some(Aggregate::Timeline(step)) => buckets(&roster, &outcome.matched, *step).map(counted).collect(),
+        Some(other) => return Err(StoreError::Failed(format!("the stage {other:?} cannot be run"))),
     };
     if let Some(Sort { key, descending }) = &stages.sort {
         groups.sort_by(|one, other| compare(&sort_value(one, key), &sort_value(other, key), *descending));
@@ -212,5 +214,6 @@ fn sort_value(group: &Group, key: &SortKey) -> Option<Value> {
         SortKey::Rate => number(millionths(group)?),
         SortKey::Field(Field::Created) => Some(Value::Number(group.last_seen?.as_microsecond())),
         SortKey::Field(field) => group.key.get(&field.to_string())?.as_deref().map(Value::of),
+        _ => None,
     }
 }

@@ -22,6 +22,7 @@ const REPLY_BYTES: usize = 32 << 20;
 const LINE_OVERHEAD: usize = 48;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Hit {
     #[serde(flatten)]
     pub summary: JobSummary,
@@ -32,6 +33,7 @@ pub struct Hit {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Match {
     pub source: Source,
     /// Counts from 1 within the source.
@@ -51,6 +53,7 @@ pub struct Match {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Window {
     pub offset: usize,
     pub line_length: usize,

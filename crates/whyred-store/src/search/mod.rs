@@ -22,6 +22,7 @@ use crate::{Deadline, JobRow, LogReader, Result, Snapshot, StoreError};
 /// Of a long paste, only the first terms have their lines looked up.
 const MAX_TERMS_SHOWN: usize = 50;
 
+#[non_exhaustive]
 pub struct Search<'a> {
     /// With its saved queries replaced by their filters.
     pub query: &'a Query,
@@ -38,6 +39,7 @@ pub struct Search<'a> {
     pub max_groups: usize,
 }
 
+#[non_exhaustive]
 pub struct Found {
     pub total: u64,
     pub jobs: RoaringBitmap,
@@ -51,6 +53,13 @@ pub struct Found {
     /// There are more than `max_groups`, and none is given.
     pub has_too_many_groups: bool,
     pub warnings: Vec<String>,
+}
+
+impl<'a> Search<'a> {
+    /// One that gives no hits.
+    pub fn new(query: &'a Query, now: Timestamp, deadline: Deadline<'a>, max_groups: usize) -> Self {
+        Self { query, now, deadline, limit: 0, after: None, max_matches: 0, context: 0, max_groups }
+    }
 }
 
 pub fn search(snapshot: &dyn Snapshot, search: &Search<'_>) -> Result<Found> {
@@ -115,6 +124,7 @@ pub fn matching_lines(snapshot: &dyn Snapshot, row: &JobRow, terms: &[Term], lim
     Ok(numbers.into_iter().take(limit).collect())
 }
 
+#[non_exhaustive]
 pub struct Matching {
     pub jobs: RoaringBitmap,
     /// The deadline passed before all were searched.

@@ -124,9 +124,7 @@ impl<'a> Plan<'a> {
                 nodes.insert(0, Node::Jobs(known));
                 if is_and { Node::And(nodes) } else { Node::Or(nodes) }
             }
-            Expr::Saved(name) => {
-                return Err(StoreError::Failed(format!("saved:{name} was not replaced by its filter")));
-            }
+            other => return Err(StoreError::Failed(format!("`{other}` was not replaced by a filter"))),
         })
     }
 

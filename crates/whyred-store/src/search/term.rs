@@ -53,7 +53,7 @@ impl Unreadable {
         others.extend((!damage.is_empty()).then(|| StoreError::Damaged(damage.join("; ")).to_string()));
         let left_out = match self.jobs.len() {
             0 => String::new(),
-            jobs => format!(", so {} could not be searched", whyred_triage::count(jobs as usize, "job")),
+            jobs => format!(", so {} could not be searched", whyred_triage::count(jobs, "job")),
         };
         let advice = if damage.is_empty() { "" } else { "; run `whyred check`" };
         (!others.is_empty()).then(|| format!("{}{left_out}{advice}", others.join("; ")))

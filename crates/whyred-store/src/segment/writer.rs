@@ -49,7 +49,7 @@ impl Default for SegmentWriter {
 
 impl SegmentWriter {
     /// The raw size at which a segment is full.
-    pub const TARGET_RAW_SIZE: u64 = 256 << 20;
+    const TARGET_RAW_SIZE: u64 = 256 << 20;
 
     pub fn is_full(&self) -> bool {
         self.has_reached(100)

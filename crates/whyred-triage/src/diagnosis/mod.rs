@@ -66,23 +66,12 @@ pub fn diagnose<L: LogText>(
     if job.summary.conclusion == Conclusion::Unknown && !study.shows_failure() {
         return Ok(None);
     }
-    let mut diagnosis = Diagnosis {
-        signature: None,
-        title: String::new(),
-        class: Class::Unknown,
-        generic: false,
-        rule: None,
-        step: None,
-        exit_code: None,
-        excerpt: Vec::new(),
-        faults: Vec::new(),
-        tests: match &job.reported_tests[..] {
-            [] => failed_tests::names(&study.transcript.lines, &study.regions),
-            reported => reported.to_vec(),
-        },
-        compared_with: passing.iter().map(|(job, _)| job.summary.id).collect(),
-        rules: rules.digest(),
+    let mut diagnosis = Diagnosis::blank(rules.digest());
+    diagnosis.tests = match &job.reported_tests[..] {
+        [] => failed_tests::names(&study.transcript.lines, &study.regions),
+        reported => reported.to_vec(),
     };
+    diagnosis.compared_with = passing.iter().map(|(job, _)| job.summary.id).collect();
     study.quote(job, &mask, &mut diagnosis);
     let notice = Stoppage::find(&of_log).or_else(|| Stoppage::find(&of_annotations));
     if let Some(notice) = notice.filter(|_| !study.broke_before_it_stopped()) {

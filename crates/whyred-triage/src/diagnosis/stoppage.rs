@@ -39,7 +39,7 @@ impl Stoppage {
         let key = (self.class == Class::Timeout).then(|| mask.name_key(what_hung));
         diagnosis.signature = Some(Signature::of(&(self.class, key)));
         (diagnosis.class, diagnosis.rule) = (self.class, None);
-        diagnosis.faults = vec![Fault { title: diagnosis.title.clone(), lines: [notice.line; 2] }];
+        diagnosis.faults = vec![Fault::new(diagnosis.title.clone(), [notice.line; 2])];
         let region = of_log.regions.last().filter(|region| region.has_failed);
         let mut last_words = region.map(|region| excerpt::tail(&of_log.transcript.lines, region)).unwrap_or_default();
         last_words.sort_unstable();

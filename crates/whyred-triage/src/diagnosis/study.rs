@@ -103,7 +103,7 @@ impl<'r> Study<'r> {
             blocks.iter().filter(has_own_fault).filter(|block| keys.insert(block.key(lines, mask))).take(MAX_FAULTS)
         {
             let numbers = [block.lines.start, block.lines.end - 1].map(|index| lines[index].number);
-            diagnosis.faults.push(Fault { title: block.title(lines), lines: numbers });
+            diagnosis.faults.push(Fault::new(block.title(lines), numbers));
         }
     }
 

@@ -1,12 +1,13 @@
-use whyred_model::{Facts, JobId, Log, Record};
+use whyred_model::{JobId, Log, Record};
 
 use super::*;
 use crate::rules::Role;
 
 fn failed_job(name: &str, log: &str) -> Job {
-    let stated = Facts { name: Some(name.to_owned()), conclusion: Some(Conclusion::Failure), ..Facts::default() };
-    let log = Some(Log { lines: log.lines().count() as u64, ..Log::default() });
-    Job::merge(JobId(1), Vec::new(), &[&Record { stated, log, ..Record::default() }])
+    let mut record = Record::default();
+    (record.stated.name, record.stated.conclusion) = (Some(name.to_owned()), Some(Conclusion::Failure));
+    record.log.insert(Log::default()).lines = log.lines().count() as u64;
+    Job::merge(JobId(1), Vec::new(), &[&record])
 }
 
 fn diagnosis(rules: &Rules, name: &str, log: &str) -> Diagnosis {

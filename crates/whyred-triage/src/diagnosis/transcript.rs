@@ -101,7 +101,7 @@ impl<'r> Transcript<'r> {
 
     pub(super) fn quote(&self, index: usize) -> ExcerptLine {
         let line = &self.lines[index];
-        ExcerptLine { source: self.source, line: line.number, text: visible(&line.text).to_owned() }
+        ExcerptLine::new(self.source, line.number, visible(&line.text))
     }
 }
 

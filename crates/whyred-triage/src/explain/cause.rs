@@ -23,6 +23,7 @@ static GATE_NAME: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Cause {
     pub kind: CauseKind,
     /// The job that caused it, if exactly one can have.

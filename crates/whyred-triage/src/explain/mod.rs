@@ -25,6 +25,7 @@ const TOLERATED_SHOWN: usize = 5;
 const MAX_TOLERATED_BYTES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct RunExplanation {
     pub run_id: RunId,
     pub summary: String,
@@ -35,6 +36,7 @@ pub struct RunExplanation {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Failure {
     pub signature: Signature,
     pub title: String,
@@ -124,8 +126,10 @@ fn explain_job(job: &Job, cause: Option<Cause>, history: &History, issues: &[Kno
     let is_gate = cause.as_ref().is_some_and(|cause| cause.kind == CauseKind::Upstream);
     let exit_code = diagnosis.and_then(|diagnosis| diagnosis.exit_code).or(job.summary.exit_code);
     let tests = diagnosis.map_or(&[][..], |diagnosis| &diagnosis.tests);
+    let mut summary = job.summary.clone();
+    summary.exit_code = exit_code;
     ExplainedJob {
-        summary: JobSummary { exit_code, ..job.summary.clone() },
+        summary,
         cause,
         signature: diagnosis.filter(|_| !is_gate).and_then(|diagnosis| diagnosis.signature),
         step: diagnosis.and_then(|diagnosis| diagnosis.step.clone()),
@@ -144,10 +148,8 @@ fn tolerated<L: LogText>(job: &Job, log: &L) -> Result<Vec<ExcerptLine>, L::Erro
     if job.summary.conclusion != Conclusion::Success {
         return Ok(errors);
     }
-    let quote = |source, line, text: &str| ExcerptLine {
-        source,
-        line,
-        text: text[..text.floor_char_boundary(MAX_TOLERATED_BYTES)].to_owned(),
+    let quote = |source, line, text: &str| {
+        ExcerptLine::new(source, line, &text[..text.floor_char_boundary(MAX_TOLERATED_BYTES)])
     };
     for &number in job.log.iter().flat_map(|log| &log.first_errors) {
         log.visit(number..=number, &mut |line, text| errors.push(quote(Source::Log, line, text)))?;
@@ -200,7 +202,8 @@ fn shared_verdict(members: &[&ExplainedJob]) -> Verdict {
                 Some(_) => {}
                 None if holders == judged.len() => shared.evidence.push(evidence.clone()),
                 None => {
-                    let text = format!("only for {holders} of {}: {}", count(judged.len(), "job"), evidence.text);
+                    let text =
+                        format!("only for {holders} of {}: {}", count(judged.len() as u64, "job"), evidence.text);
                     shared.evidence.push(Evidence { text, ..evidence.clone() });
                 }
             }

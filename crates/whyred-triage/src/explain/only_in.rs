@@ -14,6 +14,7 @@ const NAME_AXIS: &str = "job";
 const MAX_AXES: usize = 12;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Separator {
     /// The axis's name, its position from 1, or `job` for words of the jobs' names.
     pub axis: String,

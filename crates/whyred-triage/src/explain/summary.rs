@@ -31,11 +31,12 @@ pub(super) fn summary(jobs: &[ExplainedJob]) -> String {
     ];
     let mut clauses: Vec<String> = Vec::new();
     for (jobs, what) in troubles.into_iter().filter(|(jobs, _)| *jobs > 0) {
-        clauses.push(format!("{} {what}", if clauses.is_empty() { count(jobs, "job") } else { jobs.to_string() }));
+        clauses
+            .push(format!("{} {what}", if clauses.is_empty() { count(jobs as u64, "job") } else { jobs.to_string() }));
     }
     let gates = with_cause(CauseKind::Upstream);
     if gates > 0 {
-        clauses.push(format!("{} failed because of other jobs", count(gates, "gate job")));
+        clauses.push(format!("{} failed because of other jobs", count(gates as u64, "gate job")));
     }
     let is_cancelled_only = broken + doubtful + gates + with_cause(CauseKind::FailFast) == 0;
     if !clauses.is_empty() {
@@ -54,8 +55,10 @@ pub(super) fn summary(jobs: &[ExplainedJob]) -> String {
         (running, format!("{} still running", if running == 1 { "is" } else { "are" })),
         (unknown, format!("{} no error and no outcome", if unknown == 1 { "shows" } else { "show" })),
     ];
-    let states =
-        states.into_iter().filter(|(jobs, _)| *jobs > 0).map(|(jobs, what)| format!("{} {what}", count(jobs, "job")));
+    let states = states
+        .into_iter()
+        .filter(|(jobs, _)| *jobs > 0)
+        .map(|(jobs, what)| format!("{} {what}", count(jobs as u64, "job")));
     let opening = if running + unknown == 0 { "Nothing failed" } else { "Nothing is known to have failed" };
     format!("{opening}: {}", states.collect::<Vec<_>>().join("; "))
 }

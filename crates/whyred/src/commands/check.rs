@@ -17,7 +17,7 @@ pub(crate) fn check(settings: &Settings, output: &Output) -> Result<Ending> {
     Ok(if checked.damage.is_empty() { Ending::Done } else { Ending::Faulty })
 }
 
-pub(super) fn text(Checked { jobs, segments, damage }: &Checked) -> String {
+pub(super) fn text(Checked { jobs, segments, damage, .. }: &Checked) -> String {
     let mut text = String::new();
     for found in damage {
         _ = writeln!(text, "{}: {}", harmless(&found.file), harmless(&found.detail));

@@ -12,8 +12,7 @@ use crate::render::{Output, count, harmless, number, size};
 use crate::{Ending, target};
 
 pub(crate) fn delete(args: &DeleteArgs, settings: &Settings, output: &Output) -> Result<Ending> {
-    let mut request =
-        DeleteRequest { q: super::search::query_text(&args.query)?, dry_run: args.dry_run || !args.yes, as_of: None };
+    let mut request = DeleteRequest::new(super::search::query_text(&args.query)?, args.dry_run || !args.yes);
     let mut reply = target::connect(settings)?.delete(&request)?;
     if request.dry_run && reply.total > 0 {
         if args.dry_run {
@@ -43,9 +42,7 @@ pub(crate) fn delete(args: &DeleteArgs, settings: &Settings, output: &Output) ->
 }
 
 fn preview(DeleteReply { jobs, total, log_bytes, query, .. }: &DeleteReply) -> String {
-    let rows = jobs
-        .iter()
-        .map(|job| format!("{}  {} · {} · {}", job.id, job.display_name(), job.conclusion, job_facts(job).join(" · ")));
+    let rows = jobs.iter().map(|job| format!("{}  {} · {}", job.id, job.display_name(), job_facts(job).join(" · ")));
     let more = (*total > jobs.len() as u64).then(|| format!("and {} more", number(total - jobs.len() as u64)));
     let sum = format!("{query} matches {} with {} of logs", count(*total, "job"), size(*log_bytes));
     rows.chain(more).chain([sum]).map(|line| format!("{}\n", harmless(&line))).collect()

@@ -57,7 +57,10 @@ fn explain_files(args: &ExplainArgs, settings: &Settings, output: &Output) -> Re
 }
 
 pub(crate) fn failures(args: &FailuresArgs, settings: &Settings, output: &Output) -> Result<Ending> {
-    let request = FailuresRequest { q: super::search::query_text(&args.query)?, limit: args.limit };
+    let mut request = FailuresRequest::default();
+    request.q = super::search::query_text(&args.query)?;
+    request.limit = args.limit;
+
     let reply = target::connect(settings)?.failures(&request)?;
     if output.is_json { output.json(&reply) } else { render::failures_reply(&reply, output) }.map(|()| Ending::Done)
 }

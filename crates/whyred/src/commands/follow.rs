@@ -15,8 +15,9 @@ const INTERVAL: Duration = Duration::from_millis(300);
 
 pub(super) fn follow(q: String, args: &SearchArgs, settings: &Settings, output: &Output) -> Result<Ending> {
     let SearchArgs { page, strict, literal, .. } = args;
-    let (limit, context, max_matches) = (page.limit.unwrap_or(0), page.context, page.max_matches);
-    let mut request = TailRequest { q, limit, context, max_matches, strict: *strict, literal: *literal };
+    let mut request = TailRequest::default();
+    (request.q, request.strict, request.literal) = (q, *strict, *literal);
+    (request.limit, request.context, request.max_matches) = (page.limit.unwrap_or(0), page.context, page.max_matches);
     let mut tail = None;
     let mut is_announced = output.is_json;
     loop {
@@ -27,11 +28,7 @@ pub(super) fn follow(q: String, args: &SearchArgs, settings: &Settings, output: 
         }
         for hit in hits {
             let hit = hit?;
-            output.print(&if output.is_json {
-                serde_json::to_string(&hit)? + "\n"
-            } else {
-                render::hit(&hit, output)
-            })?;
+            output.reply(&hit, || render::hit(&hit, output))?;
         }
         if let Some(url) = &settings.url {
             bail!("the daemon at {url} has stopped");

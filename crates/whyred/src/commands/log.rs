@@ -14,7 +14,11 @@ use crate::{Ending, target};
 const MAX_IN_MEMORY: usize = 32 << 20;
 
 pub(crate) fn log(args: &LogArgs, settings: &Settings, output: &Output) -> Result<Ending> {
-    let range = LogRange { from: args.from, to: args.to, raw: args.raw };
+    let mut range = LogRange::default();
+    range.from = args.from;
+    range.to = args.to;
+    range.raw = args.raw;
+
     if output.is_json && !args.raw {
         let page = target::connect(settings)?.log_page(&args.job_id, range)?;
         return output.json(&page).map(|()| Ending::Done);

@@ -31,12 +31,11 @@ pub(crate) fn migrate(to: Destination, settings: &Settings, output: &Output) -> 
     ensure!(migration::unfinished_migration(&*from)?.is_none(), "{source} is itself only part of a store");
     let migrated = with_progress(&*from, &*to, &source).with_context(|| format!("cannot migrate to {target}"))?;
     let text = || {
-        let saved = if migrated.saved_queries == 1 { "saved query" } else { "saved queries" };
         format!(
-            "Copied {} ({}) and {} {saved} to {}, and verified them\n",
+            "Copied {} ({}) and {} to {}, and verified them\n",
             count(migrated.jobs, "job"),
             size(migrated.log_bytes),
-            migrated.saved_queries,
+            count(migrated.saved_queries, "saved query"),
             harmless(&target)
         )
     };

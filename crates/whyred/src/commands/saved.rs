@@ -32,6 +32,15 @@ struct Entry {
     alert: Option<Alert>,
 }
 
+impl Entry {
+    fn named(self, name: String) -> SavedQuery {
+        let mut saved = SavedQuery::new(name, self.query);
+        (saved.description, saved.issue, saved.remedy, saved.alert) =
+            (self.description, self.issue, self.remedy, self.alert);
+        saved
+    }
+}
+
 pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output) -> Result<Ending> {
     let connect = || target::connect(settings);
     match command {
@@ -40,8 +49,8 @@ pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output)
             return search::show(&reply, output);
         }
         SavedCommand::Add { name, query, description, issue, remedy, alert } => {
-            let alert = alert_of(alert);
-            let reply = connect()?.put_saved(SavedQuery { name, query, description, issue, remedy, alert })?;
+            let entry = Entry { query, description, issue, remedy, alert: alert_of(alert) };
+            let reply = connect()?.put_saved(entry.named(name))?;
             let verb = if reply.replaced { "Replaced" } else { "Saved" };
             output.reply(&reply, || format!("{verb} {0}; use it in a query as saved:{0}\n", reply.saved.name))?;
             warn(std::slice::from_ref(&reply), output);
@@ -61,10 +70,10 @@ pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output)
         }
         SavedCommand::Export => {
             let list = connect()?.saved_queries()?;
-            let entry = |SavedQuery { name, query, description, issue, remedy, alert }| {
-                let alert: Option<Alert> = alert;
-                let alert = alert.map(|alert| Alert { since: None, ..alert });
-                (name, Entry { query, description, issue, remedy, alert })
+            let entry = |SavedQuery { name, query, description, issue, remedy, alert, .. }| {
+                let mut entry = Entry { query, description, issue, remedy, alert };
+                entry.alert.iter_mut().for_each(|alert| alert.since = None);
+                (name, entry)
             };
             let text = toml::to_string(&SavedFile { saved: list.saved.iter().cloned().map(entry).collect() })?;
             output.reply(&list, || text)?;
@@ -87,27 +96,17 @@ pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output)
 }
 
 fn alert_of(AlertArgs { alert: webhooks, threshold, window, cooldown }: AlertArgs) -> Option<Alert> {
-    let default = Alert::default();
-    (!webhooks.is_empty()).then(|| Alert {
-        webhooks,
-        threshold: threshold.unwrap_or(default.threshold),
-        window: window.unwrap_or(default.window),
-        cooldown: cooldown.unwrap_or(default.cooldown),
-        since: None,
-    })
+    let mut alert = Alert::default();
+    alert.webhooks = webhooks;
+    alert.threshold = threshold.unwrap_or(alert.threshold);
+    alert.window = window.unwrap_or(alert.window);
+    alert.cooldown = cooldown.unwrap_or(alert.cooldown);
+    (!alert.webhooks.is_empty()).then_some(alert)
 }
 
 fn read_file(path: &Path) -> Result<SavedList> {
     let file: SavedFile = toml::from_str(&read_text(path)?.replace("\r\n", "\n"))?;
-    let query = |(name, Entry { query, description, issue, remedy, alert })| SavedQuery {
-        name,
-        query,
-        description,
-        issue,
-        remedy,
-        alert,
-    };
-    Ok(SavedList { saved: file.saved.into_iter().map(query).collect() })
+    Ok(SavedList { saved: file.saved.into_iter().map(|(name, entry)| entry.named(name)).collect() })
 }
 
 fn warn(replies: &[SavedReply], output: &Output) {

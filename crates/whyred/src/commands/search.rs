@@ -15,7 +15,11 @@ pub(crate) fn search(args: &SearchArgs, settings: &Settings, output: &Output) ->
     if args.follow {
         return super::follow::follow(q, args, settings, output);
     }
-    let request = SearchRequest { q, literal: args.literal, strict: args.strict, ..page(&args.page) };
+    let mut request = page(&args.page);
+    request.q = q;
+    request.literal = args.literal;
+    request.strict = args.strict;
+
     match args.format {
         SearchFormat::Csv => export(Export::new(request, ExportFormat::Csv), settings, output),
         SearchFormat::Jsonl => export(Export::new(request, ExportFormat::Jsonl), settings, output),
@@ -46,13 +50,12 @@ pub(super) fn query_text(words: &[String]) -> Result<String> {
 }
 
 pub(super) fn page(args: &PageArgs) -> SearchRequest {
-    SearchRequest {
-        limit: args.limit,
-        context: args.context,
-        max_matches: args.max_matches,
-        cursor: args.cursor.clone(),
-        ..SearchRequest::default()
-    }
+    let mut request = SearchRequest::default();
+    request.limit = args.limit;
+    request.context = args.context;
+    request.max_matches = args.max_matches;
+    request.cursor = args.cursor.clone();
+    request
 }
 
 pub(super) fn show(reply: &SearchReply, output: &Output) -> Result<Ending> {

@@ -5,14 +5,14 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use bytesize::ByteSize;
+
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use whyred_ingester::Appended;
 use whyred_model::Digest;
 use whyred_server::{AppendRequest, Problem};
 
 use crate::config::Settings;
-use crate::render::Output;
+use crate::render::{Output, size};
 use crate::signals::Signals;
 use crate::{Ending, target};
 
@@ -38,7 +38,8 @@ pub(super) fn tee(fields: Vec<(String, String)>, settings: &Settings, output: &O
         // Even with no room for the copy, the build's output must go on.
         io::copy(&mut input, &mut io::sink()).and(copied)
     });
-    let request = AppendRequest { stream, offset: Some(0), end: false, fields };
+    let mut request = AppendRequest::new(stream, fields);
+    request.offset = Some(0);
     let sent = send(request, reader, &|| copying.is_finished() || interruption.is_finished(), settings, output);
     if !interruption.is_finished() {
         let copied = copying.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -46,9 +47,7 @@ pub(super) fn tee(fields: Vec<(String, String)>, settings: &Settings, output: &O
     }
     match sent {
         Ok(Some(appended)) if output.is_json => _ = writeln!(io::stderr(), "{}", serde_json::to_string(&appended)?),
-        Ok(Some(Appended { id, offset, .. })) => {
-            output.note(&format!("Ingested job {id} ({})", ByteSize::b(offset).display().si()))
-        }
+        Ok(Some(Appended { id, offset, .. })) => output.note(&format!("Ingested job {id} ({})", size(offset))),
         Ok(None) => anyhow::bail!("standard input: it is empty"),
         Err(error) => {
             let (_, path) = spool.keep()?;

@@ -11,8 +11,10 @@ use crate::{Ending, target};
 pub(crate) fn token(command: TokenCommand, settings: &Settings, output: &Output) -> Result<Ending> {
     match command {
         TokenCommand::Create { name, scope, repo } => {
-            let repos = repo.try_into().map_err(|why| anyhow!("--repo: {why}"))?;
-            let new = target::connect(settings)?.create_token(TokenRequest { name, scopes: scope, repos })?;
+            let mut request = TokenRequest::new(scope);
+            request.name = name;
+            request.repos = repo.try_into().map_err(|why| anyhow!("--repo: {why}"))?;
+            let new = target::connect(settings)?.create_token(request)?;
             output.reply(&new, || format!("{}\n", new.token))?;
             output.note(&format!(
                 "Made {}\nIt is not shown again. Commands take it from WHYRED_TOKEN.",
@@ -34,7 +36,7 @@ pub(crate) fn token(command: TokenCommand, settings: &Settings, output: &Output)
     Ok(Ending::Done)
 }
 
-fn described(Token { id, name, scopes, repos, created }: &Token) -> String {
+fn described(Token { id, name, scopes, repos, created, .. }: &Token) -> String {
     let scopes = Vec::from_iter(scopes.iter().map(|scope| scope.name())).join(", ");
     let repos = if repos.is_limited() { repos.to_string() } else { "all repositories".to_owned() };
     let parts: Vec<String> = name.iter().cloned().chain([scopes, repos, render::day(*created)]).collect();

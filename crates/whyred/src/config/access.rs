@@ -44,12 +44,13 @@ pub(super) struct TlsSettings {
 
 impl Default for HttpSettings {
     fn default() -> Self {
+        let access = Access::default();
         Self {
-            max_request_size: ByteSize::mib(8),
-            max_connections: 2048,
-            max_followers: 256,
-            max_requests_per_second: 10_000,
-            idle_timeout: Duration::from_mins(2),
+            max_request_size: ByteSize(access.max_request_size),
+            max_connections: access.max_connections,
+            max_followers: access.max_followers,
+            max_requests_per_second: access.max_requests_per_second.get() as usize,
+            idle_timeout: access.idle_timeout,
         }
     }
 }
@@ -68,16 +69,15 @@ impl Settings {
                 .with_context(|| format!("access.hosts: `{text}` is no host's name"))
         };
         ensure!(!self.http.idle_timeout.is_zero(), "http.idle_timeout must be more than 0");
-        Ok(Access {
-            anonymous: if flags.allow_anonymous { Some(Scope::ALL.into()) } else { scopes },
-            hosts: self.access.hosts.iter().map(host).collect::<Result<_>>()?,
-            owner_token: Access::new_owner_token(),
-            max_request_bytes: self.http.max_request_size.as_u64(),
-            max_connections: self.http.max_connections,
-            max_followers: self.http.max_followers,
-            max_requests_per_second: NonZeroU32::try_from(self.http.max_requests_per_second as u32)?,
-            idle_timeout: self.http.idle_timeout,
-        })
+        let mut access = Access::default();
+        access.anonymous = if flags.allow_anonymous { Some(Scope::ALL.into()) } else { scopes };
+        access.hosts = self.access.hosts.iter().map(host).collect::<Result<_>>()?;
+        access.max_request_size = self.http.max_request_size.as_u64();
+        access.max_connections = self.http.max_connections;
+        access.max_followers = self.http.max_followers;
+        access.max_requests_per_second = NonZeroU32::try_from(self.http.max_requests_per_second as u32)?;
+        access.idle_timeout = self.http.idle_timeout;
+        Ok(access)
     }
 
     pub(crate) fn tls(&self) -> Result<Option<Tls>> {

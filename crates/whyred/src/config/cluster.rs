@@ -50,23 +50,24 @@ enum Endpoints {
 
 impl Default for ClusterSettings {
     fn default() -> Self {
+        let cluster = Cluster::new("whyred".to_owned(), Vec::new(), String::new());
         Self {
-            name: "whyred".to_owned(),
+            name: cluster.name,
             opensearch: Endpoints::Several(Vec::new()),
             username: None,
             password: None,
             ca_file: None,
-            shards: 3,
-            replicas: 1,
-            bucket: String::new(),
+            shards: cluster.shards as usize,
+            replicas: cluster.replicas,
+            bucket: cluster.bucket,
             s3_endpoint: None,
             s3_region: None,
             s3_access_key: None,
             s3_secret_key: None,
-            cache_size: ByteSize::mib(128),
-            timeout: Duration::from_secs(30),
-            lease_time: Duration::from_secs(15),
-            sweep_interval: Duration::from_mins(15),
+            cache_size: ByteSize(cluster.cache_size),
+            timeout: cluster.timeout,
+            lease_time: cluster.lease_time,
+            sweep_interval: cluster.sweep_interval,
         }
     }
 }
@@ -118,31 +119,26 @@ impl Settings {
                 .with_context(|| format!("cluster.ca_file: cannot read {}", file.display()))
         };
         let (access_key, secret_key) = ("cluster.s3_access_key", "cluster.s3_secret_key");
-        Ok(Some(Cluster {
-            name: name.to_owned(),
-            opensearch: endpoints
-                .iter()
-                .map(|url| endpoint(url).context("cluster.opensearch"))
-                .collect::<Result<_>>()?,
-            login: both(
-                ("cluster.username", own.username.clone()),
-                ("cluster.password", reveal("cluster.password", &own.password)?),
-            )?,
-            authorities: own.ca_file.as_ref().map(read_authorities).transpose()?,
-            shards: own.shards as u32,
-            replicas: own.replicas,
-            bucket: bucket.to_owned(),
-            s3_endpoint: own.s3_endpoint.as_deref().map(endpoint).transpose().context("cluster.s3_endpoint")?,
-            s3_region: own.s3_region.as_ref().map(|region| region.trim().to_owned()),
-            s3_key: both(
-                (access_key, reveal(access_key, &own.s3_access_key)?),
-                (secret_key, reveal(secret_key, &own.s3_secret_key)?),
-            )?,
-            cache_size: own.cache_size.as_u64(),
-            timeout: own.timeout,
-            lease_time: own.lease_time,
-            sweep_interval: own.sweep_interval,
-        }))
+        let nodes = endpoints.iter().map(|url| endpoint(url).context("cluster.opensearch")).collect::<Result<_>>()?;
+        let mut cluster = Cluster::new(name.to_owned(), nodes, bucket.to_owned());
+        cluster.login = both(
+            ("cluster.username", own.username.clone()),
+            ("cluster.password", reveal("cluster.password", &own.password)?),
+        )?;
+        cluster.authorities = own.ca_file.as_ref().map(read_authorities).transpose()?;
+        cluster.shards = own.shards as u32;
+        cluster.replicas = own.replicas;
+        cluster.s3_endpoint = own.s3_endpoint.as_deref().map(endpoint).transpose().context("cluster.s3_endpoint")?;
+        cluster.s3_region = own.s3_region.as_ref().map(|region| region.trim().to_owned());
+        cluster.s3_key = both(
+            (access_key, reveal(access_key, &own.s3_access_key)?),
+            (secret_key, reveal(secret_key, &own.s3_secret_key)?),
+        )?;
+        cluster.cache_size = own.cache_size.as_u64();
+        cluster.timeout = own.timeout;
+        cluster.lease_time = own.lease_time;
+        cluster.sweep_interval = own.sweep_interval;
+        Ok(Some(cluster))
     }
 }
 

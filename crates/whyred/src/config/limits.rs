@@ -70,26 +70,26 @@ pub(super) struct SecretSettings {
 
 impl Default for SearchSettings {
     fn default() -> Self {
-        let query = QueryLimits::default();
+        let limits = Limits::default();
         Self {
-            timeout: Duration::from_secs(10),
+            timeout: limits.search_timeout,
             cache_size: ByteSize::mib(24),
-            max_query_size: ByteSize::mib(1),
-            max_terms: 2000,
-            max_query_depth: query.depth,
-            max_regex_size: ByteSize(query.regex_size),
-            max_groups: 10_000,
+            max_query_size: ByteSize(limits.max_query_size),
+            max_terms: limits.max_terms,
+            max_query_depth: limits.query.depth,
+            max_regex_size: ByteSize(limits.query.regex_size),
+            max_groups: limits.max_groups,
         }
     }
 }
 
 impl Default for IngestSettings {
     fn default() -> Self {
-        let read = ReadLimits::default();
+        let (limits, read) = (Limits::default(), ReadLimits::default());
         Self {
-            max_body_size: ByteSize::gib(4),
-            max_batch_size: ByteSize::mib(64),
-            stream_idle_time: Duration::from_mins(15),
+            max_body_size: ByteSize(limits.max_body_size),
+            max_batch_size: ByteSize(limits.max_batch_size),
+            stream_idle_time: limits.stream_idle_time,
             max_unpacked_size: ByteSize(read.max_unpacked_size),
             max_archive_depth: read.max_archive_depth,
             max_line_size: ByteSize(read.max_line_size),
@@ -105,23 +105,26 @@ impl Default for IngestSettings {
 impl Settings {
     pub(super) fn limits(&self) -> Result<Limits> {
         let (search, highest) = (&self.search, QueryLimits::HIGHEST);
-        let query = QueryLimits { depth: search.max_query_depth, regex_size: search.max_regex_size.as_u64() };
+        let mut query = QueryLimits::default();
+        query.depth = search.max_query_depth;
+        query.regex_size = search.max_regex_size.as_u64();
+
         ensure!(query.depth <= highest.depth, "search.max_query_depth can be at most {}", highest.depth);
         ensure!(
             query.regex_size <= highest.regex_size,
             "search.max_regex_size can be at most {}",
             ByteSize(highest.regex_size)
         );
-        Ok(Limits {
-            search_timeout: search.timeout,
-            max_query_bytes: search.max_query_size.as_u64(),
-            max_terms: search.max_terms,
-            max_groups: search.max_groups,
-            query,
-            max_upload_bytes: self.ingest.max_body_size.as_u64(),
-            max_batch_bytes: self.ingest.max_batch_size.as_u64(),
-            stream_idle_time: self.ingest.stream_idle_time,
-        })
+        let mut limits = Limits::default();
+        limits.search_timeout = search.timeout;
+        limits.max_query_size = search.max_query_size.as_u64();
+        limits.max_terms = search.max_terms;
+        limits.max_groups = search.max_groups;
+        limits.query = query;
+        limits.max_body_size = self.ingest.max_body_size.as_u64();
+        limits.max_batch_size = self.ingest.max_batch_size.as_u64();
+        limits.stream_idle_time = self.ingest.stream_idle_time;
+        Ok(limits)
     }
 
     /// `scratch` is a folder for unnamed temporary files.
@@ -136,17 +139,21 @@ impl Settings {
             ingest.max_archive_depth <= HIGHEST_ARCHIVE_DEPTH,
             "ingest.max_archive_depth can be at most {HIGHEST_ARCHIVE_DEPTH}"
         );
-        let limits = ReadLimits {
-            max_unpacked_size: ingest.max_unpacked_size.as_u64(),
-            max_archive_depth: ingest.max_archive_depth,
-            max_line_size: ingest.max_line_size.as_u64(),
-            max_live_line_size: ingest.max_live_line_size.as_u64(),
-            max_live_logs: ingest.max_live_logs,
-            max_report_size: ingest.max_report_size.as_u64(),
-            max_xml_depth: ingest.max_xml_depth,
-            max_yaml_aliases: ingest.max_yaml_aliases,
-        };
+        let mut limits = ReadLimits::default();
+        limits.max_unpacked_size = ingest.max_unpacked_size.as_u64();
+        limits.max_archive_depth = ingest.max_archive_depth;
+        limits.max_line_size = ingest.max_line_size.as_u64();
+        limits.max_live_line_size = ingest.max_live_line_size.as_u64();
+        limits.max_live_logs = ingest.max_live_logs;
+        limits.max_report_size = ingest.max_report_size.as_u64();
+        limits.max_xml_depth = ingest.max_xml_depth;
+        limits.max_yaml_aliases = ingest.max_yaml_aliases;
+
         let secrets = Secrets::new(&self.secrets.patterns).map_err(|why| anyhow!("secrets.patterns: {why}"))?;
-        Ok(Safeguards { scratch, limits, secrets })
+        let mut safeguards = Safeguards::default();
+        safeguards.scratch = scratch;
+        safeguards.limits = limits;
+        safeguards.secrets = secrets;
+        Ok(safeguards)
     }
 }

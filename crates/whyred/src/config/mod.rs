@@ -159,13 +159,13 @@ impl Settings {
 
     /// `scratch` is a folder for unnamed temporary files.
     pub(crate) fn setup(&self, scratch: PathBuf) -> Result<Setup> {
-        Ok(Setup {
-            safeguards: self.safeguards(scratch)?,
-            limits: self.limits()?,
-            retention: self.retention()?,
-            rules: self.rules()?,
-            webhooks: self.webhook_names(),
-        })
+        let mut setup = Setup::default();
+        setup.safeguards = self.safeguards(scratch)?;
+        setup.limits = self.limits()?;
+        setup.retention = self.retention()?;
+        setup.rules = self.rules()?;
+        setup.webhooks = self.webhook_names();
+        Ok(setup)
     }
 
     pub(crate) fn rules(&self) -> Result<Rules> {

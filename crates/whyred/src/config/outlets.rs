@@ -40,9 +40,10 @@ impl Settings {
             ensure!(!is_repeat, "the webhook `{}` is named twice", entry.name);
             webhooks.push(self.webhook(entry).with_context(|| format!("the webhook `{}`", entry.name))?);
         }
-        let is_public = public_url.is_some();
-        let url = public_url.unwrap_or_else(|| own_url.to_owned());
-        Ok(Outlets { url, is_public, webhooks, commented: self.commented()?, is_demo })
+        let mut outlets = Outlets::new(public_url.clone().unwrap_or_else(|| own_url.to_owned()));
+        (outlets.is_public, outlets.is_demo) = (public_url.is_some(), is_demo);
+        (outlets.webhooks, outlets.commented) = (webhooks, self.commented()?);
+        Ok(outlets)
     }
 
     fn webhook(&self, entry: &WebhookSettings) -> Result<Webhook> {

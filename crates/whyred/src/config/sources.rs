@@ -127,7 +127,9 @@ impl Settings {
         flatten("", &self.shippers.fields, &mut attributes)?;
         let shipping =
             Shipping::new(self.shippers.message.clone(), attributes).map_err(|why| anyhow!("shippers.fields.{why}"))?;
-        Ok(Sources { pulls, watches, shipping, webhook_secrets })
+        let mut sources = Sources::new(shipping);
+        (sources.pulls, sources.watches, sources.webhook_secrets) = (pulls, watches, webhook_secrets);
+        Ok(sources)
     }
 
     /// Those on whose pull requests the daemon comments.
@@ -174,7 +176,7 @@ impl Settings {
             }
         };
         let mut source = Source::new(provider, api_url, repo, credentials)?;
-        (source.since, source.fetches_passing_logs) = (entry.since, entry.passing_logs);
+        (source.since, source.passing_logs) = (entry.since, entry.passing_logs);
         source.max_yaml_aliases = self.ingest.max_yaml_aliases;
         Ok(source)
     }

@@ -40,7 +40,7 @@ impl Default for StorageSettings {
 
 impl Default for RetentionSettings {
     fn default() -> Self {
-        Self { max_age: None, max_passing_age: None, max_size: None, interval: Duration::from_hours(1) }
+        Self { max_age: None, max_passing_age: None, max_size: None, interval: Retention::default().interval }
     }
 }
 
@@ -51,7 +51,12 @@ impl Settings {
         ensure!(max_age != Some(Duration::ZERO), "a retention.max_age of 0 {advice}");
         ensure!(max_passing_age != Some(Duration::ZERO), "a retention.max_passing_age of 0 {advice}");
         ensure!(max_size.is_none_or(|size| size >= SMALLEST_STORE), "a retention.max_size under 500 kB {advice}");
-        Ok(Retention { max_age, max_passing_age, max_size: max_size.map(|size| size.as_u64()), interval })
+        let mut retention = Retention::default();
+        retention.max_age = max_age;
+        retention.max_passing_age = max_passing_age;
+        retention.max_size = max_size.map(|size| size.as_u64());
+        retention.interval = interval;
+        Ok(retention)
     }
 }
 

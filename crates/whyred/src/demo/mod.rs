@@ -49,8 +49,10 @@ const RUNS: [(Branch, &[(&str, Fault)]); 14] = [
 
 /// The last run starts now, which raises the sample alert. A folder that has the history already is left as it is.
 pub(crate) fn load(service: &Arc<Service>) -> Result<()> {
-    let is_there =
-        SearchRequest { q: format!("repo:{REPO} label.data:sample"), strict: true, ..SearchRequest::default() };
+    let mut is_there = SearchRequest::default();
+    is_there.q = format!("repo:{REPO} label.data:sample");
+    is_there.strict = true;
+
     if service.search(&is_there)?.total > 0 {
         return Ok(());
     }
@@ -113,23 +115,16 @@ fn fields(workflow: &str, run: u32, (branch, pr): Branch, own: &[(&str, &str)]) 
 
 fn saved_queries() -> [SavedQuery; 2] {
     let text = |text: &str| Some(text.to_owned());
-    [
-        SavedQuery {
-            name: "infrastructure".to_owned(),
-            query: "\"early EOF\" OR no space left".to_owned(),
-            description: text("The runner's network or disk let the job down"),
-            alert: Some(Alert::default()),
-            ..SavedQuery::default()
-        },
-        SavedQuery {
-            name: "windows-disk".to_owned(),
-            query: "error:\"No space left on device\" matrix.os:windows-*".to_owned(),
-            description: text("The Windows runners fill their disks"),
-            issue: text("https://example.com/widgets/issues/12"),
-            remedy: text("Run the job again; the runners are cleaned every hour."),
-            alert: None,
-        },
-    ]
+    let mut alerting = SavedQuery::new("infrastructure".to_owned(), r#""early EOF" OR no space left"#.to_owned());
+    alerting.description = text("The runner's network or disk let the job down");
+    alerting.alert = Some(Alert::default());
+
+    let query = r#"error:"No space left on device" matrix.os:windows-*"#;
+    let mut known = SavedQuery::new("windows-disk".to_owned(), query.to_owned());
+    known.description = text("The Windows runners fill their disks");
+    known.issue = text("https://example.com/widgets/issues/12");
+    known.remedy = text("Run the job again; the runners are cleaned every hour.");
+    [alerting, known]
 }
 
 /// A job that prints a line each second for an hour, and then passes.
@@ -137,7 +132,8 @@ fn start_live_job(service: Arc<Service>) -> Result<()> {
     let append = move |round: u32| {
         let conclusion = if round == LIVE_LINES { "success" } else { "running" };
         let fields = fields("Soak", 7, MAIN, &[("job", "soak"), ("conclusion", conclusion)]);
-        let request = AppendRequest { stream: "demo-soak".to_owned(), offset: None, end: round == LIVE_LINES, fields };
+        let mut request = AppendRequest::new("demo-soak".to_owned(), fields);
+        request.end = round == LIVE_LINES;
         let line = format!("round {round} of {LIVE_LINES}: {} turns, \x1b[32mno wear\x1b[0m\n", round * 1200);
         service.append(&request, line.into_bytes()).map(drop)
     };

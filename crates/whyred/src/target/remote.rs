@@ -161,7 +161,7 @@ impl Target for Remote {
 
     fn append(
         &self,
-        AppendRequest { stream, offset, end, fields }: &AppendRequest,
+        AppendRequest { stream, offset, end, fields, .. }: &AppendRequest,
         bytes: Vec<u8>,
     ) -> Result<Appended> {
         let request = self.request(Method::POST, &["streams", stream]).timeout(APPEND_TIMEOUT);
@@ -199,13 +199,14 @@ impl Target for Remote {
         self.call(self.request(Method::POST, &["reindex"]))
     }
 
-    fn log_page(&self, id: &str, range: LogRange) -> Result<LogPage> {
-        self.call(self.request(Method::GET, &["jobs", id, "log"]).query(&LogRange { raw: false, ..range }))
+    fn log_page(&self, id: &str, mut range: LogRange) -> Result<LogPage> {
+        range.raw = false;
+        self.call(self.request(Method::GET, &["jobs", id, "log"]).query(&range))
     }
 
-    fn copy_raw_log(&self, id: &str, range: LogRange, to: &mut dyn Write) -> Result<()> {
-        self.send(self.request(Method::GET, &["jobs", id, "log"]).query(&LogRange { raw: true, ..range }))?
-            .copy_to(to)?;
+    fn copy_raw_log(&self, id: &str, mut range: LogRange, to: &mut dyn Write) -> Result<()> {
+        range.raw = true;
+        self.send(self.request(Method::GET, &["jobs", id, "log"]).query(&range))?.copy_to(to)?;
         Ok(())
     }
 

@@ -1,16 +1,19 @@
 //! The commands and flags as they are typed. The help text comes from here.
 
-use std::ffi::OsString;
+mod fields;
+mod query;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Arg, Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use whyred_model::time;
 use whyred_server::Scope;
 
+pub(crate) use self::fields::FieldArgs;
 use crate::config::{LogFormat, LogLevel};
 
-const EXIT_STATUS: &str = "Exit status: 0 done, 1 a search matched nothing, 2 error.";
+const EXIT_STATUS: &str = "Exit status: 0 done, 1 a search or a delete matched nothing, 2 error.";
 const QUERY_EXAMPLES: &str = "Examples:
   whyred search 'no space left on device'
   whyred search '\"early EOF\" matrix:clang++ -branch:main since:7d'
@@ -225,62 +228,6 @@ pub(crate) struct FailuresArgs {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Fields, which beat what the files say")]
-pub(crate) struct FieldArgs {
-    /// The repository
-    #[arg(long, value_name = "OWNER/NAME")]
-    repo: Option<String>,
-    /// The workflow's name
-    #[arg(long, value_name = "NAME")]
-    workflow: Option<String>,
-    /// The run's number, or the provider's id for it
-    #[arg(long)]
-    run: Option<String>,
-    /// The run's attempt, from 1
-    #[arg(long, value_name = "N")]
-    attempt: Option<String>,
-    /// The job's name, for a file of one job
-    #[arg(long, value_name = "NAME")]
-    job: Option<String>,
-    /// The branch that was built
-    #[arg(long, value_name = "NAME")]
-    branch: Option<String>,
-    /// The branch that a pull request targets
-    #[arg(long, value_name = "NAME")]
-    base: Option<String>,
-    /// The commit
-    #[arg(long)]
-    sha: Option<String>,
-    /// The pull request's number
-    #[arg(long, value_name = "N")]
-    pr: Option<String>,
-    /// What started the run, such as push
-    #[arg(long, value_name = "NAME")]
-    event: Option<String>,
-    /// The runner's image or name
-    #[arg(long, value_name = "NAME")]
-    runner: Option<String>,
-    /// The job's page in the CI system
-    #[arg(long, value_name = "URL")]
-    link: Option<String>,
-    /// success, failure, cancelled, timed_out, skipped, running or unknown
-    #[arg(long, value_name = "NAME")]
-    conclusion: Option<String>,
-    /// When the job started, if its file does not say
-    #[arg(long)]
-    time: Option<String>,
-    /// A matrix value under its axis; may be repeated
-    #[arg(long, value_name = "KEY=VALUE")]
-    matrix: Vec<String>,
-    /// Any other fact, to search as label.KEY; may be repeated
-    #[arg(long, value_name = "KEY=VALUE")]
-    label: Vec<String>,
-    /// A checkout or a folder of workflow files, which give matrix axes their names
-    #[arg(long, value_name = "DIR")]
-    pub(crate) workflows: Option<PathBuf>,
-}
-
-#[derive(Args)]
 pub(crate) struct SearchArgs {
     /// Pasted text or a query; - for standard input. With none, every job matches
     pub(crate) query: Vec<String>,
@@ -435,85 +382,6 @@ pub(crate) enum SavedCommand {
 impl Cli {
     /// Exits by itself on `--help` and on arguments that do not fit.
     pub(crate) fn from_env() -> Self {
-        Self::parse_from(set_query_apart(std::env::args_os().collect()))
+        Self::parse_from(query::set_apart(std::env::args_os().collect()))
     }
-}
-
-impl FieldArgs {
-    /// Under the names of the HTTP API's parameters.
-    pub(crate) fn pairs(&self) -> Vec<(String, String)> {
-        let single = [
-            ("repo", &self.repo),
-            ("workflow", &self.workflow),
-            ("run", &self.run),
-            ("attempt", &self.attempt),
-            ("job", &self.job),
-            ("branch", &self.branch),
-            ("base", &self.base),
-            ("sha", &self.sha),
-            ("pr", &self.pr),
-            ("event", &self.event),
-            ("runner", &self.runner),
-            ("link", &self.link),
-            ("conclusion", &self.conclusion),
-            ("time", &self.time),
-        ];
-        (single.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))))
-            .chain(self.matrix.iter().map(|pair| ("matrix", pair)))
-            .chain(self.label.iter().map(|pair| ("label", pair)))
-            .map(|(name, value)| (name.to_owned(), value.clone()))
-            .collect()
-    }
-}
-
-/// A query may start with `-`, as `-DFOO=ON` and `-branch:main` do. So after `search`, `failures` or `delete`, whatever
-/// is not one of its flags moves behind a `--`. clap's own leniency would swallow the flags that follow.
-fn set_query_apart(arguments: Vec<OsString>) -> Vec<OsString> {
-    let root = Cli::command();
-    let flags_of = |command| {
-        root.get_arguments().chain(root.find_subcommand(command).into_iter().flat_map(|own| own.get_arguments()))
-    };
-    let mut flags: Vec<&Arg> = flags_of("search").collect();
-    // How many arguments this flag takes up, if it is one. `-n5` is, but `-m64` is a compiler's.
-    let width = |flags: &[&Arg], argument: &str| {
-        let spellings = flags.iter().flat_map(|flag| {
-            let names =
-                [flag.get_long().map(|long| format!("--{long}")), flag.get_short().map(|short| format!("-{short}"))];
-            names.into_iter().flatten().map(|name| (name, flag.get_action().takes_values()))
-        });
-        spellings.chain([("--help".to_owned(), false), ("-h".to_owned(), false)]).find_map(|(name, takes_value)| {
-            let value = argument.strip_prefix(&name)?;
-            let is_attached_number = ["-n", "-C"].contains(&name.as_str()) && value.parse::<u64>().is_ok();
-            match value {
-                "" => Some(1 + usize::from(takes_value)),
-                _ => (takes_value && (value.starts_with('=') || is_attached_number)).then_some(1),
-            }
-        })
-    };
-    let mut rest = arguments.iter();
-    let mut kept: Vec<OsString> = rest.next().cloned().into_iter().collect();
-    let mut query = None;
-    while let Some(argument) = rest.next() {
-        let text = argument.to_string_lossy();
-        match (width(&flags, &text), &mut query) {
-            (Some(width), _) => kept.extend([argument].into_iter().chain(rest.by_ref().take(width - 1)).cloned()),
-            (None, None) if ["search", "failures", "delete"].contains(&&*text) => {
-                if text == "delete" {
-                    flags = flags_of("delete").collect();
-                }
-                kept.push(argument.clone());
-                query = Some(vec![OsString::from("--")]);
-            }
-            (None, None) => return arguments,
-            (None, Some(words)) if text == "--" => words.extend(rest.by_ref().cloned()),
-            // A mistyped flag must not change what is deleted.
-            (None, Some(_)) if text.starts_with("--") && flags.iter().any(|flag| flag.get_id() == "yes") => {
-                kept.push(argument.clone())
-            }
-            // Invalid bytes read as U+FFFD here as they do in a log.
-            (None, Some(words)) => words.push(text.into_owned().into()),
-        }
-    }
-    kept.extend(query.into_iter().flatten());
-    kept
 }
