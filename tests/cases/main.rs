@@ -27,6 +27,8 @@ mod installing;
 #[cfg(unix)]
 mod limits;
 mod live;
+#[cfg(target_os = "linux")]
+mod old_stores;
 mod operating;
 mod other_ci;
 mod pages;
@@ -36,6 +38,7 @@ mod saved;
 mod search;
 mod secrets;
 mod shippers;
+mod snapshots;
 mod stand_in;
 mod terminal;
 mod traces;

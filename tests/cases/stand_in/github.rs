@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::pull_request::PullRequest;
-use super::{Asked, StandIn, replies};
+use super::{ANY_PORT, Asked, StandIn, replies};
 use crate::samples::{EXIT_1, job_log};
 
 pub(crate) const TOKEN: &str = "sample-token";
@@ -103,7 +103,12 @@ impl Job {
 
 impl Github {
     pub(crate) fn start(runs: impl IntoIterator<Item = Run>) -> StandIn<Self> {
-        StandIn::start(
+        Self::start_at(ANY_PORT, runs)
+    }
+
+    pub(crate) fn start_at(address: &str, runs: impl IntoIterator<Item = Run>) -> StandIn<Self> {
+        StandIn::start_at(
+            address,
             Self { runs: runs.into_iter().map(|run| (run.id, run)).collect(), ..Self::default() },
             Self::answer,
         )

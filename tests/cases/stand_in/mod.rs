@@ -12,6 +12,8 @@ use axum::http::{HeaderMap, Method, Uri};
 use axum::response::Response;
 use tokio::runtime::Runtime;
 
+const ANY_PORT: &str = "127.0.0.1:0";
+
 pub(crate) struct StandIn<S> {
     pub(crate) url: String,
     state: Arc<Mutex<S>>,
@@ -29,8 +31,12 @@ pub(crate) struct Asked {
 
 impl<S: Send + 'static> StandIn<S> {
     pub(crate) fn start(state: S, answer: fn(&mut S, &Asked) -> Response) -> Self {
+        Self::start_at(ANY_PORT, state, answer)
+    }
+
+    fn start_at(address: &str, state: S, answer: fn(&mut S, &Asked) -> Response) -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind(address)).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let state = Arc::new(Mutex::new(state));
         let (shared, origin) = (state.clone(), url.clone());
