@@ -31,7 +31,7 @@ pub fn read(bytes: &[u8]) {
             Log(job.log.iter().flat_map(|log| &log.chunks).flat_map(|chunk| kept.chunks[chunk].clone()).collect());
         assert_eq!(job.log.as_ref().map_or(0, |log| log.lines), line::split(&log.0).count() as u64);
         let Ok(diagnosis) = diagnose(&RULES, &job, &log, &[]);
-        whyred_query::columns(&Job { diagnosis, ..job });
+        whyred_query::columns(&job.with_diagnosis(diagnosis));
     }
 }
 
