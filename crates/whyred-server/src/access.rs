@@ -31,19 +31,24 @@ pub struct Access {
 #[derive(Clone)]
 pub struct Tls(pub(crate) TlsAcceptor);
 
-/// Each has an owner's token of its own.
-impl Default for Access {
-    fn default() -> Self {
+impl Access {
+    /// With the default limits.
+    pub fn new(owner_token: String) -> Self {
         Self {
             anonymous: None,
             hosts: Vec::new(),
-            owner_token: tokens::generate().1,
+            owner_token,
             max_request_size: 8 << 20,
             max_connections: 2048,
             max_followers: 256,
             max_requests_per_second: const { NonZeroU32::new(10_000).unwrap() },
             idle_timeout: Duration::from_mins(2),
         }
+    }
+
+    /// The first call seeds a generator, which takes longer than most commands do.
+    pub fn new_owner_token() -> String {
+        tokens::generate().1
     }
 }
 

@@ -44,7 +44,7 @@ pub(super) struct TlsSettings {
 
 impl Default for HttpSettings {
     fn default() -> Self {
-        let access = Access::default();
+        let access = Access::new(String::new());
         Self {
             max_request_size: ByteSize(access.max_request_size),
             max_connections: access.max_connections,
@@ -69,7 +69,7 @@ impl Settings {
                 .with_context(|| format!("access.hosts: `{text}` is no host's name"))
         };
         ensure!(!self.http.idle_timeout.is_zero(), "http.idle_timeout must be more than 0");
-        let mut access = Access::default();
+        let mut access = Access::new(Access::new_owner_token());
         access.anonymous = if flags.allow_anonymous { Some(Scope::ALL.into()) } else { scopes };
         access.hosts = self.access.hosts.iter().map(host).collect::<Result<_>>()?;
         access.max_request_size = self.http.max_request_size.as_u64();
