@@ -48,8 +48,8 @@ impl Default for SegmentWriter {
 }
 
 impl SegmentWriter {
-    /// The raw size at which a segment is full.
-    const TARGET_RAW_SIZE: u64 = 256 << 20;
+    /// The raw size at which a segment is full. A larger one repeats fewer lines of others, but is slower to rewrite.
+    const TARGET_RAW_SIZE: u64 = 384 << 20;
 
     pub fn is_full(&self) -> bool {
         self.has_reached(100)
