@@ -53,9 +53,13 @@ fn expect_reads_but_no_writes(daemon: &Daemon, jobs: u64) {
 fn a_store_that_fills_its_disk_serves_reads_and_can_still_delete() {
     let scratch = Scratch::embedded();
     let daemon = serve_on_small_disk(&scratch, "");
-    let jobs = (0..).take_while(|&number| upload(&daemon, number, "2026-03-03") == 200).count() as u64;
+    // Folding goes on meanwhile and wins a little room back, so one refusal does not show that the disk stays full.
+    let is_taken = |number| {
+        let status = (0..3).map(|_| upload(&daemon, number, "2026-03-03")).find(|&status| status != 503);
+        status.inspect(|&status| assert_eq!(status, 200)).is_some()
+    };
+    let jobs = (0..60).take_while(|&number| is_taken(number)).count() as u64;
     assert!((10..60).contains(&jobs), "{jobs}");
-    assert_eq!(upload(&daemon, jobs, "2026-03-03"), 503);
     assert_eq!(daemon.get("search?q=jammed")["total"], jobs);
     let deleted =
         daemon.post("delete", json!({"q": "job:gear-1*,gear-3*,gear-5*"}).to_string())["deleted"].as_u64().unwrap();
