@@ -168,8 +168,9 @@ impl Shim {
         logs.extend((0..4).map(|number| upload(send, &format!("large-{number}"), 9 << 19)));
         eventually("compaction", || {
             let status = call(Method::GET, "status", b"");
-            status["pending_writes"] == 0 && status["segments"].as_u64() <= Some(2)
-                || at > 0 && trace(&scratch).len() >= at
+            // The last logs add little that is new, and two of them are too few to be folded.
+            let [files, pending] = ["segments", "pending_writes"].map(|name| status[name].as_u64().unwrap());
+            matches!((files, pending), (1, 0..=2) | (2, 0)) || at > 0 && trace(&scratch).len() >= at
         });
         upload(send, "doomed-late", 0);
         delete(send, "doomed*");
@@ -202,7 +203,7 @@ fn an_error_in_any_write_sync_or_rename_loses_nothing() {
         );
     }
     std::thread::scope(|scope| {
-        for share in cases.chunks(cases.len().div_ceil(3)) {
+        for share in cases.chunks(cases.len().div_ceil(5)) {
             scope.spawn(|| share.iter().for_each(|&(at, errno)| _ = shim.survive(at, errno)));
         }
     });

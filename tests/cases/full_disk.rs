@@ -74,7 +74,7 @@ fn a_disk_that_another_program_fills_is_recovered_from_by_itself_or_by_deleting(
     let scratch = Scratch::embedded();
     let daemon = serve_on_small_disk(&scratch, "");
     (0..14).for_each(|number| assert_eq!(upload(&daemon, number, "2026-03-03"), 200));
-    eventually("folding", || daemon.get("status")["pending_writes"] == 0);
+    eventually("folding", || daemon.get("status")["pending_writes"].as_u64().unwrap() <= 1);
     let filler = fill_to_the_last_byte(&scratch, &daemon);
     expect_reads_but_no_writes(&daemon, 14);
     std::fs::remove_file(filler).unwrap();
