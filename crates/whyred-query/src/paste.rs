@@ -27,6 +27,12 @@ pub(crate) fn clean_lines(text: &str) -> Vec<String> {
     line::split(text.as_bytes()).map(clean).filter(|line| !line.is_empty()).collect()
 }
 
+/// Text that cleaning turns back into `text`. Removing one escape can leave another behind, as `gh` spells them, and
+/// a second cleaning must not take that too. So each is split by an escape that is there to be removed.
+pub(crate) fn shielded(text: String) -> String {
+    if line::clean_body(text.as_bytes(), |_| {}) == text { text } else { text.replace("^[[", "^^[[m[[") }
+}
+
 /// What is left of a row that may be `gh`'s: one with no time after its columns, or with spaces for its tabs.
 pub fn without_gh_columns(text: &str) -> Option<&str> {
     let row = text.trim();

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Write};
 
+use crate::paste::shielded;
 use crate::{Aggregate, Expr, Field, Filter, Pattern, Query, Scope, SortKey, Stages, Term, parse};
 
 /// How a run of words is written.
@@ -31,9 +32,9 @@ impl Display for Expr {
             parse(&bare).is_ok_and(|parsed| parsed.query.filter == *self && parsed.query.stages == Stages::default())
         };
         if could_be_misread && !reads_back() {
-            return f.write_str(&expression(self, Words::Quoted, false));
+            return f.write_str(&shielded(expression(self, Words::Quoted, false)));
         }
-        f.write_str(&bare)
+        f.write_str(&shielded(bare))
     }
 }
 
@@ -104,7 +105,7 @@ impl Display for Filter {
 
 impl Display for Stages {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |fields: &[Field]| fields.iter().map(Field::to_string).collect::<Vec<_>>().join(", ");
+        let list = |fields: &[Field]| shielded(fields.iter().map(Field::to_string).collect::<Vec<_>>().join(", "));
         match &self.aggregate {
             None => {}
             Some(Aggregate::Count(fields)) if fields.is_empty() => f.write_str(" | count")?,
@@ -120,7 +121,7 @@ impl Display for Stages {
         }
         if let Some(sort) = &self.sort {
             let key = match &sort.key {
-                SortKey::Field(field) => &field.to_string(),
+                SortKey::Field(field) => &shielded(field.to_string()),
                 SortKey::Count => "count",
                 SortKey::Runs => "runs",
                 SortKey::Rate => "rate",

@@ -108,6 +108,16 @@ fn pasted_lines_are_cleaned() {
 }
 
 #[test]
+fn an_escape_that_cleaning_uncovers_survives_printing() {
+    let uncovered = "^[[3\x1b[0m2m";
+    for shape in ["a@b", r#""@ ^[[:x""#, "log:/@]]/", "job:@", "| count by matrix.@", "| sort matrix.@"] {
+        let query = parse(&shape.replace('@', uncovered)).unwrap().query;
+        assert!(format!("{query:?}").contains("^[[32m"), "{query:?}");
+        assert_eq!(parse(&query.to_string()).unwrap().query, query);
+    }
+}
+
+#[test]
 fn errors_point_at_the_spot_and_say_what_would_work() {
     for (text, spot, advice) in [
         ("a is:failure,purple", "purple", "success, failure"),
