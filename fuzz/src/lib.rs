@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use whyred_formats::{Abort, Outcome, Reader, Safeguards, Sink};
-use whyred_model::{Digest, Facts, Job, JobId, Record, cluster, line};
+use whyred_model::{Digest, Facts, Job, JobId, Record, cluster, line, log_contains};
 use whyred_triage::{LogText, Rules, diagnose};
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| Rules::new(Vec::new()).unwrap());
@@ -25,7 +25,10 @@ pub fn read(bytes: &[u8]) {
     let mut kept = Kept::default();
     Reader::new(&mut kept, &safeguards).read_file("fuzz", bytes).unwrap();
     let records: Vec<&Record> = kept.records.iter().collect();
-    for members in cluster(&records) {
+    let text = |index: usize| {
+        records[index].log.iter().flat_map(|log| &log.chunks).map(|chunk| Ok::<_, ()>(kept.chunks[chunk].clone()))
+    };
+    for members in cluster(&records, |whole, part| log_contains(text(whole), text(part))).unwrap() {
         let job = Job::merge(JobId(1), Vec::new(), &Vec::from_iter(members.into_iter().map(|index| records[index])));
         let log =
             Log(job.log.iter().flat_map(|log| &log.chunks).flat_map(|chunk| kept.chunks[chunk].clone()).collect());

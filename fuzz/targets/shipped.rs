@@ -5,6 +5,9 @@ use whyred_formats::shipped::bulk;
 use whyred_formats::shipped::otlp::Encoding;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    bulk::read(bytes, &["message".to_owned(), "body.text".to_owned()]);
-    _ = (Encoding::Json.read(bytes), Encoding::Protobuf.read(bytes));
+    let message_fields = &["message".to_owned(), "body.text".to_owned()];
+    bulk::Documents { message_fields, is_wanted: &|_| true, index: "" }.read_bulk(bytes).for_each(drop);
+    for encoding in [Encoding::Json, Encoding::Protobuf] {
+        _ = encoding.read(bytes, &|_| true, &mut drop);
+    }
 });

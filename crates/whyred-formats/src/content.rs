@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use bytesize::ByteSize;
+use encoding_rs::{Encoding, UTF_8, UTF_16BE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use whyred_model::line;
@@ -136,6 +137,20 @@ impl<'a> Text<'a> {
 pub fn is_bare_log(head: &[u8], safeguards: &Safeguards) -> bool {
     let is_log = |text: &Text<'_>| matches!(text.format, Format::ActionsLog | Format::PlainLog);
     matches!(Content::open(Box::new(head), &Allowance::new(safeguards)), Ok(Content::Text(text)) if is_log(&text) && head.ends_with(&text.head))
+}
+
+/// Decodes the next piece of a growing file that starts with `file_start`. Gives the piece in UTF-8, and how many of its
+/// bytes that stands for: a character of UTF-16 that is not yet whole is left for the next piece.
+pub fn decode_piece(file_start: &[u8], mut piece: Vec<u8>) -> (Vec<u8>, usize) {
+    let Some((encoding, _)) = Encoding::for_bom(file_start).filter(|&(encoding, _)| encoding != UTF_8) else {
+        let length = piece.len();
+        return (piece, length);
+    };
+    piece.truncate(piece.len() / 2 * 2);
+    let last_high_byte = piece.last_chunk().map(|&[first, second]| if encoding == UTF_16BE { first } else { second });
+    let ends_in_first_surrogate = matches!(last_high_byte, Some(0xd8..=0xdb));
+    piece.truncate(piece.len() - if ends_in_first_surrogate { 2 } else { 0 });
+    (encoding.decode_with_bom_removal(&piece).0.into_owned().into_bytes(), piece.len())
 }
 
 /// The lines of a text that was copied from a page or a terminal, and need not come back as it was.

@@ -21,7 +21,7 @@ mod siblings;
 mod workflow;
 
 pub use collection::{Folder, FolderFile, excuse_by_name};
-pub use content::{IS_EMPTY, is_bare_log};
+pub use content::{IS_EMPTY, decode_piece, is_bare_log};
 pub use error::Abort;
 pub use format::Format;
 pub use log::GrowingLog;

@@ -36,11 +36,13 @@ pub struct Reading {
     /// What it says of all jobs of a run, wherever those come from.
     pub runs: Vec<Facts>,
     pub warnings: Vec<String>,
+    /// The other files whose logs were joined to this one's as its later steps, with their formats and warnings.
+    pub further_files: Vec<(String, Format, Vec<String>)>,
 }
 
 impl Reading {
     pub fn new(format: Format, records: Vec<Record>) -> Self {
-        Self { format, records, runs: Vec::new(), warnings: Vec::new() }
+        Self { format, records, runs: Vec::new(), warnings: Vec::new(), further_files: Vec::new() }
     }
 }
 

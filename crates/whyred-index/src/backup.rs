@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 use whyred_store::{Result, SegmentId, StoreError};
 
 use crate::EmbeddedStore;
-use crate::catalogue::{self, FILE_NAME, FORMAT_VERSION, Fault, Sql};
+use crate::catalogue::{self, FILE_NAME, FORMAT_VERSION, Fault, KNOWN_FORMATS, Sql};
 use crate::segments::{COPY, FOLDER_NAME, TEXT, file_name, ids_on_disk, sync_folder};
 
 pub(crate) const MANIFEST: &str = "backup.json";
-/// The catalogue's name until all else is in place.
-const RESTORING: &str = "catalogue.db.restoring";
+/// A data folder has this empty file from the start of a restore until its end.
+const UNFINISHED_RESTORE: &str = "restore.unfinished";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Backup {
@@ -49,7 +49,9 @@ impl Backup {
         let unreadable = |error| StoreError::Damaged(format!("{MANIFEST}: {error}"));
         let version =
             serde_json::from_slice::<serde_json::Value>(&text).map_err(unreadable)?["format_version"].as_u64();
-        if let Some(version) = version.filter(|&version| version != u64::from(FORMAT_VERSION)) {
+        if let Some(version) =
+            version.filter(|&version| !u32::try_from(version).is_ok_and(|version| KNOWN_FORMATS.contains(&version)))
+        {
             return Err(catalogue::other_format(version as u32));
         }
         let backup: Self = serde_json::from_slice(&text).map_err(unreadable)?;
@@ -129,27 +131,44 @@ pub fn receive_backup(archive: impl Read, folder: &Path) -> Result<Backup> {
 }
 
 /// Makes `folder` the store that the backup in `from` holds. Nothing else may have `folder` open.
+/// Until [`finish_restore`] is called, the restore can be run again.
 pub fn restore(from: &Path, folder: &Path) -> Result<Backup> {
     let backup = Backup::verified(from)?;
-    let is_unfinished = folder.join(RESTORING).exists();
-    if !is_unfinished && (!ids_on_disk(folder)?.is_empty() || has_content(folder)?) {
+    if !is_being_restored(folder) && (!ids_on_disk(folder)?.is_empty() || has_content(folder)?) {
         return Err(StoreError::Failed(format!(
             "{} already holds a store; move it away, or name another with --data",
             folder.display()
         )));
     }
-    write_durably(&folder.join(RESTORING), |file| backup.copy(from, FILE_NAME, file))?;
+    write_durably(&folder.join(UNFINISHED_RESTORE), |_| Ok(()))?;
+    sync_folder(folder)?;
     for suffix in ["", "-wal", "-shm"] {
         _ = fs::remove_file(folder.join(format!("{FILE_NAME}{suffix}")));
     }
+    // What an earlier try has left may come from another backup.
+    if folder.join(FOLDER_NAME).exists() {
+        fs::read_dir(folder.join(FOLDER_NAME))?.try_for_each(|entry| {
+            let path = entry?.path();
+            if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
+        })?;
+    }
     fs::create_dir_all(folder.join(FOLDER_NAME))?;
-    for name in backup.files.keys().filter(|&name| name != FILE_NAME) {
+    for name in backup.files.keys() {
         write_durably(&folder.join(name), |file| backup.copy(from, name, file))?;
     }
     sync_folders(folder)?;
-    fs::rename(folder.join(RESTORING), folder.join(FILE_NAME))?;
-    sync_folder(folder)?;
     Ok(backup)
+}
+
+/// Whether a restore into the folder has begun and not finished. Such a folder must not be used as a store.
+pub fn is_being_restored(folder: &Path) -> bool {
+    folder.join(UNFINISHED_RESTORE).exists()
+}
+
+/// Declares the restored store whole, so that it can be used and no later restore replaces it.
+pub fn finish_restore(folder: &Path) -> Result<()> {
+    fs::remove_file(folder.join(UNFINISHED_RESTORE))?;
+    Ok(sync_folder(folder)?)
 }
 
 /// Any command starts a store where there is none, and such an empty one may be replaced.

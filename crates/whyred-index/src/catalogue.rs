@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,7 +10,9 @@ use rusqlite::{Connection, ErrorCode, Params, Row};
 use whyred_store::StoreError;
 
 pub(crate) const FILE_NAME: &str = "catalogue.db";
-pub(crate) const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 2;
+/// The formats that can be opened. Older ones are then migrated.
+pub(crate) const KNOWN_FORMATS: RangeInclusive<u32> = 1..=FORMAT_VERSION;
 pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 /// "whyr" in ASCII.
 const APPLICATION_ID: u32 = 0x7768_7972;
@@ -67,7 +70,8 @@ pub(crate) fn damaged(what: impl std::fmt::Display) -> Fault {
 /// A new catalogue beside old segments would have them swept away, so it takes `may_create`.
 pub(crate) fn open_for_writing(folder: &Path, may_create: bool) -> Result<Connection> {
     // Even a connection that only reads would write what another version left in the log.
-    if let Some(version) = version_in_header(&folder.join(FILE_NAME)).filter(|&version| version != FORMAT_VERSION) {
+    if let Some(version) = version_in_header(&folder.join(FILE_NAME)).filter(|version| !KNOWN_FORMATS.contains(version))
+    {
         return Err(other_format(version).into());
     }
     // A killed process may have written a commit but not synced it, and its sender is about to hear that it is stored.
@@ -77,7 +81,7 @@ pub(crate) fn open_for_writing(folder: &Path, may_create: bool) -> Result<Connec
     let connection = connect(folder)?;
     let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
     match (pragma("application_id")?, pragma("user_version")?) {
-        (APPLICATION_ID, FORMAT_VERSION) => {}
+        (APPLICATION_ID, version) if KNOWN_FORMATS.contains(&version) => {}
         (0, 0) if !may_create => return Err(damaged("it is missing or empty, but there are segments")),
         (0, 0) if pragma("schema_version")? <= 1 => connection.execute_batch(&format!(
             "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN; {}
@@ -91,6 +95,11 @@ pub(crate) fn open_for_writing(folder: &Path, may_create: bool) -> Result<Connec
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 4194304;
          PRAGMA cache_size = -32768; PRAGMA secure_delete = FAST;",
     )?;
+    // `VACUUM` copies the whole catalogue to a temporary file. In the system's temporary folder that copy could fill
+    // another disk, which would pass for a full data folder. The setting holds for the whole process.
+    if let Some(folder) = std::path::absolute(folder)?.to_str() {
+        connection.pragma_update(None, "temp_store_directory", folder)?;
+    }
     Ok(connection)
 }
 

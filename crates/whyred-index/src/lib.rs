@@ -21,7 +21,8 @@ mod saved;
 mod segments;
 mod snapshot;
 mod store;
+mod upgrade;
 mod writer;
 
-pub use backup::{Backup, receive_backup, restore};
+pub use backup::{Backup, finish_restore, is_being_restored, receive_backup, restore};
 pub use store::EmbeddedStore;

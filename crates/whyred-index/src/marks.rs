@@ -12,6 +12,11 @@ pub(crate) fn list(connection: &Connection, prefix: &str) -> Result<BTreeMap<Str
     Ok(checked_pairs(connection, "the mark", sql, [prefix])?.into_iter().collect())
 }
 
+pub(crate) fn get(connection: &Connection, key: &str) -> Result<Option<String>> {
+    let sql = "SELECT key, value, checksum FROM marks WHERE key = ?";
+    Ok(checked_pairs(connection, "the mark", sql, [key])?.pop().map(|(_, value)| value))
+}
+
 pub(crate) fn put(connection: &Connection, marks: &Marks) -> Result<()> {
     for (key, value) in marks {
         match value {

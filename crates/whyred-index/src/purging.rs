@@ -20,7 +20,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const LIVE_CHUNKS: &str = "(SELECT count(*) FROM chunks WHERE segment = id)";
 
 impl EmbeddedStore {
-    pub(crate) fn hide(&self, mut jobs: &[JobId], erasure: Erasure) -> Result<u64> {
+    pub(crate) fn hide(&self, mut jobs: &[JobId], as_of: u64, erasure: Erasure) -> Result<u64> {
         let (mut batch_size, mut removed) = (JOBS_PER_COMMIT, 0);
         while !jobs.is_empty() {
             let batch = &jobs[..batch_size.min(jobs.len())];
@@ -29,7 +29,7 @@ impl EmbeddedStore {
                     connection.run("INSERT INTO purges (erasure) VALUES (?)", [erasure as i64])?;
                     batch
                         .iter()
-                        .map(|&id| Ok(u64::from(ledger::remove(records, id)?.is_some())))
+                        .map(|&id| Ok(u64::from(ledger::remove(records, id, as_of)?.is_some())))
                         .sum::<crate::catalogue::Result<u64>>()
                 })?)
             };

@@ -25,11 +25,12 @@ impl<'a> RecordWriter<'a> {
         Self { connection, columns: BTreeMap::new() }
     }
 
-    pub(crate) fn put_diagnoses(&mut self, Diagnoses { jobs, as_of, are_last, .. }: Diagnoses) -> Result<()> {
+    pub(crate) fn put_diagnoses(&mut self, Diagnoses { jobs, unread, as_of, are_last, .. }: Diagnoses) -> Result<()> {
         for Examined { no, baselines, diagnosis, .. } in jobs {
             if !self.is_unchanged(no, as_of)? {
                 continue;
             }
+            self.connection.run("DELETE FROM stale WHERE job = ?", [no])?;
             self.connection.run("DELETE FROM baselines WHERE job = ?", [no])?;
             for baseline in baselines {
                 self.connection.run("INSERT INTO baselines VALUES (?, ?)", [no, baseline])?;
@@ -38,6 +39,11 @@ impl<'a> RecordWriter<'a> {
                 }
             }
             let old = load_job(self.connection, no)?;
+            if old.diagnosis == diagnosis {
+                continue;
+            }
+            // With another diagnosis, the job may come to match a query that is being followed.
+            self.connection.run("UPDATE jobs SET changed = (SELECT number + 1 FROM generation) WHERE no = ?", [no])?;
             let before = whyred_query::columns(&old);
             let new = old.with_diagnosis(diagnosis);
             let after = whyred_query::columns(&new);
@@ -52,6 +58,7 @@ impl<'a> RecordWriter<'a> {
                 None => self.connection.run("DELETE FROM diagnoses WHERE job = ?", [no])?,
             };
         }
+        unread.into_iter().try_for_each(|no| self.make_stale(no))?;
         if are_last {
             self.connection.run("DELETE FROM stale WHERE generation < ?", [as_of as i64])?;
         }
@@ -76,6 +83,18 @@ impl<'a> RecordWriter<'a> {
         }
         let jobs = self.connection.all("SELECT DISTINCT job FROM records", [], |row| row.get::<_, JobNo>(0))?;
         Ok(jobs.into_iter().try_for_each(|no| ledger::publish_anew(self, no))?)
+    }
+
+    /// Takes these jobs out of every column, whichever values they are listed under.
+    pub(crate) fn unlist(&mut self, jobs: &RoaringBitmap) -> Result<()> {
+        let mut statement = self.connection.prepare("SELECT name, value, jobs FROM columns")?;
+        let mut rows = statement.query([])?;
+        while let Some(row) = rows.next()? {
+            if !bitmap(row.get_ref(2)?.as_blob().map_err(damaged)?)?.is_disjoint(jobs) {
+                *self.column((row.get(0)?, row.get(1)?))? -= jobs;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn finish(self) -> Result<()> {
@@ -146,6 +165,10 @@ impl Ledger for RecordWriter<'_> {
         Ok(JobId(id.ok_or_else(|| damaged("a record has no job"))? as u64))
     }
 
+    fn changed_at(&mut self, job: JobNo) -> StoreResult<u64> {
+        Ok(self.connection.value::<i64>("SELECT changed FROM jobs WHERE no = ?", [job])?.unwrap_or_default() as u64)
+    }
+
     fn records_of(&mut self, job: JobNo) -> StoreResult<Records> {
         Ok(load(self.connection, "job = ?", job)?.into_iter().collect())
     }
@@ -163,6 +186,10 @@ impl Ledger for RecordWriter<'_> {
 
     fn claim_id(&mut self, record: RecordNo, id: JobId) -> StoreResult<bool> {
         Ok(self.connection.run("UPDATE OR IGNORE records SET id = ? WHERE no = ?", (id.0 as i64, record))? == 1)
+    }
+
+    fn release_id(&mut self, record: RecordNo) -> StoreResult<()> {
+        self.run("UPDATE records SET id = NULL WHERE no = ?", [record])
     }
 
     fn holders_of(&mut self, key: Digest) -> StoreResult<Vec<RecordNo>> {

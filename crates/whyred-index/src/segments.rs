@@ -174,7 +174,7 @@ impl Segments {
         }
         let file = File::open(self.path(id, TEXT)).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => StoreError::Damaged(format!("segment {id}: its file is missing")),
-            _ => StoreError::Failed(format!("{}: {error}", self.path(id, TEXT).display())),
+            _ => StoreError::Unavailable(format!("segment {id}: its file cannot be opened: {error}")),
         })?;
         self.read(id, Box::new(FileBlob { size: file.metadata()?.len(), file: Mutex::new(file) }))
     }
@@ -252,8 +252,7 @@ impl Blob for FileBlob {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let mut file = self.file.lock();
-        file.seek(SeekFrom::Start(offset))?;
-        Ok(file.read_exact(buffer)?)
+        file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(buffer)).map_err(StoreError::of_reading)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::catalogue::{self, Sql};
 use crate::claims::{Claimed, OpenClaim, drop_unused_chunks};
 use crate::compaction::Compactor;
 use crate::room::{RESERVE_BYTES, Room};
-use crate::segments::{self, Epoch, Segments};
+use crate::segments::{self, Epoch, NewSegment, Segments};
 use crate::snapshot::{CatalogueSnapshot, Readers};
 use crate::writer::Writer;
 use crate::{backup, marks, merging, saved};
@@ -73,7 +73,7 @@ impl EmbeddedStore {
         let id = |row: &rusqlite::Row<'_>| Ok(row.get::<_, i64>(0)? as SegmentId);
         let live = writer.transact(|connection| connection.all(NAMED_SEGMENTS, [], id))?;
         let segments = Arc::new(Segments::open(folder, &HashSet::from_iter(live), cache_bytes)?);
-        Ok(Self {
+        let store = Self {
             folder: folder.to_owned(),
             readers: Readers::new(folder),
             writer,
@@ -85,7 +85,8 @@ impl EmbeddedStore {
             purging: Mutex::default(),
             next_purge: Mutex::new(Instant::now()),
             written_at: Mutex::new(Instant::now()),
-        })
+        };
+        store.upgrade().map(|()| store)
     }
 
     fn catalogue_snapshot(&self) -> Result<CatalogueSnapshot<'_>> {
@@ -107,6 +108,16 @@ impl EmbeddedStore {
 
     pub(crate) fn catalogue_size(&self) -> Result<u64> {
         Ok((self.number("PRAGMA page_count")? * self.number("PRAGMA page_size")?) as u64)
+    }
+
+    /// Reads a chunk that is stored, or that lies in one of the segments which are about to be published.
+    fn raw_chunk_among(&self, new: &[&NewSegment], digest: Digest) -> Result<Vec<u8>> {
+        for segment in new {
+            if let Some(slot) = segment.digests.iter().position(|&known| known == digest) {
+                return self.segments.open_bare(segment.id, segment.content.clone())?.raw_chunk(slot as u32);
+            }
+        }
+        self.raw_chunk(digest)
     }
 
     fn is_quiet(&self) -> bool {
@@ -178,6 +189,11 @@ impl Backend for EmbeddedStore {
         Ok(marks::list(&*self.readers.begin()?, prefix)?)
     }
 
+    fn marks_at(&self, keys: &[String]) -> Result<Vec<Option<String>>> {
+        let catalogue = self.readers.begin()?;
+        keys.iter().map(|key| Ok(marks::get(&catalogue, key)?)).collect()
+    }
+
     fn commit(&self, mut write: Write) -> Result<Vec<Stored>> {
         if self.pending_count()? >= MAX_PENDING {
             self.compact(|| false)?;
@@ -187,7 +203,8 @@ impl Backend for EmbeddedStore {
         }
         let segment = write.segment.take().map(|bytes| self.segments.prepare(bytes, SMALL_WRITE)).transpose()?;
         let id = segment.as_ref().map(|segment| segment.id);
-        let stored = self.writer.publish(segment, write).inspect_err(|error| self.discard(error, id));
+        let read_chunk = |new: &[&NewSegment], digest| self.raw_chunk_among(new, digest);
+        let stored = self.writer.publish(segment, write, read_chunk).inspect_err(|error| self.discard(error, id));
         if id.is_some() {
             *self.written_at.lock() = Instant::now();
             self.keep_reserve();
@@ -210,8 +227,8 @@ impl Backend for EmbeddedStore {
         Ok(self.writer.derive(|_, records| records.rederive())?)
     }
 
-    fn remove(&self, jobs: &[JobId], erasure: Erasure) -> Result<u64> {
-        self.hide(jobs, erasure)
+    fn remove(&self, jobs: &[JobId], as_of: u64, erasure: Erasure) -> Result<u64> {
+        self.hide(jobs, as_of, erasure)
     }
 
     fn purge(&self) -> Result<()> {

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::Connection;
+use whyred_model::Digest;
+use whyred_store::ledger::ReadChunk;
 use whyred_store::{Queue, SegmentId, Stored, Write, ledger};
 
 use crate::catalogue::{BUSY_TIMEOUT, Result, Sql};
@@ -31,12 +33,18 @@ impl Writer {
         transact(&mut self.connection.lock(), work)
     }
 
-    pub(crate) fn publish(&self, segment: Option<NewSegment>, write: Write) -> whyred_store::Result<Vec<Stored>> {
-        self.waiting.submit(
-            Waiting { segment, write },
-            || self.connection.lock(),
-            |connection, batch| Ok(transact(connection, |connection| apply(connection, batch))?),
-        )
+    /// `read_chunk` reads a chunk from the committed segments, or from the new ones that it is given.
+    pub(crate) fn publish(
+        &self,
+        segment: Option<NewSegment>,
+        write: Write,
+        read_chunk: impl Fn(&[&NewSegment], Digest) -> whyred_store::Result<Vec<u8>>,
+    ) -> whyred_store::Result<Vec<Stored>> {
+        let commit = |connection: &mut MutexGuard<'_, Connection>, batch: &[Waiting]| {
+            let new: Vec<&NewSegment> = batch.iter().flat_map(|waiting| &waiting.segment).collect();
+            Ok(transact(connection, |connection| apply(connection, batch, &|digest| read_chunk(&new, digest)))?)
+        };
+        self.waiting.submit(Waiting { segment, write }, || self.connection.lock(), commit)
     }
 
     /// Gives back the room of SQLite's log and cache, unless someone is reading or writing.
@@ -94,7 +102,11 @@ fn transact<T>(connection: &mut Connection, work: impl FnOnce(&Connection) -> Re
     Ok(result)
 }
 
-fn apply(connection: &Connection, batch: &[Waiting]) -> Result<Vec<whyred_store::Result<Vec<Stored>>>> {
+fn apply(
+    connection: &Connection,
+    batch: &[Waiting],
+    read_chunk: ReadChunk<'_>,
+) -> Result<Vec<whyred_store::Result<Vec<Stored>>>> {
     let changes_before = connection.total_changes();
     let mut records = RecordWriter::new(connection);
     let mut results = Vec::new();
@@ -107,7 +119,7 @@ fn apply(connection: &Connection, batch: &[Waiting]) -> Result<Vec<whyred_store:
                 "INSERT OR IGNORE INTO chunks (digest, segment, slot) VALUES (?, ?, ?)",
             )?;
         }
-        results.push(Ok(ledger::enter(&mut records, write)?));
+        results.push(Ok(ledger::enter(&mut records, write, read_chunk)?));
     }
     records.finish()?;
     if connection.total_changes() != changes_before {

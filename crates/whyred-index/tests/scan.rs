@@ -264,7 +264,8 @@ impl Oracle {
 
 fn search(snapshot: &dyn Snapshot, text: &str, timeout: Duration) -> Found {
     let query = whyred_query::parse(text).unwrap().query;
-    let deadline = whyred_store::Deadline { at: Instant::now() + timeout, is_abandoned: &Default::default() };
+    let is_abandoned = Default::default();
+    let deadline = whyred_store::Deadline::new(Instant::now() + timeout, &is_abandoned);
     let mut search = Search::new(&query, Timestamp::now(), deadline, 10_000);
     (search.limit, search.max_matches) = (10_000, 3);
     whyred_store::search(snapshot, &search).unwrap()

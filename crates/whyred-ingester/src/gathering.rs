@@ -1,29 +1,43 @@
-//! Reads files into jobs that are held in memory, for explaining them without a store.
+//! Reads files into jobs for explaining them without a store. Their text is held in memory, or in a temporary file if it is large.
 
 use std::collections::{HashMap, HashSet};
-use std::convert::Infallible;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use tempfile::SpooledTempFile;
 use whyred_formats::{Abort, Format, IS_EMPTY, Outcome, Reading, Safeguards, Sink};
-use whyred_model::{Digest, Facts, Job, Log, Record, cluster, line};
+use whyred_model::{Digest, Facts, Job, Log, Record, cluster, line, log_contains};
 use whyred_triage::LogText;
 
 use crate::{Given, IngestReport, Intake};
+
+/// With more text than this, all of it goes to a temporary file.
+const MAX_BYTES_IN_MEMORY: usize = 64 << 20;
 
 pub struct Gathering {
     given: Given,
     safeguards: Arc<Safeguards>,
     runs: Vec<Facts>,
-    chunks: HashMap<Digest, Arc<Chunk>>,
+    text: Text,
+    chunks: HashMap<Digest, Chunk>,
     records: Vec<Record>,
     report: IngestReport,
 }
 
-pub struct HeldLog(Vec<Arc<Chunk>>);
+/// All chunks, one after another.
+type Text = Arc<Mutex<SpooledTempFile>>;
 
+pub struct HeldLog {
+    text: Text,
+    chunks: Vec<Chunk>,
+}
+
+#[derive(Clone, Copy)]
 struct Chunk {
-    raw: Vec<u8>,
+    offset: u64,
+    size: usize,
     lines: u64,
 }
 
@@ -32,6 +46,7 @@ impl Gathering {
         Self {
             report: IngestReport::new(&given),
             given,
+            text: Arc::new(Mutex::new(tempfile::spooled_tempfile_in(MAX_BYTES_IN_MEMORY, &safeguards.scratch))),
             safeguards: Arc::new(safeguards),
             runs: Vec::new(),
             chunks: HashMap::new(),
@@ -40,20 +55,28 @@ impl Gathering {
     }
 
     /// The jobs as a store would have merged them. The report lists the files, but not their jobs.
-    pub fn finish(mut self) -> (Vec<(Job, HeldLog)>, IngestReport) {
+    pub fn finish(mut self) -> io::Result<(Vec<(Job, HeldLog)>, IngestReport)> {
         let mut seen = HashSet::new();
         self.records.retain(|record| seen.insert(record.digest()));
         let records: Vec<&Record> = self.records.iter().collect();
+        let held = |log: &Option<Log>| {
+            let chunks = log.iter().flat_map(|log| &log.chunks).map(|digest| self.chunks[digest]).collect();
+            HeldLog { text: self.text.clone(), chunks }
+        };
+        let contains = |whole: usize, part: usize| {
+            log_contains(held(&records[whole].log).raw_chunks(), held(&records[part].log).raw_chunks())
+        };
+        let groups = cluster(&records, contains)?;
         let mut taken_ids = HashSet::new();
         let job = |mut members: Vec<usize>| {
             members.sort_unstable();
             let members: Vec<&Record> = members.into_iter().map(|index| records[index]).collect();
             let id = members[0].proposed_ids().find(|&id| taken_ids.insert(id))?;
             let job = Job::merge(id, Vec::new(), &members).with_runs(&members, &self.runs);
-            let chunks = job.log.iter().flat_map(|log| &log.chunks).map(|digest| self.chunks[digest].clone()).collect();
-            Some((job, HeldLog(chunks)))
+            let log = held(&job.log);
+            Some((job, log))
         };
-        (cluster(&records).into_iter().filter_map(job).collect(), self.report)
+        Ok((groups.into_iter().filter_map(job).collect(), self.report))
     }
 }
 
@@ -61,12 +84,20 @@ impl Intake for Gathering {
     fn safeguards(&self) -> Arc<Safeguards> {
         self.safeguards.clone()
     }
+
+    fn given(&self) -> &Given {
+        &self.given
+    }
 }
 
 impl Sink for Gathering {
     fn chunk(&mut self, digest: Digest, raw: &[u8]) -> Result<(), Abort> {
-        let chunk = || Arc::new(Chunk { raw: raw.to_vec(), lines: line::split(raw).count() as u64 });
-        self.chunks.entry(digest).or_insert_with(chunk);
+        if !self.chunks.contains_key(&digest) {
+            let mut text = self.text.lock();
+            let offset = text.stream_position()?;
+            text.write_all(raw)?;
+            self.chunks.insert(digest, Chunk { offset, size: raw.len(), lines: line::split(raw).count() as u64 });
+        }
         Ok(())
     }
 
@@ -81,7 +112,7 @@ impl Sink for Gathering {
             other => other,
         };
         if let Some((file, reading)) = self.report.receive(name, outcome, &self.given, &self.safeguards.secrets) {
-            self.report.files.push(file);
+            self.report.add_file(file, reading.further_files);
             self.records.extend(reading.records);
             self.runs.extend(reading.runs);
         }
@@ -89,14 +120,27 @@ impl Sink for Gathering {
     }
 }
 
-impl LogText for HeldLog {
-    type Error = Infallible;
+impl HeldLog {
+    fn read(&self, chunk: &Chunk) -> io::Result<Vec<u8>> {
+        let (mut text, mut raw) = (self.text.lock(), vec![0; chunk.size]);
+        text.seek(SeekFrom::Start(chunk.offset))?;
+        text.read_exact(&mut raw).map(|()| raw)
+    }
 
-    fn visit(&self, lines: RangeInclusive<u64>, each: &mut dyn FnMut(u64, &str)) -> Result<(), Infallible> {
+    fn raw_chunks(&self) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+        self.chunks.iter().map(|chunk| self.read(chunk))
+    }
+}
+
+impl LogText for HeldLog {
+    type Error = io::Error;
+
+    fn visit(&self, lines: RangeInclusive<u64>, each: &mut dyn FnMut(u64, &str)) -> io::Result<()> {
         let mut first = 1;
-        for chunk in &self.0 {
-            if first + chunk.lines > *lines.start() && !lines.is_empty() {
-                let numbered = (first..=*lines.end()).zip(line::split(&chunk.raw));
+        for chunk in &self.chunks {
+            if first + chunk.lines > *lines.start() && first <= *lines.end() && !lines.is_empty() {
+                let raw = self.read(chunk)?;
+                let numbered = (first..=*lines.end()).zip(line::split(&raw));
                 numbered
                     .filter(|(number, _)| number >= lines.start())
                     .for_each(|(number, raw)| each(number, &line::clean(raw)));

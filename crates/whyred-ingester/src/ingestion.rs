@@ -25,6 +25,8 @@ pub struct Ingestion<'a> {
     given: Given,
     /// They are stored with the last commit.
     pub(crate) marks: Marks,
+    /// Stands for a watched file that is read anew whenever it changes. Its log then joins the one that it has grown from.
+    pub(crate) growing_file: Option<Digest>,
     on_failure: OnFailure,
     segment: Option<Filling>,
     segment_raw_size: u64,
@@ -49,6 +51,7 @@ impl<'a> Ingestion<'a> {
             report: IngestReport::new(&given),
             given,
             marks: Marks::new(),
+            growing_file: None,
             on_failure,
             segment: None,
             segment_raw_size: 0,
@@ -78,21 +81,18 @@ impl<'a> Ingestion<'a> {
         if with_records {
             self.waiting_records = 0;
             for (file, reading) in self.waiting.drain(..) {
-                files.push((file, reading.records.len()));
+                files.push((file, reading.records.len(), reading.further_files));
                 write.records.extend(reading.records);
                 write.runs.extend(reading.runs);
             }
         }
         let mut stored = self.backend.commit(write)?.into_iter();
         (self.segment_raw_size, self.turn) = (0, None);
-        for (mut file, count) in files {
+        for (mut file, count, further_files) in files {
             file.jobs.extend(stored.by_ref().take(count));
-            let conflicts = file
-                .jobs
-                .iter()
-                .flat_map(|job| job.conflicts.iter().map(|conflict| format!("job {} {conflict}", job.id)));
-            file.warnings.extend(conflicts);
-            self.report.files.push(file);
+            let notes = file.jobs.iter().flat_map(|job| job.notes.iter().map(|note| format!("job {} {note}", job.id)));
+            file.warnings.extend(notes);
+            self.report.add_file(file, further_files);
         }
         Ok(())
     }
@@ -101,6 +101,10 @@ impl<'a> Ingestion<'a> {
 impl Intake for Ingestion<'_> {
     fn safeguards(&self) -> Arc<Safeguards> {
         self.safeguards.clone()
+    }
+
+    fn given(&self) -> &Given {
+        &self.given
     }
 }
 
@@ -120,9 +124,13 @@ impl Sink for Ingestion<'_> {
     }
 
     fn file(&mut self, name: &str, outcome: Outcome) -> std::result::Result<(), Abort> {
-        let Some((file, reading)) = self.report.receive(name, outcome, &self.given, &self.safeguards.secrets) else {
+        let Some((file, mut reading)) = self.report.receive(name, outcome, &self.given, &self.safeguards.secrets)
+        else {
             return Ok(());
         };
+        for record in reading.records.iter_mut().filter(|record| record.log.is_some() && record.content_key.is_some()) {
+            record.content_key = self.growing_file.or(record.content_key);
+        }
         self.waiting_records += reading.records.len();
         self.waiting.push((file, reading));
         if self.waiting_records >= MAX_WAITING_RECORDS && self.on_failure == OnFailure::KeepGoing {

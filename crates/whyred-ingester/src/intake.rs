@@ -6,8 +6,13 @@ use std::sync::Arc;
 use whyred_formats::{Abort, Folder, Reader, Safeguards, Sink};
 use whyred_store::{Result, StoreError};
 
+use crate::Given;
+
 pub trait Intake: Sink + Sized {
     fn safeguards(&self) -> Arc<Safeguards>;
+
+    /// What the user has said of all its files.
+    fn given(&self) -> &Given;
 
     fn add_file(&mut self, name: &str, input: impl Read) -> Result<()> {
         let safeguards = self.safeguards();

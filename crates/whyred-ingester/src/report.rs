@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_formats::{Outcome, Reading, Secrets};
+use whyred_formats::{Format, Outcome, Reading, Secrets};
 use whyred_model::Record;
 use whyred_store::{Change, Stored};
 
@@ -93,11 +93,24 @@ impl IngestReport {
                     self.log_bytes += record.log.as_ref().map_or(0, |log| log.bytes);
                 }
                 reading.runs.iter_mut().for_each(|run| secrets.mask_facts(run));
+                reading.further_files.iter_mut().for_each(|(name, ..)| secrets.mask(name));
                 let (format, warnings) = (reading.format.name().to_owned(), std::mem::take(&mut reading.warnings));
                 return Some((FileReport { name: name.to_owned(), format, jobs: Vec::new(), warnings }, reading));
             }
         }
         None
+    }
+
+    /// Lists a file that was read, and the files whose logs were joined to its own.
+    pub(crate) fn add_file(&mut self, file: FileReport, further_files: Vec<(String, Format, Vec<String>)>) {
+        let jobs = file.jobs.clone();
+        let further = |(name, format, warnings): (String, Format, _)| FileReport {
+            name,
+            format: format.name().to_owned(),
+            jobs: jobs.clone(),
+            warnings,
+        };
+        self.files.extend([file].into_iter().chain(further_files.into_iter().map(further)));
     }
 
     pub fn append(&mut self, other: Self) {

@@ -1,13 +1,13 @@
-//! Sorts the records of log shippers into streams, one for each job.
+//! Works out from its attributes which job a shipper's record belongs to, and so which stream it goes to.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use whyred_formats::shipped::{Parsed, Shipped};
-use whyred_model::{Digest, Facts, Repos, line};
+use whyred_formats::shipped::Attributes;
+use whyred_model::{Digest, Facts, Repos};
 
-use crate::given::{continue_facts, set};
-use crate::{Append, AppendError, Gauge, Inlet};
+use crate::given::set;
+use crate::{Append, Gauge};
 
 const JOB_ID: &str = "id";
 /// OpenTelemetry's attributes, and the field that each gives.
@@ -43,6 +43,10 @@ const OWN_NAMES: [&str; 13] = [
     "conclusion",
 ];
 const HOST_ATTRIBUTES: [&str; 4] = ["host.name", "hostname", "host", "agent.name"];
+const SERVICE_NAME: &str = "service.name";
+const REPOSITORY_URL: &str = "vcs.repository.url.full";
+const OWNER_NAME: &str = "vcs.owner.name";
+const CHANGE_TITLE: &str = "vcs.change.title";
 
 #[derive(Debug)]
 pub struct Shipping {
@@ -60,94 +64,68 @@ impl Shipping {
         Ok(Self { message_fields, attributes })
     }
 
-    /// Stores the records, and gives for each why it was rejected, if it was. `peer` is the sender's address, and
-    /// `repos` are those that it may write to.
-    pub fn ship(
-        &self,
-        inlet: &Inlet,
-        source: &str,
-        peer: &str,
-        repos: &Repos,
-        records: Vec<Parsed>,
-    ) -> Result<Vec<Option<String>>, AppendError> {
-        let gauge = &inlet.gauge(source);
-        let mut appends: Vec<Append> = Vec::new();
-        let mut places: HashMap<String, usize> = HashMap::new();
-        let add = |record: Parsed| {
-            let append = self.append_of(record?, peer, repos, gauge);
-            let limit = inlet.safeguards.limits.max_live_line_size;
-            if line::split(&append.bytes).any(|raw| raw.len() as u64 > limit.saturating_add(1)) {
-                return Err(AppendError::LongLine(limit).to_string());
-            }
-            let place = *places.entry(append.stream.clone()).or_insert(appends.len());
-            match appends.get_mut(place) {
-                Some(known) => {
-                    known.bytes.extend(append.bytes);
-                    continue_facts(&mut known.given, append.given);
-                }
-                None => appends.push(append),
-            }
-            Ok(place)
-        };
-        let placed: Vec<Result<usize, String>> = records.into_iter().map(add).collect();
-        let refusal = |outcome| match outcome {
-            Ok(_) => Ok(None),
-            Err(error @ AppendError::Store(_)) => Err(error),
-            Err(error) => Ok(Some(error.to_string())),
-        };
-        inlet.admit_streams(&appends)?;
-        let refusals = inlet.append(appends).into_iter().map(refusal).collect::<Result<Vec<_>, _>>()?;
-        let rejections: Vec<Option<String>> =
-            placed.into_iter().map(|place| place.map_or_else(Some, |place| refusals[place].clone())).collect();
-        gauge.catch_up();
-        rejections.iter().flatten().take(1).for_each(|why| gauge.warn(&format!("rejected a record: {why}")));
-        Ok(rejections)
+    /// Whether an attribute of this name says anything about a record's job.
+    pub fn wants(&self, attribute: &str) -> bool {
+        is_own(attribute)
+            || HOST_ATTRIBUTES.contains(&attribute)
+            || [SERVICE_NAME, REPOSITORY_URL, OWNER_NAME, CHANGE_TITLE].contains(&attribute)
+            || CONVENTIONS.iter().any(|&(name, _)| name == attribute)
+            || self.attributes.values().any(|name| name == attribute)
     }
 
-    fn append_of(
+    /// Records that name neither a run nor a job's id form one job for each of these.
+    pub(crate) fn hour_of(time: Timestamp) -> i64 {
+        time.as_second().div_euclid(3600)
+    }
+
+    /// An append without text to the stream of a record. `received` stands in for a missing `time`.
+    /// `peer` is the sender's address, and `repos` are those that it may write to.
+    pub(crate) fn append_of(
         &self,
-        Shipped { text, time, attributes, .. }: Shipped,
+        Attributes { values: attributes, are_cut, .. }: &Attributes,
+        time: Option<Timestamp>,
+        received: Timestamp,
         peer: &str,
         repos: &Repos,
         gauge: &Gauge,
     ) -> Append {
-        let (mut given, id) = self.facts(&attributes, gauge);
-        let time = time.unwrap_or_else(Timestamp::now);
-        given.created = Some(time);
+        if *are_cut {
+            gauge.warn(&"passed over some attributes, since those that describe a job can take at most 16 KiB");
+        }
+        let (mut given, id) = self.facts(attributes, gauge);
+        let created = time.unwrap_or(received);
+        given.created = Some(created);
         let host = HOST_ATTRIBUTES.iter().find_map(|&name| attributes.get(name)).map_or(peer, String::as_str);
-        let service = attributes.get("service.name").filter(|name| !name.starts_with("unknown_service"));
+        let service = attributes.get(SERVICE_NAME).filter(|name| !name.starts_with("unknown_service"));
         let sender = service.map_or_else(|| host.to_owned(), |service| format!("{service} on {host}"));
         if given.name.is_none() && id.is_none() {
             given.name = Some(sender.replace(char::is_control, " "));
         }
         // Without a run or an id, nothing tells one build's lines from the next one's.
-        let shift = (given.run.is_none() && id.is_none()).then(|| (sender, time.as_second().div_euclid(3600)));
+        let is_hourly = given.run.is_none() && id.is_none();
         let axes: BTreeMap<_, _> = given.axes.iter().collect();
         let address = id.is_none().then_some((&given.name, axes));
-        let key = Digest::of_value(&(
-            &given.repo,
-            &given.workflow,
-            &given.run,
-            given.attempt.unwrap_or(1),
-            &id,
-            address,
-            shift,
-        ));
+        let stream_in = |hour: i64| {
+            let (attempt, shift) = (given.attempt.unwrap_or(1), is_hourly.then_some((&sender, hour)));
+            let key = Digest::of_value(&(&given.repo, &given.workflow, &given.run, attempt, &id, &address, shift));
+            format!("shipped/{key}")
+        };
+        let stream = stream_in(Self::hour_of(created));
+        // A record without a time may have been sent before the hour began, and be sent again now.
+        let earlier_stream = (is_hourly && time.is_none()).then(|| stream_in(Self::hour_of(created) - 1));
         // A sender may count its jobs from 1 in each run, so the id holds within that run only.
         let mut api = Facts::default();
         if id.is_some() {
             (api.provider_job_id, api.repo, api.provider_run_id) = (id, given.repo.clone(), given.run.clone());
         }
-        let text = text.map(|text| if text.ends_with('\n') { text } else { text + "\n" }).unwrap_or_default();
-        Append { api, ..Append::sent(&format!("shipped/{key}"), text.into_bytes(), given, repos) }
+        let mut append = Append { api, ..Append::sent(&stream, Vec::new(), given, repos) };
+        append.receipts.earlier_stream = earlier_stream.map(|stream| Append::name_for(&stream, repos));
+        append
     }
 
     /// A value that does not fit its field is passed over, since the line is still worth having.
     fn facts(&self, attributes: &BTreeMap<String, String>, gauge: &Gauge) -> (Facts, Option<String>) {
-        let is_own = |name: &&String| {
-            OWN_NAMES.contains(&name.as_str()) || name.starts_with("matrix.") || name.starts_with("label.")
-        };
-        let own = attributes.keys().filter(is_own).map(|name| (name.as_str(), name.as_str()));
+        let own = attributes.keys().filter(|name| is_own(name)).map(|name| (name.as_str(), name.as_str()));
         let configured = self.attributes.iter().map(|(field, attribute)| (attribute.as_str(), field.as_str()));
         let (mut facts, mut id) = (Facts::default(), None);
         for (attribute, field) in own.chain(CONVENTIONS).chain(configured) {
@@ -163,17 +141,21 @@ impl Shipping {
                 gauge.warn(&format!("passed over the attribute {attribute}: {why}"));
             }
         }
-        let in_url = attributes.get("vcs.repository.url.full").and_then(|url| match url.split_once("://") {
+        let in_url = attributes.get(REPOSITORY_URL).and_then(|url| match url.split_once("://") {
             Some((_, rest)) => Some(rest.split_once('/')?.1),
             None => Some(url.split_once(':')?.1),
         });
         let in_url = in_url.map(|path| path.trim_end_matches('/').trim_end_matches(".git").to_owned());
-        facts.repo = match (facts.repo, attributes.get("vcs.owner.name")) {
+        facts.repo = match (facts.repo, attributes.get(OWNER_NAME)) {
             (Some(whole), _) if whole.contains('/') => Some(whole),
             (Some(name), Some(owner)) => Some(format!("{owner}/{name}")),
             (name, _) => in_url.or(name),
         };
-        facts.title = attributes.get("vcs.change.title").cloned();
+        facts.title = attributes.get(CHANGE_TITLE).cloned();
         (facts, id)
     }
+}
+
+fn is_own(attribute: &str) -> bool {
+    OWN_NAMES.contains(&attribute) || attribute.starts_with("matrix.") || attribute.starts_with("label.")
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexSet;
+
 use crate::matrix::is_damaged_name;
 use crate::{Digest, JobId, Record};
 
@@ -20,6 +22,7 @@ enum Kind {
     Name,
     FirstLine,
     Listing,
+    Content,
 }
 
 /// Where a record says that its job stands.
@@ -73,7 +76,16 @@ impl Record {
             add(Kind::FirstLine, line);
         }
         add(Kind::Listing, Digest::of_value(&(self.listing.digest, self.listing.position)));
+        if let Some(content) = self.content_key {
+            add(Kind::Content, Digest::of_value(&(content, self.listing.position)));
+        }
         keys
+    }
+
+    /// Whether nothing but its place in its file says which job it is.
+    pub(crate) fn has_only_its_listing(&self) -> bool {
+        let has_id = self.best(|facts| &facts.provider_job_id).is_some() || self.execution.is_some();
+        !has_id && self.first_lines.is_empty() && self.address().is_none()
     }
 
     /// Ids for a job that this record founds, in order of preference. The last is its alone.
@@ -120,7 +132,7 @@ impl Record {
                 differ(repos[0].as_ref(), repos[1].as_ref())
                     || differ(self.api.provider_run_id.as_ref(), other.api.provider_run_id.as_ref())
             }
-            Kind::Execution | Kind::Listing => false,
+            Kind::Execution | Kind::Listing | Kind::Content => false,
             Kind::Name => axes_differ,
             Kind::FirstLine => match self.address().zip(other.address()) {
                 Some((ours, theirs)) => axes_differ || ours.contradicts(&theirs),
@@ -137,7 +149,13 @@ impl Record {
 }
 
 /// Groups records into jobs, as lists of indexes. The order of the records makes no difference.
-pub fn cluster(records: &[&Record]) -> Vec<Vec<usize>> {
+///
+/// A job shows one log, so records with logs are one job only if that log has the text of all others.
+/// `contains(whole, part)` is asked whether the log of the record `part` is a copy or a part of that of `whole`.
+pub fn cluster<E>(
+    records: &[&Record],
+    mut contains: impl FnMut(usize, usize) -> Result<bool, E>,
+) -> Result<Vec<Vec<usize>>, E> {
     let mut order: Vec<usize> = (0..records.len()).collect();
     order.sort_by_cached_key(|&index| (records[index].listing.position, records[index].digest()));
     let mut holders_by_key: BTreeMap<Key, Vec<usize>> = BTreeMap::new();
@@ -146,30 +164,109 @@ pub fn cluster(records: &[&Record]) -> Vec<Vec<usize>> {
             holders_by_key.entry(key).or_default().push(index);
         }
     }
-    let mut groups: Vec<Vec<usize>> = (0..records.len()).map(|index| vec![index]).collect();
-    let mut group_of: Vec<usize> = (0..records.len()).collect();
-    for (key, holders) in holders_by_key {
-        let exclude = |ours: &[usize], theirs: &[usize]| {
-            ours.iter().any(|&one| theirs.iter().any(|&other| records[one].excludes(records[other], key.kind)))
-        };
-        // A name that fits two different jobs says nothing about a third record.
-        if key.kind == Kind::Name && exclude(&holders, &holders) {
-            continue;
+    holders_by_key.retain(|_, holders| holders.len() > 1);
+    let mut groups = Groups::of_single(records);
+    // Two parts of a log only become one job through the whole, which a weaker key may bring in later.
+    loop {
+        let (count_before, mut found_different_logs) = (groups.count(), false);
+        let mut contains = |whole, part| contains(whole, part).inspect(|&holds| found_different_logs |= !holds);
+        for (key, holders) in &holders_by_key {
+            groups.join_holders(key.kind, holders, &mut contains)?;
         }
-        for (position, &holder) in holders.iter().enumerate() {
-            let own = group_of[holder];
-            let mut earlier = holders[..position].iter().map(|&other| group_of[other]);
-            let target = earlier.find(|&group| group == own || !exclude(&groups[group], &groups[own]));
-            if let Some(target) = target.filter(|&target| target != own) {
-                for member in std::mem::take(&mut groups[own]) {
-                    group_of[member] = target;
-                    groups[target].push(member);
-                }
-            }
+        if !found_different_logs || groups.count() == count_before {
+            return Ok(groups.members.into_iter().filter(|group| !group.is_empty()).collect());
         }
     }
-    groups.retain(|group| !group.is_empty());
-    groups
+}
+
+/// Records on their way to becoming jobs. A group goes by the index of the record that it started with.
+struct Groups<'a> {
+    records: &'a [&'a Record],
+    members: Vec<Vec<usize>>,
+    group_of: Vec<usize>,
+    /// For each group, the record whose log its job would show, after that record's place in the order of precedence.
+    shown: Vec<Option<(usize, usize)>>,
+}
+
+impl<'a> Groups<'a> {
+    fn of_single(records: &'a [&'a Record]) -> Self {
+        let mut with_logs: Vec<usize> = (0..records.len()).filter(|&index| records[index].log.is_some()).collect();
+        with_logs.sort_by_cached_key(|&index| records[index].precedence());
+        let mut shown = vec![None; records.len()];
+        with_logs.into_iter().enumerate().for_each(|(place, index)| shown[index] = Some((place, index)));
+        let indexes = 0..records.len();
+        Self {
+            records,
+            members: indexes.clone().map(|index| vec![index]).collect(),
+            group_of: indexes.collect(),
+            shown,
+        }
+    }
+
+    fn count(&self) -> usize {
+        self.members.iter().filter(|group| !group.is_empty()).count()
+    }
+
+    /// Joins the groups of the records that hold one key, as far as nothing speaks against it.
+    fn join_holders<E>(
+        &mut self,
+        kind: Kind,
+        holders: &[usize],
+        contains: &mut impl FnMut(usize, usize) -> Result<bool, E>,
+    ) -> Result<(), E> {
+        // A name that fits two different jobs says nothing about a third record.
+        if kind == Kind::Name && self.exclude(holders, holders, kind) {
+            return Ok(());
+        }
+        let groups: IndexSet<usize> = holders.iter().map(|&holder| self.group_of[holder]).collect();
+        let mut groups = Vec::from_iter(groups);
+        // The longest logs come first, so that each log meets those that can contain it. Groups without a log come last.
+        groups.sort_by_key(|&group| (self.shown[group].is_none(), self.shown[group]));
+        let mut kept: Vec<usize> = Vec::new();
+        for own in groups {
+            let logs = kept.iter().filter(|&&group| self.shown[group].is_some()).count();
+            let fits_several_logs = kind == Kind::Name && self.shown[own].is_none() && logs > 1;
+            let mut candidates = kept[if fits_several_logs { logs } else { 0 }..].to_vec();
+            // Where a file lists look-alike jobs, each finds its twin by its place in the file.
+            candidates.sort_by_key(|&group| self.records[group].listing.position != self.records[own].listing.position);
+            let mut target = None;
+            for group in candidates {
+                if !self.exclude(&self.members[group], &self.members[own], kind) && self.nests(group, own, contains)? {
+                    target = Some(group);
+                    break;
+                }
+            }
+            match target {
+                Some(target) => self.join(target, own),
+                None => kept.push(own),
+            }
+        }
+        Ok(())
+    }
+
+    fn exclude(&self, ours: &[usize], theirs: &[usize], kind: Kind) -> bool {
+        ours.iter().any(|&one| theirs.iter().any(|&other| self.records[one].excludes(self.records[other], kind)))
+    }
+
+    /// Whether the log that the two groups would show together contains the log of the other group.
+    fn nests<E>(
+        &self,
+        one: usize,
+        other: usize,
+        contains: &mut impl FnMut(usize, usize) -> Result<bool, E>,
+    ) -> Result<bool, E> {
+        let Some((one, other)) = self.shown[one].zip(self.shown[other]) else { return Ok(true) };
+        let ((_, whole), (_, part)) = (one.min(other), one.max(other));
+        Ok(self.records[whole].chunks() == self.records[part].chunks() || contains(whole, part)?)
+    }
+
+    fn join(&mut self, target: usize, joining: usize) {
+        self.shown[target] = self.shown[target].into_iter().chain(self.shown[joining]).min();
+        for member in std::mem::take(&mut self.members[joining]) {
+            self.group_of[member] = target;
+            self.members[target].push(member);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -198,6 +295,10 @@ mod tests {
                 "ran_in" => (record.execution, record.api.attempt) = (Some(Digest::default()), value.parse().ok()),
                 "os" => record.given.axes.extend([("os".to_owned(), value.to_owned())]),
                 "file" => record.listing.digest = Digest::of_value(&value),
+                "log" => {
+                    let chunks = value.chars().map(|letter| Digest::of_value(&letter)).collect();
+                    record.log = Some(crate::Log { lines: value.len() as u64, chunks, ..Default::default() });
+                }
                 _ => panic!("{key}"),
             }
         }
@@ -223,6 +324,11 @@ mod tests {
             (&["id=1 ran_in=1", "id=2 ran_in=1"], &[&[0], &[1]]),
             (&["line=a", "line=b", "line=a line=b"], &[&[0, 1, 2]]),
             (&["file=x line=a", "file=x line=a", "file=y line=a", "file=y line=a"], &[&[0, 2], &[1, 3]]),
+            (&["run=1 log=ab", "run=1 log=ac"], &[&[0], &[1]]),
+            (&["id=1 line=a log=ab", "id=1 line=a log=ac"], &[&[0], &[1]]),
+            (&["run=1 log=a", "run=1 log=b", "run=1 log=ab", "run=1"], &[&[0, 1, 2, 3]]),
+            (&["run=1 log=a line=a", "run=1 log=b", "line=a log=ab"], &[&[0, 1, 2]]),
+            (&["run=1 log=ab", "run=1 log=cd", "run=1 log=c", "run=1", "run=1"], &[&[0], &[1, 2], &[3, 4]]),
         ];
         let mut rng = fastrand::Rng::with_seed(2);
         for (descriptions, expected) in cases {
@@ -232,7 +338,11 @@ mod tests {
                 expected.iter().map(|job| job.iter().copied().collect()).collect();
             for _ in 0..12 {
                 rng.shuffle(&mut records);
-                let jobs: BTreeSet<BTreeSet<usize>> = cluster(&records.iter().collect::<Vec<_>>())
+                let chunks = |index: usize| records[index].chunks().unwrap();
+                let contains =
+                    |whole, part| Ok::<_, ()>(chunks(part).iter().all(|chunk| chunks(whole).contains(chunk)));
+                let jobs: BTreeSet<BTreeSet<usize>> = cluster(&records.iter().collect::<Vec<_>>(), contains)
+                    .unwrap()
                     .iter()
                     .map(|job| job.iter().map(|&index| records[index].listing.position as usize).collect())
                     .collect();

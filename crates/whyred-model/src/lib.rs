@@ -3,7 +3,8 @@
 //! Nothing here does I/O.
 
 mod conclusion;
-mod conflict;
+mod containment;
+mod corrections;
 mod diagnosis;
 mod digest;
 mod fold;
@@ -18,6 +19,7 @@ mod repos;
 pub mod time;
 
 pub use conclusion::Conclusion;
+pub use containment::log_contains;
 pub use diagnosis::{CauseKind, Class, Diagnosis, ExcerptLine, Fault, Source, VerdictKind};
 pub use digest::{Digest, JobId, RunId, Signature};
 pub use fold::{fold, fold_char, fold_for, fold_into};

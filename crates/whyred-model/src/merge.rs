@@ -1,4 +1,4 @@
-//! Merges the records of one job. Their order makes no difference.
+//! Merges the records of one job. The order in which they are passed makes no difference.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -100,30 +100,24 @@ impl Job {
 /// The records of a job, the one with the best log first.
 struct Sources<'a> {
     records: Vec<&'a Record>,
+    /// The user's latest value for each field.
+    given: Facts,
 }
 
 impl<'a> Sources<'a> {
     fn new(records: &[&'a Record]) -> Self {
-        // Of two whole logs of one job, the later is from a re-run.
-        let quality = |record: &Record| {
-            let log = record.log.as_ref()?;
-            let whole = log.complete.then(|| (log.verbatim, record.stated.created.map(|start| start.as_second())));
-            Some((whole, log.lines, log.verbatim, log.bytes))
-        };
         let mut records = records.to_vec();
-        // A job's own record comes before its copies in later attempts, and its last state before earlier ones.
-        let currency = |api: &Facts| (api.attempt, !api.conclusion.is_some_and(Conclusion::is_final));
-        records.sort_by_cached_key(|record| (Reverse(quality(record)), currency(&record.api), record.digest()));
-        Self { records }
+        records.sort_by_cached_key(|record| record.precedence());
+        Self { given: Facts::last_given(&records), records }
     }
 
     /// Each set of facts with its authority and its record, the one to be believed first.
-    fn ranked(&self) -> impl DoubleEndedIterator<Item = (usize, &'a Record, &'a Facts)> {
-        (GIVEN..=INFERRED)
-            .flat_map(|rank| self.records.iter().map(move |&record| (rank, record, record.layers()[rank])))
+    fn ranked(&self) -> impl DoubleEndedIterator<Item = (usize, &Record, &Facts)> {
+        let of_rank = |rank: usize| self.records.iter().map(move |&record| (rank, record, record.layers()[rank]));
+        [(GIVEN, self.records[0], &self.given)].into_iter().chain((GIVEN + 1..=INFERRED).flat_map(of_rank))
     }
 
-    fn layers(&self) -> impl DoubleEndedIterator<Item = &'a Facts> {
+    fn layers(&self) -> impl DoubleEndedIterator<Item = &Facts> {
         self.ranked().map(|(_, _, facts)| facts)
     }
 
@@ -139,7 +133,8 @@ impl<'a> Sources<'a> {
     fn exit_codes(&self) -> Vec<i64> {
         let has_whole_log = self.records[0].log.as_ref().is_some_and(|log| log.complete);
         let others = self.records[1..].iter().filter(|record| !has_whole_log || record.log.is_none());
-        Self { records: self.records[..1].iter().chain(others).copied().collect() }.all(|facts| &facts.exit_codes)
+        let records = self.records[..1].iter().chain(others).copied().collect();
+        Self { records, given: Facts::default() }.all(|facts| &facts.exit_codes)
     }
 
     /// A whole name beats one that GitHub masked or cut.
@@ -151,7 +146,8 @@ impl<'a> Sources<'a> {
     /// Each record has one say, by its highest authority; among records, a final conclusion wins.
     fn conclusion(&self) -> (Conclusion, bool) {
         let says = self.records.iter().filter_map(|record| {
-            let mut layers = record.layers().into_iter().enumerate();
+            let is_replaced = record.given.conclusion != self.given.conclusion;
+            let mut layers = record.layers().into_iter().enumerate().skip(usize::from(is_replaced));
             let (conclusion, rank) = layers.find_map(|(rank, facts)| Some((facts.conclusion?, rank)))?;
             // A report of passed tests says nothing of the job's other steps, nor of its other reports.
             let is_hearsay = rank == INFERRED && record.log.is_none() && conclusion == Conclusion::Success;

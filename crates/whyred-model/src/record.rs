@@ -1,5 +1,6 @@
 //! A record: what one file said about one job. Records are stored as received; jobs are derived.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
@@ -87,6 +88,8 @@ sparse! {
         pub execution: Option<Digest>,
         /// For a stream, `digest` is that of its name.
         pub listing: Listing,
+        /// For a record that has no key but its listing: a key that stays the same when a given value is corrected.
+        pub content_key: Option<Digest>,
         /// A stream has one record, which each append replaces.
         pub stream: Option<Stream>,
         /// The file has another job of this name.
@@ -95,6 +98,8 @@ sparse! {
         pub is_confined: bool,
         pub file: Option<String>,
         pub received: Timestamp,
+        /// When the user last gave the values in `given`, if that was after `received`.
+        pub given_at: Option<Timestamp>,
     }
 }
 
@@ -115,6 +120,9 @@ pub struct Stream {
     /// It breaks off in a secret, so what follows is masked too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ends_in_secret: bool,
+    /// A shipper's documents or batches were stored with receipts, which go when its job is deleted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_receipts: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -167,7 +175,21 @@ impl Record {
 
     /// Equal for records that say the same, whenever and under whichever file name they came.
     pub fn digest(&self) -> Digest {
-        Digest::of_value(&Self { file: None, received: Timestamp::default(), ..self.clone() })
+        let received = Timestamp::default();
+        Digest::of_value(&Self { file: None, received, given_at: None, content_key: None, ..self.clone() })
+    }
+
+    /// When the user last gave the values in `given`.
+    pub fn given_time(&self) -> Timestamp {
+        self.given_at.unwrap_or(self.received)
+    }
+
+    /// Orders the records of a job. The job shows the log of the first, and believes the first where they disagree.
+    pub fn precedence(&self) -> impl Ord + use<> {
+        let quality = self.log.as_ref().map(|log| (log.lines, log.complete, log.verbatim, log.bytes));
+        // A job's own record comes before its copies in later attempts, and its last state before earlier ones.
+        let is_under_way = !self.api.conclusion.is_some_and(Conclusion::is_final);
+        (Reverse(quality), self.api.attempt, is_under_way, self.digest())
     }
 
     /// Completes the records of one file with the user's facts and their places in it.
@@ -178,12 +200,25 @@ impl Record {
             *name_counts.entry(record.best(|facts| &facts.name).cloned()).or_insert(0) += 1;
         }
         let content: Vec<Digest> = records.iter().map(Self::content).collect();
-        let digest = Digest::of_value(&(given, content));
+        let digest = Digest::of_value(&(given, &content));
+        let content_key = content_key(given, &content);
         let size = records.len() as u32;
         for (position, record) in (0..).zip(records) {
             record.listing = Listing { digest, position, size };
             record.has_namesake = name_counts[&record.best(|facts| &facts.name).cloned()] > 1;
+            record.content_key = record.has_only_its_listing().then_some(content_key);
         }
+    }
+
+    /// Works out the content key of a log that format 1 stored alone in its listing. Returns whether the record changed.
+    pub fn restore_content_key(&mut self) -> bool {
+        let is_lone_log = self.log.is_some() && self.listing.size == 1 && self.stream.is_none();
+        if !is_lone_log || self.content_key.is_some() || !self.has_only_its_listing() {
+            return false;
+        }
+        let unlisted = Self { listing: Listing::default(), ..self.clone() };
+        self.content_key = Some(content_key(&self.given, &[unlisted.content()]));
+        true
     }
 
     /// Stands for the job's part of its file. It leaves out what a better reader may find there later.
@@ -211,4 +246,12 @@ impl Record {
     pub fn best<'a, T>(&'a self, field: impl Fn(&'a Facts) -> &'a Option<T>) -> Option<&'a T> {
         self.layers().into_iter().find_map(|facts| field(facts).as_ref())
     }
+}
+
+/// Stands for a file's content together with those given values that say which job it is.
+fn content_key(given: &Facts, content: &[Digest]) -> Digest {
+    let Facts { repo, workflow, run, attempt, name, axes, sha, pr, url, created, runner_names, labels, .. } = given;
+    // Without a run, only these can tell two builds apart that printed the same text.
+    let build = run.is_none().then_some((sha, pr, url, created, runner_names, labels));
+    Digest::of_value(&("content", repo, workflow, run, attempt, name, BTreeMap::from_iter(axes), build, content))
 }

@@ -20,6 +20,12 @@ impl Repos {
         !self.is_limited() || self.0.iter().any(fits)
     }
 
+    /// Whether it admits the repository that `scope` names, or any below the owner or group that `scope` names.
+    pub fn overlaps(&self, scope: &str) -> bool {
+        let below = format!("{}/", scope.to_lowercase());
+        self.admits(Some(scope)) || self.0.iter().any(|name| name.starts_with(&below))
+    }
+
     /// Says why a write to `repo` is refused.
     pub fn check(&self, repo: Option<&str>) -> Result<(), String> {
         match repo {

@@ -87,7 +87,7 @@ impl Bucket {
 
     /// `size` is the object's. False if there is none.
     pub(crate) fn read_at(&self, id: SegmentId, size: u64, mut offset: u64, mut buffer: &mut [u8]) -> Result<bool> {
-        let too_short = || StoreError::Failed("it is too short".to_owned());
+        let too_short = || StoreError::Damaged("it is too short".to_owned());
         while !buffer.is_empty() {
             let start = (offset < size).then_some(offset - offset % PAGE_BYTES).ok_or_else(too_short)?;
             // A copy holds on to none of the client's buffers.

@@ -20,7 +20,7 @@ use crate::engine::{Engine, odd, reason};
 use crate::transaction::Transaction;
 use crate::{indices, rows};
 
-pub(crate) const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 2;
 const HEAD: &str = "head";
 /// A head that stays half done or reserved for this long has lost its daemon.
 const STALL: Duration = Duration::from_secs(3);
@@ -33,6 +33,9 @@ const MAX_ACTION_BYTES: usize = 9 << 20;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct State {
     pub(crate) format: u32,
+    /// The format was raised, which keeps older daemons out, but some jobs have yet to be migrated to it.
+    #[serde(default)]
+    pub(crate) is_upgrading: bool,
     /// Names its folder in the bucket.
     pub(crate) store: String,
     pub(crate) commit: u64,
@@ -287,7 +290,7 @@ impl Catalogue {
 fn head_in(source: &Value) -> Result<Head> {
     let json = source["head"].as_str().unwrap_or_default();
     match rows::decode::<Value>(HEAD, json)?["state"]["format"].as_u64() {
-        Some(format) if format != u64::from(FORMAT_VERSION) => Err(StoreError::Failed(format!(
+        Some(format) if !(1..=u64::from(FORMAT_VERSION)).contains(&format) => Err(StoreError::Failed(format!(
             "it has format {format}, and this whyred reads format {FORMAT_VERSION}; upgrade whyred"
         ))),
         _ => rows::decode(HEAD, json),

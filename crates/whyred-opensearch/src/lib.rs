@@ -19,6 +19,7 @@ mod snapshot;
 mod store;
 mod sweeping;
 mod transaction;
+mod upgrade;
 mod versions;
 mod view;
 mod writing;

@@ -27,8 +27,9 @@ pub(crate) struct JobState {
     pub(crate) members: Vec<RecordNo>,
     /// The commit that wrote its current version, or 0.
     pub(crate) born: u64,
-    /// The commits that last changed its records, and that last made it stale.
+    /// The commit that last changed its records or its diagnosis.
     pub(crate) changed: u64,
+    /// The commit that last made it stale, or 0 if it has been diagnosed since.
     pub(crate) stale_since: u64,
     /// The generation that its diagnosis was made from.
     pub(crate) examined: u64,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use whyred_model::Digest;
 use whyred_store::compaction::{QUIET_AFTER, SegmentRow, due};
-use whyred_store::{Blob, HeavyTurn, Packer, Result, Segment, SegmentId, StoreError};
+use whyred_store::{Backend, Blob, HeavyTurn, Packer, Result, Segment, SegmentId, StoreError};
 
 use crate::bucket::Bucket;
 use crate::catalogue::Catalogue;
@@ -58,6 +58,16 @@ impl ClusterStore {
         let SegmentRow { id, size, .. } = facts.row;
         let object = Object { bucket: self.bucket.clone(), catalogue: self.catalogue.clone(), id, size };
         self.open_segments.get_or_insert_with(&id, || self.read_segment(id, Box::new(object)).map(Arc::new))
+    }
+
+    /// Reads a chunk that is stored, or that lies in one of the segments which are about to be published.
+    pub(crate) fn raw_chunk_among(&self, new: &[&NewSegment], digest: Digest) -> Result<Vec<u8>> {
+        for segment in new {
+            if let Some(slot) = segment.digests.iter().position(|&known| known == digest) {
+                return self.open_segment(&segment.facts)?.raw_chunk(slot as u32);
+            }
+        }
+        self.raw_chunk(digest)
     }
 
     pub(crate) fn read_segment(&self, id: SegmentId, blob: Box<dyn Blob>) -> Result<Segment> {
@@ -230,7 +240,7 @@ impl Blob for Object {
         if self.bucket.read_at(self.id, self.size, offset, buffer)? {
             Ok(())
         } else if self.catalogue.has_segment(self.id)? {
-            Err(StoreError::Damaged(format!("segment {}: its object is missing", self.id)))
+            Err(StoreError::Damaged("its object is missing".to_owned()))
         } else {
             Err(StoreError::Unavailable("a deletion moved some logs meanwhile".to_owned()))
         }

@@ -69,8 +69,9 @@ impl ClusterStore {
             other => other,
         };
         let state = catalogue.existing_state().and_then(|state| state.map_or_else(|| found(cluster, &catalogue), Ok));
-        Ok(Self {
-            bucket: Arc::new(Bucket::open(cluster, &state.map_err(at_start)?.store, false)?),
+        let state = state.map_err(at_start)?;
+        let store = Self {
+            bucket: Arc::new(Bucket::open(cluster, &state.store, false)?),
             leases: Leases::new(catalogue.clone(), cluster.lease_time),
             cluster: cluster.clone(),
             catalogue,
@@ -85,7 +86,8 @@ impl ClusterStore {
             waiting: Queue::default(),
             pending_writes: AtomicU64::new(0),
             back_up,
-        })
+        };
+        store.upgrade(&state).map(|()| store)
     }
 
     /// The state now, and a view of its generation or a later one.
@@ -180,15 +182,20 @@ impl Backend for ClusterStore {
         Ok(marks.iter().map(|(rest, value)| (format!("{prefix}{rest}"), value.clone())).collect())
     }
 
+    fn marks_at(&self, keys: &[String]) -> Result<Vec<Option<String>>> {
+        self.catalogue.read_texts(&Vec::from_iter(keys.iter().map(|key| format!("{}{key}", rows::MARK))))
+    }
+
     fn commit(&self, mut write: Write) -> Result<Vec<Stored>> {
         if write.segment.is_some() && self.pending_writes.load(Ordering::Relaxed) >= MAX_PENDING {
             self.compact()?;
         }
         let segment = write.segment.take().map(|bytes| self.prepare(bytes, SMALL_WRITE)).transpose()?;
         let commit = |turn: &mut _, batch: &[Waiting]| {
+            let new = Vec::from_iter(batch.iter().flat_map(|waiting| &waiting.segment));
             self.catalogue.transact_in(turn, |transaction| {
                 self.pending_writes.store(transaction.state.pending_writes, Ordering::Relaxed);
-                transaction.enter_all(batch)
+                transaction.enter_all(batch, &|digest| self.raw_chunk_among(&new, digest))
             })
         };
         self.waiting.submit(Waiting { segment, write }, || self.catalogue.turn(), commit)
@@ -202,10 +209,10 @@ impl Backend for ClusterStore {
         self.derive_anew()
     }
 
-    fn remove(&self, jobs: &[JobId], erasure: Erasure) -> Result<u64> {
+    fn remove(&self, jobs: &[JobId], as_of: u64, erasure: Erasure) -> Result<u64> {
         let remove = |ids| {
             self.catalogue.transact(|transaction| {
-                let removed = transaction.remove_all(ids)?;
+                let removed = transaction.remove_all(ids, as_of)?;
                 let traceless = if erasure == Erasure::Traces { removed.concat() } else { Vec::new() };
                 transaction.put(format!("{}{}", rows::PURGE, transaction.state.commit), &Purge { traceless });
                 Ok(removed.len() as u64)

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use whyred_model::{Digest, Facts, Job, JobId, Record};
-use whyred_store::ledger::{self, Handle, Ledger, RecordNo, Records, chunks_of, stream_of};
+use whyred_store::ledger::{self, Handle, Ledger, ReadChunk, RecordNo, Records, chunks_of, stream_of};
 use whyred_store::{Diagnoses, Examined, JobNo, Result, StoreError, Stored, StoredRecord, Write};
 
 use crate::rows::{self, ChunkState, JobState, RunState, SegmentState};
@@ -18,14 +18,18 @@ pub(crate) struct Waiting {
 
 impl Transaction<'_> {
     /// A write that is refused changes nothing, and leaves the others be.
-    pub(crate) fn enter_all(&mut self, batch: &[Waiting]) -> Result<Vec<Result<Vec<Stored>>>> {
+    pub(crate) fn enter_all(
+        &mut self,
+        batch: &[Waiting],
+        read_chunk: ReadChunk<'_>,
+    ) -> Result<Vec<Result<Vec<Stored>>>> {
         self.prefetch_for(batch)?;
         let enter = |waiting @ Waiting { segment, write }: &Waiting| {
             if let Some(refusal) = self.refusal_of(waiting)? {
                 return Ok(Err(refusal));
             }
             segment.iter().try_for_each(|segment| self.publish_segment(segment, &[]).map(drop))?;
-            let stored = ledger::enter(self, write)?;
+            let stored = ledger::enter(self, write, read_chunk)?;
             segment.iter().try_for_each(|segment| self.note_if_early(segment))?;
             write.marks.iter().for_each(|(key, value)| self.set(format!("{}{key}", rows::MARK), value.clone()));
             Ok(Ok(stored))
@@ -101,24 +105,34 @@ impl Transaction<'_> {
     }
 
     /// Gives the numbers of each removed job's records.
-    pub(crate) fn remove_all(&mut self, ids: &[JobId]) -> Result<Vec<Vec<RecordNo>>> {
+    pub(crate) fn remove_all(&mut self, ids: &[JobId], as_of: u64) -> Result<Vec<Vec<RecordNo>>> {
         let holders: Vec<RecordNo> = self.get_all(ids.iter().map(|&id| rows::handle(Handle::Id(id))))?;
         let records: Vec<StoredRecord> = self.get_all(holders.into_iter().map(rows::record))?;
         self.prefetch_jobs(records.iter().map(|stored| stored.job))?;
-        ids.iter().filter_map(|&id| ledger::remove(self, id).transpose()).collect()
+        ids.iter().filter_map(|&id| ledger::remove(self, id, as_of).transpose()).collect()
     }
 
-    pub(crate) fn put_diagnoses(&mut self, &Diagnoses { ref jobs, as_of, are_last, .. }: &Diagnoses) -> Result<()> {
+    pub(crate) fn put_diagnoses(
+        &mut self,
+        &Diagnoses { ref jobs, ref unread, as_of, are_last, .. }: &Diagnoses,
+    ) -> Result<()> {
         self.prefetch(jobs.iter().flat_map(|job| job.baselines.iter().chain([&job.no])).copied().map(rows::job))?;
-        let is_unchanged = |state: &JobState| state.stale_since <= as_of;
+
         for Examined { no, baselines, diagnosis, .. } in jobs {
             // Another daemon may have been quicker, with a later snapshot.
-            let state = self.get(&rows::job(*no))?.filter(|state| is_unchanged(state) && state.examined <= as_of);
+            let state =
+                self.get::<JobState>(&rows::job(*no))?.filter(|state| state.stale_since.max(state.examined) <= as_of);
             let Some(mut state) = state else { continue };
             self.forget_baselines(*no, &mut state)?;
-            let mut has_changed = state.diagnosis != *diagnosis;
+            // With another diagnosis, the job may come to match a query that is being followed.
+            if state.diagnosis != *diagnosis {
+                state.changed = self.state.commit;
+            }
+            let mut has_changed = state.diagnosis != *diagnosis || state.stale_since > self.state.diagnosed;
+            state.stale_since = 0;
             for &baseline in baselines {
-                if let Some(mut passing) = self.get(&rows::job(baseline))?.filter(is_unchanged) {
+                let passing = self.get::<JobState>(&rows::job(baseline))?;
+                if let Some(mut passing) = passing.filter(|passing| passing.changed <= as_of) {
                     passing.dependants.insert(*no);
                     self.put(rows::job(baseline), &passing);
                     state.baselines.push(baseline);
@@ -129,8 +143,17 @@ impl Transaction<'_> {
             self.put(rows::job(*no), &JobState { examined: as_of, diagnosis: diagnosis.clone(), ..state });
             self.touched.extend(has_changed.then_some((*no, None)));
         }
+        unread.iter().try_for_each(|&no| self.make_stale(no))?;
         if are_last {
             self.state.diagnosed = self.state.diagnosed.max(as_of);
+        }
+        Ok(())
+    }
+
+    fn make_stale(&mut self, no: JobNo) -> Result<()> {
+        if let Some(state) = self.get::<JobState>(&rows::job(no))? {
+            self.put(rows::job(no), &JobState { stale_since: self.state.commit, ..state });
+            self.touched.entry(no).or_default();
         }
         Ok(())
     }
@@ -189,6 +212,10 @@ impl Ledger for Transaction<'_> {
         self.need::<JobState>(&rows::job(job))?.id.ok_or_else(|| StoreError::Damaged("a record has no job".to_owned()))
     }
 
+    fn changed_at(&mut self, job: JobNo) -> Result<u64> {
+        Ok(self.need::<JobState>(&rows::job(job))?.changed)
+    }
+
     fn records_of(&mut self, job: JobNo) -> Result<Records> {
         let members = self.get::<JobState>(&rows::job(job))?.unwrap_or_default().members;
         self.prefetch(members.iter().copied().map(rows::record))?;
@@ -224,6 +251,12 @@ impl Ledger for Transaction<'_> {
         }
         self.put(rows::handle(Handle::Id(id)), &record);
         self.edit_record(record, |stored| stored.id = Some(id)).map(|()| true)
+    }
+
+    fn release_id(&mut self, record: RecordNo) -> Result<()> {
+        let id = self.need::<StoredRecord>(&rows::record(record))?.id;
+        id.into_iter().for_each(|id| self.set(rows::handle(Handle::Id(id)), None));
+        self.edit_record(record, |stored| stored.id = None)
     }
 
     fn holders_of(&mut self, key: Digest) -> Result<Vec<RecordNo>> {
@@ -280,12 +313,7 @@ impl Ledger for Transaction<'_> {
     fn retract(&mut self, no: JobNo, job: Job) -> Result<()> {
         let mut state: JobState = self.need(&rows::job(no))?;
         self.forget_baselines(no, &mut state)?;
-        for dependant in std::mem::take(&mut state.dependants) {
-            if let Some(failed) = self.get::<JobState>(&rows::job(dependant))? {
-                self.put(rows::job(dependant), &JobState { stale_since: self.state.commit, ..failed });
-                self.touched.entry(dependant).or_default();
-            }
-        }
+        std::mem::take(&mut state.dependants).into_iter().try_for_each(|dependant| self.make_stale(dependant))?;
         self.put(rows::job(no), &JobState { id: None, diagnosis: None, ..state });
         self.touched.insert(no, None);
         job.provider_run_id.map_or(Ok(()), |run| self.edit_run(&run, |state| _ = state.jobs.remove(&no)))

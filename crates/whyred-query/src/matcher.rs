@@ -16,6 +16,7 @@ const MAX_RANGES_PER_WORD: usize = 256;
 /// With more or shorter texts to look for first, running a regex on every line is faster.
 const MAX_CLUES: usize = 8;
 const MIN_CLUE_BYTES: usize = 3;
+const BYTES_PER_CHECK: usize = 1024;
 
 thread_local! {
     static FOLDED_BLOCK: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -98,36 +99,50 @@ impl Matcher {
     }
 
     /// Reports the index of each matching line of `block`, whose log lines all end in LF.
-    pub fn find_in_block(&self, block: &str, mut on_match: impl FnMut(usize)) {
+    /// A regex can be slow, so between lines it calls `check`, whose error ends the search.
+    pub fn find_in_block<E>(
+        &self,
+        block: &str,
+        check: impl Fn() -> Result<(), E>,
+        mut on_match: impl FnMut(usize),
+    ) -> Result<(), E> {
         let marker = Level::Error.marker().as_bytes();
         let is_in_scope = |line: &[u8]| {
             self.scope != Scope::Error
                 || line.get(..marker.len()).is_some_and(|start| start.eq_ignore_ascii_case(marker))
         };
         let Kind::Regex { regex, clues, .. } = &self.kind else {
-            return find_lines(block, self.readings(), |index, line| {
+            find_lines(block, self.readings(), |index, line| {
                 if is_in_scope(line) {
                     on_match(index);
                 }
             });
+            return Ok(());
         };
         let mut promising = Vec::new();
         if !clues.is_empty() {
             find_lines(block, clues.iter(), |index, _| promising.push(index));
             if promising.is_empty() {
-                return;
+                return Ok(());
             }
             promising.sort_unstable();
         }
-        let mut start = 0;
+        let (mut start, mut checked_at) = (0, 0);
         for (index, end) in memchr_iter(b'\n', block.as_bytes()).enumerate() {
             let line = &block[start..end];
             let is_promising = clues.is_empty() || promising.binary_search(&index).is_ok();
-            if is_promising && is_in_scope(line.as_bytes()) && regex.is_match(line) {
-                on_match(index);
+            if is_promising && is_in_scope(line.as_bytes()) {
+                if start - checked_at >= BYTES_PER_CHECK {
+                    check()?;
+                    checked_at = start;
+                }
+                if regex.is_match(line) {
+                    on_match(index);
+                }
             }
             start = end + 1;
         }
+        Ok(())
     }
 
     /// Whether a line of one of [`Self::text_columns`] matches.

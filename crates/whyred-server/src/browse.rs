@@ -86,7 +86,7 @@ pub(crate) struct ValuesRequest {
 pub(crate) struct ValueList {
     /// The most common first.
     values: Vec<ValueCount>,
-    /// The query ran out of time, and covers only the newest jobs.
+    /// Not all jobs were counted, as in a search that is `partial`.
     partial: bool,
 }
 

@@ -1,6 +1,7 @@
 //! Deleting the jobs that a query matches.
 
 use jiff::Timestamp;
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_model::{JobId, JobSummary};
@@ -11,6 +12,9 @@ use crate::error::{Result, ServiceError};
 use crate::{Service, hints, saved};
 
 const JOBS_LISTED: usize = 20;
+/// How often the query is run while jobs change between being matched and being removed. A job that has matched this
+/// many times in a row, such as a live log, is then removed as it is.
+const MAX_ROUNDS: usize = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -43,6 +47,13 @@ pub struct DeleteReply {
     pub jobs: Vec<JobSummary>,
 }
 
+/// The jobs that matched in one snapshot.
+struct Doomed {
+    reply: DeleteReply,
+    jobs: Vec<JobId>,
+    generation: u64,
+}
+
 impl DeleteRequest {
     pub fn new(q: String, dry_run: bool) -> Self {
         Self { q, dry_run, as_of: None }
@@ -52,14 +63,30 @@ impl DeleteRequest {
 impl Service {
     /// When this returns, no file of the store has their text.
     pub fn delete(&self, request: &DeleteRequest) -> Result<DeleteReply> {
-        let (mut reply, jobs) = self.doomed(request)?;
+        let Doomed { mut reply, mut jobs, mut generation } = self.doomed(request, None)?;
         if request.dry_run {
             return Ok(reply);
         }
-        reply.deleted = self.inlet.remove_jobs(&jobs, Erasure::Traces)?;
+        let (first_matches, again) =
+            (jobs.clone(), DeleteRequest { as_of: Some(reply.as_of.clone()), ..request.clone() });
+        for round in 1..=MAX_ROUNDS {
+            let as_of = if round == MAX_ROUNDS { u64::MAX } else { generation };
+            let removed = self.inlet.remove_jobs(&jobs, as_of, Erasure::Traces)?;
+            reply.deleted += removed;
+            if removed == jobs.len() as u64 || round == MAX_ROUNDS {
+                break;
+            }
+            // The spared jobs have changed, and may no longer match.
+            Doomed { jobs, generation, .. } =
+                self.with_new_deadline().doomed(&again, Some(&jobs)).map_err(|error| {
+                    ServiceError::Unavailable(format!(
+                        "jobs that changed meanwhile were kept, so run it again; in the second try, {error}"
+                    ))
+                })?;
+        }
         tracing::info!(jobs = reply.deleted, "deleted");
         // With no match, this still finishes a deletion that was cut short.
-        self.drop_notices_of(&jobs).and_then(|()| self.backend.purge()).map_err(|error| match error {
+        self.drop_notices_of(&first_matches).and_then(|()| self.backend.purge()).map_err(|error| match error {
             StoreError::Full => ServiceError::Unavailable(
                 "the jobs are gone, but there is no room to erase their text; delete more, or free some space"
                     .to_owned(),
@@ -69,7 +96,8 @@ impl Service {
         Ok(reply)
     }
 
-    fn doomed(&self, request: &DeleteRequest) -> Result<(DeleteReply, Vec<JobId>)> {
+    /// With `among`, only those jobs can match.
+    fn doomed(&self, request: &DeleteRequest, among: Option<&[JobId]>) -> Result<Doomed> {
         let invalid = |why: &str| ServiceError::Invalid(why.to_owned());
         let parsed = self.parse(&request.q)?;
         if parsed.query.filter.leaves().is_empty() {
@@ -90,6 +118,7 @@ impl Service {
         for leaf in query.filter.leaves() {
             if let Expr::Filter(filter) = leaf
                 && matches!(filter.field(), Field::Axis(_) | Field::Label(_))
+                && among.is_none()
                 && !query.filter.wanted().contains(&leaf)
                 && snapshot.column(&filter.field().column())?.is_empty()
             {
@@ -113,6 +142,10 @@ impl Service {
             return Err(invalid(&format!("nothing was deleted: {}", found.warnings.join("; "))));
         }
         found.jobs.remove_range((std::ops::Bound::Excluded(last), std::ops::Bound::Unbounded));
+        if let Some(ids) = among {
+            let numbers = ids.iter().filter_map(|&id| snapshot.resolve(id).transpose());
+            found.jobs &= numbers.collect::<whyred_store::Result<RoaringBitmap>>()?;
+        }
         let listed =
             roster.newest_of(&found.jobs).take(JOBS_LISTED).map(|row| Ok(snapshot.job(row.no)?.summary.clone()));
         let reply = DeleteReply {
@@ -123,6 +156,7 @@ impl Service {
             as_of: format!("{last}@{now}"),
             jobs: listed.collect::<Result<_>>()?,
         };
-        Ok((reply, roster.rows(&found.jobs).map(|row| row.id).collect()))
+        let jobs = roster.rows(&found.jobs).map(|row| row.id).collect();
+        Ok(Doomed { reply, jobs, generation: snapshot.generation() })
     }
 }

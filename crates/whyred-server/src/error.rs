@@ -91,7 +91,9 @@ impl From<ServiceError> for Problem {
             }
             ServiceError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             ServiceError::Store(fault) | ServiceError::Append(AppendError::Store(fault)) => match fault {
-                StoreError::Full | StoreError::Unavailable(_) | StoreError::Outdated => StatusCode::SERVICE_UNAVAILABLE,
+                StoreError::Full | StoreError::Unavailable(_) | StoreError::Outdated | StoreError::OutOfTime => {
+                    StatusCode::SERVICE_UNAVAILABLE
+                }
                 _ => StatusCode::INTERNAL_SERVER_ERROR,
             },
             ServiceError::Append(_) => StatusCode::BAD_REQUEST,

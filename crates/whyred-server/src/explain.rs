@@ -15,7 +15,8 @@ use whyred_query::{Expr, RULES_COLUMN};
 use whyred_store::{JobNo, LogReader, Snapshot, StoreError};
 use whyred_triage::{History, KnownIssue, Outline, Rules, RunExplanation, count, diagnose, explain};
 
-use crate::error::Result;
+use crate::diagnoser::undiagnosed_warning;
+use crate::error::{Result, ServiceError};
 use crate::{Service, ids, saved};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -27,16 +28,15 @@ pub struct ExplainReply {
 }
 
 /// Verdicts and discounted lines come from these jobs alone.
-pub fn explain_held(mut jobs: Vec<(Job, HeldLog)>, rules: &Rules) -> ExplainReply {
+pub fn explain_held(mut jobs: Vec<(Job, HeldLog)>, rules: &Rules) -> std::io::Result<ExplainReply> {
     let history_of = |jobs: &[(Job, HeldLog)]| History::new(jobs.iter().map(|(job, _)| Outline::of(job)).collect());
     let history = history_of(&jobs);
     let by_id: HashMap<JobId, (&Job, &HeldLog)> = jobs.iter().map(|(job, log)| (job.summary.id, (job, log))).collect();
     let diagnosis = |(job, log): &(Job, HeldLog)| {
         let passing: Vec<_> = history.baselines(&Outline::of(job)).iter().map(|baseline| by_id[&baseline.id]).collect();
-        let Ok(diagnosis) = diagnose(rules, job, log, &passing);
-        diagnosis
+        diagnose(rules, job, log, &passing)
     };
-    let diagnoses: Vec<_> = jobs.par_iter().map(diagnosis).collect();
+    let diagnoses: Vec<_> = jobs.par_iter().map(diagnosis).collect::<std::io::Result<_>>()?;
     jobs.iter_mut().zip(diagnoses).for_each(|((job, _), diagnosis)| job.diagnosis = diagnosis);
 
     let mut history = history_of(&jobs);
@@ -45,8 +45,8 @@ pub fn explain_held(mut jobs: Vec<(Job, HeldLog)>, rules: &Rules) -> ExplainRepl
     jobs.sort_by_key(|(job, _)| (job.summary.created, job.summary.run_id));
     let mut runs: IndexMap<RunId, Vec<(&Job, &HeldLog)>> = IndexMap::new();
     jobs.iter().for_each(|(job, log)| runs.entry(job.summary.run_id).or_default().push((job, log)));
-    let Ok(runs) = runs.values().map(|run| explain(run, &history, &[])).collect();
-    ExplainReply { runs, warnings: Vec::new() }
+    let runs = runs.values().map(|run| explain(run, &history, &[])).collect::<std::io::Result<_>>()?;
+    Ok(ExplainReply { runs, warnings: Vec::new() })
 }
 
 impl Service {
@@ -68,6 +68,13 @@ impl Service {
         run_id: RunId,
         warnings: &mut Vec<String>,
     ) -> Result<RunExplanation> {
+        if let Some(warning) = undiagnosed_warning(snapshot) {
+            // Without one of its jobs, a red run could pass for a green one.
+            if snapshot.undiagnosed().is_some_and(|undiagnosed| undiagnosed.overdue_runs.contains(&run_id)) {
+                return Err(ServiceError::Unavailable(format!("the run cannot be explained yet: {warning}")));
+            }
+            warnings.push(warning);
+        }
         let members = ids::with_standing_failures(snapshot, ids::jobs_of_run(snapshot, run_id)?)?;
         let issues = self.known_issues(snapshot, &members, warnings)?;
         let history = whyred_store::history_for_verdicts(snapshot, &members)?;
@@ -85,6 +92,8 @@ impl Service {
             other => other?,
         };
         explanation.run_id = run_id;
+        let first_job = members.min().map(|no| snapshot.job(no)).transpose()?;
+        warnings.extend(self.source_warnings_for(first_job.as_ref().and_then(|job| job.summary.repo.as_deref()))?);
         Ok(explanation)
     }
 

@@ -8,11 +8,12 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_model::{Class, ExcerptLine, JobId, JobSummary, Signature};
-use whyred_query::Field;
+use whyred_query::{Expr, Field};
 use whyred_store::{JobRow, Roster, Snapshot};
 use whyred_triage::Verdict;
 
 use crate::browse::ValueCount;
+use crate::diagnoser::undiagnosed_warning;
 use crate::error::{Result, ServiceError};
 use crate::{SearchRequest, Service};
 
@@ -40,7 +41,7 @@ pub struct FailuresReply {
     pub query: String,
     /// Signatures, listed or not.
     pub total: u64,
-    /// The query ran out of time, and covers only the newest jobs.
+    /// Not all jobs were counted. A warning says why.
     pub partial: bool,
     pub warnings: Vec<String>,
     /// The one that hit the most runs first.
@@ -77,11 +78,14 @@ pub(crate) struct FailureDetail {
     pub(crate) excerpt: Vec<ExcerptLine>,
     /// The newest 100.
     pub(crate) jobs: Vec<JobSummary>,
+    /// Why jobs may be missing, if any may.
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Service {
     pub fn failures(&self, request: &FailuresRequest) -> Result<FailuresReply> {
-        self.failures_in(&*self.diagnosed_snapshot()?, request).map(|(reply, _)| reply)
+        let service = self.with_clock_running();
+        service.failures_in(&*service.diagnosed_snapshot()?, request).map(|(reply, _)| reply)
     }
 
     /// Also gives all jobs that match the query.
@@ -123,14 +127,18 @@ impl Service {
         let newest = newest.collect::<whyred_store::Result<Vec<_>>>()?;
         let diagnosis = newest.first().and_then(|job| job.diagnosis.as_ref());
         let missing = || {
-            ServiceError::NotFound(format!(
-                "no job has the signature `{signature}`; the list of failures has those that there are"
-            ))
+            crate::ids::missing(
+                snapshot,
+                format!("no job has the signature `{signature}`; the list of failures has those that there are"),
+            )
         };
+        let mut warnings = self.source_warnings(&Expr::and([]))?;
+        warnings.extend(undiagnosed_warning(snapshot));
         Ok(FailureDetail {
             excerpt: diagnosis.ok_or_else(missing)?.excerpt.clone(),
-            failure: self.describe(snapshot, &[jobs], &mut Vec::new())?.pop().ok_or_else(missing)?,
+            failure: self.describe(snapshot, &[jobs], &mut warnings)?.pop().ok_or_else(missing)?,
             jobs: newest.iter().map(|job| job.summary.clone()).collect(),
+            warnings,
         })
     }
 

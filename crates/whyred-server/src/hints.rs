@@ -22,11 +22,16 @@ pub(crate) fn near_misses(
     deadline: Deadline<'_>,
 ) -> Result<Vec<String>> {
     if snapshot.roster()?.all().is_empty() {
-        return Ok(vec!["the store is empty; add logs with `whyred ingest PATH`".to_owned()]);
+        return Ok(Vec::from_iter(
+            snapshot
+                .undiagnosed()
+                .is_none()
+                .then(|| "the store is empty; add logs with `whyred ingest PATH`".to_owned()),
+        ));
     }
     let hinter = Hinter { snapshot, now, deadline };
     let mut hints = Vec::new();
-    for leaf in filter.leaves().into_iter().take(MAX_PARTS) {
+    for leaf in filter.leaves().into_iter().take(MAX_PARTS).take_while(|_| !deadline.has_passed()) {
         match leaf {
             Expr::Filter(filter) => hints.extend(hinter.other_values(filter)?),
             Expr::Text(Term { pattern: Pattern::Words(words), .. }) if words.len() <= MAX_PARTS => {
@@ -46,7 +51,8 @@ pub(crate) fn near_misses(
     if hints.is_empty() && filter.conjuncts().len() <= MAX_PARTS {
         hints.extend(hinter.looser_queries(filter.conjuncts())?);
     }
-    Ok(hints)
+    // A count that was cut short would give a false hint.
+    Ok(if deadline.has_passed() { Vec::new() } else { hints })
 }
 
 /// A pasted `NOT FOUND` reads as a negation, which finds every job but those that printed it.
@@ -104,8 +110,11 @@ impl Hinter<'_> {
             return self.other_keys(filter).map(Some);
         }
         let similarity = |value: &str| filter.values().iter().map(|typed| similarity(typed, value)).fold(0.0, f64::max);
-        let mut ranked: Vec<(f64, u64, &str)> =
-            column.iter().map(|(value, jobs)| (similarity(value), jobs.len(), value.as_str())).collect();
+        let mut ranked: Vec<(f64, u64, &str)> = column
+            .iter()
+            .take_while(|_| !self.deadline.has_passed())
+            .map(|(value, jobs)| (similarity(value), jobs.len(), value.as_str()))
+            .collect();
         ranked.sort_by(|one, other| other.0.total_cmp(&one.0).then(other.1.cmp(&one.1)));
         ranked.retain(|(similarity, ..)| *similarity >= MIN_SIMILARITY || column.len() <= MAX_SUGGESTIONS);
         let written = |(_, count, value): (f64, u64, &str)| {

@@ -7,6 +7,7 @@ use whyred_model::{JobId, RunId};
 use whyred_query::Field;
 use whyred_store::{JobNo, Snapshot};
 
+use crate::diagnoser::undiagnosed_warning;
 use crate::error::{Result, ServiceError};
 
 const MAX_RUNS_LISTED: usize = 5;
@@ -17,7 +18,7 @@ pub(crate) fn find_job(snapshot: &dyn Snapshot, id: &str) -> Result<JobNo> {
         return Ok(job);
     }
     let job = holders(snapshot, &Field::Id.alias_column(), id)?.min();
-    job.ok_or_else(|| ServiceError::NotFound(format!("there is no job `{id}`; use the id that a search shows")))
+    job.ok_or_else(|| missing(snapshot, format!("there is no job `{id}`; use the id that a search shows")))
 }
 
 /// By whyred's id, old or current, by the provider's, or by a number that only one run has. The last attempt counts.
@@ -40,7 +41,7 @@ pub(crate) fn find_run(snapshot: &dyn Snapshot, id: &str) -> Result<RunId> {
     }
     let listed = runs.iter().take(MAX_RUNS_LISTED).map(|(name, (_, run_id))| format!("{run_id} ({name})"));
     match runs.values().collect::<Vec<_>>()[..] {
-        [] => Err(ServiceError::NotFound(format!("there is no run `{id}`; use the `run_id` of a search hit"))),
+        [] => Err(missing(snapshot, format!("there is no run `{id}`; use the `run_id` of a search hit"))),
         [&(_, run_id)] => Ok(run_id),
         _ => Err(ServiceError::Invalid(format!(
             "{} runs go by `{id}`; use the id of one, such as {}",
@@ -55,12 +56,17 @@ pub(crate) fn find_run_or_job(snapshot: &dyn Snapshot, id: &str) -> Result<(RunI
         (Err(ServiceError::NotFound(_)), Err(ServiceError::NotFound(_))) => Err(ServiceError::NotFound(format!(
             "there is no run or job `{id}`; use a run's number, or the id that a search shows"
         ))),
-        (Err(ServiceError::NotFound(_)), job) => {
+        (Err(ServiceError::NotFound(_) | ServiceError::Unavailable(_)), job) => {
             let job = snapshot.job(job?)?;
             Ok((job.summary.run_id, Some(job.summary.id)))
         }
         (run, _) => Ok((run?, None)),
     }
+}
+
+/// The error for something that a snapshot lacks, which may be among the jobs that have no diagnosis yet.
+pub(crate) fn missing(snapshot: &dyn Snapshot, why: String) -> ServiceError {
+    undiagnosed_warning(snapshot).map_or(ServiceError::NotFound(why), ServiceError::Unavailable)
 }
 
 pub(crate) fn jobs_of_run(snapshot: &dyn Snapshot, run_id: RunId) -> Result<RoaringBitmap> {

@@ -80,7 +80,7 @@ impl Service {
         if jobs.is_empty() {
             return Ok(0);
         }
-        let removed = self.inlet.remove_jobs(&jobs, Erasure::Space)?;
+        let removed = self.inlet.remove_jobs(&jobs, u64::MAX, Erasure::Space)?;
         tracing::info!(jobs = removed, by, "expired");
         Ok(self.backend.purge().map(|()| removed)?)
     }

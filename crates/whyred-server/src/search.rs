@@ -1,7 +1,5 @@
 //! Searching: reads the query, falls back to literal text, and pages.
 
-use std::time::Instant;
-
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::Timestamp;
@@ -11,6 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use whyred_query::{Expr, Field, Parsed, Pattern, Query, Stages, Term, without_gh_columns};
 use whyred_store::{Deadline, Found, Group, Hit, Position, Search, Snapshot};
 
+use crate::diagnoser::undiagnosed_warning;
 use crate::error::{Result, ServiceError};
 use crate::{Service, hints, saved};
 
@@ -53,12 +52,12 @@ pub struct SearchReply {
     pub literal: bool,
     /// Matching jobs, on all pages.
     pub total: u64,
-    /// Not all jobs were searched: time ran out, or some are damaged. A warning says which.
+    /// Not all jobs were searched: time ran out, or some cannot be read or have no diagnosis yet. A warning says which.
     pub partial: bool,
     /// The cursor of the next page.
     pub next: Option<String>,
     pub took_ms: f64,
-    /// What was read otherwise than it may have been meant, and what nearly matched.
+    /// What was read otherwise than it may have been meant, what nearly matched, and which sources are behind.
     pub warnings: Vec<String>,
     pub hits: Vec<Hit>,
     /// After `count by`, `rate by` or `timeline`.
@@ -101,20 +100,23 @@ struct Searcher<'a> {
 
 impl Service {
     pub fn search(&self, request: &SearchRequest) -> Result<SearchReply> {
-        self.search_in(&*self.snapshot_for_text(&request.q)?, request).map(|(reply, _)| reply)
+        let service = self.with_clock_running();
+        service.search_in(&*service.snapshot_for_text(&request.q)?, request).map(|(reply, _)| reply)
     }
 
     pub(crate) fn snapshot_for_text(&self, query: &str) -> Result<Box<dyn Snapshot + '_>> {
         // Parsing compiles regexes, which can take longer than the search.
-        if let Some(snapshot) = self.snapshot_if_diagnosed()? {
+        let snapshot = self.snapshot()?;
+        if snapshot.stale(1)?.is_empty() {
             return Ok(snapshot);
         }
+        drop(snapshot);
         let expanded = self
             .parse(query)
             .ok()
             .and_then(|Parsed { query, .. }| Some(Query { filter: saved::expand(&query.filter, self).ok()?, ..query }));
         // A query that does not parse can only be searched as text.
-        self.snapshot_for(&expanded.unwrap_or_else(|| Query::literal("")))
+        Ok(self.snapshot_for(&expanded.unwrap_or_else(|| Query::literal("")))?)
     }
 
     /// One that gives no hits.
@@ -128,7 +130,7 @@ impl Service {
         snapshot: &dyn Snapshot,
         request: &SearchRequest,
     ) -> Result<(SearchReply, RoaringBitmap)> {
-        let started = Instant::now();
+        let started = self.started_at();
         self.check_length(&request.q)?;
         if request.context > MAX_CONTEXT {
             return Err(ServiceError::Invalid(format!(
@@ -141,6 +143,7 @@ impl Service {
         let Attempt { reading, parsed, found } =
             Searcher { service: self, snapshot, request, cursor, now, deadline }.best_attempt()?;
 
+        let filter = saved::expand(&parsed.query.filter, self)?;
         let mut warnings = [parsed.warnings, found.warnings].concat();
         if found.is_out_of_time {
             warnings.push(
@@ -151,12 +154,13 @@ impl Service {
             warnings.push(
                 "this holds a secret, and those are masked in the logs; search for the text around it".to_owned(),
             );
-        } else if found.total == 0 {
-            warnings.extend(hints::near_misses(snapshot, &saved::expand(&parsed.query.filter, self)?, now, deadline)?);
+        } else if found.total == 0 && undiagnosed_warning(snapshot).is_none() {
+            warnings.extend(hints::near_misses(snapshot, &filter, now, deadline)?);
         }
         if reading == Reading::Syntax && found.total > 0 && !request.strict {
             warnings.extend(hints::negated_paste(snapshot, &request.q, &parsed.query.filter, now, deadline)?);
         }
+        warnings.extend(self.source_warnings(&filter)?);
         let reply = SearchReply {
             query: parsed.query.to_string(),
             literal: reading != Reading::Syntax,
@@ -201,6 +205,13 @@ impl Searcher<'_> {
                 Err(ServiceError::Invalid(_)) => continue,
                 retry => retry?,
             };
+            // The text may be in the jobs that there was no time for, so "nothing found" would be no answer.
+            if retry.found.is_out_of_time && retry.found.total == 0 {
+                return first.map(|mut attempt| {
+                    (attempt.found.partial, attempt.found.is_out_of_time) = (true, true);
+                    attempt
+                });
+            }
             if retry.found.total > 0 && !retry.parsed.query.filter.leaves().is_empty() {
                 retry.parsed.warnings.push(format!("as a query this {excuse}, so it was searched as literal text"));
                 return Ok(retry);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
@@ -12,15 +12,15 @@ use whyred_ingester::{
     Append, Appended, Gauge, Given, Ingestion, Inlet, OnFailure, Sequel, WorkflowFiles, given_facts,
 };
 use whyred_model::Repos;
-use whyred_query::{Field, Query};
-use whyred_store::{Backend, Checked, Deadline, Snapshot, StoreError, confined, update_diagnoses};
+use whyred_query::Field;
+use whyred_store::{Backend, Checked, Deadline, Snapshot, StoreError, confined};
 use whyred_triage::Rules;
 
+use crate::diagnoser::Diagnoser;
 use crate::error::{Result, ServiceError};
 use crate::tokens::Keyring;
+use crate::turn::Turn;
 use crate::{Limits, Retention};
-
-const RULES_KEPT_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 #[non_exhaustive]
@@ -55,7 +55,7 @@ impl AppendRequest {
     }
 }
 
-/// Each request works on a clone, which shares all but the last two fields.
+/// Each request works on a clone, which shares all but the last four fields.
 #[derive(Clone)]
 pub struct Service {
     /// It knows of no limit to repositories, so jobs are read through [`Self::snapshot`].
@@ -69,8 +69,7 @@ pub struct Service {
     /// These two are listed among the sources only while they fail.
     pub(crate) alert_gauge: Gauge,
     pub(crate) upkeep_gauge: Gauge,
-    /// Held while diagnosing: the rules with their regexes, which take up much memory, and when they were last used.
-    diagnosing: Arc<Mutex<Option<(Rules, Instant)>>>,
+    pub(crate) diagnoser: Arc<Diagnoser>,
     /// Held from checking saved queries or tokens to storing them, so that two changes cannot add up to a wrong one.
     pub(crate) editing: Arc<Mutex<()>>,
     pub(crate) keyring: Arc<RwLock<Keyring>>,
@@ -78,25 +77,32 @@ pub struct Service {
     pub(crate) repos: Repos,
     /// The caller has hung up.
     pub(crate) is_abandoned: Arc<AtomicBool>,
+    /// When the request arrived, which its deadline counts from. Without it, each deadline counts from when it is set.
+    pub(crate) started_at: Option<Instant>,
+    pub(crate) turn: Option<Arc<Turn>>,
 }
 
 impl Service {
     pub fn new(backend: Arc<dyn Backend>, Setup { safeguards, limits, retention, rules, webhooks }: Setup) -> Self {
+        let rules = Arc::new(rules);
         Self {
             inlet: Arc::new(Inlet::new(backend.clone(), safeguards)),
+            diagnoser: Arc::new(Diagnoser::new(backend.clone(), rules.clone())),
             backend,
             limits,
             retention,
             next_expiry: Arc::new(Mutex::new(Instant::now())),
-            rules: Arc::new(rules),
+            rules,
             webhooks: webhooks.into(),
             alert_gauge: Gauge::new("alerts".to_owned()),
             upkeep_gauge: Gauge::new("upkeep".to_owned()),
-            diagnosing: Arc::default(),
+
             editing: Arc::default(),
             keyring: Arc::default(),
             repos: Repos::default(),
             is_abandoned: Arc::default(),
+            started_at: None,
+            turn: None,
         }
     }
 
@@ -131,7 +137,12 @@ impl Service {
 
     pub fn reindex(&self) -> Result<Reindexed> {
         self.backend.rederive()?;
-        let snapshot = self.diagnosed_snapshot()?;
+        match self.diagnoser.catch_up(None) {
+            // `check` names the damage, and all that is sound has been derived.
+            Ok(()) | Err(StoreError::Damaged(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let snapshot = self.snapshot()?;
         let signatures = snapshot.column(&Field::Signature.column())?.len() as u64;
         Ok(Reindexed { jobs: snapshot.roster()?.all().len(), signatures })
     }
@@ -149,49 +160,35 @@ impl Service {
         confined(self.backend.snapshot()?, &self.repos)
     }
 
-    /// A snapshot in which every job that was stored before this call has its diagnosis, if there is room for those.
-    pub(crate) fn diagnosed_snapshot(&self) -> Result<Box<dyn Snapshot + '_>> {
-        if let Some(snapshot) = self.snapshot_if_diagnosed()? {
-            return Ok(snapshot);
-        }
-        let mut diagnosing = self.diagnosing.lock();
-        let (rules, used_at) = diagnosing.get_or_insert_with(|| (self.rules.unprepared(), Instant::now()));
-        match update_diagnoses(&*self.backend, rules) {
-            Ok(()) | Err(StoreError::Full) => {}
-            Err(error) => return Err(error.into()),
-        }
-        *used_at = Instant::now();
-        Ok(self.snapshot()?)
+    pub(crate) fn started_at(&self) -> Instant {
+        self.started_at.unwrap_or_else(Instant::now)
     }
 
-    pub(crate) fn snapshot_if_diagnosed(&self) -> Result<Option<Box<dyn Snapshot + '_>>> {
-        let snapshot = self.snapshot()?;
-        Ok(snapshot.stale(1)?.is_empty().then_some(snapshot))
+    /// A service for one request whose steps all share a deadline.
+    pub(crate) fn with_clock_running(&self) -> Self {
+        Self { started_at: Some(self.started_at()), ..self.clone() }
     }
 
-    /// The snapshot that suits a query.
-    pub(crate) fn snapshot_for(&self, query: &Query) -> Result<Box<dyn Snapshot + '_>> {
-        if query.needs_diagnoses() { self.diagnosed_snapshot() } else { Ok(self.snapshot()?) }
+    /// A service for a further step of a request, which gets the whole timeout again.
+    pub(crate) fn with_new_deadline(&self) -> Self {
+        Self { started_at: Some(Instant::now()), ..self.clone() }
     }
 
     pub(crate) fn deadline(&self) -> Deadline<'_> {
-        Deadline { at: Instant::now() + self.limits.search_timeout, is_abandoned: &self.is_abandoned }
+        Deadline::new(self.started_at() + self.limits.search_timeout, &self.is_abandoned)
     }
 
     /// Closes idle streams, expires, diagnoses and compacts. A failure loses nothing, so it is only reported.
     pub fn tidy(&self) {
         self.inlet.forget_idle_streams(self.limits.stream_idle_time);
-        self.diagnosing
-            .try_lock()
-            .iter_mut()
-            .for_each(|held| _ = held.take_if(|(_, used_at)| used_at.elapsed() >= RULES_KEPT_FOR));
+        self.diagnoser.release_unused_rules();
         if !self.inlet.is_in_charge(&self.upkeep_gauge) {
             return self.upkeep_gauge.catch_up();
         }
         let outcomes = [
             ("close the idle streams", self.inlet.close_idle_streams(self.limits.stream_idle_time).map_err(Into::into)),
             ("remove the expired jobs", self.expire()),
-            ("diagnose the new jobs", self.diagnosed_snapshot().map(drop)),
+            ("diagnose the new jobs", self.diagnoser.catch_up(None).map_err(Into::into)),
             ("compact the store", self.backend.tidy().map_err(Into::into)),
         ];
         match outcomes.into_iter().find_map(|(task, outcome)| Some((task, outcome.err()?))) {

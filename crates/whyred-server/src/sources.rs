@@ -38,6 +38,14 @@ impl Sources {
 
     /// The threads end with the process. Whatever they have not committed by then, they read again.
     pub(crate) fn start(self, service: &Arc<Service>) -> Running {
+        let watched = self.watches.iter().map(|watch| (watch.name(), Watch::INTERVAL));
+        let polled =
+            Vec::from_iter(watched.chain(self.pulls.iter().map(|(source, interval)| (source.name(), *interval))));
+        // A daemon must also start on a full disk.
+        _ = service
+            .inlet
+            .expect_polls(&polled)
+            .inspect_err(|error| tracing::warn!(%error, "cannot recall the sources' status"));
         for watch in self.watches {
             spawn(service, service.inlet.gauge(&watch.name()), move |service, gauge| watch.run(&service.inlet, gauge));
         }

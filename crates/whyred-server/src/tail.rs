@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use roaring::RoaringBitmap;
+use roaring::{MultiOps, RoaringBitmap};
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 use whyred_model::Source;
-use whyred_query::Query;
-use whyred_store::{Hit, JobNo, JobRow, Search, hits_after, matching};
+use whyred_query::{Expr, Query};
+use whyred_store::{Hit, JobNo, JobRow, Search, Snapshot, StoreError, hits_after, matching};
 
 use crate::error::Result;
 use crate::search::MAX_MATCHES;
@@ -41,8 +41,13 @@ pub struct Tail {
     generation: u64,
     /// The jobs that match, each with the number of log lines that are dealt with.
     known: HashMap<JobNo, u64>,
-    /// Those with more new matches than one hit took.
-    unfinished: RoaringBitmap,
+    /// The jobs that the next poll looks at even if they do not change. They had no diagnosis yet, or time ran out,
+    /// or they have more new matches than one hit took.
+    postponed: RoaringBitmap,
+    /// The most jobs that a poll looks at. It shrinks while polls run out of time.
+    jobs_per_poll: usize,
+    /// For each verdict in the query, the jobs that had it.
+    verdicts: Vec<RoaringBitmap>,
 }
 
 impl Tail {
@@ -50,7 +55,7 @@ impl Tail {
     pub fn start(service: &Service, request: TailRequest) -> Result<(Self, Vec<Hit>)> {
         let TailRequest { q, limit, context, max_matches, strict, literal } = request;
         let search = SearchRequest { q, limit: Some(limit), context, max_matches, strict, literal, cursor: None };
-        let snapshot = service.diagnosed_snapshot()?;
+        let snapshot = service.snapshot_for_text(&search.q)?;
         let (reply, jobs) = service.search_in(&*snapshot, &search)?;
         let Query { filter, stages } = whyred_query::parse_accepted(&reply.query)?.query;
         if stages != Default::default() {
@@ -58,46 +63,69 @@ impl Tail {
                 "a query with a stage cannot be followed; leave out what comes after `|`".to_owned(),
             ));
         }
+        let query = Query { filter: saved::expand(&filter, service)?, stages };
         let tail = Self {
-            query: Query { filter: saved::expand(&filter, service)?, stages },
+            verdicts: holders_of_verdicts(&service.with_new_deadline(), &*snapshot, &query)?,
+            query,
             context,
             max_matches: max_matches.unwrap_or(DEFAULT_MATCHES).clamp(1, MAX_MATCHES),
             generation: snapshot.generation(),
-            unfinished: RoaringBitmap::new(),
+            postponed: undiagnosed(&*snapshot),
+            jobs_per_poll: usize::MAX,
             known: snapshot.roster()?.rows(&jobs).map(|row| (row.no, row.log_lines)).collect(),
         };
         Ok((tail, reply.hits.into_iter().rev().collect()))
     }
 
-    /// What is new since the last call.
+    /// What is new since the last call. A call that fails changes nothing, so it can be repeated.
     pub fn poll(&mut self, service: &Service) -> Result<Vec<Hit>> {
-        let snapshot = service.snapshot_for(&self.query)?;
-        if snapshot.generation() == self.generation && self.unfinished.is_empty() {
+        if self.postponed.is_empty() && service.snapshot()?.generation() == self.generation {
             return Ok(Vec::new());
         }
-        let (roster, unfinished) = (snapshot.roster()?, std::mem::take(&mut self.unfinished));
-        let changed: Vec<&JobRow> = roster
-            .newest_first()
-            .rev()
-            .filter(|row| row.changed > self.generation || unfinished.contains(row.no))
-            .collect();
+        let snapshot = &*service.snapshot_for(&self.query)?;
+        // The wait for diagnoses must not use up the time for searching, or a backlog would keep every poll from it.
+        let (roster, service) = (snapshot.roster()?, &service.with_new_deadline());
+        // A verdict rests on other jobs, so it can change although its job does not.
+        let verdicts = holders_of_verdicts(service, snapshot, &self.query)?;
+        let revisited = verdicts.iter().zip(&self.verdicts).map(|(now, before)| now ^ before).union() | &self.postponed;
+        let is_due = |row: &&JobRow| row.changed > self.generation || revisited.contains(row.no);
+        let mut due: Vec<&JobRow> = roster.newest_first().rev().filter(is_due).collect();
+        let mut postponed = undiagnosed(snapshot);
+        postponed.extend(due.drain(self.jobs_per_poll.min(due.len())..).map(|row| row.no));
+
         let (now, deadline) = (Timestamp::now(), service.deadline());
-        let numbers: RoaringBitmap = changed.iter().map(|row| row.no).collect();
-        let matched = matching(&*snapshot, &self.query.filter, &numbers, now, deadline)?.jobs;
-        (numbers - &matched).iter().for_each(|job| _ = self.known.remove(&job));
-        let matching_rows = changed.into_iter().filter(|row| matched.contains(row.no));
+        let numbers: RoaringBitmap = due.iter().map(|row| row.no).collect();
+        let found = matching(snapshot, &self.query.filter, &numbers, now, deadline)?;
+        let matching_rows = due.into_iter().filter(|row| found.jobs.contains(row.no));
         let jobs: Vec<(&JobRow, u64)> =
             matching_rows.map(|row| (row, self.known.get(&row.no).copied().unwrap_or(0))).collect();
         let mut search = Search::new(&self.query, now, deadline, service.limits.max_groups);
         (search.max_matches, search.context) = (self.max_matches, self.context);
+        let hits = hits_after(snapshot, &search, &jobs)?;
+
+        let is_out_of_time = found.partial || hits.iter().any(|(_, error)| *error == Some(StoreError::OutOfTime));
+        if is_out_of_time && numbers.len() == 1 {
+            return Err(StoreError::OutOfTime.into());
+        }
+        self.jobs_per_poll =
+            if is_out_of_time { numbers.len() as usize / 2 } else { self.jobs_per_poll.saturating_mul(2) };
+        (numbers - &found.jobs - &found.unsearched).iter().for_each(|job| _ = self.known.remove(&job));
+        if found.partial {
+            postponed |= found.unsearched;
+        }
         let mut news = Vec::new();
-        for (mut hit, (row, dealt_with)) in hits_after(&*snapshot, &search, &jobs)?.into_iter().zip(jobs) {
+        for ((mut hit, error), (row, dealt_with)) in hits.into_iter().zip(jobs) {
+            // Damage does not pass, so such a job is told of without its lines.
+            if error.is_some_and(|error| !matches!(error, StoreError::Damaged(_))) {
+                postponed.insert(row.no);
+                continue;
+            }
             let last_shown =
                 hit.matches.iter().filter(|found| found.source == Source::Log).map(|found| found.line).max();
             // The last line may be unfinished, and come to match later.
             let mut dealt_with = dealt_with.max(row.log_lines.saturating_sub(1)).max(last_shown.unwrap_or(0));
             if let Some(line) = last_shown.filter(|_| hit.more_matches) {
-                self.unfinished.insert(row.no);
+                postponed.insert(row.no);
                 dealt_with = line;
             }
             let is_new = self.known.insert(row.no, dealt_with).is_none();
@@ -106,7 +134,19 @@ impl Tail {
                 news.push(hit);
             }
         }
-        self.generation = snapshot.generation();
+        (self.generation, self.postponed, self.verdicts) = (snapshot.generation(), postponed, verdicts);
         Ok(news)
     }
+}
+
+fn undiagnosed(snapshot: &dyn Snapshot) -> RoaringBitmap {
+    snapshot.undiagnosed().map(|undiagnosed| undiagnosed.jobs.clone()).unwrap_or_default()
+}
+
+/// The jobs that pass each of the query's filters on verdicts.
+fn holders_of_verdicts(service: &Service, snapshot: &dyn Snapshot, query: &Query) -> Result<Vec<RoaringBitmap>> {
+    let is_on_verdicts = |leaf: &&Expr| matches!(leaf, Expr::Filter(filter) if filter.verdicts().next().is_some());
+    let holders =
+        |leaf| Ok(matching(snapshot, leaf, snapshot.roster()?.all(), Timestamp::now(), service.deadline())?.jobs);
+    query.filter.leaves().into_iter().filter(is_on_verdicts).map(holders).collect()
 }

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use whyred_model::{Diagnosis, Digest, Facts, Job, JobId, Record};
 use whyred_query::{Filter, Needs};
 
-use crate::{JobNo, Result, Roster, SavedQuery, Segment, SegmentId, StoredRecord};
+use crate::{JobNo, Result, Roster, SavedQuery, Segment, SegmentId, StoredRecord, Undiagnosed};
 
 pub trait Backend: Send + Sync {
     fn snapshot(&self) -> Result<Box<dyn Snapshot + '_>>;
@@ -38,6 +38,9 @@ pub trait Backend: Send + Sync {
     /// The marks whose keys start so.
     fn marks(&self, prefix: &str) -> Result<BTreeMap<String, String>>;
 
+    /// The value of the mark under each of these keys.
+    fn marks_at(&self, keys: &[String]) -> Result<Vec<Option<String>>>;
+
     /// Makes all of `write` durable and searchable, or none of it. Gives each record's job.
     fn commit(&self, write: Write) -> Result<Vec<Stored>>;
 
@@ -47,9 +50,10 @@ pub trait Backend: Send + Sync {
     /// Builds every index anew, merges every job anew from its records, and makes it stale.
     fn rederive(&self) -> Result<()>;
 
-    /// Removes these jobs with all their records, and gives how many there were. Their text stays on disk until
-    /// [`Self::purge`], which [`Self::tidy`] calls if nobody else has.
-    fn remove(&self, jobs: &[JobId], erasure: Erasure) -> Result<u64>;
+    /// Removes these jobs with all their records, and gives how many there were. A job that has changed since the
+    /// generation `as_of` is spared. Their text stays on disk until [`Self::purge`], which [`Self::tidy`] calls if
+    /// nobody else has.
+    fn remove(&self, jobs: &[JobId], as_of: u64, erasure: Erasure) -> Result<u64>;
 
     fn purge(&self) -> Result<()>;
 
@@ -181,6 +185,11 @@ pub trait Snapshot {
         Ok(())
     }
 
+    /// The jobs that this snapshot leaves out because they have no diagnosis yet.
+    fn undiagnosed(&self) -> Option<&Undiagnosed> {
+        None
+    }
+
     /// If only some jobs are within reach, gives those. From then on, what it says holds for them alone.
     fn settle_for_reachable(&self) -> Result<Option<RoaringBitmap>> {
         Ok(None)
@@ -212,9 +221,11 @@ pub type Marks = BTreeMap<String, Option<String>>;
 #[non_exhaustive]
 pub struct Diagnoses {
     pub jobs: Vec<Examined>,
+    /// The jobs that could not be read. They become stale or stay so, and are tried again.
+    pub unread: Vec<JobNo>,
     /// The generation of the snapshot that they were made from.
     pub as_of: u64,
-    /// With these, nothing that was stale in that snapshot is left to do.
+    /// True for the last batch: every job that was stale in the snapshot has now been dealt with.
     pub are_last: bool,
 }
 
@@ -231,9 +242,10 @@ pub struct Examined {
 pub struct Stored {
     pub id: JobId,
     pub change: Change,
-    /// From [`Record::conflicts_with`]. The reply has them among its file's warnings.
+    /// What the sender may not expect, each as the rest of a sentence that starts with the job.
+    /// The reply has them among its file's warnings.
     #[serde(skip)]
-    pub conflicts: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]

@@ -3,6 +3,7 @@
 //! A commit only marks its jobs as stale. A passing job can change the diagnosis of a failed one that
 //! was stored long before, so whatever the order of ingestion, the store ends up the same.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -24,33 +25,69 @@ struct Case {
     passing: Vec<(Arc<Job>, LogReader)>,
 }
 
-/// Diagnoses every job that was stale when it started. A process may run only one call at a time.
-pub fn update_diagnoses(backend: &dyn Backend, rules: &Rules) -> Result<()> {
+/// A job that is due for a diagnosis, with the passing jobs that it is to be compared with.
+type Due = (JobNo, Vec<JobNo>);
+
+/// Diagnoses every job that was stale when the call began, unless `must_stop` says so first. What is done by then stays.
+///
+/// A job that cannot be read, or whose baseline cannot, stays stale and holds up no other. The call then ends with
+/// that error. A process may run only one call at a time.
+pub fn update_diagnoses(backend: &dyn Backend, rules: &Rules, must_stop: &(dyn Fn() -> bool + Sync)) -> Result<()> {
     let snapshot = backend.snapshot()?;
     let stale = snapshot.stale(u32::MAX)?;
     if stale.is_empty() {
         return Ok(());
     }
-    let (suspects, scope) = affected(&*snapshot, &stale)?;
-    let (history, numbers) = history(&*snapshot, &scope)?;
-    let mut due: Vec<(JobNo, Vec<JobNo>)> = Vec::new();
+    let mut due = due(&*snapshot, &stale)?;
+    // Jobs without any diagnosis come first. Neighbours in the store share blocks of text.
+    due.sort_unstable_by_key(|&(no, _)| (!stale.contains(no), no));
+
+    let mut unread: BTreeMap<JobNo, StoreError> = BTreeMap::new();
+    let mut rest = &due[..];
+    loop {
+        let batch = rest.split_off(..BATCH.min(rest.len())).unwrap_or_default();
+        let jobs = diagnose_all(&*snapshot, rules, batch, must_stop, &mut unread)?;
+        let is_cut_short = must_stop();
+        let are_last = rest.is_empty() && !is_cut_short;
+        let has_news = !jobs.is_empty() || (are_last && !unread.keys().copied().eq(&stale));
+        if has_news {
+            let unread = unread.keys().copied().filter(|_| are_last).collect();
+            backend.put_diagnoses(Diagnoses { jobs, unread, as_of: snapshot.generation(), are_last })?;
+        }
+        if is_cut_short {
+            return Err(StoreError::OutOfTime);
+        } else if are_last {
+            return unread.into_values().next().map_or(Ok(()), Err);
+        }
+    }
+}
+
+/// The jobs that have changed since they were last diagnosed, and that may have failed.
+pub fn awaiting_first_diagnosis(snapshot: &dyn Snapshot) -> Result<RoaringBitmap> {
+    let stale = snapshot.stale(u32::MAX)? & snapshot.roster()?.all();
+    Ok(if stale.is_empty() { stale } else { stale - never_diagnosed(snapshot)? })
+}
+
+/// The jobs of [`awaiting_first_diagnosis`], and those that have yet to be compared with a new passing job.
+pub fn awaiting_diagnosis(snapshot: &dyn Snapshot) -> Result<RoaringBitmap> {
+    Ok(due(snapshot, &snapshot.stale(u32::MAX)?)?.into_iter().map(|(no, _)| no).collect())
+}
+
+fn never_diagnosed(snapshot: &dyn Snapshot) -> Result<RoaringBitmap> {
+    ended_in(snapshot, |ending| matches!(ending, Conclusion::Success | Conclusion::Skipped | Conclusion::Running))
+}
+
+fn due(snapshot: &dyn Snapshot, stale: &RoaringBitmap) -> Result<Vec<Due>> {
+    let (suspects, scope) = affected(snapshot, stale)?;
+    let (history, numbers) = history(snapshot, &scope)?;
+    let mut due = Vec::new();
     for job in history.jobs().iter().filter(|job| suspects.contains(numbers[&job.id])) {
         let passing: Vec<JobNo> = history.baselines(job).iter().map(|baseline| numbers[&baseline.id]).collect();
         if passing.iter().chain([&numbers[&job.id]]).any(|&no| stale.contains(no)) {
             due.push((numbers[&job.id], passing));
         }
     }
-    // Neighbours in the store share blocks of text.
-    due.sort_unstable();
-    let mut rest = &due[..];
-    loop {
-        let batch = rest.split_off(..BATCH.min(rest.len())).unwrap_or_default();
-        let jobs = diagnose_all(&*snapshot, rules, batch)?;
-        backend.put_diagnoses(Diagnoses { jobs, as_of: snapshot.generation(), are_last: rest.is_empty() })?;
-        if rest.is_empty() {
-            return Ok(());
-        }
-    }
+    Ok(due)
 }
 
 /// The jobs whose diagnosis may have to change, and those together with all that they may be compared with.
@@ -65,37 +102,49 @@ fn affected(snapshot: &dyn Snapshot, stale: &RoaringBitmap) -> Result<(RoaringBi
         Ok::<_, StoreError>(whole_runs(snapshot, jobs, &repos)? | (families & repos))
     };
     let passed = ended_in(snapshot, |ending| ending == Conclusion::Success)?;
-    let undiagnosed =
-        ended_in(snapshot, |ending| matches!(ending, Conclusion::Success | Conclusion::Skipped | Conclusion::Running))?;
-    let suspects = (relatives(&(&stale & &passed))? | stale) - undiagnosed;
+    let suspects = (relatives(&(&stale & &passed))? | stale) - never_diagnosed(snapshot)?;
     let scope = (relatives(&suspects)? & passed) | &suspects;
     Ok((suspects, scope))
 }
 
-fn diagnose_all(snapshot: &dyn Snapshot, rules: &Rules, jobs: &[(JobNo, Vec<JobNo>)]) -> Result<Vec<Examined>> {
+/// Adds the jobs that cannot be read to `unread`, each with its error.
+fn diagnose_all(
+    snapshot: &dyn Snapshot,
+    rules: &Rules,
+    jobs: &[Due],
+    must_stop: &(dyn Fn() -> bool + Sync),
+    unread: &mut BTreeMap<JobNo, StoreError>,
+) -> Result<Vec<Examined>> {
     // A snapshot stays on its thread, so all that needs it comes first.
     let open = |&no: &JobNo| Ok((snapshot.job(no)?, LogReader::open(snapshot, no)?));
-    let mut cases = Vec::new();
+    let open_case = |(no, baselines): &Due| {
+        if !may_have_failed(&*snapshot.job(*no)?) {
+            return Ok(None);
+        }
+        let passing = baselines.iter().map(open).collect::<Result<_>>()?;
+        Ok(Some(Case { no: *no, baselines: baselines.clone(), job: open(no)?, passing }))
+    };
     snapshot.preload(&jobs.iter().flat_map(|(no, passing)| passing.iter().chain([no])).collect())?;
-    for (no, passing) in jobs {
-        if if_readable(snapshot.job(*no))?.is_some_and(|job| may_have_failed(&job)) {
-            let readable = passing.iter().filter_map(|no| if_readable(open(no)).transpose());
-            let (baselines, passing) = (passing.clone(), readable.collect::<Result<_>>()?);
-            cases.extend(if_readable(open(no))?.map(|job| Case { no: *no, baselines, job, passing }));
+    let mut cases = Vec::new();
+    for due in jobs.iter().take_while(|_| !must_stop()) {
+        match open_case(due) {
+            Ok(case) => cases.extend(case),
+            Err(error) => _ = unread.insert(due.0, error),
         }
     }
-    let diagnose = |Case { no, baselines, job: (job, log), passing }: &Case| {
-        let passing: Vec<(&Job, &LogReader)> = passing.iter().map(|(job, log)| (&**job, log)).collect();
-        let diagnosis = if_readable(diagnose(rules, job, log, &passing).or_else(|_| diagnose(rules, job, log, &[])))?;
-        Ok(Examined { no: *no, baselines: baselines.clone(), diagnosis: diagnosis.flatten() })
-    };
-    in_background(|| cases.par_iter().map(diagnose).collect())
-}
 
-/// A damaged log must not hold up the diagnoses of all others.
-fn if_readable<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(StoreError::Damaged(_)) => Ok(None),
-        other => other.map(Some),
+    let diagnose = |Case { job: (job, log), passing, .. }: &Case| {
+        let passing: Vec<(&Job, &LogReader)> = passing.iter().map(|(job, log)| (&**job, log)).collect();
+        (!must_stop()).then(|| diagnose(rules, job, log, &passing))
+    };
+    let outcomes: Vec<_> = in_background(|| cases.par_iter().map(diagnose).collect());
+    let mut examined = Vec::new();
+    for (Case { no, baselines, .. }, outcome) in cases.into_iter().zip(outcomes) {
+        match outcome {
+            Some(Ok(diagnosis)) => examined.push(Examined { no, baselines, diagnosis }),
+            Some(Err(error)) => _ = unread.insert(no, error),
+            None => {}
+        }
     }
+    Ok(examined)
 }

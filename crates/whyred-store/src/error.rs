@@ -12,13 +12,25 @@ pub enum StoreError {
     Full,
     #[error("stored data is damaged: {0}")]
     Damaged(String),
-    /// An engine does not answer, or only in part. Trying again may help.
+    /// A file cannot be read, or an engine does not answer in full. Trying again may help.
     #[error("{0}")]
     Unavailable(String),
     #[error("another daemon changed the same thing at the same time; try again")]
     Outdated,
+    #[error("it ran out of time (search.timeout)")]
+    OutOfTime,
     #[error("{0}")]
     Failed(String),
+}
+
+impl StoreError {
+    /// Tells a segment that is too short, which is damage, from an error in reading it, which may pass.
+    pub fn of_reading(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => Self::Damaged("it is too short".to_owned()),
+            _ => Self::Unavailable(format!("it cannot be read: {error}")),
+        }
+    }
 }
 
 /// Notes in `found` what is damaged or out of reach, instead of failing with it.

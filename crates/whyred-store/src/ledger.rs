@@ -5,14 +5,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use whyred_model::{Digest, Facts, Job, JobId, Key, Record, cluster};
 
+use crate::comparing::LogComparer;
 use crate::{Change, JobNo, Result, StoreError, Stored, Write};
 
 /// A key that this many records share tells no job from another, and would make each new record load them all.
 const MAX_WEAK_KEY_HOLDERS: u32 = 8;
+const OTHER_LOG: &str = "is kept apart from a job of the same name that has another log; give a re-run its attempt";
 
 /// A job has the number of its oldest record.
 pub type RecordNo = u32;
 pub type Records = BTreeMap<RecordNo, StoredRecord>;
+/// Reads a chunk of log text that is stored, or that the commit under way brings.
+pub type ReadChunk<'a> = &'a dyn Fn(Digest) -> Result<Vec<u8>>;
+/// The numbers of each job's records, in rising order.
+pub(crate) type Groups = BTreeSet<Vec<RecordNo>>;
+
+/// What became of a record.
+struct Entered {
+    no: RecordNo,
+    change: Change,
+    notes: Vec<String>,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StoredRecord {
@@ -39,6 +52,9 @@ pub trait Ledger {
 
     fn id_of(&mut self, job: JobNo) -> Result<JobId>;
 
+    /// The first generation in which the job was as it is now.
+    fn changed_at(&mut self, job: JobNo) -> Result<u64>;
+
     fn records_of(&mut self, job: JobNo) -> Result<Records>;
 
     /// A new record gets a number that no other has had. It has no job until one is published with it.
@@ -48,6 +64,9 @@ pub trait Ledger {
 
     /// False if another record has the id.
     fn claim_id(&mut self, record: RecordNo, id: JobId) -> Result<bool>;
+
+    /// Takes the record's id away, so that another record can claim it.
+    fn release_id(&mut self, record: RecordNo) -> Result<()>;
 
     fn holders_of(&mut self, key: Digest) -> Result<Vec<RecordNo>>;
 
@@ -77,22 +96,25 @@ pub trait Ledger {
 }
 
 /// Stores a write's runs and records, whose chunks must be there.
-pub fn enter(ledger: &mut dyn Ledger, write: &Write) -> Result<Vec<Stored>> {
+pub fn enter(ledger: &mut dyn Ledger, write: &Write, read_chunk: ReadChunk<'_>) -> Result<Vec<Stored>> {
     write.runs.iter().try_for_each(|run| add_run(ledger, run))?;
-    let added =
-        write.records.iter().enumerate().map(|(index, record)| add(ledger, record, write.ids.get(&index).copied()));
-    let added = added.collect::<Result<Vec<_>>>()?;
-    let stored = |(no, change, conflicts)| {
+    let add = |(index, record)| add(ledger, record, write.ids.get(&index).copied(), read_chunk);
+    let added = write.records.iter().enumerate().map(add).collect::<Result<Vec<_>>>()?;
+    let stored = |Entered { no, change, notes }| {
         let job = ledger.job_of(no)?;
-        Ok(Stored { id: ledger.id_of(job)?, change, conflicts })
+        Ok(Stored { id: ledger.id_of(job)?, change, notes })
     };
     added.into_iter().map(stored).collect()
 }
 
-/// Gives the numbers of the job's records, if there was one. Its chunks are left with one use less.
-pub fn remove(ledger: &mut dyn Ledger, id: JobId) -> Result<Option<Vec<RecordNo>>> {
+/// Removes a job, and gives the numbers of its records. Its chunks are left with one use less.
+/// It gives none if there is no such job, or if the job has changed since the generation `as_of`.
+pub fn remove(ledger: &mut dyn Ledger, id: JobId, as_of: u64) -> Result<Option<Vec<RecordNo>>> {
     let Some(holder) = ledger.find(Handle::Id(id))? else { return Ok(None) };
     let no = ledger.job_of(holder)?;
+    if ledger.changed_at(no)? > as_of {
+        return Ok(None);
+    }
     let records = ledger.records_of(no)?;
     let job = merged(ledger, records.values())?;
     let run = job.provider_run_id.clone();
@@ -176,10 +198,15 @@ fn add_run(ledger: &mut dyn Ledger, facts: &Facts) -> Result<()> {
     jobs.into_iter().try_for_each(|no| publish_anew(ledger, no))
 }
 
-fn add(ledger: &mut dyn Ledger, record: &Record, earlier_id: Option<JobId>) -> Result<(RecordNo, Change, Vec<String>)> {
+fn add(
+    ledger: &mut dyn Ledger,
+    record: &Record,
+    earlier_id: Option<JobId>,
+    read_chunk: ReadChunk<'_>,
+) -> Result<Entered> {
     let digest = record.digest();
     if let Some(known) = ledger.find(Handle::Content(digest))? {
-        return Ok((known, Change::Unchanged, Vec::new()));
+        return repeat(ledger, known, record);
     }
     let mut replaced = None;
     if let Some(no) = stream_of(record).map(|name| ledger.find(Handle::Stream(name))).transpose()?.flatten() {
@@ -207,30 +234,66 @@ fn add(ledger: &mut dyn Ledger, record: &Record, earlier_id: Option<JobId>) -> R
     register(ledger, new_no, record)?;
     related.insert(new_no, new);
 
-    let new_jobs = regroup(ledger, &mut related, old_jobs.into_values().collect())?;
+    let old_jobs: Groups = old_jobs.into_values().collect();
+    let mut comparer = LogComparer::new(read_chunk, &related, old_jobs.iter().flatten());
+    let new_jobs = group(&related, &mut comparer)?;
+    publish_groups(ledger, &mut related, &old_jobs, &new_jobs)?;
+
     let partners = new_jobs.iter().filter(|members| members.contains(&new_no)).flatten().filter(|&&no| no != new_no);
-    let conflicts: BTreeSet<String> =
-        partners.clone().flat_map(|no| record.conflicts_with(&related[no].record)).collect();
-    let change = if partners.count() == 0 { Change::Added } else { Change::Merged };
-    Ok((new_no, change, conflicts.into_iter().collect()))
+    let partners: Vec<&Record> = partners.map(|no| &related[no].record).collect();
+    let mut notes = record.corrections_of(&partners);
+    if comparer.has_rival(new_no) && partners.iter().all(|partner| partner.log.is_none()) {
+        notes.push(OTHER_LOG.to_owned());
+    }
+    Ok(Entered { no: new_no, change: if partners.is_empty() { Change::Added } else { Change::Merged }, notes })
 }
 
-/// A new record can join two jobs, or show that one was two. Gives the members of each job.
-fn regroup(
-    ledger: &mut dyn Ledger,
-    related: &mut Records,
-    old_jobs: BTreeSet<Vec<RecordNo>>,
-) -> Result<BTreeSet<Vec<RecordNo>>> {
-    let numbers: Vec<RecordNo> = related.keys().copied().collect();
-    let groups = cluster(&related.values().map(|stored| &stored.record).collect::<Vec<_>>());
+/// Takes in a record that is stored already. That changes nothing, unless its given values had been replaced since.
+fn repeat(ledger: &mut dyn Ledger, no: RecordNo, record: &Record) -> Result<Entered> {
+    let unchanged = Entered { no, change: Change::Unchanged, notes: Vec::new() };
+    if record.given == Facts::default() {
+        return Ok(unchanged);
+    }
+    let job = ledger.job_of(no)?;
+    let mut records = ledger.records_of(job)?;
+    if records.len() == 1 || records[&no].record.given_time() >= record.given_time() {
+        return Ok(unchanged);
+    }
+    let before = merged(ledger, records.values())?;
+    let notes = record.corrections_of(&Vec::from_iter(records.values().map(|stored| &stored.record)));
+    records.entry(no).and_modify(|stored| stored.record.given_at = Some(record.given_time()));
+    let after = merged(ledger, records.values())?;
+    if after == before {
+        return Ok(unchanged);
+    }
+    ledger.retract(job, before)?;
+    ledger.put_record(Some(no), record.digest(), &records[&no])?;
+    ledger.publish(&Vec::from_iter(records.into_keys()), &after)?;
+    Ok(Entered { no, change: Change::Merged, notes })
+}
+
+/// Sorts records into jobs.
+pub(crate) fn group(records: &Records, comparer: &mut LogComparer<'_>) -> Result<Groups> {
+    let numbers: Vec<RecordNo> = records.keys().copied().collect();
+    let contains = |whole: usize, part: usize| comparer.contains(records, numbers[whole], numbers[part]);
+    let groups = cluster(&Vec::from_iter(records.values().map(|stored| &stored.record)), contains)?;
     let members =
         |group: Vec<usize>| Vec::from_iter(group.into_iter().map(|index| numbers[index]).collect::<BTreeSet<_>>());
-    let new_jobs: BTreeSet<Vec<RecordNo>> = groups.into_iter().map(members).collect();
-    for members in old_jobs.difference(&new_jobs) {
+    Ok(groups.into_iter().map(members).collect())
+}
+
+/// Replaces the jobs whose members have changed. A new record can join two jobs, or show that one was two.
+pub(crate) fn publish_groups(
+    ledger: &mut dyn Ledger,
+    related: &mut Records,
+    old_jobs: &Groups,
+    new_jobs: &Groups,
+) -> Result<()> {
+    for members in old_jobs.difference(new_jobs) {
         let job = merged(ledger, members.iter().map(|no| &related[no]))?;
         ledger.retract(members[0], job)?;
     }
-    for members in new_jobs.difference(&old_jobs) {
+    for members in new_jobs.difference(old_jobs) {
         if let Some(founder) = related.get_mut(&members[0]).filter(|founder| founder.id.is_none()) {
             let id = first_free(ledger, members[0], founder.record.proposed_ids())?;
             founder.id =
@@ -239,7 +302,7 @@ fn regroup(
         let job = merged(ledger, members.iter().map(|no| &related[no]))?;
         ledger.publish(members, &job)?;
     }
-    Ok(new_jobs)
+    Ok(())
 }
 
 /// The records of every job that a chain of shared keys leads to.

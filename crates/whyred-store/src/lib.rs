@@ -3,7 +3,7 @@
 mod backend;
 mod background;
 pub mod compaction;
-mod confined;
+mod comparing;
 mod deadline;
 mod diagnosing;
 mod error;
@@ -13,11 +13,13 @@ pub mod ledger;
 mod log;
 pub mod migration;
 mod queue;
+mod restricted;
 mod roster;
 mod saved;
 mod search;
 mod segment;
 mod trigrams;
+mod upgrade;
 mod verdicts;
 
 pub use backend::{
@@ -25,19 +27,21 @@ pub use backend::{
     Usage, Write,
 };
 pub use background::in_background;
-pub use confined::confined;
 pub use deadline::Deadline;
-pub use diagnosing::update_diagnoses;
+pub use diagnosing::{awaiting_diagnosis, awaiting_first_diagnosis, update_diagnoses};
 pub use error::{Result, StoreError};
 pub use heavy::HeavyTurn;
 pub use ledger::StoredRecord;
 pub use log::LogReader;
 pub use queue::Queue;
+pub use restricted::{Undiagnosed, confined, without_undiagnosed};
 pub use roster::{ChunkPlace, JobNo, JobRow, Roster, SegmentId};
 pub use saved::{Alert, SavedQuery};
 pub use search::{
-    Found, Group, Hit, Match, Matching, Position, Search, Window, count, hits_after, matching, matching_lines, search,
+    Described, Found, Group, Hit, Match, Matching, Position, Search, Window, count, hits_after, matching,
+    matching_lines, search,
 };
 pub use segment::{Blob, Cache, Chunk, Packer, Segment, SegmentWriter};
 pub use trigrams::{DistinctTrigrams, trigrams};
+pub use upgrade::upgrade_job;
 pub use verdicts::history_for_verdicts;

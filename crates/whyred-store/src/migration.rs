@@ -29,6 +29,7 @@ pub struct Migrated {
 pub type Progress<'a> = &'a dyn Fn(&'static str, u64, u64);
 
 /// `to` must be empty, or hold an unfinished migration from the store that `source` names.
+/// The migration stays unfinished until [`finish`] is called.
 pub fn migrate(from: &dyn Backend, to: &dyn Backend, source: &str, progress: Progress<'_>) -> Result<Migrated> {
     let unfinished = unfinished_migration(to)?;
     match &unfinished {
@@ -38,13 +39,20 @@ pub fn migrate(from: &dyn Backend, to: &dyn Backend, source: &str, progress: Pro
         None if !is_empty(to)? => return Err(StoreError::Failed("it is not empty; name a new one".to_owned())),
         _ => {}
     }
-    let mark =
-        |value| to.commit(Write { marks: Marks::from([(UNFINISHED_MARK.to_owned(), value)]), ..Write::default() });
-    mark(Some(source.to_owned()))?;
+    set_unfinished(to, Some(source.to_owned()))?;
     copy(from, to, progress)?;
     let (jobs, log_bytes) = verify(from, to, progress)?;
-    mark(None)?;
+
     Ok(Migrated { jobs, log_bytes, saved_queries: to.saved_queries()?.len() as u64, resumed: unfinished.is_some() })
+}
+
+/// Declares the store whole, so that it can be used.
+pub fn finish(store: &dyn Backend) -> Result<()> {
+    set_unfinished(store, None)
+}
+
+fn set_unfinished(store: &dyn Backend, source: Option<String>) -> Result<()> {
+    store.commit(Write { marks: Marks::from([(UNFINISHED_MARK.to_owned(), source)]), ..Write::default() }).map(drop)
 }
 
 /// Its source, if this store has only part of one.

@@ -23,6 +23,12 @@ impl GrowingLog {
         self.last_lines.drain(..self.last_lines.len().saturating_sub(ending::LAST_LINES));
     }
 
+    /// The bytes of text that it keeps in memory.
+    pub fn held_bytes(&self) -> usize {
+        let error_details = self.builder.log.error_details.iter().map(|line| line.text.len());
+        self.last_lines.iter().map(Vec::len).chain(error_details).sum()
+    }
+
     /// Its log names no chunks. While more may come, the job is running unless the log has its last words.
     pub fn into_record(mut self, is_open: bool) -> Record {
         let ending = ending::conclusion(&self.last_lines.make_contiguous().concat());

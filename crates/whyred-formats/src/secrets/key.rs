@@ -14,11 +14,11 @@ const FIRST_WORD: usize = 16;
 const BEGUN_WORD: usize = 8;
 const MAX_SURROUNDINGS: usize = 1000;
 
-/// A key's start, with any words that show it to be a mere mention; its end; escapes; and words of base64.
+/// A key's start, with any words that show it to be a mere mention; its end; escaped line ends; and words of base64.
 static PIECES: LazyLock<Regex> = LazyLock::new(|| {
     let start =
         r#"(?<start>-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----)(?<mention>['"`]? [a-z]{2,20}(?:[\s.,]|\z))?"#;
-    let rest = r"(?<end>-----END)|(?:\x1b|\^\[)\[[0-9;]*[mK]|\\+[nr]|(?<word>(?:[A-Za-z0-9+/*]|\\/)+=*)";
+    let rest = r"(?<end>-----END)|\\+[nr]|(?<word>(?:[A-Za-z0-9+/*]|\\/)+=*)";
     Regex::new(&format!("(?-u){start}|{rest}")).expect("valid")
 });
 

@@ -1,40 +1,28 @@
 //! Masks secrets. Each byte of one becomes `*`, so lines keep their numbers and streams their offsets.
 
 mod key;
+mod leads;
 mod shapes;
 #[cfg(test)]
 mod tests;
+mod uncoloured;
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use memchr::{memchr, memrchr};
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 use whyred_model::{Facts, Record, line};
 
 use self::key::InKey;
-use self::shapes::{LOOKALIKES, SHAPES};
+use self::leads::Lead;
+use self::uncoloured::Uncoloured;
 
 const STAR: u8 = b'*';
-/// No secret is longer, and so a line full of leads takes no time to speak of.
-const REACH: usize = 16 << 10;
 const SECRET_GROUP: &str = "secret";
-
-/// All leads, and for each the index of its shape. The last is that of a key, and has none.
-static LEADS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
-    let leads = SHAPES.iter().enumerate().flat_map(|(index, shape)| shape.leads.iter().map(move |&lead| (lead, index)));
-    let (leads, shapes): (Vec<&str>, Vec<usize>) = leads.unzip();
-    let finder =
-        AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(leads.into_iter().chain([key::LEAD]));
-    (finder.expect("they are few"), shapes)
-});
-/// Of each shape, the whole one and the begun one.
-static PATTERNS: [[OnceLock<Regex>; 2]; SHAPES.len()] = [const { [const { OnceLock::new() }; 2] }; SHAPES.len()];
-
-static LOOKALIKE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(&format!(r"(?-u)\A(?:{})", LOOKALIKES.join("|"))).expect("valid"));
+/// A longer escape is a string, such as a hyperlink, which can hold a secret itself.
+const LONGEST_COLOUR: usize = 20;
 
 /// The well-known shapes, and the patterns of the config.
 #[derive(Clone, Default)]
@@ -111,13 +99,19 @@ impl Masker {
     /// Also masks what only starts as a secret does, and tells whether the line breaks off in one.
     pub fn unfinished<'a>(&self, line: &'a [u8]) -> (Cow<'a, [u8]>, bool) {
         let found = self.clone().find(line, true);
-        (starred(line, &found), found.iter().any(|secret| secret.end == line.len()))
+        let is_only_escapes = |rest: &[u8]| line::escapes(rest).map(|escape| escape.len()).sum::<usize>() == rest.len();
+        let last_end = found.iter().map(|secret| secret.end).max();
+        (starred(line, &found), last_end.is_some_and(|end| is_only_escapes(&line[end..])))
     }
 
     /// Masks the rest of a secret whose start is no longer known, and tells whether it goes on beyond these bytes.
     pub fn mask_remainder(bytes: &mut [u8]) -> bool {
-        let end = bytes.iter().position(|byte| byte.is_ascii_whitespace() || b"\"'<>@\\\x1b,;)".contains(byte));
-        bytes.iter_mut().take(end.unwrap_or(usize::MAX)).for_each(|byte| *byte = STAR);
+        let uncoloured = Uncoloured::of(bytes);
+        let text = uncoloured.as_ref().map_or(&*bytes, |uncoloured| &uncoloured.text);
+        let end = text.iter().position(|byte| byte.is_ascii_whitespace() || b"\"'<>@\\,;)".contains(byte));
+        let secret = 0..end.unwrap_or(text.len());
+        let pieces = uncoloured.map_or_else(|| vec![secret.clone()], |uncoloured| uncoloured.pieces_of(secret.clone()));
+        pieces.into_iter().for_each(|piece| bytes[piece].fill(STAR));
         end.is_none()
     }
 
@@ -126,23 +120,43 @@ impl Masker {
         stored.len() == sent.len() && stored.iter().zip(sent).all(|(&stored, &sent)| stored == sent || stored == STAR)
     }
 
+    /// Searches drop escapes, and so put together a secret that colours break up. Masking must see the text as they do.
     fn find(&mut self, text: &[u8], is_unfinished: bool) -> Vec<Range<usize>> {
-        let (finder, shapes) = &*LEADS;
+        let Some(uncoloured) = Uncoloured::of(text) else { return self.find_plain(text, is_unfinished, |_| false) };
+        let found = self.find_plain(&uncoloured.text, is_unfinished, |offset| uncoloured.had_escape_at(offset));
+        let mut found: Vec<_> = found.into_iter().flat_map(|secret| uncoloured.pieces_of(secret)).collect();
+        for escape in uncoloured.escapes().filter(|escape| escape.len() > LONGEST_COLOUR) {
+            // Without its first two bytes and its terminator, which must stay as they are.
+            let (start, string) = (escape.start + 2, &text[escape.start + 2..escape.end - 1]);
+            let string = string.strip_suffix(b"\x1b").unwrap_or(string);
+            let within = self.secrets.masker().find_plain(string, false, |_| false);
+            found.extend(within.into_iter().map(|secret| start + secret.start..start + secret.end));
+        }
+        found
+    }
+
+    /// `had_escape_at` tells where an escape was left out of the text, since a new word can start there.
+    fn find_plain(
+        &mut self,
+        text: &[u8],
+        is_unfinished: bool,
+        had_escape_at: impl Fn(usize) -> bool,
+    ) -> Vec<Range<usize>> {
         let mut found: Vec<Range<usize>> = Vec::new();
         let mut keys_read_to = self.read_key(text, 0, false, is_unfinished, &mut found);
         let mut masked_to = 0;
-        for lead in finder.find_iter(text) {
-            let start = lead.start();
-            match shapes.get(lead.pattern().as_usize()) {
-                Some(_) if start < masked_to => {}
-                Some(&shape) => {
-                    found.extend(secret_at(text, start, shape, is_unfinished).inspect(|secret| masked_to = secret.end))
-                }
-                None if start < keys_read_to => {}
-                None => {
-                    let line_start = memrchr(b'\n', &text[..start]).map_or(0, |end| end + 1);
-                    keys_read_to = self.read_key(text, line_start, true, is_unfinished, &mut found);
-                }
+        for Lead { place, shapes } in leads::find(text) {
+            if shapes.is_empty() && place.start >= keys_read_to {
+                let line_start = memrchr(b'\n', &text[..place.start]).map_or(0, |end| end + 1);
+                keys_read_to = self.read_key(text, line_start, true, is_unfinished, &mut found);
+            }
+            if place.start < masked_to {
+                continue;
+            }
+            let starts_word = || ends_word(&text[..place.start]) || had_escape_at(place.start);
+            for shape in shapes.iter().filter(|shape| !shape.starts_word || starts_word()) {
+                let secret = shape.secret_after(text, place.clone(), is_unfinished);
+                found.extend(secret.inspect(|secret| masked_to = secret.end.max(masked_to)));
             }
         }
         if !self.secrets.own.is_empty() {
@@ -173,25 +187,7 @@ impl Masker {
     }
 }
 
-fn secret_at(text: &[u8], start: usize, index: usize, is_unfinished: bool) -> Option<Range<usize>> {
-    let shape = &SHAPES[index];
-    if shape.must_start_word && !ends_word(&text[..start]) {
-        return None;
-    }
-    let near = &text[start..text.len().min(start + REACH)];
-    let find = |is_begun: bool| {
-        let regex = PATTERNS[index][usize::from(is_begun)].get_or_init(|| {
-            let pattern = if is_begun { format!(r"\A{}\z", shape.begun) } else { format!(r"\A{}", shape.whole) };
-            RegexBuilder::new(&pattern).unicode(false).build().expect("valid")
-        });
-        let secret = regex.is_match(near).then(|| regex.captures(near))??.get(1)?;
-        Some(start + secret.start()..start + secret.end())
-    };
-    let secret = is_unfinished.then(|| find(true)).flatten().or_else(|| find(false))?;
-    (!LOOKALIKE.is_match(near)).then_some(secret)
-}
-
-/// A colour, `\n` and `%3D` end in a letter or a digit, but are no part of the word after them.
+/// A colour that is spelt out, `\n` and `%3D` end in a letter or a digit, but are no part of the word after them.
 fn ends_word(text: &[u8]) -> bool {
     matches!(text, [.., b'0'..=b'9' | b'[', b'm' | b'K'] | [.., b'\\', _] | [.., b'%', _, _])
         || !text.last().is_some_and(u8::is_ascii_alphanumeric)

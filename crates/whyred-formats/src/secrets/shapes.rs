@@ -1,124 +1,108 @@
-//! The secrets that are known by their looks.
+//! The secrets that are known by their looks. `shapes.toml` lists them.
 
-/// One kind of secret. Its patterns know only ASCII, and start where one of its leads does.
-pub(super) struct Shape {
-    pub(super) leads: &'static [&'static str],
-    /// Its first group is the secret. What comes before stays, and tells a reader what was there.
-    pub(super) whole: &'static str,
-    /// The same, for so much of it as an unfinished line may end in.
-    pub(super) begun: &'static str,
-    /// Its lead also occurs within longer words and in encoded data.
-    pub(super) must_start_word: bool,
+use std::ops::Range;
+use std::sync::{LazyLock, OnceLock};
+
+use regex::bytes::{Regex, RegexBuilder};
+use serde::Deserialize;
+
+/// No secret is longer, and so a line full of leads takes no time to speak of.
+const REACH: usize = 16 << 10;
+/// The furthest that a parameter's name starts before its lead.
+const LONGEST_NAME: usize = 32;
+const USUAL_BEGINNING: &str = r"[\w.+/=:|~%-]{8,}";
+
+pub(super) static SHAPES: LazyLock<Vec<Shape>> =
+    LazyLock::new(|| toml::from_str::<Table>(include_str!("shapes.toml")).expect("a test reads it").shape);
+
+#[derive(Deserialize)]
+struct Table {
+    shape: Vec<Shape>,
 }
 
-pub(super) const SHAPES: [Shape; 11] = [
-    Shape {
-        leads: &["ghp_", "gho_", "ghu_", "ghs_", "ghr_"],
-        // An installation's token may also be its app's number and a JWT.
-        whole: r"gh._([0-9]+_eyJ[\w.-]{30,}|[A-Za-z0-9]{36,})",
-        begun: r"gh._([\w.-]{8,})",
-        must_start_word: false,
-    },
-    Shape {
-        leads: &["github_pat_"],
-        whole: r"github_pat_([A-Za-z0-9]{20,}_[A-Za-z0-9]{30,}|\w{82,})",
-        begun: r"github_pat_([0-9]\w{7,})",
-        must_start_word: false,
-    },
-    Shape {
-        leads: &[
-            "glpat-",
-            "gloas-",
-            "gldt-",
-            "glrt-",
-            "glrtr-",
-            "glcbt-",
-            "glptt-",
-            "glft-",
-            "glimt-",
-            "glagent-",
-            "glsoat-",
-            "glffct-",
-            "glwt-",
-            "GR1348941",
-        ],
-        whole: r"(?:gl[a-z]+-|GR1348941)([\w-]{20,}(?:\.[0-9a-z]{2}\.[0-9a-z]{9}|\.[0-9a-z]{9})?)",
-        begun: r"(?:gl[a-z]+-|GR1348941)([\w.-]{8,})",
-        must_start_word: true,
-    },
-    Shape {
-        leads: &["AKIA", "ASIA"],
-        whole: r"A[KS]IA([A-Z0-9]{16})\b",
-        begun: r"A[KS]IA([A-Z0-9]{10,16})",
-        must_start_word: true,
-    },
-    // These have no shape of their own, only a name.
-    Shape {
-        leads: &[
-            "SECRET_ACCESS_KEY",
-            "secret_access_key",
-            "secret-access-key",
-            "ecretAccessKey",
-            "AWS_SECRET_KEY",
-            "aws_secret_key",
-            "Secret Access Key",
-            "SESSION_TOKEN",
-            "session_token",
-            "session-token",
-            "essionToken",
-            "-Security-Token",
-            "-security-token",
-        ],
-        whole: r#"[\w-]+(?: Access Key(?: \[\S+\])?)?\\?["']?(?:[ \t]*(?:=>|[:=>])[ \t]*|[ \t]+)\\?["']?([A-Za-z0-9/+][A-Za-z0-9/+=%]{39,})"#,
-        begun: r#"[\w-]+(?: Access Key(?: \[\S+\])?)?\\?["']?[ \t]*(?:=>|[:=>])[ \t]*\\?["']?([A-Za-z0-9/+=%]{10,})"#,
-        must_start_word: false,
-    },
-    Shape {
-        leads: &["xoxb-", "xoxp-", "xoxa-", "xoxr-", "xoxs-", "xoxe-", "xoxc-", "xapp-"],
-        whole: r"x[a-z]{3}-([0-9]+-[A-Za-z0-9-]{10,})",
-        begun: r"x[a-z]{3}-([0-9][A-Za-z0-9-]{7,})",
-        must_start_word: true,
-    },
-    Shape {
-        leads: &["hooks.slack.com/"],
-        whole: r"hooks\.slack\.com/(?:services|workflows|triggers)/([A-Z0-9]{8,}/[A-Za-z0-9/]{20,})",
-        begun: r"hooks\.slack\.com/(?:services|workflows|triggers)/([A-Za-z0-9/]{8,})",
-        must_start_word: false,
-    },
-    Shape {
-        leads: &["npm_"],
-        whole: r"npm_([A-Za-z0-9]{36,})",
-        begun: r"npm_([A-Za-z0-9]{12,})",
-        must_start_word: true,
-    },
-    Shape {
-        leads: &["eyJ"],
-        whole: r"eyJ([\w-]{8,}={0,2}\.e[wy][\w-]{8,}={0,2}\.[\w-]*)",
-        begun: r"eyJ([\w-]{8,}\.e[\w.-]*)",
-        must_start_word: false,
-    },
-    // A password in a URL. One that starts as a variable or a placeholder does is none.
-    Shape {
-        leads: &["://", r":\/\/"],
-        whole: r#":\\?/\\?/[^\s/:"'<>\\\x1b\[,]*:((?:[^\s/"'<>\\\x1b$*{\[%@]|%[0-9A-Fa-f]{2})[^\s/"'<>\\\x1b]*)@[\w\[$]"#,
-        begun: r#":\\?/\\?/[^\s/:"'<>\\\x1b\[,]*:([0-9]*[A-Za-z][^\s/"'<>\\\x1b@]{3,})@?"#,
-        must_start_word: false,
-    },
-    Shape {
-        leads: &["whyred_"],
-        whole: r"whyred_([0-9a-f]{8}_[0-9a-f]{64})",
-        begun: r"whyred_([0-9a-f]{8}_[0-9a-f]*)",
-        must_start_word: false,
-    },
-];
+/// One kind of secret: a lead, then `between`, `secret` and `after`. Those three are regexes that know only ASCII.
+/// Only `secret` is masked, so what comes before it still tells a reader what was there.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(not(test), expect(dead_code, reason = "the name and the example are for readers and tests"))]
+pub(super) struct Shape {
+    pub(super) name: String,
+    /// Literal texts of at least three bytes, one of which starts it.
+    pub(super) leads: Vec<String>,
+    /// The lead must start a word, since it also occurs within longer words and in encoded data.
+    #[serde(default)]
+    pub(super) starts_word: bool,
+    /// The lead must end the name of a parameter in a URL's query.
+    #[serde(default)]
+    is_parameter: bool,
+    #[serde(default)]
+    between: String,
+    secret: String,
+    #[serde(default)]
+    after: String,
+    /// The secret must look random, since ordinary names have its shape too.
+    #[serde(default)]
+    is_random: bool,
+    /// A regex for ordinary text that has this shape, from the lead's end on.
+    unless: Option<String>,
+    /// A regex for as much of the secret as is masked at the end of an unfinished line. The default is any eight bytes of it.
+    begun: Option<String>,
+    pub(super) example: String,
+    #[serde(skip)]
+    compiled: Compiled,
+}
 
-/// Ordinary text that has one of those shapes, from its lead on.
-pub(super) const LOOKALIKES: [&str; 4] = [
-    // A port before a query.
-    r"://[^\s/:]*:[0-9]+[?#]",
-    // A tag before a digest or a version.
-    r"://[^\s/@]*@(?:sha256:|[0-9]+\.[0-9]+\.[0-9]+(?:[^.0-9]|\z))",
-    r"gl[a-z]+(?:-[a-z]+){3,}\b",
-    // A path after a name.
-    r"[\w-]+[ \t]+[a-z0-9]*(?:/[a-z0-9]+){3}",
-];
+/// Each regex is compiled when it is first needed.
+#[derive(Default)]
+struct Compiled {
+    whole: OnceLock<Regex>,
+    begun: OnceLock<Regex>,
+    unless: OnceLock<Regex>,
+}
+
+impl Shape {
+    /// Where the secret is in `text`, if one follows this occurrence of a lead.
+    pub(super) fn secret_after(&self, text: &[u8], lead: Range<usize>, is_unfinished: bool) -> Option<Range<usize>> {
+        if self.is_parameter && !ends_in_parameter(&text[..lead.start]) {
+            return None;
+        }
+        let (Self { between, secret, after, compiled, .. }, near) =
+            (self, &text[lead.end..text.len().min(lead.end + REACH)]);
+        let find = |regex: &Regex| Some(regex.is_match(near).then(|| regex.captures(near))??.get(1)?.range());
+        let begun = || {
+            let beginning = self.begun.as_deref().unwrap_or(USUAL_BEGINNING);
+            find(compiled.begun.get_or_init(|| anchored(&format!(r"(?:{between})({beginning})\z"))))
+        };
+        let whole = || {
+            let found = find(compiled.whole.get_or_init(|| anchored(&format!("(?:{between})({secret})(?:{after})"))));
+            found.filter(|found| !self.is_random || looks_random(&near[found.clone()]))
+        };
+        let found = is_unfinished.then(begun).flatten().or_else(whole)?;
+        let is_ordinary = |pattern: &String| compiled.unless.get_or_init(|| anchored(pattern)).is_match(near);
+        (!self.unless.as_ref().is_some_and(is_ordinary)).then(|| lead.end + found.start..lead.end + found.end)
+    }
+}
+
+fn anchored(pattern: &str) -> Regex {
+    RegexBuilder::new(&format!(r"\A(?:{pattern})")).unicode(false).build().expect("each shape's example is tested")
+}
+
+/// Whether the text ends with `?` or `&`, also as HTML or JSON write it, and then the start of a name.
+fn ends_in_parameter(text: &[u8]) -> bool {
+    let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
+    let name_length = text.iter().rev().take(LONGEST_NAME).take_while(is_in_name).count();
+    let (before, name) = text.split_at(text.len() - name_length);
+    matches!(before.last(), Some(b'?' | b'&'))
+        || before.ends_with(b"&amp;")
+        || (before.ends_with(b"\\") && name.starts_with(b"u0026"))
+}
+
+/// Whether it has a stretch of letters and digits that is no word, nor words in camel case.
+fn looks_random(text: &[u8]) -> bool {
+    text.split(|byte| !byte.is_ascii_alphanumeric()).any(|stretch| {
+        let capitals = stretch.iter().filter(|byte| byte.is_ascii_uppercase()).count();
+        let is_mixed =
+            stretch.iter().any(u8::is_ascii_digit) || (capitals * 4 >= stretch.len() && capitals < stretch.len());
+        (stretch.len() >= 12 && is_mixed) || (stretch.len() >= 24 && [0, stretch.len()].contains(&capitals))
+    })
+}

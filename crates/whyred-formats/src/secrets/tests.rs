@@ -5,25 +5,25 @@ use regex::{Captures, Regex};
 use super::*;
 
 const SECRETS: &[&str] = &[
-    "token=ghp_«~36».",
+    "gh\x1b[01;31m\x1b[Kp_«~10»\x1b[m\x1b[K«~26» ^[[1mnp^[[0mm_«~18»^[[32m«~18»",
+    "\x1b[1mAuthorization\x1b[0m: \x1b[32mBearer\x1b[0m «~24»",
+    "key\x1b[1mnpm_«~36»",
+    "\x1b]8;;https://u:«~12»@example.com\x1b\\link\x1b]8;;\x1b\\",
+    "-----BEGIN \x1b[31mPRIVATE\x1b[0m KEY-----\n«~30»\x1b[1m«~34»\n",
+    "> Authorization: Basic «dXNlcjpwYXNz»\n> Proxy-Authorization: Negotiate «~60»",
+    r#"headers={'Authorization': 'token «~40»'} "authorization":["Bearer «~16»"]"#,
+    r#"{"url": "https://a.example/b?se=2026\u0026sig=«~43%3D»"} <a href="/c?a=1&amp;token=«~20»">"#,
+    "postgres://app:«/~12»@db/app amqp://app:«7/~12»@queue",
+    "https://«~40»:«x-oauth-basic»@example.com",
     "\x1b[36;1mghs_«~36»\x1b[0m",
     "ghs_«1234_eyJ~20.eyJ~40.~60» next",
-    "github_pat_«11~20_~59»",
-    "PRIVATE-TOKEN: glpat-«~20»",
-    "glpat-«~27.01.0w1a2b3c4»",
-    "id = AKIA«IOSFODNN7EXAMPLE», X-Amz-Credential=ASIA«ABCDEFGHIJKLMNOP»%2F2026",
-    "AWS_SECRET_ACCESS_KEY=«~19/~20»",
+    "PRIVATE-TOKEN: «glpat-~20»",
     r#"{"SecretAccessKey": "«~40»", "SessionToken": "«~200==»"}"#,
     "aws_secret_access_key = «~40»",
-    "xoxb-«1234567890-1234567890-~24»",
-    "https://hooks.slack.com/services/«T01234567/B01234567/~24»",
-    "//registry.example/:_authToken=npm_«~36»",
-    "Bearer%20npm_«~36»",
-    "Authorization: Bearer eyJ«~20.eyJ~40.~43»",
-    "postgres://app:«s3cr3t!»@db:5432/app redis://:«~9»@cache",
+    "//registry.example/:_authToken=«npm_~36»",
+    "Authorization: Bearer «eyJ~20.eyJ~40.~43»",
     "https://me@example.com:«p@ss%20word»@example.com/a@b",
     "https://x-access-token:«ghs_~36»@example.com/a.git",
-    "whyred_«0123abcd_0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef»",
     "-----BEGIN RSA PRIVATE KEY-----\r\n«~64»\r\n«~64»\r\n«~6==»\r\n-----END RSA PRIVATE KEY-----\r\n~64",
     "#7 0.1 -----BEGIN OPENSSH PRIVATE KEY-----\n#7 0.1 «~70»\n#8 pulling\n#7 0.2 «~70»\n#7 0.2 «~12»\n#7 done",
     "-----BEGIN EC PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00FF\n\n«~64»\n-----END EC PRIVATE KEY-----",
@@ -50,6 +50,13 @@ const ORDINARY: &[&str] = &[
     "test_session_token tests/integration/auth/providers/oauth2/refresh/test_x.py",
     "error: expected -----BEGIN PRIVATE KEY----- header\n at AVeryLongClassNameThatGoesOnAndOnAndOnAndOnForever",
     "docker://alpine:3.20@sha256:0123",
+    "Authorization: Bearer *** Authorization: Bearer $TOKEN Authorization: Bearer YOUR_API_TOKEN Authorization: Basic <credentials>",
+    "authorization: token expired. Authorization: Bearer undefined\nAuthorization: AuthorizationMiddlewareFactory failed",
+    "Basic authentication is switched off; Bearer authentication_scheme_handler",
+    "task-runner-0123456789abcdef0123456789abcdef sk-learn-integration-tests-with-python311-and-numpy hf_hub_download",
+    "GITHUB_TOKEN: *** id-token: write next_token=None password: /run/secrets/database_password_file",
+    "https://example.com/?key=cache-linux-x64-node-modules&sig=1 signature=0123456789abcdef0123456789abcdef",
+    "http://localhost:4873/@acme/gears file://C:/Users/me@home docker://ghcr.io:443/acme/app@sha256:01 https://a-rather-long-user-name@example.com",
     "eyJ~200 is base64 of JSON",
     "AWS_SECRET_ACCESS_KEY: *** SESSION_TOKEN is not set",
     "expected '-----BEGIN PRIVATE KEY-----' at the start\nfile\n0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef\ndone",
@@ -64,9 +71,34 @@ fn spelt(case: &str) -> (String, String) {
     (case.replace(['«', '»'], ""), masked.into_owned())
 }
 
+/// Each shape's example, and the cases above.
+fn secrets() -> impl Iterator<Item = &'static str> {
+    shapes::SHAPES.iter().map(|shape| shape.example.as_str()).chain(SECRETS.iter().copied())
+}
+
+#[test]
+fn each_shape_finds_the_secret_in_its_own_example() {
+    for shape in shapes::SHAPES.iter() {
+        let (text, _) = spelt(&shape.example);
+        let is_own = |lead: &Lead| lead.shapes.iter().any(|other| other.name == shape.name);
+        let mut leads = leads::find(text.as_bytes()).filter(is_own);
+        assert!(leads.any(|lead| shape.secret_after(text.as_bytes(), lead.place, false).is_some()), "{}", shape.name);
+    }
+}
+
+#[test]
+fn a_colour_at_any_place_uncovers_nothing() {
+    for (text, masked) in secrets().filter(|case| !case.contains(['\x1b', '^'])).map(spelt) {
+        for place in 0..text.len() {
+            let coloured = |text: &str| format!("{}\x1b[0;1m{}", &text[..place], &text[place..]);
+            assert_eq!(Secrets::default().masked(&coloured(&text)), coloured(&masked));
+        }
+    }
+}
+
 #[test]
 fn secrets_are_masked_and_ordinary_text_stays() {
-    for (text, masked) in SECRETS.iter().chain(ORDINARY).copied().map(spelt) {
+    for (text, masked) in secrets().chain(ORDINARY.iter().copied()).map(spelt) {
         assert_eq!(Secrets::default().masked(&text), masked);
         let mut masker = Secrets::default().masker();
         let by_line: Vec<u8> = line::split(text.as_bytes()).flat_map(|raw| masker.lines(raw).into_owned()).collect();
@@ -76,7 +108,7 @@ fn secrets_are_masked_and_ordinary_text_stays() {
 
 #[test]
 fn an_unfinished_line_shows_little_of_a_secret() {
-    for (text, masked) in SECRETS.iter().filter(|case| !case.contains("PRIVATE KEY")).copied().map(spelt) {
+    for (text, masked) in secrets().filter(|case| !case.contains("PRIVATE") && !case.contains("\x1b]")).map(spelt) {
         for end in 1..text.len() {
             let (shown, _) = Secrets::default().masker().unfinished(&text.as_bytes()[..end]);
             let leaked = shown.iter().zip(masked.bytes()).filter(|&(&shown, due)| due == STAR && shown != STAR).count();
@@ -89,7 +121,7 @@ fn an_unfinished_line_shows_little_of_a_secret() {
 #[test]
 fn a_pattern_of_the_config_sees_a_line_without_its_time() {
     let secrets = Secrets::new(&[r"^pin (?<secret>\d+)$".to_owned(), "acme-[0-9a-f]{4}".to_owned()]).unwrap();
-    let (text, masked) = spelt("2026-03-03T14:05:00.0000000Z pin «1234»\r\nspin 1234 «acme-00ff»");
+    let (text, masked) = spelt("2026-03-03T14:05:00.0000000Z pin «1234»\r\nspin 1234 «acme-»\x1b[1m«00ff»");
     assert_eq!(secrets.masked(&text), masked);
     assert!(Secrets::new(&["a*".to_owned()]).is_err());
 }

@@ -1,77 +1,147 @@
 //! Elasticsearch's bulk protocol: a line with an action, then a line with its document.
 
-use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use jiff::Timestamp;
-use serde_json::{Map, Value};
 use whyred_model::{line, time};
 
-use super::{Parsed, Shipped};
+use super::{Attributes, IsWanted, MAX_DEPTH, Parsed, Shipped, json};
 
 const TIME_FIELDS: [&str; 4] = ["@timestamp", "timestamp", "time", "timereported"];
+const ACTIONS: [&str; 4] = ["index", "create", "update", "delete"];
+
+/// How documents are read.
+#[derive(Clone, Copy)]
+pub struct Documents<'a> {
+    /// The text of a document is the first of these fields that it has.
+    pub message_fields: &'a [String],
+    pub is_wanted: IsWanted<'a>,
+    /// The index that the request's path names, or none if it is empty.
+    pub index: &'a str,
+}
 
 pub struct Item {
     /// `index`, `create`, `update` or `delete`. The reply repeats it.
-    pub action: String,
+    pub action: &'static str,
     pub record: Parsed,
 }
 
-/// The text of a document is the first of `message_fields` that it has.
-pub fn read(body: &[u8], message_fields: &[String]) -> Vec<Item> {
-    let mut lines = line::split(body).filter(|raw| !raw.trim_ascii().is_empty()).peekable();
-    let mut items = Vec::new();
-    while let Some(raw) = lines.next() {
-        let action = action_in(raw);
-        // A broken action line takes its document with it, so that the items after it keep their places.
-        let document = lines.next_if(|raw| action.as_deref() != Some("delete") && action_in(raw).is_none());
-        let record = match (action.as_deref(), document) {
-            (Some("index" | "create"), Some(document)) => read_document(document, message_fields),
-            (Some("index" | "create"), None) => Err("the action has no document after it".to_owned()),
-            (Some(other), _) => Err(format!("logs are only appended; use `create` or `index`, not `{other}`")),
-            (None, _) => Err(r#"a line such as {"create":{}} must come before each document"#.to_owned()),
-        };
-        items.push(Item { action: action.unwrap_or_else(|| "index".to_owned()), record });
-    }
-    items
+struct Action {
+    name: &'static str,
+    index: Option<String>,
+    id: Option<String>,
 }
 
-pub fn read_document(document: &[u8], message_fields: &[String]) -> Parsed {
-    let fields = object(document).map_err(|error| format!("the document is no JSON object: {error}"))?;
-    let mut attributes = BTreeMap::new();
-    flatten("", fields, &mut attributes);
-    let text = message_fields.iter().find_map(|field| attributes.remove(field)).ok_or_else(|| {
-        format!("the document has none of the fields {}; see shippers.message", message_fields.join(", "))
-    })?;
-    let time = TIME_FIELDS.iter().find_map(|&field| moment(attributes.get(field)?));
-    Ok(Shipped { text: Some(text), time, attributes })
+/// What has been found in a document so far. The text and the time each have the rank of their field.
+#[derive(Default)]
+struct Found {
+    text: Option<(usize, String)>,
+    time: Option<(usize, Timestamp)>,
+    attributes: Attributes,
+}
+
+impl<'a> Documents<'a> {
+    pub fn read_bulk(self, body: &'a [u8]) -> impl Iterator<Item = Item> + 'a {
+        let filled = line::split(body).filter(|raw| !raw.trim_ascii().is_empty());
+        let mut lines = filled.map(|raw| (raw, action_in(raw))).peekable();
+        std::iter::from_fn(move || {
+            let (_, action) = lines.next()?;
+            let name = action.as_ref().map(|action| action.name);
+            // A broken action line takes its document with it, so that the items after it keep their places.
+            let document = lines.next_if(|(_, next_action)| name != Some("delete") && next_action.is_none());
+            let record = match (action, document) {
+                (Some(Action { name: "index" | "create", index, id }), Some((document, _))) => {
+                    Documents { index: index.as_deref().unwrap_or(self.index), ..self }.read_one(document, id)
+                }
+                (Some(Action { name: "index" | "create", .. }), None) => {
+                    Err("the action has no document after it".to_owned())
+                }
+                (Some(Action { name, .. }), _) => {
+                    Err(format!("logs are only appended; use `create` or `index`, not `{name}`"))
+                }
+                (None, _) => Err(r#"a line such as {"create":{}} must come before each document"#.to_owned()),
+            };
+            Some(Item { action: name.unwrap_or("index"), record })
+        })
+    }
+
+    pub fn read_one(self, document: &[u8], id: Option<String>) -> Parsed {
+        let mut found = Found::default();
+        with_text(document, |object| self.flatten(object, &mut String::new(), 0, &mut found))
+            .map_err(|error| format!("the document is no JSON object: {error}"))?;
+        let (_, text) = found.text.ok_or_else(|| {
+            format!("the document has none of the fields {}; see shippers.message", self.message_fields.join(", "))
+        })?;
+        Ok(Shipped {
+            text: Some(text),
+            time: found.time.map(|(_, time)| time),
+            attributes: Rc::new(found.attributes),
+            id: id.map(|id| (self.index.to_owned(), id)),
+        })
+    }
+
+    /// `path` holds the names that lead to `object`, each followed by a dot.
+    fn flatten(self, object: &str, path: &mut String, depth: usize, found: &mut Found) -> Result<(), String> {
+        let path_length = path.len();
+        json::for_each_member(object, &mut |name, value| {
+            path.truncate(path_length);
+            path.push_str(name);
+            if value.starts_with('{') {
+                path.push('.');
+                return if depth < MAX_DEPTH { self.flatten(value, path, depth + 1, found) } else { Ok(()) };
+            } else if value == "null" {
+                return Ok(());
+            }
+            if let Some(rank) = self.message_fields.iter().position(|field| field == path) {
+                if found.text.as_ref().is_none_or(|(best, _)| rank <= *best) {
+                    found.text = Some((rank, json::text(value)?));
+                }
+            } else if let Some(rank) = TIME_FIELDS.iter().position(|field| field == path)
+                && let Some(time) = moment(&json::text(value)?)
+            {
+                found.time = found.time.filter(|(best, _)| *best < rank).or(Some((rank, time)));
+            }
+            if (self.is_wanted)(path) {
+                found.attributes.insert(path, json::text(value)?);
+            }
+            Ok(())
+        })
+    }
 }
 
 /// A number counts seconds or milliseconds since 1970.
 fn moment(text: &str) -> Option<Timestamp> {
     match text.parse::<f64>() {
         Ok(number) => Timestamp::from_millisecond(if number < 1e11 { number * 1e3 } else { number } as i64).ok(),
-        Err(_) => time::parse_moment(text).ok(),
+        // Nearly every shipper writes RFC 3339, which is much faster to try than the spellings that people use.
+        Err(_) => text.parse().ok().or_else(|| time::parse_moment(text).ok()),
     }
 }
 
 /// Shippers pass on whatever bytes a program printed.
-fn object(raw: &[u8]) -> serde_json::Result<Map<String, Value>> {
-    serde_json::from_str(String::from_utf8_lossy(raw).trim_start_matches('\u{feff}'))
+fn with_text<T>(raw: &[u8], read: impl FnOnce(&str) -> T) -> T {
+    read(String::from_utf8_lossy(raw).trim_start_matches('\u{feff}'))
 }
 
-fn action_in(raw: &[u8]) -> Option<String> {
-    let (action, details) = object(raw).ok().filter(|fields| fields.len() == 1)?.into_iter().next()?;
-    (["index", "create", "update", "delete"].contains(&action.as_str()) && details.is_object()).then_some(action)
-}
-
-fn flatten(prefix: &str, fields: Map<String, Value>, out: &mut BTreeMap<String, String>) {
-    for (key, value) in fields {
-        let key = format!("{prefix}{key}");
-        match value {
-            Value::Object(inner) => flatten(&format!("{key}."), inner, out),
-            Value::String(text) => _ = out.insert(key, text),
-            Value::Null => {}
-            other => _ = out.insert(key, other.to_string()),
+fn action_in(raw: &[u8]) -> Option<Action> {
+    // Most lines that are no action show that at their start, and need not be read twice.
+    let first_name = raw.split(|&byte| byte == b'"').nth(1)?;
+    let name = ACTIONS.into_iter().find(|action| action.as_bytes() == first_name)?;
+    let (mut action, mut members) = (Action { name, index: None, id: None }, 0);
+    let mut read_detail = |detail: &str, value: &str| {
+        match detail {
+            _ if value == "null" => {}
+            "_index" => action.index = Some(json::text(value)?),
+            "_id" => action.id = Some(json::text(value)?).filter(|id| !id.is_empty()),
+            _ => {}
         }
-    }
+        Ok(())
+    };
+    let read = with_text(raw, |object| {
+        json::for_each_member(object, &mut |_, details| {
+            members += 1;
+            json::for_each_member(details, &mut read_detail)
+        })
+    });
+    (read.is_ok() && members == 1).then_some(action)
 }

@@ -1,15 +1,36 @@
-//! OTLP/HTTP logs, in protobuf and in JSON. The types hold only the fields that are read.
+//! OTLP/HTTP logs, in protobuf and in JSON.
 
-use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use prost::Message;
-use serde::de::{DeserializeOwned, Error};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
-use super::{Parsed, Shipped};
+use super::otlp_message::{Encoded, Schema};
+use super::{Attributes, IsWanted, MAX_DEPTH, Parsed, Shipped};
+
+/// Pairs under a longer name are not looked into, since each of their names would copy it.
+const MAX_PREFIX_BYTES: usize = 256;
+
+const REQUEST: Schema = &[(1, "resourceLogs")];
+const RESOURCE_OF_LOGS: Schema = &[(1, "resource")];
+const SCOPES_OF_LOGS: Schema = &[(2, "scopeLogs")];
+const RESOURCE: Schema = &[(1, "attributes")];
+const SCOPE_LOGS: Schema = &[(2, "logRecords")];
+const LOG_RECORD: Schema = &[(1, "timeUnixNano"), (11, "observedTimeUnixNano"), (5, "body"), (6, "attributes")];
+const KEY_VALUE: Schema = &[(1, "key"), (2, "value")];
+/// An `ArrayValue` or a `KeyValueList`.
+const LIST: Schema = &[(1, "values")];
+const ANY_VALUE: Schema = &[
+    (1, "stringValue"),
+    (2, "boolValue"),
+    (3, "intValue"),
+    (4, "doubleValue"),
+    (5, "arrayValue"),
+    (6, "kvlistValue"),
+    (7, "bytesValue"),
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Encoding {
@@ -17,52 +38,11 @@ pub enum Encoding {
     Json,
 }
 
-/// Declares a message that is read from either encoding.
-macro_rules! messages {
-    ($(struct $name:ident $fields:tt)*) => {
-        $(#[derive(Clone, Message, Deserialize)] #[serde(default, rename_all = "camelCase")] struct $name $fields)*
-    };
-}
-
-messages! {
-    struct Request {
-        #[prost(message, repeated, tag = "1")] resource_logs: Vec<ResourceLogs>,
-    }
-    struct ResourceLogs {
-        #[prost(message, optional, tag = "1")] resource: Option<Resource>,
-        #[prost(message, repeated, tag = "2")] scope_logs: Vec<ScopeLogs>,
-    }
-    struct Resource {
-        #[prost(message, repeated, tag = "1")] attributes: Vec<KeyValue>,
-    }
-    struct ScopeLogs {
-        #[prost(message, repeated, tag = "2")] #[serde(deserialize_with = "each_on_its_own")] log_records: Vec<LogRecord>,
-    }
-    struct LogRecord {
-        #[prost(fixed64, optional, tag = "1")] #[serde(deserialize_with = "wide")] time_unix_nano: Option<u64>,
-        #[prost(message, optional, tag = "5")] body: Option<AnyValue>,
-        #[prost(message, repeated, tag = "6")] attributes: Vec<KeyValue>,
-    }
-    struct KeyValue {
-        #[prost(string, tag = "1")] key: String,
-        #[prost(message, optional, tag = "2")] value: Option<AnyValue>,
-    }
-    struct AnyValue {
-        // As a string, one invalid byte would fail the whole batch.
-        #[prost(bytes, optional, tag = "1")] #[serde(deserialize_with = "text")] string_value: Option<Vec<u8>>,
-        #[prost(bool, optional, tag = "2")] bool_value: Option<bool>,
-        #[prost(int64, optional, tag = "3")] #[serde(deserialize_with = "wide")] int_value: Option<i64>,
-        #[prost(double, optional, tag = "4")] double_value: Option<f64>,
-        #[prost(message, optional, tag = "5")] array_value: Option<Array>,
-        #[prost(message, optional, tag = "6")] kvlist_value: Option<Pairs>,
-        #[prost(bytes, optional, tag = "7")] #[serde(deserialize_with = "base64")] bytes_value: Option<Vec<u8>>,
-    }
-    struct Array {
-        #[prost(message, repeated, tag = "1")] values: Vec<AnyValue>,
-    }
-    struct Pairs {
-        #[prost(message, repeated, tag = "1")] values: Vec<KeyValue>,
-    }
+/// An `AnyValue`, with its lists still encoded.
+enum AnyValue<'a> {
+    Scalar(Value),
+    Array(Encoded<'a>),
+    Pairs(Encoded<'a>),
 }
 
 #[derive(Message, Serialize)]
@@ -96,28 +76,35 @@ impl Encoding {
         }
     }
 
-    pub fn read(self, body: &[u8]) -> Result<Vec<Parsed>, String> {
-        let request: Request = match self {
-            Self::Protobuf => Request::decode(body).map_err(|error| error.to_string()),
-            Self::Json => serde_json::from_str(String::from_utf8_lossy(body).trim_start_matches('\u{feff}'))
-                .map_err(|error| error.to_string()),
-        }
-        .map_err(|why| format!("the body is no ExportLogsServiceRequest in {}: {why}", self.content_type()))?;
-        let mut records = Vec::new();
-        for ResourceLogs { resource, scope_logs } in request.resource_logs {
-            let mut shared = BTreeMap::new();
-            flatten("", resource.unwrap_or_default().attributes, &mut shared);
-            records
-                .extend(scope_logs.into_iter().flat_map(|scope| scope.log_records).map(|record| record.read(&shared)));
-        }
-        Ok(records)
+    /// Passes on each record. A malformed one is rejected alone, but an error around the records fails them all.
+    pub fn read(self, body: &[u8], is_wanted: IsWanted<'_>, each: &mut dyn FnMut(Parsed)) -> Result<(), String> {
+        let text = (self == Self::Json).then(|| String::from_utf8_lossy(body));
+        let request =
+            text.as_ref().map_or(Encoded::Delimited(body), |text| Encoded::Json(text.trim_start_matches('\u{feff}')));
+        let mut read_resource = |_, logs: Encoded<'_>| {
+            // The resource may come after its records.
+            let mut shared = Rc::default();
+            logs.for_each_field(RESOURCE_OF_LOGS, &mut |_, resource| {
+                resource.for_each_field(RESOURCE, &mut |_, pair| flatten(pair, "", 0, is_wanted, &mut shared))
+            })?;
+            logs.for_each_field(SCOPES_OF_LOGS, &mut |_, scope| {
+                scope.for_each_field(SCOPE_LOGS, &mut |_, record| {
+                    each(
+                        read_record(record, &shared, is_wanted)
+                            .map_err(|_| "a log record is malformed or empty".to_owned()),
+                    );
+                    Ok(())
+                })
+            })
+        };
+        let read = request.for_each_field(REQUEST, &mut read_resource);
+        read.map_err(|why| format!("the body is no ExportLogsServiceRequest in {}: {why}", self.content_type()))
     }
 
-    /// `rejections` has the reason for each record that was left out.
-    pub fn success(self, rejections: &[String]) -> Vec<u8> {
-        let partial =
-            |why: &String| PartialSuccess { rejected_log_records: rejections.len() as i64, error_message: why.clone() };
-        self.write(&Response { partial_success: rejections.first().map(partial) })
+    /// `rejected` has the number of records that were left out and the reason for the first, if any were.
+    pub fn success(self, rejected: Option<(u64, String)>) -> Vec<u8> {
+        let partial = |(count, error_message)| PartialSuccess { rejected_log_records: count as i64, error_message };
+        self.write(&Response { partial_success: rejected.map(partial) })
     }
 
     pub fn failure(self, message: String) -> Vec<u8> {
@@ -132,69 +119,114 @@ impl Encoding {
     }
 }
 
-impl LogRecord {
-    fn read(self, shared: &BTreeMap<String, String>) -> Parsed {
-        if self.body.is_none() && self.attributes.is_empty() {
-            return Err("a log record is malformed or empty".to_owned());
+fn read_record(record: Encoded<'_>, shared: &Rc<Attributes>, is_wanted: IsWanted<'_>) -> Parsed {
+    let mut shipped = Shipped { attributes: shared.clone(), ..Shipped::default() };
+    let (mut observed, mut has_attributes) = (None, false);
+    record.for_each_field(LOG_RECORD, &mut |field, value| {
+        let time = || {
+            let nanoseconds = Some(value.number(|bits| bits)?).filter(|&nanoseconds| nanoseconds > 0);
+            Ok::<_, String>(nanoseconds.and_then(|nanoseconds| Timestamp::from_nanosecond(nanoseconds.into()).ok()))
+        };
+        match field {
+            "timeUnixNano" => shipped.time = time()?,
+            "observedTimeUnixNano" => observed = time()?,
+            "body" => shipped.text = Some(AnyValue::read(Some(value))?.into_text()?),
+            _ => {
+                has_attributes = true;
+                flatten(value, "", 0, is_wanted, &mut shipped.attributes)?;
+            }
         }
-        let text = self.body.map(AnyValue::into_text);
-        let mut attributes = shared.clone();
-        flatten("", self.attributes, &mut attributes);
-        let nanoseconds = self.time_unix_nano.filter(|&nanoseconds| nanoseconds > 0);
-        let time = nanoseconds.and_then(|nanoseconds| Timestamp::from_nanosecond(nanoseconds.into()).ok());
-        Ok(Shipped { text, time, attributes })
-    }
+        Ok(())
+    })?;
+    shipped.time = shipped.time.or(observed);
+    if shipped.text.is_some() || has_attributes { Ok(shipped) } else { Err("it is empty".to_owned()) }
 }
 
-impl AnyValue {
-    fn into_text(self) -> String {
-        match self.into_json() {
-            Value::String(text) => text,
-            Value::Null => String::new(),
-            other => other.to_string(),
+/// Adds a `KeyValue` to the attributes if it is wanted, or those of the pairs that it holds.
+fn flatten(
+    pair: Encoded<'_>,
+    prefix: &str,
+    depth: usize,
+    is_wanted: IsWanted<'_>,
+    attributes: &mut Rc<Attributes>,
+) -> Result<(), String> {
+    let (key, value) = read_pair(pair)?;
+    let name = format!("{prefix}{key}");
+    match value {
+        AnyValue::Pairs(pairs) if depth < MAX_DEPTH && name.len() < MAX_PREFIX_BYTES => {
+            let prefix = name + ".";
+            pairs.for_each_field(LIST, &mut |_, inner| flatten(inner, &prefix, depth + 1, is_wanted, attributes))?;
+        }
+        value if is_wanted(&name) => Rc::make_mut(attributes).insert(&name, value.into_text()?),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn read_pair(pair: Encoded<'_>) -> Result<(String, AnyValue<'_>), String> {
+    let (mut key, mut value) = (String::new(), None);
+    pair.for_each_field(KEY_VALUE, &mut |field, encoded| {
+        if field == "key" {
+            key = encoded.string()?
+        } else {
+            value = Some(encoded)
+        }
+        Ok(())
+    })?;
+    Ok((key, AnyValue::read(value)?))
+}
+
+impl<'a> AnyValue<'a> {
+    fn read(encoded: Option<Encoded<'a>>) -> Result<Self, String> {
+        let mut any = Self::Scalar(Value::Null);
+        let mut read_field = |field, value: Encoded<'a>| {
+            any = match field {
+                "stringValue" => Self::Scalar(value.string()?.into()),
+                "bytesValue" => Self::Scalar(value.bytes()?.into()),
+                "boolValue" => Self::Scalar(value.number(|bits| bits != 0)?.into()),
+                "intValue" => Self::Scalar(value.number(|bits| bits as i64)?.into()),
+                "doubleValue" => Self::Scalar(value.number(f64::from_bits)?.into()),
+                "arrayValue" => Self::Array(value),
+                _ => Self::Pairs(value),
+            };
+            Ok(())
+        };
+        encoded.map_or(Ok(()), |encoded| encoded.for_each_field(ANY_VALUE, &mut read_field))?;
+        Ok(any)
+    }
+
+    /// A string as it is, and any other value as JSON.
+    fn into_text(self) -> Result<String, String> {
+        let mut json = String::new();
+        match self {
+            Self::Scalar(Value::String(text)) => Ok(text),
+            Self::Scalar(Value::Null) => Ok(json),
+            other => other.write_json(&mut json, 0).map(|()| json),
         }
     }
 
-    fn into_json(self) -> Value {
-        let pair = |KeyValue { key, value }| (key, value.unwrap_or_default().into_json());
-        (self.string_value.or(self.bytes_value).map(|bytes| String::from_utf8_lossy(&bytes).into()))
-            .or(self.bool_value.map(Value::from))
-            .or(self.int_value.map(Value::from))
-            .or(self.double_value.map(Value::from))
-            .or(self.array_value.map(|array| array.values.into_iter().map(Self::into_json).collect()))
-            .or(self.kvlist_value.map(|pairs| pairs.values.into_iter().map(pair).collect()))
-            .unwrap_or_default()
+    fn write_json(self, json: &mut String, depth: usize) -> Result<(), String> {
+        let (list, [opening, closing]) = match self {
+            _ if depth > MAX_DEPTH => return Err("a value is nested too deep".to_owned()),
+            Self::Scalar(value) => {
+                json.push_str(&value.to_string());
+                return Ok(());
+            }
+            Self::Array(list) => (list, ['[', ']']),
+            Self::Pairs(list) => (list, ['{', '}']),
+        };
+        json.push(opening);
+        let start = json.len();
+        list.for_each_field(LIST, &mut |_, item| {
+            json.extend((json.len() > start).then_some(','));
+            if opening == '[' {
+                return AnyValue::read(Some(item))?.write_json(json, depth + 1);
+            }
+            let (key, value) = read_pair(item)?;
+            json.push_str(&format!("{}:", Value::String(key)));
+            value.write_json(json, depth + 1)
+        })?;
+        json.push(closing);
+        Ok(())
     }
-}
-
-fn flatten(prefix: &str, pairs: Vec<KeyValue>, out: &mut BTreeMap<String, String>) {
-    for KeyValue { key, value } in pairs {
-        match value.unwrap_or_default() {
-            AnyValue { kvlist_value: Some(inner), .. } => flatten(&format!("{prefix}{key}."), inner.values, out),
-            value => _ = out.insert(format!("{prefix}{key}"), value.into_text()),
-        }
-    }
-}
-
-/// A malformed record becomes an empty one, which is rejected alone.
-fn each_on_its_own<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<LogRecord>, D::Error> {
-    let values = Vec::<Value>::deserialize(deserializer)?;
-    Ok(values.into_iter().map(|value| serde_json::from_value(value).unwrap_or_default()).collect())
-}
-
-/// A 64-bit number may come as a string.
-fn wide<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
-    match Value::deserialize(deserializer)? {
-        Value::String(digits) => serde_json::from_str(&digits),
-        number => serde_json::from_value(number),
-    }
-    .map_err(D::Error::custom)
-}
-
-fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<u8>>, D::Error> {
-    Ok(Option::<String>::deserialize(deserializer)?.map(String::into_bytes))
-}
-
-fn base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<u8>>, D::Error> {
-    text(deserializer)?.map(|text| BASE64_STANDARD.decode(text).map_err(D::Error::custom)).transpose()
 }

@@ -1,6 +1,7 @@
 //! Logs that arrive piece by piece. Appends that wait together share one segment and one commit.
 
 mod open;
+pub(crate) mod receipts;
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
@@ -17,6 +18,7 @@ use whyred_model::{Digest, Facts, JobId, Repos};
 use whyred_store::{Backend, Erasure, Marks, SegmentWriter, StoreError, Write};
 
 use self::open::OpenStream;
+use self::receipts::{Receipts, Repeats};
 use crate::Inlet;
 use crate::inlet::mark;
 
@@ -26,6 +28,10 @@ const MARKS: &str = "stream/";
 const SHARED_COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 /// How often an append is tried while other daemons get theirs to the same stream in first.
 const ATTEMPTS: usize = 16;
+/// The most text that open streams keep in memory between appends. Those that hold the most are read back when needed.
+const MAX_HELD_BYTES: usize = 64 << 20;
+const JOBS_PER_READ: usize = 256;
+const RECEIPTS_PER_COMMIT: usize = 10_000;
 
 #[derive(Clone, Default)]
 pub struct Append {
@@ -41,6 +47,9 @@ pub struct Append {
     pub(crate) marks: Marks,
     /// For one from outside, the repositories that its sender may write to.
     pub(crate) sender: Option<Repos>,
+    pub(crate) receipts: Receipts,
+    /// Some of its marks are receipts.
+    pub(crate) has_receipts: bool,
 }
 
 /// What follows an append.
@@ -78,7 +87,8 @@ pub enum AppendError {
     Store(#[from] StoreError),
 }
 
-type Outcome = Result<Appended, AppendError>;
+/// An append of which everything was stored before leaves its stream untouched, and has no [`Appended`].
+type Outcome = Result<(Option<Appended>, Repeats), AppendError>;
 
 #[derive(Default)]
 pub(crate) struct Streams {
@@ -94,20 +104,26 @@ struct State {
 }
 
 impl Append {
-    /// Senders with different limits share no stream, or one could add to another's, or try out what it holds.
+    /// An append from a sender that may write to `repos`.
     pub fn sent(stream: &str, bytes: Vec<u8>, given: Facts, repos: &Repos) -> Self {
-        let stream = if repos.is_limited() {
-            format!("limited/{}/{stream}", Digest::of_value(repos))
-        } else {
-            stream.to_owned()
-        };
-        Self { stream, bytes, given, sender: Some(repos.clone()), ..Self::default() }
+        Self { stream: Self::name_for(stream, repos), bytes, given, sender: Some(repos.clone()), ..Self::default() }
+    }
+
+    /// Senders with different limits share no stream, or one could add to another's, or try out what it holds.
+    pub(crate) fn name_for(stream: &str, repos: &Repos) -> String {
+        if repos.is_limited() { format!("limited/{}/{stream}", Digest::of_value(repos)) } else { stream.to_owned() }
     }
 }
 
 impl Inlet {
     /// When this returns, each append that succeeded is durable and searchable.
-    pub fn append(&self, appends: Vec<Append>) -> Vec<Outcome> {
+    pub fn append(&self, appends: Vec<Append>) -> Vec<Result<Appended, AppendError>> {
+        let appended = |(appended, _): (Option<Appended>, _)| appended.expect("only a shipper's appends have receipts");
+        self.write_streams(appends).into_iter().map(|outcome| outcome.map(appended)).collect()
+    }
+
+    /// Like [`Self::append`], for appends that may have been sent before.
+    pub(crate) fn write_streams(&self, appends: Vec<Append>) -> Vec<Outcome> {
         let own_count = appends.len();
         let (replies, answers): (Vec<_>, Vec<_>) = appends.iter().map(|_| mpsc::channel()).unzip();
         self.streams.waiting.lock().extend(appends.into_iter().zip(replies));
@@ -186,14 +202,44 @@ impl Inlet {
     }
 
     /// See [`Backend::remove`]. What is sent to a removed stream starts a new job.
-    pub fn remove_jobs(&self, jobs: &[JobId], erasure: Erasure) -> whyred_store::Result<u64> {
+    pub fn remove_jobs(&self, jobs: &[JobId], as_of: u64, erasure: Erasure) -> whyred_store::Result<u64> {
+        // A job that cannot be read must still be removable.
+        let with_receipts = self.streams_with_receipts(jobs).unwrap_or_default();
         let mut state = self.streams.state.lock();
-        let removed = self.backend.remove(jobs, erasure);
+        let removed = self.backend.remove(jobs, as_of, erasure);
+        // Receipts that stay behind only keep deleted lines from being stored again.
+        _ = self.drop_receipts(&with_receipts).inspect_err(|error| tracing::warn!(%error, "cannot drop receipts"));
         let names: Vec<Digest> = state.open.keys().copied().collect();
         let stored = names.iter().zip(self.backend.streams(&names).unwrap_or_default());
         let remaining: BTreeSet<&Digest> = stored.filter_map(|(name, record)| record.and(Some(name))).collect();
         state.open.retain(|name, _| remaining.contains(name));
         removed
+    }
+
+    fn streams_with_receipts(&self, jobs: &[JobId]) -> whyred_store::Result<Vec<Digest>> {
+        let (snapshot, mut names) = (self.backend.snapshot()?, Vec::new());
+        let wanted: BTreeSet<&JobId> = jobs.iter().collect();
+        let numbers =
+            Vec::from_iter(snapshot.roster()?.newest_first().filter(|row| wanted.contains(&row.id)).map(|row| row.no));
+        for batch in numbers.chunks(JOBS_PER_READ) {
+            let records = self.backend.records(batch)?.into_iter().flatten().map(|stored| stored.record);
+            let with_receipts =
+                records.filter(|record| record.stream.as_ref().is_some_and(|stream| stream.has_receipts));
+            names.extend(with_receipts.map(|record| record.listing.digest));
+        }
+        Ok(names)
+    }
+
+    /// Drops the receipts of those of these streams that are gone.
+    fn drop_receipts(&self, names: &[Digest]) -> whyred_store::Result<()> {
+        for (&name, _) in names.iter().zip(self.backend.streams(names)?).filter(|(_, record)| record.is_none()) {
+            for keys in
+                Vec::from_iter(self.backend.marks(&receipts::prefix(name))?.into_keys()).chunks(RECEIPTS_PER_COMMIT)
+            {
+                self.put_marks(keys.iter().map(|key| (key.clone(), None)).collect())?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -243,6 +289,10 @@ impl State {
         // What is in memory runs ahead of the store until the commit, so it is put back only after that.
         let mut touched: HashMap<Digest, OpenStream> = HashMap::new();
         let mut take = |(name, mut append): (Digest, Append)| {
+            let repeats = receipts::drop_repeats(backend, name, &mut append, &write.marks)?;
+            if repeats.is_all {
+                return Ok((None, repeats));
+            }
             let stream = match touched.entry(name) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => new.insert(
@@ -256,18 +306,33 @@ impl State {
             stream.take(backend, append)?;
             sent_count += usize::from(is_one_more && stream.sequel == Sequel::More);
             write.marks.extend(marks);
-            Ok(name)
+            Ok((Some(name), repeats))
         };
-        let taken: Vec<Result<Digest, AppendError>> = batch.into_iter().map(&mut take).collect();
-        let names: BTreeSet<Digest> = taken.iter().flatten().copied().collect();
+        let taken: Vec<Result<(Option<Digest>, Repeats), AppendError>> = batch.into_iter().map(&mut take).collect();
+        let names: BTreeSet<Digest> = taken.iter().flatten().filter_map(|(name, _)| *name).collect();
         let refused = touched.extract_if(|name, _| !names.contains(name));
         self.open.extend(refused.filter(|(_, stream)| stream.is_sent));
         let replies = store(backend, &mut touched, write);
         if replies.is_ok() {
             self.open.extend(touched.into_iter().filter(|(_, stream)| stream.sequel == Sequel::More));
         }
+        self.bound_held_bytes();
         inlet.streams.open_count.store(self.open.len(), Ordering::Relaxed);
-        taken.into_iter().map(|name| Ok(replies.as_ref().map_err(StoreError::clone)?[&name?].clone())).collect()
+        let outcome = |taken: Result<(Option<Digest>, Repeats), AppendError>| {
+            let (replies, (name, repeats)) = (replies.as_ref().map_err(StoreError::clone)?, taken?);
+            Ok((name.map(|name| replies[&name].clone()), repeats))
+        };
+        taken.into_iter().map(outcome).collect()
+    }
+
+    fn bound_held_bytes(&mut self) {
+        let mut held = self.open.values().map(|stream| stream.held_bytes).sum::<usize>();
+        while held > MAX_HELD_BYTES
+            && let Some((&name, largest)) = self.open.iter().max_by_key(|(_, stream)| stream.held_bytes)
+        {
+            held -= largest.held_bytes;
+            self.open.remove(&name);
+        }
     }
 }
 

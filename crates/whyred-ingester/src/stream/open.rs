@@ -14,6 +14,8 @@ use crate::given::continue_facts;
 
 /// The last chunks are joined when this many of them fit into this size, so a long log has few.
 const JOINS: [(usize, u64); 2] = [(24, 4 << 20), (8, 128 << 10)];
+/// A large append is cut into chunks of about this size.
+const CHUNK_BYTES: usize = 4 << 20;
 
 pub(super) struct OpenStream {
     name: Digest,
@@ -21,6 +23,11 @@ pub(super) struct OpenStream {
     api: Facts,
     file: Option<String>,
     received: Timestamp,
+    /// When an append last changed `given`.
+    given_at: Option<Timestamp>,
+    has_receipts: bool,
+    /// The text that it kept in memory after its last commit.
+    pub(super) held_bytes: usize,
     pub(super) sequel: Sequel,
     /// Those of whole lines, with their sizes. `log` has read just these.
     chunks: Vec<(Digest, u64)>,
@@ -53,6 +60,9 @@ impl OpenStream {
             api: Facts::default(),
             file: None,
             received: Timestamp::now(),
+            given_at: None,
+            has_receipts: false,
+            held_bytes: 0,
             sequel: Sequel::More,
             chunks: Vec::new(),
             log: GrowingLog::default(),
@@ -75,7 +85,9 @@ impl OpenStream {
         } else if record.as_ref().is_none_or(|record| record.received != self.received) {
             self = Self::empty(&self.safeguards, self.name);
         }
-        let Some(Record { given, api, file, received, log, stream, is_confined, .. }) = record else { return Ok(self) };
+        let Some(Record { given, given_at, api, file, received, log, stream, is_confined, .. }) = record else {
+            return Ok(self);
+        };
         let mut already_read: u64 = self.chunks.iter().map(|(_, size)| size).sum();
         let known: HashMap<Digest, u64> = self.chunks.drain(..).collect();
         self.rest.clear();
@@ -97,9 +109,21 @@ impl OpenStream {
             self.chunks.push((digest, size));
             already_read = already_read.saturating_sub(size);
         }
-        let Stream { has_ended, ends_in_secret, .. } = stream.unwrap_or_default();
+        let Stream { has_ended, ends_in_secret, has_receipts, .. } = stream.unwrap_or_default();
         let sequel = if has_ended { Sequel::Nothing } else { Sequel::More };
-        Ok(Self { given, api, file, received, sequel, is_in_secret: ends_in_secret, is_confined, stored, ..self })
+        Ok(Self {
+            given,
+            given_at,
+            has_receipts,
+            api,
+            file,
+            received,
+            sequel,
+            is_in_secret: ends_in_secret,
+            is_confined,
+            stored,
+            ..self
+        })
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -130,12 +154,21 @@ impl OpenStream {
             return Err(AppendError::LongLine(limit));
         }
         let start = self.rest.len();
-        self.rest.extend(new);
+        if self.rest.is_empty() && repeated.is_empty() {
+            self.rest = append.bytes;
+        } else {
+            self.rest.extend(new);
+        }
+        self.has_receipts |= append.has_receipts;
         self.is_in_secret = self.is_in_secret && Masker::mask_remainder(&mut self.rest[start..]);
         self.is_sent |= append.sender.is_some();
         self.is_confined |= append.sender.is_some_and(|repos| repos.is_limited());
+        let given_before = self.given.clone();
         continue_facts(&mut self.given, append.given);
         self.given.conclusion.take_if(|conclusion| !conclusion.is_final());
+        if self.stored.is_some() && self.given != given_before {
+            self.given_at = Some(Timestamp::now());
+        }
         self.api.overlay(append.api);
         self.file = self.file.take().or(append.file);
         if self.sequel != Sequel::Nothing {
@@ -151,7 +184,7 @@ impl OpenStream {
         add_chunk: &mut dyn FnMut(Digest, &[u8]) -> Result<()>,
     ) -> Result<Record> {
         let unfinished = self.rest.split_off(whole_lines(&self.rest));
-        let lines = self.masker.lines(&std::mem::replace(&mut self.rest, unfinished)).into_owned();
+        let whole = std::mem::replace(&mut self.rest, unfinished);
         // With the stream and the place in its digest, no other log shares a chunk, so it can be freed.
         let name = self.name;
         let mut chunk = |after: &[(Digest, u64)], raw: &[u8]| {
@@ -159,13 +192,23 @@ impl OpenStream {
             let digest = Digest::of_value(&(name, start, Digest::of_bytes(raw)));
             add_chunk(digest, raw).map(|()| (digest, raw.len() as u64))
         };
-        if !lines.is_empty() {
+        let mut waiting = &whole[..];
+        while !waiting.is_empty() {
+            let line_end = waiting.iter().skip(CHUNK_BYTES).position(|&byte| byte == b'\n');
+            let piece =
+                waiting.split_off(..line_end.map_or(waiting.len(), |end| CHUNK_BYTES + end + 1)).unwrap_or_default();
+            let mut lines = self.masker.lines(piece);
             self.log.extend(&lines);
             let joined = self.chunks.split_off(self.chunks.len() - self.due_for_joining(lines.len() as u64));
-            let mut pieces = joined.iter().map(|&(digest, _)| backend.raw_chunk(digest)).collect::<Result<Vec<_>>>()?;
-            pieces.push(lines);
-            self.chunks.push(chunk(&self.chunks, &pieces.concat())?);
+            if !joined.is_empty() {
+                let earlier =
+                    joined.iter().map(|&(digest, _)| backend.raw_chunk(digest)).collect::<Result<Vec<_>>>()?;
+                lines = [earlier.concat(), lines.into_owned()].concat().into();
+            }
+            self.chunks.push(chunk(&self.chunks, &lines)?);
         }
+        drop(whole);
+        self.held_bytes = self.rest.len() + self.log.held_bytes();
         let (mut log, mut chunks) = (self.log.clone(), self.chunks.clone());
         let (rest, ends_in_secret) = match self.sequel {
             Sequel::Nothing => (self.masker.clone().lines(&self.rest), false),
@@ -183,6 +226,8 @@ impl OpenStream {
         let stream = record.stream.insert(Stream::default());
         stream.has_ended = self.sequel == Sequel::Nothing;
         stream.ends_in_secret = ends_in_secret || self.is_in_secret;
+        stream.has_receipts = self.has_receipts;
+        record.given_at = self.given_at;
         (record.is_confined, record.file, record.received) = (self.is_confined, self.file.clone(), self.received);
         self.safeguards.secrets.mask_record(&mut record);
         (self.stored, self.used_at) = (Some(record.digest()), Instant::now());

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use regex::Regex;
 use walkdir::WalkDir;
-use whyred_formats::{Folder, FolderFile, excuse_by_name, is_bare_log};
+use whyred_formats::{Folder, FolderFile, decode_piece, excuse_by_name, is_bare_log};
 use whyred_model::{Digest, Facts};
 use whyred_store::Marks;
 
@@ -19,7 +19,6 @@ use self::position::{Position, State, end_of_hole, read_at};
 use crate::inlet::mark;
 use crate::{Append, AppendError, Gauge, Given, Inlet, Intake, OnFailure, Sequel, given_facts};
 
-const INTERVAL: Duration = Duration::from_millis(200);
 /// A file that is read whole must not have changed for this long.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 /// A file that is gone may come back under its name for this long.
@@ -52,6 +51,9 @@ struct Watcher<'a> {
 }
 
 impl Watch {
+    /// The time between two polls of a folder that is not very large.
+    pub const INTERVAL: Duration = Duration::from_millis(200);
+
     /// `pattern` picks files by their path below the folder, and its groups are named after fields.
     pub fn new(folder: &Path, pattern: Option<&str>) -> Result<Self, String> {
         let pattern =
@@ -74,7 +76,7 @@ impl Watch {
             && let Err(error) = self.follow(inlet, gauge)
         {
             gauge.fail(&error);
-            std::thread::sleep(10 * INTERVAL);
+            std::thread::sleep(10 * Self::INTERVAL);
         }
     }
 
@@ -97,7 +99,7 @@ impl Watch {
             watcher.track_moves(&files)?;
             if watcher.read(&files)? {
                 gauge.catch_up();
-                std::thread::sleep(INTERVAL.max(5 * listing_time));
+                std::thread::sleep(Self::INTERVAL.max(5 * listing_time));
             }
         }
         Ok(())
@@ -235,7 +237,8 @@ impl Watcher<'_> {
         let (mut append, offset, mut file);
         if let Some(known) = self.positions.get(name) {
             file = File::open(path)?;
-            let Some(stream) = known.stream.clone().filter(|_| known.fits(&mut file)) else { return Ok(None) };
+            let fits = known.fits(&mut file)?;
+            let Some(stream) = known.stream.clone().filter(|_| fits) else { return Ok(None) };
             (append, offset) = (Append { stream, ..Append::default() }, known.offset);
         } else {
             let Some(fields) = self.watch.fields(name) else { return Ok(None) };
@@ -247,16 +250,20 @@ impl Watcher<'_> {
             offset = end_of_hole(&mut file)?;
             if is_packed
                 || excuse_by_name(name).is_some()
-                || !is_bare_log(&read_at(&mut file, offset, HEAD_BYTES)?, &self.inlet.safeguards)
+                || !is_bare_log(&read_text_at(&mut file, offset, HEAD_BYTES)?.0, &self.inlet.safeguards)
             {
                 return self.read_whole(name, path, state, &fields).map(|()| None);
             }
             append = self.first_append(name, state, given_facts(&fields)?)?;
         }
-        append.bytes =
-            read_at(&mut file, offset, FILE_BYTES_PER_ROUND.min(self.inlet.safeguards.limits.max_live_line_size))?;
-        let position =
-            Position::new(Some(append.stream.clone()), &mut file, state, offset + append.bytes.len() as u64)?;
+        // Decoding UTF-16 can make a piece half as long again, and a piece must fit into a line.
+        let most = FILE_BYTES_PER_ROUND.min(self.inlet.safeguards.limits.max_live_line_size / 2).max(4);
+        let length;
+        (append.bytes, length) = read_text_at(&mut file, offset, most)?;
+        if length == 0 {
+            return Ok(None);
+        }
+        let position = Position::new(Some(append.stream.clone()), &mut file, state, offset + length as u64)?;
         Ok(Some((append, position)))
     }
 
@@ -291,6 +298,7 @@ impl Watcher<'_> {
             .inlet
             .begin(Given::new(fields, &BTreeMap::new(), &self.inlet.safeguards.limits)?, OnFailure::KeepGoing);
         ingestion.marks.extend([mark(format!("{}{name}", self.prefix), &position)]);
+        ingestion.growing_file = Some(Digest::of_value(&(&self.prefix, name)));
         let folder = Folder { files: vec![file], unreadable: Vec::new() };
         ingestion.add_folder(&self.watch.folder.display().to_string(), &folder, &|_| {})?;
         ingestion.finish()?.failed.iter().for_each(|file| self.gauge.warn(&format!("{}: {}", file.name, file.reason)));
@@ -298,4 +306,9 @@ impl Watcher<'_> {
         self.positions.insert(name.to_owned(), position);
         Ok(())
     }
+}
+
+/// Reads up to `limit` bytes of a file as UTF-8. Also gives how many bytes of the file that text stands for.
+fn read_text_at(file: &mut File, offset: u64, limit: u64) -> std::io::Result<(Vec<u8>, usize)> {
+    Ok(decode_piece(&read_at(file, 0, 3)?, read_at(file, offset, limit)?))
 }

@@ -45,8 +45,8 @@ impl Position {
     }
 
     /// Whether the file holds what was read.
-    pub(super) fn fits(&self, file: &mut File) -> bool {
-        samples(file, self.offset).is_ok_and(|samples| samples == self.samples)
+    pub(super) fn fits(&self, file: &mut File) -> io::Result<bool> {
+        Ok(samples(file, self.offset)? == self.samples)
     }
 
     /// A copy may lack the last lines that were read from the original.

@@ -11,8 +11,8 @@ pub(super) fn moves(positions: &Positions, files: &Files) -> Vec<(String, Option
         let Some((path, state)) = files.get(name) else { return false };
         let was_renamed =
             || state.inode != known.state.inode && files.values().any(|(_, other)| other.inode == known.state.inode);
-        // A file that cannot be opened for now has not moved.
-        let holds_it = || File::open(path).map_or(true, |mut file| known.fits(&mut file));
+        // A file that cannot be read for now has not moved.
+        let holds_it = || File::open(path).and_then(|mut file| known.fits(&mut file)).unwrap_or(true);
         *state == known.state || (known.stream.is_some() && !was_renamed() && holds_it())
     };
     let lost: Vec<(&String, &Position)> = positions.iter().filter(|(name, known)| !is_in_place(name, known)).collect();

@@ -5,7 +5,7 @@ use std::ops::Range;
 const ESC: u8 = 0x1b;
 const BEL: u8 = 0x07;
 
-/// The first escape in `bytes`. It starts and ends on an ASCII byte.
+/// The first escape in `bytes`. It starts and ends on an ASCII byte, and lies within a line.
 pub(super) fn find(bytes: &[u8]) -> Option<Range<usize>> {
     memchr::memchr2_iter(ESC, b'^', bytes).find_map(|start| {
         let rest = &bytes[start..];
@@ -20,9 +20,10 @@ fn real_length(escape: &[u8]) -> usize {
     match escape.get(1) {
         Some(b'[') => close(skip(skip(2, 0x30..0x40), 0x20..0x30), 0x40..0x7f),
         // A string such as a hyperlink. Without its terminator, what follows is kept as text.
-        Some(b']' | b'_' | b'P' | b'^' | b'X') => match memchr::memchr2(BEL, ESC, &escape[2..]).map(|at| at + 2) {
+        Some(b']' | b'_' | b'P' | b'^' | b'X') => match memchr::memchr3(BEL, ESC, b'\n', &escape[2..]).map(|at| at + 2)
+        {
             Some(end) if escape[end] == BEL => end + 1,
-            Some(end) if escape.get(end + 1) == Some(&b'\\') => end + 2,
+            Some(end) if escape[end..].starts_with(b"\x1b\\") => end + 2,
             _ => 2,
         },
         _ => close(skip(1, 0x20..0x30), 0x30..0x7f),

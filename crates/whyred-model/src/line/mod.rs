@@ -26,6 +26,17 @@ pub fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
+/// Where the terminal escapes are in these lines.
+pub fn escapes(lines: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let mut position = 0;
+    std::iter::from_fn(move || {
+        let escape = escapes::find(&lines[position..])?;
+        let start = position + escape.start;
+        position += escape.end;
+        Some(start..position)
+    })
+}
+
 /// The searchable form of a raw line.
 pub fn clean(raw: &[u8]) -> Cow<'_, str> {
     clean_body(RawLine::parse(raw).body, |_| {})

@@ -80,7 +80,9 @@ impl Watch<'_> {
     fn fresh(&mut self, snapshot: &dyn Snapshot) -> Result<Fresh> {
         let (roster, now) = (snapshot.roster()?, Timestamp::now());
         let running = holders(snapshot, &Field::Conclusion.column(), Conclusion::Running.name())?;
-        for (job, lines) in self.running.drain() {
+        // A job that has just ended may be out of sight until it has its diagnosis.
+        let is_in_sight = |job| snapshot.undiagnosed().is_none_or(|undiagnosed| !undiagnosed.jobs.contains(job));
+        for (job, lines) in self.running.extract_if(|&job, _| is_in_sight(job)) {
             let is_active = roster.row(job).is_some_and(|row| row.log_lines > lines);
             self.active_at.extend(is_active.then_some((job, now)));
         }
@@ -141,7 +143,9 @@ impl Watch<'_> {
             marks.extend([mark(key.clone(), &state)]);
             service.inlet.put_marks(marks)?;
         }
-        self.searched.insert(key, snapshot.generation());
+        if snapshot.undiagnosed().is_none() {
+            self.searched.insert(key, snapshot.generation());
+        }
         match alert.webhooks.iter().find(|name| !service.webhooks.contains(name)) {
             Some(name) => Err(ServiceError::Invalid(format!("the config no longer names its webhook `{name}`"))),
             None => Ok(()),
@@ -165,7 +169,7 @@ impl Watch<'_> {
         let mut search = self.service.bare_search(&query);
         (search.now, search.max_matches) = (now, 1);
         let mut listed = Vec::new();
-        for (hit, (row, _)) in hits_after(snapshot, &search, &rows)?.into_iter().zip(&rows) {
+        for ((hit, _), (row, _)) in hits_after(snapshot, &search, &rows)?.into_iter().zip(&rows) {
             listed.push((hit, snapshot.job(row.no)?.diagnosis.as_ref().map(|diagnosis| diagnosis.title.clone())));
         }
         Ok(Notice::new((saved, alert), super::Told { event, time: now, count: jobs.len() as u64 }, listed, self.url))

@@ -11,11 +11,12 @@ use whyred_ingester::pull::{PullRequests, Source};
 use whyred_ingester::{Gauge, mark};
 use whyred_model::{Conclusion, Digest, Job, JobSummary, RunId};
 use whyred_query::{Expr, Field, Filter};
-use whyred_store::{JobRow, Marks, SavedQuery, matching};
+use whyred_store::{JobRow, Marks, SavedQuery, Snapshot, matching};
 
 use crate::Service;
 use crate::alerts::is_since;
-use crate::error::Result;
+use crate::diagnoser::undiagnosed_warning;
+use crate::error::{Result, ServiceError};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// The jobs of a matrix end in a rush, and GitHub limits writes.
@@ -178,7 +179,16 @@ impl Service {
         };
         let filter = Expr::and([repo, commit].map(Expr::Filter));
         // Filters on fields read no log, so they are not cut short.
-        let jobs = matching(snapshot, &filter, snapshot.roster()?.all(), Timestamp::now(), self.deadline())?.jobs;
+        let of_commit = |snapshot: &dyn Snapshot| {
+            matching(snapshot, &filter, snapshot.roster()?.all(), Timestamp::now(), self.deadline())
+                .map(|found| found.jobs)
+        };
+        if let Some((warning, undiagnosed)) = undiagnosed_warning(snapshot).zip(snapshot.undiagnosed())
+            && !of_commit(&*self.snapshot()?)?.is_disjoint(&undiagnosed.overdue)
+        {
+            return Err(ServiceError::Unavailable(warning));
+        }
+        let jobs = of_commit(snapshot)?;
         snapshot.preload(&jobs)?;
         let mut jobs = jobs.iter().map(|job| snapshot.job(job)).collect::<whyred_store::Result<Vec<_>>>()?;
         jobs.retain(|job| job.summary.pr.map_or_else(|| checks_a_change(&job.summary), |own| own == number));

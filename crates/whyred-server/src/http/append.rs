@@ -41,5 +41,5 @@ pub(super) async fn append(
         take("offset").map(|text| text.parse()).transpose().map_err(|_| invalid("offset: give a number of bytes"))?;
     let end = take("end").map_or(Ok(false), |text| text.parse()).map_err(|_| invalid("end: use true or false"))?;
     let request = AppendRequest { stream, offset, end, fields };
-    daemon.take_push(&headers, body, move |service, bytes| service.append(&request, bytes)).await.map(Json)
+    daemon.take_push(&headers, body, 1, move |service, bytes| service.append(&request, bytes)).await.map(Json)
 }

@@ -2,26 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{Seek, Write};
+use std::io::{self, BufRead, BufReader, Read};
+use std::sync::Arc;
 
 use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::Query;
 use axum::http::{HeaderMap, header};
 use bytesize::ByteSize;
-use futures_util::{FutureExt, StreamExt};
+
 use serde::Serialize;
 use utoipa::ToSchema;
-use whyred_ingester::{IngestReport, Intake, OnFailure};
+use whyred_ingester::{IngestReport, Ingestion, Intake, Joining, OnFailure};
 use whyred_store::StoreError;
 
 use super::guard::drain;
-use super::problem::{CONTENT_TYPE, broke_off, json_body};
+use super::problem::{CONTENT_TYPE, json_body};
+use super::spool::SizeLimit;
 use super::{Daemon, State};
 use crate::error::Result;
 use crate::{Problem, ServiceError};
 
 const DEFAULT_NAME: &str = "upload";
+const MAX_FILE_LIST_BYTES: u64 = 16 << 20;
+
+/// Reads a body into an ingestion, under the name that the request gives.
+type ReadBody = fn(&mut Joining<'_, Ingestion<'_>>, &str, File) -> Result<()>;
 
 /// Ingest one file of any supported format
 ///
@@ -50,9 +56,40 @@ const DEFAULT_NAME: &str = "upload";
 )]
 pub(super) async fn ingest(
     daemon: State,
-    Query(mut fields): Query<Vec<(String, String)>>,
+    Query(fields): Query<Vec<(String, String)>>,
     headers: HeaderMap,
     body: Body,
+) -> Result<Json<IngestReport>> {
+    upload(&daemon, fields, headers, body, |ingestion, name, file| Ok(ingestion.add_file(name, file)?)).await
+}
+
+/// How `whyred ingest` sends several files that may be the steps of one job: a line of JSON with the name and the size
+/// of each, and then the files one after another.
+pub(super) async fn ingest_files(
+    daemon: State,
+    Query(fields): Query<Vec<(String, String)>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<IngestReport>> {
+    let read_files: ReadBody = |ingestion, _, body| {
+        let (mut body, mut list) = (BufReader::new(body), Vec::new());
+        body.by_ref().take(MAX_FILE_LIST_BYTES).read_until(b'\n', &mut list).map_err(StoreError::from)?;
+        for (name, size) in json_body::<Vec<(String, u64)>>(&list)? {
+            let mut file = body.by_ref().take(size);
+            ingestion.add_file(&name, &mut file)?;
+            io::copy(&mut file, &mut io::sink()).map_err(StoreError::from)?;
+        }
+        Ok(())
+    };
+    upload(&daemon, fields, headers, body, read_files).await
+}
+
+async fn upload(
+    daemon: &Arc<Daemon>,
+    mut fields: Vec<(String, String)>,
+    headers: HeaderMap,
+    body: Body,
+    read_body: ReadBody,
 ) -> Result<Json<IngestReport>> {
     let mut take = |wanted: &str| fields.extract_if(.., |(name, _)| name == wanted).last().map(|(_, value)| value);
     let name = take("name").unwrap_or_else(|| DEFAULT_NAME.to_owned());
@@ -66,7 +103,7 @@ pub(super) async fn ingest(
         drain(&headers, body).await;
         return Err(ServiceError::Busy("too many uploads are waiting; try again shortly".to_owned()));
     };
-    let file = receive(&daemon, &headers, body).await?;
+    let file = daemon.spool(&headers, body, &body_limit(daemon)).await?;
     if headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
         return Err(ServiceError::Invalid(
             "send the file itself as the body, as with `curl --data-binary @FILE`".to_owned(),
@@ -77,7 +114,9 @@ pub(super) async fn ingest(
             || ServiceError::Invalid("workflows: give the id that POST /api/v1/workflows replied with".to_owned());
         let workflows = workflows.map(|id| service.inlet.workflows(&id)?.ok_or_else(unknown)).transpose()?;
         let mut ingestion = service.begin_ingest(&fields, &workflows.unwrap_or_default(), on_failure)?;
-        ingestion.add_file(&name, file)?;
+        let mut joining = Joining::new(&mut ingestion);
+        read_body(&mut joining, &name, file)?;
+        joining.finish()?;
         Ok(ingestion.finish()?)
     });
     let report = work.await?;
@@ -118,38 +157,7 @@ pub(super) async fn put_workflows(daemon: State, body: Bytes) -> Result<Json<Sto
     daemon.call(move |service| Ok(StoredWorkflows { id: service.inlet.put_workflows(&files)? })).await
 }
 
-pub(super) fn stated_length(headers: &HeaderMap) -> Option<u64> {
-    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
-}
-
-/// Takes the whole body first, so that a slow sender holds no turn and a broken one stores nothing.
-pub(super) async fn receive(daemon: &Daemon, headers: &HeaderMap, body: Body) -> Result<File> {
-    let (service, limit) = (daemon.service.clone(), daemon.service.limits.max_body_size);
-    let too_large =
-        || ServiceError::TooLarge(format!("the body is over {} (ingest.max_body_size); compress it", ByteSize(limit)));
-    let create = move || {
-        service.backend.ensure_room().and_then(|()| Ok(tempfile::tempfile_in(&service.inlet.safeguards().scratch)?))
-    };
-    let created = if stated_length(headers) > Some(limit) { Err(too_large()) } else { spool(daemon, create).await };
-    let mut file = match created {
-        Ok(file) => file,
-        Err(refusal) => return drain(headers, body).map(|()| Err(refusal)).await,
-    };
-    let (mut pieces, mut size) = (body.into_data_stream(), 0);
-    while let Some(piece) = pieces.next().await {
-        let piece = piece.map_err(broke_off)?;
-        size += piece.len() as u64;
-        let write = move || Ok(file.write_all(&piece).map(|()| file)?);
-        file = match if size > limit { Err(too_large()) } else { spool(daemon, write).await } {
-            Ok(file) => file,
-            Err(refusal) => return drain(&HeaderMap::new(), Body::from_stream(pieces)).map(|()| Err(refusal)).await,
-        };
-    }
-    file.rewind().map_err(StoreError::from)?;
-    Ok(file)
-}
-
-async fn spool(daemon: &Daemon, work: impl FnOnce() -> whyred_store::Result<File> + Send + 'static) -> Result<File> {
-    let _turn = daemon.spool_turns.acquire().await;
-    Ok(tokio::task::spawn_blocking(work).await.map_err(|error| StoreError::Failed(error.to_string()))??)
+pub(super) fn body_limit(daemon: &Daemon) -> SizeLimit {
+    let bytes = daemon.service.limits.max_body_size;
+    SizeLimit { bytes, refusal: format!("the body is over {} (ingest.max_body_size); compress it", ByteSize(bytes)) }
 }

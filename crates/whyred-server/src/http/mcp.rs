@@ -14,8 +14,7 @@ use crate::mcp::Server;
 pub(super) async fn answer(daemon: State, request: Request) -> impl IntoResponse {
     let config = StreamableHttpServerConfig::default().disable_allowed_hosts().enforce_origin_validation();
     let config = config.with_legacy_session_mode(false).with_json_response(true);
-    let server = Server(daemon.service.clone());
-    let _turn = daemon.read_turns.acquire().await;
+    let server = Server(Arc::new(daemon.service.in_turn(&daemon.read_turns, &daemon.waiting_places).await));
     StreamableHttpService::new(move || Ok(server.clone()), Arc::<NeverSessionManager>::default(), config)
         .handle(request)
         .await

@@ -20,6 +20,7 @@ mod pushed;
 mod rights;
 mod saved;
 mod search;
+mod spool;
 mod tail;
 mod tokens;
 mod upkeep;
@@ -36,7 +37,7 @@ use futures_util::future::join_all;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
-use tokio::task::JoinHandle;
+
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 use utoipa_axum::router::OpenApiRouter;
@@ -55,6 +56,8 @@ const SEARCHES_AT_ONCE: usize = 16;
 /// They spend their time waiting for one shared commit.
 const PUSHES_AT_ONCE: usize = 128;
 const CHORES_AT_ONCE: usize = 4;
+/// Requests that wait for diagnoses hold no turn, but each takes a thread.
+const WAITING_AT_ONCE: usize = 256;
 /// Each takes a thread, of which a crowd of uploads would start hundreds.
 const SPOOL_WRITES_AT_ONCE: usize = 8;
 const TOUCH_INTERVAL: Duration = Duration::from_millis(500);
@@ -74,9 +77,9 @@ struct Shared {
     read_turns: Arc<Semaphore>,
     push_turns: Arc<Semaphore>,
     chore_turns: Arc<Semaphore>,
+    waiting_places: Arc<Semaphore>,
     spool_turns: Semaphore,
-    /// A permit for each byte of a small body that is in memory.
-    push_bytes: Arc<Semaphore>,
+    push_budget: pushed::PushBudget,
     sources: Running,
     is_stopping: watch::Receiver<bool>,
 }
@@ -108,6 +111,7 @@ pub async fn serve(
     let (stop, is_stopping) = watch::channel(false);
     let outlets = Arc::new(outlets);
     service.tokens().map_err(std::io::Error::other)?;
+    service.diagnoser.start_worker();
     outlets.start(&service).map_err(std::io::Error::other)?;
     let turns = |count| Arc::new(Semaphore::new(count));
     let shared = Arc::new(Shared {
@@ -122,15 +126,16 @@ pub async fn serve(
         read_turns: turns(SEARCHES_AT_ONCE),
         push_turns: turns(PUSHES_AT_ONCE),
         chore_turns: turns(CHORES_AT_ONCE),
+        waiting_places: turns(WAITING_AT_ONCE),
         spool_turns: Semaphore::new(SPOOL_WRITES_AT_ONCE),
-        push_bytes: turns(pushed::MAX_BYTES_AT_ONCE),
+        push_budget: pushed::PushBudget::default(),
         access,
         is_stopping,
     });
     let daemon = Arc::new(Daemon { service, is_signed_in: false, token: None, shared: shared.clone() });
     let upkeep = tokio::spawn(keep_tidy(daemon.clone()));
-    let backend = daemon.service.backend.clone();
-    let in_touch = backend.is_shared().then(|| tokio::spawn(keep_in_touch(daemon.clone())));
+    let service = daemon.service.clone();
+    let in_touch = tokio::spawn(keep_in_touch(daemon.clone()));
     let router = router(daemon);
     let serving =
         listeners.into_iter().map(|(listener, tls)| connections::serve(listener, tls, router.clone(), shared.clone()));
@@ -139,20 +144,32 @@ pub async fn serve(
         stop.send_replace(true)
     });
     upkeep.abort();
-    in_touch.inspect(JoinHandle::abort);
-    _ = tokio::task::spawn_blocking(move || backend.resign()).await;
+    in_touch.abort();
+    let leave = move || {
+        _ = service.inlet.store_status(true);
+        service.backend.resign();
+    };
+    _ = tokio::task::spawn_blocking(leave).await;
     Ok(())
 }
 
-/// Learns of the tokens and nudges that came to other daemons, and tells those of its sources.
+/// Stores how the sources are doing. On a cluster, it also learns of the tokens and nudges that came to other daemons.
 async fn keep_in_touch(daemon: Arc<Daemon>) {
     for round in 0.. {
         let worker = daemon.clone();
         let exchange = move || {
-            worker.service.tokens()?;
-            worker.sources.collect_nudges(&worker.service)?;
+            let is_shared = worker.service.backend.is_shared();
+            if is_shared {
+                worker.service.tokens()?;
+                worker.sources.collect_nudges(&worker.service)?;
+            }
             if round % ROUNDS_PER_STATUS == 0u64 {
-                worker.service.inlet.share_status()?;
+                // On a data folder no other daemon depends on it, and a failing disk shows elsewhere.
+                worker
+                    .service
+                    .inlet
+                    .store_status(false)
+                    .or_else(|error| if is_shared { Err(error) } else { Ok(()) })?;
             }
             Ok::<(), crate::ServiceError>(())
         };
@@ -209,6 +226,7 @@ fn router(daemon: Arc<Daemon>) -> Router {
         .route("/metrics", get(browse::metrics))
         .route("/webhooks/github", post(webhook::receive))
         .route("/v1/logs", post(otlp::export))
+        .route("/internal/files", post(ingest::ingest_files))
         .route("/internal/marks", get(pull::marks))
         .route("/internal/deliveries", post(pull::deliver))
         .merge(bulk::routes())
@@ -253,11 +271,11 @@ impl Daemon {
         work: impl FnOnce(&Service) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         // The turn goes with the work, which outlives a client that hangs up.
-        let turn = turns.clone().acquire_owned().await;
+        let service = self.service.in_turn(turns, &self.waiting_places).await;
         let (daemon, span) = (self.clone(), tracing::Span::current());
         let done = tokio::task::spawn_blocking(move || {
-            let _held = (turn, Counted::new(&daemon.metrics.working));
-            span.in_scope(|| work(&daemon.service))
+            let _counted = Counted::new(&daemon.metrics.working);
+            span.in_scope(|| work(&service))
         });
         Awaited::run(&self.service, done).await.map_err(|error| StoreError::Failed(error.to_string()))?
     }

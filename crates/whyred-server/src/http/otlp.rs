@@ -8,6 +8,8 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use whyred_formats::shipped::otlp::Encoding;
 
+use whyred_ingester::Batch;
+
 use super::State;
 use super::problem::for_shipper;
 use crate::{Service, ServiceError};
@@ -25,14 +27,16 @@ pub(super) async fn export(
     let encoding = if is_protobuf { Encoding::Protobuf } else { Encoding::Json };
     let (shared, gauge) = (daemon.0.clone(), daemon.service.inlet.gauge(SOURCE));
     let ship = move |service: &Service, body: Vec<u8>| {
-        let records = encoding.read(&body).map_err(ServiceError::Invalid)?;
-        Ok(shared.sources.shipping.ship(&service.inlet, SOURCE, &peer.ip().to_string(), &service.repos, records)?)
+        let (shipping, peer) = (&shared.sources.shipping, peer.ip().to_string());
+        let mut batch = Batch::new(shipping, &service.inlet, SOURCE, &peer, &service.repos);
+        encoding
+            .read(&body, &|name| shipping.wants(name), &mut |record| batch.add(record))
+            .map_err(ServiceError::Invalid)?;
+        Ok(batch.store(body)?)
     };
     let kind = [(header::CONTENT_TYPE, encoding.content_type())];
-    match daemon.take_push(&headers, body, ship).await {
-        Ok(rejections) => {
-            (StatusCode::OK, kind, encoding.success(&Vec::from_iter(rejections.into_iter().flatten()))).into_response()
-        }
+    match daemon.take_push(&headers, body, 1, ship).await {
+        Ok(fates) => (StatusCode::OK, kind, encoding.success(fates.rejections())).into_response(),
         Err(error) => {
             gauge.fail(&error);
             let (head, why) = for_shipper(error);

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use whyred_ingester::IngestReport;
 
 use super::State;
-use super::ingest::receive;
+use super::ingest::body_limit;
 use crate::ServiceError;
 use crate::error::Result;
 
@@ -27,7 +27,7 @@ pub(super) async fn marks(
 }
 
 pub(super) async fn deliver(daemon: State, headers: HeaderMap, body: Body) -> Result<Json<IngestReport>> {
-    let file = receive(&daemon, &headers, body).await?;
+    let file = daemon.spool(&headers, body, &body_limit(&daemon)).await?;
     let report = daemon.in_turn(&daemon.upload_turns, |service| Ok(service.inlet.take_delivery(file)?)).await?;
     report.map(Json).ok_or_else(|| ServiceError::Invalid("run `whyred sync` in the daemon's version".to_owned()))
 }

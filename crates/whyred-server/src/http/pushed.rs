@@ -1,80 +1,139 @@
-//! Takes in the bodies that senders push, which are held in memory and may be gzipped.
+//! Takes in the bodies of appends, shippers and webhooks, which may be gzipped and are worked on in memory.
+//!
+//! A body first arrives in full, on disk unless it is small. It is then measured, and only read into memory once the
+//! budget has room for its real size. So the budget trusts no header, and a sender that stalls holds none of it.
 
-use std::io::Read;
+use std::io::{self, Cursor, Read, Seek};
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, header};
 use bytesize::ByteSize;
 use flate2::read::MultiGzDecoder;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use whyred_store::StoreError;
 
 use super::Daemon;
 use super::guard::drain;
-use super::ingest::stated_length;
 use super::problem::broke_off;
+use super::spool::SizeLimit;
 use crate::error::Result;
 use crate::{Service, ServiceError};
 
-pub(super) const MAX_BYTES_AT_ONCE: usize = 128 << 20;
-/// What a gzipped body is taken to grow by, and the size that a body of unknown length is taken to have.
-const GZIP_RATIO: usize = 16;
-const UNKNOWN_BYTES: usize = 1 << 20;
-/// However it trickles, a sender gives its room back after this long.
-const BODY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
+/// A body of up to this size never goes to disk.
+const MAX_UNSPOOLED_BYTES: usize = 64 << 10;
+/// Small bodies have a budget of their own, so that a live log does not queue behind large batches.
+const MAX_SMALL_WEIGHT: usize = 1 << 20;
+const SMALL_BUDGET: usize = 16 << 20;
+const LARGE_BUDGET: usize = 64 << 20;
+/// What storing a line takes besides its text.
+const LINE_WEIGHT: usize = 32;
+
+/// A permit for each byte of the bodies that are in memory.
+pub(super) struct PushBudget {
+    small: Arc<Semaphore>,
+    large: Arc<Semaphore>,
+}
+
+trait Rereadable: Read + Seek + Send {}
+
+impl<T: Read + Seek + Send> Rereadable for T {}
+
+/// A body that has arrived in full.
+struct Arrived {
+    bytes: Box<dyn Rereadable>,
+    is_gzipped: bool,
+    limit: SizeLimit,
+}
+
+impl Default for PushBudget {
+    fn default() -> Self {
+        Self { small: Arc::new(Semaphore::new(SMALL_BUDGET)), large: Arc::new(Semaphore::new(LARGE_BUDGET)) }
+    }
+}
+
+impl PushBudget {
+    /// A body that outweighs the whole budget is worked on alone.
+    async fn reserve(&self, weight: usize) -> Option<OwnedSemaphorePermit> {
+        let budget = if weight <= MAX_SMALL_WEIGHT { &self.small } else { &self.large };
+        budget.clone().acquire_many_owned(weight.min(LARGE_BUDGET) as u32).await.ok()
+    }
+}
 
 impl Daemon {
-    /// Runs `work` on the body. While memory or turns are used up, the body is not read, which slows its sender.
+    /// Runs `work` on the unpacked body. `growth` is how many times more memory that takes than storing so much text.
     pub(super) async fn take_push<T: Send + 'static>(
         self: &Arc<Self>,
         headers: &HeaderMap,
         body: Body,
+        growth: usize,
         work: impl FnOnce(&Service, Vec<u8>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
-        let is_gzipped = match text(header::CONTENT_ENCODING).as_deref() {
+        let mut arrived = self.receive_push(headers, body).await?;
+        let measure = move || {
+            let (mut size, mut lines) = (0, 0);
+            arrived.unpack(|piece| {
+                (size, lines) = (size + piece.len(), lines + memchr::memchr_iter(b'\n', piece).count())
+            })?;
+            Ok((arrived, size, lines))
+        };
+        let (mut arrived, size, lines) = self.on_spool_thread(measure).await?;
+        let room = self.push_budget.reserve(growth * size + LINE_WEIGHT * lines).await;
+        let unpack_and_work = move |service: &Service| {
+            let (_room, mut plain) = (room, Vec::with_capacity(size));
+            arrived.unpack(|piece| plain.extend_from_slice(piece))?;
+            drop(arrived);
+            work(service, plain)
+        };
+        self.in_turn(&self.push_turns, unpack_and_work).await
+    }
+
+    async fn receive_push(&self, headers: &HeaderMap, body: Body) -> Result<Arrived> {
+        let encoding =
+            headers.get(header::CONTENT_ENCODING).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
+        let is_gzipped = match encoding.as_deref() {
             None | Some("identity") => false,
             Some("gzip") => true,
             Some(other) => {
                 return Err(ServiceError::Invalid(format!("the body is in `{other}`; send it plain or with gzip")));
             }
         };
-        let length = stated_length(headers).map_or(UNKNOWN_BYTES, |length| length as usize);
-        let limit = self.service.limits.max_batch_size as usize;
-        let too_large = move || {
-            ServiceError::TooLarge(format!(
-                "the body is over {} (ingest.max_batch_size); send smaller batches",
-                ByteSize(limit as u64)
-            ))
-        };
-        if stated_length(headers) > Some(limit as u64) {
+        let bytes = self.service.limits.max_batch_size;
+        let refusal = format!("the body is over {} (ingest.max_batch_size); send smaller batches", ByteSize(bytes));
+        let limit = SizeLimit { bytes, refusal };
+        if let Err(refusal) = limit.check_stated(headers) {
             drain(headers, body).await;
-            return Err(too_large());
+            return Err(refusal);
         }
-        let size = length.saturating_mul(if is_gzipped { GZIP_RATIO } else { 1 }).min(limit).min(MAX_BYTES_AT_ONCE);
-        let room = self.push_bytes.clone().acquire_many_owned(size as u32).await;
-        let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
-        let read = async {
-            while let Some(piece) = pieces.next().await {
-                bytes.extend_from_slice(&piece.map_err(broke_off)?);
-                if bytes.len() > limit {
-                    return Err(too_large());
-                }
+        let (mut pieces, mut start) = (body.into_data_stream(), Vec::new());
+        while start.len() <= MAX_UNSPOOLED_BYTES {
+            match pieces.next().await {
+                Some(piece) => start.extend_from_slice(&piece.map_err(broke_off)?),
+                None => return Ok(Arrived { bytes: Box::new(Cursor::new(start)), is_gzipped, limit }),
             }
-            Ok(())
+        }
+        let whole = Body::from_stream(stream::iter([Ok(Bytes::from(start))]).chain(pieces));
+        Ok(Arrived { bytes: Box::new(self.spool(&HeaderMap::new(), whole, &limit).await?), is_gzipped, limit })
+    }
+}
+
+impl Arrived {
+    /// Passes on the unpacked body, piece by piece.
+    fn unpack(&mut self, mut each: impl FnMut(&[u8])) -> Result<()> {
+        let blame = |error: io::Error| match error.raw_os_error() {
+            Some(_) => StoreError::from(error).into(),
+            None => ServiceError::Invalid(format!("the gzip data is truncated or damaged ({error})")),
         };
-        let too_slow = |_| ServiceError::Busy("the body took too long to arrive; send smaller batches".to_owned());
-        tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(too_slow)??;
-        let unpack_and_work = move |service: &Service| {
-            let _room = room;
-            if !is_gzipped {
-                return work(service, bytes);
-            }
-            let mut plain = Vec::new();
-            let read = MultiGzDecoder::new(&bytes[..]).take(limit as u64 + 1).read_to_end(&mut plain);
-            read.map_err(|error| ServiceError::Invalid(format!("the gzip data is truncated or damaged ({error})")))?;
-            if plain.len() > limit { Err(too_large()) } else { work(service, plain) }
-        };
-        self.in_turn(&self.push_turns, unpack_and_work).await
+        self.bytes.rewind().map_err(blame)?;
+        let mut plain: Box<dyn Read> =
+            if self.is_gzipped { Box::new(MultiGzDecoder::new(&mut self.bytes)) } else { Box::new(&mut self.bytes) };
+        let (mut buffer, mut size) = (vec![0; MAX_UNSPOOLED_BYTES], 0);
+        while let length @ 1.. = plain.read(&mut buffer).map_err(blame)? {
+            size += length as u64;
+            self.limit.check(size)?;
+            each(&buffer[..length]);
+        }
+        Ok(())
     }
 }

@@ -24,8 +24,16 @@ pub(super) struct Rights {
 }
 
 const OPEN: [&str; 5] = ["/healthz", "/readyz", "/login", "/logout", "/assets/{version}/{name}"];
-const SENT_TO: [&str; 7] =
-    ["/api/v1/ingest", "/api/v1/workflows", "/api/v1/streams/{name}", "/v1/logs", "/es", "/es/", "/es/{*path}"];
+const SENT_TO: [&str; 8] = [
+    "/api/v1/ingest",
+    "/api/v1/workflows",
+    "/api/v1/streams/{name}",
+    "/internal/files",
+    "/v1/logs",
+    "/es",
+    "/es/",
+    "/es/{*path}",
+];
 /// With any method, since a long query is posted.
 const ASKED: [&str; 8] = ["/api/v1/search", "/mcp", "/", "/complete", "/failures", "/history", "/saved", "/saved/edit"];
 const FETCHED: [&str; 23] = [

@@ -7,7 +7,7 @@ use axum::extract::Query;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
-use whyred_store::Hit;
+use whyred_store::{Hit, StoreError};
 
 use super::problem::CONTENT_TYPE;
 use super::{Daemon, State};
@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::{Problem, ServiceError, Tail, TailRequest};
 
 const INTERVAL: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 /// Follow a query
 ///
@@ -45,6 +46,16 @@ async fn next_hits(daemon: Arc<Daemon>, mut tail: Tail) -> Option<(Vec<Hit>, Tai
     if *daemon.is_stopping.borrow() || !daemon.is_still_admitted() {
         return None;
     }
-    let polled = daemon.in_turn(&daemon.read_turns, |service| Ok((tail.poll(service)?, tail))).await;
-    polled.inspect_err(|error| tracing::error!(%error, "cannot follow a query")).ok()
+    let polled = daemon.in_turn(&daemon.read_turns, |service| Ok((tail.poll(service), tail))).await;
+    let (error, tail) = match polled.inspect_err(|error| tracing::error!(%error, "cannot follow a query")).ok()? {
+        (Ok(hits), tail) => return Some((hits, tail)),
+        (Err(error), tail) => (error, tail),
+    };
+    tracing::error!(%error, "cannot follow a query");
+    // What was out of reach is still due at the next poll.
+    let may_pass = matches!(error, ServiceError::Store(StoreError::Unavailable(_) | StoreError::Outdated));
+    if may_pass {
+        tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+    }
+    may_pass.then_some((Vec::new(), tail))
 }

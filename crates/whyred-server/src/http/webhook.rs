@@ -15,6 +15,8 @@ use crate::error::Result;
 use crate::{Service, ServiceError};
 
 const SOURCE: &str = "webhook:github";
+/// A payload is parsed as a whole, into about this many times its size.
+const JSON_GROWTH: usize = 16;
 
 /// What a payload says is stored before the answer. The job's log follows when its source has fetched it.
 pub(super) async fn receive(daemon: State, headers: HeaderMap, body: Body) -> Result<Json<Value>> {
@@ -37,15 +39,17 @@ pub(super) async fn receive(daemon: State, headers: HeaderMap, body: Body) -> Re
         nudge.iter().try_for_each(|nudge| shared.sources.nudge(service, nudge))?;
         Ok(nudge)
     };
-    let stored = daemon.take_push(&headers, body, check_and_store).await;
+    let stored = daemon.take_push(&headers, body, JSON_GROWTH, check_and_store).await;
     let gauge = daemon.service.inlet.gauge(SOURCE);
     let nudge = stored.inspect(|_| gauge.catch_up()).inspect_err(|error| gauge.fail(error))?;
     Ok(Json(json!({ "stored": nudge.is_some() })))
 }
 
 fn store(service: &Service, body: &[u8]) -> Result<Option<Nudge>> {
-    let form: HashMap<String, String> = serde_urlencoded::from_bytes(body).unwrap_or_default();
-    let text = form.get("payload").filter(|_| body.starts_with(b"payload=")).map_or(body, String::as_bytes);
+    let form =
+        body.starts_with(b"payload=").then(|| serde_urlencoded::from_bytes::<HashMap<String, String>>(body).ok());
+    let form = form.flatten().unwrap_or_default();
+    let text = form.get("payload").map_or(body, String::as_bytes);
     let payload: Value = json_body(text)?;
     let Some(nudge) = Nudge::of_payload(&payload) else { return Ok(None) };
     let subject = payload.get("workflow_job").unwrap_or(&payload["workflow_run"]);

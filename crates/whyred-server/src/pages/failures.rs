@@ -125,7 +125,7 @@ pub(crate) fn one(service: &Service, signature: &str, parameters: &Parameters) -
         jobs: detail.jobs.iter().take(JOBS_SHOWN).map(|job| (JobEntry::new(job), Origin::of_job(job))).collect(),
         search: links::search(&query),
     };
-    Ok(Page::new(TAB, &failure.title, &page))
+    Ok(Page::new(TAB, &failure.title, &page).with_warnings(detail.warnings.clone()))
 }
 
 /// Saves the signature as a known issue, whose link is the failure's own page for now. Gives the page to go on to.

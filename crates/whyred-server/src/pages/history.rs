@@ -8,7 +8,7 @@ use askama::Template;
 use roaring::RoaringBitmap;
 use serde::Deserialize;
 use whyred_model::Conclusion;
-use whyred_query::Field;
+use whyred_query::{Expr, Field};
 use whyred_store::{JobNo, JobRow};
 
 use super::census::{Census, Split, covered, natural_key};
@@ -74,7 +74,9 @@ struct Cell {
 pub(crate) fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
     let snapshot = &*service.snapshot()?;
     let census = &Census::new(snapshot)?;
-    let Some(newest) = census.roster.newest_first().next() else { return Ok(status::welcome()) };
+    let Some(newest) = census.roster.newest_first().next() else {
+        return Ok(status::welcome().with_warnings(service.source_warnings(&Expr::and([]))?));
+    };
     let (repo, jobs, repos) =
         pick(census, &Field::Repo, census.roster.all(), &parameters.repo, |_, jobs| jobs.contains(newest.no))?;
     if ![&repo, ""].iter().any(|known| known.eq_ignore_ascii_case(&parameters.repo)) {
@@ -124,7 +126,7 @@ pub(crate) fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
         newer: (parameters.skip > 0).then(|| at(parameters.skip.saturating_sub(COMMITS_PER_PAGE))),
         older: (shown.start > 0).then(|| at(parameters.skip + COMMITS_PER_PAGE)),
     };
-    Ok(Page::new(TAB, &format!("History of {repo}"), &page))
+    Ok(Page::new(TAB, &format!("History of {repo}"), &page).with_warnings(service.source_warnings_for(Some(&repo))?))
 }
 
 /// The wanted value of a field if these jobs have it, else the usual one, else the commonest; with its jobs and the choices.

@@ -87,7 +87,7 @@ pub(crate) fn page(service: &Service, id: &str, parameters: &Parameters) -> Resu
     let job = &*snapshot.job(no)?;
     let (summary, total) = (&job.summary, job.log.as_ref().map_or(0, |log| log.lines));
     let selection = parameters.range()?.map(|range| range.map(|number| number.min(total)));
-    let first_match = if selection.is_none() { parameters.found(snapshot, no, 1)?.pop() } else { None };
+    let first_match = if selection.is_none() { parameters.found(service, snapshot, no, 1)?.pop() } else { None };
     let at_end = (summary.conclusion != Conclusion::Success).then_some(total);
     let focus = selection.map(|[first, _]| first).or(first_match).or(excerpt(job).next()).or(at_end).unwrap_or(1);
     let first = focus.saturating_sub(LINES_BEFORE).min(total.saturating_sub(FIRST_SCREEN - 1)).max(1);
@@ -130,7 +130,8 @@ pub(crate) fn page(service: &Service, id: &str, parameters: &Parameters) -> Resu
         lines: Lines::new(snapshot, no, first..=first + FIRST_SCREEN - 1, &parameters.terms())?,
         neighbours: neighbours.into_iter().flatten().collect(),
     };
-    Ok(Page::new("", &format!("{} {}", summary.display_name(), word(summary.conclusion)), &page))
+    let title = format!("{} {}", summary.display_name(), word(summary.conclusion));
+    Ok(Page::new("", &title, &page).with_warnings(service.source_warnings_for(summary.repo.as_deref())?))
 }
 
 pub(crate) fn lines(service: &Service, id: &str, parameters: &Parameters) -> Result<String> {
@@ -141,7 +142,7 @@ pub(crate) fn lines(service: &Service, id: &str, parameters: &Parameters) -> Res
 
 pub(crate) fn find(service: &Service, id: &str, parameters: &Parameters) -> Result<Found> {
     let snapshot = &*service.snapshot()?;
-    let mut lines = parameters.found(snapshot, find_job(snapshot, id)?, MAX_FOUND + 1)?;
+    let mut lines = parameters.found(service, snapshot, find_job(snapshot, id)?, MAX_FOUND + 1)?;
     let has_more = !lines.split_off(MAX_FOUND.min(lines.len())).is_empty();
     let warning = whyred_query::parse(&parameters.find).ok().and_then(|parsed| parsed.warnings.into_iter().next());
     Ok(Found { lines, has_more, warning })
@@ -186,8 +187,11 @@ impl Parameters {
         terms.into_iter().map(|term| Term { scope: whyred_query::Scope::Log, ..term }).collect()
     }
 
-    fn found(&self, snapshot: &dyn Snapshot, job: JobNo, limit: usize) -> Result<Vec<u64>> {
-        let found = snapshot.roster()?.row(job).map(|row| matching_lines(snapshot, row, &self.terms(), limit));
+    fn found(&self, service: &Service, snapshot: &dyn Snapshot, job: JobNo, limit: usize) -> Result<Vec<u64>> {
+        let found = snapshot
+            .roster()?
+            .row(job)
+            .map(|row| matching_lines(snapshot, row, &self.terms(), limit, service.deadline()));
         Ok(found.transpose()?.unwrap_or_default())
     }
 }

@@ -1,5 +1,6 @@
 //! One line of a log as HTML: its terminal colours, the runner's markers and the matches in it.
 
+use std::convert::Infallible;
 use std::ops::Range;
 
 use anstyle::{Ansi256Color, RgbColor};
@@ -52,7 +53,7 @@ impl LogLine {
         });
         let matching = matchers.iter().filter(|matcher| {
             let mut is_match = false;
-            matcher.find_in_block(&format!("{clean}\n"), |_| is_match = true);
+            let Ok(()) = matcher.find_in_block(&format!("{clean}\n"), || Ok::<_, Infallible>(()), |_| is_match = true);
             is_match
         });
         let found: Vec<_> =

@@ -35,6 +35,8 @@ pub(crate) struct Page {
     /// The name of its tab, if it has one.
     tab: &'static str,
     body: Html,
+    /// Why the page may lack jobs. They are shown above its body.
+    warnings: Vec<Html>,
 }
 
 #[derive(Template)]
@@ -61,7 +63,11 @@ struct Choice {
 impl Page {
     fn new(tab: &'static str, title: &str, body: &impl Template) -> Self {
         let title = crate::wording::shortened(&crate::wording::harmless(title), 80);
-        Self { status: StatusCode::OK, title, tab, body: Html::of(body) }
+        Self { status: StatusCode::OK, title, tab, body: Html::of(body), warnings: Vec::new() }
+    }
+
+    fn with_warnings(self, warnings: impl IntoIterator<Item = String>) -> Self {
+        Self { warnings: warnings.into_iter().map(|warning| Html::message(&warning)).collect(), ..self }
     }
 
     pub(crate) fn of_problem(problem: &Problem) -> Self {

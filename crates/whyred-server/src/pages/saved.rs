@@ -13,6 +13,7 @@ use super::census::Census;
 use super::chart::Trend;
 use super::html::{Html, web_link};
 use crate::alerts::AlertStatus;
+use crate::diagnoser::undiagnosed_warning;
 use crate::error::{Result, ServiceError};
 use crate::wording::{self, count, minute};
 use crate::{Service, links, saved};
@@ -93,13 +94,14 @@ pub(crate) fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
         })
     };
     let entries = service.saved_queries()?.saved.into_iter().map(entry).collect::<Result<Vec<_>>>()?;
+    let warnings = undiagnosed_warning(snapshot).into_iter().chain(service.source_warnings(&Expr::and([]))?);
     let is_there = entries.iter().any(|entry| entry.saved.name == parameters.name);
     let done = match parameters.done.as_str() {
         "saved" if is_there => Some(format!("Saved. Other queries can use it as saved:{}.", parameters.name)),
         "deleted" => Some("The query is deleted.".to_owned()),
         _ => None,
     };
-    Ok(Page::new(TAB, "Saved queries", &List { done, entries }))
+    Ok(Page::new(TAB, "Saved queries", &List { done, entries }).with_warnings(warnings))
 }
 
 pub(crate) fn edit(service: &Service, Parameters { name, q, done }: &Parameters) -> Result<Page> {

@@ -72,7 +72,7 @@ pub(crate) fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
     let snapshot = &*service.snapshot_for_text(text)?;
     let census = &Census::new(snapshot)?;
     if census.roster.all().is_empty() && is_blank {
-        return Ok(status::welcome());
+        return Ok(status::welcome().with_warnings(service.source_warnings(&Expr::and([]))?));
     }
     let title = if is_blank { TAB } else { text };
     let lists_runs = parameters.view == "runs" || (is_blank && parameters.view.is_empty());

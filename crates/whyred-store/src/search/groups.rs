@@ -163,7 +163,8 @@ fn subdivide(groups: Partition, values: &[(usize, RoaringBitmap)], most: usize) 
 
 /// The jobs that ran to an end, among those that the query's filters on place and time let through.
 fn population(snapshot: &dyn Snapshot, search: &Search<'_>, warnings: &mut Vec<String>) -> Result<RoaringBitmap> {
-    let in_scope = Plan::new(snapshot, &search.query.filter.scope(), search.now)?.run(search.deadline)?.matched;
+    let scope = Plan::new(snapshot, &search.query.filter.scope(), search.now, search.deadline.for_hits())?.run()?;
+    let in_scope = if scope.is_out_of_time { return Err(StoreError::OutOfTime) } else { scope.matched };
     let conclusions = snapshot.column(&Field::Conclusion.column())?;
     let ended_in = |conclusion: Conclusion| {
         let having = conclusions.iter().find(|(name, _)| name == conclusion.name());

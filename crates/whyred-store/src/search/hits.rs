@@ -1,7 +1,8 @@
 //! A matching job with the lines that made it match.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -10,9 +11,8 @@ use whyred_model::{Job, JobSummary, NumberedLine, Source};
 use whyred_query::{Expr, Field, TextColumn, error_details};
 
 use super::Search;
-use super::term::TermSearch;
-use crate::error::unless_unreadable;
-use crate::{JobRow, LogReader, Result, Snapshot, StoreError};
+use super::term::{LINES_PER_CHECK, TermSearch};
+use crate::{Deadline, JobRow, LogReader, Result, Snapshot, StoreError};
 
 const WINDOW_BYTES: usize = 2000;
 const BYTES_BEFORE_MATCH: usize = 300;
@@ -59,31 +59,32 @@ pub struct Window {
     pub line_length: usize,
 }
 
-/// A job whose log cannot be read gets a hit without lines.
+/// A hit, and why it has no lines if its log could not be read or time ran out.
+pub type Described = (Hit, Option<StoreError>);
+
+/// Each row comes with the number of lines at the start of its log that are passed over.
 pub(super) fn describe(
     snapshot: &dyn Snapshot,
     rows: &[(&JobRow, u64)],
     mut terms: Vec<&mut TermSearch>,
     search: &Search<'_>,
-    causes: &mut BTreeSet<StoreError>,
-) -> Result<Vec<Hit>> {
+) -> Result<Vec<Described>> {
     // A snapshot stays on its thread, so all that needs it comes first.
-    let mut jobs = Vec::new();
+    let (mut jobs, deadline) = (Vec::new(), search.deadline.for_hits());
     snapshot.preload(&rows.iter().map(|(row, _)| row.no).collect())?;
     for &(row, skipped) in rows {
-        let prepared = terms.iter_mut().try_for_each(|term| term.prepare(snapshot, row));
+        let prepared = terms.iter_mut().try_for_each(|term| term.prepare(snapshot, row, deadline));
         let open = |()| if terms.is_empty() { Ok(LogReader::default()) } else { LogReader::open(snapshot, row.no) };
-        let log = unless_unreadable(prepared.and_then(open), causes)?.unwrap_or_default();
-        jobs.push(((row, skipped), snapshot.job(row.no)?, log));
+        jobs.push(((row, skipped), snapshot.job(row.no)?, prepared.and_then(open)));
     }
     let terms: Vec<&TermSearch> = terms.into_iter().map(|term| &*term).collect();
-    let hits: Vec<Result<Hit>> =
-        jobs.par_iter().map(|(row, job, log)| hit(*row, job, log, &terms, search, REPLY_BYTES / rows.len())).collect();
-    let bare = |job: &Job| Hit { summary: job.summary.clone(), matches: Vec::new(), more_matches: true };
-    let settle = |(hit, (_, job, _)): (_, &(_, std::sync::Arc<Job>, _))| {
-        Ok(unless_unreadable(hit, causes)?.unwrap_or_else(|| bare(job)))
+    let describe = |(row, job, log): (_, Arc<Job>, Result<LogReader>)| match log
+        .and_then(|log| hit(row, &job, &log, &terms, search, REPLY_BYTES / rows.len()))
+    {
+        Ok(hit) => (hit, None),
+        Err(error) => (Hit { summary: job.summary.clone(), matches: Vec::new(), more_matches: true }, Some(error)),
     };
-    hits.into_iter().zip(&jobs).map(settle).collect()
+    Ok(jobs.into_par_iter().map(describe).collect())
 }
 
 fn hit(
@@ -94,15 +95,18 @@ fn hit(
     search: &Search<'_>,
     mut budget: usize,
 ) -> Result<Hit> {
-    let mut matches = Vec::new();
+    let (mut matches, deadline) = (Vec::new(), search.deadline.for_hits());
+    // One more than is shown tells whether there are more.
+    let enough = search.max_matches + 1;
     if skipped == 0 {
-        matches.extend(matches_beside_log(job, terms));
-        matches.extend(matching_tests(job, terms, &search.query.filter));
+        matches.extend(matches_beside_log(job, terms, enough, deadline)?);
+        matches.extend(matching_tests(job, terms, &search.query.filter, enough, deadline)?);
     }
-    // One more than is shown tells whether there are more. Each term gets its turn before any gets a second.
+    // Each term gets its turn before any gets a second.
     let mut lines: BTreeMap<u64, Vec<(usize, usize)>> = BTreeMap::new();
     for (term_index, term) in terms.iter().enumerate() {
-        let mut numbers = term.matching_lines(row, log, skipped, search.max_matches + 1)?;
+        deadline.check()?;
+        let mut numbers = term.matching_lines(row, log, skipped, enough, deadline)?;
         if term.matcher.text_columns().contains(&TextColumn::ErrorDetail) {
             let details = error_details(job).filter(|(_, text)| term.matcher.is_match(text, TextColumn::ErrorDetail));
             numbers.extend(details.map(|(number, _)| number).filter(|&number| number > skipped));
@@ -119,6 +123,7 @@ fn hit(
     shown.truncate(search.max_matches - matches.len());
     shown.sort_unstable();
     for (number, turns) in shown {
+        deadline.check()?;
         if budget == 0 {
             more_matches = true;
             break;
@@ -140,13 +145,18 @@ fn hit(
 }
 
 /// An annotation that a job has twice is shown once.
-fn matches_beside_log(job: &Job, terms: &[&TermSearch]) -> Vec<Match> {
+fn matches_beside_log(job: &Job, terms: &[&TermSearch], limit: usize, deadline: Deadline<'_>) -> Result<Vec<Match>> {
     let name = job.summary.job.iter().map(|name| (Source::Name, 1, TextColumn::Name, name.as_str()));
     let annotations = (job.annotation_lines())
         .map(|(number, annotation, line)| (Source::Annotation, number, TextColumn::Annotation(annotation.level), line));
     let mut seen = HashSet::new();
     let mut matches = Vec::new();
-    for (source, number, column, text) in name.chain(annotations) {
+    for (index, (source, number, column, text)) in name.chain(annotations).enumerate() {
+        if matches.len() == limit || terms.is_empty() {
+            break;
+        } else if index % LINES_PER_CHECK == 0 {
+            deadline.check()?;
+        }
         let matchers = terms.iter().map(|term| &term.matcher);
         let matching: Vec<_> = matchers
             .filter(|matcher| matcher.text_columns().contains(&column) && matcher.is_match(text, column))
@@ -160,21 +170,32 @@ fn matches_beside_log(job: &Job, terms: &[&TermSearch]) -> Vec<Match> {
             ));
         }
     }
-    matches
+    Ok(matches)
 }
 
 /// The failed tests that `test:` or `error:` asked for.
-fn matching_tests(job: &Job, terms: &[&TermSearch], filter: &Expr) -> Vec<Match> {
+fn matching_tests(
+    job: &Job,
+    terms: &[&TermSearch],
+    filter: &Expr,
+    limit: usize,
+    deadline: Deadline<'_>,
+) -> Result<Vec<Match>> {
     let matchers =
         terms.iter().map(|term| &term.matcher).filter(|matcher| matcher.text_columns().contains(&TextColumn::Test));
-    let leaves = filter.leaves();
+    let mut leaves = filter.leaves();
+    leaves.retain(|leaf| matches!(leaf, Expr::Filter(filter) if *filter.field() == Field::Test));
+    if leaves.is_empty() && matchers.clone().next().is_none() {
+        return Ok(Vec::new());
+    }
     let found = |(number, name): (u64, &String)| {
         let matching = matchers.clone().filter(|matcher| matcher.is_match(name, TextColumn::Test));
         let ranges: Vec<_> = matching.flat_map(|matcher| matcher.ranges(name, Some(TextColumn::Test))).collect();
-        let names_it = |leaf: &&Expr| matches!(leaf, Expr::Filter(filter) if *filter.field() == Field::Test && filter.accepts(name));
+        let names_it = |leaf: &&Expr| matches!(leaf, Expr::Filter(filter) if filter.accepts(name));
         (!ranges.is_empty() || leaves.iter().any(names_it)).then(|| Match::new(Source::Test, number, name, ranges))
     };
-    (1..).zip(job.diagnosis.iter().flat_map(|diagnosis| &diagnosis.tests)).filter_map(found).collect()
+    let tests = (1..).zip(job.diagnosis.iter().flat_map(|diagnosis| &diagnosis.tests));
+    tests.filter_map(|test| deadline.check().map(|()| found(test)).transpose()).take(limit).collect()
 }
 
 impl Match {

@@ -13,11 +13,12 @@ use roaring::RoaringBitmap;
 use whyred_query::{Expr, Query, Term};
 
 pub use self::groups::Group;
-pub use self::hits::{Hit, Match, Window};
+pub use self::hits::{Described, Hit, Match, Window};
 pub use self::order::Position;
 use self::plan::Plan;
 use self::term::TermSearch;
-use crate::{Deadline, JobRow, LogReader, Result, Snapshot, StoreError};
+use crate::error::unless_unreadable;
+use crate::{Deadline, JobRow, LogReader, Result, Snapshot, StoreError, Undiagnosed};
 
 /// Of a long paste, only the first terms have their lines looked up.
 const MAX_TERMS_SHOWN: usize = 50;
@@ -43,7 +44,7 @@ pub struct Search<'a> {
 pub struct Found {
     pub total: u64,
     pub jobs: RoaringBitmap,
-    /// Some jobs were not searched, for lack of time or because they cannot be read.
+    /// Some jobs were not searched: time ran out, or they cannot be read, or they have no diagnosis yet.
     pub partial: bool,
     /// Only the newest jobs were searched.
     pub is_out_of_time: bool,
@@ -79,8 +80,8 @@ fn search_among(
     reachable: Option<(RoaringBitmap, StoreError)>,
 ) -> Result<Found> {
     let roster = snapshot.roster()?;
-    let mut plan = Plan::new(snapshot, &search.query.filter, search.now)?;
-    let mut outcome = plan.run(search.deadline)?;
+    let mut plan = Plan::new(snapshot, &search.query.filter, search.now, search.deadline)?;
+    let mut outcome = plan.run()?;
     if let Some((reachable, cause)) = reachable {
         outcome.matched &= &reachable;
         outcome.searched &= &reachable;
@@ -92,12 +93,24 @@ fn search_among(
     let (page, next) = order::page(snapshot, &roster, &outcome.matched, search)?;
     let page: Vec<(&JobRow, u64)> = page.into_iter().map(|row| (row, 0)).collect();
     let terms = plan.wanted_terms().take(MAX_TERMS_SHOWN).collect();
-    let hits = hits::describe(snapshot, &page, terms, search, &mut outcome.unreadable.causes)?;
+    let (hits, errors): (Vec<Hit>, Vec<_>) = hits::describe(snapshot, &page, terms, search)?.into_iter().unzip();
+    let (late, errors): (Vec<_>, Vec<_>) =
+        errors.into_iter().flatten().partition(|error| *error == StoreError::OutOfTime);
+    errors
+        .into_iter()
+        .try_for_each(|error| unless_unreadable::<()>(Err(error), &mut outcome.unreadable.causes).map(drop))?;
     warnings.extend(outcome.unreadable.warning());
+    if !late.is_empty() {
+        let hits = whyred_triage::count(late.len() as u64, "hit");
+        warnings.push(format!("there was no time left (search.timeout) to quote the lines of {hits}"));
+    }
+    let undiagnosed = snapshot.undiagnosed().and_then(Undiagnosed::warning);
+    let partial = outcome.searched.len() < roster.all().len() || undiagnosed.is_some();
+    warnings.extend(undiagnosed);
     Ok(Found {
         total: outcome.matched.len(),
         jobs: outcome.matched,
-        partial: outcome.searched.len() < roster.all().len(),
+        partial,
         is_out_of_time: outcome.is_out_of_time,
         hits,
         next,
@@ -108,18 +121,24 @@ fn search_among(
 }
 
 /// Hits for jobs that are known to match, each without this many lines at the start of its log.
-pub fn hits_after(snapshot: &dyn Snapshot, search: &Search<'_>, jobs: &[(&JobRow, u64)]) -> Result<Vec<Hit>> {
-    let mut plan = Plan::new(snapshot, &search.query.filter, search.now)?;
-    hits::describe(snapshot, jobs, plan.wanted_terms().take(MAX_TERMS_SHOWN).collect(), search, &mut BTreeSet::new())
+pub fn hits_after(snapshot: &dyn Snapshot, search: &Search<'_>, jobs: &[(&JobRow, u64)]) -> Result<Vec<Described>> {
+    let mut plan = Plan::new(snapshot, &search.query.filter, search.now, search.deadline)?;
+    hits::describe(snapshot, jobs, plan.wanted_terms().take(MAX_TERMS_SHOWN).collect(), search)
 }
 
 /// The numbers of the first `limit` lines of a job's log that hold any of `terms`.
-pub fn matching_lines(snapshot: &dyn Snapshot, row: &JobRow, terms: &[Term], limit: usize) -> Result<Vec<u64>> {
+pub fn matching_lines(
+    snapshot: &dyn Snapshot,
+    row: &JobRow,
+    terms: &[Term],
+    limit: usize,
+    deadline: Deadline<'_>,
+) -> Result<Vec<u64>> {
     let (log, mut numbers) = (LogReader::open(snapshot, row.no)?, BTreeSet::new());
     for term in terms.iter().take(MAX_TERMS_SHOWN) {
-        let mut search = TermSearch::new(snapshot, term, true)?;
-        search.prepare(snapshot, row)?;
-        numbers.extend(search.matching_lines(row, &log, 0, limit)?);
+        let mut search = TermSearch::new(term, true);
+        search.prepare(snapshot, row, deadline)?;
+        numbers.extend(search.matching_lines(row, &log, 0, limit, deadline)?);
     }
     Ok(numbers.into_iter().take(limit).collect())
 }
@@ -129,6 +148,8 @@ pub struct Matching {
     pub jobs: RoaringBitmap,
     /// The deadline passed before all were searched.
     pub partial: bool,
+    /// The jobs that are not known to match or not to.
+    pub unsearched: RoaringBitmap,
 }
 
 /// Those of `jobs` that can be read, and match.
@@ -139,16 +160,16 @@ pub fn matching(
     now: Timestamp,
     deadline: Deadline<'_>,
 ) -> Result<Matching> {
-    let outcome = Plan::new(snapshot, filter, now)?.within(jobs).run(deadline)?;
+    let outcome = Plan::new(snapshot, filter, now, deadline)?.within(jobs).run()?;
     // Whoever follows the store would never come back to the jobs that were out of reach.
     if let Some(passing) = outcome.unreadable.causes.into_iter().find(|cause| !matches!(cause, StoreError::Damaged(_)))
     {
         return Err(passing);
     }
-    Ok(Matching { partial: outcome.is_out_of_time, jobs: outcome.matched })
+    Ok(Matching { partial: outcome.is_out_of_time, unsearched: jobs - outcome.searched, jobs: outcome.matched })
 }
 
 /// How many jobs match, or at least as many as were found by the deadline.
 pub fn count(snapshot: &dyn Snapshot, filter: &Expr, now: Timestamp, deadline: Deadline<'_>) -> Result<u64> {
-    Ok(Plan::new(snapshot, filter, now)?.run(deadline)?.matched.len())
+    Ok(Plan::new(snapshot, filter, now, deadline)?.run()?.matched.len())
 }

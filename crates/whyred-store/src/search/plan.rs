@@ -6,19 +6,23 @@ use jiff::Timestamp;
 use roaring::{MultiOps, RoaringBitmap};
 use whyred_query::{Expr, Field, Filter};
 
-use super::term::{Stop, TermSearch, Unreadable};
+use super::term::{TermSearch, Unreadable};
 use crate::verdicts::with_verdict;
 use crate::{Deadline, Result, Roster, Snapshot, StoreError};
 
 /// Jobs are searched newest first in growing batches, so that a deadline leaves an exact answer for the newest.
 const FIRST_BATCH: usize = 64;
 const LARGEST_BATCH: usize = 4096;
+/// A filter reads no log, so this many are applied even after the deadline.
+const FEW_FILTERS: usize = 16;
 
 pub(super) struct Plan<'a> {
     snapshot: &'a dyn Snapshot,
     roster: Arc<Roster>,
     root: Node,
     terms: Vec<TermSearch>,
+    filters_applied: usize,
+    deadline: Deadline<'a>,
 }
 
 #[derive(Default)]
@@ -37,11 +41,19 @@ enum Node {
     And(Vec<Node>),
     Or(Vec<Node>),
     Not(Box<Node>),
+    /// A filter that there was no time left to apply.
+    OutOfTime,
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(snapshot: &'a dyn Snapshot, filter: &Expr, now: Timestamp) -> Result<Self> {
-        let mut plan = Self { snapshot, roster: snapshot.roster()?, root: Node::Or(Vec::new()), terms: Vec::new() };
+    pub(super) fn new(
+        snapshot: &'a dyn Snapshot,
+        filter: &Expr,
+        now: Timestamp,
+        deadline: Deadline<'a>,
+    ) -> Result<Self> {
+        let (roster, root) = (snapshot.roster()?, Node::Or(Vec::new()));
+        let mut plan = Self { snapshot, roster, root, terms: Vec::new(), filters_applied: 0, deadline };
         plan.root = plan.compile(filter, now, true)?;
         Ok(plan)
     }
@@ -55,7 +67,7 @@ impl<'a> Plan<'a> {
         self.terms.iter_mut().filter(|term| term.is_wanted)
     }
 
-    pub(super) fn run(&mut self, deadline: Deadline<'_>) -> Result<Outcome> {
+    pub(super) fn run(&mut self) -> Result<Outcome> {
         let everything = self.roster.all();
         let possible = match &self.root {
             Node::Jobs(jobs) => {
@@ -71,7 +83,7 @@ impl<'a> Plan<'a> {
             snapshot: self.snapshot,
             roster: &self.roster,
             terms: &mut self.terms,
-            deadline,
+            deadline: self.deadline,
             unreadable: Unreadable::default(),
         };
         loop {
@@ -81,11 +93,11 @@ impl<'a> Plan<'a> {
             }
             match evaluator.matching(&self.root, batch.clone()) {
                 Ok(matched) => outcome.matched |= matched,
-                Err(Stop::Deadline) => {
+                Err(StoreError::OutOfTime) => {
                     outcome.is_out_of_time = true;
                     break;
                 }
-                Err(Stop::Fault(error)) => return Err(error),
+                Err(error) => return Err(error),
             }
             outcome.searched |= batch;
             batch_size = (batch_size * 8).min(LARGEST_BATCH);
@@ -98,9 +110,16 @@ impl<'a> Plan<'a> {
 
     fn compile(&mut self, expr: &Expr, now: Timestamp, is_wanted: bool) -> Result<Node> {
         Ok(match expr {
-            Expr::Filter(filter) => Node::Jobs(self.passing(filter, now)? | self.with_verdict(filter)?),
+            Expr::Filter(filter) => {
+                self.filters_applied += 1;
+                let is_costly = self.filters_applied > FEW_FILTERS || filter.verdicts().next().is_some();
+                if is_costly && self.deadline.has_passed() {
+                    return Ok(Node::OutOfTime);
+                }
+                Node::Jobs(self.passing(filter, now)? | self.with_verdict(filter)?)
+            }
             Expr::Text(term) => {
-                self.terms.push(TermSearch::new(self.snapshot, term, is_wanted)?);
+                self.terms.push(TermSearch::new(term, is_wanted));
                 Node::Term(self.terms.len() - 1)
             }
             Expr::Not(inner) => match self.compile(inner, now, !is_wanted)? {
@@ -156,12 +175,13 @@ struct Evaluator<'a> {
 
 impl Evaluator<'_> {
     /// Each part only looks at the jobs that the parts before it left undecided.
-    fn matching(&mut self, node: &Node, jobs: RoaringBitmap) -> std::result::Result<RoaringBitmap, Stop> {
+    fn matching(&mut self, node: &Node, jobs: RoaringBitmap) -> Result<RoaringBitmap> {
         if jobs.is_empty() {
             return Ok(jobs);
         }
         match node {
             Node::Jobs(passing) => Ok(jobs & passing),
+            Node::OutOfTime => Err(StoreError::OutOfTime),
             Node::Term(index) => {
                 self.terms[*index].matching(self.snapshot, self.roster, &jobs, self.deadline, &mut self.unreadable)
             }

@@ -16,16 +16,8 @@ use crate::{ChunkPlace, Deadline, JobRow, LogReader, Result, Roster, Segment, Se
 /// The first blocks with a match go into the cache, as the hits will quote them.
 const BLOCKS_KEPT: u64 = 48;
 
-pub(super) enum Stop {
-    Deadline,
-    Fault(StoreError),
-}
-
-impl From<StoreError> for Stop {
-    fn from(error: StoreError) -> Self {
-        Self::Fault(error)
-    }
-}
+/// The deadline is checked once for this many lines beside the log.
+pub(super) const LINES_PER_CHECK: usize = 16;
 
 /// The jobs that could not be searched, and why.
 #[derive(Default)]
@@ -64,10 +56,18 @@ pub(super) struct TermSearch {
     pub(super) matcher: Matcher,
     pub(super) is_wanted: bool,
     needs: Needs,
-    /// The jobs whose name, annotations or error details match.
-    matched_beside_log: RoaringBitmap,
+    beside_log: BesideLog,
     /// None for a segment with no candidate block.
     segments: HashMap<SegmentId, Option<SegmentSearch>>,
+}
+
+/// What is known of the jobs' names, annotations and error details.
+enum BesideLog {
+    Unread,
+    /// They were read for one batch of jobs. Most terms of a long paste are never asked about another.
+    ReadOnce,
+    /// All jobs that match there.
+    Matched(RoaringBitmap),
 }
 
 struct SegmentSearch {
@@ -88,17 +88,12 @@ struct BlockMatches {
 }
 
 impl TermSearch {
-    pub(super) fn new(snapshot: &dyn Snapshot, term: &Term, is_wanted: bool) -> Result<Self> {
+    pub(super) fn new(term: &Term, is_wanted: bool) -> Self {
         let matcher = Matcher::new(term);
-        let mut matched_beside_log = RoaringBitmap::new();
-        for text in matcher.text_columns() {
-            for (_, jobs) in snapshot.column(&text.column())?.iter().filter(|(line, _)| matcher.is_match(line, text)) {
-                matched_beside_log |= jobs;
-            }
-        }
-        Ok(Self { needs: matcher.needs(), matcher, is_wanted, matched_beside_log, segments: HashMap::default() })
+        Self { needs: matcher.needs(), matcher, is_wanted, beside_log: BesideLog::Unread, segments: HashMap::default() }
     }
 
+    /// Those of `jobs` that hold the term. Jobs that cannot be read go into `unreadable`.
     pub(super) fn matching(
         &mut self,
         snapshot: &dyn Snapshot,
@@ -106,14 +101,13 @@ impl TermSearch {
         jobs: &RoaringBitmap,
         deadline: Deadline<'_>,
         unreadable: &mut Unreadable,
-    ) -> std::result::Result<RoaringBitmap, Stop> {
-        if deadline.has_passed() {
-            return Err(Stop::Deadline);
-        }
-        let unmatched = jobs - &self.matched_beside_log;
+    ) -> Result<RoaringBitmap> {
+        deadline.check()?;
+        let mut matched = self.matching_beside_log(snapshot, jobs, deadline)?;
+        let unmatched = jobs - &matched;
         let mut in_doubt: Vec<&JobRow> = Vec::new();
         for row in roster.rows(&unmatched) {
-            if unreadable.sift(row, self.prepare(snapshot, row))?.is_some()
+            if unreadable.sift(row, self.prepare(snapshot, row, deadline))?.is_some()
                 && row
                     .chunks
                     .iter()
@@ -122,28 +116,62 @@ impl TermSearch {
                 in_doubt.push(row);
             }
         }
-        let check = |row: &&JobRow| match self.log_matches(row, deadline) {
-            Ok(is_match) => Ok(Ok(is_match)),
-            Err(Stop::Fault(error)) => Ok(Err(error)),
-            Err(stop) => Err(stop),
-        };
-        let answers: Vec<Result<bool>> = in_doubt.par_iter().map(check).collect::<std::result::Result<_, Stop>>()?;
-        let mut matched = jobs & &self.matched_beside_log;
+        let answers: Vec<Result<bool>> = in_doubt.par_iter().map(|row| self.log_matches(row, deadline)).collect();
         for (row, answer) in in_doubt.into_iter().zip(answers) {
             matched.extend((unreadable.sift(row, answer)? == Some(true)).then_some(row.no));
         }
         Ok(matched)
     }
 
+    fn matching_beside_log(
+        &mut self,
+        snapshot: &dyn Snapshot,
+        jobs: &RoaringBitmap,
+        deadline: Deadline<'_>,
+    ) -> Result<RoaringBitmap> {
+        let only_these = match &self.beside_log {
+            BesideLog::Matched(matched) => return Ok(jobs & matched),
+            BesideLog::Unread => true,
+            BesideLog::ReadOnce => false,
+        };
+        let mut matched = RoaringBitmap::new();
+        for text in self.matcher.text_columns() {
+            let column = snapshot.column(&text.column())?;
+            let lines = column.iter().filter(|(_, having)| !only_these || !having.is_disjoint(jobs));
+            for (index, (line, having)) in lines.enumerate() {
+                if index % LINES_PER_CHECK == 0 {
+                    deadline.check()?;
+                }
+                if self.matcher.is_match(line, text) {
+                    matched |= having;
+                    if only_these && jobs.is_subset(&matched) {
+                        break;
+                    }
+                }
+            }
+        }
+        let among_jobs = jobs & &matched;
+        self.beside_log = if only_these { BesideLog::ReadOnce } else { BesideLog::Matched(matched) };
+        Ok(among_jobs)
+    }
+
     /// The numbers of the first `limit` matching lines of a job's log. Call [`Self::prepare`] first.
-    pub(super) fn matching_lines(&self, row: &JobRow, log: &LogReader, skipped: u64, limit: usize) -> Result<Vec<u64>> {
+    pub(super) fn matching_lines(
+        &self,
+        row: &JobRow,
+        log: &LogReader,
+        skipped: u64,
+        limit: usize,
+        deadline: Deadline<'_>,
+    ) -> Result<Vec<u64>> {
         let mut numbers = Vec::new();
         for (place, lines) in row.chunks.iter().zip(log.chunk_lines()).filter(|(_, lines)| *lines.end() > skipped) {
             if let Some(search) =
                 self.search_in(place).filter(|search| numbers.len() < limit && search.may_match(place.slot))
             {
                 let spare = (skipped + 1).saturating_sub(*lines.start()) as usize;
-                let indexes = search.matching_indexes(&self.matcher, place.slot, limit - numbers.len() + spare)?;
+                let indexes =
+                    search.matching_indexes(&self.matcher, place.slot, limit - numbers.len() + spare, deadline)?;
                 numbers.extend(indexes.into_iter().map(|index| lines.start() + index).filter(|&line| line > skipped));
                 numbers.truncate(limit);
             }
@@ -152,9 +180,10 @@ impl TermSearch {
     }
 
     /// Asks the index of each of the job's segments, the first time that one comes up.
-    pub(super) fn prepare(&mut self, snapshot: &dyn Snapshot, row: &JobRow) -> Result<()> {
+    pub(super) fn prepare(&mut self, snapshot: &dyn Snapshot, row: &JobRow, deadline: Deadline<'_>) -> Result<()> {
         for place in &row.chunks {
             if !self.segments.contains_key(&place.segment) {
+                deadline.check()?;
                 self.segments.insert(place.segment, SegmentSearch::new(snapshot, place.segment, &self.needs)?);
             }
         }
@@ -165,7 +194,8 @@ impl TermSearch {
         self.segments.get(&place.segment)?.as_ref()
     }
 
-    fn log_matches(&self, row: &JobRow, deadline: Deadline<'_>) -> std::result::Result<bool, Stop> {
+    fn log_matches(&self, row: &JobRow, deadline: Deadline<'_>) -> Result<bool> {
+        deadline.check()?;
         for place in &row.chunks {
             if let Some(search) = self.search_in(place)
                 && search.chunk_matches(&self.matcher, place.slot, deadline)?
@@ -202,7 +232,7 @@ impl SegmentSearch {
         !self.segment.chunk(slot).is_ok_and(|chunk| chunk.blocks.iter().all(is_ruled_out))
     }
 
-    fn chunk_matches(&self, matcher: &Matcher, slot: u32, deadline: Deadline<'_>) -> std::result::Result<bool, Stop> {
+    fn chunk_matches(&self, matcher: &Matcher, slot: u32, deadline: Deadline<'_>) -> Result<bool> {
         let segment = &*self.segment;
         let chunk = segment.chunk(slot)?;
         let has_match_in = |span: Run| {
@@ -240,10 +270,7 @@ impl SegmentSearch {
             return Ok(true);
         }
         for block in unread {
-            if deadline.has_passed() {
-                return Err(Stop::Deadline);
-            }
-            self.read_block(matcher, block)?;
+            self.read_block(matcher, block, deadline)?;
             if self.known_span(block, slot).flatten().map_or(Ok(false), has_match_in)? {
                 return Ok(true);
             }
@@ -252,7 +279,7 @@ impl SegmentSearch {
     }
 
     /// Where in a chunk its first `limit` matching lines are.
-    fn matching_indexes(&self, matcher: &Matcher, slot: u32, limit: usize) -> Result<Vec<u64>> {
+    fn matching_indexes(&self, matcher: &Matcher, slot: u32, limit: usize, deadline: Deadline<'_>) -> Result<Vec<u64>> {
         let segment = &*self.segment;
         let mut indexes = Vec::new();
         let mut run_index = 0;
@@ -271,7 +298,7 @@ impl SegmentSearch {
                 }
                 if !block_lines.contains(&start) {
                     let block = segment.block_of(start);
-                    (block_lines, span) = (segment.block_lines(block), self.read_block(matcher, block)?);
+                    (block_lines, span) = (segment.block_lines(block), self.read_block(matcher, block, deadline)?);
                 }
                 let end = block_lines.end.min(run.end);
                 let in_span = span.iter().flat_map(|span| start.max(span.start)..end.min(span.end));
@@ -286,21 +313,30 @@ impl SegmentSearch {
         Ok(indexes)
     }
 
-    fn read_block(&self, matcher: &Matcher, block: u32) -> Result<Option<Run>> {
+    fn read_block(&self, matcher: &Matcher, block: u32, deadline: Deadline<'_>) -> Result<Option<Run>> {
+        if self.blocks[block as usize].get().is_none() {
+            deadline.check()?;
+        }
         let read = || {
             let segment = &*self.segment;
             let first_line = segment.block_lines(block).start;
-            let mut span: Option<Run> = None;
+            let (mut span, mut searched): (Option<Run>, _) = (None, Ok(()));
             segment.scan_block(block, |text| {
-                matcher.find_in_block(text, |index| {
-                    let number = first_line + index as u32;
-                    // The `OnceLock` publishes these bits to whoever sees the block as read.
-                    self.matching_lines[number as usize / 64].fetch_or(1 << (number % 64), Ordering::Relaxed);
-                    let span = span.get_or_insert(number..number);
-                    *span = span.start.min(number)..span.end.max(number + 1);
-                });
+                // The outcome is kept, so a block that is begun gets the time that the hits would give it.
+                searched = matcher.find_in_block(
+                    text,
+                    || deadline.for_hits().check(),
+                    |index| {
+                        let number = first_line + index as u32;
+                        // The `OnceLock` publishes these bits to whoever sees the block as read.
+                        self.matching_lines[number as usize / 64].fetch_or(1 << (number % 64), Ordering::Relaxed);
+                        let span = span.get_or_insert(number..number);
+                        *span = span.start.min(number)..span.end.max(number + 1);
+                    },
+                );
                 span.is_some() && self.blocks_kept.fetch_add(1, Ordering::Relaxed) < BLOCKS_KEPT
             })?;
+            searched?;
             let last_chunk = || segment.last_chunk_with(block, |lines| self.any_matches(lines));
             span.map(|span| Ok(BlockMatches { span, last_chunk: last_chunk()? })).transpose()
         };

@@ -30,6 +30,7 @@ thread_local! {
 /// Bytes that can be read at any offset.
 pub trait Blob: Send + Sync {
     fn size(&self) -> u64;
+    /// Fails with [`StoreError::Damaged`] only if the bytes are not there, and not if reading them failed.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()>;
 }
 
@@ -39,7 +40,8 @@ impl Blob for Arc<Vec<u8>> {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        Ok(io::Read::read_exact(&mut self.get(offset as usize..).unwrap_or_default(), buffer)?)
+        io::Read::read_exact(&mut self.get(offset as usize..).unwrap_or_default(), buffer)
+            .map_err(StoreError::of_reading)
     }
 }
 
@@ -246,7 +248,8 @@ impl Segment {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.blob.read_at(offset, buffer).map_err(|error| match error {
-            StoreError::Failed(what) => self.damage(what),
+            StoreError::Damaged(what) => self.damage(what),
+            StoreError::Unavailable(why) => StoreError::Unavailable(format!("{}: {why}", self.name)),
             other => other,
         })
     }

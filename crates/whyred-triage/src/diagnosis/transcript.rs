@@ -1,5 +1,6 @@
 //! A job's lines, each with the rule that it falls under.
 
+use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 use std::sync::LazyLock;
 
@@ -16,6 +17,10 @@ const MAX_LINE_BYTES: usize = 2000;
 /// Of a longer step, the middle is left out.
 const LINES_FROM_START: u64 = 50_000;
 const LINES_FROM_END: u64 = 250_000;
+/// The most memory that the lines of one job take. Only very long lines, or many very long steps, come near it.
+const MAX_TRANSCRIPT_BYTES: usize = 96 << 20;
+/// Of a step that is over its share of that memory, its start keeps one of this many parts.
+const SHARE_OF_START: usize = 6;
 const LINES_PER_TASK: usize = 2048;
 const STEP_HEADING: &str = "##[group]Run ";
 const TRAVIS_REPORT: &str = "The command \"";
@@ -69,11 +74,18 @@ impl<'r> Transcript<'r> {
         let suspects = suspect_steps(job);
         let whole = job.log.iter().filter(|_| suspects.is_empty()).map(|log| ([1, log.lines], false));
         let steps = suspects.iter().filter_map(|step| Some((step.lines?, step.conclusion != Conclusion::Unknown)));
-        for ([first, last], has_failed) in steps.chain(whole) {
+        let stretches: Vec<([u64; 2], bool)> = steps.chain(whole).collect();
+        let line_count = |&[first, last]: &[u64; 2]| (last + 1 - first).min(LINES_FROM_START + LINES_FROM_END) as usize;
+        let mut lines_left: usize = stretches.iter().map(|(lines, _)| line_count(lines)).sum();
+        let surely_fits =
+            job.log.iter().all(|log| log.bytes as usize + lines_left * size_of::<Line<'_>>() <= MAX_TRANSCRIPT_BYTES);
+        let mut bytes_left = MAX_TRANSCRIPT_BYTES;
+        for (lines @ [first, last], has_failed) in stretches {
             let start = transcript.lines.len();
-            for lines in bounded(first, last) {
-                log.visit(lines, &mut |number, text| transcript.lines.push(Line::new(number, text, false)))?;
-            }
+            // Each step gets a share of what is left, by its number of lines.
+            let share = if surely_fits { usize::MAX } else { bytes_left / lines_left.max(1) * line_count(&lines) };
+            let bytes = read_within(log, bounded(first, last), share, &mut transcript.lines)?;
+            (bytes_left, lines_left) = (bytes_left.saturating_sub(bytes), lines_left - line_count(&lines));
             mark_github_echoes(&mut transcript.lines[start..]);
             mark_travis_echoes(&mut transcript.lines[start..]);
             apply_rules(&mut transcript.lines[start..], table);
@@ -141,6 +153,33 @@ impl Line<'_> {
     pub(super) fn starts_step(&self) -> bool {
         self.role() == Some(Role::StepStart) || (self.is_echo && self.text.starts_with(STEP_HEADING))
     }
+}
+
+/// Adds these lines to `lines`, without as many from their middle as it takes to stay within `budget` bytes.
+/// Gives the bytes that they take.
+fn read_within<L: LogText>(
+    log: &L,
+    ranges: [RangeInclusive<u64>; 2],
+    budget: usize,
+    lines: &mut Vec<Line<'_>>,
+) -> Result<usize, L::Error> {
+    let weight = |line: &Line<'_>| line.text.len() + size_of::<Line<'_>>();
+    let (mut end, mut bytes) = (VecDeque::new(), 0);
+    for range in ranges {
+        log.visit(range, &mut |number, text| {
+            let line = Line::new(number, text, false);
+            bytes += weight(&line);
+            if end.is_empty() && bytes <= budget / SHARE_OF_START {
+                return lines.push(line);
+            }
+            end.push_back(line);
+            while bytes > budget && end.len() > 1 {
+                bytes -= end.pop_front().as_ref().map_or(0, weight);
+            }
+        })?;
+    }
+    lines.extend(end);
+    Ok(bytes)
 }
 
 /// The steps that failed; without any, those that are not known to have passed.

@@ -12,6 +12,8 @@ use super::transcript::{self, Line, Transcript};
 use crate::LogText;
 use crate::rules::Role;
 
+const MAX_REMEMBERED_SHAPES: usize = 900_000;
+
 pub(super) fn mark<L: LogText>(
     transcript: &mut Transcript<'_>,
     job: &Job,
@@ -25,23 +27,28 @@ pub(super) fn mark<L: LogText>(
     // Most lines are in both logs letter for letter, so each distinct one is masked once.
     let mut shapes = HashMap::default();
     let mut shape = |text: &str| {
+        if shapes.len() == MAX_REMEMBERED_SHAPES {
+            shapes.clear();
+        }
         *shapes.entry(FixedState::default().hash_one(text)).or_insert_with(|| {
             masked.clear();
             mask.write_shape(transcript::body(text).trim_ascii(), &mut masked);
             FixedState::default().hash_one(&masked)
         })
     };
-    let mut usual = HashSet::default();
+    // Only the shapes of the job's own lines are kept, since a passing log can be of any size.
+    let own: Vec<u64> = transcript.lines.iter().map(|line| shape(&line.text)).collect();
+    let mut unusual: HashSet<u64> = own.iter().copied().collect();
     for (other, log) in passing {
         for [first, last] in comparable_lines(job, other) {
             for lines in transcript::bounded(first, last) {
-                log.visit(lines, &mut |_, text| _ = usual.insert(shape(transcript::kept(text))))?;
+                log.visit(lines, &mut |_, text| _ = unusual.remove(&shape(transcript::kept(text))))?;
             }
         }
     }
-    for line in &mut transcript.lines {
+    for (line, shape) in transcript.lines.iter_mut().zip(own) {
         // A line of bare punctuation is part of whatever it stands in.
-        line.is_usual = line.body().contains(char::is_alphabetic) && usual.contains(&shape(&line.text));
+        line.is_usual = line.body().contains(char::is_alphabetic) && !unusual.contains(&shape);
     }
     Ok(())
 }

@@ -5,6 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
+use whyred_server::Service;
+use whyred_store::migration;
 
 use crate::Ending;
 use crate::config::Settings;
@@ -62,8 +64,11 @@ pub(crate) fn restore(from: &Path, settings: &Settings, output: &Output) -> Resu
     let path = settings.data_folder()?;
     let folder = DataFolder::own(&path, "name a new folder with --data")?;
     let complaint = || format!("cannot restore {}", from.display());
-    match folder.cluster(settings)? {
-        None => whyred_index::restore(from, &path).map(drop).with_context(complaint)?,
+    let backend = match folder.cluster(settings)? {
+        None => {
+            whyred_index::restore(from, &path).with_context(complaint)?;
+            folder.embedded_even_if_unfinished(settings)?
+        }
         Some(cluster) => {
             let scratch = tempfile::tempdir_in(&path)?;
             whyred_index::restore(from, scratch.path()).with_context(complaint)?;
@@ -71,14 +76,21 @@ pub(crate) fn restore(from: &Path, settings: &Settings, output: &Output) -> Resu
             let source = format!("the backup {}", from.canonicalize()?.display());
             super::migrate::with_progress(&embedded, &*cluster, &source)
                 .with_context(|| format!("cannot restore {} to the cluster", from.display()))?;
+            cluster
         }
-    }
-    let service = folder.service(settings)?;
+    };
+    let service = Service::new(backend.clone(), settings.setup(path.clone())?);
     let mut checked = service.check()?;
     if checked.damage.iter().all(|found| found.remedy == whyred_store::Remedy::Reindex) {
         // A backup has no indexes.
         service.reindex()?;
         checked.damage.clear();
+    }
+    // Up to here, a restore that is cut short can be run again.
+    if settings.has_cluster() {
+        migration::finish(&*backend)?
+    } else {
+        whyred_index::finish_restore(&path)?
     }
     let store = settings.store_name()?;
     output.reply(&checked, || format!("Restored to {}\n{}", harmless(&store), super::check::text(&checked)))?;

@@ -1,6 +1,6 @@
 //! `whyred explain` and `whyred failures`
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use indicatif::ProgressBar;
 use whyred_ingester::{Gathering, Given};
 use whyred_server::{ExplainReply, FailuresRequest, explain_held};
@@ -44,11 +44,11 @@ fn explain_files(args: &ExplainArgs, settings: &Settings, output: &Output) -> Re
         scope.spawn(|| rules.prepare());
         input::feed(&mut gathering, inputs, &ProgressBar::hidden())
     })?;
-    let (jobs, mut report) = gathering.finish();
+    let (jobs, mut report) = gathering.finish().context("cannot keep the logs in a temporary file")?;
     report.append(unopened);
     input::complain_if_nothing_was_read(&mut report, names);
     report.failed.iter().for_each(|file| output.error(&format!("{}: {}", file.name, file.reason)));
-    let mut reply = explain_held(jobs, &rules);
+    let mut reply = explain_held(jobs, &rules).context("cannot read the logs back from a temporary file")?;
     reply.warnings.extend(report.unused_workflows.iter().map(|file| format!("{}: {}", file.name, file.reason)));
     for file in &report.files {
         reply.warnings.extend(file.warnings.iter().map(|warning| format!("{}: {warning}", file.name)));

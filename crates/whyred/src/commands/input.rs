@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use whyred_formats::Folder;
-use whyred_ingester::{FileProblem, IngestReport, Intake, WorkflowFiles};
+use whyred_ingester::{FileProblem, IngestReport, Intake, Joining, WorkflowFiles};
 
 use crate::config::read_text;
 
@@ -29,7 +29,7 @@ pub(crate) enum Source {
 
 /// Gives a report of the files that could not be opened.
 pub(crate) fn feed(intake: &mut impl Intake, inputs: Vec<Input>, progress: &ProgressBar) -> Result<IngestReport> {
-    let mut unopened = IngestReport::default();
+    let (mut intake, mut unopened) = (Joining::new(intake), IngestReport::default());
     for Input { name, content } in inputs {
         match content {
             Content::Folder(folder) => intake.add_folder(&name, &folder, &|bytes| progress.inc(bytes))?,
@@ -40,6 +40,7 @@ pub(crate) fn feed(intake: &mut impl Intake, inputs: Vec<Input>, progress: &Prog
             }
         }
     }
+    intake.finish()?;
     Ok(unopened)
 }
 

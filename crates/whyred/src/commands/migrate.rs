@@ -30,6 +30,7 @@ pub(crate) fn migrate(to: Destination, settings: &Settings, output: &Output) -> 
     let [(from, source), (to, target)] = stores;
     ensure!(migration::unfinished_migration(&*from)?.is_none(), "{source} is itself only part of a store");
     let migrated = with_progress(&*from, &*to, &source).with_context(|| format!("cannot migrate to {target}"))?;
+    migration::finish(&*to)?;
     let text = || {
         format!(
             "Copied {} ({}) and {} to {}, and verified them\n",

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use whyred_index::EmbeddedStore;
 use whyred_opensearch::ClusterStore;
 use whyred_server::Service;
@@ -52,12 +52,25 @@ impl DataFolder {
             None => self.embedded(settings)?,
         };
         if let Some(source) = unfinished_migration(&*backend).ok().flatten() {
-            bail!("{} holds only part of {source}; run `whyred migrate` again to finish", settings.store_name()?);
+            bail!(
+                "{} holds only part of {source}; run `whyred migrate` or `whyred restore` again to finish",
+                settings.store_name()?
+            );
         }
         Ok(Service::new(backend, settings.setup(self.path.clone())?))
     }
 
     pub(crate) fn embedded(&self, settings: &Settings) -> Result<Arc<dyn Backend>> {
+        let folder = self.path.display();
+        ensure!(
+            !whyred_index::is_being_restored(&self.path),
+            "a restore to {folder} was cut short; run it again to finish"
+        );
+        self.embedded_even_if_unfinished(settings)
+    }
+
+    /// For the restore itself.
+    pub(crate) fn embedded_even_if_unfinished(&self, settings: &Settings) -> Result<Arc<dyn Backend>> {
         let store = EmbeddedStore::open(
             &self.path,
             settings.search.cache_size.as_u64(),

@@ -11,7 +11,7 @@ use reqwest::blocking::{Body, Client, RequestBuilder, Response};
 use reqwest::{Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use whyred_formats::FolderFile;
-use whyred_ingester::{Appended, FileProblem, IngestReport, WorkflowFiles};
+use whyred_ingester::{Appended, FileProblem, IngestReport, WorkflowFiles, given_facts};
 use whyred_server::{
     AppendRequest, DeleteReply, DeleteRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange,
     NewToken, Problem, Reindexed, SavedList, SavedReply, SearchReply, SearchRequest, Status, Tail, TailRequest, Token,
@@ -26,6 +26,7 @@ use crate::commands::{Content, Input};
 
 /// A folder goes to the daemon in zips of about this size.
 const BATCH_BYTES: u64 = 200 << 20;
+const INGEST: &[&str] = &["api", "v1", "ingest"];
 const APPEND_TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -85,9 +86,16 @@ impl Remote {
         self.send(request)?.json().context("the reply is not what a whyred daemon sends")
     }
 
-    fn upload(&self, name: &str, body: Body, fields: &[(String, String)], report: &mut IngestReport) -> Result<()> {
+    fn upload(
+        &self,
+        route: &[&str],
+        name: &str,
+        body: Body,
+        fields: &[(String, String)],
+        report: &mut IngestReport,
+    ) -> Result<()> {
         let request =
-            self.request(Method::POST, &["ingest"]).query(fields).query(&[("name", name), ("keep_going", "true")]);
+            self.request_from_root(Method::POST, route).query(fields).query(&[("name", name), ("keep_going", "true")]);
         match self.call(request.body(body)) {
             Ok(uploaded) => report.append(uploaded),
             Err(error) => match error.downcast_ref::<Problem>() {
@@ -98,6 +106,26 @@ impl Remote {
             },
         }
         Ok(())
+    }
+}
+
+/// Files that go to the daemon in one request, since their logs are the steps of one job.
+struct Bundle {
+    /// The name and the size of each.
+    list: Vec<(String, u64)>,
+    contents: File,
+}
+
+impl Bundle {
+    fn add(&mut self, name: &str, mut content: impl Read) -> Result<()> {
+        let size = io::copy(&mut content, &mut self.contents).with_context(|| format!("cannot pack {name}"))?;
+        self.list.push((name.to_owned(), size));
+        Ok(())
+    }
+
+    fn into_body(mut self) -> Result<Body> {
+        self.contents.rewind()?;
+        Ok(Body::new(io::Cursor::new(serde_json::to_string(&self.list)? + "\n").chain(self.contents)))
     }
 }
 
@@ -137,23 +165,38 @@ impl Target for Remote {
             fields.extend(stored.get("id").map(|id| ("workflows".to_owned(), id.clone())));
         }
         let (fields, mut report) = (&fields, IngestReport::default());
+        let is_one_job = given_facts(fields).is_ok_and(|given| given.run.is_some() && given.name.is_some());
+        let is_one_file = matches!(inputs[..], [Input { content: Content::File(_), .. }]);
+        let contents = (is_one_job && !is_one_file).then(tempfile::tempfile).transpose()?;
+        let (first_name, mut bundle) = (
+            inputs.first().map(|input| input.name.clone()),
+            contents.map(|contents| Bundle { list: Vec::new(), contents }),
+        );
         for Input { name, content } in inputs {
             match content {
-                Content::File(source) => {
-                    if let Some(file) = source.open(&name, &mut report) {
-                        self.upload(&name, Body::new(progress.wrap_read(file)), fields, &mut report)?;
+                Content::File(source) => match (source.open(&name, &mut report), &mut bundle) {
+                    (None, _) => {}
+                    (Some(file), Some(bundle)) => bundle.add(&name, progress.wrap_read(file))?,
+                    (Some(file), None) => {
+                        self.upload(INGEST, &name, Body::new(progress.wrap_read(file)), fields, &mut report)?
                     }
-                }
+                },
                 Content::Folder(folder) => {
                     report
                         .failed
                         .extend(folder.unreadable.iter().cloned().map(|(name, reason)| FileProblem { name, reason }));
                     for batch in folder.batches(BATCH_BYTES) {
                         let packed = pack(&batch, progress, &mut report)?;
-                        self.upload(&name, packed.into(), fields, &mut report)?;
+                        match &mut bundle {
+                            Some(bundle) => bundle.add(&name, packed)?,
+                            None => self.upload(INGEST, &name, packed.into(), fields, &mut report)?,
+                        }
                     }
                 }
             }
+        }
+        if let Some((name, bundle)) = first_name.zip(bundle) {
+            self.upload(&["internal", "files"], &name, bundle.into_body()?, fields, &mut report)?;
         }
         report.count_jobs();
         Ok(report)

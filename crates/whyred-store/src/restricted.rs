@@ -1,20 +1,59 @@
-//! A snapshot in which only the jobs of some repositories exist. Whatever is worked out from it can tell of no other.
+//! Snapshots in which only some jobs exist: those of a token's repositories, or those that have their diagnoses.
+//! Whatever is worked out from such a snapshot can tell of no other job.
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use roaring::{MultiOps, RoaringBitmap};
-use whyred_model::{Job, JobId, Repos};
+use whyred_model::{Job, JobId, Repos, RunId};
 use whyred_query::{Field, Filter, Needs};
 
 use crate::history::common;
 use crate::{Column, JobNo, Result, Roster, Segment, SegmentId, Snapshot, StoreError};
 
-struct Confined<'a> {
+struct Restricted<'a> {
     whole: Box<dyn Snapshot + 'a>,
     roster: Arc<Roster>,
     columns: RefCell<HashMap<String, Arc<Column>>>,
+    undiagnosed: Option<Undiagnosed>,
+}
+
+/// The jobs that a snapshot leaves out because their diagnoses are missing or outdated.
+pub struct Undiagnosed {
+    pub jobs: RoaringBitmap,
+    /// Those of them that were stored before the request began, and so are missing from its answer.
+    pub overdue: RoaringBitmap,
+    /// The runs of the overdue jobs.
+    pub overdue_runs: HashSet<RunId>,
+    /// The last error in diagnosing, if the cause is not a lack of time.
+    pub cause: Option<StoreError>,
+}
+
+impl Undiagnosed {
+    /// Says what is missing from an answer, if anything is.
+    pub fn warning(&self) -> Option<String> {
+        let advice = match &self.cause {
+            None => "try again shortly".to_owned(),
+            Some(damage @ StoreError::Damaged(_)) => format!("{damage}; run `whyred check`"),
+            Some(cause) => cause.to_string(),
+        };
+        let jobs = whyred_triage::count(self.overdue.len(), "job");
+        (!self.overdue.is_empty())
+            .then(|| format!("{jobs} could not be diagnosed yet, and had to be left out: {advice}"))
+    }
+}
+
+pub fn without_undiagnosed<'a>(
+    whole: Box<dyn Snapshot + 'a>,
+    undiagnosed: Undiagnosed,
+) -> Result<Box<dyn Snapshot + 'a>> {
+    if undiagnosed.jobs.is_empty() {
+        return Ok(whole);
+    }
+    let roster = whole.roster()?;
+    let roster = Arc::new(roster.restricted(&(roster.all() - &undiagnosed.jobs)));
+    Ok(Box::new(Restricted { whole, roster, columns: RefCell::default(), undiagnosed: Some(undiagnosed) }))
 }
 
 pub fn confined<'a>(whole: Box<dyn Snapshot + 'a>, repos: &Repos) -> Result<Box<dyn Snapshot + 'a>> {
@@ -24,10 +63,10 @@ pub fn confined<'a>(whole: Box<dyn Snapshot + 'a>, repos: &Repos) -> Result<Box<
     let column = whole.column(&Field::Repo.column())?;
     let admitted = column.iter().filter(|(repo, _)| repos.admits(Some(repo))).map(|(_, jobs)| jobs).union();
     let roster = Arc::new(whole.roster()?.restricted(&admitted));
-    Ok(Box::new(Confined { whole, roster, columns: RefCell::default() }))
+    Ok(Box::new(Restricted { whole, roster, columns: RefCell::default(), undiagnosed: None }))
 }
 
-impl Confined<'_> {
+impl Restricted<'_> {
     fn narrowed(&self, column: &Column) -> Arc<Column> {
         let narrowed = |(value, jobs): &(String, RoaringBitmap)| {
             Some(common(jobs, self.roster.all())).filter(|jobs| !jobs.is_empty()).map(|jobs| (value.clone(), jobs))
@@ -36,7 +75,7 @@ impl Confined<'_> {
     }
 }
 
-impl Snapshot for Confined<'_> {
+impl Snapshot for Restricted<'_> {
     fn generation(&self) -> u64 {
         self.whole.generation()
     }
@@ -74,7 +113,7 @@ impl Snapshot for Confined<'_> {
 
     fn job(&self, job: JobNo) -> Result<Arc<Job>> {
         if !self.roster.all().contains(job) {
-            return Err(StoreError::Failed("a job beyond the token's repositories was asked for".to_owned()));
+            return Err(StoreError::Failed("a job that the snapshot leaves out was asked for".to_owned()));
         }
         self.whole.job(job)
     }
@@ -97,6 +136,10 @@ impl Snapshot for Confined<'_> {
 
     fn preload(&self, jobs: &RoaringBitmap) -> Result<()> {
         self.whole.preload(jobs)
+    }
+
+    fn undiagnosed(&self) -> Option<&Undiagnosed> {
+        self.undiagnosed.as_ref()
     }
 
     fn settle_for_reachable(&self) -> Result<Option<RoaringBitmap>> {

@@ -1,0 +1,40 @@
+//! Migrates a catalogue of format 1. One transaction does all of it, so a crash leaves a store on which it runs again.
+
+use roaring::RoaringBitmap;
+use whyred_store::{Backend, JobNo, Result, StoreError, upgrade_job};
+
+use crate::EmbeddedStore;
+use crate::catalogue::{FORMAT_VERSION, Sql};
+use crate::merging;
+
+impl EmbeddedStore {
+    pub(crate) fn upgrade(&self) -> Result<()> {
+        if self.number("PRAGMA user_version")? == i64::from(FORMAT_VERSION) {
+            return Ok(());
+        }
+        tracing::info!("migrating the store to format {FORMAT_VERSION}");
+        let migrate = || {
+            Ok(self.writer.derive(|connection, records| {
+                let sql = "SELECT job, count(*) > 1 FROM records GROUP BY job";
+                let (mut readable, mut merged) = (Vec::new(), RoaringBitmap::new());
+                for (job, has_several) in connection.all(sql, [], |row| <(JobNo, bool)>::try_from(row))? {
+                    match merging::load_job(connection, job).map_err(StoreError::from) {
+                        // The store must still open, so that `check` can name the damage and `backup` can save the rest.
+                        Err(error @ StoreError::Damaged(_)) => tracing::warn!(%error, "cannot migrate a job"),
+                        loaded => {
+                            readable.push(loaded.map(|_| job)?);
+                            merged.extend(has_several.then_some(job));
+                        }
+                    }
+                }
+                // Format 1 may have merged these jobs to other values than their records give now.
+                records.unlist(&merged)?;
+                for job in readable {
+                    upgrade_job(records, job, &|digest| self.raw_chunk(digest))?;
+                }
+                Ok(connection.pragma_update(None, "user_version", FORMAT_VERSION)?)
+            })?)
+        };
+        self.making_room(migrate)
+    }
+}

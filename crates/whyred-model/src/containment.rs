@@ -1,0 +1,125 @@
+//! Decides whether one log is a copy or a part of another, so that a job which shows the other hides no text.
+//!
+//! Lines are compared in their searchable form, and blank lines are passed over. So line endings, colours and the
+//! way in which a log was saved make no difference.
+
+use std::collections::VecDeque;
+
+use jiff::SignedDuration;
+
+use crate::line::{self, RawLine};
+
+/// GitHub stamps a line once for the job's file and once for the step's file.
+const STAMP_TOLERANCE: SignedDuration = SignedDuration::from_millis(500);
+/// A part without times is located in the whole by this many of its first lines.
+const ANCHOR_LINES: usize = 32;
+
+/// Whether `whole` has every line of `part`, in the same order. Each log is given as its chunks of whole lines.
+///
+/// The lines must be adjacent in `whole`, unless their times show that both logs come from one execution.
+/// That lets `part` be a few steps of `whole`. The last line of `part` may be unfinished.
+pub fn log_contains<E>(
+    whole: impl Iterator<Item = Result<Vec<u8>, E>>,
+    part: impl Iterator<Item = Result<Vec<u8>, E>>,
+) -> Result<bool, E> {
+    let (mut whole, mut part) = (filled_lines(whole), filled_lines(part));
+    let Some(first) = part.next().transpose()? else { return Ok(true) };
+    let anchor_length = if has_time(&first) { 1 } else { ANCHOR_LINES };
+    let anchor = [Ok(first)].into_iter().chain(part.by_ref()).take(anchor_length).collect::<Result<Vec<_>, E>>()?;
+
+    let mut window: VecDeque<Vec<u8>> = VecDeque::new();
+    while window.len() < anchor.len() || !window.iter().zip(&anchor).all(|(found, wanted)| is_same(found, wanted)) {
+        let Some(next) = whole.next().transpose()? else { return Ok(false) };
+        window.push_back(next);
+        if window.len() > anchor.len() {
+            window.pop_front();
+        }
+    }
+
+    let mut whole_has_times = window.iter().any(|raw| has_time(raw));
+    for wanted in part {
+        let wanted = wanted?;
+        loop {
+            let Some(found) = whole.next().transpose()? else { return Ok(false) };
+            whole_has_times = whole_has_times || has_time(&found);
+            if is_same(&found, &wanted) {
+                break;
+            } else if !(whole_has_times && has_time(&wanted)) {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}
+
+/// The raw lines that are not blank.
+fn filled_lines<E>(mut chunks: impl Iterator<Item = Result<Vec<u8>, E>>) -> impl Iterator<Item = Result<Vec<u8>, E>> {
+    let (mut chunk, mut position) = (Vec::new(), 0);
+    std::iter::from_fn(move || {
+        loop {
+            let Some(raw) = line::split(&chunk[position..]).next() else {
+                match chunks.next()? {
+                    Ok(next) => (chunk, position) = (next, 0),
+                    Err(error) => return Some(Err(error)),
+                }
+                continue;
+            };
+            position += raw.len();
+            if !line::clean(raw).trim().is_empty() {
+                return Some(Ok(raw.to_vec()));
+            }
+        }
+    })
+}
+
+fn has_time(raw: &[u8]) -> bool {
+    RawLine::parse(raw).stamp.is_some()
+}
+
+/// Whether the line `found` in the whole log is the line `wanted` from the part.
+fn is_same(found: &[u8], wanted: &[u8]) -> bool {
+    // This also holds for a last line that was cut within its time or within a character.
+    if found.starts_with(wanted) {
+        return true;
+    }
+    let (found_text, wanted_text) = (line::clean(found), line::clean(wanted));
+    let (found_text, wanted_text) = (found_text.trim_end(), wanted_text.trim_end());
+    let has_text =
+        if wanted.ends_with(b"\n") { found_text == wanted_text } else { found_text.starts_with(wanted_text) };
+    let times = || RawLine::parse(found).time().zip(RawLine::parse(wanted).time());
+    has_text && times().is_none_or(|(one, other)| one.duration_since(other).abs() <= STAMP_TOLERANCE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `@1` stands for a time prefix with that second.
+    fn chunks(text: &str) -> impl Iterator<Item = Result<Vec<u8>, ()>> {
+        let stamp =
+            |text: String, second| text.replace(&format!("@{second}"), &format!("2026-03-03T14:05:0{second}.0Z "));
+        let text = (0..10).fold(text.to_owned(), stamp);
+        Vec::from_iter(text.split_inclusive('\n').map(|line| Ok(line.into()))).into_iter()
+    }
+
+    #[test]
+    fn copies_and_parts_are_contained_and_other_logs_are_not() {
+        for (whole, part, expected) in [
+            ("a\nb\nc\n", "\u{feff}a\r\n\r\n\x1b[1mb\x1b[0m\r\nc", true),
+            ("a\na\na\nb\n", "a\na\nb\n", true),
+            ("a\nboom\n", "a\nbo", true),
+            ("a\nboom\n", "a\nbo\n", false),
+            ("10 failed\n", "0 failed\n", false),
+            ("a\nb\n", "b\na\n", false),
+            ("a\nb\n", "a\nb\nc\n", false),
+            ("start\nerror\nend\n", "start\nend\n", false),
+            ("@1a\n@2b\n@3c\nmore\n", "@1a\n@3c\nmore\n", true),
+            ("@1start\n@2error\n@3end\n", "@1start\n@2end\n", false),
+            ("@1a\n@2b\n", "@5a\n@6b\n", false),
+            ("@1a\n@2b\n", "a\nb\n", true),
+            ("@1a\n@2b\n", "@1a\n2026-03-", true),
+        ] {
+            assert_eq!(log_contains(chunks(whole), chunks(part)), Ok(expected), "{part:?} in {whole:?}");
+        }
+    }
+}
