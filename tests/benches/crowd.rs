@@ -39,7 +39,8 @@ fn main() {
         timed(|| std::thread::scope(|scope| names.iter().for_each(|name| _ = scope.spawn(|| send(name)))));
     assert_eq!(daemon.timed_search("jammed").1, 258);
     daemon.get("runs/1/explain");
-    eventually("folding", || daemon.get("status")["pending_writes"] == 0);
+    // A last small write of under 1 MiB is never due for folding, and each job here is smaller than that.
+    eventually("folding", || daemon.get("status")["pending_writes"].as_u64() <= Some(1));
     println!(
         "stored in {:.0} s; peak memory {:.0} MB, with searching and explaining",
         milliseconds / 1000.0,

@@ -1,7 +1,7 @@
 //! Nothing acknowledged is lost, altered or doubled by `kill -9` or an I/O error. See docs/operations.md for long runs.
 
 use std::collections::BTreeMap;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -10,13 +10,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use whyred_tests::{Daemon, Scratch, eventually};
 
+use crate::faults::{EIO, ENOSPC, KILL, SERVE, Shim};
 use crate::samples::*;
 use crate::traces::{bulky, files_with};
-
-const SERVE: [&str; 3] = ["serve", "--listen", "127.0.0.1:0"];
-const EIO: u32 = 5;
-const ENOSPC: u32 = 28;
-const KILL: u32 = 0;
 
 /// Sends a request until it is acknowledged.
 type Send<'a> = &'a dyn Fn(&str, &[u8]) -> Value;
@@ -117,34 +113,14 @@ fn kills_at_random_moments_lose_nothing() {
     verify(&scratch, &logs);
 }
 
-struct Shim(Scratch);
-
 impl Shim {
-    fn build() -> Self {
-        let home = Scratch::embedded();
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/faults.c");
-        let mut compiler = Command::new("cc");
-        compiler
-            .args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", source, "-ldl", "-o"])
-            .arg(home.path("faults.so"));
-        assert!(compiler.status().unwrap().success());
-        Self(home)
-    }
-
     /// Call number `at` fails. With 0, none does.
-    fn serve(&self, scratch: &Scratch, at: usize, errno: u32) -> Option<Daemon> {
-        let mut command = scratch.command(&SERVE);
-        command
-            .env("LD_PRELOAD", self.0.path("faults.so"))
-            .env("FAULT_FOLDER", scratch.path("data"))
-            .env("FAULT_TRACE", scratch.path("trace"));
-        Daemon::try_start(
-            command.env("FAULT_AT", at.to_string()).env("FAULT_ERRNO", errno.to_string()).stderr(Stdio::null()),
-        )
+    fn serve(&self, scratch: &Scratch, at: usize, errno: i32) -> Option<Daemon> {
+        Daemon::try_start(self.command(scratch, &SERVE, at, errno).stderr(Stdio::null()))
     }
 
     /// Goes through writing, folding, compacting and deleting, and gives the calls that this took.
-    fn survive(&self, at: usize, errno: u32) -> Vec<String> {
+    fn survive(&self, at: usize, errno: i32) -> Vec<String> {
         let scratch = Scratch::embedded();
         let daemon = std::cell::RefCell::new(self.serve(&scratch, at, errno).unwrap_or_else(|| scratch.serve(&[])));
         let call = |method: Method, path: &str, body: &[u8]| {
@@ -186,13 +162,13 @@ fn trace(scratch: &Scratch) -> Vec<String> {
 }
 
 #[test]
-fn an_error_in_any_write_sync_or_rename_loses_nothing() {
+fn an_error_in_any_read_write_sync_or_rename_loses_nothing() {
     let shim = Shim::build();
     let (calls, mut rng) = (shim.survive(0, EIO), fastrand::Rng::with_seed(8));
     let of_kind =
         |kind: &str| Vec::from_iter((1..).zip(&calls).filter(|(_, call)| call.starts_with(kind)).map(|(at, _)| at));
     let mut cases = Vec::new();
-    for kind in ["write", "sync", "rename", "truncate", "unlink"] {
+    for kind in ["read", "write", "sync", "rename", "truncate", "unlink"] {
         let mut places = of_kind(kind);
         assert!(!places.is_empty(), "no {kind} was seen");
         rng.shuffle(&mut places);

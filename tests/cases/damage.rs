@@ -136,7 +136,7 @@ fn a_newer_format_is_refused_untouched() {
     };
     let before = contents();
     for command in ["status", "check", "reindex"] {
-        scratch.run(&[command]).expect(2).complains(&["it has format 5", "upgrade whyred"]);
+        scratch.run(&[command]).expect(2).complains(&["it has format 6", "upgrade whyred"]);
     }
     assert!(contents() == before);
 }

@@ -138,17 +138,109 @@ fn jobs_of_a_matrix_that_were_sent_under_one_name_stay_apart() {
     ]);
 }
 
-#[test]
-fn a_merge_that_drops_something_says_so() {
+/// Runs `check` on a data folder, and then on another through a daemon.
+fn with_and_without_a_daemon(check: impl Fn(&Scratch)) {
+    check(&Scratch::default());
     let scratch = Scratch::default();
-    let ingest = |log: String, branch: &str| {
-        scratch.pipe(log, &[&["ingest", "-", "--branch", branch], &RUN[..]].concat()).expect(0)
-    };
-    assert_eq!(ingest(job_log("2026-03-03T15:00", "build", "fine"), "main").stderr, "");
-    ingest(job_log(START, "build", &format!("longer\n{EXIT_1}")), "mian").complains(&[
-        "another log",
-        "attempt",
-        "branch `main` before and `mian` now",
-    ]);
-    scratch.expect_totals(&[("fine is:success", 1), ("exit:1", 0)]);
+    let _daemon = scratch.serve(&[]);
+    check(&scratch);
+}
+
+#[test]
+fn different_logs_under_one_name_stay_two_jobs_unless_one_is_part_of_the_other() {
+    let whole = job_log(START, "build", &format!("the gears jam\n{EXIT_1}"));
+    let start: String = whole.split_inclusive('\n').take(7).collect();
+    let logs = [
+        whole.clone().into_bytes(),
+        saved_on_windows(&whole),
+        start.into(),
+        job_log(START, "build", "the spring broke").into(),
+        job_log("2026-03-03T15:00", "build", "a re-run passed").into(),
+        "compiling\nlinking\ntesting\n".into(),
+        "linking\r\ntesting".into(),
+        "compiling\ntesting\n".into(),
+    ];
+    let mut rng = fastrand::Rng::with_seed(4);
+    for _ in 0..4 {
+        let (scratch, mut order) = (Scratch::default(), Vec::from_iter(&logs));
+        rng.shuffle(&mut order);
+        let ingest = |log: &&Vec<u8>| {
+            scratch.pipe(log, &[&["ingest", "-", "--job", "build"], &RUN[..]].concat()).expect(0).stderr
+        };
+        assert!(String::from_iter(order.iter().map(ingest)).contains("has another log"));
+        scratch.expect_totals(&[
+            ("", 5),
+            ("jam exit:1", 1),
+            ("spring", 1),
+            ("re-run", 1),
+            ("linking", 1),
+            ("compiling", 2),
+        ]);
+        scratch.run(&["delete", "--yes", "spring"]).expect(0);
+        scratch.expect_totals(&[("", 4), ("jam", 1)]);
+        scratch.run(&["check"]).expect(0);
+    }
+}
+
+#[test]
+fn logs_of_one_command_with_a_run_and_a_job_are_its_steps() {
+    with_and_without_a_daemon(|scratch| {
+        scratch
+            .write("z.log", "configuring")
+            .write("a.log.gz", gzipped("src/gear.c:2:9: error: no teeth\n"))
+            .write("more/m.log", "cleaning up");
+        scratch.write("report.xml", r#"<testsuite><testcase name="meshes"/></testsuite>"#);
+        let arguments = [
+            &["z.log", "report.xml", "a.log.gz", "more", "--json", "--job", "build", "--conclusion", "failure"],
+            &RUN[..],
+        ]
+        .concat();
+        let run = |command| scratch.run(&[&[command], &arguments[..]].concat()).expect(0).json();
+        let report = run("ingest");
+        assert_eq!((&report["jobs"], list(&report["files"]).len()), (&json!(1), 4));
+        assert_eq!(
+            scratch.raw_log(&scratch.hit("step:* OR class:compile")),
+            b"configuring\nsrc/gear.c:2:9: error: no teeth\ncleaning up"
+        );
+        assert_eq!(run("ingest")["unchanged"], 1);
+        assert_eq!(run("explain")["runs"][0]["failures"][0]["excerpt"][0]["line"], 2);
+    });
+    let scratch = Scratch::default();
+    scratch
+        .write("b.log", "one\ntwo\n")
+        .write("a.log", "three\n")
+        .run(&["ingest", "b.log", "a.log", "--run", "1", "--job", "build"])
+        .expect(0);
+    let id = scratch.hit("")["id"].take();
+    let steps = scratch.serve(&[]).get(&format!("jobs/{}", id.as_str().unwrap()))["steps"].take();
+    let step = |name, lines| json!({"name": name, "conclusion": "unknown", "lines": lines});
+    assert_eq!(steps, json!([step("b.log", [1, 2]), step("a.log", [3, 3])]));
+}
+
+#[test]
+fn ingesting_again_corrects_a_given_value() {
+    let logs = [
+        (job_log(START, "build", "fine"), &[][..]),
+        ("plain\n".to_owned(), &["--job", "build"]),
+        ("plain\n".to_owned(), &RUN),
+    ];
+    with_and_without_a_daemon(|scratch| {
+        for (log, flags) in &logs {
+            for (round, (conclusion, branch)) in
+                [("success", "mian"), ("failure", "main")].into_iter().cycle().take(5).enumerate()
+            {
+                let given = ["ingest", "-", "--conclusion", conclusion, "--branch", branch];
+                let ran = scratch.pipe(log, &[&given, *flags].concat()).expect(0);
+                assert_eq!(
+                    ran.stderr.contains(&format!("now has the branch `{branch}` in place of")),
+                    round > 0,
+                    "{}",
+                    ran.stderr
+                );
+                scratch.expect_totals(&[("", 1), (&format!("is:{conclusion} branch:{branch}"), 1)]);
+            }
+            scratch.run(&["check"]).expect(0);
+            scratch.run(&["delete", "--yes", "branch:*"]).expect(0);
+        }
+    });
 }

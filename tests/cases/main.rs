@@ -3,6 +3,8 @@
 mod access;
 mod alerts;
 mod bad_input;
+#[cfg(target_os = "linux")]
+mod bounds;
 mod cluster;
 mod comments;
 mod config;
@@ -17,7 +19,10 @@ mod deleting;
 mod docs;
 mod explain;
 mod export;
+#[cfg(target_os = "linux")]
+mod faults;
 mod formats;
+mod freshness;
 #[cfg(target_os = "linux")]
 mod full_disk;
 mod github;
@@ -32,6 +37,7 @@ mod old_stores;
 mod operating;
 mod other_ci;
 mod pages;
+mod resending;
 mod routes;
 mod samples;
 mod saved;
@@ -42,6 +48,7 @@ mod snapshots;
 mod stand_in;
 mod terminal;
 mod traces;
+mod under_load;
 mod verdicts;
 mod watch;
 mod workflows;

@@ -6,13 +6,15 @@ use std::path::Path;
 use aws_lc_rs::digest::{SHA256, digest};
 use reqwest::Method;
 use serde_json::{Value, json};
-use whyred_tests::{Daemon, Ran, Scratch, eventually, files_below};
+use whyred_tests::{Ran, Scratch, eventually, files_below};
 
 use crate::samples::{EXIT_1, GH_VIEW, PAGE_TABLE, archived, job_log, list, strings, zipped};
 use crate::stand_in::StandIn;
 use crate::stand_in::github::{Github, Run, TOKEN};
+use crate::traces::files_with;
 
 const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/stores");
+const HIDDEN_LOGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/hidden-logs/backup");
 /// A source's place is stored under its address or path, so these two never change.
 const GITHUB: &str = "127.0.0.1:17733";
 const WATCHED: &str = "/tmp/whyred-old-stores";
@@ -48,6 +50,32 @@ fn the_store_of_each_release_opens_whole() {
     fs::remove_dir_all(WATCHED).unwrap();
 }
 
+#[test]
+fn the_logs_that_format_1_hid_come_back_from_a_data_folder_and_from_a_backup() {
+    for is_backup in [false, true] {
+        let scratch = if is_backup { Scratch::default() } else { Scratch::embedded() };
+        if is_backup {
+            scratch.run(&["restore", HIDDEN_LOGS]).expect(0);
+        } else {
+            scratch.write("data/catalogue.db", fs::read(format!("{HIDDEN_LOGS}/catalogue.db")).unwrap());
+        }
+        expect_hidden_logs_back(&scratch);
+    }
+}
+
+/// For a store of format 1 that `tests/fixtures/hidden-logs/README.md` describes.
+pub(crate) fn expect_hidden_logs_back(scratch: &Scratch) {
+    scratch.expect_totals(&[("", 5), ("job:twice", 2), ("job:grown", 1), ("branch:mian", 0), ("branch:main", 1)]);
+    assert_eq!(scratch.raw_log(&scratch.hit("job:twice error:jam class:*")), b"error: the gears jam\n");
+    // The id stays with the log that format 1 showed under it.
+    assert_eq!(scratch.hit("job:twice spring")["id"], "cc23b01ae1b929e7");
+    assert_eq!(scratch.ingest("no run\n", &["--job", "alone", "--conclusion", "failure"])["merged"], 1);
+    scratch.run(&["check"]).expect(0);
+    scratch.run(&["delete", "--yes", "jam"]).expect(0);
+    scratch.expect_totals(&[("", 4), ("job:twice spring", 1), ("job:alone is:failure", 1)]);
+    assert_eq!(files_with(scratch, "the gears jam"), [""; 0]);
+}
+
 /// Leaves every kind of stored thing in `data`, and what a user sees of it in `contents.json`.
 fn write_store(scratch: &Scratch) {
     let ingest = |arguments: &str| scratch.run(&Vec::from_iter(arguments.split(' '))).expect(0);
@@ -74,7 +102,7 @@ fn write_store(scratch: &Scratch) {
     eventually("a notice waits", || daemon.get("alerts")["waiting"]["team"] == 1);
     let notice = daemon.get("alerts")["alerts"][0]["notices"][0]["time"].take();
     let workflows = daemon.post("workflows", json!({"ci.yml": WORKFLOW}).to_string())["id"].take();
-    stop(daemon);
+    daemon.stop();
 
     let token = |arguments: &str| ingest(&format!("token create --json {arguments}")).json()["token"].take();
     let tokens = ["admin --scope admin", "limited --repo acme/gears", "revoked"].map(token);
@@ -125,12 +153,6 @@ fn sync(scratch: &Scratch, github: &StandIn<Github>) {
     let mut sync =
         scratch.command(&["sync", "github", "acme/widgets", "--since", "2026-03-01", "--api-url", &github.api_url()]);
     Ran::of(sync.env("GITHUB_TOKEN", TOKEN).spawn().unwrap()).expect(0);
-}
-
-fn stop(mut daemon: Daemon) {
-    let order = format!("kill {}", daemon.process.id());
-    assert!(std::process::Command::new("sh").args(["-c", &order]).status().unwrap().success());
-    assert!(daemon.process.wait().unwrap().success());
 }
 
 fn visible(scratch: &Scratch) -> Value {

@@ -87,3 +87,34 @@ fn a_line_over_the_limit_does_not_stop_its_file() {
     let _daemon = scratch.write("w/a.log", format!("{}\nafter it\n", "x".repeat(17 << 20))).serve(&["--watch", "w"]);
     scratch.await_total("after it", 1);
 }
+
+#[test]
+fn a_file_in_utf_16_or_gzip_that_grows_stays_one_job() {
+    let scratch = Scratch::default();
+    let text = "\u{feff}first ⚙\r\nsecond 🔧\r\nthird\r\n";
+    let units = || text.encode_utf16();
+    let encodings: [Vec<u8>; 2] =
+        [units().flat_map(u16::to_le_bytes).collect(), units().flat_map(u16::to_be_bytes).collect()];
+    let mut daemon = scratch.write("w/.keep", "").serve(&["--watch", "w"]);
+    // The writes end within a code unit, between the two units of a character, and at the end.
+    for (round, (piece, word)) in
+        [(0..21, "first"), (21..36, "second"), (36..encodings[0].len(), "third")].into_iter().enumerate()
+    {
+        let writes = [
+            ("w/little.log", encodings[0][piece.clone()].to_vec()),
+            ("w/big.log", encodings[1][piece].to_vec()),
+            ("w/packed.log.gz", gzipped(format!("{word}\n"))),
+        ];
+        for (name, bytes) in writes {
+            File::options().append(true).create(true).open(scratch.path(name)).unwrap().write_all(&bytes).unwrap();
+        }
+        scratch.await_total(word, 3);
+        if round == 1 {
+            drop(daemon);
+            daemon = scratch.serve(&["--watch", "w"]);
+        }
+    }
+    scratch.expect_totals(&[("", 3)]);
+    let hits = scratch.search("🔧")["hits"].take();
+    assert_eq!([0, 1].map(|hit| scratch.raw_log(&hits[hit])), [&text.as_bytes()[3..]; 2]);
+}

@@ -241,6 +241,13 @@ impl Daemon {
         Some(Self { process, url: url.unwrap_or_default(), client }).filter(|daemon| !daemon.url.is_empty())
     }
 
+    /// Tells it to stop, and waits until it has.
+    pub fn stop(mut self) {
+        let order = format!("kill {}", self.process.id());
+        assert!(Command::new("sh").args(["-c", &order]).status().unwrap().success());
+        assert!(self.process.wait().unwrap().success());
+    }
+
     /// `path` is below `/api/v1`, unless it starts with `/`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let prefix = if path.starts_with('/') { "" } else { "/api/v1/" };

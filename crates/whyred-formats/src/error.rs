@@ -7,8 +7,10 @@ pub type Abort = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug)]
 pub(crate) enum ReadError {
-    /// The file is damaged or out of reach.
+    /// The file is damaged, or over a limit.
     Unreadable(String),
+    /// The system failed to read it, which says nothing about the file.
+    System(io::Error),
     Binary(String),
     /// The file is fine, but no log.
     NoLog(String),
@@ -17,6 +19,6 @@ pub(crate) enum ReadError {
 
 impl From<io::Error> for ReadError {
     fn from(error: io::Error) -> Self {
-        Self::Unreadable(error.to_string())
+        if error.raw_os_error().is_some() { Self::System(error) } else { Self::Unreadable(error.to_string()) }
     }
 }

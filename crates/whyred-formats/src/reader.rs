@@ -17,6 +17,11 @@ const MAX_ZIP_IN_MEMORY: usize = 16 << 20;
 pub trait Sink {
     fn chunk(&mut self, digest: Digest, raw: &[u8]) -> Result<(), Abort>;
     fn file(&mut self, name: &str, outcome: Outcome) -> Result<(), Abort>;
+
+    /// The system failed to read a file. A sink whose input can be had again aborts, so that the file is not given up.
+    fn read_error(&mut self, name: &str, error: io::Error) -> Result<(), Abort> {
+        self.file(name, Outcome::Failed(error.to_string()))
+    }
 }
 
 #[derive(Debug)]
@@ -67,10 +72,7 @@ impl<'a> Reader<'a> {
     pub fn read_job_log(&mut self, input: impl Read) -> Result<Option<Record>, Abort> {
         match log::read(Text::of_log(Box::new(input), self.safeguards), self.sink, &mut Vec::new()) {
             Ok(record) => Ok(Some(record).filter(|record| record.log.as_ref().is_some_and(|log| log.lines > 0))),
-            Err(ReadError::Abort(error)) => Err(error),
-            Err(ReadError::Unreadable(why) | ReadError::Binary(why) | ReadError::NoLog(why)) => {
-                self.sink.file("a job's log", Outcome::Failed(why)).map(|()| None)
-            }
+            Err(error) => self.report("a job's log", Err(error), Outcome::Failed).map(|()| None),
         }
     }
 
@@ -108,6 +110,7 @@ impl<'a> Reader<'a> {
             Ok(Some(reading)) => self.sink.file(name, Outcome::Read(reading)),
             Err(ReadError::NoLog(why) | ReadError::Binary(why)) => self.sink.file(name, if_no_log(why)),
             Err(ReadError::Unreadable(why)) => self.sink.file(name, Outcome::Failed(why)),
+            Err(ReadError::System(error)) => self.sink.read_error(name, error),
             Err(ReadError::Abort(error)) => Err(error),
         }
     }

@@ -442,10 +442,10 @@ fn a_newer_format_is_refused_untouched() {
     let World { store, folder, .. } = World::new(10);
     drop(store);
     let path = folder.path().join("catalogue.db");
-    rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 2).unwrap();
+    rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 3).unwrap();
     let before = std::fs::read(&path).unwrap();
     let error = EmbeddedStore::open(folder.path(), 0, 0).err().unwrap().to_string();
-    assert!(error.contains("format 2") && error.contains("upgrade"), "{error}");
+    assert!(error.contains("has format 3") && error.contains("upgrade"), "{error}");
     assert!(std::fs::read(&path).unwrap() == before);
 }
 

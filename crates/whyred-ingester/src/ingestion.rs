@@ -25,6 +25,9 @@ pub struct Ingestion<'a> {
     given: Given,
     /// They are stored with the last commit.
     pub(crate) marks: Marks,
+    /// A file that the system fails to read is listed as failed. Otherwise it ends the ingestion with an error, after which
+    /// a sender or a source brings the file again.
+    pub lists_read_errors: bool,
     /// Stands for a watched file that is read anew whenever it changes. Its log then joins the one that it has grown from.
     pub(crate) growing_file: Option<Digest>,
     on_failure: OnFailure,
@@ -51,6 +54,7 @@ impl<'a> Ingestion<'a> {
             report: IngestReport::new(&given),
             given,
             marks: Marks::new(),
+            lists_read_errors: false,
             growing_file: None,
             on_failure,
             segment: None,
@@ -121,6 +125,10 @@ impl Sink for Ingestion<'_> {
             self.turn.get_or_insert_with(HeavyTurn::wait);
         }
         Ok(self.segment.get_or_insert_default().add_chunk(digest, raw)?)
+    }
+
+    fn read_error(&mut self, name: &str, error: std::io::Error) -> std::result::Result<(), Abort> {
+        if self.lists_read_errors { self.file(name, Outcome::Failed(error.to_string())) } else { Err(error.into()) }
     }
 
     fn file(&mut self, name: &str, outcome: Outcome) -> std::result::Result<(), Abort> {

@@ -74,6 +74,10 @@ impl<I: Intake> Sink for Joining<'_, I> {
         Ok(())
     }
 
+    fn read_error(&mut self, name: &str, error: std::io::Error) -> std::result::Result<(), Abort> {
+        self.pass_on_unterminated().and_then(|()| self.intake.read_error(name, error))
+    }
+
     fn file(&mut self, name: &str, outcome: Outcome) -> std::result::Result<(), Abort> {
         let is_one_log = |reading: &Reading| matches!(reading.format, Format::ActionsLog | Format::PlainLog);
         let reading = match outcome {

@@ -85,3 +85,29 @@ fn the_job_logs_give_exact_counts_from_a_cluster_and_come_back_whole() {
         assert!(raw == std::fs::read(file["name"].as_str().unwrap()).unwrap(), "{}", file["name"]);
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs the engines"]
+fn a_cluster_of_format_1_opens_with_the_logs_that_it_hid() {
+    let cluster = Arc::<Cluster>::default();
+    let scratch = Scratch::on(&cluster, "");
+    // This creates the indices, whose documents are then replaced.
+    scratch.run(&["status"]).expect(0);
+    for line in include_str!("../../fixtures/hidden-logs/cluster.jsonl").lines() {
+        let row: Value = serde_json::from_str(line).unwrap();
+        let text = |name: &str| row[name].as_str().unwrap();
+        if row["object"].is_string() {
+            cluster.in_bucket(
+                Method::PUT,
+                &format!("{}/{}", cluster.name, text("object")),
+                hex::decode(text("hex")).unwrap(),
+            );
+            continue;
+        }
+        let (index, id) = (text("index"), text("id").replace('/', "%2F"));
+        let path = format!("NAME-{index}/_doc/{id}?version_type=external_gte&version={}", row["version"]);
+        assert!(cluster.ask(Method::PUT, &path, &row["source"])["result"].is_string(), "{path}");
+    }
+    crate::old_stores::expect_hidden_logs_back(&scratch);
+}

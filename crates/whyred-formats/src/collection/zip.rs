@@ -4,6 +4,7 @@ use std::io::{self, Read};
 
 use tempfile::SpooledTempFile;
 use zip::ZipArchive;
+use zip::result::ZipError;
 
 use super::Members;
 use crate::content::Named;
@@ -18,7 +19,7 @@ pub(crate) struct Zip {
 impl Zip {
     pub(crate) fn open(bytes: SpooledTempFile) -> Result<Self, ReadError> {
         let archive = ZipArchive::new(bytes)
-            .map_err(|error| ReadError::Unreadable(format!("the zip is truncated or damaged ({error})")))?;
+            .map_err(|error| read_error(error, |why| format!("the zip is truncated or damaged ({why})")))?;
         let path = |index| match archive.name_for_index(index) {
             // Some Windows tools write their own separator.
             Some(Ok(name)) => name.replace('\\', "/"),
@@ -42,10 +43,17 @@ impl Members for Zip {
     }
 
     fn open(&mut self, index: usize) -> Result<Box<dyn Read + '_>, ReadError> {
-        let file =
-            self.archive.by_index(self.files[index].1).map_err(|error| ReadError::Unreadable(error.to_string()))?;
+        let file = self.archive.by_index(self.files[index].1).map_err(|error| read_error(error, |why| why))?;
         let size = file.size();
         Ok(Box::new(Named("zip", Stated(file, size))))
+    }
+}
+
+/// `describe` words the error, unless it is the system's.
+fn read_error(error: ZipError, describe: fn(String) -> String) -> ReadError {
+    match error {
+        ZipError::Io(error) if error.raw_os_error().is_some() => ReadError::System(error),
+        other => ReadError::Unreadable(describe(other.to_string())),
     }
 }
 

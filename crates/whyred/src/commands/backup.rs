@@ -88,9 +88,10 @@ pub(crate) fn restore(from: &Path, settings: &Settings, output: &Output) -> Resu
     }
     // Up to here, a restore that is cut short can be run again.
     if settings.has_cluster() {
-        migration::finish(&*backend)?
+        migration::finish(&*backend)?;
     } else {
-        whyred_index::finish_restore(&path)?
+        drop((service, backend));
+        whyred_index::finish_restore(&path)?;
     }
     let store = settings.store_name()?;
     output.reply(&checked, || format!("Restored to {}\n{}", harmless(&store), super::check::text(&checked)))?;

@@ -42,6 +42,7 @@ pub(crate) fn ingest_into(
     progress: &ProgressBar,
 ) -> Result<IngestReport> {
     let mut ingestion = reply(service.begin_ingest(fields, workflows, OnFailure::KeepGoing))?;
+    ingestion.lists_read_errors = true;
     let unopened = feed(&mut ingestion, inputs, progress)?;
     progress.set_message("indexing");
     let mut report = ingestion.finish()?;

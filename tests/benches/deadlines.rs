@@ -1,0 +1,101 @@
+//! Runs searches that are far too slow for their timeout, and reports by how much each outlives it, or its client.
+//!
+//! See docs/operations.md.
+
+use std::time::{Duration, Instant};
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use whyred_tests::measure::timed;
+use whyred_tests::{Daemon, Scratch};
+
+const TIMEOUT_MS: f64 = 2000.0;
+
+fn search(daemon: &Daemon, request: &Value, patience: Duration) -> reqwest::Result<Value> {
+    daemon.request(Method::POST, "search").body(request.to_string()).timeout(patience).send()?.json()
+}
+
+/// Waits until no request but this one is being worked on.
+fn await_idleness(daemon: &Daemon) {
+    let working = || {
+        let metrics = daemon.request(Method::GET, "/metrics").send().unwrap().text().unwrap();
+        metrics
+            .lines()
+            .find_map(|line| line.strip_prefix("whyred_http_requests_working ")?.parse::<u32>().ok())
+            .unwrap()
+    };
+    while working() > 1 {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn report(daemon: &Daemon, name: &str, request: &Value) {
+    let (milliseconds, reply) = timed(|| search(daemon, request, Duration::from_secs(600)).unwrap());
+    assert!(reply["total"].is_u64(), "{name}: {reply}");
+    let has_left = search(daemon, request, Duration::from_millis(300)).is_err();
+    let (after_client, ()) = timed(|| await_idleness(daemon));
+    let after_client =
+        if has_left { format!("{after_client:.0} ms after its client") } else { "before its client left".to_owned() };
+    println!(
+        "{name}: {:+.0} ms against the timeout, partial {}; ended {after_client}",
+        milliseconds - TIMEOUT_MS,
+        reply["partial"]
+    );
+}
+
+fn main() {
+    let (scratch, mut rng) = (Scratch::default(), fastrand::Rng::with_seed(1));
+    let daemon = scratch.serve_with("[search]\ntimeout = '2s'");
+    let message = |report, test| format!("gear {report} jams at tooth {test} of the drive train");
+    for report in 0..20 {
+        let case = |test| {
+            format!("<testcase name='t{report}_{test}'><failure message='{}'/></testcase>", message(report, test))
+        };
+        daemon.post(
+            &format!("ingest?job={report}"),
+            format!("<testsuite>{}</testsuite>", String::from_iter((0..5000).map(case))),
+        );
+    }
+    let mut noise =
+        |lines| String::from_iter((0..lines).map(|_| String::from_iter((0..100).map(|_| rng.alphabetic())) + "\n"));
+    (0..20).for_each(|job| _ = daemon.post(&format!("ingest?job=noise-{job}"), noise(50_000)));
+    while daemon.get("search?q=class:*")["partial"] == true {}
+
+    let lines = |line: &dyn Fn(usize) -> String, separator| Vec::from_iter((0..2000).map(line)).join(separator);
+    let slow_regex = json!({"q": r"/[a-m]\pL{40}[n-z]\pL{40}\d/"});
+    for (name, request) in [
+        ("a paste that nothing printed", json!({"q": lines(&|line| format!("spring {line} has no tension"), "\n")})),
+        ("a paste of one report", json!({"q": lines(&|test| message(7, test + 3000), "\n")})),
+        ("2,000 alternatives", json!({"q": lines(&|line| format!("\"spring {line}\""), " OR ")})),
+        ("2,000 filters", json!({"q": lines(&|line| format!("test:*x{line}*"), " OR ")})),
+        ("a slow regex", slow_regex.clone()),
+        ("many lines in each hit", json!({"q": "/[a-z]/", "limit": 10_000, "max_matches": 10_000, "context": 1000})),
+    ] {
+        report(&daemon, name, &request);
+    }
+    let at_once = |request: &Value| {
+        let time = || timed(|| search(&daemon, request, Duration::from_secs(600)).unwrap()).0;
+        std::thread::scope(|scope| [(); 64].map(|()| scope.spawn(time)).map(|search| search.join().unwrap()))
+            .into_iter()
+            .fold(0.0, f64::max)
+    };
+    println!("the last of 64 slow regexes at once: {:+.0} ms against the timeout", at_once(&slow_regex) - TIMEOUT_MS);
+
+    // A reindex leaves every job waiting for its diagnosis.
+    (0..60).for_each(|job| _ = daemon.post(&format!("ingest?job=failed-{job}&conclusion=failure"), noise(100_000)));
+    std::thread::scope(|scope| {
+        let reindex = scope.spawn(|| daemon.post("reindex", ""));
+        let (started, mut slowest_waiting, mut slowest_plain) = (Instant::now(), 0.0, 0.0);
+        while !reindex.is_finished() {
+            let waiting = scope.spawn(|| at_once(&json!({"q": "class:*"})));
+            std::thread::sleep(Duration::from_millis(200));
+            slowest_plain = timed(|| daemon.get("search?q=job:7")).0.max(slowest_plain);
+            slowest_waiting = waiting.join().unwrap().max(slowest_waiting);
+        }
+        println!(
+            "during a reindex of {:.0} s: searches that need diagnoses {:+.0} ms against the timeout; others at most {slowest_plain:.0} ms",
+            started.elapsed().as_secs_f64(),
+            slowest_waiting - TIMEOUT_MS
+        );
+    });
+}
