@@ -11,8 +11,9 @@ use whyred_tests::{Daemon, Scratch};
 
 const TIMEOUT_MS: f64 = 2000.0;
 
-fn search(daemon: &Daemon, request: &Value, patience: Duration) -> reqwest::Result<Value> {
-    daemon.request(Method::POST, "search").body(request.to_string()).timeout(patience).send()?.json()
+/// The reply is not parsed yet, since that is no part of the daemon's time.
+fn search(daemon: &Daemon, request: &Value, patience: Duration) -> reqwest::Result<String> {
+    daemon.request(Method::POST, "search").body(request.to_string()).timeout(patience).send()?.text()
 }
 
 /// Waits until no request but this one is being worked on.
@@ -31,6 +32,7 @@ fn await_idleness(daemon: &Daemon) {
 
 fn report(daemon: &Daemon, name: &str, request: &Value) {
     let (milliseconds, reply) = timed(|| search(daemon, request, Duration::from_secs(600)).unwrap());
+    let reply: Value = serde_json::from_str(&reply).unwrap();
     assert!(reply["total"].is_u64(), "{name}: {reply}");
     let has_left = search(daemon, request, Duration::from_millis(300)).is_err();
     let (after_client, ()) = timed(|| await_idleness(daemon));

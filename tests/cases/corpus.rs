@@ -103,12 +103,21 @@ fn job_logs_give_exact_counts_and_come_back_whole() {
         .iter()
         .for_each(|(query, jobs)| scratch.expect_totals(&[(query, *jobs)]));
     assert!(scratch.search("Error: Process completed with exit code 1.")["total"].as_u64().unwrap() >= 349);
+    // These logs print a few real secrets, and nothing else may be masked.
+    let secret_names = ["ignature=", "sig=", "apiKey=", "CODECOV_TOKEN: ", "AUTHORIZATION': 'Token "];
     for file in files_below(&corpus("job-logs")) {
-        assert!(
-            scratch.run(&["log", &ids[&file][0], "--raw"]).expect(0).bytes == fs::read(&file).unwrap(),
-            "{}",
-            file.display()
-        );
+        let (stored, original) =
+            (scratch.run(&["log", &ids[&file][0], "--raw"]).expect(0).bytes, fs::read(&file).unwrap());
+        assert_eq!(stored.len(), original.len(), "{}", file.display());
+        for place in (0..stored.len()).filter(|&place| stored[place] != original[place]) {
+            let continues_a_secret = stored[place - 1] != original[place - 1];
+            let starts_a_secret = secret_names.iter().any(|name| original[..place].ends_with(name.as_bytes()));
+            assert!(
+                stored[place] == b'*' && (continues_a_secret || starts_a_secret),
+                "{}: byte {place}",
+                file.display()
+            );
+        }
     }
 }
 

@@ -45,6 +45,10 @@ fn readers_folder() -> Scratch {
     scratch.write("ci-logs/lint.log", job_log("2026-03-03T14:06", "lint", "fine")).write("build.log", &failing);
     scratch.write("part1", "1234567\n".repeat(640)).write("part2", "the end\n");
     scratch
+        .write("configure.log", "configured\n")
+        .write("test.log", "tested\n")
+        .write("report.xml", "<testsuite><testcase name='meshes'/></testsuite>");
+    scratch
 }
 
 #[cfg(unix)]

@@ -203,7 +203,7 @@ fn logs_of_one_command_with_a_run_and_a_job_are_its_steps() {
             b"configuring\nsrc/gear.c:2:9: error: no teeth\ncleaning up"
         );
         assert_eq!(run("ingest")["unchanged"], 1);
-        assert_eq!(run("explain")["runs"][0]["failures"][0]["excerpt"][0]["line"], 2);
+        assert_eq!(run("explain")["runs"][0]["jobs"][0]["excerpt"][0]["line"], 2);
     });
     let scratch = Scratch::default();
     scratch

@@ -75,7 +75,7 @@ fn an_identical_batch_is_stored_once_if_its_records_have_times() {
         daemon.post("/v1/logs", otlp.clone());
         let packed = daemon.request(Method::POST, "/v1/logs").header("content-encoding", "gzip").body(gzipped(&otlp));
         assert_eq!(packed.send().unwrap().text().unwrap(), "{}");
-        statuses(&daemon, &bulk("untimed", &[(None, json!({"message": "tick"}))]));
+        statuses(&daemon, &bulk("clockless", &[(None, json!({"message": "tick"}))]));
     }
     let daemon = scratch.serve_with("[ingest]\nstream_idle_time = '1s'");
     assert_eq!(statuses(&daemon, &bulk("timed", &[tick("2026-03-03T14:05:01Z")])), [201]);
@@ -83,7 +83,7 @@ fn an_identical_batch_is_stored_once_if_its_records_have_times() {
     assert_eq!(statuses(&daemon, &timed), [200, 200]);
     scratch.expect_totals(&[("is:running", 0)]);
     assert_eq!(
-        ["timed", "otlp", "untimed"].map(|job| log_of(&scratch, job)),
+        ["timed", "otlp", "clockless"].map(|job| log_of(&scratch, job)),
         ["tick\ntick\ntick\n", "tock\n", "tick\ntick\n"]
     );
 }

@@ -128,3 +128,20 @@ fn whyreds_own_secrets_are_in_no_log_error_or_file() {
     assert!(said.contains("answered") && !said.contains(&token[16..]) && !said.contains("hunter2"), "{said}");
     assert_eq!(files_with(&scratch, &token[16..]), [""; 0]);
 }
+
+#[test]
+fn keys_headers_and_addresses_are_masked_even_where_colours_break_them_up() {
+    let scratch = Scratch::default();
+    let (head, tail) = CORE.split_at(12);
+    let lines = [
+        format!("> Authorization: Bearer {CORE}"),
+        format!("git -c http.extraheader=\"AUTHORIZATION: basic {CORE}==\" fetch"),
+        format!("using sk-proj-{CORE}, sk_live_{CORE}, hf_{CORE} and AIza{CORE}"),
+        format!("GET https://logs.example/a?sv=2024&sig={CORE}%3D"),
+        format!("cloning https://{CORE}@example.com/a.git and https://deploy:a/{CORE}@example.com/b.git"),
+        format!("gh\x1b[31mp_{head}\x1b[0m{tail}"),
+    ];
+    scratch.ingest(lines.join("\n"), &[]);
+    scratch.expect_totals(&[(tail, 0), (head, 0), ("Authorization: Bearer ****", 1), ("@example.com/b.git", 1)]);
+    assert_eq!(scratch.raw_log(&scratch.hit("")).len(), lines.join("\n").len());
+}

@@ -84,6 +84,7 @@ pub(crate) struct FailureDetail {
 
 impl Service {
     pub fn failures(&self, request: &FailuresRequest) -> Result<FailuresReply> {
+        self.check_time_left()?;
         let service = self.with_clock_running();
         service.failures_in(&*service.diagnosed_snapshot()?, request).map(|(reply, _)| reply)
     }

@@ -105,6 +105,7 @@ impl Service {
     }
 
     pub(crate) fn snapshot_for_text(&self, query: &str) -> Result<Box<dyn Snapshot + '_>> {
+        self.check_time_left()?;
         // Parsing compiles regexes, which can take longer than the search.
         let snapshot = self.snapshot()?;
         if snapshot.stale(1)?.is_empty() {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::{Result, StoreError};
 
 /// How long a search that has run out of time may still take to quote the lines of its hits.
-const GRACE: Duration = Duration::from_millis(400);
+const GRACE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
 pub struct Deadline<'a> {

@@ -9,8 +9,8 @@ use indexmap::IndexMap;
 use super::key;
 use super::shapes::{SHAPES, Shape};
 
-/// The library searches with vector instructions only for up to this many texts at once.
-const LEADS_PER_FINDER: usize = 64;
+/// The library searches with vector instructions for up to 64 texts at once, and raises many false alarms near that.
+const LEADS_PER_FINDER: usize = 48;
 
 static FINDERS: LazyLock<Vec<Finder>> = LazyLock::new(|| {
     let mut shapes_by_lead: IndexMap<&str, Vec<&Shape>> = IndexMap::from([(key::LEAD, Vec::new())]);

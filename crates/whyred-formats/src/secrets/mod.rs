@@ -98,10 +98,11 @@ impl Masker {
 
     /// Also masks what only starts as a secret does, and tells whether the line breaks off in one.
     pub fn unfinished<'a>(&self, line: &'a [u8]) -> (Cow<'a, [u8]>, bool) {
-        let found = self.clone().find(line, true);
+        let text = without_begun_escape(line);
+        let found = self.clone().find(text, true);
         let is_only_escapes = |rest: &[u8]| line::escapes(rest).map(|escape| escape.len()).sum::<usize>() == rest.len();
         let last_end = found.iter().map(|secret| secret.end).max();
-        (starred(line, &found), last_end.is_some_and(|end| is_only_escapes(&line[end..])))
+        (starred(line, &found), last_end.is_some_and(|end| is_only_escapes(&text[end..])))
     }
 
     /// Masks the rest of a secret whose start is no longer known, and tells whether it goes on beyond these bytes.
@@ -191,6 +192,13 @@ impl Masker {
 fn ends_word(text: &[u8]) -> bool {
     matches!(text, [.., b'0'..=b'9' | b'[', b'm' | b'K'] | [.., b'\\', _] | [.., b'%', _, _])
         || !text.last().is_some_and(u8::is_ascii_alphanumeric)
+}
+
+/// An escape that is spelt `^[` is only known for one at its end, so a line that breaks off in it still has its start.
+fn without_begun_escape(line: &[u8]) -> &[u8] {
+    let parameters = line.iter().rev().take_while(|byte| matches!(byte, b'0'..=b'9' | b';' | b'?')).count();
+    let before_parameters = line[..line.len() - parameters].strip_suffix(b"^[[");
+    before_parameters.or(line.strip_suffix(b"^[")).or(line.strip_suffix(b"^")).unwrap_or(line)
 }
 
 fn starred<'a>(text: &'a [u8], secrets: &[Range<usize>]) -> Cow<'a, [u8]> {

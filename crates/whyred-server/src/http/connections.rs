@@ -21,6 +21,8 @@ use crate::{ServiceError, Tls};
 /// So many more are accepted, only to be told why they are refused. Any beyond them wait in the system's queue.
 const REFUSED_AT_ONCE: usize = 64;
 const TIME_TO_REFUSE: Duration = Duration::from_secs(2);
+/// What a connection may buffer. A request's head must fit, with a URL of up to 64 KiB.
+const MAX_BUFFER_BYTES: usize = 128 << 10;
 /// As when the process is out of file descriptors.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
 
@@ -72,6 +74,7 @@ async fn converse(
     let service = TowerToHyperService::new(tower_layer::Layer::layer(&Extension(ConnectInfo(peer)), router));
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
+        .max_buf_size(MAX_BUFFER_BYTES)
         .header_read_timeout(timeout)
         .serve_connection(TokioIo::new(stream), service);
     // A client that breaks off is its own affair.

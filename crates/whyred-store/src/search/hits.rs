@@ -20,6 +20,8 @@ const BYTES_BEFORE_MATCH: usize = 300;
 const REPLY_BYTES: usize = 32 << 20;
 /// What a line takes besides its text.
 const LINE_OVERHEAD: usize = 48;
+/// What a matching range takes.
+const RANGE_BYTES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
@@ -117,7 +119,13 @@ fn hit(
         }
     }
     let mut more_matches = matches.len() + lines.len() > search.max_matches;
-    matches.truncate(search.max_matches);
+    let mut fitting = 0;
+    while fitting < matches.len().min(search.max_matches) && budget > 0 {
+        budget = budget.saturating_sub(matches[fitting].size());
+        fitting += 1;
+    }
+    more_matches |= fitting < matches.len();
+    matches.truncate(fitting);
     let mut shown: Vec<_> = lines.into_iter().collect();
     shown.sort_by_key(|(_, turns)| turns.iter().min().copied());
     shown.truncate(search.max_matches - matches.len());
@@ -137,8 +145,7 @@ fn hit(
         }
         let ranges = turns.into_iter().flat_map(|(_, term)| terms[term].matcher.ranges(&text, None)).collect();
         let found = Match { before, after, ..Match::new(Source::Log, number, &text, ranges) };
-        let texts = found.before.iter().chain(&found.after).map(|line| &line.text).chain([&found.text]);
-        budget = budget.saturating_sub(texts.map(|text| text.len() + LINE_OVERHEAD).sum());
+        budget = budget.saturating_sub(found.size());
         matches.push(found);
     }
     Ok(Hit { summary: job.summary.clone(), matches, more_matches })
@@ -199,6 +206,11 @@ fn matching_tests(
 }
 
 impl Match {
+    /// About how many bytes it takes in a reply.
+    fn size(&self) -> usize {
+        let texts = self.before.iter().chain(&self.after).map(|line| &line.text).chain([&self.text]);
+        texts.map(|text| text.len() + LINE_OVERHEAD).sum::<usize>() + self.ranges.len() * RANGE_BYTES
+    }
     fn new(source: Source, line: u64, text: &str, mut found: Vec<Range<usize>>) -> Self {
         found.sort_by_key(|range| range.start);
         let anchor = found.iter().rev().max_by_key(|range| range.len()).map_or(0, |range| range.start);

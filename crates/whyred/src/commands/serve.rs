@@ -47,6 +47,7 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
         })?;
     }
     memory::keep_returning();
+    memory::return_large_buffers_at_once();
     let runtime = tokio::runtime::Runtime::new()?;
     runtime.block_on(async {
         // Before anyone learns the daemon's address.
