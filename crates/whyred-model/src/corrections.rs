@@ -2,6 +2,8 @@
 
 use crate::{Conclusion, Facts, Record};
 
+type NamedValue = (&'static str, Option<String>);
+
 impl Facts {
     /// The latest value that these records were given for each field.
     pub(crate) fn last_given(records: &[&Record]) -> Self {
@@ -22,7 +24,7 @@ impl Facts {
     }
 
     /// The fields that have one value, under the names that `ingest` has for them.
-    fn single_values(self) -> [(&'static str, Option<String>); 10] {
+    fn single_values(self) -> [NamedValue; 10] {
         [
             ("repo", self.repo),
             ("workflow", self.workflow),
@@ -44,7 +46,7 @@ impl Record {
     pub fn corrections_of(&self, earlier: &[&Self]) -> Vec<String> {
         let before = Facts::last_given(earlier).single_values();
         let after = Facts::last_given(&[earlier, &[self]].concat()).single_values();
-        let describe = |((field, old), (_, new)): ((&str, Option<String>), (&str, Option<String>))| {
+        let describe = |((field, old), (_, new)): (NamedValue, NamedValue)| {
             let (old, new) = old.zip(new).filter(|(old, new)| old != new)?;
             Some(format!("now has the {field} `{new}` in place of `{old}`"))
         };
