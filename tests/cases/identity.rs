@@ -218,6 +218,37 @@ fn logs_of_one_command_with_a_run_and_a_job_are_its_steps() {
 }
 
 #[test]
+fn a_rerun_without_its_attempt_leaves_the_first_job_its_id_and_its_report() {
+    let scratch = Scratch::default();
+    let ingest = |log: &str, case: &str, conclusion: &str| {
+        scratch.write("report.xml", format!("<testsuite>{case}</testsuite>")).write("build.log", log);
+        scratch
+            .run(
+                &[&["ingest", "report.xml", "build.log", "--job", "build", "--conclusion", conclusion], &RUN[..]]
+                    .concat(),
+            )
+            .expect(0);
+    };
+    ingest("the gears jam\n", "<testcase name='meshes'><failure message='no teeth'/></testcase>", "failure");
+    let first = scratch.hit("");
+    ingest("all gears turn\n", "<testcase name='meshes'/>", "success");
+    assert_eq!(scratch.hit("jam test:meshes is:failure")["id"], first["id"]);
+    scratch.expect_totals(&[("", 2), ("turn is:success", 1)]);
+}
+
+#[test]
+fn a_log_stays_one_job_when_more_of_it_is_masked() {
+    let scratch = Scratch::default();
+    scratch
+        .write("build.log", job_log(START, "build", "PIN=90210417"))
+        .write("strict.toml", "[secrets]\npatterns = ['9021\\d+']");
+    scratch.run(&["ingest", "build.log"]).expect(0);
+    scratch.run(&["ingest", "build.log", "--config", "strict.toml"]).expect(0);
+    // The stored secret can still be found, and so deleted.
+    scratch.expect_totals(&[("", 1), ("90210417", 1)]);
+}
+
+#[test]
 fn ingesting_again_corrects_a_given_value() {
     let logs = [
         (job_log(START, "build", "fine"), &[][..]),

@@ -219,14 +219,9 @@ fn a_tail_tells_of_a_job_that_comes_to_match_through_another() {
 #[test]
 fn a_tail_that_runs_out_of_time_comes_back_to_the_rest() {
     let scratch = Scratch::default();
-    // Enough jobs arrive in one commit that a slow regex cannot get through them in one poll.
-    let mut rng = fastrand::Rng::with_seed(2);
-    for number in 0..300 {
-        let noise = (0..200).map(|_| String::from_iter((0..60).map(|_| rng.alphabetic())) + "\n");
-        scratch.write(&format!("logs/{number}.log"), String::from_iter(noise) + "0 1\n");
-    }
-    let daemon = scratch.serve_with("[search]\ntimeout = '300ms'");
-    let events = daemon.request(Method::GET, &with_query("tail", r"log:/\pL*[a-m]\pL{18}\d|^\d \d$/")).send().unwrap();
+    (0..20).for_each(|number| _ = scratch.write(&format!("logs/{number}.log"), format!("gear {number} jams\n")));
+    let daemon = scratch.serve_with("[search]\ntimeout = '1ns'");
+    let events = daemon.request(Method::GET, "tail?q=jams").send().unwrap();
     let (sender, hits) = std::sync::mpsc::channel();
     let lines = BufReader::new(events).lines().map_while(Result::ok);
     std::thread::spawn(move || lines.filter(|line| line.starts_with("data:")).try_for_each(|line| sender.send(line)));
@@ -234,6 +229,6 @@ fn a_tail_that_runs_out_of_time_comes_back_to_the_rest() {
     let mut count = 0;
     eventually("the tail has every job", || {
         count += hits.try_iter().count();
-        count == 300
+        count == 20
     });
 }

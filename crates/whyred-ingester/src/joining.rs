@@ -10,11 +10,13 @@ use whyred_store::Result;
 use crate::intake::store_error;
 use crate::{Given, Intake};
 
-/// Passes everything on to another intake, but keeps single logs back until [`Self::finish`].
+/// Passes everything on to another intake, but keeps the readings of one job back until [`Self::finish`].
 pub struct Joining<'a, I> {
     intake: &'a mut I,
     /// The logs so far, under their files' names.
     logs: Vec<(String, Reading)>,
+    /// The files without a log, such as reports. They follow the log, since a report belongs to the last log before it.
+    others: Vec<(String, Reading)>,
     /// The last chunk of the last of `logs`, if it lacks its LF. It gets one if another log follows.
     unterminated: Option<Vec<u8>>,
     /// The same for the file that is being read.
@@ -23,15 +25,24 @@ pub struct Joining<'a, I> {
 
 impl<'a, I: Intake> Joining<'a, I> {
     pub fn new(intake: &'a mut I) -> Self {
-        Self { intake, logs: Vec::new(), unterminated: None, newly_unterminated: None }
+        Self { intake, logs: Vec::new(), others: Vec::new(), unterminated: None, newly_unterminated: None }
     }
 
-    /// Hands over the joined log. A log that came alone stays exactly as it is.
+    /// Hands over the joined log, and then the files without a log.
     pub fn finish(mut self) -> Result<()> {
+        self.pass_on_logs().map_err(store_error)?;
+        self.others
+            .into_iter()
+            .try_for_each(|(name, reading)| self.intake.file(&name, Outcome::Read(reading)))
+            .map_err(store_error)
+    }
+
+    /// A log that came alone stays exactly as it is.
+    fn pass_on_logs(&mut self) -> std::result::Result<(), Abort> {
         if let Some(raw) = self.unterminated.take() {
-            self.intake.chunk(Digest::of_bytes(&raw), &raw).map_err(store_error)?;
+            self.intake.chunk(Digest::of_bytes(&raw), &raw)?;
         }
-        let (names, mut readings): (Vec<String>, Vec<Reading>) = self.logs.into_iter().unzip();
+        let (names, mut readings): (Vec<String>, Vec<Reading>) = self.logs.drain(..).unzip();
         let Some(first_name) = names.first() else { return Ok(()) };
         let mut reading = readings.remove(0);
         if !readings.is_empty() {
@@ -42,7 +53,7 @@ impl<'a, I: Intake> Joining<'a, I> {
             }
             reading.records.push(joined(names.iter().zip(records)));
         }
-        self.intake.file(first_name, Outcome::Read(reading)).map_err(store_error)
+        self.intake.file(first_name, Outcome::Read(reading))
     }
 
     fn is_joining(&self) -> bool {
@@ -82,6 +93,12 @@ impl<I: Intake> Sink for Joining<'_, I> {
         let is_one_log = |reading: &Reading| matches!(reading.format, Format::ActionsLog | Format::PlainLog);
         let reading = match outcome {
             Outcome::Read(reading) if self.is_joining() && is_one_log(&reading) => reading,
+            Outcome::Read(reading)
+                if self.is_joining() && reading.records.iter().all(|record| record.log.is_none()) =>
+            {
+                self.others.push((name.to_owned(), reading));
+                return Ok(());
+            }
             other => return self.pass_on_unterminated().and_then(|()| self.intake.file(name, other)),
         };
         if let Some(mut raw) = self.unterminated.take()

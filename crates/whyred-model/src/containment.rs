@@ -84,10 +84,19 @@ fn is_same(found: &[u8], wanted: &[u8]) -> bool {
     }
     let (found_text, wanted_text) = (line::clean(found), line::clean(wanted));
     let (found_text, wanted_text) = (found_text.trim_end(), wanted_text.trim_end());
-    let has_text =
-        if wanted.ends_with(b"\n") { found_text == wanted_text } else { found_text.starts_with(wanted_text) };
+    let has_text = if wanted.ends_with(b"\n") {
+        found_text == wanted_text || is_masked_form(wanted_text, found_text)
+    } else {
+        found_text.starts_with(wanted_text)
+    };
     let times = || RawLine::parse(found).time().zip(RawLine::parse(wanted).time());
     has_text && times().is_none_or(|(one, other)| one.duration_since(other).abs() <= STAMP_TOLERANCE)
+}
+
+/// Whether `masked` is `text` with a secret turned into stars, as when a log is read again by stricter rules.
+fn is_masked_form(masked: &str, text: &str) -> bool {
+    let agree = |(masked, original): (u8, u8)| masked == original || masked == b'*';
+    masked.len() == text.len() && masked.contains("******") && masked.bytes().zip(text.bytes()).all(agree)
 }
 
 #[cfg(test)]
@@ -110,6 +119,8 @@ mod tests {
             ("a\nboom\n", "a\nbo", true),
             ("a\nboom\n", "a\nbo\n", false),
             ("10 failed\n", "0 failed\n", false),
+            ("pin 90210417\n", "pin ********\n", true),
+            ("pin ********\n", "pin 90210417\n", false),
             ("a\nb\n", "b\na\n", false),
             ("a\nb\n", "a\nb\nc\n", false),
             ("start\nerror\nend\n", "start\nend\n", false),

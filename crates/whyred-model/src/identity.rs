@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
+use jiff::Timestamp;
 
 use crate::matrix::is_damaged_name;
 use crate::{Digest, JobId, Record};
@@ -148,7 +149,7 @@ impl Record {
     }
 }
 
-/// Groups records into jobs, as lists of indexes. The order of the records makes no difference.
+/// Groups records into jobs, as lists of indexes. The order in which they are passed makes no difference.
 ///
 /// A job shows one log, so records with logs are one job only if that log has the text of all others.
 /// `contains(whole, part)` is asked whether the log of the record `part` is a copy or a part of that of `whole`.
@@ -190,10 +191,9 @@ struct Groups<'a> {
 
 impl<'a> Groups<'a> {
     fn of_single(records: &'a [&'a Record]) -> Self {
-        let mut with_logs: Vec<usize> = (0..records.len()).filter(|&index| records[index].log.is_some()).collect();
-        with_logs.sort_by_cached_key(|&index| records[index].precedence());
+        let with_logs = Record::by_precedence(records).into_iter().filter(|&index| records[index].log.is_some());
         let mut shown = vec![None; records.len()];
-        with_logs.into_iter().enumerate().for_each(|(place, index)| shown[index] = Some((place, index)));
+        with_logs.enumerate().for_each(|(place, index)| shown[index] = Some((place, index)));
         let indexes = 0..records.len();
         Self {
             records,
@@ -224,11 +224,20 @@ impl<'a> Groups<'a> {
         groups.sort_by_key(|&group| (self.shown[group].is_none(), self.shown[group]));
         let mut kept: Vec<usize> = Vec::new();
         for own in groups {
-            let logs = kept.iter().filter(|&&group| self.shown[group].is_some()).count();
-            let fits_several_logs = kind == Kind::Name && self.shown[own].is_none() && logs > 1;
-            let mut candidates = kept[if fits_several_logs { logs } else { 0 }..].to_vec();
-            // Where a file lists look-alike jobs, each finds its twin by its place in the file.
-            candidates.sort_by_key(|&group| self.records[group].listing.position != self.records[own].listing.position);
+            let mut candidates = kept.clone();
+            if kind == Kind::Name && self.shown[own].is_none() {
+                // A report whose name fits several logs belongs to the last that came before it, or else to the first.
+                let received = self.records[own].received;
+                candidates.sort_by_cached_key(|&group| {
+                    let distance =
+                        self.first_log_time(group).map(|time| (time > received, time.duration_since(received).abs()));
+                    (distance.is_none(), distance)
+                });
+            } else {
+                // Where a file lists look-alike jobs, each finds its twin by its place in the file.
+                candidates
+                    .sort_by_key(|&group| self.records[group].listing.position != self.records[own].listing.position);
+            }
             let mut target = None;
             for group in candidates {
                 if !self.exclude(&self.members[group], &self.members[own], kind) && self.nests(group, own, contains)? {
@@ -242,6 +251,12 @@ impl<'a> Groups<'a> {
             }
         }
         Ok(())
+    }
+
+    /// When the first of a group's logs was received, if it has any.
+    fn first_log_time(&self, group: usize) -> Option<Timestamp> {
+        let members = self.members[group].iter().map(|&member| self.records[member]);
+        members.filter(|record| record.log.is_some()).map(|record| record.received).min()
     }
 
     fn exclude(&self, ours: &[usize], theirs: &[usize], kind: Kind) -> bool {
@@ -280,6 +295,7 @@ mod tests {
         let mut record = Record::default();
         record.listing.digest = Digest::of_value(&position);
         record.listing.position = position as u32;
+        record.received = Timestamp::from_second(position as i64).unwrap();
         record.stated.repo = Some("acme/widgets".into());
         record.stated.name = Some("build".into());
         for (key, value) in words.split(' ').filter_map(|word| word.split_once('=')) {
@@ -328,7 +344,7 @@ mod tests {
             (&["id=1 line=a log=ab", "id=1 line=a log=ac"], &[&[0], &[1]]),
             (&["run=1 log=a", "run=1 log=b", "run=1 log=ab", "run=1"], &[&[0, 1, 2, 3]]),
             (&["run=1 log=a line=a", "run=1 log=b", "line=a log=ab"], &[&[0, 1, 2]]),
-            (&["run=1 log=ab", "run=1 log=cd", "run=1 log=c", "run=1", "run=1"], &[&[0], &[1, 2], &[3, 4]]),
+            (&["run=1", "run=1 log=ab", "run=1", "run=1 log=cd", "run=1 log=c", "run=1"], &[&[0, 1, 2], &[3, 4, 5]]),
         ];
         let mut rng = fastrand::Rng::with_seed(2);
         for (descriptions, expected) in cases {

@@ -106,8 +106,7 @@ struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     fn new(records: &[&'a Record]) -> Self {
-        let mut records = records.to_vec();
-        records.sort_by_cached_key(|record| record.precedence());
+        let records: Vec<&Record> = Record::by_precedence(records).into_iter().map(|index| records[index]).collect();
         Self { given: Facts::last_given(&records), records }
     }
 

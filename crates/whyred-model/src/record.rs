@@ -184,12 +184,27 @@ impl Record {
         self.given_at.unwrap_or(self.received)
     }
 
-    /// Orders the records of a job. The job shows the log of the first, and believes the first where they disagree.
-    pub fn precedence(&self) -> impl Ord + use<> {
-        let quality = self.log.as_ref().map(|log| (log.lines, log.complete, log.verbatim, log.bytes));
-        // A job's own record comes before its copies in later attempts, and its last state before earlier ones.
-        let is_under_way = !self.api.conclusion.is_some_and(Conclusion::is_final);
-        (Reverse(quality), self.api.attempt, is_under_way, self.digest())
+    /// Orders the records of a job, as their indexes. The job shows the log of the first, and believes the first where
+    /// they disagree.
+    pub fn by_precedence(records: &[&Self]) -> Vec<usize> {
+        let mut first_received: BTreeMap<&[Digest], Timestamp> = BTreeMap::new();
+        for (chunks, record) in records.iter().filter_map(|record| Some((record.chunks()?, record))) {
+            first_received
+                .entry(chunks)
+                .and_modify(|time| *time = record.received.min(*time))
+                .or_insert(record.received);
+        }
+        let key = |record: &Self| {
+            let quality = record.log.as_ref().map(|log| (log.lines, log.complete, log.verbatim, log.bytes));
+            // A job's own record comes before its copies in later attempts, and its last state before earlier ones.
+            let is_under_way = !record.api.conclusion.is_some_and(Conclusion::is_final);
+            // Of two texts of one size, the later may have more secrets masked. The earlier then contains it.
+            let text_received = record.chunks().map(|chunks| first_received[chunks]);
+            (Reverse(quality), record.api.attempt, is_under_way, text_received, record.digest())
+        };
+        let mut order: Vec<usize> = (0..records.len()).collect();
+        order.sort_by_cached_key(|&index| key(records[index]));
+        order
     }
 
     /// Completes the records of one file with the user's facts and their places in it.

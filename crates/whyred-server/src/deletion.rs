@@ -1,5 +1,7 @@
 //! Deleting the jobs that a query matches.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
@@ -63,30 +65,22 @@ impl DeleteRequest {
 impl Service {
     /// When this returns, no file of the store has their text.
     pub fn delete(&self, request: &DeleteRequest) -> Result<DeleteReply> {
-        let Doomed { mut reply, mut jobs, mut generation } = self.doomed(request, None)?;
+        let Doomed { mut reply, mut jobs, generation } = self.doomed(request, None)?;
         if request.dry_run {
             return Ok(reply);
         }
-        let (first_matches, again) =
-            (jobs.clone(), DeleteRequest { as_of: Some(reply.as_of.clone()), ..request.clone() });
-        for round in 1..=MAX_ROUNDS {
-            let as_of = if round == MAX_ROUNDS { u64::MAX } else { generation };
-            let removed = self.inlet.remove_jobs(&jobs, as_of, Erasure::Traces)?;
-            reply.deleted += removed;
-            if removed == jobs.len() as u64 || round == MAX_ROUNDS {
-                break;
-            }
-            // The spared jobs have changed, and may no longer match.
-            Doomed { jobs, generation, .. } =
-                self.with_new_deadline().doomed(&again, Some(&jobs)).map_err(|error| {
-                    ServiceError::Unavailable(format!(
-                        "jobs that changed meanwhile were kept, so run it again; in the second try, {error}"
-                    ))
-                })?;
+        let again = DeleteRequest { as_of: Some(reply.as_of.clone()), ..request.clone() };
+        let removal = self.remove_while_matching(&again, jobs.clone(), generation, &mut reply.deleted);
+        // Even if that failed halfway, the jobs that are gone must leave no trace.
+        if reply.deleted < jobs.len() as u64 {
+            let kept: HashSet<JobId> = self.snapshot()?.roster()?.newest_first().map(|row| row.id).collect();
+            jobs.retain(|id| !kept.contains(id));
         }
         tracing::info!(jobs = reply.deleted, "deleted");
         // With no match, this still finishes a deletion that was cut short.
-        self.drop_notices_of(&first_matches).and_then(|()| self.backend.purge()).map_err(|error| match error {
+        let erasure = self.drop_notices_of(&jobs).and_then(|()| self.backend.purge());
+        removal?;
+        erasure.map_err(|error| match error {
             StoreError::Full => ServiceError::Unavailable(
                 "the jobs are gone, but there is no room to erase their text; delete more, or free some space"
                     .to_owned(),
@@ -94,6 +88,32 @@ impl Service {
             other => StoreError::Failed(format!("the jobs are gone, but their text is not yet erased: {other}")).into(),
         })?;
         Ok(reply)
+    }
+
+    /// Removes the `jobs` that matched in the snapshot of this generation, and counts them in `deleted`.
+    /// A job that has changed since is only removed if it still matches.
+    fn remove_while_matching(
+        &self,
+        request: &DeleteRequest,
+        mut jobs: Vec<JobId>,
+        mut generation: u64,
+        deleted: &mut u64,
+    ) -> Result<()> {
+        for round in 1..=MAX_ROUNDS {
+            let as_of = if round == MAX_ROUNDS { u64::MAX } else { generation };
+            let removed = self.inlet.remove_jobs(&jobs, as_of, Erasure::Traces)?;
+            *deleted += removed;
+            if removed == jobs.len() as u64 || round == MAX_ROUNDS {
+                break;
+            }
+            Doomed { jobs, generation, .. } =
+                self.with_new_deadline().doomed(request, Some(&jobs)).map_err(|error| {
+                    ServiceError::Unavailable(format!(
+                        "jobs that changed meanwhile were kept, so run it again; in the second try, {error}"
+                    ))
+                })?;
+        }
+        Ok(())
     }
 
     /// With `among`, only those jobs can match.

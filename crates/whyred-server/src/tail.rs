@@ -1,6 +1,7 @@
 //! Follows a query: gives the jobs that come to match it, and the new matching lines of those that did.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use roaring::{MultiOps, RoaringBitmap};
@@ -8,13 +9,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 use whyred_model::Source;
 use whyred_query::{Expr, Query};
-use whyred_store::{Hit, JobNo, JobRow, Search, Snapshot, StoreError, hits_after, matching};
+use whyred_store::{Deadline, Hit, JobNo, JobRow, Search, Snapshot, StoreError, hits_after, matching};
 
 use crate::error::Result;
 use crate::search::MAX_MATCHES;
 use crate::{SearchRequest, Service, ServiceError, saved};
 
 const DEFAULT_MATCHES: usize = 100;
+const LONG_TIMEOUT: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
@@ -65,7 +67,7 @@ impl Tail {
         }
         let query = Query { filter: saved::expand(&filter, service)?, stages };
         let tail = Self {
-            verdicts: holders_of_verdicts(&service.with_new_deadline(), &*snapshot, &query)?,
+            verdicts: holders_of_verdicts(service, &*snapshot, &query)?,
             query,
             context,
             max_matches: max_matches.unwrap_or(DEFAULT_MATCHES).clamp(1, MAX_MATCHES),
@@ -93,7 +95,9 @@ impl Tail {
         let mut postponed = undiagnosed(snapshot);
         postponed.extend(due.drain(self.jobs_per_poll.min(due.len())..).map(|row| row.no));
 
-        let (now, deadline) = (Timestamp::now(), service.deadline());
+        // A job that is too slow to search by itself gets the time that it takes, or the tail would never get past it.
+        let now = Timestamp::now();
+        let deadline = if self.jobs_per_poll == 1 { long_deadline(service) } else { service.deadline() };
         let numbers: RoaringBitmap = due.iter().map(|row| row.no).collect();
         let found = matching(snapshot, &self.query.filter, &numbers, now, deadline)?;
         let matching_rows = due.into_iter().filter(|row| found.jobs.contains(row.no));
@@ -104,11 +108,8 @@ impl Tail {
         let hits = hits_after(snapshot, &search, &jobs)?;
 
         let is_out_of_time = found.partial || hits.iter().any(|(_, error)| *error == Some(StoreError::OutOfTime));
-        if is_out_of_time && numbers.len() == 1 {
-            return Err(StoreError::OutOfTime.into());
-        }
         self.jobs_per_poll =
-            if is_out_of_time { numbers.len() as usize / 2 } else { self.jobs_per_poll.saturating_mul(2) };
+            if is_out_of_time { (numbers.len() as usize / 2).max(1) } else { self.jobs_per_poll.saturating_mul(2) };
         (numbers - &found.jobs - &found.unsearched).iter().for_each(|job| _ = self.known.remove(&job));
         if found.partial {
             postponed |= found.unsearched;
@@ -139,6 +140,11 @@ impl Tail {
     }
 }
 
+/// For work that a tail cannot do in parts. It still ends when the client leaves.
+fn long_deadline(service: &Service) -> Deadline<'_> {
+    Deadline::new(Instant::now() + LONG_TIMEOUT, &service.is_abandoned)
+}
+
 fn undiagnosed(snapshot: &dyn Snapshot) -> RoaringBitmap {
     snapshot.undiagnosed().map(|undiagnosed| undiagnosed.jobs.clone()).unwrap_or_default()
 }
@@ -146,7 +152,8 @@ fn undiagnosed(snapshot: &dyn Snapshot) -> RoaringBitmap {
 /// The jobs that pass each of the query's filters on verdicts.
 fn holders_of_verdicts(service: &Service, snapshot: &dyn Snapshot, query: &Query) -> Result<Vec<RoaringBitmap>> {
     let is_on_verdicts = |leaf: &&Expr| matches!(leaf, Expr::Filter(filter) if filter.verdicts().next().is_some());
-    let holders =
-        |leaf| Ok(matching(snapshot, leaf, snapshot.roster()?.all(), Timestamp::now(), service.deadline())?.jobs);
+    // A set that was cut short would pass for a change, or hide one.
+    let deadline = long_deadline(service);
+    let holders = |leaf| Ok(matching(snapshot, leaf, snapshot.roster()?.all(), Timestamp::now(), deadline)?.jobs);
     query.filter.leaves().into_iter().filter(is_on_verdicts).map(holders).collect()
 }

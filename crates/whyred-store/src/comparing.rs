@@ -31,8 +31,9 @@ impl<'a> LogComparer<'a> {
         records: &Records,
         settled: impl Iterator<Item = &'r RecordNo>,
     ) -> Self {
-        let mut settled = Vec::from_iter(settled.copied().filter(|no| records[no].record.log.is_some()));
-        settled.sort_by_cached_key(|no| records[no].record.precedence());
+        let settled = Vec::from_iter(settled.copied().filter(|no| records[no].record.log.is_some()));
+        let order = Record::by_precedence(&Vec::from_iter(settled.iter().map(|no| &records[no].record)));
+        let settled = Vec::from_iter(order.into_iter().map(|index| settled[index]));
         Self {
             read_chunk,
             shown: settled.iter().rev().map(|no| (records[no].job, *no)).collect(),

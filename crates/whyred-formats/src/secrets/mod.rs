@@ -123,25 +123,25 @@ impl Masker {
 
     /// Searches drop escapes, and so put together a secret that colours break up. Masking must see the text as they do.
     fn find(&mut self, text: &[u8], is_unfinished: bool) -> Vec<Range<usize>> {
-        let Some(uncoloured) = Uncoloured::of(text) else { return self.find_plain(text, is_unfinished, |_| false) };
-        let found = self.find_plain(&uncoloured.text, is_unfinished, |offset| uncoloured.had_escape_at(offset));
+        let Some(uncoloured) = Uncoloured::of(text) else { return self.find_plain(text, is_unfinished, &|_| false) };
+        let found = self.find_plain(&uncoloured.text, is_unfinished, &|offset| uncoloured.had_escape_at(offset));
         let mut found: Vec<_> = found.into_iter().flat_map(|secret| uncoloured.pieces_of(secret)).collect();
         for escape in uncoloured.escapes().filter(|escape| escape.len() > LONGEST_COLOUR) {
             // Without its first two bytes and its terminator, which must stay as they are.
             let (start, string) = (escape.start + 2, &text[escape.start + 2..escape.end - 1]);
             let string = string.strip_suffix(b"\x1b").unwrap_or(string);
-            let within = self.secrets.masker().find_plain(string, false, |_| false);
+            let within = self.secrets.masker().find_plain(string, false, &|_| false);
             found.extend(within.into_iter().map(|secret| start + secret.start..start + secret.end));
         }
         found
     }
 
-    /// `had_escape_at` tells where an escape was left out of the text, since a new word can start there.
+    /// `had_escape_at` tells where an escape was left out of the text, since a word can start or end there.
     fn find_plain(
         &mut self,
         text: &[u8],
         is_unfinished: bool,
-        had_escape_at: impl Fn(usize) -> bool,
+        had_escape_at: &dyn Fn(usize) -> bool,
     ) -> Vec<Range<usize>> {
         let mut found: Vec<Range<usize>> = Vec::new();
         let mut keys_read_to = self.read_key(text, 0, false, is_unfinished, &mut found);
@@ -156,7 +156,7 @@ impl Masker {
             }
             let starts_word = || ends_word(&text[..place.start]) || had_escape_at(place.start);
             for shape in shapes.iter().filter(|shape| !shape.starts_word || starts_word()) {
-                let secret = shape.secret_after(text, place.clone(), is_unfinished);
+                let secret = shape.secret_after(text, place.clone(), is_unfinished, had_escape_at);
                 found.extend(secret.inspect(|secret| masked_to = secret.end.max(masked_to)));
             }
         }

@@ -40,6 +40,9 @@ pub(super) struct Shape {
     secret: String,
     #[serde(default)]
     after: String,
+    /// No letter, digit or `_` may follow the secret, unless an escape stands between them.
+    #[serde(default)]
+    ends_word: bool,
     /// The secret must look random, since ordinary names have its shape too.
     #[serde(default)]
     is_random: bool,
@@ -62,7 +65,14 @@ struct Compiled {
 
 impl Shape {
     /// Where the secret is in `text`, if one follows this occurrence of a lead.
-    pub(super) fn secret_after(&self, text: &[u8], lead: Range<usize>, is_unfinished: bool) -> Option<Range<usize>> {
+    /// `had_escape_at` tells where an escape was left out of the text.
+    pub(super) fn secret_after(
+        &self,
+        text: &[u8],
+        lead: Range<usize>,
+        is_unfinished: bool,
+        had_escape_at: &dyn Fn(usize) -> bool,
+    ) -> Option<Range<usize>> {
         if self.is_parameter && !ends_in_parameter(&text[..lead.start]) {
             return None;
         }
@@ -75,6 +85,9 @@ impl Shape {
         };
         let whole = || {
             let found = find(compiled.whole.get_or_init(|| anchored(&format!("(?:{between})({secret})(?:{after})"))));
+            let goes_on = |end: usize| near.get(end).is_some_and(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
+            let found =
+                found.filter(|found| !self.ends_word || !goes_on(found.end) || had_escape_at(lead.end + found.end));
             found.filter(|found| !self.is_random || looks_random(&near[found.clone()]))
         };
         let found = is_unfinished.then(begun).flatten().or_else(whole)?;
@@ -103,6 +116,16 @@ fn looks_random(text: &[u8]) -> bool {
         let capitals = stretch.iter().filter(|byte| byte.is_ascii_uppercase()).count();
         let is_mixed =
             stretch.iter().any(u8::is_ascii_digit) || (capitals * 4 >= stretch.len() && capitals < stretch.len());
-        (stretch.len() >= 12 && is_mixed) || (stretch.len() >= 24 && [0, stretch.len()].contains(&capitals))
+        let is_long =
+            (stretch.len() >= 12 && is_mixed) || (stretch.len() >= 24 && [0, stretch.len()].contains(&capitals));
+        is_long && !reads_like_words(stretch)
     })
+}
+
+/// Words have many vowels, and seldom change between small letters, capitals and digits.
+fn reads_like_words(stretch: &[u8]) -> bool {
+    let kind = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
+    let runs = stretch.chunk_by(|one, other| kind(one) == kind(other)).count();
+    let vowels = stretch.iter().filter(|byte| b"aeiou".contains(&byte.to_ascii_lowercase())).count();
+    runs * 3 <= stretch.len() && vowels * 4 >= stretch.len() && !stretch.iter().all(u8::is_ascii_hexdigit)
 }

@@ -8,6 +8,10 @@ const SECRETS: &[&str] = &[
     "gh\x1b[01;31m\x1b[Kp_«~10»\x1b[m\x1b[K«~26» ^[[1mnp^[[0mm_«~18»^[[32m«~18»",
     "\x1b[1mAuthorization\x1b[0m: \x1b[32mBearer\x1b[0m «~24»",
     "key\x1b[1mnpm_«~36»",
+    "\x1b[32mAKIA«IOSFODNN7EXAMPLE»\x1b[0mnext",
+    "Authorization: Bearer «-~30»\nAuthorization: Bearer «supersecret-token-value»\n(b'authorization', b'Basic «~30»')",
+    "https://user:«~39/»@example.com https://«~20.~20%3D»@example.com",
+    r#"X-API-KEY: «~40» API_TOKEN=«_~39» {"accessToken": "«~32»", "clientSecret": "«~32»"} AZURE_STORAGE_KEY=«~86==»"#,
     "\x1b]8;;https://u:«~12»@example.com\x1b\\link\x1b]8;;\x1b\\",
     "-----BEGIN \x1b[31mPRIVATE\x1b[0m KEY-----\n«~30»\x1b[1m«~34»\n",
     "> Authorization: Basic «dXNlcjpwYXNz»\n> Proxy-Authorization: Negotiate «~60»",
@@ -50,6 +54,10 @@ const ORDINARY: &[&str] = &[
     "test_session_token tests/integration/auth/providers/oauth2/refresh/test_x.py",
     "error: expected -----BEGIN PRIVATE KEY----- header\n at AVeryLongClassNameThatGoesOnAndOnAndOnAndOnForever",
     "docker://alpine:3.20@sha256:0123",
+    "error getting authorization token AccessDeniedException: denied; authorization key /etc/keys/auth.pem not found",
+    "authorization: AWS error: AccessDenied\ninvalid_token: OAuth2AuthenticationException thrown",
+    "csrf_token = generateCSRFTokenForURL(request)\npassword = base64.b64decodeStandard(value)",
+    "git+ssh://git@github.com:acme/app.git@feature/x https://mycompanyorganisation2024@dev.azure.com/a?token=undefined",
     "Authorization: Bearer *** Authorization: Bearer $TOKEN Authorization: Bearer YOUR_API_TOKEN Authorization: Basic <credentials>",
     "authorization: token expired. Authorization: Bearer undefined\nAuthorization: AuthorizationMiddlewareFactory failed",
     "Basic authentication is switched off; Bearer authentication_scheme_handler",
@@ -82,7 +90,11 @@ fn each_shape_finds_the_secret_in_its_own_example() {
         let (text, _) = spelt(&shape.example);
         let is_own = |lead: &Lead| lead.shapes.iter().any(|other| other.name == shape.name);
         let mut leads = leads::find(text.as_bytes()).filter(is_own);
-        assert!(leads.any(|lead| shape.secret_after(text.as_bytes(), lead.place, false).is_some()), "{}", shape.name);
+        assert!(
+            leads.any(|lead| shape.secret_after(text.as_bytes(), lead.place, false, &|_| false).is_some()),
+            "{}",
+            shape.name
+        );
     }
 }
 

@@ -246,6 +246,10 @@ impl Watcher<'_> {
                 return Ok(None);
             }
             file = File::open(path)?;
+            // Half of a byte order mark does not tell the encoding yet.
+            if matches!(read_at(&mut file, 0, 2)?[..], [0xfe | 0xff]) {
+                return Ok(None);
+            }
             let is_packed = [".gz", ".zst", ".zip"].iter().any(|extension| name.ends_with(extension));
             offset = end_of_hole(&mut file)?;
             if is_packed
