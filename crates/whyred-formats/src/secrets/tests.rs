@@ -54,6 +54,7 @@ const ORDINARY: &[&str] = &[
     "test_session_token tests/integration/auth/providers/oauth2/refresh/test_x.py",
     "error: expected -----BEGIN PRIVATE KEY----- header\n at AVeryLongClassNameThatGoesOnAndOnAndOnAndOnForever",
     "docker://alpine:3.20@sha256:0123",
+    "--extern lex_token=target/deps/liblex_token-0123456789abcdef.so GEAR_TOKEN=/Users/ci/keys/0123456789abcdef",
     "error getting authorization token AccessDeniedException: denied; authorization key /etc/keys/auth.pem not found",
     "authorization: AWS error: AccessDenied\ninvalid_token: OAuth2AuthenticationException thrown",
     "csrf_token = generateCSRFTokenForURL(request)\npassword = base64.b64decodeStandard(value)",
