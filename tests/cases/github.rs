@@ -238,6 +238,8 @@ fn a_signed_webhook_has_the_log_fetched_before_the_next_poll() {
     github.state().runs.extend([Run::new(1, 5)].map(|run| (run.id, run)));
     assert_eq!(deliver(&daemon, payload.clone(), "another secret"), 403);
     assert_eq!(deliver(&daemon, "{\"zen\": ".to_owned(), SECRET), 400);
+    let large = |part: &str| json!({part: {"name": "x".repeat(5 << 20)}}).to_string();
+    assert_eq!(["commits", "workflow_job"].map(|part| deliver(&daemon, large(part), SECRET)), [200, 413]);
     assert_eq!(deliver(&daemon, "{\"zen\": \"ping\"}".to_owned(), SECRET), 200);
     scratch.expect_totals(&[("", 2)]);
     assert_eq!(deliver(&daemon, serde_urlencoded::to_string([("payload", payload)]).unwrap(), SECRET), 200);

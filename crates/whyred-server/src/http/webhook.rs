@@ -5,6 +5,9 @@ use std::collections::HashMap;
 use axum::Json;
 use axum::body::Body;
 use axum::http::HeaderMap;
+use bytesize::ByteSize;
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use whyred_ingester::pull::{Nudge, is_signed};
 use whyred_ingester::{Given, Intake, OnFailure};
@@ -15,8 +18,32 @@ use crate::error::Result;
 use crate::{Service, ServiceError};
 
 const SOURCE: &str = "webhook:github";
-/// A payload is parsed as a whole, into about this many times its size.
+/// Parsed JSON takes about this many times the size of its text.
 const JSON_GROWTH: usize = 16;
+/// Even a job with 1,000 steps takes far less.
+const MAX_PART_SIZE: ByteSize = ByteSize::mib(4);
+
+/// The parts of a payload that are parsed. The others, such as the commits of a push, take no memory.
+#[derive(Deserialize)]
+struct Parts {
+    workflow_job: Option<Box<RawValue>>,
+    workflow_run: Option<Box<RawValue>>,
+    repository: Option<Box<RawValue>>,
+}
+
+impl Parts {
+    fn parse(self) -> Result<Value> {
+        let named =
+            [("workflow_job", self.workflow_job), ("workflow_run", self.workflow_run), ("repository", self.repository)];
+        let parse = |name: &str, text: &str| {
+            if text.len() as u64 > MAX_PART_SIZE.as_u64() {
+                return Err(ServiceError::TooLarge(format!("the payload's `{name}` is over {MAX_PART_SIZE}")));
+            }
+            Ok((name.to_owned(), json_body::<Value>(text.as_bytes())?))
+        };
+        named.into_iter().filter_map(|(name, part)| Some(parse(name, part?.get()))).collect()
+    }
+}
 
 /// What a payload says is stored before the answer. The job's log follows when its source has fetched it.
 pub(super) async fn receive(daemon: State, headers: HeaderMap, body: Body) -> Result<Json<Value>> {
@@ -50,7 +77,7 @@ fn store(service: &Service, body: &[u8]) -> Result<Option<Nudge>> {
         body.starts_with(b"payload=").then(|| serde_urlencoded::from_bytes::<HashMap<String, String>>(body).ok());
     let form = form.flatten().unwrap_or_default();
     let text = form.get("payload").map_or(body, String::as_bytes);
-    let payload: Value = json_body(text)?;
+    let payload = json_body::<Parts>(text)?.parse()?;
     let Some(nudge) = Nudge::of_payload(&payload) else { return Ok(None) };
     let subject = payload.get("workflow_job").unwrap_or(&payload["workflow_run"]);
     let mut ingestion = service.inlet.begin(Given::default(), OnFailure::StoreNothing);
