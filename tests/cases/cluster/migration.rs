@@ -82,7 +82,10 @@ fn the_job_logs_give_exact_counts_from_a_cluster_and_come_back_whole() {
     let daemon = back.serve(&[]);
     for file in list(&report["files"]) {
         let (_, raw) = daemon.timed_get(&format!("jobs/{}/log?raw=true", file["jobs"][0]["id"].as_str().unwrap()));
-        assert!(raw == std::fs::read(file["name"].as_str().unwrap()).unwrap(), "{}", file["name"]);
+        // A few of these logs hold secrets. The tests of the corpus check that only those become stars.
+        let sent = std::fs::read(file["name"].as_str().unwrap()).unwrap();
+        let is_kept = |(stored, sent): (&u8, &u8)| stored == sent || *stored == b'*';
+        assert!(raw.len() == sent.len() && raw.iter().zip(&sent).all(is_kept), "{}", file["name"]);
     }
 }
 
