@@ -2,6 +2,7 @@
 
 mod key;
 mod leads;
+mod odd_escapes;
 mod shapes;
 #[cfg(test)]
 mod tests;
@@ -98,21 +99,20 @@ impl Masker {
 
     /// Also masks what only starts as a secret does, and tells whether the line breaks off in one.
     pub fn unfinished<'a>(&self, line: &'a [u8]) -> (Cow<'a, [u8]>, bool) {
-        let text = without_begun_escape(line);
+        let text = odd_escapes::without_begun_escape(line);
         let found = self.clone().find(text, true);
-        let is_only_escapes = |rest: &[u8]| line::escapes(rest).map(|escape| escape.len()).sum::<usize>() == rest.len();
         let last_end = found.iter().map(|secret| secret.end).max();
-        (starred(line, &found), last_end.is_some_and(|end| is_only_escapes(&text[end..])))
+        (starred(line, &found), last_end.is_some_and(|end| odd_escapes::second_reading(&text[end..]).0.text.is_empty()))
     }
 
     /// Masks the rest of a secret whose start is no longer known, and tells whether it goes on beyond these bytes.
     pub fn mask_remainder(bytes: &mut [u8]) -> bool {
-        let uncoloured = Uncoloured::of(bytes);
-        let text = uncoloured.as_ref().map_or(&*bytes, |uncoloured| &uncoloured.text);
-        let end = text.iter().position(|byte| byte.is_ascii_whitespace() || b"\"'<>@\\,;)".contains(byte));
-        let secret = 0..end.unwrap_or(text.len());
-        let pieces = uncoloured.map_or_else(|| vec![secret.clone()], |uncoloured| uncoloured.pieces_of(secret.clone()));
-        pieces.into_iter().for_each(|piece| bytes[piece].fill(STAR));
+        let (uncoloured, _) = odd_escapes::second_reading(odd_escapes::without_begun_escape(bytes));
+        let end = uncoloured.text.iter().position(|byte| byte.is_ascii_whitespace() || b"\"'<>@\\,;)".contains(byte));
+        uncoloured
+            .pieces_of(0..end.unwrap_or(uncoloured.text.len()))
+            .into_iter()
+            .for_each(|piece| bytes[piece].fill(STAR));
         end.is_none()
     }
 
@@ -123,10 +123,21 @@ impl Masker {
 
     /// Searches drop escapes, and so put together a secret that colours break up. Masking must see the text as they do.
     fn find(&mut self, text: &[u8], is_unfinished: bool) -> Vec<Range<usize>> {
-        let Some(uncoloured) = Uncoloured::of(text) else { return self.find_plain(text, is_unfinished, &|_| false) };
-        let found = self.find_plain(&uncoloured.text, is_unfinished, &|offset| uncoloured.had_escape_at(offset));
-        let mut found: Vec<_> = found.into_iter().flat_map(|secret| uncoloured.pieces_of(secret)).collect();
-        for escape in uncoloured.escapes().filter(|escape| escape.len() > LONGEST_COLOUR) {
+        let uncoloured = Uncoloured::of(text);
+        let mut found = match &uncoloured {
+            Some(uncoloured) => self.find_uncoloured(uncoloured, is_unfinished),
+            None => self.find_plain(text, is_unfinished, &|_| false),
+        };
+        let escapes = || uncoloured.iter().flat_map(Uncoloured::escapes);
+        for line in odd_escapes::lines(text, escapes()) {
+            let (reading, taken_letters) = odd_escapes::second_reading(&text[line.clone()]);
+            for piece in self.secrets.masker().find_uncoloured(&reading, is_unfinished) {
+                // A star in the place of an escape's last letter would make the escape take more of the line.
+                let start = piece.start + usize::from(taken_letters.binary_search(&piece.start).is_ok());
+                found.push(line.start + start.min(piece.end)..line.start + piece.end);
+            }
+        }
+        for escape in escapes().filter(|escape| escape.len() > LONGEST_COLOUR) {
             // Without its first two bytes and its terminator, which must stay as they are.
             let (start, string) = (escape.start + 2, &text[escape.start + 2..escape.end - 1]);
             let string = string.strip_suffix(b"\x1b").unwrap_or(string);
@@ -134,6 +145,12 @@ impl Masker {
             found.extend(within.into_iter().map(|secret| start + secret.start..start + secret.end));
         }
         found
+    }
+
+    /// Gives places in the original text.
+    fn find_uncoloured(&mut self, uncoloured: &Uncoloured, is_unfinished: bool) -> Vec<Range<usize>> {
+        let found = self.find_plain(&uncoloured.text, is_unfinished, &|offset| uncoloured.had_escape_at(offset));
+        found.into_iter().flat_map(|secret| uncoloured.pieces_of(secret)).collect()
     }
 
     /// `had_escape_at` tells where an escape was left out of the text, since a word can start or end there.
@@ -192,13 +209,6 @@ impl Masker {
 fn ends_word(text: &[u8]) -> bool {
     matches!(text, [.., b'0'..=b'9' | b'[', b'm' | b'K'] | [.., b'\\', _] | [.., b'%', _, _])
         || !text.last().is_some_and(u8::is_ascii_alphanumeric)
-}
-
-/// An escape that is spelt `^[` is only known for one at its end, so a line that breaks off in it still has its start.
-fn without_begun_escape(line: &[u8]) -> &[u8] {
-    let parameters = line.iter().rev().take_while(|byte| matches!(byte, b'0'..=b'9' | b';' | b'?')).count();
-    let before_parameters = line[..line.len() - parameters].strip_suffix(b"^[[");
-    before_parameters.or(line.strip_suffix(b"^[")).or(line.strip_suffix(b"^")).unwrap_or(line)
 }
 
 fn starred<'a>(text: &'a [u8], secrets: &[Range<usize>]) -> Cow<'a, [u8]> {

@@ -8,6 +8,8 @@ const SECRETS: &[&str] = &[
     "gh\x1b[01;31m\x1b[Kp_«~10»\x1b[m\x1b[K«~26» ^[[1mnp^[[0mm_«~18»^[[32m«~18»",
     "\x1b[1mAuthorization\x1b[0m: \x1b[32mBearer\x1b[0m «~24»",
     "key\x1b[1mnpm_«~36»",
+    "\x1b[ghp_«~36» \x1b[0;3npm_«~36» \x1bAKIA«IOSFODNN7EXAMPLE» AKIA\x1b[I«OSFODNN7EXAMPLE»",
+    r#"{"log": "ghp_«~10»\u001b[m\u001b[K«~26» \\u001b[1mBearer\\u001b[0m «~40»"}"#,
     "\x1b[32mAKIA«IOSFODNN7EXAMPLE»\x1b[0mnext",
     "Authorization: Bearer «-~30»\nAuthorization: Bearer «supersecret-token-value»\n(b'authorization', b'Basic «~30»')",
     "https://user:«~39/»@example.com https://«~20.~20%3D»@example.com",
@@ -100,11 +102,33 @@ fn each_shape_finds_the_secret_in_its_own_example() {
 }
 
 #[test]
+fn every_lead_is_found_at_any_offset() {
+    for lead in shapes::SHAPES.iter().flat_map(|shape| &shape.leads) {
+        for (before, after) in [("", ""), (" ", ""), ("  ", " "), ("   ", "   ")] {
+            let place = before.len()..before.len() + lead.len();
+            assert!(
+                leads::find(format!("{before}{lead}{after}").as_bytes()).any(|found| found.place == place),
+                "{lead}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_colour_at_any_place_uncovers_nothing() {
-    for (text, masked) in secrets().filter(|case| !case.contains(['\x1b', '^'])).map(spelt) {
-        for place in 0..text.len() {
-            let coloured = |text: &str| format!("{}\x1b[0;1m{}", &text[..place], &text[place..]);
-            assert_eq!(Secrets::default().masked(&coloured(&text)), coloured(&masked));
+    let spelt_colours = [r"\u001b[0;1m", r"\\x1b[31m", r"\033[K", r"\e[m", r"\u{1b}[32m", "#x1B[1m", "\u{241b}[0m"];
+    for (text, masked) in secrets().filter(|case| !case.contains(['\x1b', '^']) && !case.contains("u001b")).map(spelt) {
+        for (place, spelt_colour) in (0..text.len()).zip(spelt_colours.iter().cycle()) {
+            let coloured = |text: &str, colour: &str| format!("{}{colour}{}", &text[..place], &text[place..]);
+            assert_eq!(Secrets::default().masked(&coloured(&text, "\x1b[0;1m")), coloured(&masked, "\x1b[0;1m"));
+            // A backslash before a spelt colour is part of the colour. The lines of a key are not read twice.
+            let is_key_of_many_lines = text.contains("PRIVATE KEY") && text.contains('\n');
+            if !text[..place].ends_with('\\') && !is_key_of_many_lines {
+                let mut shown = Secrets::default().masked(&coloured(&text, spelt_colour)).into_owned().into_bytes();
+                shown.drain(place..place + spelt_colour.len());
+                let is_hidden = shown.iter().zip(masked.bytes()).all(|(&shown, due)| due != STAR || shown == STAR);
+                assert!(is_hidden, "{}", coloured(&text, spelt_colour));
+            }
         }
     }
 }

@@ -15,14 +15,21 @@ impl Uncoloured {
     pub(super) fn of(original: &[u8]) -> Option<Self> {
         let mut escapes = line::escapes(original).peekable();
         escapes.peek()?;
+        Some(Self::without(original, escapes))
+    }
+
+    /// `escapes` come in order. One that lies within another is passed over.
+    pub(super) fn without(original: &[u8], escapes: impl IntoIterator<Item = Range<usize>>) -> Self {
         let (mut text, mut cuts, mut copied) = (Vec::with_capacity(original.len()), Vec::new(), 0);
         for escape in escapes {
-            text.extend_from_slice(&original[copied..escape.start]);
-            copied = escape.end;
-            cuts.push((text.len(), escape));
+            if let Some(plain) = original.get(copied..escape.start) {
+                text.extend_from_slice(plain);
+                copied = escape.end;
+                cuts.push((text.len(), escape));
+            }
         }
         text.extend_from_slice(&original[copied..]);
-        Some(Self { text, cuts })
+        Self { text, cuts }
     }
 
     pub(super) fn had_escape_at(&self, offset: usize) -> bool {
