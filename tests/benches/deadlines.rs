@@ -75,6 +75,25 @@ fn main() {
     ] {
         report(&daemon, name, &request);
     }
+    // Each of these jobs is one line of 100 MB.
+    let mut rng = fastrand::Rng::with_seed(2);
+    let latin = String::from_iter(
+        (0..100_000_000).map(|_| rng.choice(b"abcdefghijklmnopqrstuvwxyz ").map_or(' ', |&byte| byte.into())),
+    );
+    let greek = String::from_iter((0..50_000_000).map(|_| rng.char('Α'..='Ρ')));
+    let last_words = latin[latin.len() - 500_000..].to_owned();
+    for (job, line) in [("latin", latin), ("greek", greek + " ΩΜΈΓΑ")] {
+        daemon.post(&format!("ingest?job={job}&conclusion=success"), line);
+    }
+    for (name, query) in [
+        ("a slow regex on one long line", r"job:latin /[a-m][a-z ]{2000}[n-z]\d/".to_owned()),
+        ("the same with a word boundary", r"job:greek /\b\pL{100}\d/".to_owned()),
+        ("a very large regex", r"job:greek /\pL{600}\d/".to_owned()),
+        ("the last words of one long line", format!("job:latin {last_words}")),
+        ("a word in a long line that is not ASCII", "job:greek ωμέγα".to_owned()),
+    ] {
+        report(&daemon, name, &json!({"q": query}));
+    }
     let at_once = |request: &Value| {
         let time = || timed(|| search(&daemon, request, Duration::from_secs(600)).unwrap()).0;
         std::thread::scope(|scope| [(); 64].map(|()| scope.spawn(time)).map(|search| search.join().unwrap()))

@@ -68,6 +68,22 @@ fn a_long_paste_is_answered_on_reports_with_many_failures() {
 }
 
 #[test]
+fn a_slow_regex_is_stopped_within_one_long_line() {
+    let (scratch, mut rng) = (Scratch::embedded(), fastrand::Rng::with_seed(1));
+    let daemon = scratch.serve_with("[search]\ntimeout = '1s'");
+    let line = String::from_iter((0..4 << 20).map(|_| rng.alphabetic()));
+    daemon.post("ingest?job=minified", format!("{line} gear 12\n"));
+    // To its end, this search would take many minutes.
+    let slow = json!({"q": r"/[a-m][a-z]{5000}[n-z]\d/"}).to_string();
+    let reply = daemon.request(Method::POST, "search").body(slow).timeout(Duration::from_secs(60)).send().unwrap();
+    assert_eq!(reply.json::<serde_json::Value>().unwrap()["partial"], true);
+    drop(daemon);
+    let found = scratch.hit(r"/\bgear \d+/")["matches"][0].take();
+    let [start, end] = [0, 1].map(|side| found["ranges"][0][side].as_u64().unwrap() as usize);
+    assert_eq!(&found["text"].as_str().unwrap()[start..end], "gear 12");
+}
+
+#[test]
 fn explain_needs_less_memory_than_its_log_has_bytes() {
     let scratch = Scratch::embedded();
     let mut log = BufWriter::new(std::fs::File::create(scratch.path("huge.log")).unwrap());

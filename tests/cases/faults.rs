@@ -118,6 +118,23 @@ fn requests_that_wait_for_diagnoses_hold_up_no_other_and_end_by_their_deadline()
 }
 
 #[test]
+fn a_search_ends_by_its_deadline_while_an_index_is_rebuilt() {
+    let scratch = Scratch::embedded();
+    scratch.ingest(long_log("gear", 5 << 20) + "the spring snapped\n", &["--job", "large"]);
+    scratch.write("whyred.toml", "[search]\ntimeout = '1s'");
+    let index = "data/segments/00000001.index";
+    fs::remove_dir_all(scratch.path(index)).unwrap();
+    let (shim, arguments) = (Shim::build(), [&SERVE[..], &["--config", "whyred.toml"]].concat());
+    let daemon = Daemon::start(&mut shim.with_lasting_fault(&scratch, &arguments, "write", index, STALL));
+    // The limit only keeps a failing test from hanging, since the rebuilding cannot end yet.
+    let late = daemon.request(Method::GET, "search?q=snapped").timeout(Duration::from_secs(120)).send().unwrap();
+    assert_eq!(late.json::<Value>().unwrap()["partial"], true);
+    fs::remove_file(scratch.path(FAULT_FLAG)).unwrap();
+    eventually("the index", || scratch.path(index).join("checksum").exists());
+    eventually("the whole answer", || daemon.get("search?q=snapped")["total"] == 1);
+}
+
+#[test]
 fn delete_needs_no_room_in_the_temporary_folder() {
     let scratch = Scratch::embedded();
     scratch.ingest(long_log("kept", 5 << 20), &["--job", "kept"]);
@@ -151,8 +168,7 @@ fn a_restore_that_is_killed_at_any_step_can_be_run_again() {
     };
     let trace = fs::read_to_string(killed_at(0).0.path("trace")).unwrap();
     let calls = trace.lines().filter(|line| !line.starts_with("marker")).count();
-    // The very last call syncs the folder of a restore that is complete.
-    for at in (1..calls).step_by(calls / 10).chain(calls - 4..calls) {
+    for at in (1..calls).step_by(calls / 6).chain(calls - 5..=calls) {
         let (scratch, status) = killed_at(at);
         if status != 0 {
             scratch.run(&["status"]).expect(if scratch.path("data/restore.unfinished").exists() { 2 } else { 0 });
@@ -161,4 +177,9 @@ fn a_restore_that_is_killed_at_any_step_can_be_run_again() {
         scratch.expect_totals(&[("", 2), ("error:jam", 1)]);
         scratch.run(&restore).expect(2).complains(&["already holds a store"]);
     }
+    // A store that was used after such a kill is no longer the restore's to report on, or to replace.
+    let (scratch, _) = killed_at(calls);
+    scratch.ingest("later\n", &["--job", "later"]);
+    scratch.run(&restore).expect(2).complains(&["already holds a store"]);
+    scratch.expect_totals(&[("", 3)]);
 }

@@ -9,6 +9,7 @@ use std::path::{Component, Path};
 
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
+use whyred_model::Digest;
 use whyred_store::{Result, SegmentId, StoreError};
 
 use crate::EmbeddedStore;
@@ -160,6 +161,11 @@ pub fn restore(from: &Path, folder: &Path) -> Result<Backup> {
     Ok(backup)
 }
 
+/// A checksum that tells the backup in `folder` from others.
+pub fn backup_checksum(folder: &Path) -> Result<Digest> {
+    Ok(Digest::of_bytes(&fs::read(folder.join(MANIFEST))?))
+}
+
 /// Whether a restore into the folder has begun and not finished. Such a folder must not be used as a store.
 pub fn is_being_restored(folder: &Path) -> bool {
     folder.join(UNFINISHED_RESTORE).exists()
@@ -167,7 +173,9 @@ pub fn is_being_restored(folder: &Path) -> bool {
 
 /// Declares the restored store whole, so that it can be used and no later restore replaces it.
 pub fn finish_restore(folder: &Path) -> Result<()> {
-    fs::remove_file(folder.join(UNFINISHED_RESTORE))?;
+    if is_being_restored(folder) {
+        fs::remove_file(folder.join(UNFINISHED_RESTORE))?;
+    }
     Ok(sync_folder(folder)?)
 }
 

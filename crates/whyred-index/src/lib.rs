@@ -10,6 +10,7 @@ mod claims;
 mod compaction;
 mod gram_index;
 mod grams;
+mod index_slot;
 mod marks;
 mod merging;
 mod packing;
@@ -24,5 +25,5 @@ mod store;
 mod upgrade;
 mod writer;
 
-pub use backup::{Backup, finish_restore, is_being_restored, receive_backup, restore};
+pub use backup::{Backup, backup_checksum, finish_restore, is_being_restored, receive_backup, restore};
 pub use store::EmbeddedStore;

@@ -9,17 +9,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use roaring::RoaringBitmap;
+
 use whyred_model::Digest;
-use whyred_query::Needs;
+use whyred_query::Check;
 use whyred_store::{Blob, Cache, Result, Segment, SegmentId, StoreError};
 
 use crate::gram_index::GramIndex;
+use crate::index_slot::IndexSlot;
 
 pub(crate) const FOLDER_NAME: &str = "segments";
 const CACHE_KEPT_FOR: Duration = Duration::from_secs(30);
-/// How long a file is scanned before its index is tried again.
-const SCANNED_FOR: Duration = Duration::from_secs(60);
 pub(crate) const TEXT: &str = "text";
 pub(crate) const INDEX: &str = "index";
 /// A backup's copy of the catalogue, which has an id so that it is swept away after a crash.
@@ -36,8 +35,12 @@ pub(crate) struct Segments {
     pub(crate) doubtful: Mutex<HashSet<SegmentId>>,
 }
 
-/// Has a lock of its own, so that rebuilding one index holds up no search of another segment.
-type Slot = Mutex<Option<Arc<OpenSegment>>>;
+/// Each segment has its own locks, so that opening one holds up no search of another.
+#[derive(Default)]
+struct Slot {
+    segment: Mutex<Option<OpenSegment>>,
+    index: Arc<IndexSlot>,
+}
 
 /// A segment that the catalogue is about to publish.
 pub(crate) struct NewSegment {
@@ -52,12 +55,12 @@ pub(crate) struct NewSegment {
     pub(crate) content: Option<Vec<u8>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct OpenSegment {
+    id: SegmentId,
     pub(crate) segment: Arc<Segment>,
     /// A small write has no index, and is scanned.
-    index: Option<GramIndex>,
-    /// For a file whose index could not be built, when to try again.
-    retry_at: Option<Instant>,
+    index: Option<Arc<IndexSlot>>,
 }
 
 impl Segments {
@@ -119,24 +122,16 @@ impl Segments {
     }
 
     /// `content` fetches a small write from the catalogue, and gives none for a file.
-    pub(crate) fn get(
-        &self,
-        id: SegmentId,
-        content: impl FnOnce() -> Result<Option<Vec<u8>>>,
-    ) -> Result<Arc<OpenSegment>> {
+    pub(crate) fn get(&self, id: SegmentId, content: impl FnOnce() -> Result<Option<Vec<u8>>>) -> Result<OpenSegment> {
         *self.used_at.lock() = Some(Instant::now());
         let slot = self.open.lock().entry(id).or_default().clone();
-        let mut slot = slot.lock();
-        if let Some(segment) = slot.as_ref().filter(|open| open.retry_at.is_none_or(|time| Instant::now() < time)) {
-            return Ok(segment.clone());
+        let mut known = slot.segment.lock();
+        if let Some(open) = &*known {
+            return Ok(open.clone());
         }
-        let segment = Arc::new(match content()? {
-            bytes @ Some(_) => {
-                OpenSegment { segment: Arc::new(self.open_bare(id, bytes)?), index: None, retry_at: None }
-            }
-            None => self.open_file(id)?,
-        });
-        Ok(slot.insert(segment).clone())
+        let content = content()?;
+        let index = content.is_none().then(|| slot.index.clone());
+        Ok(known.insert(OpenSegment { id, segment: Arc::new(self.open_bare(id, content)?), index }).clone())
     }
 
     pub(crate) fn empty_unused_cache(&self) {
@@ -162,9 +157,8 @@ impl Segments {
     /// Whether it had one. It is built again when it is next needed.
     pub(crate) fn drop_index(&self, id: SegmentId) -> bool {
         let slot = self.open.lock().entry(id).or_default().clone();
-        let mut slot = slot.lock();
-        *slot = None;
-        fs::remove_dir_all(self.path(id, INDEX)).is_ok()
+        *slot.segment.lock() = None;
+        slot.index.close(|| fs::remove_dir_all(self.path(id, INDEX)).is_ok())
     }
 
     /// Reads the bytes as they are now, past the cache and without an index. `content` is that of a small write.
@@ -179,17 +173,15 @@ impl Segments {
         self.read(id, Box::new(FileBlob { size: file.metadata()?.len(), file: Mutex::new(file) }))
     }
 
-    fn open_file(&self, id: SegmentId) -> Result<OpenSegment> {
-        let (segment, index_path) = (Arc::new(self.open_bare(id, None)?), self.path(id, INDEX));
-        let index = GramIndex::open(&index_path, &segment).or_else(|error| {
-            if fs4::available_space(&self.folder)? < 4 * fs::metadata(self.path(id, TEXT))?.len() {
-                return Err(StoreError::Full);
-            } else if index_path.exists() {
-                tracing::warn!(segment = id, %error, "rebuilding an index");
-            }
-            self.build_index(id, &segment).and_then(|()| GramIndex::open(&index_path, &segment))
-        });
-        Ok(OpenSegment { segment, retry_at: index.is_err().then(|| Instant::now() + SCANNED_FOR), index: index.ok() })
+    /// `error` says why the index that is there cannot be used.
+    fn rebuild_index(&self, id: SegmentId, segment: &Segment, error: &StoreError) -> Result<GramIndex> {
+        let path = self.path(id, INDEX);
+        if fs4::available_space(&self.folder)? < 4 * fs::metadata(self.path(id, TEXT))?.len() {
+            return Err(StoreError::Full);
+        } else if path.exists() {
+            tracing::warn!(segment = id, %error, "rebuilding an index");
+        }
+        self.build_index(id, segment).and_then(|()| GramIndex::open(&path, segment))
     }
 
     fn build_index(&self, id: SegmentId, segment: &Segment) -> Result<()> {
@@ -235,8 +227,13 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
 }
 
 impl OpenSegment {
-    pub(crate) fn candidates(&self, needs: &Needs) -> Result<Option<RoaringBitmap>> {
-        self.index.as_ref().map(|index| index.candidates(needs)).transpose()
+    /// Gives the segment's index, or None if the segment must be scanned. An error of `check` ends a wait for the index.
+    pub(crate) fn index(&self, epoch: &Arc<Epoch>, check: Check<'_, StoreError>) -> Result<Option<Arc<GramIndex>>> {
+        let Some(slot) = &self.index else { return Ok(None) };
+        let open = || GramIndex::open(&epoch.segments.path(self.id, INDEX), &self.segment);
+        // A rebuild holds the epoch, so that it cannot leave an index behind for a segment that has been erased.
+        let (id, segment, epoch) = (self.id, self.segment.clone(), epoch.clone());
+        slot.get(open, move |error| epoch.segments.rebuild_index(id, &segment, &error), check)
     }
 }
 

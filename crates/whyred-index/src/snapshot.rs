@@ -9,7 +9,7 @@ use roaring::RoaringBitmap;
 use rusqlite::Connection;
 use whyred_model::{Job, JobId};
 use whyred_query::Needs;
-use whyred_store::{Column, JobNo, Roster, Segment, SegmentId, Snapshot};
+use whyred_store::{Column, Deadline, JobNo, Roster, Segment, SegmentId, Snapshot};
 
 use crate::catalogue::{self, Result, Sql, damaged};
 use crate::rosters::Rosters;
@@ -47,7 +47,7 @@ pub(crate) struct CatalogueSnapshot<'a> {
     pub(crate) catalogue: Reading<'a>,
     segments: &'a Segments,
     decoded: Arc<Decoded>,
-    _epoch: Arc<Epoch>,
+    epoch: Arc<Epoch>,
 }
 
 impl Readers {
@@ -73,7 +73,7 @@ impl Readers {
             *latest = Decoded::new(generation);
         }
         let decoded = if generation == latest.generation { latest.clone() } else { Decoded::new(generation) };
-        Ok(CatalogueSnapshot { catalogue, segments, decoded, _epoch: epoch })
+        Ok(CatalogueSnapshot { catalogue, segments, decoded, epoch })
     }
 }
 
@@ -107,7 +107,12 @@ impl Drop for Reading<'_> {
 }
 
 impl CatalogueSnapshot<'_> {
-    fn open_segment(&self, id: SegmentId) -> whyred_store::Result<Arc<OpenSegment>> {
+    /// Builds the segment's index if it is missing, however long that takes.
+    pub(crate) fn ensure_index(&self, id: SegmentId) -> whyred_store::Result<()> {
+        self.open_segment(id)?.index(&self.epoch, &|| Ok(())).map(drop)
+    }
+
+    fn open_segment(&self, id: SegmentId) -> whyred_store::Result<OpenSegment> {
         let content = || {
             let row = self.catalogue.value("SELECT content FROM segments WHERE id = ?", [id as i64])?;
             Ok(row.ok_or_else(|| damaged(format_args!("segment {id} is missing")))?)
@@ -171,10 +176,16 @@ impl Snapshot for CatalogueSnapshot<'_> {
     }
 
     fn segment(&self, id: SegmentId) -> whyred_store::Result<Arc<Segment>> {
-        Ok(self.open_segment(id)?.segment.clone())
+        Ok(self.open_segment(id)?.segment)
     }
 
-    fn candidates(&self, id: SegmentId, needs: &Needs) -> whyred_store::Result<Option<RoaringBitmap>> {
-        self.open_segment(id)?.candidates(needs)
+    fn candidates(
+        &self,
+        id: SegmentId,
+        needs: &Needs,
+        deadline: Deadline<'_>,
+    ) -> whyred_store::Result<Option<RoaringBitmap>> {
+        let index = self.open_segment(id)?.index(&self.epoch, &|| deadline.check())?;
+        index.map(|index| index.candidates(needs)).transpose()
     }
 }

@@ -127,6 +127,7 @@ impl EmbeddedStore {
     /// Builds a segment's index anew, and puts the places of its chunks right.
     fn reindex_segment(&self, id: SegmentId) -> Result<()> {
         self.segments.drop_index(id);
+        self.catalogue_snapshot()?.ensure_index(id)?;
         let digests: Vec<Digest> = self.catalogue_snapshot()?.segment(id)?.digests().collect();
         let sql = "UPDATE chunks SET slot = ?1 WHERE digest = ?2 AND segment = ?3 AND slot != ?1";
         Ok(self.writer.transact(|connection| {

@@ -388,8 +388,13 @@ impl Snapshot for Slow<'_> {
         self.inner.segment(segment)
     }
 
-    fn candidates(&self, segment: SegmentId, needs: &whyred_query::Needs) -> Result<Option<roaring::RoaringBitmap>> {
-        self.inner.candidates(segment, needs)
+    fn candidates(
+        &self,
+        segment: SegmentId,
+        needs: &whyred_query::Needs,
+        deadline: whyred_store::Deadline<'_>,
+    ) -> Result<Option<roaring::RoaringBitmap>> {
+        self.inner.candidates(segment, needs, deadline)
     }
 }
 

@@ -10,7 +10,7 @@ use roaring::{MultiOps, RoaringBitmap};
 use serde_json::{Value, json};
 use whyred_model::{Job, JobId};
 use whyred_query::{Field, Filter, Needs};
-use whyred_store::{Column, JobNo, Result, Roster, Segment, SegmentId, Snapshot, StoreError};
+use whyred_store::{Column, Deadline, JobNo, Result, Roster, Segment, SegmentId, Snapshot, StoreError};
 
 use crate::catalogue::State;
 use crate::columns::{Indexed, Tag, digest_of, numbers_by};
@@ -208,7 +208,7 @@ impl Snapshot for ClusterSnapshot<'_> {
         self.store.open_segment(self.view.segment(segment)?)
     }
 
-    fn candidates(&self, segment: SegmentId, needs: &Needs) -> Result<Option<RoaringBitmap>> {
+    fn candidates(&self, segment: SegmentId, needs: &Needs, _: Deadline<'_>) -> Result<Option<RoaringBitmap>> {
         if self.view.segment(segment)?.row.is_pending {
             return Ok(None);
         }

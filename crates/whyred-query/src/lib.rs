@@ -18,7 +18,7 @@ pub use error::QueryError;
 pub use field::{Field, GENERIC_COLUMN, RULES_COLUMN, TextColumn, columns, error_details};
 pub use filter::{Filter, suggest_filter};
 pub use limits::QueryLimits;
-pub use matcher::Matcher;
+pub use matcher::{Check, Matcher};
 pub use needs::Needs;
 pub use paste::without_gh_columns;
 pub use query::{Expr, Pattern, Query, Scope, Term};

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Class, Hir, HirKind};
 use whyred_model::{fold, fold_char};
 
@@ -21,11 +20,6 @@ type Spellings = BTreeSet<Vec<u8>>;
 
 impl Needs {
     const NOTHING: Self = Self::Text(Vec::new());
-
-    pub(crate) fn of_regex(source: &str) -> Self {
-        let hir = ParserBuilder::new().case_insensitive(true).build().parse(source);
-        hir.map_or(Self::NOTHING, |hir| Self::of_hir(&hir))
-    }
 
     /// A few texts of which a matching line must hold one: those whose shortest is longest.
     pub(crate) fn telling_texts(&self) -> Vec<&[u8]> {
@@ -135,7 +129,8 @@ mod tests {
             (r"^(foo\w+|bar)baz$", "barbaz", "foox"),
             (r"gear|shaft[a&&b]", "gear", "shaft"),
         ] {
-            let needs = Needs::of_regex(regex);
+            let needs =
+                Needs::of_hir(&regex_syntax::ParserBuilder::new().case_insensitive(true).build().parse(regex).unwrap());
             assert!(met_by(&needs, matching) && !met_by(&needs, ruled_out), "{regex}");
         }
     }

@@ -130,10 +130,15 @@ impl Service {
     /// Jobs that arrive during the call may be left out, as if they had come a moment later. A job that was stored
     /// before is only left out if it cannot be diagnosed in time, and [`Snapshot::undiagnosed`] then lists it as overdue.
     pub(crate) fn diagnosed_snapshot(&self) -> Result<Box<dyn Snapshot + '_>> {
-        let newest_at_start = match self.snapshot()? {
-            snapshot if snapshot.stale(1)?.is_empty() => return Ok(snapshot),
-            snapshot => snapshot.roster()?.all().max().unwrap_or_default(),
-        };
+        self.diagnosed_from(self.snapshot()?)
+    }
+
+    fn diagnosed_from<'a>(&'a self, first: Box<dyn Snapshot + 'a>) -> Result<Box<dyn Snapshot + 'a>> {
+        if first.stale(1)?.is_empty() {
+            return Ok(first);
+        }
+        let newest_at_start = first.roster()?.all().max().unwrap_or_default();
+        drop(first);
         let end_of_waiting = self.started_at() + self.limits.search_timeout.mul_f64(WAITING_SHARE);
         let deadline = Deadline::new(end_of_waiting, &self.is_abandoned);
         let mut passes = 0;
@@ -153,9 +158,18 @@ impl Service {
         }
     }
 
+    /// Gives `latest` back if it will do for the query, and else a later snapshot that will.
+    pub(crate) fn suited_to<'a>(
+        &'a self,
+        query: &Query,
+        latest: Box<dyn Snapshot + 'a>,
+    ) -> Result<Box<dyn Snapshot + 'a>> {
+        if query.needs_diagnoses() { self.diagnosed_from(latest) } else { Ok(latest) }
+    }
+
     /// The snapshot that suits a query.
     pub(crate) fn snapshot_for(&self, query: &Query) -> Result<Box<dyn Snapshot + '_>> {
-        if query.needs_diagnoses() { self.diagnosed_snapshot() } else { self.snapshot() }
+        self.suited_to(query, self.snapshot()?)
     }
 }
 

@@ -111,13 +111,12 @@ impl Service {
         if snapshot.stale(1)?.is_empty() {
             return Ok(snapshot);
         }
-        drop(snapshot);
         let expanded = self
             .parse(query)
             .ok()
             .and_then(|Parsed { query, .. }| Some(Query { filter: saved::expand(&query.filter, self).ok()?, ..query }));
         // A query that does not parse can only be searched as text.
-        Ok(self.snapshot_for(&expanded.unwrap_or_else(|| Query::literal("")))?)
+        Ok(self.suited_to(&expanded.unwrap_or_else(|| Query::literal("")), snapshot)?)
     }
 
     /// One that gives no hits.

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use whyred_model::{Diagnosis, Digest, Facts, Job, JobId, Record};
 use whyred_query::{Filter, Needs};
 
-use crate::{JobNo, Result, Roster, SavedQuery, Segment, SegmentId, StoredRecord, Undiagnosed};
+use crate::{Deadline, JobNo, Result, Roster, SavedQuery, Segment, SegmentId, StoredRecord, Undiagnosed};
 
 pub trait Backend: Send + Sync {
     fn snapshot(&self) -> Result<Box<dyn Snapshot + '_>>;
@@ -168,7 +168,8 @@ pub trait Snapshot {
     fn segment(&self, segment: SegmentId) -> Result<Arc<Segment>>;
 
     /// At least every block that meets `needs`. None stands for all.
-    fn candidates(&self, segment: SegmentId, needs: &Needs) -> Result<Option<RoaringBitmap>>;
+    /// If the segment's index has to be rebuilt first, this waits for that until the deadline.
+    fn candidates(&self, segment: SegmentId, needs: &Needs, deadline: Deadline<'_>) -> Result<Option<RoaringBitmap>>;
 
     /// The jobs with a value in this column that the filter accepts.
     fn passing(&self, column: &str, filter: &Filter) -> Result<RoaringBitmap> {

@@ -6,13 +6,22 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use roaring::{MultiOps, RoaringBitmap};
 use whyred_model::{Conclusion, JobId, RunId};
-use whyred_query::{Field, GENERIC_COLUMN};
+use whyred_query::{Check, Field, GENERIC_COLUMN};
 use whyred_triage::{History, Outline};
 
-use crate::{JobNo, Result, Snapshot};
+use crate::{JobNo, Result, Snapshot, StoreError};
 
 /// A history, with the numbers of its jobs.
 pub(crate) fn history(snapshot: &dyn Snapshot, scope: &RoaringBitmap) -> Result<(History, HashMap<JobId, JobNo>)> {
+    interruptible_history(snapshot, scope, &|| Ok(()))
+}
+
+/// Like [`history`], but it calls `check` before each column.
+pub(crate) fn interruptible_history(
+    snapshot: &dyn Snapshot,
+    scope: &RoaringBitmap,
+    check: Check<'_, StoreError>,
+) -> Result<(History, HashMap<JobId, JobNo>)> {
     let roster = snapshot.roster()?;
     let (mut outlines, mut numbers) = (Vec::new(), HashMap::default());
     // Only the parts of it that are written to take up memory.
@@ -23,6 +32,7 @@ pub(crate) fn history(snapshot: &dyn Snapshot, scope: &RoaringBitmap) -> Result<
         outlines.push(Outline::bare(row.id, row.run_id, row.created_at().unwrap_or_default(), !row.chunks.is_empty()));
     }
     let mut fill = |column: String, set: &dyn Fn(&mut Outline, &Arc<str>)| {
+        check()?;
         let is_repo = column == Field::Repo.column();
         for (value, having) in snapshot.column(&column)?.iter() {
             let jobs = common(having, scope);
@@ -31,7 +41,7 @@ pub(crate) fn history(snapshot: &dyn Snapshot, scope: &RoaringBitmap) -> Result<
                 jobs.iter().for_each(|job| set(&mut outlines[positions[job as usize] as usize], &value));
             }
         }
-        Ok::<_, crate::StoreError>(())
+        Ok::<_, StoreError>(())
     };
     fill(Field::Repo.column(), &|job, value| job.repo = Some(value.clone()))?;
     fill(Field::Run.column(), &|job, value| job.run = Some(value.clone()))?;

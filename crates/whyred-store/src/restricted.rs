@@ -10,7 +10,7 @@ use whyred_model::{Job, JobId, Repos, RunId};
 use whyred_query::{Field, Filter, Needs};
 
 use crate::history::common;
-use crate::{Column, JobNo, Result, Roster, Segment, SegmentId, Snapshot, StoreError};
+use crate::{Column, Deadline, JobNo, Result, Roster, Segment, SegmentId, Snapshot, StoreError};
 
 struct Restricted<'a> {
     whole: Box<dyn Snapshot + 'a>,
@@ -122,8 +122,8 @@ impl Snapshot for Restricted<'_> {
         self.whole.segment(segment)
     }
 
-    fn candidates(&self, segment: SegmentId, needs: &Needs) -> Result<Option<RoaringBitmap>> {
-        self.whole.candidates(segment, needs)
+    fn candidates(&self, segment: SegmentId, needs: &Needs, deadline: Deadline<'_>) -> Result<Option<RoaringBitmap>> {
+        self.whole.candidates(segment, needs, deadline)
     }
 
     fn passing(&self, column: &str, filter: &Filter) -> Result<RoaringBitmap> {

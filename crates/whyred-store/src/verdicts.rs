@@ -8,8 +8,8 @@ use whyred_model::{Conclusion, VerdictKind};
 use whyred_query::Field;
 use whyred_triage::{History, Outline};
 
-use crate::history::{common, ended_in, history, whole_repos, whole_runs};
-use crate::{JobNo, Result, Snapshot};
+use crate::history::{common, ended_in, history, interruptible_history, whole_repos, whole_runs};
+use crate::{Deadline, JobNo, Result, Snapshot};
 
 /// Two spellings of one commit agree in at least this many digits.
 const SHORTEST_SHA: usize = 7;
@@ -36,7 +36,12 @@ pub fn history_for_verdicts(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Re
 }
 
 /// All jobs for which this verdict holds.
-pub(crate) fn with_verdict(snapshot: &dyn Snapshot, kind: VerdictKind) -> Result<RoaringBitmap> {
+pub(crate) fn with_verdict(
+    snapshot: &dyn Snapshot,
+    kind: VerdictKind,
+    deadline: Deadline<'_>,
+) -> Result<RoaringBitmap> {
+    deadline.check()?;
     let having = |field: Field| {
         Ok::<_, crate::StoreError>(snapshot.column(&field.column())?.iter().map(|(_, jobs)| jobs).union())
     };
@@ -51,17 +56,18 @@ pub(crate) fn with_verdict(snapshot: &dyn Snapshot, kind: VerdictKind) -> Result
         }
         VerdictKind::Recurring => (having(Field::Signature)?, having(Field::Signature)?),
         VerdictKind::New => {
-            let suspects = having(Field::Signature)? - with_verdict(snapshot, VerdictKind::Recurring)?;
+            let suspects = having(Field::Signature)? - with_verdict(snapshot, VerdictKind::Recurring, deadline)?;
             (suspects.clone(), whole_repos(snapshot, &suspects)?)
         }
         _ => return Ok(RoaringBitmap::new()),
     };
-    let (history, numbers) = history(snapshot, &scope)?;
-    let numbered = history.jobs().iter().map(|job| (job, numbers[&job.id]));
-    Ok(numbered
-        .filter(|&(job, no)| suspects.contains(no) && history.witness(job, kind).is_some())
-        .map(|(_, no)| no)
-        .collect())
+    let (history, numbers) = interruptible_history(snapshot, &scope, &|| deadline.check())?;
+    let mut found = RoaringBitmap::new();
+    for (job, no) in history.jobs().iter().map(|job| (job, numbers[&job.id])).filter(|&(_, no)| suspects.contains(no)) {
+        deadline.check()?;
+        found.extend(history.witness(job, kind).map(|_| no));
+    }
+    Ok(found)
 }
 
 /// The jobs that share their repository, and a name or a signature, with one of `jobs`.

@@ -1,6 +1,7 @@
 //! Known issues, and which of a job's errors each accounts for.
 
 use std::collections::HashSet;
+use std::convert::Infallible;
 
 use whyred_model::{Diagnosis, Fault, Job, JobId, VerdictKind};
 use whyred_query::{Expr, Field, Matcher, TextColumn};
@@ -30,10 +31,12 @@ impl KnownIssue {
             .filter_map(|leaf| match leaf {
                 Expr::Text(term) => {
                     let matcher = Matcher::new(term);
+                    let column = TextColumn::Annotation(whyred_model::Level::Error);
+                    // The texts are short, so no deadline is needed.
                     Some(
                         texts
                             .iter()
-                            .any(|text| matcher.is_match(text, TextColumn::Annotation(whyred_model::Level::Error))),
+                            .any(|text| matcher.is_match(text, column, &|| Ok::<_, Infallible>(())) == Ok(true)),
                     )
                 }
                 Expr::Filter(filter) if *filter.field() == Field::Test => {

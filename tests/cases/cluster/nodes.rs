@@ -120,7 +120,8 @@ fn losing_a_node_and_a_daemon_loses_and_doubles_no_job() {
             }
         });
         let await_more = |when: &str| {
-            let goals = [&acknowledged, &searches].map(|count| count.load(Ordering::SeqCst) + 40);
+            // Each search reads all the small uploads since the last one from the bucket, so searches are far fewer.
+            let goals = [acknowledged.load(Ordering::SeqCst) + 40, searches.load(Ordering::SeqCst) + 8];
             eventually(&format!("{goals:?} uploads and searches {when}"), || {
                 acknowledged.load(Ordering::SeqCst) >= goals[0] && searches.load(Ordering::SeqCst) >= goals[1]
             });

@@ -1,26 +1,27 @@
 //! Decides whether a line holds a term. Indexes only propose; this has the last word.
 
-use std::cell::RefCell;
+mod line_regex;
+mod needles;
+
 use std::ops::Range;
 
-use memchr::memmem::Finder;
-use memchr::{memchr, memchr_iter, memrchr};
-use regex::Regex;
-use whyred_model::{Level, fold, fold_char, fold_for};
+use memchr::memchr_iter;
+use regex_syntax::ParserBuilder;
+use whyred_model::{Level, fold};
 
+use self::line_regex::LineRegex;
+use self::needles::{Needles, find_lines};
 use crate::{Needs, Pattern, Scope, Term, TextColumn};
 
-/// Bounds on the work of highlighting a pasted line of thousands of words.
-const MAX_HIGHLIGHTED_WORDS: usize = 64;
+/// Bounds the work of highlighting a line that is full of matches.
 const MAX_RANGES_PER_WORD: usize = 256;
 /// With more or shorter texts to look for first, running a regex on every line is faster.
 const MAX_CLUES: usize = 8;
 const MIN_CLUE_BYTES: usize = 3;
 const BYTES_PER_CHECK: usize = 1024;
 
-thread_local! {
-    static FOLDED_BLOCK: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
+/// Matching can be slow, so it calls this now and then. An error, such as for a deadline, ends the matching.
+pub type Check<'a, E> = &'a dyn Fn() -> Result<(), E>;
 
 pub struct Matcher {
     scope: Scope,
@@ -34,15 +35,12 @@ enum Kind {
         marked: Option<(Level, Needles)>,
     },
     Regex {
-        regex: Regex,
+        regex: Box<LineRegex>,
         needs: Needs,
         /// If there are any, only lines with one of them are worth the regex.
         clues: Vec<Needles>,
     },
 }
-
-/// Folded texts that must all be in one line, the longest first.
-struct Needles(Vec<Finder<'static>>);
 
 impl Matcher {
     pub fn new(term: &Term) -> Self {
@@ -50,15 +48,13 @@ impl Matcher {
             |word: &str| Level::ALL.into_iter().find(|level| fold(word) == format!("{}:", level.name()).as_bytes());
         let kind = match &term.pattern {
             Pattern::Regex(regex) => {
-                let needs = Needs::of_regex(regex.as_str());
+                let hir = ParserBuilder::new().case_insensitive(true).build().parse(regex.as_str());
+                let hir = hir.expect("it has compiled before");
+                let needs = Needs::of_hir(&hir);
                 let texts = needs.telling_texts();
                 let are_useful = texts.len() <= MAX_CLUES && texts.iter().all(|text| text.len() >= MIN_CLUE_BYTES);
-                let clues = texts
-                    .into_iter()
-                    .filter(|_| are_useful)
-                    .map(|text| Needles(vec![Finder::new(text).into_owned()]))
-                    .collect();
-                Kind::Regex { regex: regex.clone(), needs, clues }
+                let clues = texts.into_iter().filter(|_| are_useful).map(Needles::of_folded).collect();
+                Kind::Regex { regex: Box::new(LineRegex::new(regex.clone(), hir)), needs, clues }
             }
             Pattern::Phrase(text) => Kind::Literal {
                 typed: Needles::new([text.as_str()]),
@@ -99,29 +95,22 @@ impl Matcher {
     }
 
     /// Reports the index of each matching line of `block`, whose log lines all end in LF.
-    /// A regex can be slow, so between lines it calls `check`, whose error ends the search.
-    pub fn find_in_block<E>(
-        &self,
-        block: &str,
-        check: impl Fn() -> Result<(), E>,
-        mut on_match: impl FnMut(usize),
-    ) -> Result<(), E> {
+    pub fn find_in_block<E>(&self, block: &str, check: Check<'_, E>, mut on_match: impl FnMut(usize)) -> Result<(), E> {
         let marker = Level::Error.marker().as_bytes();
         let is_in_scope = |line: &[u8]| {
             self.scope != Scope::Error
                 || line.get(..marker.len()).is_some_and(|start| start.eq_ignore_ascii_case(marker))
         };
         let Kind::Regex { regex, clues, .. } = &self.kind else {
-            find_lines(block, self.readings(), |index, line| {
+            return find_lines(block, self.readings(), check, |index, line| {
                 if is_in_scope(line) {
                     on_match(index);
                 }
             });
-            return Ok(());
         };
         let mut promising = Vec::new();
         if !clues.is_empty() {
-            find_lines(block, clues.iter(), |index, _| promising.push(index));
+            find_lines(block, clues.iter(), check, |index, _| promising.push(index))?;
             if promising.is_empty() {
                 return Ok(());
             }
@@ -132,11 +121,11 @@ impl Matcher {
             let line = &block[start..end];
             let is_promising = clues.is_empty() || promising.binary_search(&index).is_ok();
             if is_promising && is_in_scope(line.as_bytes()) {
-                if start - checked_at >= BYTES_PER_CHECK {
+                if start - checked_at >= BYTES_PER_CHECK.min(regex.stride()) {
                     check()?;
                     checked_at = start;
                 }
-                if regex.is_match(line) {
+                if regex.is_match(line, check)? {
                     on_match(index);
                 }
             }
@@ -146,27 +135,37 @@ impl Matcher {
     }
 
     /// Whether a line of one of [`Self::text_columns`] matches.
-    pub fn is_match(&self, line: &str, column: TextColumn) -> bool {
+    pub fn is_match<E>(&self, line: &str, column: TextColumn, check: Check<'_, E>) -> Result<bool, E> {
         match &self.kind {
-            Kind::Regex { regex, .. } => regex.is_match(line),
-            Kind::Literal { typed, .. } => {
-                typed.are_in(&fold(line))
-                    || self.with_marker(line, Some(column)).is_some_and(|(needles, line)| needles.are_in(&fold(&line)))
-            }
+            Kind::Regex { regex, .. } => regex.is_match(line, check),
+            Kind::Literal { typed, .. } if typed.are_in(&fold(line), check)? => Ok(true),
+            Kind::Literal { .. } => self
+                .with_marker(line, Some(column))
+                .map_or(Ok(false), |(needles, line)| needles.are_in(&fold(&line), check)),
         }
     }
 
     /// Where a line matches, in no order. Without a column it is a line of the log.
-    pub fn ranges(&self, line: &str, column: Option<TextColumn>) -> Vec<Range<usize>> {
+    pub fn ranges<E>(
+        &self,
+        line: &str,
+        column: Option<TextColumn>,
+        check: Check<'_, E>,
+    ) -> Result<Vec<Range<usize>>, E> {
         if let Kind::Regex { regex, .. } = &self.kind {
-            return regex.find_iter(line).map(|found| found.range()).take(MAX_RANGES_PER_WORD).collect();
+            return regex.ranges(line, check);
         }
-        let mut ranges: Vec<_> = self.readings().flat_map(|needles| needles.ranges(line)).collect();
+        let mut ranges = Vec::new();
+        for needles in self.readings() {
+            ranges.extend(needles.ranges(line, check)?);
+        }
         if let Some((needles, marked_line)) = self.with_marker(line, column) {
             let shift = |offset: usize| offset.saturating_sub(marked_line.len() - line.len());
-            ranges.extend(needles.ranges(&marked_line).into_iter().map(|range| shift(range.start)..shift(range.end)));
+            ranges.extend(
+                needles.ranges(&marked_line, check)?.into_iter().map(|range| shift(range.start)..shift(range.end)),
+            );
         }
-        ranges
+        Ok(ranges)
     }
 
     fn readings(&self) -> impl Iterator<Item = &Needles> + Clone {
@@ -185,71 +184,5 @@ impl Matcher {
             }
             _ => None,
         }
-    }
-}
-
-/// Reports the index and the folded form of each line that holds all the needles of one of `readings`.
-fn find_lines<'a>(
-    block: &str,
-    readings: impl Iterator<Item = &'a Needles> + Clone,
-    mut on_line: impl FnMut(usize, &[u8]),
-) {
-    FOLDED_BLOCK.with_borrow_mut(|folded| {
-        fold_for(readings.clone().flat_map(|needles| &needles.0).map(Finder::needle), block, folded);
-        readings.for_each(|needles| needles.find_lines(folded, &mut on_line));
-        // A very long line must not leave its size behind in each thread.
-        folded.clear();
-        folded.shrink_to(1 << 20);
-    });
-}
-
-impl Needles {
-    fn new<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut folded: Vec<Vec<u8>> = texts.into_iter().map(fold).collect();
-        folded.sort_by(|one, other| other.len().cmp(&one.len()).then_with(|| one.cmp(other)));
-        folded.dedup();
-        Self(folded.iter().map(|needle| Finder::new(needle).into_owned()).collect())
-    }
-
-    fn needs(&self) -> Needs {
-        Needs::All(self.0.iter().map(|finder| Needs::Text(finder.needle().to_vec())).collect())
-    }
-
-    fn are_in(&self, folded_line: &[u8]) -> bool {
-        self.0.iter().all(|finder| finder.find(folded_line).is_some())
-    }
-
-    /// Jumps from one occurrence of the longest needle to the next, and checks the line around each.
-    fn find_lines(&self, folded_block: &[u8], mut on_line: impl FnMut(usize, &[u8])) {
-        let Some(longest) = self.0.first() else { return };
-        let (mut rest, mut index) = (folded_block, 0);
-        while let Some(found) = longest.find(rest) {
-            let Some(length) = memchr(b'\n', &rest[found..]) else { return };
-            let start = memrchr(b'\n', &rest[..found]).map_or(0, |newline| newline + 1);
-            index += memchr_iter(b'\n', &rest[..start]).count();
-            let line = &rest[start..found + length];
-            if self.are_in(line) {
-                on_line(index, line);
-            }
-            (rest, index) = (&rest[found + length + 1..], index + 1);
-        }
-    }
-
-    fn ranges(&self, line: &str) -> Vec<Range<usize>> {
-        let folded = fold(line);
-        if !self.are_in(&folded) {
-            return Vec::new();
-        }
-        let occurrences = self.0.iter().take(MAX_HIGHLIGHTED_WORDS).flat_map(|finder| {
-            finder.find_iter(&folded).take(MAX_RANGES_PER_WORD).map(|start| start..start + finder.needle().len())
-        });
-        if line.is_ascii() {
-            return occurrences.collect();
-        }
-        // Folding can change a letter's length, so each folded byte is traced to where its letter starts.
-        let starts =
-            line.char_indices().flat_map(|(start, letter)| std::iter::repeat_n(start, fold_char(letter).len_utf8()));
-        let origins: Vec<usize> = starts.chain([line.len()]).collect();
-        occurrences.map(|range| origins[range.start]..origins[range.end]).collect()
     }
 }

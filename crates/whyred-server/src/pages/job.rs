@@ -6,7 +6,7 @@ use askama::Template;
 use serde::{Deserialize, Serialize};
 use whyred_model::{Conclusion, Job, JobId, Level, Source};
 use whyred_query::{Expr, Matcher, Pattern, Query, Term};
-use whyred_store::{JobNo, LogReader, Snapshot, matching_lines};
+use whyred_store::{Deadline, JobNo, LogReader, Snapshot, matching_lines};
 
 use super::Page;
 use super::failures::Badges;
@@ -127,7 +127,7 @@ pub(crate) fn page(service: &Service, id: &str, parameters: &Parameters) -> Resu
         selection,
         focus,
         steps: steps(job, total),
-        lines: Lines::new(snapshot, no, first..=first + FIRST_SCREEN - 1, &parameters.terms())?,
+        lines: Lines::new(snapshot, no, first..=first + FIRST_SCREEN - 1, &parameters.terms(), service.deadline())?,
         neighbours: neighbours.into_iter().flatten().collect(),
     };
     let title = format!("{} {}", summary.display_name(), word(summary.conclusion));
@@ -137,7 +137,8 @@ pub(crate) fn page(service: &Service, id: &str, parameters: &Parameters) -> Resu
 pub(crate) fn lines(service: &Service, id: &str, parameters: &Parameters) -> Result<String> {
     let (snapshot, [first, last]) = (&*service.snapshot()?, parameters.range()?.unwrap_or([1, 1]));
     let wanted = first..=last.min(first.saturating_add(MAX_LINES));
-    Ok(Html::of(&Lines::new(snapshot, find_job(snapshot, id)?, wanted, &parameters.terms())?).into())
+    Ok(Html::of(&Lines::new(snapshot, find_job(snapshot, id)?, wanted, &parameters.terms(), service.deadline())?)
+        .into())
 }
 
 pub(crate) fn find(service: &Service, id: &str, parameters: &Parameters) -> Result<Found> {
@@ -197,11 +198,17 @@ impl Parameters {
 }
 
 impl Lines {
-    fn new(snapshot: &dyn Snapshot, no: JobNo, wanted: RangeInclusive<u64>, terms: &[Term]) -> Result<Self> {
+    fn new(
+        snapshot: &dyn Snapshot,
+        no: JobNo,
+        wanted: RangeInclusive<u64>,
+        terms: &[Term],
+        deadline: Deadline<'_>,
+    ) -> Result<Self> {
         let (job, log) = (snapshot.job(no)?, LogReader::open(snapshot, no)?);
         let (matchers, mut lines) = (terms.iter().map(Matcher::new).collect::<Vec<_>>(), Vec::new());
         log.visit_bodies(wanted, |number, body| {
-            lines.push((LogLine::new(number, body, &matchers), excerpt(&job).any(|quoted| quoted == number)));
+            lines.push((LogLine::new(number, body, &matchers, deadline), excerpt(&job).any(|quoted| quoted == number)));
         })?;
         Ok(Self {
             id: job.summary.id,

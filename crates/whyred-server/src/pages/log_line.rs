@@ -1,12 +1,12 @@
 //! One line of a log as HTML: its terminal colours, the runner's markers and the matches in it.
 
-use std::convert::Infallible;
 use std::ops::Range;
 
 use anstyle::{Ansi256Color, RgbColor};
 use anstyle_lossy::palette::Palette;
 use whyred_model::line;
 use whyred_query::Matcher;
+use whyred_store::{Deadline, StoreError};
 
 use super::html::{Html, without_strays};
 
@@ -45,19 +45,20 @@ struct Style {
 }
 
 impl LogLine {
-    pub(super) fn new(number: u64, body: &[u8], matchers: &[Matcher]) -> Self {
+    /// Past the deadline, the line is shown without its matches.
+    pub(super) fn new(number: u64, body: &[u8], matchers: &[Matcher], deadline: Deadline<'_>) -> Self {
         let mut styles = vec![(0, Style::default())];
         let clean = line::clean_body(body, |edit| {
             let (_, style) = styles[styles.len() - 1];
             styles.extend(style.after(&body[edit.raw]).map(|style| (edit.clean.start, style)));
         });
-        let matching = matchers.iter().filter(|matcher| {
-            let mut is_match = false;
-            let Ok(()) = matcher.find_in_block(&format!("{clean}\n"), || Ok::<_, Infallible>(()), |_| is_match = true);
-            is_match
-        });
-        let found: Vec<_> =
-            matching.flat_map(|matcher| matcher.ranges(&clean, None)).map(|range| [range.start, range.end]).collect();
+        let ranges = |matcher: &Matcher| -> Result<_, StoreError> {
+            let (mut is_match, check) = (false, &|| deadline.check());
+            check()?;
+            matcher.find_in_block(&format!("{clean}\n"), check, |_| is_match = true)?;
+            if is_match { matcher.ranges(&clean, None, check) } else { Ok(Vec::new()) }
+        };
+        let found: Vec<_> = matchers.iter().flat_map(ranges).flatten().map(|range| [range.start, range.end]).collect();
         let found: Vec<Range<usize>> = without_strays(&clean, &found).map(|[from, to]| from..to).collect();
         let (marker, class, label) =
             MARKERS.into_iter().find(|(marker, ..)| clean.starts_with(marker)).unwrap_or_default();
@@ -148,10 +149,12 @@ mod tests {
             ("a\u{202e}b\rc".as_bytes(), "a\u{fffd}b\u{240d}c"),
         ];
         let matchers = [Matcher::new(&Term { scope: Scope::Log, pattern: Pattern::Phrase("gear".to_owned()) })];
+        let is_abandoned = Default::default();
+        let deadline = Deadline::new(std::time::Instant::now() + std::time::Duration::from_hours(1), &is_abandoned);
         for (body, expected) in cases {
-            assert_eq!(LogLine::new(1, body, &matchers).text.to_string(), expected);
+            assert_eq!(LogLine::new(1, body, &matchers, deadline).text.to_string(), expected);
         }
-        let long = LogLine::new(1, format!("{}gear", "é".repeat(9000)).as_bytes(), &matchers);
+        let long = LogLine::new(1, format!("{}gear", "é".repeat(9000)).as_bytes(), &matchers, deadline);
         assert!(long.is_cut && long.text.to_string().ends_with("é<mark>gear</mark>"));
     }
 }

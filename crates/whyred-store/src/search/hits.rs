@@ -110,8 +110,12 @@ fn hit(
         deadline.check()?;
         let mut numbers = term.matching_lines(row, log, skipped, enough, deadline)?;
         if term.matcher.text_columns().contains(&TextColumn::ErrorDetail) {
-            let details = error_details(job).filter(|(_, text)| term.matcher.is_match(text, TextColumn::ErrorDetail));
-            numbers.extend(details.map(|(number, _)| number).filter(|&number| number > skipped));
+            for (number, text) in error_details(job).filter(|&(number, _)| number > skipped) {
+                deadline.check()?;
+                numbers.extend(
+                    term.matcher.is_match(text, TextColumn::ErrorDetail, &|| deadline.check())?.then_some(number),
+                );
+            }
             numbers.sort_unstable();
         }
         for (turn, number) in numbers.into_iter().enumerate() {
@@ -143,7 +147,10 @@ fn hit(
         for line in before.iter_mut().chain(&mut after) {
             line.text.truncate(line.text.floor_char_boundary(WINDOW_BYTES));
         }
-        let ranges = turns.into_iter().flat_map(|(_, term)| terms[term].matcher.ranges(&text, None)).collect();
+        let mut ranges = Vec::new();
+        for (_, term) in turns {
+            ranges.extend(terms[term].matcher.ranges(&text, None, &|| deadline.check())?);
+        }
         let found = Match { before, after, ..Match::new(Source::Log, number, &text, ranges) };
         budget = budget.saturating_sub(found.size());
         matches.push(found);
@@ -164,20 +171,29 @@ fn matches_beside_log(job: &Job, terms: &[&TermSearch], limit: usize, deadline: 
         } else if index % LINES_PER_CHECK == 0 {
             deadline.check()?;
         }
-        let matchers = terms.iter().map(|term| &term.matcher);
-        let matching: Vec<_> = matchers
-            .filter(|matcher| matcher.text_columns().contains(&column) && matcher.is_match(text, column))
-            .collect();
-        if !matching.is_empty() && seen.insert(text) {
-            matches.push(Match::new(
-                source,
-                number,
-                text,
-                matching.iter().flat_map(|matcher| matcher.ranges(text, Some(column))).collect(),
-            ));
+        if let Some(ranges) = ranges_in(text, column, terms, deadline)?
+            && seen.insert(text)
+        {
+            matches.push(Match::new(source, number, text, ranges));
         }
     }
     Ok(matches)
+}
+
+/// Where the terms that search `column` match one of its lines. None if none of them does.
+fn ranges_in(
+    text: &str,
+    column: TextColumn,
+    terms: &[&TermSearch],
+    deadline: Deadline<'_>,
+) -> Result<Option<Vec<Range<usize>>>> {
+    let (mut ranges, check) = (None, &|| deadline.check());
+    for matcher in terms.iter().map(|term| &term.matcher).filter(|matcher| matcher.text_columns().contains(&column)) {
+        if matcher.is_match(text, column, check)? {
+            ranges.get_or_insert_with(Vec::new).extend(matcher.ranges(text, Some(column), check)?);
+        }
+    }
+    Ok(ranges)
 }
 
 /// The failed tests that `test:` or `error:` asked for.
@@ -188,21 +204,19 @@ fn matching_tests(
     limit: usize,
     deadline: Deadline<'_>,
 ) -> Result<Vec<Match>> {
-    let matchers =
-        terms.iter().map(|term| &term.matcher).filter(|matcher| matcher.text_columns().contains(&TextColumn::Test));
     let mut leaves = filter.leaves();
     leaves.retain(|leaf| matches!(leaf, Expr::Filter(filter) if *filter.field() == Field::Test));
-    if leaves.is_empty() && matchers.clone().next().is_none() {
+    if leaves.is_empty() && !terms.iter().any(|term| term.matcher.text_columns().contains(&TextColumn::Test)) {
         return Ok(Vec::new());
     }
     let found = |(number, name): (u64, &String)| {
-        let matching = matchers.clone().filter(|matcher| matcher.is_match(name, TextColumn::Test));
-        let ranges: Vec<_> = matching.flat_map(|matcher| matcher.ranges(name, Some(TextColumn::Test))).collect();
+        deadline.check()?;
+        let ranges = ranges_in(name, TextColumn::Test, terms, deadline)?.unwrap_or_default();
         let names_it = |leaf: &&Expr| matches!(leaf, Expr::Filter(filter) if filter.accepts(name));
-        (!ranges.is_empty() || leaves.iter().any(names_it)).then(|| Match::new(Source::Test, number, name, ranges))
+        Ok((!ranges.is_empty() || leaves.iter().any(names_it)).then(|| Match::new(Source::Test, number, name, ranges)))
     };
     let tests = (1..).zip(job.diagnosis.iter().flat_map(|diagnosis| &diagnosis.tests));
-    tests.filter_map(|test| deadline.check().map(|()| found(test)).transpose()).take(limit).collect()
+    tests.filter_map(|test| found(test).transpose()).take(limit).collect()
 }
 
 impl Match {

@@ -112,11 +112,13 @@ impl<'a> Plan<'a> {
         Ok(match expr {
             Expr::Filter(filter) => {
                 self.filters_applied += 1;
-                let is_costly = self.filters_applied > FEW_FILTERS || filter.verdicts().next().is_some();
-                if is_costly && self.deadline.has_passed() {
+                if self.filters_applied > FEW_FILTERS && self.deadline.has_passed() {
                     return Ok(Node::OutOfTime);
                 }
-                Node::Jobs(self.passing(filter, now)? | self.with_verdict(filter)?)
+                match self.with_verdict(filter) {
+                    Err(StoreError::OutOfTime) => Node::OutOfTime,
+                    judged => Node::Jobs(judged? | self.passing(filter, now)?),
+                }
             }
             Expr::Text(term) => {
                 self.terms.push(TermSearch::new(term, is_wanted));
@@ -148,7 +150,9 @@ impl<'a> Plan<'a> {
     }
 
     fn with_verdict(&self, filter: &Filter) -> Result<RoaringBitmap> {
-        filter.verdicts().try_fold(RoaringBitmap::new(), |jobs, kind| Ok(jobs | with_verdict(self.snapshot, kind)?))
+        filter
+            .verdicts()
+            .try_fold(RoaringBitmap::new(), |jobs, kind| Ok(jobs | with_verdict(self.snapshot, kind, self.deadline)?))
     }
 
     fn passing(&self, filter: &Filter, now: Timestamp) -> Result<RoaringBitmap> {

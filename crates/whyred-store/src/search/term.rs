@@ -142,7 +142,7 @@ impl TermSearch {
                 if index % LINES_PER_CHECK == 0 {
                     deadline.check()?;
                 }
-                if self.matcher.is_match(line, text) {
+                if self.matcher.is_match(line, text, &|| deadline.check())? {
                     matched |= having;
                     if only_these && jobs.is_subset(&matched) {
                         break;
@@ -184,7 +184,8 @@ impl TermSearch {
         for place in &row.chunks {
             if !self.segments.contains_key(&place.segment) {
                 deadline.check()?;
-                self.segments.insert(place.segment, SegmentSearch::new(snapshot, place.segment, &self.needs)?);
+                self.segments
+                    .insert(place.segment, SegmentSearch::new(snapshot, place.segment, &self.needs, deadline)?);
             }
         }
         Ok(())
@@ -208,8 +209,8 @@ impl TermSearch {
 }
 
 impl SegmentSearch {
-    fn new(snapshot: &dyn Snapshot, id: SegmentId, needs: &Needs) -> Result<Option<Self>> {
-        let candidates = snapshot.candidates(id, needs)?;
+    fn new(snapshot: &dyn Snapshot, id: SegmentId, needs: &Needs, deadline: Deadline<'_>) -> Result<Option<Self>> {
+        let candidates = snapshot.candidates(id, needs, deadline)?;
         if candidates.as_ref().is_some_and(RoaringBitmap::is_empty) {
             return Ok(None);
         }
@@ -323,17 +324,13 @@ impl SegmentSearch {
             let (mut span, mut searched): (Option<Run>, _) = (None, Ok(()));
             segment.scan_block(block, |text| {
                 // The outcome is kept, so a block that is begun gets the time that the hits would give it.
-                searched = matcher.find_in_block(
-                    text,
-                    || deadline.for_hits().check(),
-                    |index| {
-                        let number = first_line + index as u32;
-                        // The `OnceLock` publishes these bits to whoever sees the block as read.
-                        self.matching_lines[number as usize / 64].fetch_or(1 << (number % 64), Ordering::Relaxed);
-                        let span = span.get_or_insert(number..number);
-                        *span = span.start.min(number)..span.end.max(number + 1);
-                    },
-                );
+                searched = matcher.find_in_block(text, &|| deadline.for_hits().check(), |index| {
+                    let number = first_line + index as u32;
+                    // The `OnceLock` publishes these bits to whoever sees the block as read.
+                    self.matching_lines[number as usize / 64].fetch_or(1 << (number % 64), Ordering::Relaxed);
+                    let span = span.get_or_insert(number..number);
+                    *span = span.start.min(number)..span.end.max(number + 1);
+                });
                 span.is_some() && self.blocks_kept.fetch_add(1, Ordering::Relaxed) < BLOCKS_KEPT
             })?;
             searched?;

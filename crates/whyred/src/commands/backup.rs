@@ -1,17 +1,23 @@
 //! `whyred backup` and `whyred restore`
 
+use std::fs;
 use std::io::{self, PipeWriter, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
 use whyred_server::Service;
-use whyred_store::migration;
+use whyred_store::{Backend, migration};
 
 use crate::Ending;
 use crate::config::Settings;
 use crate::render::{Output, count, harmless, size};
 use crate::target::{self, DataFolder};
+
+/// A restore keeps this file in the data folder from just before it declares the store whole until it has reported that.
+/// The file has the backup's checksum and the store's generation, which tell a second run that nothing has changed since.
+const LAST_STEP_NOTE: &str = "restore.ending";
 
 /// Notes whether its reader gave up first.
 struct Watched {
@@ -63,14 +69,47 @@ pub(crate) fn restore(from: &Path, settings: &Settings, output: &Output) -> Resu
     ensure!(settings.url.is_none(), "restore works on a data folder, not on a daemon; name one with --data");
     let path = settings.data_folder()?;
     let folder = DataFolder::own(&path, "name a new folder with --data")?;
+    let (note, store) = (path.join(LAST_STEP_NOTE), settings.store_name()?);
+    let note_for = |backend: &dyn Backend| -> Result<String> {
+        Ok(format!("{} {}\n", whyred_index::backup_checksum(from)?, backend.snapshot()?.generation()))
+    };
+    // If the earlier try got as far as its last step, the store is whole and may be in use, so nothing replaces it.
+    let whole = fs::read_to_string(&note).ok().and_then(|noted| {
+        let backend = folder.whole_store(settings).ok()?;
+        (note_for(&*backend).ok()? == noted).then_some(backend)
+    });
+    let is_whole = whole.is_some();
+    let backend = whole.map_or_else(|| copy_in(from, &path, &folder, settings), Ok)?;
+    let service = Service::new(backend.clone(), settings.setup(path.clone())?);
+    let mut checked = service.check()?;
+    if !is_whole {
+        if checked.damage.iter().all(|found| found.remedy == whyred_store::Remedy::Reindex) {
+            // A backup has no indexes.
+            service.reindex()?;
+            checked.damage.clear();
+        }
+        fs::write(&note, note_for(&*backend)?)?;
+        if settings.has_cluster() {
+            migration::finish(&*backend)?;
+        }
+    }
+    drop((service, backend));
+    whyred_index::finish_restore(&path)?;
+    output.reply(&checked, || format!("Restored to {}\n{}", harmless(&store), super::check::text(&checked)))?;
+    fs::remove_file(note)?;
+    Ok(if checked.damage.is_empty() { Ending::Done } else { Ending::Faulty })
+}
+
+/// Copies the backup into the store, which stays marked as unfinished. `path` is that of `folder`.
+fn copy_in(from: &Path, path: &Path, folder: &DataFolder, settings: &Settings) -> Result<Arc<dyn Backend>> {
     let complaint = || format!("cannot restore {}", from.display());
-    let backend = match folder.cluster(settings)? {
+    Ok(match folder.cluster(settings)? {
         None => {
-            whyred_index::restore(from, &path).with_context(complaint)?;
+            whyred_index::restore(from, path).with_context(complaint)?;
             folder.embedded_even_if_unfinished(settings)?
         }
         Some(cluster) => {
-            let scratch = tempfile::tempdir_in(&path)?;
+            let scratch = tempfile::tempdir_in(path)?;
             whyred_index::restore(from, scratch.path()).with_context(complaint)?;
             let embedded = whyred_index::EmbeddedStore::open(scratch.path(), 0, 0)?;
             let source = format!("the backup {}", from.canonicalize()?.display());
@@ -78,22 +117,5 @@ pub(crate) fn restore(from: &Path, settings: &Settings, output: &Output) -> Resu
                 .with_context(|| format!("cannot restore {} to the cluster", from.display()))?;
             cluster
         }
-    };
-    let service = Service::new(backend.clone(), settings.setup(path.clone())?);
-    let mut checked = service.check()?;
-    if checked.damage.iter().all(|found| found.remedy == whyred_store::Remedy::Reindex) {
-        // A backup has no indexes.
-        service.reindex()?;
-        checked.damage.clear();
-    }
-    // Up to here, a restore that is cut short can be run again.
-    if settings.has_cluster() {
-        migration::finish(&*backend)?;
-    } else {
-        drop((service, backend));
-        whyred_index::finish_restore(&path)?;
-    }
-    let store = settings.store_name()?;
-    output.reply(&checked, || format!("Restored to {}\n{}", harmless(&store), super::check::text(&checked)))?;
-    Ok(if checked.damage.is_empty() { Ending::Done } else { Ending::Faulty })
+    })
 }

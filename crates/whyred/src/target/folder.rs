@@ -45,8 +45,12 @@ impl DataFolder {
         }
     }
 
-    /// On the cluster if the settings name one, and else on the store in this folder.
     pub(crate) fn service(&self, settings: &Settings) -> Result<Service> {
+        Ok(Service::new(self.whole_store(settings)?, settings.setup(self.path.clone())?))
+    }
+
+    /// The cluster if the settings name one, and else the store in this folder. It refuses a store that is only partly copied.
+    pub(crate) fn whole_store(&self, settings: &Settings) -> Result<Arc<dyn Backend>> {
         let backend = match self.cluster(settings)? {
             Some(cluster) => cluster,
             None => self.embedded(settings)?,
@@ -57,7 +61,7 @@ impl DataFolder {
                 settings.store_name()?
             );
         }
-        Ok(Service::new(backend, settings.setup(self.path.clone())?))
+        Ok(backend)
     }
 
     pub(crate) fn embedded(&self, settings: &Settings) -> Result<Arc<dyn Backend>> {

@@ -1,0 +1,157 @@
+//! Finds literal texts in lines, in any letter case.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use memchr::memmem::Finder;
+use memchr::{memchr, memchr_iter, memrchr};
+use whyred_model::{fold, fold_char, fold_for, fold_into};
+
+use super::{BYTES_PER_CHECK, Check, MAX_RANGES_PER_WORD};
+use crate::Needs;
+
+/// Bounds the work of highlighting a pasted line of thousands of words.
+const MAX_HIGHLIGHTED_WORDS: usize = 64;
+/// A line is folded in pieces of this size, so that an offset is traced back from the start of its piece.
+const PIECE_BYTES: usize = 256;
+const PIECES_PER_CHECK: usize = 256;
+
+thread_local! {
+    static FOLDED_BLOCK: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Folded texts that must all be in one line, the longest first.
+pub(super) struct Needles(Vec<Finder<'static>>);
+
+/// A folded line that knows the way back to the line's own offsets. Folding can change a letter's length.
+struct FoldedLine<'a> {
+    line: &'a str,
+    text: Vec<u8>,
+    /// Where each piece starts in `text` and in `line`.
+    piece_starts: Vec<(usize, usize)>,
+}
+
+/// Reports the index and the folded form of each line that holds all the needles of one of `readings`.
+pub(super) fn find_lines<'a, E>(
+    block: &str,
+    mut readings: impl Iterator<Item = &'a Needles> + Clone,
+    check: Check<'_, E>,
+    mut on_line: impl FnMut(usize, &[u8]),
+) -> Result<(), E> {
+    FOLDED_BLOCK.with_borrow_mut(|folded| {
+        fold_for(readings.clone().flat_map(|needles| &needles.0).map(Finder::needle), block, folded);
+        let outcome = readings.try_for_each(|needles| needles.find_lines(folded, check, &mut on_line));
+        // A very long line must not leave its size behind in each thread.
+        folded.clear();
+        folded.shrink_to(1 << 20);
+        outcome
+    })
+}
+
+impl Needles {
+    pub(super) fn new<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut folded: Vec<Vec<u8>> = texts.into_iter().map(fold).collect();
+        folded.sort_by(|one, other| other.len().cmp(&one.len()).then_with(|| one.cmp(other)));
+        folded.dedup();
+        Self(folded.iter().map(|needle| Finder::new(needle).into_owned()).collect())
+    }
+
+    pub(super) fn of_folded(text: &[u8]) -> Self {
+        Self(vec![Finder::new(text).into_owned()])
+    }
+
+    pub(super) fn needs(&self) -> Needs {
+        Needs::All(self.0.iter().map(|finder| Needs::Text(finder.needle().to_vec())).collect())
+    }
+
+    pub(super) fn are_in<E>(&self, folded_line: &[u8], check: Check<'_, E>) -> Result<bool, E> {
+        for finder in &self.0 {
+            if folded_line.len() > BYTES_PER_CHECK {
+                check()?;
+            }
+            if finder.find(folded_line).is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Where the needles are in a line that holds them all.
+    pub(super) fn ranges<E>(&self, line: &str, check: Check<'_, E>) -> Result<Vec<Range<usize>>, E> {
+        let (folded, mut ranges) = (FoldedLine::new(line, check)?, Vec::new());
+        if self.are_in(&folded.text, check)? {
+            for finder in self.0.iter().take(MAX_HIGHLIGHTED_WORDS) {
+                check()?;
+                let range = |start| folded.origin(start)..folded.origin(start + finder.needle().len());
+                ranges.extend(finder.find_iter(&folded.text).take(MAX_RANGES_PER_WORD).map(range));
+            }
+        }
+        Ok(ranges)
+    }
+
+    /// Jumps from one occurrence of the longest needle to the next, and checks the line around each.
+    fn find_lines<E>(
+        &self,
+        folded_block: &[u8],
+        check: Check<'_, E>,
+        mut on_line: impl FnMut(usize, &[u8]),
+    ) -> Result<(), E> {
+        let Some(longest) = self.0.first() else { return Ok(()) };
+        let (mut rest, mut index) = (folded_block, 0);
+        while let Some(found) = longest.find(rest) {
+            let Some(length) = memchr(b'\n', &rest[found..]) else { break };
+            let start = memrchr(b'\n', &rest[..found]).map_or(0, |newline| newline + 1);
+            index += memchr_iter(b'\n', &rest[..start]).count();
+            let line = &rest[start..found + length];
+            if self.are_in(line, check)? {
+                on_line(index, line);
+            }
+            (rest, index) = (&rest[found + length + 1..], index + 1);
+        }
+        Ok(())
+    }
+}
+
+impl<'a> FoldedLine<'a> {
+    fn new<E>(line: &'a str, check: Check<'_, E>) -> Result<Self, E> {
+        let mut folded = Self { line, text: Vec::with_capacity(line.len()), piece_starts: vec![(0, 0)] };
+        let (mut start, mut piece) = (0, Vec::new());
+        while start < line.len() {
+            if folded.piece_starts.len().is_multiple_of(PIECES_PER_CHECK) {
+                check()?;
+            }
+            let end = line.floor_char_boundary(start + PIECE_BYTES);
+            fold_into(&line[start..end], &mut piece);
+            folded.text.extend_from_slice(&piece);
+            folded.piece_starts.push((folded.text.len(), end));
+            start = end;
+        }
+        Ok(folded)
+    }
+
+    /// Where in the line the letter starts that starts at `offset` in the folded text.
+    fn origin(&self, offset: usize) -> usize {
+        let piece = self.piece_starts.partition_point(|&(start, _)| start <= offset) - 1;
+        let (mut in_text, mut in_line) = self.piece_starts[piece];
+        for letter in self.line[in_line..].chars() {
+            if in_text >= offset {
+                break;
+            }
+            in_text += fold_char(letter).len_utf8();
+            in_line += letter.len_utf8();
+        }
+        in_line
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_allow_for_letters_whose_length_folding_changes() {
+        let line = format!("{}Gear {}ſPRING", "\u{212a}é".repeat(300), "ẞ".repeat(200));
+        let ranges = Needles::new(["gear", "spring"]).ranges(&line, &|| Ok::<_, ()>(())).unwrap();
+        assert_eq!(Vec::from_iter(ranges.into_iter().map(|range| &line[range])), ["ſPRING", "Gear"]);
+    }
+}
