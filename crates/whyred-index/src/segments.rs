@@ -53,6 +53,8 @@ pub(crate) struct NewSegment {
     pub(crate) checksum: u32,
     /// For a small write, which has no file.
     pub(crate) content: Option<Vec<u8>>,
+    /// It is opened if the commit has to compare a log of it with another, and then only once.
+    opened: OnceLock<Result<Segment>>,
 }
 
 #[derive(Clone)]
@@ -98,6 +100,7 @@ impl Segments {
             size: 0,
             checksum: crc32fast::hash(&bytes),
             content: None,
+            opened: OnceLock::new(),
         };
         if new.raw_size < min_file_raw_size {
             new.content = Some(bytes.to_vec());
@@ -114,6 +117,12 @@ impl Segments {
         write()
             .inspect_err(|_| self.remove(id))
             .map(|()| NewSegment { size: bytes.len() as u64 + size_below(&self.path(id, INDEX)), ..new })
+    }
+
+    /// Reads a chunk of a segment that is not published yet.
+    pub(crate) fn raw_chunk_of(&self, new: &NewSegment, slot: u32) -> Result<Vec<u8>> {
+        let opened = new.opened.get_or_init(|| self.open_bare(new.id, new.content.clone()));
+        opened.as_ref().map_err(StoreError::clone)?.raw_chunk(slot)
     }
 
     /// Higher than that of any segment so far.

@@ -114,7 +114,7 @@ impl EmbeddedStore {
     fn raw_chunk_among(&self, new: &[&NewSegment], digest: Digest) -> Result<Vec<u8>> {
         for segment in new {
             if let Some(slot) = segment.digests.iter().position(|&known| known == digest) {
-                return self.segments.open_bare(segment.id, segment.content.clone())?.raw_chunk(slot as u32);
+                return self.segments.raw_chunk_of(segment, slot as u32);
             }
         }
         self.raw_chunk(digest)
