@@ -10,7 +10,7 @@ pub struct HeavyTurn {
 
 impl HeavyTurn {
     /// A segment of up to this raw size needs none.
-    pub const LIGHT_RAW_SIZE: u64 = 32 << 20;
+    pub const LIGHT_RAW_SIZE: u64 = 24 << 20;
 
     pub fn wait() -> Self {
         Self { _held: TURNS.lock() }
