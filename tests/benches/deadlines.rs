@@ -16,7 +16,7 @@ fn search(daemon: &Daemon, request: &Value, patience: Duration) -> reqwest::Resu
     daemon.request(Method::POST, "search").body(request.to_string()).timeout(patience).send()?.text()
 }
 
-/// Waits until no request but this one is being worked on.
+/// Waits until no search is being worked on. A request for the metrics does not count as such work.
 fn await_idleness(daemon: &Daemon) {
     let working = || {
         let metrics = daemon.request(Method::GET, "/metrics").send().unwrap().text().unwrap();
@@ -25,7 +25,7 @@ fn await_idleness(daemon: &Daemon) {
             .find_map(|line| line.strip_prefix("whyred_http_requests_working ")?.parse::<u32>().ok())
             .unwrap()
     };
-    while working() > 1 {
+    while working() > 0 {
         std::thread::sleep(Duration::from_millis(10));
     }
 }

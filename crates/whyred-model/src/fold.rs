@@ -42,10 +42,15 @@ pub fn fold(text: &str) -> Vec<u8> {
 /// Like [`fold`], replacing the content of `folded`.
 pub fn fold_into(text: &str, folded: &mut Vec<u8>) {
     folded.clear();
+    append_folded(text, folded);
+}
+
+fn append_folded(text: &str, folded: &mut Vec<u8>) {
+    let old_length = folded.len();
     folded.extend(text.bytes().map(|byte| byte.to_ascii_lowercase()));
     // Beyond ASCII, logs mostly have symbols, which have no case.
     if let Some(first) = wide_letters(text).find(|&(_, letter)| fold_char(letter) != letter).map(|(start, _)| start) {
-        let lowered = folded.split_off(first);
+        let lowered = folded.split_off(old_length + first);
         let mut copied = 0;
         for (start, letter) in wide_letters(&text[first..]) {
             folded.extend_from_slice(&lowered[copied..start]);
@@ -56,15 +61,14 @@ pub fn fold_into(text: &str, folded: &mut Vec<u8>) {
     }
 }
 
-/// Like [`fold_into`], but only as far as it takes to find these folded texts.
+/// Appends `text` to `folded`, and folds it only as far as it takes to find the `wanted` folded texts.
 pub fn fold_for<'a>(mut wanted: impl Iterator<Item = &'a [u8]>, text: &str, folded: &mut Vec<u8>) {
     let [long_s, kelvin] = FOLDING_TO_ASCII.map(str::as_bytes);
     let is_one = |at: usize| FOLDING_TO_ASCII.iter().any(|letter| text.as_bytes()[..=at].ends_with(letter.as_bytes()));
     let mut last_bytes = memchr::memchr2_iter(long_s[1], kelvin[2], text.as_bytes());
     if !wanted.all(<[u8]>::is_ascii) || last_bytes.any(is_one) {
-        return fold_into(text, folded);
+        return append_folded(text, folded);
     }
-    folded.clear();
     folded.extend(text.bytes().map(|byte| byte.to_ascii_lowercase()));
 }
 

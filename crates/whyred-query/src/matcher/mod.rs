@@ -138,10 +138,10 @@ impl Matcher {
     pub fn is_match<E>(&self, line: &str, column: TextColumn, check: Check<'_, E>) -> Result<bool, E> {
         match &self.kind {
             Kind::Regex { regex, .. } => regex.is_match(line, check),
-            Kind::Literal { typed, .. } if typed.are_in(&fold(line), check)? => Ok(true),
-            Kind::Literal { .. } => self
-                .with_marker(line, Some(column))
-                .map_or(Ok(false), |(needles, line)| needles.are_in(&fold(&line), check)),
+            Kind::Literal { typed, .. } if typed.are_in(line, check)? => Ok(true),
+            Kind::Literal { .. } => {
+                self.with_marker(line, Some(column)).map_or(Ok(false), |(needles, line)| needles.are_in(&line, check))
+            }
         }
     }
 

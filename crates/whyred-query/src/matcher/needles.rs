@@ -14,7 +14,7 @@ use crate::Needs;
 const MAX_HIGHLIGHTED_WORDS: usize = 64;
 /// A line is folded in pieces of this size, so that an offset is traced back from the start of its piece.
 const PIECE_BYTES: usize = 256;
-const PIECES_PER_CHECK: usize = 256;
+const FOLDED_BYTES_PER_CHECK: usize = 1 << 18;
 
 thread_local! {
     static FOLDED_BLOCK: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -39,13 +39,32 @@ pub(super) fn find_lines<'a, E>(
     mut on_line: impl FnMut(usize, &[u8]),
 ) -> Result<(), E> {
     FOLDED_BLOCK.with_borrow_mut(|folded| {
-        fold_for(readings.clone().flat_map(|needles| &needles.0).map(Finder::needle), block, folded);
-        let outcome = readings.try_for_each(|needles| needles.find_lines(folded, check, &mut on_line));
+        let outcome = fold_in_steps(readings.clone(), block, folded, check)
+            .and_then(|()| readings.try_for_each(|needles| needles.find_lines(folded, check, &mut on_line)));
         // A very long line must not leave its size behind in each thread.
         folded.clear();
         folded.shrink_to(1 << 20);
         outcome
     })
+}
+
+/// Appends `text` to `folded`. Folding the longest line takes over a second, so there is a check between its steps.
+fn fold_in_steps<'a, E>(
+    readings: impl Iterator<Item = &'a Needles> + Clone,
+    mut text: &str,
+    folded: &mut Vec<u8>,
+    check: Check<'_, E>,
+) -> Result<(), E> {
+    folded.reserve(text.len());
+    loop {
+        let (step, rest) = text.split_at(text.floor_char_boundary(FOLDED_BYTES_PER_CHECK));
+        fold_for(readings.clone().flat_map(|needles| &needles.0).map(Finder::needle), step, folded);
+        if rest.is_empty() {
+            return Ok(());
+        }
+        check()?;
+        text = rest;
+    }
 }
 
 impl Needles {
@@ -64,7 +83,13 @@ impl Needles {
         Needs::All(self.0.iter().map(|finder| Needs::Text(finder.needle().to_vec())).collect())
     }
 
-    pub(super) fn are_in<E>(&self, folded_line: &[u8], check: Check<'_, E>) -> Result<bool, E> {
+    pub(super) fn are_in<E>(&self, line: &str, check: Check<'_, E>) -> Result<bool, E> {
+        let mut folded = Vec::new();
+        fold_in_steps([self].into_iter(), line, &mut folded, check)?;
+        self.are_in_folded(&folded, check)
+    }
+
+    fn are_in_folded<E>(&self, folded_line: &[u8], check: Check<'_, E>) -> Result<bool, E> {
         for finder in &self.0 {
             if folded_line.len() > BYTES_PER_CHECK {
                 check()?;
@@ -79,7 +104,7 @@ impl Needles {
     /// Where the needles are in a line that holds them all.
     pub(super) fn ranges<E>(&self, line: &str, check: Check<'_, E>) -> Result<Vec<Range<usize>>, E> {
         let (folded, mut ranges) = (FoldedLine::new(line, check)?, Vec::new());
-        if self.are_in(&folded.text, check)? {
+        if self.are_in_folded(&folded.text, check)? {
             for finder in self.0.iter().take(MAX_HIGHLIGHTED_WORDS) {
                 check()?;
                 let range = |start| folded.origin(start)..folded.origin(start + finder.needle().len());
@@ -103,7 +128,7 @@ impl Needles {
             let start = memrchr(b'\n', &rest[..found]).map_or(0, |newline| newline + 1);
             index += memchr_iter(b'\n', &rest[..start]).count();
             let line = &rest[start..found + length];
-            if self.are_in(line, check)? {
+            if self.are_in_folded(line, check)? {
                 on_line(index, line);
             }
             (rest, index) = (&rest[found + length + 1..], index + 1);
@@ -117,7 +142,7 @@ impl<'a> FoldedLine<'a> {
         let mut folded = Self { line, text: Vec::with_capacity(line.len()), piece_starts: vec![(0, 0)] };
         let (mut start, mut piece) = (0, Vec::new());
         while start < line.len() {
-            if folded.piece_starts.len().is_multiple_of(PIECES_PER_CHECK) {
+            if folded.piece_starts.len().is_multiple_of(FOLDED_BYTES_PER_CHECK / PIECE_BYTES) {
                 check()?;
             }
             let end = line.floor_char_boundary(start + PIECE_BYTES);
@@ -153,5 +178,21 @@ mod tests {
         let line = format!("{}Gear {}ſPRING", "\u{212a}é".repeat(300), "ẞ".repeat(200));
         let ranges = Needles::new(["gear", "spring"]).ranges(&line, &|| Ok::<_, ()>(())).unwrap();
         assert_eq!(Vec::from_iter(ranges.into_iter().map(|range| &line[range])), ["ſPRING", "Gear"]);
+    }
+
+    #[test]
+    fn a_long_line_is_folded_in_steps_that_can_be_interrupted() {
+        // The word lies across the end of the first step, which also falls within a letter.
+        let line = format!("x{}ΩΜΈΓΑ \u{212a}ey\n", "Α".repeat(FOLDED_BYTES_PER_CHECK / 2 - 3));
+        let lines_with = |word: &str, outcome: Result<(), &'static str>| {
+            let mut lines = Vec::new();
+            find_lines(&line, [&Needles::new([word])].into_iter(), &|| outcome, |index, _| lines.push(index))?;
+            Ok(lines)
+        };
+        for word in ["ωμέγα", "key"] {
+            assert_eq!(lines_with(word, Ok(())), Ok(vec![0]), "{word}");
+        }
+        assert_eq!(lines_with("άλφα", Ok(())), Ok(vec![]));
+        assert_eq!(lines_with("άλφα", Err("late")), Err("late"));
     }
 }
