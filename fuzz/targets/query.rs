@@ -1,6 +1,8 @@
 //! Queries with their times and durations. One that parses prints as one that parses to the same.
 #![no_main]
 
+use std::convert::Infallible;
+
 use whyred_query::{Expr, Matcher, Query, QueryLimits, parse_accepted, parse_within};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -14,7 +16,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             Expr::Text(term) => {
                 let matcher = Matcher::new(term);
                 matcher.needs();
-                matcher.ranges(text, None).into_iter().for_each(|range| assert!(text.get(range).is_some()));
+                let Ok(ranges) = matcher.ranges(text, None, &|| Ok::<_, Infallible>(()));
+                assert!(ranges.into_iter().all(|range| text.get(range).is_some()));
             }
             Expr::Filter(filter) => _ = (filter.accepts(text), filter.ranges(Default::default()).count()),
             _ => {}
