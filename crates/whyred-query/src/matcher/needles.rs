@@ -20,8 +20,13 @@ thread_local! {
     static FOLDED_BLOCK: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Folded texts that must all be in one line, the longest first.
-pub(super) struct Needles(Vec<Finder<'static>>);
+/// Folded texts that must all be in one line.
+pub(super) struct Needles {
+    /// The longest text comes first.
+    finders: Vec<Finder<'static>>,
+    /// Indexes into `finders`, in the order in which their texts were typed.
+    typed_order: Vec<usize>,
+}
 
 /// A folded line that knows the way back to the line's own offsets. Folding can change a letter's length.
 struct FoldedLine<'a> {
@@ -58,7 +63,7 @@ fn fold_in_steps<'a, E>(
     folded.reserve(text.len());
     loop {
         let (step, rest) = text.split_at(text.floor_char_boundary(FOLDED_BYTES_PER_CHECK));
-        fold_for(readings.clone().flat_map(|needles| &needles.0).map(Finder::needle), step, folded);
+        fold_for(readings.clone().flat_map(|needles| &needles.finders).map(Finder::needle), step, folded);
         if rest.is_empty() {
             return Ok(());
         }
@@ -69,18 +74,20 @@ fn fold_in_steps<'a, E>(
 
 impl Needles {
     pub(super) fn new<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut folded: Vec<Vec<u8>> = texts.into_iter().map(fold).collect();
-        folded.sort_by(|one, other| other.len().cmp(&one.len()).then_with(|| one.cmp(other)));
-        folded.dedup();
-        Self(folded.iter().map(|needle| Finder::new(needle).into_owned()).collect())
+        let mut folded: Vec<(usize, Vec<u8>)> = texts.into_iter().map(fold).enumerate().collect();
+        folded.sort_by(|(_, one), (_, other)| other.len().cmp(&one.len()).then_with(|| one.cmp(other)));
+        folded.dedup_by(|(_, one), (_, other)| one == other);
+        let mut typed_order = Vec::from_iter(0..folded.len());
+        typed_order.sort_unstable_by_key(|&index| folded[index].0);
+        Self { finders: folded.iter().map(|(_, needle)| Finder::new(needle).into_owned()).collect(), typed_order }
     }
 
     pub(super) fn of_folded(text: &[u8]) -> Self {
-        Self(vec![Finder::new(text).into_owned()])
+        Self { finders: vec![Finder::new(text).into_owned()], typed_order: vec![0] }
     }
 
     pub(super) fn needs(&self) -> Needs {
-        Needs::All(self.0.iter().map(|finder| Needs::Text(finder.needle().to_vec())).collect())
+        Needs::All(self.finders.iter().map(|finder| Needs::Text(finder.needle().to_vec())).collect())
     }
 
     pub(super) fn are_in<E>(&self, line: &str, check: Check<'_, E>) -> Result<bool, E> {
@@ -90,13 +97,16 @@ impl Needles {
     }
 
     fn are_in_folded<E>(&self, folded_line: &[u8], check: Check<'_, E>) -> Result<bool, E> {
-        for finder in &self.0 {
-            if folded_line.len() > BYTES_PER_CHECK {
-                check()?;
-            }
-            if finder.find(folded_line).is_none() {
-                return Ok(false);
-            }
+        if folded_line.len() <= BYTES_PER_CHECK {
+            return Ok(self.finders.iter().all(|finder| finder.find(folded_line).is_some()));
+        }
+        // A pasted line has its words in the log's order. Going on from the last word reads such a line only once.
+        let mut last_start = 0;
+        for finder in self.typed_order.iter().map(|&index| &self.finders[index]) {
+            check()?;
+            let later = finder.find(&folded_line[last_start..]).map(|distance| last_start + distance);
+            let Some(start) = later.or_else(|| finder.find(folded_line)) else { return Ok(false) };
+            last_start = start;
         }
         Ok(true)
     }
@@ -105,7 +115,7 @@ impl Needles {
     pub(super) fn ranges<E>(&self, line: &str, check: Check<'_, E>) -> Result<Vec<Range<usize>>, E> {
         let (folded, mut ranges) = (FoldedLine::new(line, check)?, Vec::new());
         if self.are_in_folded(&folded.text, check)? {
-            for finder in self.0.iter().take(MAX_HIGHLIGHTED_WORDS) {
+            for finder in self.finders.iter().take(MAX_HIGHLIGHTED_WORDS) {
                 check()?;
                 let range = |start| folded.origin(start)..folded.origin(start + finder.needle().len());
                 ranges.extend(finder.find_iter(&folded.text).take(MAX_RANGES_PER_WORD).map(range));
@@ -121,7 +131,7 @@ impl Needles {
         check: Check<'_, E>,
         mut on_line: impl FnMut(usize, &[u8]),
     ) -> Result<(), E> {
-        let Some(longest) = self.0.first() else { return Ok(()) };
+        let Some(longest) = self.finders.first() else { return Ok(()) };
         let (mut rest, mut index) = (folded_block, 0);
         while let Some(found) = longest.find(rest) {
             let Some(length) = memchr(b'\n', &rest[found..]) else { break };
@@ -178,6 +188,16 @@ mod tests {
         let line = format!("{}Gear {}ſPRING", "\u{212a}é".repeat(300), "ẞ".repeat(200));
         let ranges = Needles::new(["gear", "spring"]).ranges(&line, &|| Ok::<_, ()>(())).unwrap();
         assert_eq!(Vec::from_iter(ranges.into_iter().map(|range| &line[range])), ["ſPRING", "Gear"]);
+    }
+
+    #[test]
+    fn a_long_line_holds_its_words_in_any_order() {
+        let line = format!("spring {}gearbox", "x ".repeat(BYTES_PER_CHECK));
+        let holds = |words: &str| Needles::new(words.split(' ')).are_in(&line, &|| Ok::<_, ()>(())).unwrap();
+        for words in ["spring gearbox", "gearbox spring", "box gearbox spring box"] {
+            assert!(holds(words), "{words}");
+        }
+        assert!(!holds("spring shaft gearbox"));
     }
 
     #[test]
