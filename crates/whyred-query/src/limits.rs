@@ -1,11 +1,12 @@
 //! How much a query may ask of the parser.
 
 use bytesize::ByteSize;
-use regex::RegexBuilder;
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
 
 use crate::Pattern;
 
-/// The library does not tell a compiled regex's size, so each is tried in rooms that start at this and grow.
+/// What a regex takes from the budget at least, which bounds the number of regexes in a query.
 const SMALLEST_ROOM: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,7 +24,7 @@ pub(crate) struct RegexBudget {
 }
 
 pub(crate) enum RegexFault {
-    Invalid(regex::Error),
+    Invalid(String),
     OverLimit(String),
 }
 
@@ -43,22 +44,41 @@ impl RegexBudget {
         Self { limit, left: limit }
     }
 
+    /// Compiling cannot be interrupted, so a large regex is compiled in full only once.
     pub(crate) fn compile(&mut self, source: &str) -> Result<Pattern, RegexFault> {
-        let mut room = SMALLEST_ROOM.min(self.left);
-        while room > 0 {
-            match RegexBuilder::new(source).case_insensitive(true).size_limit(room as usize).build() {
-                Ok(regex) => {
-                    self.left -= room;
-                    return Ok(Pattern::Regex(regex));
+        let hir = syntax::parse_with(source, &syntax::Config::new().case_insensitive(true))
+            .map_err(|error| RegexFault::Invalid(error.to_string()))?;
+        for room in [SMALLEST_ROOM.min(self.left), self.left].into_iter().filter(|&room| room > 0) {
+            let config = Regex::config().nfa_size_limit(Some(room as usize));
+            match Regex::builder().configure(config).build_from_hir(&hir) {
+                Ok(compiled) => {
+                    self.left -= (compiled.memory_usage() as u64).max(SMALLEST_ROOM).min(room);
+                    return Ok(Pattern::Regex { source: source.to_owned(), compiled });
                 }
-                Err(regex::Error::CompiledTooBig(_)) if room == self.left => (room, self.left) = (0, 0),
-                Err(regex::Error::CompiledTooBig(_)) => room = (room * 4).min(self.left),
-                Err(error) => return Err(RegexFault::Invalid(error)),
+                Err(error) if error.size_limit().is_some() => {}
+                Err(error) => return Err(RegexFault::Invalid(error.to_string())),
             }
         }
+        self.left = 0;
         Err(RegexFault::OverLimit(format!(
             "with this one, the query's regexes take more than {} (search.max_regex_size); repeat less",
             ByteSize(self.limit)
         )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_regex_takes_more_of_the_budget_than_a_small_one() {
+        let accepted = |source| {
+            let mut budget = RegexBudget::new(16 * SMALLEST_ROOM);
+            (0..100).take_while(|_| budget.compile(source).is_ok()).count()
+        };
+        assert_eq!(accepted(r"\b\w+"), 16);
+        assert!((2..8).contains(&accepted(r"\pL{20}")));
+        assert_eq!(accepted(r"\pL{600}"), 0);
     }
 }

@@ -74,7 +74,7 @@ fn expression(expr: &Expr, style: Words, spell_and: bool) -> String {
                 Pattern::Words(words) if style == Words::Bare => words.join(" "),
                 Pattern::Words(words) => format!("words:{}", quoted(&words.join(" "))),
                 Pattern::Phrase(text) => format!("{scope}{}", quoted(text)),
-                Pattern::Regex(regex) => format!("{scope}/{}/", regex.as_str()),
+                Pattern::Regex { source, .. } => format!("{scope}/{source}/"),
             }
         }
         Expr::Filter(filter) => filter.to_string(),

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use regex::Regex;
+use regex_automata::meta::Regex;
 
 use crate::{Aggregate, Field, Filter, Sort, SortKey, Stages, paste};
 
@@ -46,7 +46,7 @@ pub enum Scope {
 pub enum Pattern {
     Words(Vec<String>),
     Phrase(String),
-    Regex(Regex),
+    Regex { source: String, compiled: Regex },
 }
 
 impl Pattern {
@@ -60,7 +60,7 @@ impl PartialEq for Pattern {
         match (self, other) {
             (Self::Words(ours), Self::Words(theirs)) => ours == theirs,
             (Self::Phrase(ours), Self::Phrase(theirs)) => ours == theirs,
-            (Self::Regex(ours), Self::Regex(theirs)) => ours.as_str() == theirs.as_str(),
+            (Self::Regex { source: ours, .. }, Self::Regex { source: theirs, .. }) => ours == theirs,
             _ => false,
         }
     }

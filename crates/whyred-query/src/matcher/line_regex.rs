@@ -1,14 +1,14 @@
 //! Runs a regex on one line in such a way that a deadline can interrupt it.
 //!
-//! The `regex` crate cannot be stopped, and can take the regex's size times the line's length. It gets the lines for
+//! The library's search cannot be stopped, and can take the regex's size times the line's length. It gets the lines for
 //! which that product is small. On a longer line, the regex's automaton is moved on byte by byte instead.
 
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use regex::Regex;
 use regex_automata::Input;
 use regex_automata::hybrid::dfa::DFA;
+use regex_automata::meta::Regex;
 use regex_automata::nfa::thompson::pikevm::PikeVM;
 use regex_automata::nfa::thompson::{Compiler, Config, NFA, State, WhichCaptures};
 use regex_syntax::hir::{Hir, HirKind};
@@ -66,7 +66,7 @@ impl LineRegex {
         Ok(ranges)
     }
 
-    /// The `regex` crate does not look at a line that is shorter than any match.
+    /// The library does not look at a line that is shorter than any match.
     fn is_quick_on(&self, line: &str) -> bool {
         line.len() <= self.stride || self.hir.properties().minimum_len().is_some_and(|least| line.len() < least)
     }

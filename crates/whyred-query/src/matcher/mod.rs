@@ -47,14 +47,14 @@ impl Matcher {
         let level_of =
             |word: &str| Level::ALL.into_iter().find(|level| fold(word) == format!("{}:", level.name()).as_bytes());
         let kind = match &term.pattern {
-            Pattern::Regex(regex) => {
-                let hir = ParserBuilder::new().case_insensitive(true).build().parse(regex.as_str());
+            Pattern::Regex { source, compiled } => {
+                let hir = ParserBuilder::new().case_insensitive(true).build().parse(source);
                 let hir = hir.expect("it has compiled before");
                 let needs = Needs::of_hir(&hir);
                 let texts = needs.telling_texts();
                 let are_useful = texts.len() <= MAX_CLUES && texts.iter().all(|text| text.len() >= MIN_CLUE_BYTES);
                 let clues = texts.into_iter().filter(|_| are_useful).map(Needles::of_folded).collect();
-                Kind::Regex { regex: Box::new(LineRegex::new(regex.clone(), hir)), needs, clues }
+                Kind::Regex { regex: Box::new(LineRegex::new(compiled.clone(), hir)), needs, clues }
             }
             Pattern::Phrase(text) => Kind::Literal {
                 typed: Needles::new([text.as_str()]),

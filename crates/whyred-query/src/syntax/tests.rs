@@ -15,7 +15,7 @@ fn outline(expr: &Expr) -> String {
             match &term.pattern {
                 Pattern::Words(words) => format!("[{}]", words.join(" ")),
                 Pattern::Phrase(text) => format!("{scope}<{text}>"),
-                Pattern::Regex(regex) => format!("{scope}/{regex}/"),
+                Pattern::Regex { source, .. } => format!("{scope}/{source}/"),
             }
         }
     }

@@ -104,7 +104,7 @@ fn meaning(line: &str, shape: Shape<'_>, regexes: &mut RegexBudget) -> Result<Re
             Ok(pattern) => pattern,
             Err(RegexFault::OverLimit(why)) => return Ok(Err(QueryError::at(line, source, why))),
             Err(RegexFault::Invalid(error)) => {
-                let (source, error): (String, _) = (source.chars().take(REGEX_SHOWN).collect(), error.to_string());
+                let source: String = source.chars().take(REGEX_SHOWN).collect();
                 let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
                 return Err(format!("/{source}/ is not a valid regex ({reason}), so it was read as text"));
             }
