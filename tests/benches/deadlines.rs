@@ -94,6 +94,11 @@ fn main() {
     ] {
         report(&daemon, name, &json!({"q": query}));
     }
+    // This short line is found at once, and the time runs out among the long lines before it.
+    let long_lines = |letters: [&str; 6]| letters.map(|letter| letter.repeat(50_000_000) + "\n").concat();
+    let log = long_lines(["α", "β", "γ", "δ", "ε", "ζ"]) + "the spring snaps\n";
+    daemon.post("ingest?job=context&conclusion=success", log);
+    report(&daemon, "long lines as context", &json!({"q": "job:context \"spring snaps\"", "context": 6}));
     let at_once = |request: &Value| {
         let time = || timed(|| search(&daemon, request, Duration::from_secs(600)).unwrap()).0;
         std::thread::scope(|scope| [(); 64].map(|()| scope.spawn(time)).map(|search| search.join().unwrap()))

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use whyred_model::{NumberedLine, line};
 use whyred_triage::LogText;
 
-use crate::{JobNo, Result, Segment, Snapshot, StoreError};
+use crate::{Deadline, JobNo, Result, Segment, Snapshot, StoreError};
+
+/// Only a very long line makes a chunk larger than this.
+const MAX_QUICK_CHUNK_BYTES: u64 = 16 << 20;
 
 /// It keeps its segments open, so it can outlive the snapshot that it came from.
 #[derive(Default)]
@@ -69,28 +72,72 @@ impl LogReader {
         self.visit(wanted, &mut |line, text| lines.push(NumberedLine { line, text: text.to_owned() }))?;
         Ok(lines)
     }
+
+    /// Passes on the lines that a hit quotes, until time runs out. Reading a very long line cannot be interrupted, so
+    /// it does not start in the extra time that hits get after the deadline.
+    pub(crate) fn quote(
+        &self,
+        wanted: RangeInclusive<u64>,
+        deadline: Deadline<'_>,
+        mut each: impl FnMut(u64, &str),
+    ) -> Result<()> {
+        for chunk in self.chunks.iter().filter(|chunk| chunk.overlap(&wanted).is_some()) {
+            let is_quick = chunk.segment.chunk(chunk.slot)?.raw_size <= MAX_QUICK_CHUNK_BYTES;
+            if is_quick { deadline.for_hits() } else { deadline }.check()?;
+            chunk.visit(&wanted, &mut each)?;
+        }
+        Ok(())
+    }
 }
 
 impl LogText for LogReader {
     type Error = StoreError;
 
     fn visit(&self, lines: RangeInclusive<u64>, each: &mut dyn FnMut(u64, &str)) -> Result<()> {
-        for chunk in &self.chunks {
-            let Some((skip, take)) = chunk.overlap(&lines) else { continue };
-            let mut number = chunk.lines.start() + skip as u64;
-            chunk.segment.visit_lines(chunk.slot, skip, take, |text| {
-                each(number, text);
-                number += 1;
-            })?;
-        }
-        Ok(())
+        self.chunks.iter().try_for_each(|chunk| chunk.visit(&lines, each))
     }
 }
 
 impl OpenChunk {
+    fn visit(&self, wanted: &RangeInclusive<u64>, each: &mut dyn FnMut(u64, &str)) -> Result<()> {
+        let Some((skip, take)) = self.overlap(wanted) else { return Ok(()) };
+        let mut number = self.lines.start() + skip as u64;
+        self.segment.visit_lines(self.slot, skip, take, |text| {
+            each(number, text);
+            number += 1;
+        })
+    }
+
     /// How many of the chunk's lines to skip, and how many to take.
     fn overlap(&self, wanted: &RangeInclusive<u64>) -> Option<(usize, usize)> {
         let (first, last) = (self.lines.start().max(wanted.start()), self.lines.end().min(wanted.end()));
         (first <= last).then(|| ((first - self.lines.start()) as usize, (last - first + 1) as usize))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+    use std::time::{Duration, Instant};
+
+    use whyred_model::Digest;
+
+    use super::*;
+    use crate::{Cache, SegmentWriter};
+
+    #[test]
+    fn a_very_long_line_is_only_quoted_before_the_deadline() {
+        let (raw, mut writer) = ("x".repeat(MAX_QUICK_CHUNK_BYTES as usize) + "\n", SegmentWriter::default());
+        writer.add_chunk(Digest::of_bytes(raw.as_bytes()), raw.as_bytes()).unwrap();
+        let blob = Box::new(Arc::new(writer.finish().unwrap()));
+        let segment = Arc::new(Segment::open("test".to_owned(), blob, Arc::new(Cache::new(1 << 20))).unwrap());
+        let log = LogReader { chunks: vec![OpenChunk { segment, slot: 0, lines: 1..=1 }] };
+        let quoted_within = |time_left| {
+            let (is_abandoned, mut lines) = (AtomicBool::new(false), Vec::new());
+            let deadline = Deadline::new(Instant::now() + time_left, &is_abandoned);
+            log.quote(1..=1, deadline, |number, text| lines.push((number, text.len()))).map(|()| lines)
+        };
+        assert_eq!(quoted_within(Duration::from_hours(1)), Ok(vec![(1, raw.len() - 1)]));
+        assert_eq!(quoted_within(Duration::ZERO), Err(StoreError::OutOfTime));
     }
 }

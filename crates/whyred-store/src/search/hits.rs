@@ -1,5 +1,6 @@
 //! A matching job with the lines that made it match.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
@@ -141,17 +142,25 @@ fn hit(
             break;
         }
         let context = search.context.min((budget / LINE_OVERHEAD / 4) as u64);
-        let mut before = log.lines(number.saturating_sub(context)..=number + context)?;
-        let mut after = before.split_off(before.partition_point(|line| line.line < number));
-        let Some(NumberedLine { text, .. }) = (!after.is_empty()).then(|| after.remove(0)) else { continue };
-        for line in before.iter_mut().chain(&mut after) {
-            line.text.truncate(line.text.floor_char_boundary(WINDOW_BYTES));
-        }
-        let mut ranges = Vec::new();
-        for (_, term) in turns {
-            ranges.extend(terms[term].matcher.ranges(&text, None, &|| deadline.check())?);
-        }
-        let found = Match { before, after, ..Match::new(Source::Log, number, &text, ranges) };
+        let highlighted = |text: &str| -> Result<Match> {
+            let mut ranges = Vec::new();
+            for &(_, term) in &turns {
+                ranges.extend(terms[term].matcher.ranges(text, None, &|| deadline.check())?);
+            }
+            Ok(Match::new(Source::Log, number, text, ranges))
+        };
+        let (mut before, mut found, mut after) = (Vec::new(), None, Vec::new());
+        log.quote(number.saturating_sub(context)..=number + context, search.deadline, |line, text| {
+            let start_of_line =
+                || NumberedLine { line, text: text[..text.floor_char_boundary(WINDOW_BYTES)].to_owned() };
+            match line.cmp(&number) {
+                Ordering::Less => before.push(start_of_line()),
+                Ordering::Equal => found = Some(highlighted(text)),
+                Ordering::Greater => after.push(start_of_line()),
+            }
+        })?;
+        let Some(found) = found else { continue };
+        let found = Match { before, after, ..found? };
         budget = budget.saturating_sub(found.size());
         matches.push(found);
     }

@@ -75,7 +75,7 @@ struct BlockEntry {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ChunkEntry {
     digest: [u8; 16],
-    raw_size: u64,
+    pub(crate) raw_size: u64,
     pub(crate) lines: u32,
     /// The blocks that hold its lines, in order.
     pub(crate) blocks: Vec<u32>,
