@@ -6,7 +6,7 @@ use regex_automata::util::syntax;
 
 use crate::Pattern;
 
-/// What a regex takes from the budget at least, which bounds the number of regexes in a query.
+/// Each regex takes at least this many bytes from the budget, which bounds the number of regexes in a query.
 const SMALLEST_ROOM: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

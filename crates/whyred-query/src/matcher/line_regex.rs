@@ -1,7 +1,7 @@
 //! Runs a regex on one line in such a way that a deadline can interrupt it.
 //!
-//! The library's search cannot be stopped, and can take the regex's size times the line's length. It gets the lines for
-//! which that product is small. On a longer line, the regex's automaton is moved on byte by byte instead.
+//! A search by `Regex` cannot be stopped, and can take the regex's size times the line's length. It gets the lines
+//! for which that product is small. On a longer line, the regex's automaton is moved on byte by byte instead.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -66,7 +66,7 @@ impl LineRegex {
         Ok(ranges)
     }
 
-    /// The library does not look at a line that is shorter than any match.
+    /// `Regex` does not look at a line that is shorter than any match.
     fn is_quick_on(&self, line: &str) -> bool {
         line.len() <= self.stride || self.hir.properties().minimum_len().is_some_and(|least| line.len() < least)
     }
