@@ -106,7 +106,7 @@ CREATE TABLE diagnoses (
     content BLOB NOT NULL -- a Diagnosis as JSON, in a zstd frame that refers to phrases.txt
 ) STRICT;
 
--- The passing jobs that each job was compared with, even if it then had no diagnosis.
+-- The jobs that each job was compared with, even if it then had no diagnosis.
 CREATE TABLE baselines (
     job      INTEGER NOT NULL,
     baseline INTEGER NOT NULL,

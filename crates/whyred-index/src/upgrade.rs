@@ -13,6 +13,10 @@ impl EmbeddedStore {
             return Ok(());
         }
         tracing::info!("migrating the store to format {FORMAT_VERSION}");
+        match self.making_room(|| whyred_store::outdate_diagnoses(self)) {
+            Err(error @ StoreError::Damaged(_)) => tracing::warn!(%error, "cannot note the old signatures"),
+            outcome => outcome?,
+        }
         let migrate = || {
             Ok(self.writer.derive(|connection, records| {
                 let sql = "SELECT job, count(*) > 1 FROM records GROUP BY job";

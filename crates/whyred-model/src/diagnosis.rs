@@ -22,12 +22,15 @@ pub struct Diagnosis {
     pub step: Option<String>,
     pub exit_code: Option<i64>,
     pub excerpt: Vec<ExcerptLine>,
-    /// The different errors in the excerpt, the telling one first.
+    /// The different errors of the failed steps, the main one first.
     pub faults: Vec<Fault>,
     /// The names of the failed tests.
     pub tests: Vec<String>,
     /// The passing jobs whose lines were discounted.
     pub compared_with: Vec<JobId>,
+    /// How the job compares with its latest failure on the base branch. Null if the two have nothing in common.
+    #[serde(default)]
+    pub on_base: Option<BaseComparison>,
     /// A hash of the rules that were in force.
     #[schema(value_type = String)]
     pub rules: Digest,
@@ -43,11 +46,34 @@ pub struct ExcerptLine {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Fault {
     pub title: String,
-    /// Its first and last line in the excerpt's source.
+    /// The signature that a job has if this is its main fault. Null if no line names the fault.
+    #[serde(default)]
+    pub signature: Option<Signature>,
+    #[serde(default)]
+    pub class: Class,
+    /// The name of the test that failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test: Option<String>,
+    #[serde(default)]
+    pub source: Source,
+    /// Its first and last line in the source.
     pub lines: [u64; 2],
+    /// The first and last line of each repeat and consequence of the fault.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub related_lines: Vec<[u64; 2]>,
+    /// It stands for lines that were too many to examine, so no known issue covers it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unexamined: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct BaseComparison {
+    /// The job that failed on the base branch.
+    pub job: JobId,
+    /// The first few faults that the base branch's job lacks. The failure is inherited if there is none.
+    pub not_covered: Vec<String>,
 }
 
 impl Diagnosis {
@@ -65,8 +91,14 @@ impl Diagnosis {
             faults: Vec::new(),
             tests: Vec::new(),
             compared_with: Vec::new(),
+            on_base: None,
             rules,
         }
+    }
+
+    /// The job on the base branch that has all of this job's faults.
+    pub fn inherited_from(&self) -> Option<JobId> {
+        self.on_base.as_ref().filter(|comparison| comparison.not_covered.is_empty()).map(|comparison| comparison.job)
     }
 }
 
@@ -77,13 +109,20 @@ impl ExcerptLine {
 }
 
 impl Fault {
-    pub fn new(title: String, lines: [u64; 2]) -> Self {
-        Self { title, lines }
+    /// Builds a fault that has no signature, class or test.
+    pub fn new(title: String, source: Source, lines: [u64; 2]) -> Self {
+        let (signature, class, test, related_lines, unexamined) = Default::default();
+        Self { title, signature, class, test, source, lines, related_lines, unexamined }
+    }
+
+    /// The first and last line of the fault itself, and of each repeat and consequence.
+    pub fn all_lines(&self) -> impl Iterator<Item = [u64; 2]> {
+        [self.lines].into_iter().chain(self.related_lines.iter().copied())
     }
 }
 
 /// Which text of a job a line is from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Source {
@@ -91,6 +130,7 @@ pub enum Source {
     Annotation,
     /// The name of a failed test.
     Test,
+    #[default]
     Log,
 }
 
@@ -138,6 +178,11 @@ named! {
         Timeout = "timeout",
         Runner = "runner",
         Config = "config",
+        Build = "build",
+        Policy = "policy",
+        Security = "security",
+        Docs = "docs",
+        Publish = "publish",
         #[default]
         Unknown = "unknown",
     }
@@ -167,6 +212,13 @@ named! {
         New = "new",
         #[default]
         Unknown = "unknown",
+    }
+}
+
+impl VerdictKind {
+    /// Whether it tells a person that the failure is not theirs.
+    pub fn is_excuse(self) -> bool {
+        matches!(self, Self::Known | Self::Inherited | Self::Flaky)
     }
 }
 

@@ -20,7 +20,7 @@ pub mod time;
 
 pub use conclusion::Conclusion;
 pub use containment::log_contains;
-pub use diagnosis::{CauseKind, Class, Diagnosis, ExcerptLine, Fault, Source, VerdictKind};
+pub use diagnosis::{BaseComparison, CauseKind, Class, Diagnosis, ExcerptLine, Fault, Source, VerdictKind};
 pub use digest::{Digest, JobId, RunId, Signature};
 pub use fold::{fold, fold_char, fold_for, fold_into};
 pub use identity::{Key, cluster};

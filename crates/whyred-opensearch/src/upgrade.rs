@@ -21,6 +21,9 @@ impl ClusterStore {
             state.is_upgrading |= std::mem::replace(&mut state.format, FORMAT_VERSION) < FORMAT_VERSION;
             Ok(if state.is_upgrading { state.last_record } else { 0 })
         })?;
+        if last_record > 0 {
+            whyred_store::outdate_diagnoses(self)?;
+        }
         for numbers in Vec::from_iter(1..=last_record).chunks(JOBS_PER_TRANSACTION) {
             self.catalogue.transact(|transaction| {
                 transaction.prefetch_jobs(numbers.iter().copied())?;

@@ -7,6 +7,8 @@ use whyred_model::{Job, Level, Source};
 
 /// The jobs whose failure is generic.
 pub const GENERIC_COLUMN: &str = "#generic";
+/// The id of the job on the base branch that has all of a job's faults.
+pub const INHERITED_COLUMN: &str = "#inherited";
 /// The hash of the rules that a job was diagnosed by.
 pub const RULES_COLUMN: &str = "#rules";
 
@@ -188,6 +190,7 @@ pub fn columns(job: &Job) -> BTreeSet<(String, String)> {
     let details = [(TextColumn::ErrorDetail, texts(error_details(job).map(|(_, text)| text)))];
     let internal = [
         (GENERIC_COLUMN, texts(diagnosis.filter(|diagnosis| diagnosis.generic).map(|_| true))),
+        (INHERITED_COLUMN, texts(diagnosis.and_then(|diagnosis| diagnosis.inherited_from()))),
         (RULES_COLUMN, texts(diagnosis.map(|diagnosis| diagnosis.rules))),
     ];
     (shown.into_iter().map(|(field, values)| (field.column(), values)))

@@ -79,6 +79,7 @@ fn expression(expr: &Expr, style: Words, spell_and: bool) -> String {
         }
         Expr::Filter(filter) => filter.to_string(),
         Expr::Saved(name) => format!("saved:{}", value(name)),
+        Expr::Known(_) => "is:known".to_owned(),
     }
 }
 

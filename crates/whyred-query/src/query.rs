@@ -22,6 +22,8 @@ pub enum Expr {
     Text(Term),
     Filter(Filter),
     Saved(String),
+    /// Holds for a job whose faults are all covered by known issues, which have these queries. It stands for `is:known`.
+    Known(Vec<Expr>),
 }
 
 /// Something that one line must hold.
@@ -72,6 +74,7 @@ impl Query {
         let filters_by_them = self.filter.leaves().into_iter().any(|leaf| match leaf {
             Expr::Text(term) => term.scope == Scope::Error,
             Expr::Filter(filter) => filter.field().is_diagnosed() || filter.verdicts().next().is_some(),
+            Expr::Known(_) => true,
             _ => false,
         });
         let groups_by_them = matches!(&self.stages.aggregate,

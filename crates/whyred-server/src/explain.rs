@@ -1,7 +1,6 @@
 //! Explaining runs: those in the store, and jobs that were only read.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -12,7 +11,7 @@ use utoipa::ToSchema;
 use whyred_ingester::HeldLog;
 use whyred_model::{Job, JobId, RunId};
 use whyred_query::{Expr, RULES_COLUMN};
-use whyred_store::{JobNo, LogReader, Snapshot, StoreError};
+use whyred_store::{JobNo, LogReader, SavedQuery, Snapshot, StoreError};
 use whyred_triage::{History, KnownIssue, Outline, Rules, RunExplanation, count, diagnose, explain};
 
 use crate::diagnoser::undiagnosed_warning;
@@ -33,15 +32,12 @@ pub fn explain_held(mut jobs: Vec<(Job, HeldLog)>, rules: &Rules) -> std::io::Re
     let history = history_of(&jobs);
     let by_id: HashMap<JobId, (&Job, &HeldLog)> = jobs.iter().map(|(job, log)| (job.summary.id, (job, log))).collect();
     let diagnosis = |(job, log): &(Job, HeldLog)| {
-        let passing: Vec<_> = history.baselines(&Outline::of(job)).iter().map(|baseline| by_id[&baseline.id]).collect();
-        diagnose(rules, job, log, &passing)
+        diagnose(rules, job, log, &history.related(&Outline::of(job)).map(|other| by_id[&other.id]))
     };
     let diagnoses: Vec<_> = jobs.par_iter().map(diagnosis).collect::<std::io::Result<_>>()?;
     jobs.iter_mut().zip(diagnoses).for_each(|((job, _), diagnosis)| job.diagnosis = diagnosis);
 
-    let mut history = history_of(&jobs);
-    let by_id: HashMap<JobId, &Job> = jobs.iter().map(|(job, _)| (job.summary.id, job)).collect();
-    let Ok(()) = history.recall(by_id.keys().copied(), |id| Ok::<_, Infallible>(by_id[&id].diagnosis.clone()));
+    let history = history_of(&jobs);
     jobs.sort_by_key(|(job, _)| (job.summary.created, job.summary.run_id));
     let mut runs: IndexMap<RunId, Vec<(&Job, &HeldLog)>> = IndexMap::new();
     jobs.iter().for_each(|(job, log)| runs.entry(job.summary.run_id).or_default().push((job, log)));
@@ -104,22 +100,14 @@ impl Service {
         jobs: &RoaringBitmap,
         warnings: &mut Vec<String>,
     ) -> Result<Vec<KnownIssue>> {
-        let (roster, deadline) = (snapshot.roster()?, self.deadline());
+        let (saved, queries): (Vec<SavedQuery>, Vec<Expr>) = saved::known_issues(self, snapshot)?.into_iter().unzip();
+        let matches = whyred_store::match_known_issues(snapshot, &queries, jobs, Timestamp::now(), self.deadline())?;
         let mut issues = Vec::new();
-        for (saved, filter) in saved::known_issues(self)? {
-            let did_not_pass = Expr::and([filter.clone(), saved::did_not_pass()]);
-            let found = whyred_store::matching(snapshot, &did_not_pass, jobs, Timestamp::now(), deadline)?;
+        for (SavedQuery { name, issue, remedy, .. }, found) in saved.into_iter().zip(matches) {
             if found.partial {
-                warnings.push(format!("saved:{} ran out of time, so it may match more of these jobs", saved.name));
+                warnings.push(format!("saved:{name} ran out of time, so it may match more of these jobs"));
             }
-            let jobs = roster.rows(&found.jobs).map(|row| row.id).collect();
-            issues.extend(saved.issue.map(|issue| KnownIssue {
-                name: saved.name,
-                issue,
-                remedy: saved.remedy,
-                filter,
-                jobs,
-            }));
+            issues.extend(issue.map(|issue| KnownIssue { name, issue, remedy, matches: found.jobs }));
         }
         Ok(issues)
     }

@@ -15,6 +15,7 @@ use whyred_triage::Verdict;
 use crate::browse::ValueCount;
 use crate::diagnoser::undiagnosed_warning;
 use crate::error::{Result, ServiceError};
+use crate::signatures::Successors;
 use crate::{SearchRequest, Service};
 
 const DEFAULT_LIMIT: usize = 20;
@@ -120,7 +121,8 @@ impl Service {
 
     pub(crate) fn failure(&self, signature: &str) -> Result<FailureDetail> {
         let snapshot = &*self.diagnosed_snapshot()?;
-        let jobs = crate::ids::holders(snapshot, &Field::Signature.column(), &signature.to_ascii_lowercase())?;
+        let mut warnings = self.source_warnings(&Expr::and([]))?;
+        let jobs = self.jobs_of_failure(snapshot, signature, &mut warnings)?;
         let roster = snapshot.roster()?;
         let listed = || roster.newest_of(&jobs).take(MAX_JOBS_LISTED).map(|row| row.no);
         snapshot.preload(&listed().collect())?;
@@ -133,7 +135,6 @@ impl Service {
                 format!("no job has the signature `{signature}`; the list of failures has those that there are"),
             )
         };
-        let mut warnings = self.source_warnings(&Expr::and([]))?;
         warnings.extend(undiagnosed_warning(snapshot));
         Ok(FailureDetail {
             excerpt: diagnosis.ok_or_else(missing)?.excerpt.clone(),
@@ -141,6 +142,30 @@ impl Service {
             jobs: newest.iter().map(|job| job.summary.clone()).collect(),
             warnings,
         })
+    }
+
+    /// The jobs that have this signature. If other rules have replaced it, the jobs of its largest successor.
+    fn jobs_of_failure(
+        &self,
+        snapshot: &dyn Snapshot,
+        text: &str,
+        warnings: &mut Vec<String>,
+    ) -> Result<RoaringBitmap> {
+        let Ok(signature) = text.parse::<Signature>() else { return Ok(RoaringBitmap::new()) };
+        let successors = Successors::load(self, snapshot, &[signature].into())?;
+        let mut parts = Vec::new();
+        for part in [signature].into_iter().chain(successors.of(signature)) {
+            let jobs = crate::ids::holders(snapshot, &Field::Signature.column(), &part.to_string())?;
+            parts.extend((!jobs.is_empty()).then_some((part, jobs)));
+        }
+        if parts.len() > 1 {
+            let count = parts.len();
+            warnings.push(format!(
+                "the rules have split this failure into {count}; search for signature:{signature} to see all"
+            ));
+        }
+        parts.sort_by_key(|(part, jobs)| (*part != signature, Reverse(jobs.len())));
+        Ok(parts.into_iter().next().map(|(_, jobs)| jobs).unwrap_or_default())
     }
 
     /// Each group holds the jobs of one signature.

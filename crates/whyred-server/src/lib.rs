@@ -26,6 +26,7 @@ mod retention;
 mod saved;
 mod search;
 mod service;
+mod signatures;
 mod sources;
 mod tail;
 mod tokens;

@@ -8,15 +8,19 @@ use utoipa::ToSchema;
 use whyred_model::{Conclusion, VerdictKind};
 use whyred_query::{Expr, Field, Filter, Query, Stages, parse_accepted};
 use whyred_store::{SavedQuery, Snapshot};
+use whyred_triage::FaultMatcher;
 
 use crate::error::{Result, ServiceError};
 use crate::ids::holders;
+use crate::signatures::{self, Successors};
 use crate::{SearchReply, SearchRequest, Service, alerts};
 
 const MAX_NAME_LENGTH: usize = 100;
 /// Saved queries that each use another twice would otherwise grow without bound.
 const MAX_EXPANSIONS: usize = 256;
 const MAX_DEPTH: usize = 16;
+const NAMES_NO_FAULT: &str =
+    "it makes no job known, since it names no fault; add text, or `signature:`, `test:`, `class:` or `exit:`";
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -94,7 +98,16 @@ impl Service {
         }
         for reply in replies.iter_mut().filter(|reply| reply.saved.issue.is_some()) {
             let filter = library.expand(&Expr::Saved(reply.saved.name.clone()), &mut Vec::new(), &mut 0)?;
-            reply.warnings.extend(self.passing_share(filter)?);
+            if filter.leaves().is_empty() {
+                return Err(ServiceError::Invalid(format!(
+                    "saved query `{}`: a known issue needs a query that finds its fault, and this one is empty",
+                    reply.saved.name
+                )));
+            } else if FaultMatcher::new(&filter).can_match_a_fault() {
+                reply.warnings.extend(self.passing_share(filter)?);
+            } else {
+                reply.warnings.push(NAMES_NO_FAULT.to_owned());
+            }
         }
         self.backend.put_saved(&queries)?;
         Ok(SavedList { saved: replies })
@@ -111,7 +124,7 @@ impl Service {
             jobs.intersection_len(&holders(snapshot, &Field::Conclusion.column(), Conclusion::Success.name())?);
         Ok((passing * 10 > jobs.len()).then(|| {
             format!(
-                "{passing} of its {} matches are passing jobs, so it may excuse failures that it did not cause; try `error:` or more text",
+                "{passing} of its {} matches are passing jobs, so it may not be what makes jobs fail; try `error:` or more text",
                 jobs.len()
             )
         }))
@@ -136,25 +149,32 @@ impl Service {
     }
 }
 
-/// Replaces each `saved:NAME` with that query's filter, and `is:known` with those of the known issues.
+/// Replaces each `saved:NAME` with that query's filter, and `is:known` with those of the known issues. Adds to each
+/// signature those that its failure has now.
 pub(crate) fn expand(filter: &Expr, service: &Service) -> Result<Expr> {
-    if !filter.leaves().into_iter().any(|leaf| matches!(leaf, Expr::Saved(_)) || asks_for_known(leaf).is_some()) {
-        return Ok(filter.clone());
+    let uses_saved = |leaf: &Expr| matches!(leaf, Expr::Saved(_)) || asks_for_known(leaf).is_some();
+    let expanded = match filter.leaves().into_iter().any(uses_saved) {
+        true => Library::load(service)?.expand(filter, &mut Vec::new(), &mut 0)?,
+        false => filter.clone(),
+    };
+    let signatures = signatures::named_in(&expanded);
+    if signatures.is_empty() {
+        return Ok(expanded);
     }
-    Library::load(service)?.expand(filter, &mut Vec::new(), &mut 0)
+    Ok(Successors::load(service, &*service.diagnosed_snapshot()?, &signatures)?.added_to(&expanded))
 }
 
 /// The saved queries that have an issue link, each with its expanded filter.
-pub(crate) fn known_issues(service: &Service) -> Result<Vec<(SavedQuery, Expr)>> {
+pub(crate) fn known_issues(service: &Service, snapshot: &dyn Snapshot) -> Result<Vec<(SavedQuery, Expr)>> {
     let library = Library::load(service)?;
-    library
-        .known_issues()
-        .map(|saved| Ok((saved.clone(), library.filter_of(saved, &mut Vec::new(), &mut 0)?)))
-        .collect()
+    let expand = |saved| library.filter_of(saved, &mut Vec::new(), &mut 0);
+    let filters = library.known_issues().map(expand).collect::<Result<Vec<_>>>()?;
+    let successors = Successors::load(service, snapshot, &filters.iter().flat_map(signatures::named_in).collect())?;
+    Ok(library.known_issues().cloned().zip(filters.iter().map(|filter| successors.added_to(filter))).collect())
 }
 
 /// A job that passed has no verdict.
-pub(crate) fn did_not_pass() -> Expr {
+fn did_not_pass() -> Expr {
     let passed = Filter::equal_to(&Field::Conclusion, Conclusion::Success.name());
     Expr::Not(Box::new(Expr::or(passed.map(Expr::Filter))))
 }
@@ -173,7 +193,7 @@ impl Library {
         if service.repos.is_limited() {
             let (snapshot, mut hidden) = (&*service.snapshot()?, Vec::new());
             for (key, saved) in &library.0 {
-                hidden.extend(library.names_unseen(saved, snapshot)?.then(|| key.clone()));
+                hidden.extend(library.names_unseen(saved, service, snapshot)?.then(|| key.clone()));
             }
             library.0.retain(|key, _| !hidden.contains(key));
         }
@@ -181,16 +201,25 @@ impl Library {
     }
 
     /// Whether it, or one that it uses, names a repository, a failure, a job or a commit that no job of `snapshot` has.
-    fn names_unseen(&self, saved: &SavedQuery, snapshot: &dyn Snapshot) -> Result<bool> {
+    fn names_unseen(&self, saved: &SavedQuery, service: &Service, snapshot: &dyn Snapshot) -> Result<bool> {
         for leaf in parse_accepted(&saved.query)?.query.filter.leaves() {
             let is_unseen = match leaf {
-                Expr::Saved(name) => self.get(name).map_or(Ok(true), |used| self.names_unseen(used, snapshot))?,
+                Expr::Saved(name) => {
+                    self.get(name).map_or(Ok(true), |used| self.names_unseen(used, service, snapshot))?
+                }
                 Expr::Filter(filter)
                     if matches!(filter.field(), Field::Repo | Field::Signature | Field::Id | Field::Sha) =>
                 {
                     let column = snapshot.column(&filter.field().column())?;
-                    let mut each = filter.values().iter().filter_map(|value| Filter::equal_to(filter.field(), value));
-                    each.any(|wanted| !column.iter().any(|(value, _)| wanted.accepts(value)))
+                    let successors = Successors::load(service, snapshot, &signatures::named_in(leaf))?;
+                    let is_seen = |value: &str| {
+                        let wanted = Filter::equal_to(filter.field(), value);
+                        wanted.is_none_or(|wanted| column.iter().any(|(value, _)| wanted.accepts(value)))
+                    };
+                    let has_seen_successor = |value: &str| {
+                        value.parse().is_ok_and(|old| successors.of(old).any(|new| is_seen(&new.to_string())))
+                    };
+                    !filter.values().iter().all(|value| is_seen(value) || has_seen_successor(value))
                 }
                 _ => false,
             };
@@ -235,7 +264,8 @@ impl Library {
                 (_, Some(filter)) => {
                     // Each has its own budget, or the number of known issues would have a limit.
                     let issues = self.known_issues().map(|saved| self.filter_of(saved, path, &mut 0));
-                    let known = Expr::and([did_not_pass(), Expr::or(issues.collect::<Result<Vec<_>>>()?)]);
+                    let issues = issues.collect::<Result<Vec<_>>>()?;
+                    let known = Expr::and([did_not_pass(), Expr::or(issues.clone()), Expr::Known(issues)]);
                     Ok(Expr::or(filter.without(VerdictKind::Known).map(Expr::Filter).into_iter().chain([known])))
                 }
                 _ => Ok(leaf.clone()),

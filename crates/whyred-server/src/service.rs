@@ -136,6 +136,11 @@ impl Service {
     }
 
     pub fn reindex(&self) -> Result<Reindexed> {
+        match whyred_store::remember_signatures(&*self.backend, self.rules.digest()) {
+            // Damage to what is derived is what a reindex mends.
+            Ok(()) | Err(StoreError::Damaged(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
         self.backend.rederive()?;
         match self.diagnoser.catch_up(None) {
             // `check` names the damage, and all that is sound has been derived.

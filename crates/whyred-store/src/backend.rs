@@ -233,7 +233,7 @@ pub struct Diagnoses {
 #[non_exhaustive]
 pub struct Examined {
     pub no: JobNo,
-    /// The passing jobs that it was compared with. A change to one makes it stale.
+    /// The jobs that it was compared with. A change to one makes it stale.
     pub baselines: Vec<JobNo>,
     pub diagnosis: Option<Diagnosis>,
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use roaring::{MultiOps, RoaringBitmap};
 use whyred_model::{Conclusion, JobId, RunId};
-use whyred_query::{Check, Field, GENERIC_COLUMN};
+use whyred_query::{Check, Field, GENERIC_COLUMN, INHERITED_COLUMN};
 use whyred_triage::{History, Outline};
 
 use crate::{JobNo, Result, Snapshot, StoreError};
@@ -47,6 +47,8 @@ pub(crate) fn interruptible_history(
     fill(Field::Run.column(), &|job, value| job.run = Some(value.clone()))?;
     fill(Field::Job.column(), &|job, value| job.name = Some(value.clone()))?;
     fill(Field::Sha.column(), &|job, value| job.sha = Some(value.clone()))?;
+    fill(Field::Sha.alias_column(), &|job, value| job.merge_sha = Some(value.clone()))?;
+    fill(Field::Event.column(), &|job, value| job.event = Some(value.clone()))?;
     fill(Field::Branch.column(), &|job, value| job.branch = Some(value.clone()))?;
     fill(Field::Base.column(), &|job, value| job.base = Some(value.clone()))?;
     fill(Field::Pr.column(), &|job, value| job.pr = Some(value.clone()))?;
@@ -54,6 +56,7 @@ pub(crate) fn interruptible_history(
     fill(Field::Conclusion.column(), &|job, value| job.conclusion = value.parse().unwrap_or_default())?;
     fill(Field::Signature.column(), &|job, value| job.signature = value.parse().ok())?;
     fill(GENERIC_COLUMN.to_owned(), &|job, _| job.signature = None)?;
+    fill(INHERITED_COLUMN.to_owned(), &|job, value| job.inherited_from = value.parse().ok())?;
     fill(Field::Matrix.column(), &|job, value| job.values.push(value.clone()))?;
     fill(Field::Workflow.column(), &|job, value| job.workflows.push(value.clone()))?;
     fill(Field::Workflow.alias_column(), &|job, value| job.workflows.push(value.clone()))?;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use whyred_model::{Digest, Job};
 
 use crate::ledger::chunks_of;
-use crate::{Backend, Claim, JobNo, Marks, Packer, Result, StoreError, StoredRecord, Write};
+use crate::{Backend, Claim, JobNo, Marks, Packer, Result, StoreError, StoredRecord, Write, successors};
 
 /// A store has it from the start of a migration into it until that is verified. It names the source.
 const UNFINISHED_MARK: &str = "migration/source";
@@ -64,7 +64,11 @@ pub fn unfinished_migration(store: &dyn Backend) -> Result<Option<String>> {
 pub fn copy(from: &dyn Backend, to: &dyn Backend, progress: Progress<'_>) -> Result<()> {
     // Read before the jobs and written after them, a cursor is never ahead of what was copied.
     let (marks, saved) = (own_marks(from)?, from.saved_queries()?);
-    let jobs = Vec::from_iter(from.snapshot()?.roster()?.all());
+    let (jobs, witnesses) = {
+        let snapshot = from.snapshot()?;
+        let jobs = snapshot.roster()?.all().clone();
+        (Vec::from_iter(&jobs), successors::pending_marks(&*snapshot, &jobs)?)
+    };
     let write = Write { runs: from.runs()?, ..Write::default() };
     let mut copier = Copier { from, to, claim: to.claim(), packer: Packer::default(), write };
     for (done, batch) in (0..).step_by(JOBS_PER_READ).zip(jobs.chunks(JOBS_PER_READ)) {
@@ -73,6 +77,8 @@ pub fn copy(from: &dyn Backend, to: &dyn Backend, progress: Progress<'_>) -> Res
     }
     copier.write.marks.extend(own_marks(to)?.into_keys().map(|key| (key, None)));
     copier.write.marks.extend(marks.into_iter().map(|(key, value)| (key, Some(value))));
+    // The copy is diagnosed anew, perhaps by other rules.
+    copier.write.marks.extend(witnesses);
     copier.flush()?;
     to.put_saved(&saved)
 }
@@ -147,7 +153,9 @@ fn verify(from: &dyn Backend, to: &dyn Backend, progress: Progress<'_>) -> Resul
             }
         }
     }
-    agree(own_marks(from)? == own_marks(to)?, &"its tokens, cursors or alerts")?;
+    let (originals, mut copies) = (own_marks(from)?, own_marks(to)?);
+    copies.retain(|key, _| originals.contains_key(key) || !key.starts_with(successors::PENDING));
+    agree(originals == copies, &"its tokens, cursors or alerts")?;
     agree(from.saved_queries()? == to.saved_queries()?, &"its saved queries")?;
     Ok((jobs.len() as u64, roster.newest_first().map(|row| row.log_bytes).sum()))
 }

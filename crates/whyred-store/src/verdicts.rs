@@ -5,10 +5,10 @@ use std::iter::repeat;
 use foldhash::{HashMap, HashSet};
 use roaring::{MultiOps, RoaringBitmap};
 use whyred_model::{Conclusion, VerdictKind};
-use whyred_query::Field;
+use whyred_query::{Field, INHERITED_COLUMN};
 use whyred_triage::{History, Outline};
 
-use crate::history::{common, ended_in, history, interruptible_history, whole_repos, whole_runs};
+use crate::history::{common, ended_in, history, interruptible_history, sharing, whole_repos, whole_runs};
 use crate::{Deadline, JobNo, Result, Snapshot};
 
 /// Two spellings of one commit agree in at least this many digits.
@@ -17,7 +17,9 @@ const SHORTEST_SHA: usize = 7;
 /// A history that is ready to give the full verdict on each of `jobs`.
 pub fn history_for_verdicts(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<History> {
     let jobs = &(jobs - ended_in(snapshot, |ending| ending == Conclusion::Success)?);
-    let (roster, mut scope) = (snapshot.roster()?, kin(snapshot, jobs)?);
+    // Whether a signature has recovered on a re-run shows in the other runs of the jobs that had it.
+    let with_signatures = kin(snapshot, jobs, Field::Signature)?;
+    let (roster, mut scope) = (snapshot.roster()?, kin(snapshot, &with_signatures, Field::Job)?);
     let mut known = history(snapshot, &scope)?.0;
     // That a failure is new is told with the number of all runs before it.
     let is_first = |job: &Outline| job.signature.is_some() && known.witness(job, VerdictKind::Recurring).is_none();
@@ -27,11 +29,6 @@ pub fn history_for_verdicts(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Re
         scope |= whole_repos(snapshot, &firsts)?;
         known = history(snapshot, &scope)?.0;
     }
-    snapshot.preload(jobs)?;
-    known.recall(roster.rows(jobs).map(|row| row.id), |id| match snapshot.resolve(id)? {
-        Some(no) => Ok::<_, crate::StoreError>(snapshot.job(no)?.diagnosis.clone()),
-        None => Ok(None),
-    })?;
     Ok(known)
 }
 
@@ -47,12 +44,12 @@ pub(crate) fn with_verdict(
     };
     let (suspects, scope) = match kind {
         VerdictKind::Flaky => {
-            let suspects = with_both_outcomes(snapshot)?;
+            let suspects = with_both_outcomes(snapshot)? | of_repeated_runs(snapshot)?;
             (suspects.clone(), whole_runs(snapshot, &suspects, &whole_repos(snapshot, &suspects)?)?)
         }
         VerdictKind::Inherited => {
-            let suspects = having(Field::Signature)? & having(Field::Base)?;
-            (suspects.clone(), kin(snapshot, &suspects)?)
+            let suspects = snapshot.column(INHERITED_COLUMN)?.iter().map(|(_, jobs)| jobs).union();
+            (suspects.clone(), kin(snapshot, &suspects, Field::Job)?)
         }
         VerdictKind::Recurring => (having(Field::Signature)?, having(Field::Signature)?),
         VerdictKind::New => {
@@ -70,8 +67,8 @@ pub(crate) fn with_verdict(
     Ok(found)
 }
 
-/// The jobs that share their repository, and a name or a signature, with one of `jobs`.
-fn kin(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<RoaringBitmap> {
+/// The jobs that share their repository and their value of `field` with one of `jobs`, and `jobs` themselves.
+fn kin(snapshot: &dyn Snapshot, jobs: &RoaringBitmap, field: Field) -> Result<RoaringBitmap> {
     let repos = snapshot.column(&Field::Repo.column())?;
     let mut spellings: HashMap<String, RoaringBitmap> = HashMap::default();
     repos.iter().for_each(|(repo, members)| *spellings.entry(repo.to_lowercase()).or_default() |= members);
@@ -81,14 +78,18 @@ fn kin(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<RoaringBitmap> {
         repos.iter().enumerate().flat_map(|(repo, members)| (members & jobs).into_iter().zip(repeat(repo))).collect();
 
     let mut found = vec![jobs.clone()];
-    for field in [Field::Job, Field::Signature] {
-        for (_, having) in snapshot.column(&field.column())?.iter() {
-            let homes: HashSet<usize> =
-                common(having, jobs).iter().filter_map(|job| repo_of.get(&job)).copied().collect();
-            found.extend(homes.into_iter().map(|repo| common(having, &repos[repo])));
-        }
+    for (_, having) in snapshot.column(&field.column())?.iter() {
+        let homes: HashSet<usize> = common(having, jobs).iter().filter_map(|job| repo_of.get(&job)).copied().collect();
+        found.extend(homes.into_iter().map(|repo| common(having, &repos[repo])));
     }
     Ok(found.union())
+}
+
+/// The jobs of every run that has a second attempt. Such jobs test one commit, even if they do not name it.
+fn of_repeated_runs(snapshot: &dyn Snapshot) -> Result<RoaringBitmap> {
+    let attempts = snapshot.column(&Field::Attempt.column())?;
+    let repeats = attempts.iter().filter(|(attempt, _)| attempt != "1").map(|(_, jobs)| jobs).union();
+    sharing(snapshot, &repeats, &Field::Run, |run| run.into())
 }
 
 /// The jobs of one name and one commit, where one of them failed and another passed.
@@ -100,7 +101,9 @@ fn with_both_outcomes(snapshot: &dyn Snapshot) -> Result<RoaringBitmap> {
         jobs.iter().for_each(|job| keys[job as usize].0 = name);
     }
     let mut commits: HashMap<Vec<u8>, u32> = HashMap::default();
-    for (next, (sha, jobs)) in (1..).zip(snapshot.column(&Field::Sha.column())?.iter()) {
+    // A pull request's merge commit takes the place of its head.
+    let (heads, merges) = (snapshot.column(&Field::Sha.column())?, snapshot.column(&Field::Sha.alias_column())?);
+    for (next, (sha, jobs)) in (1..).zip(heads.iter().chain(merges.iter())) {
         let commit = *commits.entry(sha.as_bytes()[..sha.len().min(SHORTEST_SHA)].to_ascii_lowercase()).or_insert(next);
         jobs.iter().for_each(|job| keys[job as usize].1 = commit);
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use whyred_model::{Conclusion, Diagnosis, Job, JobId, Matrix, RunId, Signature};
+use whyred_model::{Conclusion, Job, JobId, Matrix, RunId, Signature};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -25,11 +25,16 @@ pub struct Outline {
     /// Its distinct matrix values, sorted.
     pub values: Vec<Arc<str>>,
     pub sha: Option<Arc<str>>,
+    /// The merge commit that a pull request's job checked out.
+    pub merge_sha: Option<Arc<str>>,
+    pub event: Option<Arc<str>>,
     pub branch: Option<Arc<str>>,
     pub base: Option<Arc<str>>,
     pub pr: Option<Arc<str>>,
     /// None for a generic failure.
     pub signature: Option<Signature>,
+    /// The job on the base branch that had all of this job's faults when it was diagnosed.
+    pub inherited_from: Option<JobId>,
 }
 
 type Index<K> = OnceLock<HashMap<(Option<Arc<str>>, K), Vec<usize>>>;
@@ -43,15 +48,15 @@ pub struct History {
     by_name: Index<Arc<str>>,
     by_family: Index<String>,
     by_signature: Index<Signature>,
-    /// Those that [`Self::recall`] has loaded.
-    pub(crate) diagnoses: HashMap<JobId, Diagnosis>,
+    /// For each signature of each repository, the position of the first pass that followed it on the same commit.
+    pub(crate) recoveries: OnceLock<HashMap<(Option<Arc<str>>, Signature), usize>>,
 }
 
 impl Outline {
     /// With nothing else known.
     pub fn bare(id: JobId, run_id: RunId, created: Timestamp, has_log: bool) -> Self {
-        let (conclusion, workflows, values, attempt, signature) = Default::default();
-        let [repo, run, name, sha, branch, base, pr] = Default::default();
+        let (conclusion, workflows, values, attempt, signature, inherited_from) = Default::default();
+        let [repo, run, name, sha, merge_sha, event, branch, base, pr] = Default::default();
         Self {
             id,
             run_id,
@@ -65,10 +70,13 @@ impl Outline {
             name,
             values,
             sha,
+            merge_sha,
+            event,
             branch,
             base,
             pr,
             signature,
+            inherited_from,
         }
     }
 
@@ -91,10 +99,13 @@ impl Outline {
             name: shared(&summary.job),
             values,
             sha: shared(&summary.sha),
+            merge_sha: shared(&job.merge_sha),
+            event: shared(&summary.event),
             branch: shared(&summary.branch),
             base: shared(&summary.base),
             pr: summary.pr.map(|number| number.to_string().into()),
             signature: job.diagnosis.as_ref().filter(|diagnosis| !diagnosis.generic).and_then(|found| found.signature),
+            inherited_from: job.diagnosis.as_ref().and_then(|diagnosis| diagnosis.inherited_from()),
         }
     }
 
@@ -108,14 +119,16 @@ impl Outline {
             && may_share_workflow
     }
 
-    /// One of them may be abbreviated.
     pub(crate) fn has_same_sha(&self, other: &Self) -> bool {
-        self.sha.as_ref().zip(other.sha.as_ref()).is_some_and(|(ours, theirs)| {
-            let length = ours.len().min(theirs.len());
-            (ours.len() == theirs.len() || length >= 7)
-                && ours.as_bytes()[..length].eq_ignore_ascii_case(&theirs.as_bytes()[..length])
-        })
+        self.sha.as_ref().zip(other.sha.as_ref()).is_some_and(|(ours, theirs)| is_same_commit(ours, theirs))
     }
+}
+
+/// One of the two may be abbreviated.
+pub(crate) fn is_same_commit(one: &str, other: &str) -> bool {
+    let length = one.len().min(other.len());
+    (one.len() == other.len() || length >= 7)
+        && one.as_bytes()[..length].eq_ignore_ascii_case(&other.as_bytes()[..length])
 }
 
 impl History {
@@ -126,8 +139,8 @@ impl History {
         }
         jobs.sort_unstable_by(|one, other| rank(one).cmp(&rank(other)));
         let by_id = jobs.iter().enumerate().map(|(position, job)| (job.id, position)).collect();
-        let (by_repo, by_run, by_name, by_family, by_signature, diagnoses) = Default::default();
-        Self { jobs, by_id, by_repo, by_run, by_name, by_family, by_signature, diagnoses }
+        let (by_repo, by_run, by_name, by_family, by_signature, recoveries) = Default::default();
+        Self { jobs, by_id, by_repo, by_run, by_name, by_family, by_signature, recoveries }
     }
 
     /// Oldest first.

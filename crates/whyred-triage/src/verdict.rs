@@ -1,14 +1,12 @@
 //! Whether a failure is new, by what else is stored. Missing facts give no verdict.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_model::{Conclusion, Diagnosis, Job, JobId, Signature, VerdictKind};
+use whyred_model::{Conclusion, Job, JobId, Signature, VerdictKind};
 
 use crate::history::Timeline;
-use crate::{History, KnownIssue, Outline, count, diagnosis, known};
-
-const FLAKY_WITHIN: SignedDuration = SignedDuration::from_hours(7 * 24);
+use crate::{History, KnownIssue, Outline, count, known};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
@@ -16,6 +14,9 @@ pub struct Verdict {
     pub kind: VerdictKind,
     /// For this verdict and for each other one that holds.
     pub evidence: Vec<Evidence>,
+    /// The excuses that would hold but for some of the faults, or some of the jobs.
+    #[serde(default)]
+    pub partial_matches: Vec<Evidence>,
     /// Of the signature in the repository.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub first_seen: Option<Timestamp>,
@@ -41,7 +42,7 @@ pub struct Evidence {
     pub issue: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
-    /// The job's errors that a known issue, or the failure on the base branch, does not account for.
+    /// For a partial match, the faults that a known issue, or the failure on the base branch, does not account for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_covered: Vec<String>,
 }
@@ -57,13 +58,22 @@ pub struct Commit {
     pub signature: Option<Signature>,
 }
 
+impl Verdict {
+    /// The evidence and then the partial matches, each with a word for what it shows: `inherited`, `not known`.
+    pub fn labelled_evidence(&self) -> Vec<(String, &Evidence)> {
+        let holding = self.evidence.iter().map(|evidence| (evidence.kind.to_string(), evidence));
+        let partial = self.partial_matches.iter().map(|evidence| (format!("not {}", evidence.kind), evidence));
+        holding.chain(partial).collect()
+    }
+}
+
 impl History {
     /// The job that proves a verdict, if it holds. `known` is no matter of history.
     pub fn witness(&self, job: &Outline, kind: VerdictKind) -> Option<&Outline> {
         job.repo.as_ref()?;
         match kind {
-            VerdictKind::Inherited => self.same_failure_on_base(job),
-            VerdictKind::Flaky => self.pass_on_same_commit(job),
+            VerdictKind::Inherited => self.compared_failure_on_base(job, job.inherited_from?),
+            VerdictKind::Flaky => self.proof_of_flakiness(job),
             VerdictKind::Recurring => {
                 self.of_signature(job).split(job).0.iter().rfind(|other| is_other_run(job, other))
             }
@@ -74,38 +84,24 @@ impl History {
         }
     }
 
-    /// Loads the diagnoses that those of `jobs` are compared with, so that an inherited failure hides no new one.
-    pub fn recall<E>(
-        &mut self,
-        jobs: impl IntoIterator<Item = JobId>,
-        mut load: impl FnMut(JobId) -> Result<Option<Diagnosis>, E>,
-    ) -> Result<(), E> {
-        for id in jobs {
-            let on_base = self.get(id).and_then(|job| self.witness(job, VerdictKind::Inherited)).map(|job| job.id);
-            if let Some(id) = on_base {
-                self.diagnoses.extend(load(id)?.map(|diagnosis| (id, diagnosis)));
-            }
-        }
-        Ok(())
-    }
-
-    /// None for a job that has no diagnosis and matches no known issue.
+    /// None for a job that has no diagnosis.
     pub fn verdict(&self, whole: &Job, issues: &[KnownIssue]) -> Option<Verdict> {
-        let mut evidence = known::evidence(whole, issues);
-        let job = self.get(whole.summary.id).filter(|_| whole.diagnosis.is_some() || !evidence.is_empty())?;
+        let (mut partial_matches, mut evidence): (Vec<Evidence>, Vec<Evidence>) =
+            known::evidence(whole, issues).into_iter().partition(|evidence| !evidence.not_covered.is_empty());
+        let job = self.get(whole.summary.id).filter(|_| whole.diagnosis.is_some())?;
         for &kind in VerdictKind::ALL {
             let Some(witness) = self.witness(job, kind) else { continue };
             let text = self.testimony(job, kind, witness);
-            let on_base = self.diagnoses.get(&witness.id).filter(|_| kind == VerdictKind::Inherited);
-            let not_covered = on_base.map(|on_base| diagnosis::beyond(whole, on_base)).unwrap_or_default();
-            evidence.push(Evidence { kind, text, job: Some(witness.id), not_covered, ..Evidence::default() });
+            evidence.push(Evidence { kind, text, job: Some(witness.id), ..Evidence::default() });
         }
+        partial_matches.extend(self.partly_inherited(job, whole));
         let mut sightings = self.of_signature(job).iter().filter(|_| job.repo.is_some()).map(|seen| seen.created);
         let first_seen = sightings.next();
         let (last_green, first_red) = self.streak(job).unzip();
         Some(Verdict {
             kind: evidence.first().map(|evidence| evidence.kind).unwrap_or_default(),
             evidence,
+            partial_matches,
             first_seen,
             last_seen: sightings.next_back().or(first_seen),
             last_green: last_green.flatten().map(Commit::of),
@@ -113,23 +109,34 @@ impl History {
         })
     }
 
-    fn same_failure_on_base(&self, job: &Outline) -> Option<&Outline> {
-        let (base, signature) = (job.base.as_ref()?, job.signature?);
+    /// The job's last pass or failure on its base branch, before the job started.
+    pub(crate) fn latest_on_base(&self, job: &Outline) -> Option<&Outline> {
+        let base = job.repo.as_ref().and(job.base.as_ref())?;
         // A fork's `main` is not the base branch, and a run that was cancelled says nothing.
         let is_on_base =
             |other: &&Outline| other.branch.as_ref() == Some(base) && other.pr.is_none() && has_ended(other);
-        let latest = self.other_runs(job).0.rfind(is_on_base)?;
-        (latest.signature == Some(signature)).then_some(latest)
+        self.other_runs(job).0.rfind(is_on_base)
     }
 
-    fn pass_on_same_commit(&self, job: &Outline) -> Option<&Outline> {
-        if !job.conclusion.is_red() || job.sha.is_none() {
-            return None;
-        }
-        let is_near = |other: &&Outline| other.created.duration_since(job.created).abs() <= FLAKY_WITHIN;
-        let (before, after) = self.other_runs(job);
-        let mut near = after.take_while(is_near).chain(before.rev().take_while(is_near));
-        near.find(|other| other.conclusion == Conclusion::Success && other.has_same_sha(job))
+    /// The failure on the base branch, if the job was compared with it under this id.
+    fn compared_failure_on_base(&self, job: &Outline, compared: JobId) -> Option<&Outline> {
+        self.latest_on_base(job).filter(|latest| latest.id == compared && latest.conclusion.is_red())
+    }
+
+    fn partly_inherited(&self, job: &Outline, whole: &Job) -> Option<Evidence> {
+        let comparison = whole.diagnosis.as_ref()?.on_base.as_ref().filter(|found| !found.not_covered.is_empty())?;
+        let on_base = self.compared_failure_on_base(job, comparison.job)?;
+        Some(Evidence {
+            kind: VerdictKind::Inherited,
+            text: format!(
+                "this job already had some of these faults on {}, {}",
+                job.base.as_ref()?,
+                when(job, on_base)
+            ),
+            job: Some(on_base.id),
+            not_covered: comparison.not_covered.clone(),
+            ..Evidence::default()
+        })
     }
 
     /// The last pass on the job's branch, if there is one, and the first failure since.
@@ -149,10 +156,13 @@ impl History {
     }
 
     /// The job's earlier runs and its later ones. It has none if its name is not its own within its run.
-    fn other_runs<'a>(
+    pub(crate) fn other_runs<'a, 'j>(
         &'a self,
-        job: &Outline,
-    ) -> (impl DoubleEndedIterator<Item = &'a Outline>, impl DoubleEndedIterator<Item = &'a Outline>) {
+        job: &'j Outline,
+    ) -> (
+        impl DoubleEndedIterator<Item = &'a Outline> + use<'a, 'j>,
+        impl DoubleEndedIterator<Item = &'a Outline> + use<'a, 'j>,
+    ) {
         let has_namesake = self.of_run(job).iter().any(|other| other.id != job.id && other.is_same_job(job));
         let is_own = move |other: &&Outline| !has_namesake && other.run_id != job.run_id && other.is_same_job(job);
         let (before, after) = self.of_name(job).split(job);
@@ -160,22 +170,23 @@ impl History {
     }
 
     fn testimony(&self, job: &Outline, kind: VerdictKind, witness: &Outline) -> String {
-        let day = witness.created.strftime("%Y-%m-%d");
-        let when = match (&witness.run, witness.attempt.unwrap_or(1)) {
-            (None, _) => format!("on {day}"),
-            (Some(run), 1) if witness.run != job.run => format!("in run {run} on {day}"),
-            (Some(run), attempt) => format!("in attempt {attempt} of run {run} on {day}"),
-        };
+        let time = when(job, witness);
         let earlier_runs = |jobs: Timeline<'_>| {
             let earlier = jobs.split(job).0.iter().filter(|other| is_other_run(job, other));
             count(earlier.map(|other| other.run_id).collect::<foldhash::HashSet<_>>().len() as u64, "earlier run")
         };
         match kind {
             VerdictKind::Inherited => {
-                format!("this job already failed this way on {}, {when}", job.base.as_deref().unwrap_or_default())
+                format!("this job already failed this way on {}, {time}", job.base.as_deref().unwrap_or_default())
             }
-            VerdictKind::Flaky => format!("this job also passed on the same commit, {when}"),
-            VerdictKind::Recurring => format!("seen in {}, last {when}", earlier_runs(self.of_signature(job))),
+            VerdictKind::Flaky => match self.earlier_recovery(job).filter(|_| self.later_pass(job).is_none()) {
+                Some(recovery) => format!(
+                    "this job passed on the same commit {time}, and a re-run cured this failure {}",
+                    when(job, recovery)
+                ),
+                None => format!("this job passed later on the same commit, {time}"),
+            },
+            VerdictKind::Recurring => format!("seen in {}, last {time}", earlier_runs(self.of_signature(job))),
             _ => format!("not seen in {} of this repository", earlier_runs(self.of_repo(job))),
         }
     }
@@ -184,6 +195,16 @@ impl History {
 impl Commit {
     fn of(job: &Outline) -> Self {
         Self { sha: job.sha.as_deref().map(str::to_owned), job: job.id, created: job.created, signature: job.signature }
+    }
+}
+
+/// Says which run of a job `witness` is, for someone who looks at `job`.
+fn when(job: &Outline, witness: &Outline) -> String {
+    let day = witness.created.strftime("%Y-%m-%d");
+    match (&witness.run, witness.attempt.unwrap_or(1)) {
+        (None, _) => format!("on {day}"),
+        (Some(run), 1) if witness.run != job.run => format!("in run {run} on {day}"),
+        (Some(run), attempt) => format!("in attempt {attempt} of run {run} on {day}"),
     }
 }
 

@@ -6,8 +6,8 @@ use whyred_model::line;
 /// A system may still print a line or two after its verdict.
 pub(super) const LAST_LINES: usize = 4;
 
-/// How a line starts, the more specific first: of Jenkins, GitLab and Travis.
-const ENDINGS: [(&str, Conclusion); 12] = [
+/// How a line starts, the more specific first: of Jenkins, GitLab, Travis, and act with Forgejo and Gitea.
+const ENDINGS: [(&str, Conclusion); 14] = [
     ("Finished: SUCCESS", Success),
     ("Finished: FAILURE", Failure),
     ("Finished: UNSTABLE", Failure),
@@ -20,6 +20,8 @@ const ENDINGS: [(&str, Conclusion); 12] = [
     ("Done. Your build exited with 0.", Success),
     ("Done. Your build exited with ", Failure),
     ("Your build has been stopped.", Failure),
+    ("🏁  Job succeeded", Success),
+    ("🏁  Job failed", Failure),
 ];
 
 /// `raw` is the end of a log.
@@ -27,6 +29,8 @@ pub(super) fn conclusion(raw: &[u8]) -> Option<Conclusion> {
     raw.rsplit(|&byte| byte == b'\n').take(LAST_LINES).find_map(|raw| {
         let text = line::clean(raw);
         let shown = text.rsplit('\r').next().unwrap_or_default();
+        // On a command line, act puts `[workflow/job] ` in front.
+        let shown = shown.find('🏁').filter(|_| shown.starts_with('[')).map_or(shown, |flag| &shown[flag..]);
         ENDINGS.iter().find(|(start, _)| shown.starts_with(start)).map(|&(_, conclusion)| conclusion)
     })
 }

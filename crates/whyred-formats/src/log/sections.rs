@@ -1,4 +1,4 @@
-//! Steps, times and exit codes in the logs of GitLab, Azure Pipelines, Buildkite and Jenkins.
+//! Steps, times and exit codes in the logs of GitLab, Azure Pipelines, Buildkite, Jenkins, TeamCity and act.
 
 use std::sync::LazyLock;
 
@@ -27,7 +27,13 @@ static EXIT: LazyLock<Regex> = LazyLock::new(|| {
     let gitlab = r"ERROR: Job failed: (?:command terminated with )?exit (?:code|status) ";
     let buildkite = "🚨 Error: The command exited with status ";
     let jenkins = "ERROR: script returned exit code ";
-    Regex::new(&format!("(?:{azure}|{gitlab}|{buildkite}|{jenkins})(-?[0-9]+)")).expect("valid")
+    let act = r"(?:\[runner\]: |^|^\[[^\]]+\] +)exitcode '";
+    Regex::new(&format!("(?:{azure}|{gitlab}|{buildkite}|{jenkins}|{act})(-?[0-9]+)")).expect("valid")
+});
+/// TeamCity's own messages follow a time, a letter for their severity, and the step that they are about.
+static TEAMCITY: LazyLock<Regex> = LazyLock::new(|| {
+    let prefix = r"^\[[0-9 :.-]+\](?:[ iWEF]?:)?\s*\[Step [0-9]+/[0-9]+\] ";
+    Regex::new(&format!(r"(?-u){prefix}(?:Process exited with code (?<code>-?[0-9]+)|Step .* failed)$")).expect("valid")
 });
 
 #[derive(Clone, Default)]
@@ -39,6 +45,10 @@ pub(super) struct Sections {
     job_name: Option<String>,
     reached_end: bool,
     has_error: bool,
+    /// TeamCity has reported a step as failed, which an exit code alone does not prove there.
+    has_failed_step: bool,
+    /// The exit code of TeamCity's latest step.
+    last_exit: Option<i64>,
     exit_codes: Vec<i64>,
     times: Option<[Timestamp; 2]>,
 }
@@ -66,6 +76,9 @@ impl Sections {
                 self.open = Some(name.into_owned());
             }
         }
+        if body.starts_with(b"[") {
+            self.read_teamcity_message(body);
+        }
         self.has_error |= body.starts_with(Level::Error.marker().as_bytes());
         if let Some(code) = EXIT.captures(body).and_then(|found| String::from_utf8_lossy(&found[1]).parse().ok()) {
             self.read_exit(code);
@@ -74,7 +87,7 @@ impl Sections {
 
     pub(super) fn finish(mut self, last_line: u64, ending: Option<Conclusion>, record: &mut Record) {
         self.close(last_line);
-        let failed = (!self.exit_codes.is_empty()).then_some(Conclusion::Failure);
+        let failed = (self.has_failed_step || !self.exit_codes.is_empty()).then_some(Conclusion::Failure);
         let passed = (self.reached_end && !self.has_error).then_some(Conclusion::Success);
         let (stated, inferred) = (&mut record.stated, &mut record.inferred);
         inferred.conclusion = inferred.conclusion.or(ending).or(failed).or(passed);
@@ -100,6 +113,16 @@ impl Sections {
             }
             Some(("Finishing", name)) => self.reached_end |= self.job_name.as_deref() == Some(name),
             _ => {}
+        }
+    }
+
+    fn read_teamcity_message(&mut self, body: &[u8]) {
+        let Some(message) = TEAMCITY.captures(body) else { return };
+        if let Some(code) = message.name("code") {
+            self.last_exit = String::from_utf8_lossy(code.as_bytes()).parse().ok().filter(|&code| code != 0);
+        } else {
+            self.has_failed_step = true;
+            self.last_exit.take().into_iter().for_each(|code| self.read_exit(code));
         }
     }
 

@@ -10,6 +10,7 @@ fn outline(expr: &Expr) -> String {
         Expr::Not(inner) => format!("not({})", outline(inner)),
         Expr::Filter(filter) => format!("{}={}", filter.field(), filter.values().join("|")),
         Expr::Saved(name) => format!("saved={name}"),
+        Expr::Known(_) => unreachable!("the parser leaves `is:known` a filter"),
         Expr::Text(term) => {
             let scope = if term.scope == Scope::Anywhere { String::new() } else { format!("{:?}", term.scope) };
             match &term.pattern {

@@ -51,15 +51,8 @@ pub(super) fn of(runs: &[RunExplanation], sha: &str, site: Option<&str>) -> Stri
     out + "\n<sub>whyred updates this comment as jobs end.</sub>\n"
 }
 
-/// An excuse that leaves an error uncovered is none.
 fn group_of(failure: &Failure) -> VerdictKind {
-    let verdict = &failure.verdict;
-    let is_whole =
-        verdict.evidence.iter().all(|evidence| evidence.kind != verdict.kind || evidence.not_covered.is_empty());
-    match verdict.kind {
-        VerdictKind::Flaky | VerdictKind::Inherited | VerdictKind::Known if is_whole => verdict.kind,
-        _ => VerdictKind::New,
-    }
+    Some(failure.verdict.kind).filter(|kind| kind.is_excuse()).unwrap_or(VerdictKind::New)
 }
 
 fn headline(runs: &[RunExplanation], sha: &str, sizes: [usize; 4]) -> String {

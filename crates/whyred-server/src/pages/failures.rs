@@ -118,7 +118,7 @@ pub(crate) fn one(service: &Service, signature: &str, parameters: &Parameters) -
     let (refiner, Parameters { matrix, rows, columns, .. }) = (&Refiner::new("/", &query, Vec::new()), parameters);
     let page = Failure {
         entry: Entry::new(failure),
-        evidence: failure.verdict.evidence.iter().map(Proof::new).collect(),
+        evidence: failure.verdict.labelled_evidence().iter().map(Proof::new).collect(),
         excerpt: Excerpt::new(Html::sentence("from the newest job"), failure.latest, &detail.excerpt),
         histogram: Histogram::new(census, &jobs, None, refiner),
         grid: super::search::grid(service, census, &jobs, refiner, [matrix, rows, columns])?,
@@ -155,6 +155,7 @@ impl Entry {
         let seen = if first == last { format!("seen {first}") } else { format!("first seen {first}, last {last}") };
         let mut facts = vec![count(failure.count, "job"), seen, listed(&failure.repos, 2).join(", ")];
         facts.retain(|fact| !fact.is_empty());
+        let matches = || failure.verdict.evidence.iter().chain(&failure.verdict.partial_matches);
         Self {
             title: failure.title.clone(),
             link: links::failure(failure.signature),
@@ -162,7 +163,7 @@ impl Entry {
             facts,
             values: listed(&failure.matrix, VALUES_SHOWN),
             badges: Badges::new(failure.class, &failure.verdict),
-            issue: web_link(failure.verdict.evidence.iter().find_map(|evidence| evidence.issue.as_ref())),
+            issue: web_link(matches().find_map(|evidence| evidence.issue.as_ref())),
             can_be_known: !failure.generic && failure.verdict.kind != VerdictKind::Known,
         }
     }

@@ -67,6 +67,7 @@ struct Card {
 #[derive(Template)]
 #[template(path = "proof.html")]
 pub(super) struct Proof {
+    label: String,
     evidence: Evidence,
     issue: Option<String>,
     /// The job that shows it.
@@ -193,10 +194,10 @@ impl Card {
 }
 
 impl Proof {
-    pub(super) fn new(evidence: &Evidence) -> Self {
+    pub(super) fn new(&(ref label, evidence): &(String, &Evidence)) -> Self {
         let shows_something = !matches!(evidence.kind, VerdictKind::Known | VerdictKind::New);
         let witness = evidence.job.filter(|_| shows_something).map(links::job);
-        Self { evidence: evidence.clone(), issue: web_link(evidence.issue.as_ref()), witness }
+        Self { label: label.clone(), evidence: evidence.clone(), issue: web_link(evidence.issue.as_ref()), witness }
     }
 }
 

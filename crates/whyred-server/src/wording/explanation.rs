@@ -19,7 +19,8 @@ pub struct Section<'a> {
     pub failure: Option<&'a Failure>,
     pub heading: String,
     pub facts: Vec<String>,
-    pub evidence: &'a [Evidence],
+    /// Each with a word for what it shows.
+    pub evidence: Vec<(String, &'a Evidence)>,
     pub jobs: Vec<&'a ExplainedJob>,
     pub more_jobs: usize,
     pub consequences: Vec<String>,
@@ -79,7 +80,17 @@ impl<'a> Section<'a> {
     fn of_jobs(heading: String, mut jobs: Vec<&'a ExplainedJob>) -> Self {
         let more_jobs = if jobs.len() > JOBS_SHOWN + 1 { jobs.split_off(JOBS_SHOWN).len() } else { 0 };
         let (facts, consequences, excerpts) = Default::default();
-        Self { failure: None, heading, facts, evidence: &[], jobs, more_jobs, consequences, tests: None, excerpts }
+        Self {
+            failure: None,
+            heading,
+            facts,
+            evidence: Vec::new(),
+            jobs,
+            more_jobs,
+            consequences,
+            tests: None,
+            excerpts,
+        }
     }
 }
 
@@ -136,7 +147,7 @@ impl<'a> Writer<'a> {
             failure: Some(failure),
             facts,
             tests: jobs.first().and_then(|job| self.failed_tests(job)),
-            evidence: &failure.verdict.evidence,
+            evidence: failure.verdict.labelled_evidence(),
             consequences: jobs.iter().filter_map(|job| self.cancelled_by(job, jobs.len())).collect(),
             excerpts,
             ..Section::of_jobs((self.quote)(&failure.title), jobs)

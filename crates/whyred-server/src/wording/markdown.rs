@@ -38,7 +38,7 @@ pub(crate) fn write_section(out: &mut String, level: &str, number: usize, sectio
         Some(failure) => _ = writeln!(out, "{level} {number}. {}\n\n{}\n", section.heading, tags(failure).join(" · ")),
         None => _ = writeln!(out, "{level} {}\n", section.heading),
     }
-    section.evidence.iter().for_each(|evidence| write_evidence(out, evidence));
+    section.evidence.iter().for_each(|(label, evidence)| write_evidence(out, label, evidence));
     section.facts.iter().for_each(|fact| _ = writeln!(out, "- {fact}"));
     for job in &section.jobs {
         let name = code(job.summary.display_name());
@@ -64,9 +64,9 @@ pub(crate) fn write_section(out: &mut String, level: &str, number: usize, sectio
     section.excerpts.iter().for_each(|(caption, _, lines)| write_excerpt(out, caption, lines));
 }
 
-fn write_evidence(out: &mut String, evidence: &Evidence) {
+fn write_evidence(out: &mut String, label: &str, evidence: &Evidence) {
     let issue = evidence.issue.as_ref().map(|url| format!(" ({})", link("issue", url))).unwrap_or_default();
-    _ = writeln!(out, "- **{}**: {}{issue}", evidence.kind, escaped(&evidence.text));
+    _ = writeln!(out, "- **{label}**: {}{issue}", escaped(&evidence.text));
     evidence.remedy.iter().for_each(|remedy| _ = writeln!(out, "  - Remedy: {}", escaped(remedy)));
     evidence.not_covered.iter().for_each(|title| _ = writeln!(out, "  - **It does not cover** {}", code(title)));
 }

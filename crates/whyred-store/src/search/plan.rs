@@ -7,6 +7,7 @@ use roaring::{MultiOps, RoaringBitmap};
 use whyred_query::{Expr, Field, Filter};
 
 use super::term::{TermSearch, Unreadable};
+use crate::known::known_jobs;
 use crate::verdicts::with_verdict;
 use crate::{Deadline, Result, Roster, Snapshot, StoreError};
 
@@ -41,6 +42,8 @@ enum Node {
     And(Vec<Node>),
     Or(Vec<Node>),
     Not(Box<Node>),
+    /// The queries of the known issues, and the time that they count back from.
+    Known(Vec<Expr>, Timestamp),
     /// A filter that there was no time left to apply.
     OutOfTime,
 }
@@ -124,6 +127,7 @@ impl<'a> Plan<'a> {
                 self.terms.push(TermSearch::new(term, is_wanted));
                 Node::Term(self.terms.len() - 1)
             }
+            Expr::Known(queries) => Node::Known(queries.clone(), now),
             Expr::Not(inner) => match self.compile(inner, now, !is_wanted)? {
                 Node::Jobs(jobs) => Node::Jobs(self.roster.all() - jobs),
                 inner => Node::Not(Box::new(inner)),
@@ -186,6 +190,7 @@ impl Evaluator<'_> {
         match node {
             Node::Jobs(passing) => Ok(jobs & passing),
             Node::OutOfTime => Err(StoreError::OutOfTime),
+            Node::Known(queries, now) => known_jobs(self.snapshot, queries, &jobs, *now, self.deadline),
             Node::Term(index) => {
                 self.terms[*index].matching(self.snapshot, self.roster, &jobs, self.deadline, &mut self.unreadable)
             }

@@ -1,12 +1,15 @@
 //! Grows a telling line into its block, and names the block.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use whyred_model::Class;
+use whyred_model::{Class, Signature};
 
+use super::finding::{DIAGNOSTIC, GUESS, is_bland};
 use super::mask::Mask;
+use super::restatement::is_stock_sentence;
 use super::transcript::Line;
 use crate::rules::{Role, Rule};
 use crate::wording::clipped;
@@ -41,6 +44,8 @@ pub(super) struct Block<'r> {
     detail: Option<(usize, String)>,
     /// The name of the test that failed.
     pub(super) test: Option<String>,
+    /// For a wrapper's block, the class of the cause inside it.
+    pub(super) cause_class: Class,
 }
 
 impl<'r> Block<'r> {
@@ -48,7 +53,7 @@ impl<'r> Block<'r> {
         let start = find_start(lines, within.start.max(anchor.saturating_sub(MAX_LINES)), anchor, rule);
         let end = find_end(lines, anchor, within.end.min(anchor + MAX_LINES), rule);
         let test = rule.pattern.group(lines[anchor].body(), "test").map(str::to_owned);
-        let mut block = Self { rule, anchor, lines: start..end, detail: None, test };
+        let mut block = Self { rule, anchor, lines: start..end, detail: None, test, cause_class: Class::Unknown };
         if let Some(pattern) = &rule.detail {
             let text = lines[start..end].iter().map(Line::body).collect::<Vec<_>>().join("\n");
             let parts = pattern.groups(&text, "detail");
@@ -59,7 +64,48 @@ impl<'r> Block<'r> {
                 block.test = pattern.group(&text, "test").map(|name| clipped(name, MAX_TITLE_BYTES)).or(block.test);
             }
         }
+        if rule.spec.wraps && rule.spec.role == Role::Fault {
+            block.add_cause(lines, anchor + 1..end);
+        }
         block
+    }
+
+    /// Adds the cause to the detail, from the output of the tool that this block's wrapper ran. That is the first of
+    /// the surest errors there, or else the first line of the last paragraph.
+    pub(super) fn add_cause(&mut self, lines: &[Line<'r>], output: Range<usize>) {
+        let is_wrappers = |index: usize| claims(self.rule, &lines[index]);
+        let is_inner = |&index: &usize| {
+            lines[index].is_output() && !is_wrappers(index) && lines[index].body().contains(char::is_alphabetic)
+        };
+        let errors = output.clone().filter(is_inner).filter(|&index| !is_bland(&lines[index]));
+        let errors = errors.filter_map(|index| Some((index, lines[index].rule?)));
+        let errors = errors.filter(|(_, rule)| !rule.spec.wraps);
+        let (index, cause) = match errors.min_by_key(|(_, rule)| Reverse(rule.spec.priority)) {
+            Some((index, rule)) => {
+                let inner = Self::new(lines, &output, index, rule).complete_message(lines);
+                if rule.spec.priority >= GUESS {
+                    self.cause_class = rule.spec.class;
+                }
+                (inner.detail.as_ref().map_or(index, |(line, _)| *line), inner.title(lines))
+            }
+            None => {
+                let Some(last) = output.clone().rfind(is_inner) else { return };
+                let start = (output.start..=last).rev().filter(is_inner).find(|&index| lines[index].indent() == 0);
+                let start = start.unwrap_or(last);
+                (start, lines[start].body().trim().to_owned())
+            }
+        };
+        let known = self.detail.take().map(|(_, detail)| detail + ": ").unwrap_or_default();
+        self.detail = Some((index, known + &cause));
+    }
+
+    /// A banner or a stock sentence takes its detail from the nearest line of its block that says more: the next one,
+    /// or else the one before.
+    pub(super) fn add_neighbour(&mut self, lines: &[Line<'_>]) {
+        let mut neighbours = (self.anchor + 1..self.lines.end).chain((self.lines.start..self.anchor).rev());
+        let says_more = |line: &Line<'_>| line.is_output() && !is_frame(line) && !is_stock_sentence(line.body());
+        let neighbour = neighbours.find(|&index| says_more(&lines[index]));
+        self.detail = self.detail.take().or(neighbour.map(|index| (index, lines[index].body().trim().to_owned())));
     }
 
     /// A message that ends in a colon goes on in the block's next line.
@@ -67,10 +113,24 @@ impl<'r> Block<'r> {
         let (last, message) = self.detail.clone().unwrap_or_else(|| (self.anchor, String::new()));
         let is_open = if self.detail.is_some() { message.clone() } else { self.heading(lines) }.ends_with([':', '{']);
         let next = (last + message.matches('\n').count() + 1..self.lines.end).find(|&index| !lines[index].is_blank());
-        if let Some(next) = next.filter(|&next| is_open && !is_frame(&lines[next])) {
+        if let Some(next) = next.filter(|&next| is_open && !self.rule.spec.wraps && !is_frame(&lines[next])) {
+            // A heading's first line can be a heading too, over a list that has the cause.
+            let is_item = |line: &Line<'_>| line.indent() > lines[next].indent() && is_list_item(line);
+            let has_list = next + 1 < self.lines.end && !is_list_item(&lines[next]) && is_item(&lines[next + 1]);
+            let next = next + usize::from(has_list);
             self.detail = Some((next, format!("{message} {}", lines[next].body().trim()).trim_start().to_owned()));
         }
         self
+    }
+
+    /// Whether its rule gives it no title, and has found no detail either.
+    pub(super) fn is_silent(&self, lines: &[Line<'_>]) -> bool {
+        self.detail.is_none() && self.heading(lines).is_empty()
+    }
+
+    /// Whether it says what went wrong, and not only where.
+    pub(super) fn has_detail(&self) -> bool {
+        self.detail.is_some()
     }
 
     pub(super) fn title(&self, lines: &[Line<'_>]) -> String {
@@ -85,9 +145,8 @@ impl<'r> Block<'r> {
     }
 
     /// Equal for blocks that tell of one fault.
-    pub(super) fn key(&self, lines: &[Line<'_>], mask: &Mask) -> [String; 2] {
-        let is_about_names = matches!(self.rule.spec.class, Class::Compile | Class::Link | Class::Dependency);
-        let mask = &mask.sparing(if is_about_names { lines[self.anchor].body() } else { "" });
+    pub(super) fn key(&self, lines: &[Line<'_>], mask: &Mask) -> Vec<String> {
+        let mask = &mask.suited_to(&lines[self.anchor]);
         let heading = match (self.rule.pattern.group(lines[self.anchor].body(), "key"), &self.test) {
             (Some(key), _) => mask.message_key(key).to_lowercase(),
             (None, Some(test)) => mask.name_key(test),
@@ -96,7 +155,15 @@ impl<'r> Block<'r> {
         // With neither a title nor a detail found, the line has to speak for itself.
         let is_silent = heading.is_empty() && self.detail.is_none();
         let heading = if is_silent { mask.message_key(lines[self.anchor].body()) } else { heading };
-        [heading, self.detail.as_ref().map(|(_, detail)| mask.message_key(detail)).unwrap_or_default()]
+        let detail = self.detail.as_ref().map(|(_, detail)| mask.message_key(detail));
+        [heading].into_iter().chain(detail).filter(|part| !part.is_empty()).collect()
+    }
+
+    /// `step` is the name of the step that failed.
+    pub(super) fn signature(&self, lines: &[Line<'_>], step: Option<&str>, mask: &Mask) -> Signature {
+        // A line such as `FAIL` is the same fault only in the same step.
+        let step = step.filter(|_| is_bland(&lines[self.anchor])).map(|step| mask.name_key(step));
+        Signature::of(&(self.key(lines, mask), step))
     }
 
     /// At most `limit` lines, in order: those nearest to its ends, its anchor and its detail.
@@ -138,7 +205,11 @@ fn claims(rule: &Rule, line: &Line<'_>) -> bool {
     rule.continues.as_ref().is_some_and(|pattern| pattern.is_match(line.body()))
 }
 
-fn is_frame(line: &Line<'_>) -> bool {
+fn is_list_item(line: &Line<'_>) -> bool {
+    ["- ", "* ", "• "].iter().any(|bullet| line.body().trim_start().starts_with(bullet))
+}
+
+pub(super) fn is_frame(line: &Line<'_>) -> bool {
     line.body().trim_start().starts_with("at ")
 }
 
@@ -179,7 +250,12 @@ fn find_end(lines: &[Line<'_>], anchor: usize, limit: usize, rule: &Rule) -> usi
             (None, None | Some(Role::Fault)) => {
                 is_claimed || line.indent() > lines[anchor].indent() || SEQUEL.is_match(line.body())
             }
-            (None, Some(Role::Noise)) => is_claimed || SEQUEL.is_match(line.body()),
+            (None, Some(Role::Noise)) => {
+                // A word such as `retrying` does not end the report of a failed test.
+                let is_remark = line.rule.is_some_and(|noise| noise.spec.priority < DIAGNOSTIC);
+                let is_in_report = rule.names_tests() && line.indent() > lines[anchor].indent();
+                is_claimed || (is_remark && is_in_report) || SEQUEL.is_match(line.body())
+            }
             (None, Some(Role::Aftermath)) => is_claimed,
             (None, _) => false,
         };

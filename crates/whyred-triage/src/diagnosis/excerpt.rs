@@ -16,23 +16,17 @@ const SHORT_BLOCK: usize = 10;
 /// Lines from the end of a step that go with a mere guess at its fault.
 const LAST_WORDS: usize = 3;
 
-pub(super) struct Excerpt<'b, 'r> {
-    pub(super) lines: BTreeSet<usize>,
-    /// Those that it quotes, the telling one first.
-    pub(super) blocks: Vec<&'b Block<'r>>,
-}
-
-/// `findings` are those of all failed steps. The first lies in `region`.
-pub(super) fn pick<'b, 'r>(
+/// Gives the indexes of the lines. `findings` are those of all failed steps, and the first lies in `region`.
+pub(super) fn pick(
     lines: &[Line<'_>],
     region: &Region,
-    findings: &[&'b Finding<'r>],
+    findings: &[&Finding<'_>],
     exit_has_meaning: bool,
-) -> Excerpt<'b, 'r> {
+) -> BTreeSet<usize> {
     let mut quoted = BTreeSet::new();
     let Some(finding) = findings.first() else {
         quoted.extend(tail(lines, region).into_iter().chain(region.ending).filter(|_| region.has_failed));
-        return Excerpt { lines: quoted, blocks: Vec::new() };
+        return quoted;
     };
     quoted.extend(region.ending.filter(|&index| lines[index].is_marked || exit_has_meaning || !finding.is_sure()));
     quoted.extend(closing_line(lines, region, &finding.telling));
@@ -46,16 +40,12 @@ pub(super) fn pick<'b, 'r>(
         let before = Region { lines: region.lines.start..finding.telling.anchor, ..*region };
         quoted.extend(tail(lines, &before).into_iter().take(LAST_WORDS));
     }
-    let blocks = add_blocks(lines, findings, &mut quoted);
-    Excerpt { lines: quoted, blocks }
+    add_blocks(lines, findings, &mut quoted);
+    quoted
 }
 
-/// Adds whole blocks while they fit, and gives those that it took.
-fn add_blocks<'b, 'r>(
-    lines: &[Line<'_>],
-    findings: &[&'b Finding<'r>],
-    quoted: &mut BTreeSet<usize>,
-) -> Vec<&'b Block<'r>> {
+/// Adds whole blocks while they fit.
+fn add_blocks<'r>(lines: &[Line<'_>], findings: &[&Finding<'r>], quoted: &mut BTreeSet<usize>) {
     let (main, later) = (findings[0], findings[1..].iter().map(|finding| &finding.telling));
     let others: Vec<&Block<'r>> = later.chain(&main.rivals).collect();
     let room = MAX_LINES - quoted.len();
@@ -63,7 +53,6 @@ fn add_blocks<'b, 'r>(
     let is_too_long = main.telling.quoted(lines, room + 1).len() > room && !(others.is_empty() && main.more.is_empty());
     let is_first = main.more.first().is_none_or(|block| block.anchor > main.telling.anchor);
     quoted.extend(main.telling.quoted(lines, if is_too_long || !is_first { room - SHORT_BLOCK } else { room }));
-    let mut taken = vec![&main.telling];
     let more = main.more.iter().chain(findings[1..].iter().flat_map(|finding| &finding.more));
     for (position, block) in others.iter().copied().chain(more).enumerate() {
         let mut own = block.quoted(lines, MAX_LINES);
@@ -75,10 +64,8 @@ fn add_blocks<'b, 'r>(
         let is_repeat = position + 1 >= findings.len() && own.iter().all(is_quoted);
         if quoted.len() + own.len() <= MAX_LINES && !is_repeat {
             quoted.extend(own);
-            taken.push(block);
         }
     }
-    taken
 }
 
 /// How the tools summed it up: the count of failed tests, or the command that a wrapper ran.

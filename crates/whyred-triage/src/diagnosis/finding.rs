@@ -10,6 +10,7 @@ use super::block::Block;
 use super::failed_tests::MAX_TESTS;
 use super::mask::Mask;
 use super::region::Region;
+use super::restatement::is_stock_sentence;
 use super::transcript::Line;
 use crate::rules::{Role, Rule};
 
@@ -18,17 +19,19 @@ pub(super) const DIAGNOSTIC: u8 = 70;
 /// Below this priority, a rule knows a word and not a tool, so it cannot tell where the message ends.
 pub(super) const GUESS: u8 = 52;
 /// A guess this far from the step's end is likelier to be chatter.
-const MIN_WEIGHT: f32 = 12.0;
+pub(super) const MIN_WEIGHT: f32 = 12.0;
 /// What a known kind of message weighs close to the end of its step.
 const SURE: f32 = 54.0;
 /// Below this weight a line is worth showing, but too doubtful to name the failure.
-const TELLING: f32 = 21.0;
+pub(super) const TELLING: f32 = 21.0;
 /// For a guess such as `build failed`, which says that something is wrong but not what.
 const BLAND_PENALTY: f32 = 8.0;
 /// For a message after which tests went on passing, or the step was tried again.
 const SURVIVED_PENALTY: f32 = 18.0;
+/// For a line that is printed after any failure, whatever its cause.
+const EPILOGUE_PENALTY: f32 = 26.0;
 /// Lines of output between two blocks that tell of one fault.
-const MAX_GAP: usize = 4;
+pub(super) const MAX_GAP: usize = 4;
 /// The most lines after and before a guess that are still taken for its paragraph.
 pub(super) const MAX_CONTEXT: usize = 8;
 const MAX_LEAD: usize = 3;
@@ -37,7 +40,7 @@ const MAX_BLOCKS_TRIED: usize = 200;
 /// A rule that applies no more often than this in a step is not describing its usual chatter.
 const RARE: usize = 5;
 /// From this priority on, a rule knows words that chatter avoids.
-const LOUD: u8 = 42;
+pub(super) const LOUD: u8 = 42;
 const MAX_RIVALS: usize = 2;
 /// How much less than the telling line a rival may weigh.
 const SURE_MARGIN: f32 = 12.0;
@@ -52,18 +55,20 @@ pub(super) struct Finding<'r> {
     pub(super) more: Vec<Block<'r>>,
 }
 
+/// A line that a rule takes for a fault.
 #[derive(Clone, Copy)]
-struct Hit<'r> {
-    index: usize,
-    rule: &'r Rule,
-    weight: f32,
+pub(super) struct Hit<'r> {
+    pub(super) index: usize,
+    pub(super) rule: &'r Rule,
+    pub(super) weight: f32,
 }
 
 /// The lines of one failed step, and those of them that a rule takes for a fault.
-struct Evidence<'a, 'r> {
+pub(super) struct Candidates<'a, 'r> {
     lines: &'a [Line<'r>],
     region: &'a Region,
-    hits: Vec<Hit<'r>>,
+    /// In the order of the log.
+    pub(super) hits: Vec<Hit<'r>>,
 }
 
 impl Finding<'_> {
@@ -84,14 +89,15 @@ impl Finding<'_> {
 }
 
 pub(super) fn find<'r>(lines: &[Line<'r>], region: &Region, mask: &Mask) -> Option<Finding<'r>> {
-    let evidence = Evidence { lines, region, hits: hits(lines, region) };
-    let best = evidence.weightiest(|_| true);
+    let mut candidates = Candidates::new(lines, region);
+    candidates.drop_empty_headings();
+    let best = candidates.weightiest(|_| true);
     let is_weak = best.is_none_or(|best| best.weight < TELLING);
     if let Some(named) = last_resort(lines, region).filter(|_| is_weak) {
         return Some(named);
     }
     let best = best?;
-    let kin = evidence.kin(best);
+    let kin = candidates.kin(best);
     // A tool's full report beats its summary, although that comes later.
     let fullest = kin.iter().map(|hit| hit.rule.spec.priority).max().filter(|_| is_diagnostic(&best));
     let priority = fullest.unwrap_or(best.rule.spec.priority);
@@ -104,9 +110,13 @@ pub(super) fn find<'r>(lines: &[Line<'r>], region: &Region, mask: &Mask) -> Opti
     let name = |hit: &Hit<'_>| hit.rule.pattern.group(lines[hit.index].body(), "test").map(|name| mask.name_key(name));
     let by_name =
         peers.clone().take(MAX_TESTS).filter(|hit| hit.rule.names_tests()).filter_map(|hit| Some((name(&hit)?, hit)));
-    let telling = by_name.min_by(|one, other| one.0.cmp(&other.0)).map(|(_, hit)| hit).or_else(|| peers.next())?;
+    let by_name: Vec<(String, Hit<'r>)> = by_name.collect();
+    // Go reports a test as failed if one of its subtests did.
+    let parents: BTreeSet<&str> = by_name.iter().filter_map(|(name, _)| Some(name.rsplit_once('/')?.0)).collect();
+    let leaves = by_name.iter().filter(|(name, _)| !parents.contains(name.as_str()));
+    let telling = leaves.min_by_key(|(name, _)| name).map(|&(_, hit)| hit).or_else(|| peers.next())?;
     let mut finding =
-        Finding { weight: best.weight, telling: evidence.block(telling), rivals: Vec::new(), more: Vec::new() };
+        Finding { weight: best.weight, telling: candidates.block(telling), rivals: Vec::new(), more: Vec::new() };
     if !finding.is_telling() {
         return Some(finding);
     }
@@ -114,14 +124,31 @@ pub(super) fn find<'r>(lines: &[Line<'r>], region: &Region, mask: &Mask) -> Opti
     sorted.sort_by_key(|hit| Reverse(hit.rule.spec.priority.max(DIAGNOSTIC)));
     for hit in sorted.into_iter().take(MAX_BLOCKS_TRIED) {
         if !finding.more.iter().chain([&finding.telling]).any(|block| block.lines.contains(&hit.index)) {
-            finding.more.push(evidence.block(hit));
+            finding.more.push(candidates.block(hit));
         }
     }
-    finding.rivals = evidence.rivals(&finding, &kin);
+    finding.rivals = candidates.rivals(&finding, &kin);
     Some(finding)
 }
 
-impl<'r> Evidence<'_, 'r> {
+impl<'a, 'r> Candidates<'a, 'r> {
+    pub(super) fn new(lines: &'a [Line<'r>], region: &'a Region) -> Self {
+        Self { lines, region, hits: hits(lines, region) }
+    }
+
+    /// Drops the weightiest hits while they are headings that have lost their message, as a `Traceback` line has
+    /// when other output lands below it. The message then stands for itself.
+    fn drop_empty_headings(&mut self) {
+        for _ in 0..MAX_BLOCKS_TRIED {
+            let Some(best) = self.weightiest(|_| true).filter(|best| !is_diagnostic(best)) else { return };
+            let has_message_below = |hit: &Hit<'r>| hit.index > best.index && hit.rule.spec.priority >= LOUD;
+            if !self.block(best).is_silent(self.lines) || !self.hits.iter().any(has_message_below) {
+                return;
+            }
+            self.hits.retain(|hit| hit.index != best.index);
+        }
+    }
+
     /// The last of equals.
     fn weightiest(&self, is_wanted: impl Fn(&Hit<'r>) -> bool) -> Option<Hit<'r>> {
         let wanted = self.hits.iter().copied().filter(|hit| hit.weight >= MIN_WEIGHT && is_wanted(hit));
@@ -185,7 +212,7 @@ impl<'r> Evidence<'_, 'r> {
         rivals
     }
 
-    fn block(&self, hit: Hit<'r>) -> Block<'r> {
+    pub(super) fn block(&self, hit: Hit<'r>) -> Block<'r> {
         let mut block = Block::new(self.lines, &self.region.lines, hit.index, hit.rule);
         if hit.rule.spec.priority < GUESS {
             // With no rule to say where the message starts and ends, it takes in the rest of its paragraph.
@@ -197,7 +224,11 @@ impl<'r> Evidence<'_, 'r> {
             block.lines.end += if following <= MAX_CONTEXT { following } else { 0 };
             block.lines.start -= if preceding <= MAX_LEAD || is_bland(&self.lines[hit.index]) { preceding } else { 0 };
         }
-        block.complete_message(self.lines)
+        let mut block = block.complete_message(self.lines);
+        if hit.rule.spec.priority < GUESS && is_stock_sentence(self.lines[hit.index].body()) {
+            block.add_neighbour(self.lines);
+        }
+        block
     }
 }
 
@@ -205,7 +236,8 @@ pub(super) fn is_bland(line: &Line<'_>) -> bool {
     let words: Vec<&str> =
         line.body().split_whitespace().filter(|word| word.contains(char::is_alphabetic)).take(6).collect();
     let only_says_so = words.last().is_some_and(|word| word.to_lowercase().starts_with("fail"));
-    line.rule.is_some_and(|rule| rule.spec.priority < GUESS) && words.len() <= if only_says_so { 5 } else { 1 }
+    let is_short = words.len() <= if only_says_so { 5 } else { 1 };
+    line.rule.is_some_and(|rule| rule.spec.priority < GUESS) && (is_short || is_stock_sentence(line.body()))
 }
 
 fn is_diagnostic(hit: &Hit<'_>) -> bool {
@@ -220,6 +252,9 @@ fn last_resort<'r>(lines: &[Line<'r>], region: &Region) -> Option<Finding<'r>> {
     let mut block = Block::new(lines, &region.lines, index, rule);
     let before = (region.lines.start..index).rev().take_while(|&index| lines[index].is_output()).take(MAX_CONTEXT);
     block.lines.start = before.last().unwrap_or(index);
+    if rule.spec.wraps {
+        block.add_cause(lines, block.lines.start..index);
+    }
     Some(Finding { weight: TELLING, telling: block, rivals: Vec::new(), more: Vec::new() })
 }
 
@@ -237,7 +272,8 @@ fn hits<'r>(lines: &[Line<'r>], region: &Region) -> Vec<Hit<'r>> {
         let stands_out = priority >= DIAGNOSTIC || (priority >= LOUD && counts[rule.spec.name.as_str()] <= RARE);
         let decay = if stands_out { 6.0 } else { 10.0 } * (1.0 + distance as f32 / 5.0).log10();
         let penalty = if is_bland(&lines[index]) { BLAND_PENALTY } else { 0.0 }
-            + if (GUESS..DIAGNOSTIC).contains(&priority) && Some(index) < went_on { SURVIVED_PENALTY } else { 0.0 };
+            + if (GUESS..DIAGNOSTIC).contains(&priority) && Some(index) < went_on { SURVIVED_PENALTY } else { 0.0 }
+            + if lines[index].is_epilogue || lines[index].is_stock { EPILOGUE_PENALTY } else { 0.0 };
         Hit { index, rule, weight: f32::from(priority) - decay - penalty }
     };
     found.into_iter().rev().map(hit).collect()

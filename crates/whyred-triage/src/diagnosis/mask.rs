@@ -1,12 +1,18 @@
 //! Takes the variable parts out of a line: numbers, paths, hashes, times and matrix values.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
-use whyred_model::Job;
+use whyred_model::{Class, Job};
+
+use super::random;
+use super::transcript::Line;
 
 const HOLE: char = '#';
 const MAX_KEY_BYTES: usize = 240;
+/// Far less than a line keeps, so that it does not matter where a long line was cut.
+const MAX_LINE_KEY_BYTES: usize = 600;
 /// They vary across a matrix whether or not the job's name shows them.
 const PLATFORMS: [&str; 15] = [
     "linux", "ubuntu", "windows", "win32", "win64", "macos", "darwin", "osx", "x86_64", "x86", "x64", "amd64", "arm64",
@@ -20,6 +26,8 @@ const PLAIN_WORDS: [&str; 24] = [
 const COMMON_STEMS: [&str; 4] = ["index", "main", "mod", "__init__"];
 /// A number after one of these says which fault it is.
 const BEFORE_CODES: [&str; 8] = ["code", "status", "exit", "exits", "http", "errno", "signal", "error"];
+/// A number after one of these says which test it is.
+const BEFORE_TEST_NUMBERS: [&str; 3] = ["test", "case", "scenario"];
 const BEFORE_VERSIONS: [&str; 10] = ["v", "py", "cp", "python", "node", "net", "jdk", "go", "gw", "php"];
 
 fn pattern(source: &str) -> Regex {
@@ -34,49 +42,77 @@ static SEVERITY: LazyLock<Regex> = LazyLock::new(|| {
 /// Variable parts that have words without a digit in them.
 static STAMP: LazyLock<Regex> = LazyLock::new(|| {
     let date = r"\b((Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(\d+ )?(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d";
-    let quantity = r"\d ?(ns|ms|[sm]|secs?|seconds?|mins?|minutes?|[kKMG]i?B|[AP]M)\b";
+    let unit = r"ns|us|µs|ms|[smh]|secs?|seconds?|mins?|minutes?|hours?|[kKMG]i?B|[AP]M";
+    let quantity = format!(r"\b(\d+ ?(h|m|min) ?)*\d[\d.,]* ?({unit})\b");
+    let clock = r"(\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d([.,]\d+)?Z?";
+    let address = r"\b0x[[:xdigit:]]{6,}";
     let uuid = r"[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}";
     let pod = r"-[b-df-hj-np-tv-z2-9]{8,10}-[b-df-hj-np-tv-z2-9]{5}\b";
-    pattern(&format!("(?-u:{date}|{quantity}|{uuid}|{pod})"))
+    pattern(&format!("(?-u:{date}|{clock}|{uuid}|{quantity}|{address}|{pod})"))
 });
+/// A temporary folder and the name in it, which a program has made up.
+static TEMPORARY: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"([/\\](tmp|[tT]emp|_temp)[/\\]+|/var/folders/[^/ ]+/[^/ ]+/T/+)[^/\\ '"`:,;)\]>]+"#));
+/// The id of a security advisory says which fault it is.
+static ADVISORY: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?-u:\b((CVE|RUSTSEC|PYSEC|GO)-\d{4}-\d+|GHSA(-[a-z0-9]{4}){3})\b)"));
 /// A URL, a place in a source file, or a path.
 static PLACE: LazyLock<Regex> = LazyLock::new(|| {
     let url = r#"(?<site>[a-z]+://[^/ '"]+)[^ '")]*"#;
-    let position =
-        r#"[^ '"`(\[]*\.[a-zA-Z][a-zA-Z0-9]*((:\[?|: line |: )[0-9][0-9:,]*[\])]?:?| ?\([0-9]+(,[0-9,]+\):?|\) ?:))"#;
+    let position = r#"(?<source>[^ '"`(\[]*\.[a-zA-Z][a-zA-Z0-9]*)((:\[?|: line |: )[0-9][0-9:,]*[\])]?:?| ?\([0-9]+(,[0-9,]+\):?|\) ?:))"#;
     let path = r#"(?<folder>[A-Z]:\\([^\\'":]+\\)+|[^ '"`(\[<=]*[/\\])(?<file>[^ '"`:,)\]>]*)"#;
     pattern(&format!("{url}|{position}|{path}"))
 });
 
+/// Which numbers a masked text keeps. It always keeps exit codes and statuses.
+#[derive(Clone, Copy)]
+enum Kept {
+    Codes,
+    Zero,
+    TestNumbers,
+}
+
 pub(super) struct Mask {
     /// The words of the jobs' matrix values, in lower case.
     values: Vec<String>,
+    /// The names of symbols and packages often look random, and are not.
+    keeps_odd_names: bool,
 }
 
 impl Mask {
     pub(super) fn new<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Self {
         let values = jobs.into_iter().flat_map(|job| &job.summary.matrix.values);
         let words = values.flat_map(|value| value.split(|letter| !is_word_letter(letter))).map(str::to_lowercase);
-        Self { values: words.filter(|word| word.len() > 2 && !PLAIN_WORDS.contains(&word.as_str())).collect() }
+        let values = words.filter(|word| word.len() > 2 && !PLAIN_WORDS.contains(&word.as_str())).collect();
+        Self { values, keeps_odd_names: false }
     }
 
-    /// Without the values that `message` quotes. As the name of a symbol or package, a value says which fault it is.
-    pub(super) fn sparing(&self, message: &str) -> Self {
-        let message = message.to_lowercase();
+    /// The mask for the message that starts on this line. If it is about a symbol or a package, the name says which
+    /// fault it is, even if that name looks random or is a matrix value.
+    pub(super) fn suited_to(&self, line: &Line<'_>) -> Self {
+        let is_about_names =
+            line.rule.is_some_and(|rule| matches!(rule.spec.class, Class::Compile | Class::Link | Class::Dependency));
+        let message = if is_about_names { line.body().to_lowercase() } else { String::new() };
         let quoted: Vec<&str> = message.split(['\'', '"', '`', '‘', '’']).skip(1).step_by(2).collect();
         let is_name = |value: &&String| !value.contains(char::is_numeric) && quoted.contains(&value.as_str());
-        Self { values: self.values.iter().filter(|value| !is_name(value)).cloned().collect() }
+        let values = self.values.iter().filter(|value| !is_name(value)).cloned().collect();
+        Self { values, keeps_odd_names: is_about_names }
     }
 
-    /// What stays the same about a message each time its fault shows.
+    /// What stays the same about a message each time its fault shows, wherever that is.
     pub(super) fn message_key(&self, message: &str) -> String {
-        let message = message.trim().replace(['‘', '’', '`'], "'").replace(".exe", "");
-        let message = PLACE.replace_all(&message, |found: &Captures<'_>| {
-            let part = |name| found.name(name).map_or("", |part| part.as_str());
-            let is_quoted = message[..found.get_match().start()].ends_with(['\'', '"']);
-            format!("{}{}", part("site"), lasting_name(part("folder"), part("file"), is_quoted))
-        });
-        self.name_key(&STAMP.replace_all(&SEVERITY.replace(message.trim_start(), ""), "0"))
+        let masked = without_places(message, false);
+        self.name_key(&STAMP.replace_all(&SEVERITY.replace(masked.trim_start(), ""), "0")) + &advisories(message)
+    }
+
+    /// What stays the same about a line from one run of a job to the next. Unlike a message's key, it keeps the name
+    /// of the source file and the number of a test.
+    pub(super) fn line_key(&self, line: &str) -> String {
+        let mut key = String::new();
+        let unstamped = STAMP.replace_all(line, "0");
+        self.write(&without_places(&unstamped, true).replace('\\', "/"), Kept::TestNumbers, &mut key);
+        key.truncate(key.floor_char_boundary(MAX_LINE_KEY_BYTES));
+        key + &advisories(line)
     }
 
     /// The same for a test's name, in which a path is part of the name.
@@ -85,16 +121,16 @@ impl Mask {
         let shorter = name.split_once(" (").and_then(|(test, _)| name.strip_suffix(&format!(".{test})")));
         let name = shorter.map_or_else(|| name.to_owned(), |start| format!("{start})"));
         let mut key = String::new();
-        self.write(&name.replace('\\', "/"), false, &mut key);
+        self.write(&without_temporary_names(&name).replace('\\', "/"), Kept::Codes, &mut key);
         key[..key.floor_char_boundary(MAX_KEY_BYTES)].trim_matches([' ', '.', ':', HOLE]).to_owned()
     }
 
     /// For comparing with a passing job, where `0 errors` must not stand for `3 errors`.
     pub(super) fn write_shape(&self, line: &str, out: &mut String) {
-        self.write(line, true, out);
+        self.write(line, Kept::Zero, out);
     }
 
-    fn write(&self, text: &str, keeps_zero: bool, out: &mut String) {
+    fn write(&self, text: &str, kept: Kept, out: &mut String) {
         let (mut rest, mut previous) = (text, "");
         while let Some(first) = rest.chars().next() {
             if !is_word_letter(first) {
@@ -110,8 +146,16 @@ impl Mask {
             (word, rest) = rest.split_at(rest.find(|letter| !is_word_letter(letter)).unwrap_or(rest.len()));
             let is_part_of_more = rest.starts_with(['.', '/', '-', ':']) && rest[1..].starts_with(char::is_numeric);
             let is_code = word.len() <= 3 && BEFORE_CODES.iter().any(|before| before.eq_ignore_ascii_case(previous));
-            let is_zero = keeps_zero && word == "0" && !out.ends_with(['.', ':']);
-            if ((is_code || is_zero) && !is_part_of_more) || !self.is_variable(word) {
+            let is_kept = match kept {
+                Kept::Codes => false,
+                Kept::Zero => word == "0" && !out.ends_with(['.', ':']),
+                Kept::TestNumbers => {
+                    let follows_word = BEFORE_TEST_NUMBERS.iter().any(|before| before.eq_ignore_ascii_case(previous));
+                    word.len() <= 3 && follows_word && out.ends_with(' ')
+                }
+            };
+            let is_random = !self.keeps_odd_names && random::is_random_name(word, out);
+            if ((is_code || is_kept) && !is_part_of_more) || !(is_random || self.is_variable(word)) {
                 out.push_str(word);
             } else {
                 // `1.2.3`, `ubuntu-22.04` and `1,024` each leave one hole.
@@ -138,6 +182,42 @@ impl Mask {
         let looks_random = numbers().any(|digits| digits.len() >= 4) || numbers().count() >= 3;
         stem.is_empty() || is_hash || BEFORE_VERSIONS.contains(&stem) || (looks_random && !is_error_code)
     }
+}
+
+/// A test's name less its times and temporary names. It keeps other numbers, which tell a test's cases apart.
+pub(super) fn test_key(name: &str) -> String {
+    STAMP.replace_all(&without_temporary_names(name), "0").into_owned()
+}
+
+/// The name of the source file in a place such as `src/gear.c:12:9`, and the whole place.
+pub(super) fn source_place(line: &str) -> Option<(&str, &str)> {
+    PLACE
+        .captures_iter(line)
+        .find_map(|found| Some((file_name(found.name("source")?.as_str()), found.get(0)?.as_str())))
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+fn without_temporary_names(text: &str) -> Cow<'_, str> {
+    TEMPORARY.replace_all(text, "/tmp/0")
+}
+
+/// Leaves of each URL its host, and of each path its lasting name.
+fn without_places(message: &str, keeps_source_file: bool) -> String {
+    let message = without_temporary_names(message.trim()).replace(['‘', '’', '`'], "'").replace(".exe", "");
+    let replaced = PLACE.replace_all(&message, |found: &Captures<'_>| {
+        let part = |name| found.name(name).map_or("", |part| part.as_str());
+        let is_quoted = message[..found.get_match().start()].ends_with(['\'', '"']);
+        let source_file = if keeps_source_file { file_name(part("source")) } else { "" };
+        format!("{}{source_file}{}", part("site"), lasting_name(part("folder"), part("file"), is_quoted))
+    });
+    replaced.into_owned()
+}
+
+fn advisories(text: &str) -> String {
+    ADVISORY.find_iter(text).map(|id| id.as_str()).collect()
 }
 
 fn is_word_letter(letter: char) -> bool {

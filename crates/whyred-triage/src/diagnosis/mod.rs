@@ -1,31 +1,39 @@
-//! Why one job failed, from its own text and that of passing jobs like it.
+//! Why one job failed, from its own text and that of related jobs.
 
 mod acquittal;
+mod analysis;
 mod block;
+mod class;
+mod comparison;
+mod epilogue;
 mod excerpt;
 pub(crate) mod exit;
 mod failed_tests;
+mod faults;
 mod finding;
 mod gate;
 mod mask;
+mod prefix;
+mod random;
 mod region;
+mod restatement;
+mod stock;
 mod stoppage;
 mod study;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod transcript;
 mod usual;
 
-use std::collections::BTreeSet;
+use whyred_model::{Class, Conclusion, Diagnosis, Job, Signature, Source};
 
-use whyred_model::{Class, Conclusion, Diagnosis, Job, Signature};
-
+use self::analysis::Analysis;
+pub(crate) use self::faults::name_parts;
 use self::mask::Mask;
 use self::stoppage::Stoppage;
-use self::study::Study;
-use self::transcript::Transcript;
-pub(crate) use self::transcript::body;
-use crate::{LogText, Rules};
+pub(crate) use self::transcript::{body, suspect_lines};
+use crate::{LogText, Related, Rules};
 
 /// Whether [`diagnose`] can have anything to say.
 pub fn may_have_failed(job: &Job) -> bool {
@@ -42,70 +50,50 @@ pub fn diagnose<L: LogText>(
     rules: &Rules,
     job: &Job,
     log: &L,
-    passing: &[(&Job, &L)],
+    related: &Related<(&Job, &L)>,
 ) -> Result<Option<Diagnosis>, L::Error> {
     if !may_have_failed(job) {
         return Ok(None);
     }
     let mask = Mask::new([job]);
-    let mut transcript = Transcript::of_log(job, log, rules.table())?;
-    usual::mark(&mut transcript, job, passing)?;
-    let of_log = Study::new(transcript, &mask);
-    let mut transcript = Transcript::of_annotations(job, rules.table());
-    // The runner copies errors from the log into annotations.
-    let marked = of_log.transcript.lines.iter().filter(|line| line.is_marked);
-    let usual: BTreeSet<&str> = marked.filter(|line| line.is_usual).map(|line| line.body()).collect();
-    transcript.lines.iter_mut().for_each(|line| line.is_usual = usual.contains(&line.body()));
-    let of_annotations = Study::new(transcript, &mask);
-    let has_log = !of_log.transcript.lines.is_empty();
-    let study = if has_log && (!of_log.findings.is_empty() || of_annotations.findings.is_empty()) {
-        &of_log
-    } else {
-        &of_annotations
-    };
+    let mut analysis = Analysis::new(rules, job, log, &related.passing, &mask)?;
+    analysis.discount_stock_lines(rules, related, &mask)?;
+    let (study, of_log) = (analysis.main(), &analysis.of_log);
     if job.summary.conclusion == Conclusion::Unknown && !study.shows_failure() {
         return Ok(None);
     }
     let mut diagnosis = Diagnosis::blank(rules.digest());
-    diagnosis.tests = match &job.reported_tests[..] {
-        [] => failed_tests::names(&study.transcript.lines, &study.regions),
-        reported => reported.to_vec(),
-    };
-    diagnosis.compared_with = passing.iter().map(|(job, _)| job.summary.id).collect();
-    study.quote(job, &mask, &mut diagnosis);
-    let notice = Stoppage::find(&of_log).or_else(|| Stoppage::find(&of_annotations));
+    diagnosis.tests = analysis.failed_tests(job);
+    diagnosis.compared_with = related.passing.iter().map(|(job, _)| job.summary.id).collect();
+    let doubtful = study.quote(job, &mask, &mut diagnosis);
+    if study.transcript.source == Source::Log {
+        let confirmed = analysis.confirm(doubtful, &diagnosis.faults, rules, related, &mask)?;
+        diagnosis.faults.extend(confirmed);
+        let reported = analysis.faults_of_annotations(&diagnosis.faults, &mask);
+        diagnosis.faults.extend(reported);
+    }
+    let notice = Stoppage::find(of_log).or_else(|| Stoppage::find(&analysis.of_annotations));
     if let Some(notice) = notice.filter(|_| !study.broke_before_it_stopped()) {
-        notice.explain(job, &mask, &of_log, &mut diagnosis);
+        notice.explain(job, &mask, of_log, &mut diagnosis);
     } else if study.is_gate(job) {
         (diagnosis.signature, diagnosis.class, diagnosis.generic) = (None, Class::Unknown, false);
     } else if diagnosis.signature.is_none() {
         name_generic(job, &mut diagnosis);
     }
+    if job.summary.conclusion == Conclusion::TimedOut {
+        diagnosis.class = Class::Timeout;
+    }
+    if let Some((base_job, base_log)) = related.on_base {
+        let on_base = Analysis::new(rules, base_job, base_log, &[], &mask)?;
+        diagnosis.on_base = comparison::compare((job, &analysis), &diagnosis, (base_job, &on_base), &mask);
+    }
     Ok(Some(diagnosis))
-}
-
-/// The job's first few failed tests, or else its faults, that another diagnosis lacks.
-pub(crate) fn beyond(job: &Job, other: &Diagnosis) -> Vec<String> {
-    let Some(own) = &job.diagnosis else { return Vec::new() };
-    let mask = Mask::new([job]);
-    let keyed = |diagnosis: &Diagnosis| -> Vec<(String, String)> {
-        if own.tests.is_empty() {
-            diagnosis.faults.iter().map(|fault| (mask.message_key(&fault.title), fault.title.clone())).collect()
-        } else {
-            diagnosis.tests.iter().map(|test| (mask.name_key(test), test.clone())).collect()
-        }
-    };
-    let theirs: BTreeSet<String> = keyed(other).into_iter().map(|(key, _)| key).collect();
-    let new = keyed(own).into_iter().filter(|(key, _)| !theirs.contains(key));
-    new.map(|(_, name)| name).take(study::MAX_FAULTS).collect()
 }
 
 fn name_generic(job: &Job, diagnosis: &mut Diagnosis) {
     let has_timed_out = job.summary.conclusion == Conclusion::TimedOut;
     diagnosis.generic = true;
     diagnosis.signature = Some(Signature::of(&(job.summary.run_id, diagnosis.exit_code, has_timed_out)));
-    let by_exit = diagnosis.exit_code.and_then(exit::meaning).map(|(_, class)| class);
-    diagnosis.class = if has_timed_out { Class::Timeout } else { by_exit.unwrap_or_default() };
     diagnosis.title = match (diagnosis.exit_code, &job.log) {
         _ if has_timed_out => "it ran out of time".to_owned(),
         (Some(code), _) => exit::describe(code),

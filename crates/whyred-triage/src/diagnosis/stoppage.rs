@@ -39,11 +39,21 @@ impl Stoppage {
         let key = (self.class == Class::Timeout).then(|| mask.name_key(what_hung));
         diagnosis.signature = Some(Signature::of(&(self.class, key)));
         (diagnosis.class, diagnosis.rule) = (self.class, None);
-        diagnosis.faults = vec![Fault::new(diagnosis.title.clone(), [notice.line; 2])];
         let region = of_log.regions.last().filter(|region| region.has_failed);
         let mut last_words = region.map(|region| excerpt::tail(&of_log.transcript.lines, region)).unwrap_or_default();
         last_words.sort_unstable();
         diagnosis.excerpt = last_words.into_iter().map(|index| of_log.transcript.quote(index)).collect();
+        let mut fault = Fault::new(diagnosis.title.clone(), notice.source, [notice.line; 2]);
+        (fault.signature, fault.class) = (diagnosis.signature, self.class);
+        if let Some(first) = diagnosis.excerpt.first().filter(|first| first.source == notice.source) {
+            fault.lines[0] = first.line.min(notice.line);
+        }
+        // The errors among its last words are what the job was waiting for.
+        let is_last_words = |other: &Fault| other.source == fault.source && other.lines[1] >= fault.lines[0];
+        diagnosis.faults.retain(|other| other.test.is_some() || other.class == Class::Compile || !is_last_words(other));
+        // A runner that shuts down ends the step's process first.
+        diagnosis.faults.retain(|other| self.class != Class::Runner || other.signature.is_some() || other.unexamined);
+        diagnosis.faults.insert(0, fault);
         if !diagnosis.excerpt.contains(&notice) {
             diagnosis.excerpt.push(notice);
         }

@@ -1,24 +1,18 @@
 //! What triage makes of one text of a job: its log, or its annotations.
 
-use std::collections::BTreeSet;
+use whyred_model::{Class, Diagnosis, Fault, Job, Source};
 
-use whyred_model::{Class, Diagnosis, Fault, Job, Signature, Source};
-
-use super::block::Block;
+use super::faults::{Doubt, Faults};
 use super::finding::{self, Finding};
 use super::mask::Mask;
 use super::region::{self, Region};
-use super::transcript::Transcript;
-use super::{excerpt, exit, gate, usual};
-use crate::rules::Role;
+use super::transcript::{Line, Transcript};
+use super::{class, excerpt, exit, faults, gate, usual};
 
 /// A later step often fails only because an earlier one did.
 const FIRST_STEP_BONUS: f32 = 20.0;
 /// An error must weigh this much to be reported of a job that is not known to have failed.
 const UNMISTAKABLE: f32 = 52.0;
-pub(super) const MAX_FAULTS: usize = 10;
-/// Beside a surer error, a block of a lower priority than this is context, and no fault of its own.
-const OWN_FAULT: u8 = 56;
 
 pub(super) struct Study<'r> {
     pub(super) transcript: Transcript<'r>,
@@ -36,13 +30,19 @@ impl<'r> Study<'r> {
             let ending = regions.iter().find_map(|region| region.ending);
             regions = vec![Region { lines: 0..transcript.lines.len(), ending, has_failed: true }];
         }
-        let find = |(index, region)| Some((index, finding::find(&transcript.lines, region, mask)?));
-        let mut findings: Vec<(usize, Finding<'r>)> = regions.iter().enumerate().filter_map(find).collect();
+        let mut study = Self { transcript, regions, findings: Vec::new() };
+        study.weigh(mask);
+        study
+    }
+
+    /// Finds the telling line of each region anew.
+    pub(super) fn weigh(&mut self, mask: &Mask) {
+        let find = |(index, region)| Some((index, finding::find(&self.transcript.lines, region, mask)?));
+        self.findings = self.regions.iter().enumerate().filter_map(find).collect();
         let weight = |(index, finding): &(usize, Finding<'_>)| {
             finding.weight + if *index == 0 && finding.is_telling() { FIRST_STEP_BONUS } else { 0.0 }
         };
-        findings.sort_by(|one, other| weight(other).total_cmp(&weight(one)));
-        Self { transcript, regions, findings }
+        self.findings.sort_by(|one, other| weight(other).total_cmp(&weight(one)));
     }
 
     pub(super) fn shows_failure(&self) -> bool {
@@ -64,10 +64,19 @@ impl<'r> Study<'r> {
             && self.regions.first().is_some_and(|first| gate::is_gate(job, lines, first, complaint))
     }
 
-    /// Fills in the excerpt, and whatever follows from the telling block.
-    pub(super) fn quote(&self, job: &Job, mask: &Mask, diagnosis: &mut Diagnosis) {
+    /// The lines of the failed steps, without the scripts that the runner echoed.
+    pub(super) fn failed_lines(&self) -> impl Iterator<Item = &Line<'r>> {
+        let lines = self.regions.iter().flat_map(|region| &self.transcript.lines[region.lines.clone()]);
+        lines.filter(|line| !line.is_echo)
+    }
+
+    /// Fills in the excerpt, the faults, and whatever follows from the telling block. Gives the lines that may be
+    /// further faults.
+    pub(super) fn quote(&self, job: &Job, mask: &Mask, diagnosis: &mut Diagnosis) -> Vec<Doubt> {
         let lines = &self.transcript.lines;
-        let Some(region) = self.regions.get(self.findings.first().map_or(0, |(region, _)| *region)) else { return };
+        let Some(region) = self.regions.get(self.findings.first().map_or(0, |(region, _)| *region)) else {
+            return Vec::new();
+        };
         let ending = region.ending.map(|index| &lines[index]);
         diagnosis.exit_code = ending.and_then(region::exit_code).or(job.summary.exit_code.filter(|_| ending.is_none()));
         diagnosis.step = self.step_name(job, region);
@@ -76,35 +85,50 @@ impl<'r> Study<'r> {
         // A process that was killed had no chance to say why.
         let by_exit = diagnosis.exit_code.and_then(exit::meaning).map(|(_, class)| class);
         let was_killed = matches!(by_exit, Some(Class::Memory | Class::Timeout | Class::Crash));
-        if findings.first().is_some_and(|finding| {
+        let names_cause = |finding: &&&Finding<'r>| {
             finding.is_telling() && (!was_killed || finding.is_sure() || finding.ends(lines, region))
-        }) {
-            self.name_fault(&excerpt.blocks, region, mask, diagnosis);
+        };
+        let telling = findings.first().filter(names_cause).map(|finding| &finding.telling);
+        let step = diagnosis.step.as_deref();
+        if let Some(telling) = telling {
+            diagnosis.title = telling.title(lines);
+            diagnosis.signature = Some(telling.signature(lines, step, mask));
+            diagnosis.rule = Some(telling.rule.spec.name.clone());
         }
-        diagnosis.excerpt = excerpt.lines.into_iter().map(|index| self.transcript.quote(index)).collect();
+        diagnosis.class = class::of_failure(job, lines, region, telling, step, diagnosis.exit_code);
+        let Faults { sure, doubtful } = faults::list(self, telling, step, mask);
+        diagnosis.faults = sure;
+        if let Some(main) = diagnosis.faults.first_mut().filter(|_| telling.is_some()) {
+            main.class = diagnosis.class;
+        }
+        diagnosis.faults.extend(self.unexplained_endings(job));
+        diagnosis.excerpt = excerpt.into_iter().map(|index| self.transcript.quote(index)).collect();
+        doubtful
     }
 
-    fn name_fault(&self, blocks: &[&Block<'r>], region: &Region, mask: &Mask, diagnosis: &mut Diagnosis) {
-        let (lines, telling) = (&self.transcript.lines, blocks[0]);
-        diagnosis.title = telling.title(lines);
-        // A line such as `FAIL` is the same fault only in the same step.
-        let step = diagnosis.step.as_deref().filter(|_| finding::is_bland(&lines[telling.anchor]));
-        diagnosis.signature = Some(Signature::of(&(telling.key(lines, mask), step.map(|step| mask.name_key(step)))));
-        diagnosis.rule = Some(telling.rule.spec.name.clone());
-        // A rule that knows no class borrows one: from its block, from what the step said after it, or from the exit code.
-        let after = (telling.lines.end..region.lines.end).filter(|&index| lines[index].role() == Some(Role::Aftermath));
-        let hints = telling.lines.clone().chain(after).filter_map(|index| Some(lines[index].rule?.spec.class));
-        let by_exit = diagnosis.exit_code.and_then(exit::meaning).map(|(_, class)| class);
-        let mut classes = [telling.rule.spec.class].into_iter().chain(hints).chain(by_exit);
-        diagnosis.class = classes.find(|&class| class != Class::Unknown).unwrap_or_default();
-        let mut keys = BTreeSet::new();
-        let has_own_fault = |block: &&&Block<'_>| block.rule.spec.priority >= telling.rule.spec.priority.min(OWN_FAULT);
-        for block in
-            blocks.iter().filter(has_own_fault).filter(|block| keys.insert(block.key(lines, mask))).take(MAX_FAULTS)
-        {
-            let numbers = [block.lines.start, block.lines.end - 1].map(|index| lines[index].number);
-            diagnosis.faults.push(Fault::new(block.title(lines), numbers));
-        }
+    /// A fault for each step that failed without an error of its own, or whose process was killed after its errors.
+    /// Its lines are the step's output, from after any such error.
+    fn unexplained_endings(&self, job: &Job) -> Vec<Fault> {
+        let lines = &self.transcript.lines;
+        let unexplained = |(position, region): (usize, &Region)| {
+            let ending = &lines[region.ending.filter(|_| self.transcript.source == Source::Log)?];
+            let code = region::exit_code(ending)?;
+            let class = exit::meaning(code).map(|(_, class)| class).unwrap_or_default();
+            let was_killed = matches!(class, Class::Memory | Class::Timeout | Class::Crash);
+            let tells_of_it =
+                |finding: &Finding<'_>| finding.telling.rule.spec.class == class || finding.ends(lines, region);
+            let finding = self.findings.iter().find(|(index, _)| *index == position).map(|(_, finding)| finding);
+            if finding.is_some_and(|finding| finding.is_telling() && (!was_killed || tells_of_it(finding))) {
+                return None;
+            }
+            let start = finding
+                .filter(|finding| finding.is_telling())
+                .map_or(region.lines.start, |finding| finding.telling.lines.end);
+            let first = lines[start..region.lines.end].iter().find(|line| !line.is_echo).unwrap_or(ending).number;
+            let step = self.step_name(job, region).map(|name| format!(" in step {name}")).unwrap_or_default();
+            Some(Fault { class, ..Fault::new(exit::describe(code) + &step, Source::Log, [first, ending.number]) })
+        };
+        self.regions.iter().enumerate().filter_map(unexplained).collect()
     }
 
     pub(super) fn step_name(&self, job: &Job, region: &Region) -> Option<String> {

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
-use std::sync::LazyLock;
 
 use rayon::prelude::*;
-use regex::Regex;
 use whyred_model::{Annotation, Class, Conclusion, ExcerptLine, Job, Level, Source, Step};
 
-use super::acquittal;
+use super::finding::{GUESS, LOUD};
+use super::prefix::{self, Prefix};
+use super::{acquittal, epilogue};
 use crate::LogText;
 use crate::rules::{Role, Rule, Scratch, Table};
 
@@ -26,26 +26,13 @@ const STEP_HEADING: &str = "##[group]Run ";
 const TRAVIS_REPORT: &str = "The command \"";
 const GROUP_END: &str = "##[endgroup]";
 
-static WRAPPER: LazyLock<Regex> = LazyLock::new(|| {
-    let wrappers = [
-        // BuildKit, live and in its summary.
-        r"(#[0-9]+ )?[0-9]+\.[0-9]{3}( |$)|#[0-9]+ [0-9]+\.[0-9]+( |$)",
-        // Clocks.
-        r"\[[0-9]{2}:[0-9]{2}:[0-9]{2}\]( |$)|[0-9]{2}:[0-9]{2}:[0-9]{2}  ?|[0-9][0-9:.,]* \[",
-        // Compose, rattler-build, Ant, Turborepo and pnpm.
-        r"( │)+( |$)",
-        r"[a-z][a-z0-9_-]*[_-][0-9]+ +\|( |$)",
-        r" +\[(junit|junitlauncher|javac|java|exec|testng)\]( |$)",
-        r"[@a-z][a-z0-9/._-]*[: ](build|test|lint|typecheck)(:[a-z-]+)?:( |$)",
-    ];
-    Regex::new(&format!("^({})", wrappers.join("|"))).expect("valid")
-});
-
 pub(super) struct Transcript<'r> {
     pub(super) source: Source,
     pub(super) lines: Vec<Line<'r>>,
     /// The lines of each step that was read, or of the whole text.
     pub(super) stretches: Vec<Stretch>,
+    /// What most lines of this log have in front of the tool's own output.
+    pub(super) prefix: Prefix,
 }
 
 pub(super) struct Stretch {
@@ -66,15 +53,17 @@ pub(super) struct Line<'r> {
     pub(super) is_echo: bool,
     /// A passing job prints it too.
     pub(super) is_usual: bool,
+    /// A command printed it that cleans up or reports after the step's failure.
+    pub(super) is_epilogue: bool,
+    /// The job also prints it after other faults.
+    pub(super) is_stock: bool,
 }
 
 impl<'r> Transcript<'r> {
     pub(super) fn of_log<L: LogText>(job: &Job, log: &L, table: &'r Table) -> Result<Self, L::Error> {
-        let mut transcript = Self { source: Source::Log, lines: Vec::new(), stretches: Vec::new() };
-        let suspects = suspect_steps(job);
-        let whole = job.log.iter().filter(|_| suspects.is_empty()).map(|log| ([1, log.lines], false));
-        let steps = suspects.iter().filter_map(|step| Some((step.lines?, step.conclusion != Conclusion::Unknown)));
-        let stretches: Vec<([u64; 2], bool)> = steps.chain(whole).collect();
+        let mut transcript =
+            Self { source: Source::Log, lines: Vec::new(), stretches: Vec::new(), prefix: Prefix::default() };
+        let stretches = suspect_lines(job);
         let line_count = |&[first, last]: &[u64; 2]| (last + 1 - first).min(LINES_FROM_START + LINES_FROM_END) as usize;
         let mut lines_left: usize = stretches.iter().map(|(lines, _)| line_count(lines)).sum();
         let surely_fits =
@@ -88,9 +77,17 @@ impl<'r> Transcript<'r> {
             (bytes_left, lines_left) = (bytes_left.saturating_sub(bytes), lines_left - line_count(&lines));
             mark_github_echoes(&mut transcript.lines[start..]);
             mark_travis_echoes(&mut transcript.lines[start..]);
-            apply_rules(&mut transcript.lines[start..], table);
-            acquittal::apply(&mut transcript.lines[start..]);
             transcript.stretches.push(Stretch { lines: start..transcript.lines.len(), has_failed });
+        }
+        let output = transcript.lines.iter().filter(|line| !line.is_echo && !line.is_marked && !line.text.is_empty());
+        transcript.prefix = Prefix::learn(&Vec::from_iter(output.map(|line| line.text.as_str())));
+        for stretch in &transcript.stretches {
+            let lines = &mut transcript.lines[stretch.lines.clone()];
+            strip_prefixes(lines, &transcript.prefix);
+            apply_rules(lines, table);
+            apply_rules_to_labels(lines, &transcript.prefix, table);
+            acquittal::apply(lines);
+            epilogue::mark(lines);
         }
         Ok(transcript)
     }
@@ -108,7 +105,15 @@ impl<'r> Transcript<'r> {
             }
         }
         apply_rules(&mut lines, table);
-        Self { source: Source::Annotation, stretches: vec![Stretch { lines: 0..lines.len(), has_failed: true }], lines }
+        let stretches = vec![Stretch { lines: 0..lines.len(), has_failed: true }];
+        Self { source: Source::Annotation, stretches, lines, prefix: Prefix::default() }
+    }
+
+    /// The first and last line of each part of a very long step that was not read.
+    pub(super) fn gaps(&self) -> impl Iterator<Item = [u64; 2]> {
+        let stretches = self.stretches.iter().filter(|_| self.source == Source::Log);
+        let neighbours = stretches.flat_map(|stretch| self.lines[stretch.lines.clone()].windows(2));
+        neighbours.map(|pair| [pair[0].number + 1, pair[1].number - 1]).filter(|[first, last]| first <= last)
     }
 
     pub(super) fn quote(&self, index: usize) -> ExcerptLine {
@@ -122,7 +127,9 @@ impl Line<'_> {
         let text = kept(text);
         let is_marked = is_annotation || text.starts_with(Level::Error.marker());
         let body_start = text.len() - body(text).len();
-        Self { number, text: text.to_owned(), body_start, is_marked, rule: None, is_echo: false, is_usual: false }
+        let [is_echo, is_usual, is_epilogue, is_stock] = [false; 4];
+        let text = text.to_owned();
+        Self { number, text, body_start, is_marked, rule: None, is_echo, is_usual, is_epilogue, is_stock }
     }
 
     pub(super) fn body(&self) -> &str {
@@ -144,6 +151,16 @@ impl Line<'_> {
     /// Whether the line may be quoted for itself.
     pub(super) fn is_output(&self) -> bool {
         !self.is_blank() && !self.is_usual && matches!(self.role(), None | Some(Role::Fault))
+    }
+
+    /// The priority of the line's rule, if that rule takes the line for a fault.
+    pub(super) fn fault_priority(&self) -> Option<u8> {
+        self.rule.filter(|_| self.role() == Some(Role::Fault)).map(|rule| rule.spec.priority)
+    }
+
+    /// Whether it is a warning that no passing job prints.
+    pub(super) fn is_warning(&self) -> bool {
+        !self.is_usual && !self.is_echo && self.rule.is_some_and(|rule| rule.spec.name == "general/warning")
     }
 
     pub(super) fn is_passed_test(&self) -> bool {
@@ -182,6 +199,21 @@ fn read_within<L: LogText>(
     Ok(bytes)
 }
 
+/// The first and last line of each part of the log that may hold a failure, and whether a step surely failed there.
+pub(crate) fn suspect_lines(job: &Job) -> Vec<([u64; 2], bool)> {
+    let (Some(log), suspects) = (&job.log, suspect_steps(job)) else { return Vec::new() };
+    if suspects.is_empty() {
+        return vec![([1, log.lines], false)];
+    }
+    let steps = suspects.iter().filter_map(|step| Some((step.lines?, step.conclusion != Conclusion::Unknown)));
+    // A piece that was cut from a log starts in the middle of a step, whose name and outcome are lost.
+    let first_start = job.steps.iter().filter_map(|step| Some(step.lines?[0])).min().unwrap_or(1);
+    let has_early_error = log.first_errors.first().is_some_and(|&error| error < first_start);
+    let none_failed = suspects.iter().all(|step| !step.conclusion.is_final());
+    let lead = (first_start > 1 && (has_early_error || none_failed)).then_some(([1, first_start - 1], has_early_error));
+    lead.into_iter().chain(steps).collect()
+}
+
 /// The steps that failed; without any, those that are not known to have passed.
 pub(super) fn suspect_steps(job: &Job) -> Vec<&Step> {
     let located = |wanted: fn(Conclusion) -> bool| -> Vec<&Step> {
@@ -199,16 +231,16 @@ pub(super) fn bounded(first: u64, last: u64) -> [RangeInclusive<u64>; 2] {
 /// What triage keeps of a line.
 pub(super) fn kept(text: &str) -> &str {
     // Travis and GitLab hide their markers behind a CR.
-    let text = if text.starts_with("travis_") || text.starts_with("section_") { text } else { visible(text) };
+    let is_marker = text.starts_with("travis_") || text.starts_with("section_");
+    // GitLab's closing message can share its line with the end of a section.
+    let has_message = text.starts_with("section_end:") && !text.contains("section_start:");
+    let text = if is_marker && !has_message { text } else { visible(text) };
     text[..text.floor_char_boundary(MAX_LINE_BYTES)].trim_ascii_end()
 }
 
 /// A line less the error marker and what wrappers put in front.
 pub(crate) fn body(text: &str) -> &str {
-    let text = text.strip_prefix(Level::Error.marker()).unwrap_or(text);
-    let Some(wrapper) = WRAPPER.find(text) else { return text };
-    // The regex cannot look ahead, so it takes in the start of Maven's `[ERROR]`.
-    &text[wrapper.end() - usize::from(wrapper.as_str().ends_with('['))..]
+    prefix::strip_known(text.strip_prefix(Level::Error.marker()).unwrap_or(text))
 }
 
 /// What a terminal shows of a line that was overwritten after a CR.
@@ -229,6 +261,33 @@ fn apply_rules<'r>(lines: &mut [Line<'r>], table: &'r Table) {
     let indexes = (0..lines.len()).into_par_iter().with_min_len(LINES_PER_TASK);
     let rules: Vec<Option<&Rule>> = indexes.map_init(Scratch::default, rule).collect();
     lines.iter_mut().zip(rules).for_each(|(line, rule)| line.rule = rule);
+}
+
+/// Takes off the prefix that the log's lines share, and the marks with which a wrapper quotes another tool.
+fn strip_prefixes(lines: &mut [Line<'_>], prefix: &Prefix) {
+    let mut quotation = prefix::Quotation::default();
+    for line in lines.iter_mut().filter(|line| !line.is_echo) {
+        let unprefixed = prefix.strip(&line.text);
+        let own = if unprefixed.len() < line.text.len() { body(unprefixed) } else { &line.text[line.body_start..] };
+        line.is_marked |= unprefixed.starts_with(Level::Error.marker());
+        line.body_start = line.text.len() - quotation.strip(own).len();
+    }
+}
+
+/// What looks like a label can be part of the message, as in `go: updates to go.mod needed` or `ERROR - no gears`.
+fn apply_rules_to_labels<'r>(lines: &mut [Line<'r>], prefix: &Prefix, table: &'r Table) {
+    let mut scratch = Scratch::default();
+    for line in lines.iter_mut().filter(|line| !line.is_echo && !line.is_blank()) {
+        for labelled in prefix.with_labels(&line.text) {
+            let to_beat = line.rule.map_or(0, |rule| rule.spec.priority).max(LOUD - 1);
+            let is_better = |rule: &&Rule| rule.spec.role == Role::Fault && rule.spec.priority > to_beat;
+            let Some(rule) = table.best(labelled, "", &mut scratch).filter(is_better) else { continue };
+            line.rule = Some(rule);
+            if rule.spec.priority >= GUESS {
+                line.body_start = line.text.len() - labelled.len();
+            }
+        }
+    }
 }
 
 /// GitHub's runner shows each step's script or inputs in a group. A script's own groups hold output.

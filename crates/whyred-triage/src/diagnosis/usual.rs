@@ -32,7 +32,7 @@ pub(super) fn mark<L: LogText>(
         }
         *shapes.entry(FixedState::default().hash_one(text)).or_insert_with(|| {
             masked.clear();
-            mask.write_shape(transcript::body(text).trim_ascii(), &mut masked);
+            mask.write_shape(transcript::body(transcript.prefix.strip(text)).trim_ascii(), &mut masked);
             FixedState::default().hash_one(&masked)
         })
     };
@@ -72,7 +72,8 @@ pub(super) fn restore_failed_tests(step: &mut [Line<'_>]) {
 fn comparable_lines(job: &Job, passing: &Job) -> Vec<[u64; 2]> {
     let suspects = transcript::suspect_steps(job);
     let has_twin = |name: &str| passing.steps.iter().any(|step| step.name == name && step.lines.is_some());
-    if suspects.is_empty() || !suspects.iter().all(|step| has_twin(&step.name)) {
+    let has_nameless_part = transcript::suspect_lines(job).len() > suspects.len();
+    if has_nameless_part || !suspects.iter().all(|step| has_twin(&step.name)) {
         return passing.log.iter().map(|log| [1, log.lines]).collect();
     }
     let twins = passing.steps.iter().filter(|step| suspects.iter().any(|suspect| suspect.name == step.name));

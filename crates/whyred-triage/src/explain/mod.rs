@@ -186,28 +186,34 @@ fn failure(signature: Signature, diagnosis: &Diagnosis, members: &[&ExplainedJob
 fn shared_verdict(members: &[&ExplainedJob]) -> Verdict {
     let verdicts: Vec<&Verdict> = members.iter().filter_map(|job| job.verdict.as_ref()).collect();
     let Some(&first) = verdicts.first() else { return Verdict::default() };
-    let mut shared = Verdict { kind: VerdictKind::Unknown, evidence: Vec::new(), ..first.clone() };
+    let mut shared =
+        Verdict { kind: VerdictKind::Unknown, evidence: Vec::new(), partial_matches: Vec::new(), ..first.clone() };
     for &kind in VerdictKind::ALL {
         let is_of_kind = |evidence: &&Evidence| evidence.kind == kind;
-        let is_excuse = !matches!(kind, VerdictKind::Recurring | VerdictKind::New);
-        let judged = if is_excuse { &verdicts[..] } else { &verdicts[..1] };
+        let judged = if kind.is_excuse() { &verdicts[..] } else { &verdicts[..1] };
         let holders =
             judged.iter().filter(|verdict| verdict.evidence.iter().any(|evidence| is_of_kind(&evidence))).count();
+        let proofs = judged.iter().flat_map(|verdict| &verdict.evidence).filter(is_of_kind);
         if holders == judged.len() {
             shared.kind = shared.kind.min(kind);
+            proofs.for_each(|evidence| add_evidence(&mut shared.evidence, evidence.clone()));
+            continue;
         }
-        for evidence in judged.iter().flat_map(|verdict| &verdict.evidence).filter(is_of_kind) {
-            match shared.evidence.iter_mut().find(|known| (known.kind, &known.saved) == (kind, &evidence.saved)) {
-                Some(known) if known.not_covered.is_empty() => known.not_covered.clone_from(&evidence.not_covered),
-                Some(_) => {}
-                None if holders == judged.len() => shared.evidence.push(evidence.clone()),
-                None => {
-                    let text =
-                        format!("only for {holders} of {}: {}", count(judged.len() as u64, "job"), evidence.text);
-                    shared.evidence.push(Evidence { text, ..evidence.clone() });
-                }
-            }
+        for evidence in proofs {
+            let text = format!("only for {holders} of {}: {}", count(judged.len() as u64, "job"), evidence.text);
+            add_evidence(&mut shared.partial_matches, Evidence { text, ..evidence.clone() });
         }
+        let partial_matches = judged.iter().flat_map(|verdict| &verdict.partial_matches).filter(is_of_kind);
+        partial_matches.for_each(|evidence| add_evidence(&mut shared.partial_matches, evidence.clone()));
     }
     shared
+}
+
+/// Keeps one entry for each verdict and known issue, with the faults that the first partial match leaves.
+fn add_evidence(list: &mut Vec<Evidence>, evidence: Evidence) {
+    match list.iter_mut().find(|known| (known.kind, &known.saved) == (evidence.kind, &evidence.saved)) {
+        Some(known) if known.not_covered.is_empty() => known.not_covered = evidence.not_covered,
+        Some(_) => {}
+        None => list.push(evidence),
+    }
 }

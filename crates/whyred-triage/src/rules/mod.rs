@@ -1,5 +1,6 @@
 //! The rules in force: the built-in ones from `rules/*.toml`, and the user's.
 
+mod classes;
 mod rule;
 mod table;
 
@@ -8,6 +9,7 @@ use std::sync::{LazyLock, OnceLock};
 use serde::Deserialize;
 use whyred_model::Digest;
 
+pub(crate) use self::classes::{class_of_command, class_of_message};
 pub use self::rule::RuleSpec;
 pub(crate) use self::rule::{Role, Rule};
 pub(crate) use self::table::{Scratch, Table};
@@ -21,7 +23,7 @@ const TABLES: [&str; 6] = [
     include_str!("../../rules/general.toml"),
 ];
 /// Raise it with any change to the code that changes a diagnosis, so that stores ask to be reindexed.
-const METHOD_VERSION: u32 = 2;
+const METHOD_VERSION: u32 = 3;
 
 /// Holds the user's rules, and builds the table on first use, which a search never pays for.
 #[derive(Default)]
@@ -44,7 +46,8 @@ impl Rules {
 
     /// Differs between any two sets of rules that can give different diagnoses.
     pub fn digest(&self) -> Digest {
-        static BUILT_IN: LazyLock<Digest> = LazyLock::new(|| Digest::of_value(&(METHOD_VERSION, TABLES)));
+        static BUILT_IN: LazyLock<Digest> =
+            LazyLock::new(|| Digest::of_value(&(METHOD_VERSION, TABLES, classes::HINTS)));
         Digest::of_value(&(*BUILT_IN, &self.own))
     }
 

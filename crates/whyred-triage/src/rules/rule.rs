@@ -10,6 +10,8 @@ use whyred_query::Needs;
 use crate::diagnosis::body;
 
 const MAX_PRIORITY: u8 = 100;
+/// The priority of words such as `failed` and `invalid`.
+const ERROR_WORDS: u8 = 28;
 
 /// A rule as it is written. `docs/rules.md` describes each key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +31,9 @@ pub struct RuleSpec {
     from: Option<String>,
     continues: Option<String>,
     until: Option<String>,
+    /// The block holds another tool's output, which has the cause.
+    #[serde(default)]
+    pub(crate) wraps: bool,
     pub(crate) example: Option<String>,
 }
 
@@ -92,6 +97,11 @@ impl Rule {
     /// The part of its name before the slash.
     pub(crate) fn tool(&self) -> &str {
         self.spec.name.split('/').next().unwrap_or_default()
+    }
+
+    /// False for a rule that only knows words such as `please`, which are hints and not errors.
+    pub(crate) fn is_about_errors(&self) -> bool {
+        self.spec.priority >= ERROR_WORDS
     }
 
     pub(crate) fn names_tests(&self) -> bool {

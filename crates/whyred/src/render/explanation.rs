@@ -44,7 +44,7 @@ fn write_section(out: &mut String, number: usize, section: &Section<'_>, shows_i
         }
         None => _ = writeln!(out, "\n{YELLOW}{}{YELLOW:#}", section.heading),
     }
-    section.evidence.iter().for_each(|evidence| write_evidence(out, evidence));
+    section.evidence.iter().for_each(|(label, evidence)| write_evidence(out, label, evidence));
     section.facts.iter().for_each(|fact| _ = writeln!(out, "{INDENT}{fact}"));
     for job in &section.jobs {
         let (summary, exit) = (&job.summary, exit_code(job, section).map(|exit| format!("  {DIM}{exit}{DIM:#}")));
@@ -75,9 +75,9 @@ fn write_section(out: &mut String, number: usize, section: &Section<'_>, shows_i
     }
 }
 
-fn write_evidence(out: &mut String, evidence: &Evidence) {
+fn write_evidence(out: &mut String, label: &str, evidence: &Evidence) {
     let issue = evidence.issue.as_ref().map(|link| format!(", {}", plain(link))).unwrap_or_default();
-    _ = writeln!(out, "{INDENT}{BOLD}{}{BOLD:#}: {}{issue}", evidence.kind, plain(&evidence.text));
+    _ = writeln!(out, "{INDENT}{BOLD}{label}{BOLD:#}: {}{issue}", plain(&evidence.text));
     for line in evidence.remedy.iter().flat_map(|remedy| remedy.lines()) {
         _ = writeln!(out, "{INDENT}  {GREEN}→{GREEN:#} {}", plain(line));
     }

@@ -49,7 +49,7 @@ fn write(out: &mut String, failure: &RankedFailure, runs_width: usize, width: us
     ];
     let facts = shortened(&plain(&facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")), columns);
     _ = writeln!(out, "{:runs_width$}  {DIM}{facts}{DIM:#}", "");
-    let excuse = failure.verdict.evidence.first();
+    let excuse = failure.verdict.partial_matches.first();
     for title in excuse.into_iter().flat_map(|evidence| &evidence.not_covered).take(1) {
         let line = shortened(&plain(&format!("The latest job also has: {title}")), columns);
         _ = writeln!(out, "{:runs_width$}  {RED}{line}{RED:#}", "");

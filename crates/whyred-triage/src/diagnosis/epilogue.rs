@@ -1,0 +1,35 @@
+//! Marks what a script prints after its failure, when it cleans up or reports. Errors there are not why it failed.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::finding::{DIAGNOSTIC, LOUD, MAX_CONTEXT};
+use super::transcript::Line;
+use crate::rules::Role;
+
+/// A traced command, a group or a banner, whose name says that it cleans up or reports.
+static HEADING: LazyLock<Regex> = LazyLock::new(|| {
+    let start = r"^(\++ |\$ |##\[group\]|::group::|[=*#>-]{2,} ?[A-Za-z ]*)";
+    let purpose = r"clean[ _-]?up|tear[ _-]?down|epilogue|on[_-](exit|err(or)?|fail(ure)?)|at_?exit|show-stats|cache[ _-](report|stat\w+)|(dump|collect|print|gather|upload)(ing)?[ _-](\w+[ _-])?(logs?|stat\w+|artifacts?|diagnostics)|(docker|compose|kubectl) (logs|describe|down)";
+    Regex::new(&format!(r"(?i-u){start}([ -~]*[ _/-])?({purpose})")).expect("valid")
+});
+
+/// `lines` are those of one step.
+pub(super) fn mark(lines: &mut [Line<'_>]) {
+    let mut output_since_error = None;
+    let mut is_epilogue = false;
+    for line in lines {
+        if line.starts_step() || line.is_passed_test() || matches!(line.role(), Some(Role::StepFailure | Role::Retry)) {
+            (output_since_error, is_epilogue) = (None, false);
+        }
+        is_epilogue = is_epilogue || (output_since_error.is_some() && !line.is_echo && HEADING.is_match(line.body()));
+        // A tool that lists its findings is at work, whatever the heading above it says.
+        line.is_epilogue = is_epilogue && line.fault_priority() < Some(DIAGNOSTIC);
+        if line.fault_priority() >= Some(LOUD) {
+            output_since_error = Some(0);
+        } else if line.is_output() && line.indent() == 0 {
+            output_since_error = output_since_error.map(|count| count + 1).filter(|&count| count <= MAX_CONTEXT);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Recognises names that a program made up from random letters, as in `suite-qhzrw` and `tmpk2xw_fz1`.
+
+use std::ops::RangeInclusive;
+
+const LENGTHS: RangeInclusive<usize> = 5..=32;
+/// For each letter from `a` to `z`, the letters that often follow it in the words of CI logs.
+#[rustfmt::skip]
+const COMMON_SUCCESSORS: [&str; 26] = [
+    "bcdfgiklmnprstuvwxyz", "abcdefijlmoprstuy", "acehiklmoprstuy", "abdeilmorstuy", "abcdefghijklmnopqrstuvwxy",
+    "aefilmorstuy", "aceghilmnorsu", "aeimortuy", "abcdefgklmnoprstvxz", "aeos", "adegiosty", "acdeiklopstuvy",
+    "abceilmopstu", "acdefghijklmnoprstuvy", "abcdfgijklmnoprstuvwxy", "acdefhiloprstuy", "u", "abcdefgiklmnoprstuvwy",
+    "acefhiklmnopstuvwy", "abcdefhilmnoprstuwy", "abcdefgilmnoprstx", "aeio", "aehinors", "aceipt", "aeilmnpst", "aeio",
+];
+/// A name that holds one of these is no accident, however hard it is to pronounce.
+const ABBREVIATIONS: [&str; 22] = [
+    "arm", "bsd", "cfg", "cmd", "css", "fmt", "gtk", "html", "http", "jdk", "msg", "msvc", "npm", "phql", "pkg", "rpc",
+    "sdk", "sql", "src", "ssl", "tls", "xml",
+];
+/// Python's `tempfile` adds this many characters to `tmp`.
+const TEMPFILE_LENGTH: usize = 8;
+
+/// `before` is the text in front of the word. Only the end of a longer name is taken for random, since a word that
+/// stands alone is likelier to be the odd name of a real thing.
+pub(super) fn is_random_name(word: &str, before: &str) -> bool {
+    if before.ends_with("tmp.") {
+        return LENGTHS.contains(&word.len());
+    }
+    if let Some(end) = word.strip_prefix("tmp").filter(|end| end.len() == TEMPFILE_LENGTH) {
+        return end.contains(|letter: char| letter.is_ascii_digit()) || looks_random(end);
+    }
+    let is_suffix =
+        before.strip_suffix('-').is_some_and(|stem| stem.ends_with(|last: char| last != '-' && last != ' '));
+    is_suffix && !word.contains('_') && looks_random(word)
+}
+
+fn looks_random(word: &str) -> bool {
+    let lower = word.to_ascii_lowercase();
+    if !LENGTHS.contains(&word.len()) || ABBREVIATIONS.iter().any(|known| lower.contains(known)) {
+        return false;
+    }
+    // A word such as `int64` or `sha256` ends in a number. Digits elsewhere count as rare letters.
+    let stem = word.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    let rare_pairs = stem.as_bytes().windows(2).filter(|pair| is_rare_pair(pair[0], pair[1])).count();
+    let has_no_vowel = stem.len() + 1 >= *LENGTHS.start() && !lower.contains(['a', 'e', 'i', 'o', 'u', 'y']);
+    has_no_vowel || (rare_pairs >= 2 && rare_pairs * 4 >= word.len())
+}
+
+fn is_rare_pair(first: u8, second: u8) -> bool {
+    match (first.to_ascii_lowercase(), second) {
+        (b'0'..=b'9', _) => !second.is_ascii_digit(),
+        (_, b'A'..=b'Z') if first.is_ascii_lowercase() => true,
+        (letter @ b'a'..=b'z', b'a'..=b'z' | b'A'..=b'Z') => {
+            !COMMON_SUCCESSORS[usize::from(letter - b'a')].as_bytes().contains(&second.to_ascii_lowercase())
+        }
+        _ => false,
+    }
+}
