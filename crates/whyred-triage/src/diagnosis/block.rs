@@ -138,7 +138,7 @@ impl<'r> Block<'r> {
         let heading = short(&self.heading(lines));
         match &self.detail {
             Some((_, detail)) if heading.is_empty() => short(detail),
-            Some((_, detail)) => format!("{}: {}", heading.trim_end_matches(':'), short(detail)),
+            Some((_, detail)) => format!("{}: {}", heading.trim_end_matches([':', '.']), short(detail)),
             None if heading.is_empty() => short(lines[self.anchor].body()),
             None => heading,
         }

@@ -12,6 +12,7 @@ use super::block::is_frame;
 use super::finding::{Candidates, DIAGNOSTIC, Finding, GUESS, Hit, MIN_WEIGHT, is_bland};
 use super::mask::{self, Mask};
 use super::region::{self, Region};
+use super::restatement::is_stock_sentence;
 use super::study::Study;
 use super::transcript::Line;
 use super::{Analysis, exit, stoppage, tally};
@@ -184,7 +185,7 @@ impl<'a, 'r> Base<'a, 'r> {
         let own = &lines[region.lines.clone()];
         let telling = finding.filter(|finding| finding.is_telling()).map(|finding| &lines[finding.telling.anchor]);
         let names_cause = telling
-            .is_some_and(|line| line.fault_priority().is_some() && !is_bland(line) && tally::counts(line).is_empty());
+            .is_some_and(|line| line.fault_priority().is_some() && !is_bland(line) && !is_stock_sentence(line.body()) && tally::counts(line).is_empty());
         let limit = if names_cause { LAST_LINES } else { LAST_LINES_WITHOUT_CAUSE };
         // Some tools fail on a warning.
         let is_evidence = |&index: &usize| lines[index].is_output() || (telling.is_none() && lines[index].is_warning());

@@ -236,8 +236,7 @@ pub(super) fn is_bland(line: &Line<'_>) -> bool {
     let words: Vec<&str> =
         line.body().split_whitespace().filter(|word| word.contains(char::is_alphabetic)).take(6).collect();
     let only_says_so = words.last().is_some_and(|word| word.to_lowercase().starts_with("fail"));
-    let is_short = words.len() <= if only_says_so { 5 } else { 1 };
-    line.rule.is_some_and(|rule| rule.spec.priority < GUESS) && (is_short || is_stock_sentence(line.body()))
+    line.rule.is_some_and(|rule| rule.spec.priority < GUESS) && words.len() <= if only_says_so { 5 } else { 1 }
 }
 
 fn is_diagnostic(hit: &Hit<'_>) -> bool {

@@ -33,10 +33,17 @@ pub(super) fn find(transcript: &Transcript<'_>) -> Vec<Region> {
         }
         if regions.len() == found_before {
             let lines = stretch.lines.start..cleanup.filter(|_| !stretch.has_failed).unwrap_or(stretch.lines.end);
+            // The CI system may give its own reason for the failure after the clean-up.
+            let notice = (lines.end..stretch.lines.end).rfind(|&index| is_notice(&transcript.lines[index]));
             regions.push(Region { lines, ending: None, has_failed: stretch.has_failed });
+            regions.extend(notice.map(|index| Region { lines: index..index + 1, ending: None, has_failed: true }));
         }
     }
     regions
+}
+
+fn is_notice(line: &Line<'_>) -> bool {
+    line.fault_priority().is_some() && line.rule.is_some_and(|rule| ["ci", "gitlab"].contains(&rule.tool()))
 }
 
 pub(super) fn exit_code(ending: &Line<'_>) -> Option<i64> {
