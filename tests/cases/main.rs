@@ -34,6 +34,7 @@ mod limits;
 mod live;
 #[cfg(target_os = "linux")]
 mod old_stores;
+mod only_in;
 mod operating;
 mod other_ci;
 mod pages;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_model::{JobSummary, Matrix};
 
-use crate::names;
+use crate::names::{self, ValueKind};
 
 /// The axis of values that are words of the jobs' names.
 const NAME_AXIS: &str = "job";
@@ -52,12 +52,13 @@ pub(super) fn separate(failing: &[&JobSummary], others: &[&JobSummary]) -> Separ
         }
         return smallest(matrix_axes(failing, &siblings));
     }
-    let is_alike = |other: &&JobSummary| {
-        let shares_word = |job: &&JobSummary| words(job).iter().any(|word| words(other).contains(word));
-        !has_matrix(other) && failing.iter().any(shares_word)
-    };
-    let siblings: Vec<&JobSummary> = others.iter().copied().filter(is_alike).collect();
-    Separation { regardless_of: Vec::new(), ..smallest(word_axes(failing, &siblings)) }
+    let failing: Vec<Vec<&str>> = failing.iter().map(|job| words(job)).collect();
+    let others: Vec<Vec<&str>> = others.iter().filter(|job| !has_matrix(job)).map(|job| words(job)).collect();
+    let mut only_in = smallest(value_word_axes(&failing, &others)).only_in;
+    if only_in.is_empty() {
+        only_in.extend(swapped_word(&failing, &others));
+    }
+    Separation { only_in, regardless_of: Vec::new() }
 }
 
 /// A `name:` template puts the values anywhere in a job's name.
@@ -102,20 +103,52 @@ fn axis_name(matrix: &Matrix, position: usize) -> Option<&str> {
     matrix.axes.iter().filter(|(_, claimed)| *claimed == value).nth(equals_before).map(|(name, _)| name.as_str())
 }
 
-/// A word that all failing jobs have anywhere, or their words at one position.
-fn word_axes<'a>(failing: &[&'a JobSummary], siblings: &[&'a JobSummary]) -> Vec<Axis<'a>> {
-    let axis = |value: &dyn Fn(&'a JobSummary) -> Option<&'a str>| Axis {
-        name: NAME_AXIS.to_owned(),
-        failing: failing.iter().map(|job| value(job)).collect(),
-        others: siblings.iter().map(|job| value(job)).collect(),
+/// The axes of jobs whose names differ only in words such as `linux`, `arm64` or `3.12`. Each name is a list of words.
+fn value_word_axes<'a>(failing: &[Vec<&'a str>], others: &[Vec<&'a str>]) -> Vec<Axis<'a>> {
+    let stem = |name: &[&str]| {
+        name.iter().filter(|word| names::value_kind(word).is_none()).map(|word| word.to_lowercase()).collect::<Vec<_>>()
     };
-    let first = words(failing[0]);
-    let mut axes: Vec<Axis<'a>> =
-        first.iter().map(|word| axis(&|job| words(job).into_iter().find(|own| own == word))).collect();
-    if failing.iter().all(|job| words(job).len() == first.len()) {
-        axes.extend((0..first.len()).map(|position| axis(&|job| words(job).get(position).copied())));
-    }
-    axes
+    let stems: BTreeSet<Vec<String>> = failing.iter().map(|name| stem(name)).collect();
+    let variants: Vec<&Vec<&str>> = others.iter().filter(|name| stems.contains(&stem(name))).collect();
+    let kinds: Vec<ValueKind> = failing[0].iter().filter_map(|word| names::value_kind(word)).collect();
+    let axis = |(position, &kind): (usize, &ValueKind)| {
+        // A name can have several words of one kind, such as the versions of its system and of its language.
+        let rank = kinds[..position].iter().filter(|&&earlier| earlier == kind).count();
+        let value =
+            |name: &Vec<&'a str>| name.iter().copied().filter(|word| names::value_kind(word) == Some(kind)).nth(rank);
+        let failing: Vec<Option<&str>> = failing.iter().map(value).collect();
+        // The answer reads "the name has", so a variant with a failing word in any place is not ruled out.
+        let failing_word_in = |name: &[&str]| {
+            failing.iter().flatten().copied().find(|failed| name.iter().any(|word| word.eq_ignore_ascii_case(failed)))
+        };
+        let others: Vec<Option<&str>> = variants.iter().map(|name| failing_word_in(name).or(value(name))).collect();
+        let has_other_value = others.iter().any(|value| value.is_some() && !failing.contains(value));
+        has_other_value.then(|| Axis { name: NAME_AXIS.to_owned(), failing, others })
+    };
+    kinds.iter().enumerate().filter_map(axis).collect()
+}
+
+/// A word of no known kind that the run itself shows to be a value: several failing jobs have it, and each has a twin
+/// with one and the same other word in its place. One pair proves nothing, as `Lint docs` and `Build docs` show.
+fn swapped_word(failing: &[Vec<&str>], others: &[Vec<&str>]) -> Option<Separator> {
+    let failing: BTreeSet<&Vec<&str>> = failing.iter().collect();
+    let first = failing.first().filter(|_| failing.len() > 1)?;
+    let other_names: BTreeSet<&Vec<&str>> = others.iter().collect();
+    let separates = |&(word, replacement): &(&str, &str)| {
+        let has_twin = |name: &&Vec<&str>| {
+            let twin: Vec<&str> = name.iter().map(|&own| if own == word { replacement } else { own }).collect();
+            name.contains(&word) && other_names.contains(&twin)
+        };
+        failing.iter().all(has_twin) && others.iter().all(|name| !name.contains(&word))
+    };
+    let (word, _) = others.iter().filter_map(|other| only_difference(first, other)).find(separates)?;
+    Some(Separator { axis: NAME_AXIS.to_owned(), values: vec![word.to_owned()] })
+}
+
+/// The two words in which two names differ, if they are otherwise the same.
+fn only_difference<'a>(one: &[&'a str], other: &[&'a str]) -> Option<(&'a str, &'a str)> {
+    let mut differences = one.iter().copied().zip(other.iter().copied()).filter(|(ours, theirs)| ours != theirs);
+    differences.next().filter(|_| one.len() == other.len() && differences.next().is_none())
 }
 
 fn smallest(mut axes: Vec<Axis<'_>>) -> Separation {
