@@ -90,6 +90,8 @@ fn main() {
         ("the same with a word boundary", r"job:greek /\b\pL{100}\d/".to_owned()),
         ("a very large regex", r"job:greek /\pL{600}\d/".to_owned()),
         ("the last words of one long line", format!("job:latin {last_words}")),
+        ("the same words in any order", format!("job:latin words:\"{last_words}\"")),
+        ("a phrase of common words in one long line", format!("job:latin {}", "a ".repeat(1000))),
         ("a word in a long line that is not ASCII", "job:greek ωμέγα".to_owned()),
     ] {
         report(&daemon, name, &json!({"q": query}));

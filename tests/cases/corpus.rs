@@ -28,7 +28,7 @@ pub(crate) fn ingest(scratch: &Scratch, path: &Path) -> Value {
 }
 
 /// The ids of the jobs of each file.
-fn ids_by_file(report: &Value) -> HashMap<PathBuf, Vec<String>> {
+pub(crate) fn ids_by_file(report: &Value) -> HashMap<PathBuf, Vec<String>> {
     let ids = |file: &Value| {
         file["jobs"].as_array().unwrap().iter().map(|job| job["id"].as_str().unwrap().to_owned()).collect()
     };

@@ -10,6 +10,7 @@ mod comments;
 mod config;
 mod corpus;
 mod corpus_explain;
+mod corpus_phrases;
 mod corpus_sources;
 #[cfg(target_os = "linux")]
 mod crashes;
@@ -38,6 +39,7 @@ mod only_in;
 mod operating;
 mod other_ci;
 mod pages;
+mod phrases;
 mod resending;
 mod routes;
 mod samples;

@@ -49,7 +49,8 @@ fn groups(reply: &Value) -> Value {
 #[test]
 fn text_and_filters_combine() {
     history().expect_totals(&[
-        ("REFERENCE undef", 3),
+        ("REFERENCE undef", 0),
+        ("words:\"REFERENCE undef\"", 3),
         ("\"reference undef\"", 0),
         ("\"undefined\" \"linker\"", 3),
         ("undefined linker", 0),

@@ -21,6 +21,7 @@ const LETTERS: [&str; 26] = [
     "a", "b", "c", "k", "s", "K", "S", "A", "e", "r", "0", "1", "7", "+", ".", "_", "\u{212a}", "ſ", "ß", "ẞ", "Σ",
     "ς", "İ", "ı", "語", "𐐀",
 ];
+const GAPS: [&str; 12] = [" ", " ", " ", " ", " ", " ", " ", "  ", "\t", " \u{a0}", "\u{3000}", "\r"];
 const BRANCHES: [&str; 3] = ["main", "dev", "fix"];
 
 struct Job {
@@ -32,7 +33,11 @@ struct Job {
 
 /// A query's text, and what it means by the regex crate's idea of case.
 enum Oracle {
-    Line { scope: &'static str, all: Vec<Regex> },
+    /// Several regexes must all match within one piece of a line between carriage returns.
+    Line {
+        scope: &'static str,
+        all: Vec<Regex>,
+    },
     Branch(&'static str),
     Not(Box<Oracle>),
     And(Box<[Oracle; 2]>),
@@ -52,7 +57,8 @@ fn word(rng: &mut Rng, max_length: usize) -> String {
 
 fn line(rng: &mut Rng) -> String {
     let marker = if rng.u8(..40) == 0 { "##[error]" } else { "" };
-    format!("{marker}{}", (0..rng.usize(..12)).map(|_| word(rng, 9)).collect::<Vec<_>>().join(" "))
+    let words: String = (0..rng.usize(..12)).map(|_| word(rng, 9) + rng.choice(GAPS).unwrap()).collect();
+    format!("{marker}{}", words.trim_end())
 }
 
 /// The raw form of a line: with a time, colours or a CR.
@@ -140,6 +146,21 @@ impl World {
         }
     }
 
+    /// Mostly the words of a piece of a stored line, and now and then in the wrong order.
+    fn adjacent_words(&mut self) -> Vec<String> {
+        let line = self.rng.choice(&self.rng.clone().choice(&self.jobs).unwrap().lines).unwrap();
+        let skipped = self.rng.usize(..=line.chars().count() / 2);
+        let piece: String =
+            line.trim_start_matches("##[error]").chars().skip(skipped).take(self.rng.usize(3..24)).collect();
+        let mut words: Vec<String> = piece.split_whitespace().map(str::to_owned).collect();
+        if words.is_empty() {
+            words = vec![word(&mut self.rng, 1), word(&mut self.rng, 1)];
+        } else if self.rng.u8(..5) == 0 {
+            words.reverse();
+        }
+        words
+    }
+
     fn query(&mut self, depth: u8) -> (String, Oracle) {
         let caseless = |source: &str| Regex::new(&format!("(?i){source}")).unwrap();
         let scope = self.rng.choice(["", "", "log:", "error:"]).unwrap();
@@ -150,11 +171,18 @@ impl World {
                 let all = vec![caseless(&format!(r"(error: |##\[error\]){}", regex::escape(&start)))];
                 (format!("log:\"Error: {start}\""), Oracle::Line { scope: "log:", all })
             }
-            0..=2 => (format!("{scope}\"{one}\""), Oracle::Line { scope, all: vec![caseless(&regex::escape(&one))] }),
+            2 => {
+                let words = self.adjacent_words();
+                let source = Vec::from_iter(words.iter().map(|word| regex::escape(word))).join(r"\s+");
+                (words.join(" "), Oracle::Line { scope: "", all: vec![caseless(&source)] })
+            }
+            0 | 1 => (format!("{scope}\"{one}\""), Oracle::Line { scope, all: vec![caseless(&regex::escape(&one))] }),
             3 => {
-                let words = format!("{one} {other}");
+                let mut words = if self.rng.bool() { self.adjacent_words() } else { vec![one, other] };
+                self.rng.shuffle(&mut words);
+                let words = words.join(" ");
                 let all = words.split_whitespace().map(|word| caseless(&regex::escape(word))).collect();
-                (words, Oracle::Line { scope: "", all })
+                (format!("words:\"{words}\""), Oracle::Line { scope: "", all })
             }
             4 | 5 => {
                 let shapes = [
@@ -247,7 +275,7 @@ impl Oracle {
             Self::Line { scope, all } => {
                 let beside_log =
                     job.annotation.iter().filter(|_| *scope != "log:").chain(scope.is_empty().then_some(&job.name));
-                beside_log.into_iter().any(|line| all.iter().all(|regex| regex.is_match(line)))
+                beside_log.into_iter().any(|line| all_match(all, line))
                     || job.lines.iter().any(|line| self.holds_in_log_line(line))
             }
             Self::Branch(branch) => job.branch == *branch,
@@ -258,7 +286,14 @@ impl Oracle {
     }
 
     fn holds_in_log_line(&self, line: &str) -> bool {
-        matches!(self, Self::Line { scope, all } if (*scope != "error:" || line.starts_with("##[error]")) && all.iter().all(|regex| regex.is_match(line)))
+        matches!(self, Self::Line { scope, all } if (*scope != "error:" || line.starts_with("##[error]")) && all_match(all, line))
+    }
+}
+
+fn all_match(all: &[Regex], line: &str) -> bool {
+    match all {
+        [only] => only.is_match(line),
+        several => line.split('\r').any(|piece| several.iter().all(|regex| regex.is_match(piece))),
     }
 }
 

@@ -23,4 +23,4 @@ pub use needs::Needs;
 pub use paste::without_gh_columns;
 pub use query::{Expr, Pattern, Query, Scope, Term};
 pub use stage::{Aggregate, Sort, SortKey, Stages, suggest_stage};
-pub use syntax::{Parsed, parse, parse_accepted, parse_within};
+pub use syntax::{Parsed, parse, parse_accepted, parse_within, upgrade_query};

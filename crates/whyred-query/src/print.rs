@@ -5,11 +5,11 @@ use std::fmt::{self, Display, Write};
 use crate::paste::shielded;
 use crate::{Aggregate, Expr, Field, Filter, Pattern, Query, Scope, SortKey, Stages, Term, parse};
 
-/// How a run of words is written.
+/// How a phrase is written.
 #[derive(Clone, Copy, PartialEq)]
-enum Words {
+enum PhraseStyle {
     Bare,
-    /// As `words:"…"`, for when bare ones would be read as syntax in their new company.
+    /// As `phrase:"…"`, for when its bare words would be read as syntax in their new company.
     Quoted,
 }
 
@@ -21,25 +21,25 @@ impl Display for Query {
 
 impl Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bare = expression(self, Words::Bare, false);
+        let bare = expression(self, PhraseStyle::Bare, false);
         let is_ordinary =
             |word: &String| word.chars().all(char::is_alphanumeric) && !["AND", "OR", "NOT"].contains(&word.as_str());
         let could_be_misread = self.leaves().into_iter().any(|leaf| match leaf {
-            Self::Text(Term { pattern: Pattern::Words(words), .. }) => !words.iter().all(is_ordinary),
+            Self::Text(Term { pattern: Pattern::Phrase(words), .. }) => !words.iter().all(is_ordinary),
             _ => false,
         });
         let reads_back = || {
             parse(&bare).is_ok_and(|parsed| parsed.query.filter == *self && parsed.query.stages == Stages::default())
         };
         if could_be_misread && !reads_back() {
-            return f.write_str(&shielded(expression(self, Words::Quoted, false)));
+            return f.write_str(&shielded(expression(self, PhraseStyle::Quoted, false)));
         }
         f.write_str(&shielded(bare))
     }
 }
 
 /// Brackets only group when they hold an operator, so inside them `spell_and` is set.
-fn expression(expr: &Expr, style: Words, spell_and: bool) -> String {
+fn expression(expr: &Expr, style: PhraseStyle, spell_and: bool) -> String {
     let grouped = |inner: &Expr| match inner {
         Expr::And(_) | Expr::Or(_) | Expr::Not(_) => format!("({})", expression(inner, style, true)),
         leaf => expression(leaf, style, false),
@@ -48,20 +48,20 @@ fn expression(expr: &Expr, style: Words, spell_and: bool) -> String {
         Expr::Or(parts) => parts.iter().map(|part| expression(part, style, false)).collect::<Vec<_>>().join(" OR "),
         Expr::And(parts) => {
             let mut text = String::new();
-            let mut follows_words = false;
+            let mut follows_bare = false;
             for part in parts {
-                let has_words =
-                    style == Words::Bare && is_words(if let Expr::Not(inner) = part { inner } else { part });
+                let is_bare =
+                    style == PhraseStyle::Bare && is_phrase(if let Expr::Not(inner) = part { inner } else { part });
                 if !text.is_empty() {
-                    text += if spell_and || (follows_words && has_words) { " AND " } else { " " };
+                    text += if spell_and || (follows_bare && is_bare) { " AND " } else { " " };
                 }
                 text += &if matches!(part, Expr::Or(_)) { grouped(part) } else { expression(part, style, false) };
-                follows_words = has_words;
+                follows_bare = is_bare;
             }
             text
         }
         Expr::Not(inner) => match grouped(inner) {
-            operand if is_words(inner) || operand.starts_with('(') => format!("NOT {operand}"),
+            operand if is_phrase(inner) || operand.starts_with('(') => format!("NOT {operand}"),
             operand => format!("-{operand}"),
         },
         Expr::Text(Term { scope, pattern }) => {
@@ -71,9 +71,10 @@ fn expression(expr: &Expr, style: Words, spell_and: bool) -> String {
                 Scope::Error => "error:",
             };
             match pattern {
-                Pattern::Words(words) if style == Words::Bare => words.join(" "),
+                Pattern::Phrase(words) if style == PhraseStyle::Bare => words.join(" "),
+                Pattern::Phrase(words) => format!("phrase:{}", quoted(&words.join(" "))),
                 Pattern::Words(words) => format!("words:{}", quoted(&words.join(" "))),
-                Pattern::Phrase(text) => format!("{scope}{}", quoted(text)),
+                Pattern::Exact(text) => format!("{scope}{}", quoted(text)),
                 Pattern::Regex { source, .. } => format!("{scope}/{source}/"),
             }
         }
@@ -82,11 +83,11 @@ fn expression(expr: &Expr, style: Words, spell_and: bool) -> String {
     }
 }
 
-fn is_words(expr: &Expr) -> bool {
-    matches!(expr, Expr::Text(Term { pattern: Pattern::Words(_), .. }))
+fn is_phrase(expr: &Expr) -> bool {
+    matches!(expr, Expr::Text(Term { pattern: Pattern::Phrase(_), .. }))
 }
 
-fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 

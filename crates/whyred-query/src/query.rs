@@ -41,15 +41,27 @@ pub enum Scope {
     Error,
 }
 
+/// What a term looks for in a line, in any letter case.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Pattern {
+    /// Bare words or `phrase:"…"`: these words in this order, with any run of white space between them.
+    Phrase(Vec<String>),
+    /// `words:"…"`: all these words in any order, within one piece of a line between carriage returns.
     Words(Vec<String>),
-    Phrase(String),
-    Regex { source: String, compiled: Regex },
+    /// Quoted text, with its white space as it was typed.
+    Exact(String),
+    Regex {
+        source: String,
+        compiled: Regex,
+    },
 }
 
 impl Pattern {
+    /// The phrase that the words of `text` make.
+    pub fn phrase(text: &str) -> Self {
+        Self::Phrase(text.split_whitespace().map(str::to_owned).collect())
+    }
+
     pub(crate) fn words(text: &str) -> Self {
         Self::Words(text.split_whitespace().map(str::to_owned).collect())
     }
@@ -57,11 +69,11 @@ impl Pattern {
 
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Words(ours), Self::Words(theirs)) => ours == theirs,
-            (Self::Phrase(ours), Self::Phrase(theirs)) => ours == theirs,
-            (Self::Regex { source: ours, .. }, Self::Regex { source: theirs, .. }) => ours == theirs,
-            _ => false,
+        match self {
+            Self::Phrase(ours) => matches!(other, Self::Phrase(theirs) if ours == theirs),
+            Self::Words(ours) => matches!(other, Self::Words(theirs) if ours == theirs),
+            Self::Exact(ours) => matches!(other, Self::Exact(theirs) if ours == theirs),
+            Self::Regex { source: ours, .. } => matches!(other, Self::Regex { source, .. } if ours == source),
         }
     }
 }
@@ -81,13 +93,12 @@ impl Query {
         filters_by_them || groups_by_them || sorts_by_them
     }
 
-    /// Reads `text` with all syntax turned off: each of its lines is a phrase.
+    /// Reads `text` with all syntax turned off: each of its lines is exact text.
     pub fn literal(text: &str) -> Self {
         let lines = paste::clean_lines(text);
         let mut seen = HashSet::new();
-        let phrases =
-            lines.iter().filter(|line| seen.insert(*line)).map(|line| Expr::text(Pattern::Phrase(line.clone())));
-        Self { filter: Expr::and(phrases), stages: Stages::default() }
+        let terms = lines.iter().filter(|line| seen.insert(*line)).map(|line| Expr::text(Pattern::Exact(line.clone())));
+        Self { filter: Expr::and(terms), stages: Stages::default() }
     }
 }
 
@@ -131,6 +142,18 @@ impl Expr {
             Self::And(parts) | Self::Or(parts) => parts.iter().flat_map(Self::wanted).collect(),
             Self::Not(_) => Vec::new(),
             leaf => vec![leaf],
+        }
+    }
+
+    /// The same with `words:"…"` in place of each phrase of several words that a match must have.
+    pub fn loosened(&self) -> Self {
+        match self {
+            Self::And(parts) => Self::And(parts.iter().map(Self::loosened).collect()),
+            Self::Or(parts) => Self::Or(parts.iter().map(Self::loosened).collect()),
+            Self::Text(Term { scope, pattern: Pattern::Phrase(words) }) if words.len() > 1 => {
+                Self::Text(Term { scope: *scope, pattern: Pattern::Words(words.clone()) })
+            }
+            Self::Not(_) | Self::Text(_) | Self::Filter(_) | Self::Saved(_) => self.clone(),
         }
     }
 

@@ -67,11 +67,11 @@ async function complete() {
 function accept(index) {
   const text = offered?.suggestions[index]?.text;
   if (!offered || text === undefined) return;
-  const isField = text.endsWith(":");
+  const isField = /:"?$/.test(text);
   // The caret may stand inside the word, whose rest goes too.
   const rest = (isField ? /^[\w.]*:?/ : /^[^\s,)|]* ?/).exec(box.value.slice(box.selectionEnd))?.[0] ?? "";
   const end = box.selectionEnd + rest.length;
-  const space = /[: ]$/.test(text) || /[,)]/.test(box.value.charAt(end)) ? "" : " ";
+  const space = isField || text.endsWith(" ") || /[,)]/.test(box.value.charAt(end)) ? "" : " ";
   box.setRangeText(text + space, box.selectionEnd - offered.word.length, end, "end");
   complete();
 }

@@ -126,7 +126,7 @@ impl Service {
             return Err(invalid("every matching job is deleted, so leave out what comes after `|`"));
         }
         let words = parsed.query.filter.leaves().into_iter().flat_map(|leaf| match leaf {
-            Expr::Text(Term { pattern: Pattern::Words(words), .. }) => hints::mistyped_syntax(words),
+            Expr::Text(Term { pattern: Pattern::Phrase(words), .. }) => hints::mistyped_syntax(words),
             _ => Vec::new(),
         });
         if let Some(doubt) = parsed.warnings.iter().cloned().chain(words).next() {

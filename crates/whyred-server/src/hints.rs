@@ -7,6 +7,8 @@ use whyred_store::{Deadline, JobRow, Result, Snapshot};
 /// A longer query is a paste, and taking it apart helps nobody.
 const MAX_PARTS: usize = 12;
 const MAX_SUGGESTIONS: usize = 3;
+/// A longer query is not repeated in a hint.
+const MAX_QUOTED_BYTES: usize = 300;
 const MIN_SIMILARITY: f64 = 0.7;
 
 struct Hinter<'a> {
@@ -34,7 +36,7 @@ pub(crate) fn near_misses(
     for leaf in filter.leaves().into_iter().take(MAX_PARTS).take_while(|_| !deadline.has_passed()) {
         match leaf {
             Expr::Filter(filter) => hints.extend(hinter.other_values(filter)?),
-            Expr::Text(Term { pattern: Pattern::Words(words), .. }) if words.len() <= MAX_PARTS => {
+            Expr::Text(Term { pattern: Pattern::Phrase(words), .. }) if words.len() <= MAX_PARTS => {
                 hints.extend(mistyped_syntax(words))
             }
             Expr::Text(term @ Term { scope: Scope::Error, .. }) => {
@@ -48,9 +50,11 @@ pub(crate) fn near_misses(
             _ => {}
         }
     }
+    let in_any_order = hinter.words_in_any_order(filter)?;
     if hints.is_empty() && filter.conjuncts().len() <= MAX_PARTS {
-        hints.extend(hinter.looser_queries(filter.conjuncts())?);
+        hints.extend(hinter.looser_queries(filter.conjuncts(), in_any_order.is_none())?);
     }
+    hints.extend(in_any_order);
     // A count that was cut short would give a false hint.
     Ok(if deadline.has_passed() { Vec::new() } else { hints })
 }
@@ -176,15 +180,30 @@ impl Hinter<'_> {
         Ok(hint)
     }
 
-    /// Tries each run of words on separate lines, and the query without each of its parts.
-    fn looser_queries(&self, parts: &[Expr]) -> Result<Vec<String>> {
+    /// Says how many jobs the query finds with `words:"…"` in place of its phrases, if it finds any.
+    fn words_in_any_order(&self, filter: &Expr) -> Result<Option<String>> {
+        let loose = filter.loosened();
+        if loose == *filter {
+            return Ok(None);
+        }
+        let count @ 1.. = self.count(&loose)? else { return Ok(None) };
+        let mut query = loose.to_string();
+        if query.len() > MAX_QUOTED_BYTES {
+            query = "words:\"…\"".to_owned();
+        }
+        Ok(Some(format!("bare words are a phrase; `{query}` takes them in any order, and finds {}", jobs(count))))
+    }
+
+    /// Tries the query without each of its parts. With `splits_words`, it first tries a part's words on separate lines.
+    fn looser_queries(&self, parts: &[Expr], splits_words: bool) -> Result<Vec<String>> {
         let mut hints = Vec::new();
         for (index, part) in parts.iter().enumerate() {
             let others = Expr::and(parts[..index].iter().chain(&parts[index + 1..]).cloned());
-            if let Expr::Text(Term { pattern: Pattern::Words(words), .. }) = part
+            if let Expr::Text(Term { pattern: Pattern::Phrase(words) | Pattern::Words(words), .. }) = part
+                && splits_words
                 && (2..=MAX_PARTS).contains(&words.len())
             {
-                let apart = Expr::and(words.iter().map(|word| Expr::text(Pattern::Phrase(word.clone()))));
+                let apart = Expr::and(words.iter().map(|word| Expr::text(Pattern::Exact(word.clone()))));
                 if let count @ 1.. = self.count(&Expr::and([apart.clone(), others.clone()]))? {
                     hints.push(format!(
                         "no line holds all these words, but `{apart}` finds them on separate lines in {}",

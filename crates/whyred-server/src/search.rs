@@ -177,9 +177,15 @@ impl Service {
 }
 
 /// `npm run test:unit` reads as words and a filter, which other jobs than those that printed it can satisfy.
-fn may_run_a_script(query: &Query) -> bool {
-    matches!(query.filter.conjuncts(), [Expr::Text(Term { pattern: Pattern::Words(_), .. }), Expr::Filter(filter), ..]
+pub(crate) fn may_run_a_script(query: &Query) -> bool {
+    matches!(query.filter.conjuncts(), [Expr::Text(Term { pattern: Pattern::Phrase(_), .. }), Expr::Filter(filter), ..]
         if *filter.field() == Field::Test)
+}
+
+/// Whether it picks jobs by saved queries and has no text of its own. It must then give what they give when they are run.
+fn only_names_saved_queries(query: &Query) -> bool {
+    let leaves = query.filter.leaves();
+    leaves.iter().any(|leaf| matches!(leaf, Expr::Saved(_))) && !leaves.iter().any(|leaf| matches!(leaf, Expr::Text(_)))
 }
 
 impl Searcher<'_> {
@@ -189,16 +195,17 @@ impl Searcher<'_> {
         let excuse = match &first {
             _ if self.request.strict || self.cursor.is_some() => return first,
             Ok(attempt) if attempt.found.is_out_of_time => return first,
+            Ok(attempt) if only_names_saved_queries(&attempt.parsed.query) => return first,
             Ok(attempt) if attempt.found.total == 0 => "found nothing",
             Ok(attempt) if may_run_a_script(&attempt.parsed.query) => "has a `test:` filter, but logs hold it as typed",
             Ok(_) => return first,
             Err(ServiceError::Store(_)) => return first,
             Err(_) => "is not valid",
         };
-        // Where bare words found nothing, the same words in their order cannot either.
-        let words = Expr::text(Pattern::Words(self.request.q.split_whitespace().map(str::to_owned).collect()));
+        // Where a phrase found nothing, the same words with their exact white space cannot either.
+        let phrase = Expr::text(Pattern::phrase(&self.request.q));
         let is_futile =
-            self.request.literal || first.as_ref().is_ok_and(|attempt| attempt.parsed.query.filter == words);
+            self.request.literal || first.as_ref().is_ok_and(|attempt| attempt.parsed.query.filter == phrase);
         let retries = [(Reading::Literal, !is_futile), (Reading::GhRow, without_gh_columns(&self.request.q).is_some())];
         for (reading, _) in retries.into_iter().filter(|(_, is_worthwhile)| *is_worthwhile) {
             let mut retry = match self.attempt(reading) {
@@ -222,11 +229,10 @@ impl Searcher<'_> {
 
     fn attempt(&self, reading: Reading) -> Result<Attempt> {
         let text = self.request.q.as_str();
-        let literal = |text| Parsed { query: Query::literal(text), warnings: Vec::new() };
         let parsed = match reading {
             Reading::Syntax => self.service.parse(text)?,
-            Reading::Literal => literal(text),
-            Reading::GhRow => literal(without_gh_columns(text).unwrap_or(text)),
+            Reading::Literal => Parsed::literal(text),
+            Reading::GhRow => Parsed::literal(without_gh_columns(text).unwrap_or(text)),
         };
         let query =
             Query { filter: saved::expand(&parsed.query.filter, self.service)?, stages: parsed.query.stages.clone() };
@@ -236,8 +242,18 @@ impl Searcher<'_> {
         search.after = self.cursor.as_ref().map(|cursor| &cursor.2);
         search.max_matches = self.request.max_matches.unwrap_or(DEFAULT_MATCHES).min(MAX_MATCHES);
         search.context = self.request.context;
+        let pasted_lines = self.pasted_lines(&parsed)?;
+        search.pasted_lines = &pasted_lines;
         let found = whyred_store::search(self.snapshot, &search)?;
         self.service.check_groups(&found).map(|()| Attempt { reading, parsed, found })
+    }
+
+    /// A saved paste shows the same lines under its name as when it is run.
+    fn pasted_lines(&self, parsed: &Parsed) -> Result<Vec<Term>> {
+        if let Expr::Saved(name) = &parsed.query.filter {
+            return Ok(whyred_query::parse_accepted(&self.service.saved_query(name)?.query)?.pasted_lines);
+        }
+        Ok(parsed.pasted_lines.clone())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod line_regex;
 mod needles;
+mod phrase;
 
 use std::ops::Range;
 
@@ -56,17 +57,23 @@ impl Matcher {
                 let clues = texts.into_iter().filter(|_| are_useful).map(Needles::of_folded).collect();
                 Kind::Regex { regex: Box::new(LineRegex::new(compiled.clone(), hir)), needs, clues }
             }
-            Pattern::Phrase(text) => Kind::Literal {
-                typed: Needles::new([text.as_str()]),
+            Pattern::Exact(text) => Kind::Literal {
+                typed: Needles::exact(text),
                 marked: text.split_once(' ').and_then(|(first, rest)| {
-                    level_of(first).map(|level| (level, Needles::new([format!("{}{rest}", level.marker()).as_str()])))
+                    level_of(first).map(|level| (level, Needles::exact(&format!("{}{rest}", level.marker()))))
+                }),
+            },
+            Pattern::Phrase(words) => Kind::Literal {
+                typed: Needles::phrase(words),
+                marked: words.split_first().filter(|(_, rest)| !rest.is_empty()).and_then(|(first, rest)| {
+                    level_of(first).map(|level| (level, Needles::phrase_after(level.marker(), rest)))
                 }),
             },
             Pattern::Words(words) => Kind::Literal {
-                typed: Needles::new(words.iter().map(String::as_str)),
+                typed: Needles::words(words.iter().map(String::as_str)),
                 marked: words.split_first().filter(|(_, rest)| !rest.is_empty()).and_then(|(first, rest)| {
                     level_of(first)
-                        .map(|level| (level, Needles::new(rest.iter().map(String::as_str).chain([level.marker()]))))
+                        .map(|level| (level, Needles::words(rest.iter().map(String::as_str).chain([level.marker()]))))
                 }),
             },
         };

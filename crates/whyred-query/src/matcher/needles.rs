@@ -7,6 +7,7 @@ use memchr::memmem::Finder;
 use memchr::{memchr, memchr_iter, memrchr};
 use whyred_model::{fold, fold_char, fold_for, fold_into};
 
+use super::phrase::PhraseFinder;
 use super::{BYTES_PER_CHECK, Check, MAX_RANGES_PER_WORD};
 use crate::Needs;
 
@@ -26,6 +27,16 @@ pub(super) struct Needles {
     finders: Vec<Finder<'static>>,
     /// Indexes into `finders`, in the order in which their texts were typed.
     typed_order: Vec<usize>,
+    arrangement: Arrangement,
+}
+
+/// How the needles must stand in a line that has them all.
+enum Arrangement {
+    Anywhere,
+    /// With no carriage return between them. A progress display writes many results on one line that way.
+    InOnePiece,
+    /// As one of these phrases.
+    Phrase(Vec<PhraseFinder>),
 }
 
 /// A folded line that knows the way back to the line's own offsets. Folding can change a letter's length.
@@ -73,17 +84,45 @@ fn fold_in_steps<'a, E>(
 }
 
 impl Needles {
-    pub(super) fn new<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {
+    pub(super) fn exact(text: &str) -> Self {
+        Self::of_folded(&fold(text))
+    }
+
+    /// Words in any order.
+    pub(super) fn words<'a>(words: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::new(words, Arrangement::InOnePiece)
+    }
+
+    pub(super) fn phrase(words: &[String]) -> Self {
+        let arrangement = match words.len() {
+            0 | 1 => Arrangement::Anywhere,
+            2.. => Arrangement::Phrase(vec![PhraseFinder::new(&words.join(" "))]),
+        };
+        Self::new(words.iter().map(String::as_str), arrangement)
+    }
+
+    /// A phrase that follows a runner's marker, with or without white space between the two.
+    pub(super) fn phrase_after(marker: &str, words: &[String]) -> Self {
+        let phrase = words.join(" ");
+        let spellings = ["", " "].map(|gap| PhraseFinder::new(&format!("{marker}{gap}{phrase}")));
+        Self::new([marker].into_iter().chain(words.iter().map(String::as_str)), Arrangement::Phrase(spellings.into()))
+    }
+
+    fn new<'a>(texts: impl IntoIterator<Item = &'a str>, arrangement: Arrangement) -> Self {
         let mut folded: Vec<(usize, Vec<u8>)> = texts.into_iter().map(fold).enumerate().collect();
         folded.sort_by(|(_, one), (_, other)| other.len().cmp(&one.len()).then_with(|| one.cmp(other)));
         folded.dedup_by(|(_, one), (_, other)| one == other);
         let mut typed_order = Vec::from_iter(0..folded.len());
         typed_order.sort_unstable_by_key(|&index| folded[index].0);
-        Self { finders: folded.iter().map(|(_, needle)| Finder::new(needle).into_owned()).collect(), typed_order }
+        Self {
+            finders: folded.iter().map(|(_, needle)| Finder::new(needle).into_owned()).collect(),
+            typed_order,
+            arrangement,
+        }
     }
 
     pub(super) fn of_folded(text: &[u8]) -> Self {
-        Self { finders: vec![Finder::new(text).into_owned()], typed_order: vec![0] }
+        Self { finders: vec![Finder::new(text).into_owned()], typed_order: vec![0], arrangement: Arrangement::Anywhere }
     }
 
     pub(super) fn needs(&self) -> Needs {
@@ -97,6 +136,49 @@ impl Needles {
     }
 
     fn are_in_folded<E>(&self, folded_line: &[u8], check: Check<'_, E>) -> Result<bool, E> {
+        match &self.arrangement {
+            Arrangement::Anywhere => self.are_anywhere_in(folded_line, check),
+            Arrangement::InOnePiece => Ok(!self.matching_pieces(folded_line, 1, check)?.is_empty()),
+            Arrangement::Phrase(spellings) => {
+                // Looking for the words is much faster than copying the line, and rules out most lines.
+                if !self.are_anywhere_in(folded_line, check)? {
+                    return Ok(false);
+                }
+                for spelling in spellings {
+                    if spelling.is_in(folded_line, check)? {
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            }
+        }
+    }
+
+    /// The first `limit` pieces between carriage returns that hold all the needles.
+    fn matching_pieces<E>(
+        &self,
+        folded_line: &[u8],
+        limit: usize,
+        check: Check<'_, E>,
+    ) -> Result<Vec<Range<usize>>, E> {
+        let (mut pieces, mut start, mut checked_at) = (Vec::new(), 0, 0);
+        for end in memchr_iter(b'\r', folded_line).chain([folded_line.len()]) {
+            if start - checked_at >= BYTES_PER_CHECK {
+                check()?;
+                checked_at = start;
+            }
+            if self.are_anywhere_in(&folded_line[start..end], check)? {
+                pieces.push(start..end);
+                if pieces.len() == limit {
+                    break;
+                }
+            }
+            start = end + 1;
+        }
+        Ok(pieces)
+    }
+
+    fn are_anywhere_in<E>(&self, folded_line: &[u8], check: Check<'_, E>) -> Result<bool, E> {
         if folded_line.len() <= BYTES_PER_CHECK {
             return Ok(self.finders.iter().all(|finder| finder.find(folded_line).is_some()));
         }
@@ -111,15 +193,44 @@ impl Needles {
         Ok(true)
     }
 
-    /// Where the needles are in a line that holds them all.
+    /// Where a line matches: each whole phrase, or else each needle. It is empty for a line that does not match.
     pub(super) fn ranges<E>(&self, line: &str, check: Check<'_, E>) -> Result<Vec<Range<usize>>, E> {
         let (folded, mut ranges) = (FoldedLine::new(line, check)?, Vec::new());
-        if self.are_in_folded(&folded.text, check)? {
-            for finder in self.finders.iter().take(MAX_HIGHLIGHTED_WORDS) {
-                check()?;
-                let range = |start| folded.origin(start)..folded.origin(start + finder.needle().len());
-                ranges.extend(finder.find_iter(&folded.text).take(MAX_RANGES_PER_WORD).map(range));
+        if !self.are_anywhere_in(&folded.text, check)? {
+            return Ok(ranges);
+        }
+        match &self.arrangement {
+            Arrangement::Anywhere => {
+                let whole_line = 0..folded.text.len();
+                ranges = self.ranges_within(&folded.text, &[whole_line], check)?;
             }
+            Arrangement::InOnePiece => {
+                let pieces = self.matching_pieces(&folded.text, MAX_RANGES_PER_WORD, check)?;
+                ranges = self.ranges_within(&folded.text, &pieces, check)?;
+            }
+            Arrangement::Phrase(spellings) => {
+                for spelling in spellings {
+                    ranges.extend(spelling.ranges(&folded.text, MAX_RANGES_PER_WORD, check)?);
+                }
+            }
+        }
+        Ok(ranges.into_iter().map(|range| folded.origin(range.start)..folded.origin(range.end)).collect())
+    }
+
+    /// Where each needle is in these pieces of a folded line.
+    fn ranges_within<E>(
+        &self,
+        folded_line: &[u8],
+        pieces: &[Range<usize>],
+        check: Check<'_, E>,
+    ) -> Result<Vec<Range<usize>>, E> {
+        let mut ranges = Vec::new();
+        for finder in self.finders.iter().take(MAX_HIGHLIGHTED_WORDS) {
+            check()?;
+            let starts = pieces
+                .iter()
+                .flat_map(|piece| finder.find_iter(&folded_line[piece.clone()]).map(|offset| piece.start + offset));
+            ranges.extend(starts.take(MAX_RANGES_PER_WORD).map(|start| start..start + finder.needle().len()));
         }
         Ok(ranges)
     }
@@ -186,14 +297,14 @@ mod tests {
     #[test]
     fn ranges_allow_for_letters_whose_length_folding_changes() {
         let line = format!("{}Gear {}ſPRING", "\u{212a}é".repeat(300), "ẞ".repeat(200));
-        let ranges = Needles::new(["gear", "spring"]).ranges(&line, &|| Ok::<_, ()>(())).unwrap();
+        let ranges = Needles::words(["gear", "spring"]).ranges(&line, &|| Ok::<_, ()>(())).unwrap();
         assert_eq!(Vec::from_iter(ranges.into_iter().map(|range| &line[range])), ["ſPRING", "Gear"]);
     }
 
     #[test]
     fn a_long_line_holds_its_words_in_any_order() {
         let line = format!("spring {}gearbox", "x ".repeat(BYTES_PER_CHECK));
-        let holds = |words: &str| Needles::new(words.split(' ')).are_in(&line, &|| Ok::<_, ()>(())).unwrap();
+        let holds = |words: &str| Needles::words(words.split(' ')).are_in(&line, &|| Ok::<_, ()>(())).unwrap();
         for words in ["spring gearbox", "gearbox spring", "box gearbox spring box"] {
             assert!(holds(words), "{words}");
         }
@@ -206,7 +317,7 @@ mod tests {
         let line = format!("x{}ΩΜΈΓΑ \u{212a}ey\n", "Α".repeat(FOLDED_BYTES_PER_CHECK / 2 - 3));
         let lines_with = |word: &str, outcome: Result<(), &'static str>| {
             let mut lines = Vec::new();
-            find_lines(&line, [&Needles::new([word])].into_iter(), &|| outcome, |index, _| lines.push(index))?;
+            find_lines(&line, [&Needles::exact(word)].into_iter(), &|| outcome, |index, _| lines.push(index))?;
             Ok(lines)
         };
         for word in ["ωμέγα", "key"] {

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{Pattern, Scope};
 
-/// Shows the structure: `[a b]` for words on one line, `<a b>` for a phrase.
+/// Shows the structure: `[a b]` for a phrase, `{a b}` for words in any order, `<a b>` for exact text.
 fn outline(expr: &Expr) -> String {
     let list = |parts: &[Expr]| parts.iter().map(outline).collect::<Vec<_>>().join(", ");
     match expr {
@@ -13,8 +13,9 @@ fn outline(expr: &Expr) -> String {
         Expr::Text(term) => {
             let scope = if term.scope == Scope::Anywhere { String::new() } else { format!("{:?}", term.scope) };
             match &term.pattern {
-                Pattern::Words(words) => format!("[{}]", words.join(" ")),
-                Pattern::Phrase(text) => format!("{scope}<{text}>"),
+                Pattern::Phrase(words) => format!("[{}]", words.join(" ")),
+                Pattern::Words(words) => format!("{{{}}}", words.join(" ")),
+                Pattern::Exact(text) => format!("{scope}<{text}>"),
                 Pattern::Regex { source, .. } => format!("{scope}/{source}/"),
             }
         }
@@ -51,7 +52,8 @@ fn syntax() {
                 "matrix.compiler.cxx:g++ label.Team:a saved:x,y",
                 "and(matrix.compiler.cxx=g++, label.Team=a, or(saved=x, saved=y))",
             ),
-            (r#"words:"a OR b""#, "[a OR b]"),
+            (r#"phrase:"a OR b""#, "[a OR b]"),
+            (r#"a words:"b OR c" d -words:"e f""#, "and([a], {b OR c}, [d], not({e f}))"),
             ("a OR b\nc", "and(or([a], [b]), [c])"),
             (
                 "a | count by matrix.os,is | sort count desc | limit 5",
@@ -142,8 +144,8 @@ fn errors_point_at_the_spot_and_say_what_would_work() {
     assert!(parse("é is:purple").unwrap_err().to_string().ends_with("\n  é is:purple\n       ^^^^^^"));
 }
 
-#[test]
-fn printing_and_parsing_gives_the_query_back() {
+/// A few pieces of syntax and of text, in any order.
+pub(super) fn random_text(rng: &mut fastrand::Rng) -> String {
     let fragments = [
         " ",
         " ",
@@ -176,6 +178,7 @@ fn printing_and_parsing_gives_the_query_back() {
         "log:",
         "error:",
         "words:",
+        "phrase:",
         "job:",
         "matrix.os:",
         "saved:",
@@ -189,10 +192,15 @@ fn printing_and_parsing_gives_the_query_back() {
         " | limit 3",
         "2025-04-07T12:57:33Z ",
     ];
+    (0..rng.usize(1..14)).map(|_| rng.choice(fragments).unwrap()).collect()
+}
+
+#[test]
+fn printing_and_parsing_gives_the_query_back() {
     let mut rng = fastrand::Rng::with_seed(3);
     let mut checked = 0;
     for _ in 0..60_000 {
-        let text: String = (0..rng.usize(1..14)).map(|_| rng.choice(fragments).unwrap()).collect();
+        let text = random_text(&mut rng);
         let parsed = parse(&text).map(|parsed| parsed.query).map_err(|error| error.to_string());
         for query in parsed.into_iter().chain([Query::literal(&text)]) {
             let printed = query.to_string();

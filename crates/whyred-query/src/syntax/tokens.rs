@@ -10,6 +10,7 @@ use nom::multi::{fold_many1, many1_count, separated_list1};
 use nom::sequence::{delimited, preceded, terminated};
 use nom::{IResult, Offset, Parser};
 
+use super::Grammar;
 use crate::limits::{RegexBudget, RegexFault};
 use crate::stage::stage_start;
 use crate::{Expr, Filter, Pattern, QueryError, Scope, Term};
@@ -41,6 +42,7 @@ enum Shape<'a> {
     Quote(String),
     Regex(&'a str),
     Scoped(Scope, Box<Shape<'a>>),
+    Phrase(String),
     Words(String),
     /// The name, and each value with its source.
     Filter(&'a str, Vec<(&'a str, String)>),
@@ -49,6 +51,7 @@ enum Shape<'a> {
 /// Returns the tokens, and the rest of the line from its first stage on.
 pub(super) fn tokenize<'a>(
     line: &'a str,
+    grammar: Grammar,
     regexes: &mut RegexBudget,
     warnings: &mut Vec<String>,
 ) -> (Vec<Token>, &'a str) {
@@ -59,13 +62,19 @@ pub(super) fn tokenize<'a>(
         if rest.is_empty() || stage_start(rest).is_ok() {
             return (tokens, rest);
         }
-        let (after, kind) = token(line, rest, regexes, warnings);
+        let (after, kind) = token(line, rest, grammar, regexes, warnings);
         tokens.push(Token { kind, span: line.offset(rest)..line.len() - after.len() });
         rest = after;
     }
 }
 
-fn token<'a>(line: &'a str, input: &'a str, regexes: &mut RegexBudget, warnings: &mut Vec<String>) -> (&'a str, Kind) {
+fn token<'a>(
+    line: &'a str,
+    input: &'a str,
+    grammar: Grammar,
+    regexes: &mut RegexBudget,
+    warnings: &mut Vec<String>,
+) -> (&'a str, Kind) {
     if let Some(after) = input.strip_prefix('(') {
         return (after, Kind::Open);
     }
@@ -73,6 +82,7 @@ fn token<'a>(line: &'a str, input: &'a str, regexes: &mut RegexBudget, warnings:
         return (after, Kind::Close);
     }
     match (opt(char('-')), terminated(alt((term, filter)), boundary)).parse(input) {
+        Ok((_, (_, Shape::Phrase(_)))) if grammar == Grammar::Format1 => {}
         Ok((after, (minus, shape))) => {
             let is_plain = minus.is_none() && matches!(shape, Shape::Quote(_) | Shape::Regex(_));
             let negate = |expr| if minus.is_some() { Expr::Not(Box::new(expr)) } else { expr };
@@ -98,7 +108,8 @@ fn token<'a>(line: &'a str, input: &'a str, regexes: &mut RegexBudget, warnings:
 /// The outer error is a warning that sends the token back to text; the inner one fails the query.
 fn meaning(line: &str, shape: Shape<'_>, regexes: &mut RegexBudget) -> Result<Result<Expr, QueryError>, String> {
     let pattern = match shape {
-        Shape::Quote(text) => Pattern::Phrase(text),
+        Shape::Quote(text) => Pattern::Exact(text),
+        Shape::Phrase(text) => Pattern::phrase(&text),
         Shape::Words(text) => Pattern::words(&text),
         Shape::Regex(source) => match regexes.compile(source) {
             Ok(pattern) => pattern,
@@ -142,10 +153,12 @@ fn filter(input: &str) -> IResult<&str, Shape<'_>> {
         let bare = preceded(not(char('"')), word).map(|word| Shape::Quote(word.to_owned()));
         alt((term, bare)).map(move |shape| Shape::Scoped(scope, Box::new(shape)))
     };
+    let quoted_words = || verify(quote, |text: &str| !text.trim().is_empty());
     match name {
         "log" => scoped(Scope::Log).parse(rest),
         "error" => scoped(Scope::Error).parse(rest),
-        "words" => verify(quote, |text: &str| !text.trim().is_empty()).map(Shape::Words).parse(rest),
+        "phrase" => quoted_words().map(Shape::Phrase).parse(rest),
+        "words" => quoted_words().map(Shape::Words).parse(rest),
         _ if Filter::is_name(name) => {
             let value = alt((quote, bare_value.map(str::to_owned)));
             separated_list1(char(','), consumed(value)).map(|values| Shape::Filter(name, values)).parse(rest)

@@ -35,7 +35,7 @@ impl Builder<'_> {
                 }
                 Kind::Open => self.alternatives(),
                 Kind::Term(expr) | Kind::Filter(Ok(expr)) => expr,
-                Kind::Word | Kind::Filter(Err(_)) => self.words(token.span),
+                Kind::Word | Kind::Filter(Err(_)) => self.phrase(token.span),
             };
             conjuncts.push(if std::mem::take(&mut is_negated) { Expr::Not(Box::new(operand)) } else { operand });
         }
@@ -43,11 +43,11 @@ impl Builder<'_> {
         Expr::or(alternatives)
     }
 
-    /// A run of adjacent bare words is one term.
-    fn words(&mut self, mut span: std::ops::Range<usize>) -> Expr {
+    /// A run of adjacent bare words is one phrase.
+    fn phrase(&mut self, mut span: std::ops::Range<usize>) -> Expr {
         while let Some(next) = self.tokens.next_if(|token| matches!(token.kind, Kind::Word)) {
             span.end = next.span.end;
         }
-        Expr::text(Pattern::words(&self.line[span]))
+        Expr::text(Pattern::phrase(&self.line[span]))
     }
 }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use roaring::RoaringBitmap;
 use whyred_ingester::{Gauge, mark};
 use whyred_model::{Conclusion, Digest, JobId};
-use whyred_query::{Expr, Field, Query, Stages};
+use whyred_query::{Expr, Field, Query, Stages, parse_accepted};
 use whyred_store::{Alert, JobNo, JobRow, Marks, SavedQuery, Snapshot, hits_after, matching};
 
 use super::notice::{Event, JOBS_LISTED, Notice};
@@ -167,7 +167,8 @@ impl Watch<'_> {
         }
         let query = Query { filter, stages: Stages::default() };
         let mut search = self.service.bare_search(&query);
-        (search.now, search.max_matches) = (now, 1);
+        let pasted_lines = parse_accepted(&saved.query)?.pasted_lines;
+        (search.now, search.max_matches, search.pasted_lines) = (now, 1, &pasted_lines);
         let mut listed = Vec::new();
         for ((hit, _), (row, _)) in hits_after(snapshot, &search, &rows)?.into_iter().zip(&rows) {
             listed.push((hit, snapshot.job(row.no)?.diagnosis.as_ref().map(|diagnosis| diagnosis.title.clone())));

@@ -13,10 +13,11 @@ use crate::wording::count;
 
 const MAX_SUGGESTIONS: usize = 10;
 
-const OTHER_FILTERS: [(&str, &str); 5] = [
+const OTHER_FILTERS: [(&str, &str); 6] = [
     ("is:", "a conclusion or a verdict"),
     ("error:", "text in failure lines"),
     ("log:", "text in the log"),
+    ("words:\"", "words in any order"),
     ("since:", "an age or a date"),
     ("saved:", "a saved query"),
 ];

@@ -157,9 +157,10 @@ pub(crate) fn elsewhere(service: &Service, id: &str, parameters: &Parameters) ->
         "" => lines.iter().map(|line| line.text.strip_prefix(Level::Error.marker()).unwrap_or(&line.text)).collect(),
         part => part.lines().take(10).collect(),
     };
-    let phrases = texts.into_iter().map(|text| text[..text.floor_char_boundary(MAX_QUOTED_BYTES)].trim());
-    let phrases = phrases.filter(|text| !text.is_empty() && *text != "##[endgroup]");
-    let query = Expr::and(phrases.map(|text| Expr::text(Pattern::Phrase(text.to_owned())))).to_string();
+    let quotes = texts.into_iter().map(|text| text[..text.floor_char_boundary(MAX_QUOTED_BYTES)].trim());
+    let quotes = quotes.filter(|text| !text.is_empty() && *text != "##[endgroup]");
+    // With a line for each, it is a paste, whose hits start where the lines stand together.
+    let query = Vec::from_iter(quotes.map(|text| Expr::text(Pattern::Exact(text.to_owned())).to_string())).join("\n");
     if query.is_empty() {
         return Err(ServiceError::Invalid("the selected lines have no text to search for".to_owned()));
     }

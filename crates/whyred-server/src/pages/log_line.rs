@@ -148,7 +148,7 @@ mod tests {
             (b"\x1b]8;;https://example.com\x07link\x1b]8;;\x07 \xff", "link \u{fffd}"),
             ("a\u{202e}b\rc".as_bytes(), "a\u{fffd}b\u{240d}c"),
         ];
-        let matchers = [Matcher::new(&Term { scope: Scope::Log, pattern: Pattern::Phrase("gear".to_owned()) })];
+        let matchers = [Matcher::new(&Term { scope: Scope::Log, pattern: Pattern::Exact("gear".to_owned()) })];
         let is_abandoned = Default::default();
         let deadline = Deadline::new(std::time::Instant::now() + std::time::Duration::from_hours(1), &is_abandoned);
         for (body, expected) in cases {

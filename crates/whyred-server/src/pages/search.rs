@@ -102,7 +102,9 @@ pub(crate) fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
         ..Results::default()
     };
     let (aggregate, is_linkable) = (&refiner.query.stages.aggregate, read.len() <= MAX_LINKED_BYTES);
-    let next = |name, value: &str| links::with("/", &[&[("q", read), (name, value)], &kept[..]].concat());
+    // The printed reading is one line, so only the typed text tells the next page that it is a paste.
+    let next_query = if text.trim().contains('\n') { text } else { read };
+    let next = |name, value: &str| links::with("/", &[&[("q", next_query), (name, value)], &kept[..]].concat());
     if aggregate.is_some() {
         results.groups = Groups::new(reply.groups.as_deref().unwrap_or_default(), refiner);
     } else if lists_runs {
@@ -112,9 +114,10 @@ pub(crate) fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
         let skip = parameters.skip.saturating_add(RUNS_PER_PAGE);
         results.next = (skip < total).then(|| next("skip", &skip.to_string()));
     } else {
-        let terms =
-            refiner.query.filter.wanted().into_iter().filter(|leaf| is_linkable && matches!(leaf, Expr::Text(_)));
-        let find = Expr::or(terms.cloned()).to_string();
+        let filter = saved::expand(&refiner.query.filter, service)?;
+        let terms = filter.wanted().into_iter().filter(|leaf| matches!(leaf, Expr::Text(_)));
+        let find = Some(Expr::or(terms.cloned()).to_string()).filter(|find| find.len() <= MAX_LINKED_BYTES);
+        let find = find.unwrap_or_default();
         results.hits = reply.hits.iter().map(|hit| HitEntry::new(census, hit, &find)).collect::<Result<_>>()?;
         results.next = reply.next.as_ref().map(|cursor| next("cursor", cursor));
     }

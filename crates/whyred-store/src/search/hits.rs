@@ -2,17 +2,17 @@
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_model::{Job, JobSummary, NumberedLine, Source};
-use whyred_query::{Expr, Field, TextColumn, error_details};
+use whyred_query::{Expr, Field, Term, TextColumn, error_details};
 
-use super::Search;
 use super::term::{LINES_PER_CHECK, TermSearch};
+use super::{MAX_TERMS_SHOWN, Search, paste};
 use crate::{Deadline, JobRow, LogReader, Result, Snapshot, StoreError};
 
 const WINDOW_BYTES: usize = 2000;
@@ -30,6 +30,7 @@ pub struct Hit {
     #[serde(flatten)]
     pub summary: JobSummary,
     /// The first matching lines: of the name, then the annotations, then the failed tests, then the log.
+    /// For a paste of several lines, the place in the log where most of them stand together comes before all those.
     pub matches: Vec<Match>,
     /// The job has matching lines beyond these.
     pub more_matches: bool,
@@ -72,99 +73,152 @@ pub(super) fn describe(
     mut terms: Vec<&mut TermSearch>,
     search: &Search<'_>,
 ) -> Result<Vec<Described>> {
+    let pasted_lines = if search.max_matches == 0 { &[] } else { search.pasted_lines };
+    let pasted_lines = &pasted_lines[..pasted_lines.len().min(MAX_TERMS_SHOWN)];
+    // Most pasted lines are terms of the query, whose searches have read their blocks already.
+    let is_no_term = |line: &&Term| terms.iter().all(|search| search.term != **line);
+    let mut other_lines: Vec<TermSearch> =
+        pasted_lines.iter().filter(is_no_term).map(|line| TermSearch::new(line, true)).collect();
+
     // A snapshot stays on its thread, so all that needs it comes first.
     let (mut jobs, deadline) = (Vec::new(), search.deadline.for_hits());
     snapshot.preload(&rows.iter().map(|(row, _)| row.no).collect())?;
     for &(row, skipped) in rows {
         let prepared = terms.iter_mut().try_for_each(|term| term.prepare(snapshot, row, deadline));
+        let prepared =
+            prepared.and_then(|()| other_lines.iter_mut().try_for_each(|line| line.prepare(snapshot, row, deadline)));
         let open = |()| if terms.is_empty() { Ok(LogReader::default()) } else { LogReader::open(snapshot, row.no) };
         jobs.push(((row, skipped), snapshot.job(row.no)?, prepared.and_then(open)));
     }
     let terms: Vec<&TermSearch> = terms.into_iter().map(|term| &*term).collect();
-    let describe = |(row, job, log): (_, Arc<Job>, Result<LogReader>)| match log
-        .and_then(|log| hit(row, &job, &log, &terms, search, REPLY_BYTES / rows.len()))
-    {
-        Ok(hit) => (hit, None),
-        Err(error) => (Hit { summary: job.summary.clone(), matches: Vec::new(), more_matches: true }, Some(error)),
+    let search_for = |line: &Term| terms.iter().copied().chain(&other_lines).find(|search| search.term == *line);
+    let pasted: Vec<&TermSearch> = pasted_lines.iter().filter_map(search_for).collect();
+    let describe = |((row, skipped), job, log): ((&JobRow, u64), Arc<Job>, Result<LogReader>)| {
+        let described = log.and_then(|log| {
+            let place = match paste::locate(&pasted, row, &log, search.deadline) {
+                // The time that is left for the hits is better spent on quoting their first lines.
+                Err(StoreError::OutOfTime) => None,
+                located => located?,
+            };
+            let mut quoter = Quoter { log: &log, terms: &terms, search, budget: REPLY_BYTES / rows.len() };
+            quoter.hit(row, skipped, &job, place)
+        });
+        match described {
+            Ok(hit) => (hit, None),
+            Err(error) => (Hit { summary: job.summary.clone(), matches: Vec::new(), more_matches: true }, Some(error)),
+        }
     };
     Ok(jobs.into_par_iter().map(describe).collect())
 }
 
-fn hit(
-    (row, skipped): (&JobRow, u64),
-    job: &Job,
-    log: &LogReader,
-    terms: &[&TermSearch],
-    search: &Search<'_>,
-    mut budget: usize,
-) -> Result<Hit> {
-    let (mut matches, deadline) = (Vec::new(), search.deadline.for_hits());
-    // One more than is shown tells whether there are more.
-    let enough = search.max_matches + 1;
-    if skipped == 0 {
-        matches.extend(matches_beside_log(job, terms, enough, deadline)?);
-        matches.extend(matching_tests(job, terms, &search.query.filter, enough, deadline)?);
-    }
-    // Each term gets its turn before any gets a second.
-    let mut lines: BTreeMap<u64, Vec<(usize, usize)>> = BTreeMap::new();
-    for (term_index, term) in terms.iter().enumerate() {
-        deadline.check()?;
-        let mut numbers = term.matching_lines(row, log, skipped, enough, deadline)?;
-        if term.matcher.text_columns().contains(&TextColumn::ErrorDetail) {
-            for (number, text) in error_details(job).filter(|&(number, _)| number > skipped) {
-                deadline.check()?;
-                numbers.extend(
-                    term.matcher.is_match(text, TextColumn::ErrorDetail, &|| deadline.check())?.then_some(number),
-                );
-            }
-            numbers.sort_unstable();
+/// Chooses and quotes the matching lines of one job.
+struct Quoter<'a> {
+    log: &'a LogReader,
+    terms: &'a [&'a TermSearch],
+    search: &'a Search<'a>,
+    /// How many more bytes of the reply this hit may take.
+    budget: usize,
+}
+
+/// Matching lines by their numbers. Each has a pair for every term that it holds: how many matches of that term come
+/// before it, and the term's index.
+type MatchingLines = BTreeMap<u64, Vec<(usize, usize)>>;
+
+impl Quoter<'_> {
+    /// `place` is where a paste stands in the log. Its lines come first.
+    fn hit(&mut self, row: &JobRow, skipped: u64, job: &Job, place: Option<RangeInclusive<u64>>) -> Result<Hit> {
+        let (max_matches, deadline) = (self.search.max_matches, self.search.deadline.for_hits());
+        // One more than is shown tells whether there are more.
+        let enough = max_matches + 1;
+        let mut beside_log = Vec::new();
+        if skipped == 0 {
+            beside_log.extend(matches_beside_log(job, self.terms, enough, deadline)?);
+            beside_log.extend(matching_tests(job, self.terms, &self.search.query.filter, enough, deadline)?);
         }
-        for (turn, number) in numbers.into_iter().enumerate() {
-            lines.entry(number).or_default().push((turn, term_index));
+        let (mut in_place, mut elsewhere) = (MatchingLines::new(), self.matching_lines(row, skipped, job, enough)?);
+        if let Some(place) = place {
+            in_place = self.matching_lines(row, place.start() - 1, job, enough)?;
+            in_place.retain(|number, _| place.contains(number));
+            elsewhere.retain(|number, _| !in_place.contains_key(number));
         }
-    }
-    let mut more_matches = matches.len() + lines.len() > search.max_matches;
-    let mut fitting = 0;
-    while fitting < matches.len().min(search.max_matches) && budget > 0 {
-        budget = budget.saturating_sub(matches[fitting].size());
-        fitting += 1;
-    }
-    more_matches |= fitting < matches.len();
-    matches.truncate(fitting);
-    let mut shown: Vec<_> = lines.into_iter().collect();
-    shown.sort_by_key(|(_, turns)| turns.iter().min().copied());
-    shown.truncate(search.max_matches - matches.len());
-    shown.sort_unstable();
-    for (number, turns) in shown {
-        deadline.check()?;
-        if budget == 0 {
-            more_matches = true;
-            break;
+        let found = in_place.len() + beside_log.len() + elsewhere.len();
+
+        let mut matches = Vec::new();
+        self.quote_into(&mut matches, in_place.into_iter().take(max_matches))?;
+        for beside in beside_log.into_iter().take(max_matches - matches.len()) {
+            if self.budget > 0 {
+                self.budget = self.budget.saturating_sub(beside.size());
+                matches.push(beside);
+            }
         }
-        let context = search.context.min((budget / LINE_OVERHEAD / 4) as u64);
-        let highlighted = |text: &str| -> Result<Match> {
-            let mut ranges = Vec::new();
-            for &(_, term) in &turns {
-                ranges.extend(terms[term].matcher.ranges(text, None, &|| deadline.check())?);
-            }
-            Ok(Match::new(Source::Log, number, text, ranges))
-        };
-        let (mut before, mut found, mut after) = (Vec::new(), None, Vec::new());
-        log.quote(number.saturating_sub(context)..=number + context, search.deadline, |line, text| {
-            let start_of_line =
-                || NumberedLine { line, text: text[..text.floor_char_boundary(WINDOW_BYTES)].to_owned() };
-            match line.cmp(&number) {
-                Ordering::Less => before.push(start_of_line()),
-                Ordering::Equal => found = Some(highlighted(text)),
-                Ordering::Greater => after.push(start_of_line()),
-            }
-        })?;
-        let Some(found) = found else { continue };
-        let found = Match { before, after, ..found? };
-        budget = budget.saturating_sub(found.size());
-        matches.push(found);
+        // Each term gets its turn before any gets a second.
+        let mut shown: Vec<_> = elsewhere.into_iter().collect();
+        shown.sort_by_key(|(_, turns)| turns.iter().min().copied());
+        shown.truncate(max_matches - matches.len());
+        shown.sort_unstable();
+        self.quote_into(&mut matches, shown)?;
+        Ok(Hit { summary: job.summary.clone(), more_matches: found > matches.len(), matches })
     }
-    Ok(Hit { summary: job.summary.clone(), matches, more_matches })
+
+    /// At least the first `limit` matching lines of each term, after the `skipped` first lines of the log.
+    fn matching_lines(&self, row: &JobRow, skipped: u64, job: &Job, limit: usize) -> Result<MatchingLines> {
+        let (mut lines, deadline) = (MatchingLines::new(), self.search.deadline.for_hits());
+        for (term_index, term) in self.terms.iter().enumerate() {
+            deadline.check()?;
+            let mut numbers = term.matching_lines(row, self.log, skipped, limit, deadline)?;
+            if term.matcher.text_columns().contains(&TextColumn::ErrorDetail) {
+                for (number, text) in error_details(job).filter(|&(number, _)| number > skipped) {
+                    deadline.check()?;
+                    numbers.extend(
+                        term.matcher.is_match(text, TextColumn::ErrorDetail, &|| deadline.check())?.then_some(number),
+                    );
+                }
+                numbers.sort_unstable();
+            }
+            for (turn, number) in numbers.into_iter().enumerate() {
+                lines.entry(number).or_default().push((turn, term_index));
+            }
+        }
+        Ok(lines)
+    }
+
+    /// Appends these lines with their highlights and their context, until the budget is spent.
+    fn quote_into(
+        &mut self,
+        matches: &mut Vec<Match>,
+        lines: impl IntoIterator<Item = (u64, Vec<(usize, usize)>)>,
+    ) -> Result<()> {
+        let deadline = self.search.deadline.for_hits();
+        for (number, turns) in lines {
+            deadline.check()?;
+            if self.budget == 0 {
+                break;
+            }
+            let context = self.search.context.min((self.budget / LINE_OVERHEAD / 4) as u64);
+            let highlighted = |text: &str| -> Result<Match> {
+                let mut ranges = Vec::new();
+                for &(_, term) in &turns {
+                    ranges.extend(self.terms[term].matcher.ranges(text, None, &|| deadline.check())?);
+                }
+                Ok(Match::new(Source::Log, number, text, ranges))
+            };
+            let (mut before, mut found, mut after) = (Vec::new(), None, Vec::new());
+            self.log.quote(number.saturating_sub(context)..=number + context, self.search.deadline, |line, text| {
+                let start_of_line =
+                    || NumberedLine { line, text: text[..text.floor_char_boundary(WINDOW_BYTES)].to_owned() };
+                match line.cmp(&number) {
+                    Ordering::Less => before.push(start_of_line()),
+                    Ordering::Equal => found = Some(highlighted(text)),
+                    Ordering::Greater => after.push(start_of_line()),
+                }
+            })?;
+            let Some(found) = found else { continue };
+            let found = Match { before, after, ..found? };
+            self.budget = self.budget.saturating_sub(found.size());
+            matches.push(found);
+        }
+        Ok(())
+    }
 }
 
 /// An annotation that a job has twice is shown once.

@@ -3,6 +3,7 @@
 mod groups;
 mod hits;
 mod order;
+mod paste;
 mod plan;
 mod term;
 
@@ -38,6 +39,8 @@ pub struct Search<'a> {
     /// Lines before and after each.
     pub context: u64,
     pub max_groups: usize,
+    /// A term for each line of a paste of several. A hit's matches then start where most of them stand together.
+    pub pasted_lines: &'a [Term],
 }
 
 #[non_exhaustive]
@@ -59,7 +62,7 @@ pub struct Found {
 impl<'a> Search<'a> {
     /// One that gives no hits.
     pub fn new(query: &'a Query, now: Timestamp, deadline: Deadline<'a>, max_groups: usize) -> Self {
-        Self { query, now, deadline, limit: 0, after: None, max_matches: 0, context: 0, max_groups }
+        Self { query, now, deadline, limit: 0, after: None, max_matches: 0, context: 0, max_groups, pasted_lines: &[] }
     }
 }
 

@@ -53,6 +53,7 @@ impl Unreadable {
 }
 
 pub(super) struct TermSearch {
+    pub(super) term: Term,
     pub(super) matcher: Matcher,
     pub(super) is_wanted: bool,
     needs: Needs,
@@ -90,7 +91,14 @@ struct BlockMatches {
 impl TermSearch {
     pub(super) fn new(term: &Term, is_wanted: bool) -> Self {
         let matcher = Matcher::new(term);
-        Self { needs: matcher.needs(), matcher, is_wanted, beside_log: BesideLog::Unread, segments: HashMap::default() }
+        Self {
+            term: term.clone(),
+            needs: matcher.needs(),
+            matcher,
+            is_wanted,
+            beside_log: BesideLog::Unread,
+            segments: HashMap::default(),
+        }
     }
 
     /// Those of `jobs` that hold the term. Jobs that cannot be read go into `unreadable`.

@@ -16,6 +16,7 @@ use crate::config::{LogFormat, LogLevel};
 const EXIT_STATUS: &str = "Exit status: 0 done, 1 a search or a delete matched nothing, 2 error.";
 const QUERY_EXAMPLES: &str = "Examples:
   whyred search 'no space left on device'
+  whyred search 'words:\"timeout connection\"'   # in any order
   whyred search '\"early EOF\" matrix:clang++ -branch:main since:7d'
   whyred search '/exit code 13[79]/ | count by matrix.1'
   whyred search - < pasted-error.txt";

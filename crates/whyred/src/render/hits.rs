@@ -22,28 +22,38 @@ pub(super) fn write(out: &mut String, hit: &Hit, width: usize) {
     _ = writeln!(out, "  {DIM}{}{DIM:#}", harmless(&job_facts(job).join(" · ")));
 
     let columns = width - GUTTER - 2;
-    for (source, label) in [(Source::Annotation, "annot."), (Source::Test, "test")] {
-        for found in hit.matches.iter().filter(|found| found.source == source) {
-            _ = writeln!(out, "  {GREEN}{label:>7}{GREEN:#}: {}", windowed(found, columns));
+    // The place of a paste comes first, so lines of the log may stand on both sides of the annotations.
+    let is_one_stretch = |one: &Match, next: &Match| one.source == next.source && one.line < next.line;
+    let mut last_line = None;
+    for stretch in hit.matches.chunk_by(is_one_stretch) {
+        if stretch[0].source == Source::Log {
+            write_log_lines(out, stretch, columns, &mut last_line);
+        } else if stretch[0].source != Source::Name {
+            let label = if stretch[0].source == Source::Test { "test" } else { "annot." };
+            for found in stretch {
+                _ = writeln!(out, "  {GREEN}{label:>7}{GREEN:#}: {}", windowed(found, columns));
+            }
         }
-    }
-    let in_log = || hit.matches.iter().filter(|found| found.source == Source::Log);
-    let context = in_log().flat_map(|found| found.before.iter().chain(&found.after));
-    let mut lines: BTreeMap<u64, String> =
-        context.map(|line| (line.line, format!("- {DIM}{}{DIM:#}", shortened(&plain(&line.text), columns)))).collect();
-    let has_context = !lines.is_empty();
-    lines.extend(in_log().map(|found| (found.line, format!(": {}", windowed(found, columns)))));
-    let mut previous = None;
-    for (number, text) in lines {
-        if has_context && previous.replace(number).is_some_and(|previous| previous + 1 < number) {
-            _ = writeln!(out, "  {DIM}{:>7}{DIM:#}", "--");
-        }
-        _ = writeln!(out, "  {GREEN}{number:>7}{GREEN:#}{text}");
     }
     if hit.more_matches && !hit.matches.is_empty() {
         _ = writeln!(out, "  {DIM}{:>7}  more lines match (-m shows more){DIM:#}", "…");
     }
     out.push('\n');
+}
+
+/// Writes ascending matches with their context. `last_line` is the number of the line that was written last.
+fn write_log_lines(out: &mut String, matches: &[Match], columns: usize, last_line: &mut Option<u64>) {
+    let context = matches.iter().flat_map(|found| found.before.iter().chain(&found.after));
+    let mut lines: BTreeMap<u64, String> =
+        context.map(|line| (line.line, format!("- {DIM}{}{DIM:#}", shortened(&plain(&line.text), columns)))).collect();
+    let has_context = !lines.is_empty();
+    lines.extend(matches.iter().map(|found| (found.line, format!(": {}", windowed(found, columns)))));
+    for (number, text) in lines {
+        if last_line.replace(number).is_some_and(|last| has_context && last + 1 != number) {
+            _ = writeln!(out, "  {DIM}{:>7}{DIM:#}", "--");
+        }
+        _ = writeln!(out, "  {GREEN}{number:>7}{GREEN:#}{text}");
+    }
 }
 
 pub(super) fn mark(conclusion: Conclusion) -> String {
