@@ -1,8 +1,8 @@
 //! Saved queries.
 
 use reqwest::Method;
-use serde_json::json;
-use whyred_tests::Scratch;
+use serde_json::{Value, json};
+use whyred_tests::{Daemon, Scratch};
 
 use crate::samples::*;
 
@@ -55,8 +55,43 @@ fn saved_queries_run_and_nest_with_and_without_a_daemon() {
 fn a_saved_query_is_never_retried_as_literal_text() {
     let scratch = Scratch::default();
     scratch.ingest("on branch:next", &[]);
-    scratch.run(&["saved", "add", "next", "branch:next"]).expect(0);
+    scratch.ingest("it matches saved:next", &[]);
+    scratch.run(&["saved", "add", "next", "branch:next"]).expect(0).complains(&["`\"branch:next\"` finds 1 job"]);
     scratch.run(&["saved", "run", "next"]).expect(1);
+    scratch.expect_totals(&[("saved:next", 0), ("it matches saved:next", 1)]);
+}
+
+/// How many jobs it has when it is run, as `saved:NAME`, and behind its link on the page of saved queries.
+fn totals_everywhere(scratch: &Scratch, daemon: &Daemon, name: &str) -> [Value; 3] {
+    let page = daemon.request(Method::GET, "/saved").header("accept", "text/html").send().unwrap().text().unwrap();
+    let before_name = page.split_once(&format!("\">{name}</a>")).unwrap().0;
+    let parameters = before_name.rsplit_once("href=\"/?").unwrap().1;
+    let by_name = scratch.search(&format!("saved:{name}"));
+    [daemon.get(&format!("saved/{name}/results")), by_name, daemon.get(&format!("search?{parameters}"))]
+        .map(|mut reply| reply["total"].take())
+}
+
+#[test]
+fn a_command_that_looks_like_a_filter_means_one_thing_once_it_is_saved() {
+    let (scratch, command) = (Scratch::default(), "npm run test:unit");
+    let daemon = scratch.serve(&[]);
+    scratch.run(&["saved", "add", "early", command]).expect(0).complains(&["save `\"npm run test:unit\"`"]);
+    scratch.ingest("> npm run test:unit\n", &["--job", "one"]);
+    scratch.ingest("$ npm run test:unit --watch\n", &["--job", "two"]);
+    scratch.ingest("npm run all\n--- FAIL: TestUnit (0.00s)\n", &["--conclusion", "failure"]);
+    scratch.expect_totals(&[(command, 2)]);
+
+    scratch.run(&["saved", "add", "late", command]).expect(0).complains(&["saved as the text"]);
+    assert_eq!(daemon.get("saved/late")["query"], "\"npm run test:unit\"");
+    assert_eq!(totals_everywhere(&scratch, &daemon, "late"), [2, 2, 2]);
+
+    scratch.run(&["saved", "add", "early", command, "--description", "Still a filter"]).expect(0);
+    scratch.run(&["saved", "add", "filter", "test:unit npm run"]).expect(0);
+    for name in ["early", "filter"] {
+        assert_eq!(totals_everywhere(&scratch, &daemon, name), [1, 1, 1], "{name}");
+    }
+    let page = daemon.request(Method::GET, "/?q=npm+run+test:unit").header("accept", "text/html").send().unwrap();
+    assert!(page.text().unwrap().contains("/saved/edit?q=%22npm+run+test%3Aunit%22"));
 }
 
 #[test]

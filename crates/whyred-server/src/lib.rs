@@ -24,6 +24,7 @@ mod outlets;
 mod pages;
 mod retention;
 mod saved;
+mod saved_text;
 mod search;
 mod service;
 mod sources;

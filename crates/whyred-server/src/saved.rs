@@ -66,14 +66,18 @@ impl Service {
         let mut queries = list.saved;
         let _editing = self.editing.lock();
         let mut library = Library::load(self)?;
+        let mut reading_warnings = Vec::new();
         for saved in &mut queries {
             let earlier = library.0.get(&saved.name.to_ascii_lowercase());
+            // A change to its description or its alert must not change what a query means.
+            let is_unchanged = earlier.is_some_and(|earlier| earlier.query == saved.query);
+            reading_warnings.push(if is_unchanged { None } else { self.settle_reading(saved)? });
             let name = saved.name.clone();
             alerts::arm(saved, earlier, &self.webhooks)
                 .map_err(|why| ServiceError::Invalid(format!("saved query `{name}`: {why}")))?;
         }
         let mut replies: Vec<SavedReply> = Vec::new();
-        for saved in &queries {
+        for (saved, reading_warning) in queries.iter().zip(reading_warnings) {
             let named = |why: String| ServiceError::Invalid(format!("saved query `{}`: {why}", saved.name));
             check_fields(saved).map_err(named)?;
             if replies.iter().any(|earlier| earlier.saved.name.eq_ignore_ascii_case(&saved.name)) {
@@ -84,6 +88,7 @@ impl Service {
                 .map_err(|error| if queries.len() == 1 { error } else { named(error.to_string()) })?;
             let (earlier, mut warnings) =
                 (library.0.insert(saved.name.to_ascii_lowercase(), saved.clone()), parsed.warnings);
+            warnings.extend(reading_warning);
             if saved.alert.is_none() && earlier.as_ref().is_some_and(|earlier| earlier.alert.is_some()) {
                 warnings.push("the query that it replaces had an alert, and this one has none".to_owned());
             }

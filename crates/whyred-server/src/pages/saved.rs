@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use jiff::Timestamp;
 use roaring::RoaringBitmap;
 use serde::Deserialize;
-use whyred_query::Expr;
+use whyred_query::{Expr, Query, parse_accepted};
 use whyred_store::{Alert, SavedQuery, matching};
 
 use super::Page;
@@ -83,8 +83,11 @@ pub(crate) fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
         let filter = saved::expand(&Expr::Saved(saved.name.clone()), service)?;
         let found = matching(snapshot, &filter, &recent, now, deadline)?;
         let status = alerts.iter().find(|status| status.name == saved.name);
+        // A search for the query's own text could fall back to literal text, and list other jobs than are counted here.
+        let by_name =
+            Query { filter: Expr::Saved(saved.name.clone()), stages: parse_accepted(&saved.query)?.query.stages };
         Ok(Entry {
-            run: links::search(&saved.query),
+            run: links::search(&by_name.to_string()),
             edit: links::saved(&saved.name),
             issue: web_link(saved.issue.as_ref()),
             trend: Trend::new(census, &found.jobs, period),
