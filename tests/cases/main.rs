@@ -33,6 +33,7 @@ mod installing;
 #[cfg(unix)]
 mod limits;
 mod live;
+mod old_queries;
 #[cfg(target_os = "linux")]
 mod old_stores;
 mod only_in;

@@ -6,6 +6,11 @@ use whyred_store::SavedQuery;
 use crate::catalogue::{Result, Sql, checksum, damaged};
 
 pub(crate) fn list(connection: &Connection) -> Result<Vec<SavedQuery>> {
+    read_each(connection)?.into_iter().collect()
+}
+
+/// Every saved query, or the damage that its row has.
+pub(crate) fn read_each(connection: &Connection) -> Result<Vec<Result<SavedQuery>>> {
     let sql = "SELECT name, query, description, issue, remedy, alert, checksum FROM saved_queries ORDER BY name";
     let read = |(name, query, description, issue, remedy, alert, stored): (_, _, _, _, _, Option<String>, i64)| {
         let mut saved = SavedQuery::new(name, query);
@@ -16,7 +21,7 @@ pub(crate) fn list(connection: &Connection) -> Result<Vec<SavedQuery>> {
         saved.alert = alert.map(|json| serde_json::from_str(&json)).transpose().map_err(damaged)?;
         Ok(saved)
     };
-    connection.all(sql, [], |row| row.try_into())?.into_iter().map(read).collect()
+    Ok(connection.all(sql, [], |row| row.try_into())?.into_iter().map(read).collect())
 }
 
 pub(crate) fn put(connection: &Connection, queries: &[SavedQuery]) -> Result<()> {

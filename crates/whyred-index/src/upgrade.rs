@@ -1,11 +1,15 @@
 //! Migrates a catalogue of format 1. One transaction does all of it, so a crash leaves a store on which it runs again.
 
 use roaring::RoaringBitmap;
-use whyred_store::{Backend, JobNo, Result, StoreError, upgrade_job};
+use rusqlite::Connection;
+use whyred_store::{
+    Backend, FORMAT_1_ALERT_STATES, JobNo, Marks, Result, StoreError, upgrade_alert_state, upgrade_job,
+    upgrade_saved_query,
+};
 
 use crate::EmbeddedStore;
-use crate::catalogue::{FORMAT_VERSION, Sql};
-use crate::merging;
+use crate::catalogue::{self, FORMAT_VERSION, Sql};
+use crate::{marks, merging, saved};
 
 impl EmbeddedStore {
     pub(crate) fn upgrade(&self) -> Result<()> {
@@ -32,9 +36,33 @@ impl EmbeddedStore {
                 for job in readable {
                     upgrade_job(records, job, &|digest| self.raw_chunk(digest))?;
                 }
+                upgrade_saved_queries(connection)?;
                 Ok(connection.pragma_update(None, "user_version", FORMAT_VERSION)?)
             })?)
         };
         self.making_room(migrate)
+    }
+}
+
+/// Rewrites the saved queries, and the states of their alerts.
+fn upgrade_saved_queries(connection: &Connection) -> catalogue::Result<()> {
+    for stored in saved::read_each(connection)? {
+        if let Some(query) = unless_damaged(stored)? {
+            saved::put(connection, &[upgrade_saved_query(query)])?;
+        }
+    }
+    let states = unless_damaged(marks::list(connection, FORMAT_1_ALERT_STATES))?.unwrap_or_default();
+    let upgraded = states.into_iter().filter_map(|(key, json)| Some((key, Some(upgrade_alert_state(&json)?))));
+    marks::put(connection, &Marks::from_iter(upgraded))
+}
+
+/// Passes over a damaged row, so that the store still opens and `check` can name the damage.
+fn unless_damaged<T>(read: catalogue::Result<T>) -> Result<Option<T>> {
+    match read.map_err(StoreError::from) {
+        Err(error @ StoreError::Damaged(_)) => {
+            tracing::warn!(%error, "cannot migrate a saved query or its alert");
+            Ok(None)
+        }
+        read => read.map(Some),
     }
 }

@@ -1,10 +1,12 @@
 //! Migrates a cluster of format 1. That takes many commits, so whoever opens the store next finishes it after a crash.
 
-use whyred_store::{Backend, Result, upgrade_job};
+use whyred_store::{Backend, FORMAT_1_ALERT_STATES, Result, upgrade_alert_state, upgrade_job, upgrade_saved_query};
 
 use crate::ClusterStore;
 use crate::catalogue::{FORMAT_VERSION, State};
+use crate::listing::Listings;
 use crate::rows::{self, JobState};
+use crate::transaction::Transaction;
 
 const JOBS_PER_TRANSACTION: usize = 256;
 
@@ -17,6 +19,10 @@ impl ClusterStore {
         tracing::info!("migrating the store to format {FORMAT_VERSION}");
         // The format rises first, so that no daemon of format 1 can write behind the migration.
         let last_record = self.catalogue.transact(|transaction| {
+            // Only the commit that raises the format rewrites queries, so none that format 2 saved is touched.
+            if transaction.state.format < FORMAT_VERSION {
+                upgrade_saved_queries(transaction)?;
+            }
             let state = &mut transaction.state;
             state.is_upgrading |= std::mem::replace(&mut state.format, FORMAT_VERSION) < FORMAT_VERSION;
             Ok(if state.is_upgrading { state.last_record } else { 0 })
@@ -37,4 +43,24 @@ impl ClusterStore {
             Ok(())
         })
     }
+}
+
+/// Rewrites the saved queries, and the states of their alerts.
+fn upgrade_saved_queries(transaction: &mut Transaction<'_>) -> Result<()> {
+    // The store's own cache of lists must not see this state, whose commit has yet to be made.
+    let listings = Listings::default();
+    for (name, json) in listings.texts(transaction.catalogue, &transaction.state, rows::SAVED)?.iter() {
+        match rows::decode(name, json) {
+            Ok(saved) => transaction.put(rows::saved(name), &upgrade_saved_query(saved)),
+            // The store must still open, so that `check` can name the damage.
+            Err(error) => tracing::warn!(%error, "cannot migrate a saved query"),
+        }
+    }
+    let states = format!("{}{FORMAT_1_ALERT_STATES}", rows::MARK);
+    for (name, json) in listings.texts(transaction.catalogue, &transaction.state, &states)?.iter() {
+        if let Some(upgraded) = upgrade_alert_state(json) {
+            transaction.set(format!("{states}{name}"), Some(upgraded));
+        }
+    }
+    Ok(())
 }

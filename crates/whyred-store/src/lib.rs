@@ -43,5 +43,5 @@ pub use search::{
 };
 pub use segment::{Blob, Cache, Chunk, Packer, Segment, SegmentWriter};
 pub use trigrams::{DistinctTrigrams, trigrams};
-pub use upgrade::upgrade_job;
+pub use upgrade::{FORMAT_1_ALERT_STATES, upgrade_alert_state, upgrade_job, upgrade_saved_query};
 pub use verdicts::history_for_verdicts;

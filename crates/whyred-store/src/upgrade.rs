@@ -1,4 +1,4 @@
-//! The migration of a job from format 1 to format 2, which both backends run for every job.
+//! The migration from format 1 to format 2, which both backends run for every job, saved query and alert.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,27 @@ use whyred_model::{Conclusion, Record};
 
 use crate::comparing::LogComparer;
 use crate::ledger::{self, Ledger, ReadChunk, RecordNo, Records};
-use crate::{JobNo, Result};
+use crate::{JobNo, Result, SavedQuery};
+
+/// What the keys of the alerts' states start with in format 1.
+pub const FORMAT_1_ALERT_STATES: &str = "alert/";
+
+/// Rewrites the query's bare words to `words:"…"`, which is what they meant in format 1.
+///
+/// In format 2 they are a phrase, so a backend must store the result in the commit that raises its format.
+pub fn upgrade_saved_query(saved: SavedQuery) -> SavedQuery {
+    SavedQuery { query: whyred_query::upgrade_query(&saved.query), ..saved }
+}
+
+/// Drops the hash of the query from an alert's state. Returns None if the state cannot be read.
+///
+/// An alert whose hash changes counts only the jobs that end from then on. One without a hash takes the new one, and
+/// goes on where it stopped.
+pub fn upgrade_alert_state(json: &str) -> Option<String> {
+    let mut state: serde_json::Value = serde_json::from_str(json).ok()?;
+    state.get_mut("armed")?.take();
+    Some(state.to_string())
+}
 
 /// Gives the job's records their content keys, makes a job of each log that format 1 hid, and applies the user's latest
 /// values. Running it again on the jobs that it gave changes nothing that users see.

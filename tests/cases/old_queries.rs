@@ -1,0 +1,120 @@
+//! The saved queries and alerts of a store of format 1 keep their meaning, although bare words are now a phrase.
+//!
+//! Both formats lay these out alike, so each test writes a store and then lowers its format number.
+
+use std::fs;
+use std::time::Duration;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use whyred_tests::{Daemon, Scratch, eventually};
+
+use crate::samples::{list, strings};
+
+/// Where the header of an SQLite file has its `user_version`.
+const USER_VERSION: std::ops::Range<usize> = 60..64;
+
+/// Returns the new content of the file.
+fn lower_catalogue(scratch: &Scratch, name: &str) -> Vec<u8> {
+    let mut catalogue = fs::read(scratch.path(name)).unwrap();
+    assert_eq!(catalogue[USER_VERSION], 2u32.to_be_bytes());
+    catalogue[USER_VERSION].copy_from_slice(&1u32.to_be_bytes());
+    scratch.write(name, &catalogue);
+    catalogue
+}
+
+fn lower_store(scratch: &Scratch) {
+    let Some(cluster) = scratch.cluster() else {
+        lower_catalogue(scratch, "data/catalogue.db");
+        return;
+    };
+    edit_head(cluster, "format", json!(1));
+}
+
+fn edit_head(cluster: &whyred_tests::engines::Cluster, key: &str, value: Value) {
+    let path = "NAME-catalogue/_doc/head";
+    let mut source = cluster.ask(Method::GET, path, &Value::Null)["_source"].take();
+    let mut head: Value = serde_json::from_str(source["head"].as_str().unwrap()).unwrap();
+    head["state"][key] = value.clone();
+    if head["next"].is_object() {
+        head["next"][key] = value;
+    }
+    source["head"] = json!(head.to_string());
+    assert_eq!(cluster.ask(Method::PUT, path, &source)["result"], "updated");
+}
+
+fn with_saved_queries(scratch: Scratch) -> Scratch {
+    scratch.ingest("No space left on device\n", &["--job", "in-order"]);
+    scratch.ingest("left with no free space\n", &["--job", "scattered"]);
+    for (name, query) in [("disk", "no space left  -job:x|count by job"), ("nested", "saved:disk NOT device on")] {
+        scratch.run(&["saved", "add", name, query, "--description", "Full disks"]).expect(0);
+    }
+    scratch
+}
+
+fn expect_same_meaning(scratch: &Scratch) {
+    scratch.expect_totals(&[("saved:disk", 2), ("saved:nested", 1)]);
+    scratch.run(&["saved", "add", "recent", "no space left"]).expect(0);
+    if let Some(cluster) = scratch.cluster() {
+        // A migration that was cut short among the jobs goes on after another daemon has finished it and saved this.
+        edit_head(cluster, "is_upgrading", json!(true));
+    }
+    let saved = scratch.run(&["saved", "list", "--json"]).expect(0).json()["saved"].take();
+    assert_eq!(
+        strings(&saved, "query"),
+        ["words:\"no space left\"  -job:x|count by job", "saved:disk NOT words:\"device on\"", "no space left"]
+    );
+    assert_eq!(saved[0]["description"], "Full disks");
+    scratch.run(&["check"]).expect(0);
+}
+
+#[test]
+fn the_bare_words_of_an_old_store_are_rewritten_once() {
+    let scratch = with_saved_queries(Scratch::default());
+    lower_store(&scratch);
+    expect_same_meaning(&scratch);
+}
+
+#[test]
+fn the_bare_words_of_an_old_backup_are_rewritten_and_those_of_a_new_one_are_not() {
+    let original = with_saved_queries(Scratch::embedded());
+    original.run(&["backup", "backup"]).expect(0);
+    let restored = || {
+        let scratch = Scratch::default();
+        scratch.run(&["restore", original.path("backup").to_str().unwrap()]).expect(0);
+        scratch
+    };
+    restored().expect_totals(&[("saved:disk", 1)]);
+
+    let mut checksum = flate2::Crc::new();
+    checksum.update(&lower_catalogue(&original, "backup/catalogue.db"));
+    let mut manifest: Value = serde_json::from_slice(&fs::read(original.path("backup/backup.json")).unwrap()).unwrap();
+    manifest["format_version"] = json!(1);
+    manifest["files"]["catalogue.db"]["crc32"] = json!(checksum.sum());
+    original.write("backup/backup.json", manifest.to_string());
+    expect_same_meaning(&restored());
+}
+
+#[test]
+fn an_alert_goes_on_where_it_stopped() {
+    let scratch = Scratch::default();
+    let alert_after = |daemon: &Daemon, notices: usize| {
+        let alert = || daemon.get("alerts")["alerts"][0].take();
+        eventually("the alert fires", || list(&alert()["notices"]).len() >= notices);
+        alert()
+    };
+    let daemon = scratch.serve(&[]);
+    let saved = json!({"query": "no space left", "alert": {"cooldown": "0s"}});
+    assert_eq!(daemon.call(Method::PUT, "saved/disk", saved.to_string()).0, 201);
+    scratch.ingest("No space left on device\n", &["--job", "told", "--conclusion", "failure"]);
+    let before = alert_after(&daemon, 1);
+    daemon.stop();
+
+    // An alert that is armed anew would pass over this job, which ends a whole second before the daemon is back.
+    scratch.ingest("left with no free space\n", &["--job", "untold", "--conclusion", "failure"]);
+    std::thread::sleep(Duration::from_millis(1100));
+    lower_store(&scratch);
+    let after = alert_after(&scratch.serve(&[]), 2);
+    assert_eq!((&after["alert"], &after["notices"][1]), (&before["alert"], &before["notices"][0]));
+    assert_eq!((list(&after["notices"]).len(), &after["notices"][0]["count"]), (2, &json!(1)));
+}
