@@ -10,6 +10,7 @@ mod comments;
 mod config;
 mod corpus;
 mod corpus_explain;
+mod corpus_phrases;
 mod corpus_sources;
 #[cfg(target_os = "linux")]
 mod crashes;
@@ -32,11 +33,14 @@ mod installing;
 #[cfg(unix)]
 mod limits;
 mod live;
+mod old_queries;
 #[cfg(target_os = "linux")]
 mod old_stores;
+mod only_in;
 mod operating;
 mod other_ci;
 mod pages;
+mod phrases;
 mod resending;
 mod routes;
 mod samples;
