@@ -31,6 +31,18 @@ fn each_system_gives_its_ending_its_time_and_its_steps() {
         )
     };
     let buildkite = "\x1b_bk;t=1772546700000\x07~~~ Running script\r\n\x1b_bk;t=1772546704000\x07🚨 Error: The command exited with status 3\r\n";
+    let act = "⭐ Run Main make\ngear.c:3:1: error: no teeth\n  ❌  Failure - Main make\n";
+    let teamcity = |last: &str| {
+        let lines = ["gear.c:3:1: error: no teeth", "Process exited with code 2", last];
+        lines.map(|line| format!("[14:05:00]W:\t [Step 1/1] {line}\n")).concat()
+    };
+    let gitlab = |reason: &str| {
+        format!(
+            "section_start:1:step_script\r\x1b[0K$ make\nsection_end:2:step_script\r\x1b[0K\
+             section_start:2:cleanup_file_variables\r\x1b[0KCleaning up\n\
+             section_end:3:cleanup_file_variables\r\x1b[0K\x1b[31;1m{reason}\n\x1b[0;m\n"
+        )
+    };
     for (log, query) in [
         (GITLAB_LOG.to_owned(), "is:failure exit:2 step:step_script created:2026-03-03 duration:10s error:teeth"),
         (azure("##[error]Bash exited with code '7'."), "is:failure exit:7 step:Build job:linux created:2026-03-03"),
@@ -38,6 +50,13 @@ fn each_system_gives_its_ending_its_time_and_its_steps() {
         (buildkite.to_owned(), "is:failure exit:3 created:2026-03-03 duration:4s"),
         ("14:05:00 Started by timer\n14:05:09 Finished: FAILURE\n".to_owned(), "is:failure /^Started/"),
         ("[2026-03-03T14:05:00.000Z] Finished: ABORTED\n".to_owned(), "is:cancelled created:2026-03-03 /^Finished/"),
+        (format!("{act}⚙️ [runner]: exitcode '3': failure\n🏁  Job failed\n"), "is:failure exit:3 class:compile"),
+        ("[CI/unit] ⭐ Run Main make\n[CI/unit]   | done\n[CI/unit] 🏁  Job succeeded\n".to_owned(), "is:success"),
+        (teamcity("Step Build (Command Line) failed"), "is:failure exit:2 class:compile"),
+        (teamcity("Publishing artifacts"), "is:unknown"),
+        (gitlab("ERROR: Job failed (system failure): the pod is gone"), "is:failure class:runner error:pod"),
+        (gitlab("ERROR: Job failed: execution took longer than 1h0m0s seconds"), "is:timed_out class:timeout"),
+        (format!("KeyError: 'teeth'\n{EXIT_1}\nPost job cleanup.\n"), "is:failure error:teeth"),
         ("$ make\r\n\r\nDone. Your build exited with 0.\r\n".to_owned(), "is:success"),
     ] {
         let scratch = Scratch::default();

@@ -122,15 +122,11 @@ fn a_job_whose_only_error_was_discounted_gets_it_back() {
 }
 
 #[test]
-fn an_inherited_failure_hides_no_new_one() {
+fn the_first_red_commit_may_have_failed_in_another_way() {
     let scratch = Scratch::default();
     ingest(&scratch, (1, "--branch main --sha a111111", None));
     ingest(&scratch, (2, "--branch main --sha b222222", Some(DISK)));
     ingest(&scratch, (3, "--branch main --sha c333333", Some("test a ... FAILED")));
-    ingest(&scratch, (4, "--branch fix --base main --pr 7", Some("test a ... FAILED\ntest b ... FAILED")));
-    let evidence = explain(&scratch, 4)["failures"][0]["verdict"]["evidence"][0].take();
-    assert_eq!((&evidence["kind"], &evidence["not_covered"]), (&json!("inherited"), &json!(["b"])));
-    scratch.run(&["failures"]).expect(0).prints(&["The latest job also has: b"]);
     scratch
         .run(&["explain", "--id", "3"])
         .expect(0)
@@ -171,15 +167,16 @@ fn a_known_issue_applies_at_once_and_hides_nothing() {
     );
     let saved =
         scratch.run(&["saved", "add", "spin", "\"to `spin'\"", "--issue", ISSUE, "--remedy", "Link it"]).expect(0);
-    assert_eq!((saved.stderr.as_str(), runs(&scratch, "is:known").as_str()), ("", "2 3 4 7 10"));
+    assert_eq!((saved.stderr.as_str(), runs(&scratch, "is:known").as_str()), ("", "2 3 4 7"));
     assert_eq!(runs(&scratch, "is:known is:new"), "2");
     let evidence = |run| explain(&scratch, run)["failures"][0]["verdict"]["evidence"][0].take();
     assert_eq!(
         (&evidence(2)["issue"], &evidence(2)["remedy"], &evidence(2)["not_covered"]),
         (&json!(ISSUE), &json!("Link it"), &Value::Null)
     );
-    assert_eq!(evidence(10)["not_covered"], json!(["/usr/bin/ld: undefined reference to `turn'"]));
-    scratch.run(&["explain", "--id", "10"]).expect(0).prints(&["known", ISSUE, "→ Link it", "It does not cover"]);
+    let partial_match = explain(&scratch, 10)["failures"][0]["verdict"]["partial_matches"][0].take();
+    assert_eq!(partial_match["not_covered"], json!(["/usr/bin/ld: undefined reference to `turn'"]));
+    scratch.run(&["explain", "--id", "10"]).expect(0).prints(&["not known", ISSUE, "→ Link it", "It does not cover"]);
 
     scratch
         .run(&["saved", "add", "dns", "resolve host", "--issue", ISSUE])

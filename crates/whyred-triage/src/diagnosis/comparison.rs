@@ -184,8 +184,12 @@ impl<'a, 'r> Base<'a, 'r> {
         let lines = &study.transcript.lines;
         let own = &lines[region.lines.clone()];
         let telling = finding.filter(|finding| finding.is_telling()).map(|finding| &lines[finding.telling.anchor]);
-        let names_cause = telling
-            .is_some_and(|line| line.fault_priority().is_some() && !is_bland(line) && !is_stock_sentence(line.body()) && tally::counts(line).is_empty());
+        let names_cause = telling.is_some_and(|line| {
+            line.fault_priority().is_some()
+                && !is_bland(line)
+                && !is_stock_sentence(line.body())
+                && tally::counts(line).is_empty()
+        });
         let limit = if names_cause { LAST_LINES } else { LAST_LINES_WITHOUT_CAUSE };
         // Some tools fail on a warning.
         let is_evidence = |&index: &usize| lines[index].is_output() || (telling.is_none() && lines[index].is_warning());

@@ -1,5 +1,6 @@
 use whyred_model::{JobId, Log, Record};
 
+use super::transcript::Transcript;
 use super::*;
 use crate::rules::Role;
 
@@ -11,7 +12,7 @@ fn failed_job(name: &str, log: &str) -> Job {
 }
 
 fn diagnosis(rules: &Rules, name: &str, log: &str) -> Diagnosis {
-    let Ok(found) = diagnose(rules, &failed_job(name, log), &log, &[]);
+    let Ok(found) = diagnose(rules, &failed_job(name, log), &log, &Related::default());
     found.unwrap()
 }
 
@@ -69,6 +70,14 @@ fn one_fault_keeps_its_signature() {
         ["error: lost at Mon Mar  2 10:00:00 2026", "error: lost at Fri Dec 25 17:00:01 2026"],
         ["cp: a.img: No space left on device", "write /blobs/x: no space left on device"],
         ["FAIL: test_a (m.Case)\n---\nKeyError: 1", "FAIL: test_a (m.Case.test_a)\n---\nKeyError: 1"],
+        ["error: no namespace suite-qhzrw", "error: no namespace suite-b7kc2"],
+        ["error: no bucket gears-xkaqzvoj", "error: no bucket gears-Wq3ZpfLx"],
+        ["error: cannot read tmpk2xw_fz1", "error: cannot read tmpqzjvwxkb"],
+        ["error: no /tmp/aZ/index.js", r"error: no C:\Temp\pear\index.js"],
+        [
+            "Traceback (most recent call last):\n  x\nKeyError: 'a'",
+            "Traceback (most recent call last):\nout\n  x\nKeyError: 'a'",
+        ],
         ["npm ERR! Cannot read gears", "npm error Cannot read gears"],
         ["error: pod gears-7d9f8b6c5d-xkqzw is down", "error: pod gears-5c6b7d8f9-bnmtv is down"],
         [r"error: cannot open C:\Program Files\x\gears.toml", "error: cannot open /opt/gears.toml"],
@@ -130,6 +139,14 @@ fn different_faults_stay_apart() {
         ],
         ["│ Error: Bad value\n│   with gear.a,", "│ Error: Bad value\n│   with gear.b,"],
         ["  ERROR: Failed building wheel for gears", "  ERROR: Failed building wheel for cogs"],
+        ["error: no namespace suite-billing", "error: no namespace suite-search"],
+        ["error: no service db-mssql", "error: no service db-pgsql"],
+        ["ERROR: No matching distribution found for py-xkcdq", "ERROR: No matching distribution found for py-zmqtt"],
+        ["error: gears has CVE-2099-1001", "error: gears has CVE-2099-1002"],
+        ["=== ERROR ===\nthe idler is loose", "=== ERROR ===\nthe pinion is loose"],
+        ["the idler is loose\nError: something went wrong", "the pinion is loose\nError: something went wrong"],
+        ["--- FAIL: TestA (0s)\n    --- FAIL: TestA/b (0s)", "--- FAIL: TestA (0s)\n    --- FAIL: TestA/c (0s)"],
+        ["Failed to plan:\nProblem: no way\n  - cogs is gone", "Failed to plan:\nProblem: no way\n  - belts is gone"],
         ["错误 error: 齿轮", "错误 error: 弹簧"],
     ] {
         assert_ne!(signature("job", one), signature("job", other), "{one}");
@@ -184,7 +201,9 @@ fn a_test_that_a_passing_job_had_to_retry_still_explains_a_failure() {
     let red =
         "test gear::ratio ... FAILED\ntest result: FAILED. 1 failed\n##[error]Process completed with exit code 1.";
     let green = "test gear::ratio ... FAILED\ntest gear::ratio ... ok";
-    let Ok(found) = diagnose(&Rules::default(), &failed_job("job", red), &red, &[(&failed_job("job", green), &green)]);
+    let passed = failed_job("job", green);
+    let related = Related { passing: vec![(&passed, &green)], ..Related::default() };
+    let Ok(found) = diagnose(&Rules::default(), &failed_job("job", red), &red, &related);
     assert_eq!(found.unwrap().tests, ["gear::ratio"]);
 }
 
@@ -274,4 +293,114 @@ fn any_log_gives_at_most_thirty_of_its_own_lines_in_order() {
         assert!(excerpt.len() <= 30 && excerpt.is_sorted_by(|one, next| one.line < next.line), "{log}");
         assert!(excerpt.iter().all(|quoted| lines[quoted.line as usize - 1].contains(&quoted.text)), "{log}");
     }
+}
+
+#[test]
+fn a_prefix_that_most_lines_share_changes_nothing() {
+    let plain = "Running the suite\n_____ test_a _____\n\n    def test_a():\nE       assert 3 == 4\n\n\
+                 === short test summary info ===\nFAILED t.py::test_a - assert 3 == 4\n=== 1 failed in 1.2s ===";
+    let outline = |log: &str| {
+        let found = diagnosis(&Rules::default(), "job", log);
+        (found.title, found.signature, found.class, found.tests, found.faults.len())
+    };
+    let expected = outline(plain);
+    assert_eq!((expected.0.as_str(), expected.4), ("test_a: assert 3 == 4", 1));
+    for prefix in [
+        "Jan 07 20:36:55 ",
+        "Tue Jan  7 20:36:55 UTC 2026 ",
+        "2026-01-07 20:36:55,123 ",
+        "2026/01/07 20:36:55 ",
+        "07-Jan-2026 20:36:55\t",
+        "[2026-01-07 20:36:55 +0100] ",
+        "[  12.345] ",
+        "[14:36:31] :\t [Step 2/3] ",
+        "[14:36:31]W:\t\t [Tests] ",
+        "[task 2026-12-01T10:00:00.100Z] 10:00:00     INFO - ",
+        "2026-01-07 20:36:55.123456 | controller | ",
+        "[CI/unit tests]   | ",
+        "[gears] ",
+        "gears: ",
+        "@acme/gears: ",
+        "web  | ",
+        "gears-1.0> ",
+        "    amazon-ebs: ",
+    ] {
+        let prefixed: String = plain.lines().map(|line| format!("{prefix}{line}\n")).collect();
+        assert_eq!(outline(&prefixed), expected, "{prefix}");
+    }
+}
+
+#[test]
+fn a_tool_that_starts_each_line_alike_keeps_its_message() {
+    for (chatter, error) in [
+        ("go: downloading example.org/cogs v1.0.0\n", "go: updates to go.mod needed"),
+        ("[INFO] Building\n[INFO] \n", "[ERROR] the gears jam"),
+        ("gear.js | 100 | 100\nspring.js | 90 | 80\n", "mesh: error: the gears jam"),
+    ] {
+        assert_eq!(diagnosis(&Rules::default(), "job", &(chatter.repeat(9) + error)).title, error);
+    }
+}
+
+#[test]
+fn a_wrapper_is_named_by_the_cause_inside_it() {
+    let wrappers = [
+        "1/1 Test #1: mesh ....***Failed  0.02 sec\nCAUSE\n\n0% tests passed, 1 tests failed out of 1",
+        "FAIL: //g:mesh (Exit 1) (see /l/test.log)\n===== Test output for //g:mesh:\nCAUSE\nLINE\n//g:mesh  FAILED in 1s",
+        "check mesh.........Failed\n- hook id: mesh\n- exit code: 1\n\nCAUSE\n\ncheck yaml.........Passed",
+        "error: builder for '/nix/store/k3vq8w1z-g.drv' failed with exit code 2;\n       last 2 log lines:\n       \
+         > building\n       > CAUSE\n       For full logs, run 'nix log /nix/store/k3vq8w1z-g.drv'.",
+        "#=== ERROR while compiling g.1.0 ===#\n# exit-code 2\n### output ###\n# CAUSE\n\n<><> Error report <><>",
+        "#9 0.512 CAUSE\n#9 ERROR: process \"/bin/sh -c ./mesh\" did not complete successfully: exit code: 1",
+        "CAUSE\n+ dump_logs\ncat: /var/log/mesh: No such file or directory\nerror: the daemon is not running",
+    ];
+    for (position, wrapper) in wrappers.into_iter().enumerate() {
+        let is_epilogue = position == wrappers.len() - 1;
+        for cause in ["KeyError: 'idler'", "the idler is loose"].into_iter().take(if is_epilogue { 1 } else { 2 }) {
+            let log = wrapper.replace("CAUSE", cause).replace("LINE", &"=".repeat(80));
+            let found = diagnosis(&Rules::default(), "job", &log);
+            assert!(found.title.contains(cause), "{log}\n{}", found.title);
+            assert!(found.excerpt.iter().any(|line| line.text.contains(cause)), "{log}");
+            assert_eq!(found.faults.len(), 1, "{log}");
+        }
+    }
+}
+
+#[test]
+fn a_fault_includes_its_repeats_and_its_consequences() {
+    let gradle = "* What went wrong:\nExecution failed for task ':compileJava'.\n> Compilation failed; see the output.";
+    let chain = "Traceback (most recent call last):\n  x\nKeyError: 'a'\n\n\
+                 During handling of the above exception, another exception occurred:\n\n\
+                 Traceback (most recent call last):\n  y\nValueError: no gears";
+    for (log, faults) in [
+        (format!("G.java:1: error: no teeth\n1 error\n{gradle}\n\n* Try:\nBUILD FAILED in 1s"), 1),
+        (chain.to_owned(), 1),
+        ("error: RPC failed; curl 56\nfatal: early EOF\nfatal: index-pack failed".to_owned(), 1),
+        ("error: the gears jam\nerror: Please oil them.\nError: the build failed".to_owned(), 1),
+        ("test a ... ok\nerror: expected by the test\ntest b ... ok\ntest c ... FAILED".to_owned(), 1),
+        ("error: the gears jam\nerror: the spring is slack".to_owned(), 2),
+        ("a.c:1:1: error: no teeth\nb.c:1:1: error: no teeth".to_owned(), 2),
+        ("--- FAIL: TestA (0s)\n    --- FAIL: TestA/b (0s)\n    --- FAIL: TestA/c (0s)".to_owned(), 2),
+    ] {
+        let found = diagnosis(&Rules::default(), "job", &log).faults;
+        assert_eq!(found.len(), faults, "{log}\n{found:#?}");
+    }
+}
+
+#[test]
+fn the_command_gives_the_class_where_the_line_says_nothing() {
+    let step = |script: &str| format!("##[group]Run set -e\nset -e\n{script}\nshell: bash\n##[endgroup]");
+    for (command, class) in [
+        ("$ cargo doc".to_owned(), Class::Docs),
+        ("+ make\n+ twine upload dist/*\n+ echo done".to_owned(), Class::Publish),
+        (step("echo lint\n./check_changelog.sh"), Class::Policy),
+        (step("make\nnpm test"), Class::Unknown),
+        ("$ ./turn".to_owned(), Class::Unknown),
+    ] {
+        let log = format!("{command}\nerror: the gears jam\n##[error]Process completed with exit code 1.");
+        assert_eq!(diagnosis(&Rules::default(), "job", &log).class, class, "{command}");
+    }
+    let mut job = failed_job("job", "gear.c:1:1: error: no teeth");
+    job.summary.conclusion = Conclusion::TimedOut;
+    let Ok(found) = diagnose(&Rules::default(), &job, &"gear.c:1:1: error: no teeth", &Related::default());
+    assert_eq!(found.unwrap().class, Class::Timeout);
 }
