@@ -325,8 +325,8 @@ fn searches_equal_a_scan_on_a_cluster_too() {
 }
 
 fn check_through_compaction(world: &mut World) {
-    world.add_jobs(70);
-    assert_eq!(world.segments_and_pending(), (0, 70));
+    world.add_jobs(64);
+    assert_eq!(world.segments_and_pending(), (0, 64));
     world.check_queries(300);
 
     world.store.tidy().unwrap();
