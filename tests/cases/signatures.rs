@@ -70,6 +70,16 @@ fn a_known_issue_and_a_link_follow_a_signature_that_a_rule_changes() {
 }
 
 #[test]
+fn a_known_issue_covers_new_jobs_before_the_old_ones_are_reindexed() {
+    let scratch = Scratch::default();
+    let old = signature(&scratch, &store(&scratch, 0, 1, "--run 1", "error: the gears jam"));
+    scratch.run(&["saved", "add", "jam", &format!("signature:{old}"), "--issue", ISSUE]).expect(0);
+    let daemon = scratch.serve_with("[[rules]]\nname = 'jam'\npattern = '^error: the (?<key>gears) jam'");
+    daemon.post("ingest?repo=acme/0&run=2&conclusion=failure", "error: the gears jam");
+    assert_eq!([&daemon.get("failures")["total"], &daemon.get("search?q=is:known")["total"]], [2, 2]);
+}
+
+#[test]
 fn a_signature_that_a_rule_splits_reaches_each_part() {
     let scratch = Scratch::default();
     let ids = [(1, "7"), (2, "8"), (3, "8")]

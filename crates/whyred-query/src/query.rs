@@ -156,7 +156,7 @@ impl Expr {
             Self::Text(Term { scope, pattern: Pattern::Phrase(words) }) if words.len() > 1 => {
                 Self::Text(Term { scope: *scope, pattern: Pattern::Words(words.clone()) })
             }
-            Self::Not(_) | Self::Text(_) | Self::Filter(_) | Self::Saved(_) => self.clone(),
+            Self::Not(_) | Self::Text(_) | Self::Filter(_) | Self::Saved(_) | Self::Known(_) => self.clone(),
         }
     }
 

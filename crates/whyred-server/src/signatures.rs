@@ -30,7 +30,7 @@ impl Successors {
         if signatures.is_empty() {
             return Ok(Self(BTreeMap::new()));
         }
-        Ok(Self(whyred_store::successors(&*service.backend, snapshot, signatures)?))
+        Ok(Self(whyred_store::successors(&*service.backend, snapshot, &service.rules, signatures)?))
     }
 
     pub(crate) fn of(&self, signature: Signature) -> impl Iterator<Item = Signature> {

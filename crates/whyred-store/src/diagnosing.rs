@@ -76,6 +76,15 @@ pub fn awaiting_diagnosis(snapshot: &dyn Snapshot) -> Result<RoaringBitmap> {
     Ok(due(snapshot, &snapshot.stale(u32::MAX)?)?.into_iter().map(|(no, _)| no).collect())
 }
 
+/// The signatures that `rules` would change if these jobs were diagnosed again. Nothing is stored.
+pub(crate) fn foreseen_changes(snapshot: &dyn Snapshot, rules: &Rules, jobs: &RoaringBitmap) -> Result<Vec<Change>> {
+    let mut due = due(snapshot, jobs)?;
+    due.retain(|&(no, _)| jobs.contains(no));
+    // A copy of the rules frees its regexes afterwards.
+    let (_, changes) = diagnose_all(snapshot, &rules.unprepared(), &due, &|| false, &mut BTreeMap::new())?;
+    Ok(changes)
+}
+
 fn never_diagnosed(snapshot: &dyn Snapshot) -> Result<RoaringBitmap> {
     ended_in(snapshot, |ending| matches!(ending, Conclusion::Success | Conclusion::Skipped | Conclusion::Running))
 }

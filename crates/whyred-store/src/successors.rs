@@ -13,7 +13,9 @@ use roaring::{MultiOps, RoaringBitmap};
 use serde::{Deserialize, Serialize};
 use whyred_model::{Digest, JobId, Signature};
 use whyred_query::{Field, RULES_COLUMN};
+use whyred_triage::Rules;
 
+use crate::diagnosing::foreseen_changes;
 use crate::history::common;
 use crate::{Backend, Diagnoses, Marks, Result, Snapshot, StoreError, Write};
 
@@ -36,10 +38,14 @@ pub(crate) type Change = (JobId, Signature, Signature);
 
 /// Notes the signatures of the jobs that other rules than `rules` have diagnosed. Call it before they are diagnosed anew.
 pub fn remember_signatures(backend: &dyn Backend, rules: Digest) -> Result<()> {
-    let snapshot = backend.snapshot()?;
+    let snapshot = &*backend.snapshot()?;
+    put(backend, pending_marks(snapshot, &diagnosed_otherwise(snapshot, rules)?)?)
+}
+
+/// The jobs that other rules than `rules` have diagnosed.
+fn diagnosed_otherwise(snapshot: &dyn Snapshot, rules: Digest) -> Result<RoaringBitmap> {
     let (column, rules) = (snapshot.column(RULES_COLUMN)?, rules.to_string());
-    let outdated = column.iter().filter(|(digest, _)| *digest != rules).map(|(_, jobs)| jobs).union();
-    put(backend, pending_marks(&*snapshot, &outdated)?)
+    Ok(column.iter().filter(|(digest, _)| *digest != rules).map(|(_, jobs)| jobs).union())
 }
 
 /// Notes all signatures, and makes every diagnosis due again. An upgrade calls it before it touches any job.
@@ -108,6 +114,7 @@ pub(crate) fn record(backend: &dyn Backend, changes: &[Change]) -> Result<()> {
 pub fn successors(
     backend: &dyn Backend,
     snapshot: &dyn Snapshot,
+    rules: &Rules,
     signatures: &BTreeSet<Signature>,
 ) -> Result<BTreeMap<Signature, BTreeSet<Signature>>> {
     let current = |id: JobId| match snapshot.resolve(id)? {
@@ -131,11 +138,31 @@ pub fn successors(
             found.entry(old).or_default().extend(now);
         }
     }
+    for (_, old, new) in changes_before_a_reindex(snapshot, rules, signatures)? {
+        found.entry(old).or_default().insert(new);
+    }
     found.retain(|old, new| {
         new.remove(old);
         !new.is_empty()
     });
     Ok(found)
+}
+
+/// New jobs get their signatures from the rules in force at once, and stored ones only with a reindex. Until then,
+/// the last stored job of each signature is diagnosed on the spot to link the two.
+fn changes_before_a_reindex(
+    snapshot: &dyn Snapshot,
+    rules: &Rules,
+    signatures: &BTreeSet<Signature>,
+) -> Result<Vec<Change>> {
+    let outdated = diagnosed_otherwise(snapshot, rules.digest())?;
+    if outdated.is_empty() {
+        return Ok(Vec::new());
+    }
+    let column = snapshot.column(&Field::Signature.column())?;
+    let wanted = column.iter().filter(|(text, _)| text.parse().is_ok_and(|signature| signatures.contains(&signature)));
+    let jobs: RoaringBitmap = wanted.filter_map(|(_, holders)| common(holders, &outdated).max()).collect();
+    if jobs.is_empty() { Ok(Vec::new()) } else { foreseen_changes(snapshot, rules, &jobs) }
 }
 
 /// The signature of a deleted witness, and what has become of it. It is not followed where it has split, since
