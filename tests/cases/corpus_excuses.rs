@@ -44,6 +44,7 @@ fn failed_logs() -> Vec<Failed> {
 
 /// Rewrites a log as a later run would print it.
 struct Rerun {
+    year: Regex,
     clock: Regex,
     duration: Regex,
     temporary_name: Regex,
@@ -53,6 +54,7 @@ struct Rerun {
 impl Rerun {
     fn new() -> Self {
         Self {
+            year: Regex::new(r"(20[0-9]{2})(-[0-9]{2}-[0-9]{2}T)").unwrap(),
             clock: Regex::new(r"([0-9]{2}):([0-9]{2}):([0-9]{2})").unwrap(),
             duration: Regex::new(r"(?-u:\b)[0-9]+(\.[0-9]+)?( ?(ms|s|sec|seconds))(?-u:\b)").unwrap(),
             temporary_name: Regex::new(r"(/tmp/|[/\\]_?[tT]emp[/\\]|/T/)([a-zA-Z0-9_.-]+)").unwrap(),
@@ -64,7 +66,11 @@ impl Rerun {
         let later = |time: &Captures| {
             format!("{}:{:02}:{}", &time[1], (time[2].parse::<u32>().unwrap() + minutes) % 60, &time[3])
         };
-        let log = self.clock.replace_all(log, later);
+        // Four years keep a leap day valid, and put the run after the base branch's.
+        let log = self
+            .year
+            .replace_all(log, |date: &Captures| format!("{}{}", date[1].parse::<u32>().unwrap() + 4, &date[2]));
+        let log = self.clock.replace_all(&log, later);
         let log = self.duration.replace_all(&log, |found: &Captures| {
             let fraction = found.get(1).map(|_| format!(".{}", self.rng.u8(..100))).unwrap_or_default();
             format!("{}{fraction}{}", self.rng.u16(1..1000), &found[2])
@@ -118,8 +124,7 @@ fn real_failures_are_excused_when_they_repeat_and_not_when_they_gain_an_error() 
     let (mut rerun, mut rng, mut base_ids) = (Rerun::new(), Rng::with_seed(1), Vec::new());
     for (index, log) in logs.iter().enumerate() {
         let store = |day: u32, place: &str, text: &str| {
-            let fields =
-                format!("repo=corpus/{index}&job=build&run={day}&sha={day}{day}{day}aaaa&time=2027-01-0{day}&{place}");
+            let fields = format!("repo=corpus/{index}&job=build&run={day}&sha={day}{day}{day}aaaa&{place}");
             daemon.post(&format!("ingest?{fields}"), text)["files"][0]["jobs"][0]["id"].take()
         };
         base_ids.push(store(1, "branch=main", &log.text));

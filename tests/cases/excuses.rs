@@ -121,7 +121,10 @@ fn a_known_issue_must_be_in_the_failed_step_and_cover_each_fault() {
     scratch.run(&["saved", "add", "place", "repo:acme/4", "--issue", ISSUE]).expect(0).complains(&["names no fault"]);
     assert_eq!(known(), [true, false, false, false, false]);
 
-    scratch.run(&["saved", "add", "teeth", "'teeth' undeclared", "--issue", ISSUE]).expect(0);
+    scratch
+        .run(&["saved", "add", "teeth", "teeth undeclared", "--issue", ISSUE])
+        .expect(0)
+        .complains(&["teeth' undeclared"]);
     assert_eq!(known(), [true, true, false, true, false]);
     scratch.expect_totals(&[("is:failure -is:known", 2)]);
 

@@ -217,7 +217,7 @@ fn failures_are_ranked_by_runs_on_the_command_line_and_over_http() {
     let local = scratch.run(&["failures", "--json", "-branch:none"]).expect(0).json();
     let ranked: Vec<Value> =
         list(&local["failures"]).iter().map(|failure| json!([failure["class"], failure["runs"]])).collect();
-    assert_eq!(json!(ranked), json!([["link", 4], ["unknown", 1], ["unknown", 1], ["disk", 1]]));
+    assert_eq!(json!(ranked), json!([["link", 4], ["test", 1], ["test", 1], ["disk", 1]]));
     let signature = local["failures"][0]["signature"].as_str().unwrap();
     assert_eq!(runs(&scratch, &format!("signature:{signature}")), "2 3 4 7");
     scratch.run(&["failures", "pr:7"]).expect(0).prints(&["2 runs  /usr/bin/ld: undefined", signature, "1 failure"]);

@@ -29,7 +29,7 @@ const MAX_HOPS: usize = 16;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Witness {
     job: JobId,
-    /// The job's signature after the change, which serves once the job has been deleted.
+    /// The job's signature after the last reindex, which serves once the job has been deleted.
     signature: Signature,
 }
 
@@ -92,7 +92,23 @@ pub(crate) fn settle(backend: &dyn Backend, rules: Digest) -> Result<()> {
         settled_keys.extend(is_done.then_some((key, None)));
     }
     record(backend, &changes)?;
+    put(backend, refreshed_witnesses(backend, &changes)?)?;
     put(backend, settled_keys)
+}
+
+/// The marks of earlier changes whose witnesses have just got other signatures, with those signatures.
+fn refreshed_witnesses(backend: &dyn Backend, changes: &[Change]) -> Result<Marks> {
+    let latest: BTreeMap<JobId, Signature> = changes.iter().map(|&(job, _, new)| (job, new)).collect();
+    let mut marks = Marks::new();
+    for (key, json) in if latest.is_empty() { BTreeMap::new() } else { backend.marks(SETTLED)? } {
+        let mut witnesses: Vec<Witness> = serde_json::from_str(&json).map_err(unreadable)?;
+        for witness in &mut witnesses {
+            witness.signature = latest.get(&witness.job).copied().unwrap_or(witness.signature);
+        }
+        let refreshed = encode(&witnesses);
+        marks.extend((refreshed != json).then_some((key, Some(refreshed))));
+    }
+    Ok(marks)
 }
 
 /// Adds a witness for each successor that has none yet.

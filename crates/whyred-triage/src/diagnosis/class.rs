@@ -25,7 +25,7 @@ pub(super) fn of_failure(
     let by_message = || class_of_message(&telling?.title(lines));
     let by_command = || class_of_command(last_command(output).or(travis_command(lines, region))?);
     // A step of a job without a log is only known by its name, which is too little.
-    let by_step = || class_of_command(step.filter(|_| job.log.is_some())?).or_else(|| by_script(output));
+    let by_step = || step.filter(|_| job.log.is_some()).and_then(class_of_command).or_else(|| by_script(output));
     let is_exception =
         || telling.filter(|block| ["exception", "python"].contains(&block.rule.tool())).map(|_| Class::Crash);
     by_rules()

@@ -222,7 +222,9 @@ impl<'a, 'r> Base<'a, 'r> {
         let is_notice = ending.is_some_and(|line| stoppage::class_of(line.body()).is_some());
         let has_proof = is_notice || finding.is_some() || last_lines.len() >= enough;
         if has_proof {
-            differences.has_shared_fault |= is_same && is_same_ending;
+            // Where an error names the fault, that error is what the two jobs must share.
+            let is_the_fault = is_notice || telling.is_none_or(|line| line.fault_priority().is_none());
+            differences.has_shared_fault |= is_the_fault && is_same && is_same_ending;
         } else if let Some(ending) = ending {
             differences.titles.insert(format!("a step that failed without saying why, at line {}", ending.number));
         }

@@ -19,12 +19,17 @@ use crate::rules::{Role, Rule};
 
 /// One more fault then stands for all the others.
 const MAX_FAULTS: usize = 2000;
+/// The same holds for the lines that look like errors in one step, since each is masked and compared.
+const MAX_ERRORS: usize = 20_000;
 const MAX_RELATED: usize = 20;
 
 /// A step that prints this many ordinary lines after an error has gone on in spite of it.
 const LINES_OF_SURVIVAL: usize = 20;
 /// A line with a mere word of trouble, this close to a fault, is likely to be part of its explanation.
 const LINES_OF_EXPLANATION: usize = 12;
+
+/// The most lines between two errors in the report of one failed test.
+const LINES_OF_REPORT: usize = 400;
 
 /// The faults of one text.
 #[derive(Default)]
@@ -98,8 +103,8 @@ pub(super) fn list<'r>(study: &Study<'r>, main: Option<&Block<'r>>, step: Option
         let layout = Layout { lines: region.lines.clone(), test_run, exception_chains };
         let mut sorted: HashSet<usize> = HashSet::default();
         for hit in errors(&candidates, lines, region) {
-            if sorter.groups.len() == MAX_FAULTS {
-                left_out.push(unexamined(format!("more than {MAX_FAULTS} faults"), sorter.numbers(&region.lines)));
+            if sorter.groups.len() == MAX_FAULTS || sorted.len() == MAX_ERRORS {
+                left_out.push(unexamined("more errors than can be examined".to_owned(), sorter.numbers(&region.lines)));
                 break;
             }
             if !sorter.is_part_of_a_fault(hit) {
@@ -205,9 +210,10 @@ impl<'a, 'r> Sorter<'a, 'r> {
         let after = self.owners.range(block.anchor..layout.lines.end).next().map(|(&start, &group)| (start, group));
         if layout.test_run.contains(&block.anchor) {
             // What a test prints after its failure, and before the next result, is part of its report.
-            let has_passed_since = |end: usize| self.lines[end..block.anchor].iter().rev().any(Line::is_passed_test);
-            if let Some((_, group)) = before.filter(|&(end, _)| end >= layout.test_run.start && !has_passed_since(end))
-            {
+            let is_apart = |end: usize| {
+                block.anchor - end > LINES_OF_REPORT || self.lines[end..block.anchor].iter().any(Line::is_passed_test)
+            };
+            if let Some((_, group)) = before.filter(|&(end, _)| end >= layout.test_run.start && !is_apart(end)) {
                 self.attach(group, block.lines.clone());
             }
             return self.doubt(block, false, step);
@@ -298,7 +304,8 @@ impl<'a, 'r> Sorter<'a, 'r> {
             }
             // A report that counts nothing may be all that is shown of another command's failure.
             let line = &self.lines[index];
-            if let Some(rule) = line.rule.filter(|_| !line.is_usual && tally::counts(line).is_empty()) {
+            let has_room = self.doubtful.len() < MAX_FAULTS;
+            if let Some(rule) = line.rule.filter(|_| has_room && !line.is_usual && tally::counts(line).is_empty()) {
                 self.doubt(&Block::new(self.lines, &(index..index + 1), index, rule), false, step);
             }
         }

@@ -217,7 +217,15 @@ impl<'a, 'r> Candidates<'a, 'r> {
         if hit.rule.spec.priority < GUESS {
             // With no rule to say where the message starts and ends, it takes in the rest of its paragraph.
             let is_plain = |&index: &usize| self.lines[index].is_output() && self.lines[index].rule.is_none();
-            let following = (block.lines.end..self.region.lines.end).take_while(is_plain).take(MAX_CONTEXT + 1).count();
+            // A heading also takes in lines that have a mere word of trouble.
+            let is_heading = self.lines[hit.index].body().ends_with(':');
+            let is_below_heading = |index: usize| {
+                is_heading && self.lines[index].is_output() && self.lines[index].fault_priority() < Some(LOUD)
+            };
+            let following = (block.lines.end..self.region.lines.end)
+                .take_while(|index| is_plain(index) || is_below_heading(*index))
+                .take(MAX_CONTEXT + 1)
+                .count();
             let preceding =
                 (self.region.lines.start..block.lines.start).rev().take_while(is_plain).take(MAX_LEAD + 1).count();
             // A longer run is output that went on regardless.

@@ -38,8 +38,9 @@ impl Suspect {
     /// Marks the line as stock if `other`, another failure of the job, has it after different errors. The errors
     /// around it that both jobs have are marked too. Returns whether it marked anything.
     pub(super) fn mark_by(&self, own: &mut [Line<'_>], other: &[Line<'_>], mask: &Mask) -> bool {
-        let is_suspect = |line: &Line<'_>| line.fault_priority().is_some() && mask.message_key(line.body()) == self.key;
-        let Some(position) = other.iter().rposition(is_suspect) else { return false };
+        let is_suspect = |line: &Line<'_>| mask.message_key(line.body()) == self.key;
+        let from_end = other.iter().enumerate().rev().filter(|(_, line)| line.fault_priority().is_some());
+        let Some((position, _)) = from_end.take(MAX_DISTANCE).find(|(_, line)| is_suspect(line)) else { return false };
         let theirs = errors_before(other, position, self.min_priority, mask);
         if theirs.is_subset(&self.earlier) || self.earlier.is_subset(&theirs) {
             return false;
