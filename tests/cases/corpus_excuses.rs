@@ -146,9 +146,11 @@ fn real_failures_are_excused_when_they_repeat_and_not_when_they_gain_an_error() 
         };
         let query = format!("repo:corpus/{index} signature:{signature}");
         issues.push(json!({ "name": format!("issue-{index}"), "query": query, "issue": "https://example.org/1" }));
-        // Another failed test, or another message of a compiler or a linter, is real beyond doubt.
+        // Another failed test, another message of a compiler or a linter, or another item of a list is real.
+        let start = |found: &Value| String::from_iter(found["title"].as_str().unwrap().chars().take(20));
         let is_real = |fault: &Value| {
-            fault["test"].is_string() || ["compile", "link", "lint"].iter().any(|class| fault["class"] == *class)
+            let is_diagnostic = ["compile", "link", "lint"].iter().any(|class| fault["class"] == *class);
+            fault["test"].is_string() || is_diagnostic || start(fault) == start(&diagnosis)
         };
         if list(&diagnosis["faults"]).iter().any(|fault| fault["signature"] != signature && is_real(fault)) {
             with_second_fault.insert(format!("corpus/{index}"));

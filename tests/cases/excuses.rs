@@ -39,6 +39,7 @@ fn not_covered(scratch: &Scratch, id: &str) -> Value {
 #[test]
 fn a_job_inherits_only_the_faults_that_the_base_branch_has() {
     let listing = |items: &str| format!("Checking the gears\n{items}\nerror: the check failed");
+    let missing = |package: &str| format!("ERROR: No matching distribution found for {package}");
     let chatter = "grinding tooth\n".repeat(30);
     let cases = [
         (UNDECLARED.to_owned(), UNDECLARED.replace("2:9", "40:1"), true),
@@ -67,6 +68,11 @@ fn a_job_inherits_only_the_faults_that_the_base_branch_has() {
             "FAILED a.py::x - assert no\nFAILED a.py::y - KeyError: 'a'".to_owned(),
             false,
         ),
+        ("a/src/x.ts(4,2): error TS2307: No.".to_owned(), "b/src/x.ts(4,2): error TS2307: No.".to_owned(), false),
+        ("error: https://example.org/a is gone".to_owned(), "error: https://example.org/b is gone".to_owned(), false),
+        ("error: status was 429".to_owned(), "error: status was 500".to_owned(), false),
+        (missing("cogs==1.19"), missing("cogs==22.0"), false),
+        ("Applying 01_users\nfatal: bad table".to_owned(), "Applying 02_orders\nfatal: bad table".to_owned(), false),
         ("Running the tests".to_owned(), "Running the tests".to_owned(), false),
     ];
     let scratch = Scratch::default();
@@ -136,6 +142,32 @@ fn a_known_issue_must_be_in_the_failed_step_and_cover_each_fault() {
 }
 
 #[test]
+fn a_known_issue_covers_a_fault_by_its_message_and_not_by_what_surrounds_it() {
+    let scratch = Scratch::default();
+    scratch.run(&["saved", "add", "resets", "connection reset by peer", "--issue", ISSUE]).expect(0);
+    scratch.run(&["saved", "add", "login", "test:test_login", "--issue", ISSUE]).expect(0);
+    let traceback =
+        |exception: &str| format!("Traceback (most recent call last):\n  File \"a.py\", line 1\n{exception}");
+    let chain = |last: &str| {
+        let first = traceback("OSError: Connection reset by peer");
+        format!("{first}\n\nDuring handling of the above exception, another exception occurred:\n\n{}", traceback(last))
+    };
+    let cases = [
+        ("___ test_a ___\n>   fetch()\nE   OSError: Connection reset by peer".to_owned(), true),
+        ("___ test_a ___\n>   fail_with('Connection reset by peer')\nE   NameError: fail_with".to_owned(), false),
+        ("---- a stdout ----\nConnection reset by peer\nthread 'a' panicked at a.rs:1:1:\nno teeth".to_owned(), false),
+        (chain("FetchError: gave up"), true),
+        (chain("NameError: name 'retyr' is not defined"), false),
+        (format!("{RESET}\nfetched 3 files\nThese files need gofmt:\ninternal/a.go"), false),
+        ("FAILED t.py::test_login - assert 0".to_owned(), true),
+        ("FAILED t.py::test_login_admin - assert 0".to_owned(), false),
+    ];
+    for (repo, (output, expected)) in cases.iter().enumerate() {
+        assert_eq!(is(&scratch, "known", &store(&scratch, repo, 1, "", output)), *expected, "{output}");
+    }
+}
+
+#[test]
 fn a_test_or_a_signature_covers_its_own_fault() {
     let scratch = Scratch::default();
     let report =
@@ -202,16 +234,23 @@ fn a_failure_is_flaky_only_if_the_same_code_passed_later() {
 }
 
 #[test]
-fn an_earlier_pass_counts_only_for_a_failure_that_a_rerun_has_cured_before() {
+fn an_earlier_pass_counts_only_for_a_lone_failure_that_a_rerun_has_cured_before() {
     let scratch = Scratch::default();
-    store(&scratch, 0, 10, "--run 10 --sha bbbbbbb", "");
-    let reset = store(&scratch, 0, 11, "--run 11 --sha bbbbbbb", RESET);
-    let broken = store(&scratch, 0, 12, "--run 12 --sha bbbbbbb", UNDECLARED);
-    assert_eq!([&reset, &broken].map(|id| is(&scratch, "flaky", id)), [false, false]);
+    let after_a_pass = |day: u32, output: &str| {
+        store(&scratch, 0, day, &format!("--run {day} --sha {day}bbbbb"), "");
+        store(&scratch, 0, day + 1, &format!("--run {} --sha {day}bbbbb", day + 1), output)
+    };
+    let reset = after_a_pass(10, RESET);
+    let others = [after_a_pass(13, UNDECLARED), after_a_pass(16, &format!("error: the lock file is stale\n{RESET}"))];
+    assert!(!is(&scratch, "flaky", &reset));
 
     store(&scratch, 0, 1, "--run 1 --sha aaaaaaa --job other", RESET);
     store(&scratch, 0, 2, "--run 1 --attempt 2 --sha aaaaaaa --job other", "");
-    assert_eq!([&reset, &broken].map(|id| is(&scratch, "flaky", id)), [true, false]);
+    assert!(is(&scratch, "flaky", &reset));
+    assert_eq!(others.map(|id| is(&scratch, "flaky", &id)), [false, false]);
     let evidence = explained(&scratch, &reset)["jobs"][0]["verdict"]["evidence"].take();
     assert!(list(&evidence)[0]["text"].as_str().unwrap().contains("cured this failure in attempt 2 of run 1"));
+
+    let again = store(&scratch, 0, 12, "--run 12 --sha 10bbbbb", RESET);
+    assert_eq!([&reset, &again].map(|id| is(&scratch, "flaky", id)), [false, false]);
 }

@@ -53,6 +53,7 @@ fn each_system_gives_its_ending_its_time_and_its_steps() {
         (format!("{act}⚙️ [runner]: exitcode '3': failure\n🏁  Job failed\n"), "is:failure exit:3 class:compile"),
         ("[CI/unit] ⭐ Run Main make\n[CI/unit]   | done\n[CI/unit] 🏁  Job succeeded\n".to_owned(), "is:success"),
         (teamcity("Step Build (Command Line) failed"), "is:failure exit:2 class:compile"),
+        ("Timeout has been exceeded\nFinished: ABORTED\n".to_owned(), "is:timed_out class:timeout"),
         (teamcity("Publishing artifacts"), "is:unknown"),
         (gitlab("ERROR: Job failed (system failure): the pod is gone"), "is:failure class:runner error:pod"),
         (gitlab("ERROR: Job failed: execution took longer than 1h0m0s seconds"), "is:timed_out class:timeout"),

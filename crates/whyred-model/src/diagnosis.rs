@@ -60,9 +60,10 @@ pub struct Fault {
     pub source: Source,
     /// Its first and last line in the source.
     pub lines: [u64; 2],
-    /// The first and last line of each repeat and consequence of the fault.
+    /// The first and last line of each part that states the fault: its message, its repeats and its consequences.
+    /// Quoted source code and a test's other output are not among them. If it is empty, all of `lines` state it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub related_lines: Vec<[u64; 2]>,
+    pub message_lines: Vec<[u64; 2]>,
     /// It stands for lines that were too many to examine, so no known issue covers it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unexamined: bool,
@@ -96,6 +97,11 @@ impl Diagnosis {
         }
     }
 
+    /// Whether the job has a fault that its signature does not stand for.
+    pub fn has_second_fault(&self) -> bool {
+        self.faults.iter().any(|fault| fault.signature != self.signature)
+    }
+
     /// The job on the base branch that has all of this job's faults.
     pub fn inherited_from(&self) -> Option<JobId> {
         self.on_base.as_ref().filter(|comparison| comparison.not_covered.is_empty()).map(|comparison| comparison.job)
@@ -111,13 +117,18 @@ impl ExcerptLine {
 impl Fault {
     /// Builds a fault that has no signature, class or test.
     pub fn new(title: String, source: Source, lines: [u64; 2]) -> Self {
-        let (signature, class, test, related_lines, unexamined) = Default::default();
-        Self { title, signature, class, test, source, lines, related_lines, unexamined }
+        let (signature, class, test, message_lines, unexamined) = Default::default();
+        Self { title, signature, class, test, source, lines, message_lines, unexamined }
     }
 
     /// The first and last line of the fault itself, and of each repeat and consequence.
     pub fn all_lines(&self) -> impl Iterator<Item = [u64; 2]> {
-        [self.lines].into_iter().chain(self.related_lines.iter().copied())
+        [self.lines].into_iter().chain(self.message_lines.iter().copied())
+    }
+
+    /// The lines in which a known issue's text must be to cover the fault.
+    pub fn stating_lines(&self) -> &[[u64; 2]] {
+        if self.message_lines.is_empty() { std::slice::from_ref(&self.lines) } else { &self.message_lines }
     }
 }
 

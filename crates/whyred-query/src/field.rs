@@ -9,6 +9,8 @@ use whyred_model::{Job, Level, Source};
 pub const GENERIC_COLUMN: &str = "#generic";
 /// The id of the job on the base branch that has all of a job's faults.
 pub const INHERITED_COLUMN: &str = "#inherited";
+/// The jobs with a fault that their signature does not stand for.
+pub const SECOND_FAULT_COLUMN: &str = "#second_fault";
 /// The hash of the rules that a job was diagnosed by.
 pub const RULES_COLUMN: &str = "#rules";
 
@@ -191,6 +193,7 @@ pub fn columns(job: &Job) -> BTreeSet<(String, String)> {
     let internal = [
         (GENERIC_COLUMN, texts(diagnosis.filter(|diagnosis| diagnosis.generic).map(|_| true))),
         (INHERITED_COLUMN, texts(diagnosis.and_then(|diagnosis| diagnosis.inherited_from()))),
+        (SECOND_FAULT_COLUMN, texts(diagnosis.filter(|diagnosis| diagnosis.has_second_fault()).map(|_| true))),
         (RULES_COLUMN, texts(diagnosis.map(|diagnosis| diagnosis.rules))),
     ];
     (shown.into_iter().map(|(field, values)| (field.column(), values)))

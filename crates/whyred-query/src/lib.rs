@@ -15,7 +15,9 @@ mod stage;
 mod syntax;
 
 pub use error::QueryError;
-pub use field::{Field, GENERIC_COLUMN, INHERITED_COLUMN, RULES_COLUMN, TextColumn, columns, error_details};
+pub use field::{
+    Field, GENERIC_COLUMN, INHERITED_COLUMN, RULES_COLUMN, SECOND_FAULT_COLUMN, TextColumn, columns, error_details,
+};
 pub use filter::{Filter, suggest_filter};
 pub use limits::QueryLimits;
 pub use matcher::{Check, Matcher};

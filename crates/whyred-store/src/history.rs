@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use roaring::{MultiOps, RoaringBitmap};
 use whyred_model::{Conclusion, JobId, RunId};
-use whyred_query::{Check, Field, GENERIC_COLUMN, INHERITED_COLUMN};
+use whyred_query::{Check, Field, GENERIC_COLUMN, INHERITED_COLUMN, SECOND_FAULT_COLUMN};
 use whyred_triage::{History, Outline};
 
 use crate::{JobNo, Result, Snapshot, StoreError};
@@ -57,6 +57,7 @@ pub(crate) fn interruptible_history(
     fill(Field::Signature.column(), &|job, value| job.signature = value.parse().ok())?;
     fill(GENERIC_COLUMN.to_owned(), &|job, _| job.signature = None)?;
     fill(INHERITED_COLUMN.to_owned(), &|job, value| job.inherited_from = value.parse().ok())?;
+    fill(SECOND_FAULT_COLUMN.to_owned(), &|job, _| job.has_second_fault = true)?;
     fill(Field::Matrix.column(), &|job, value| job.values.push(value.clone()))?;
     fill(Field::Workflow.column(), &|job, value| job.workflows.push(value.clone()))?;
     fill(Field::Workflow.alias_column(), &|job, value| job.workflows.push(value.clone()))?;

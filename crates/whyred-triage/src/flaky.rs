@@ -18,8 +18,16 @@ impl History {
         if !job.conclusion.is_red() {
             return None;
         }
-        let earlier = || self.passes_on_same_commit(job).find(|pass| is_later(job, pass));
-        self.later_pass(job).or_else(|| earlier().filter(|_| self.earlier_recovery(job).is_some()))
+        self.later_pass(job).or_else(|| self.earlier_pass(job))
+    }
+
+    /// A cure in the past vouches for one signature and one failure. A second fault, or a second failure in a row,
+    /// looks like a steady break.
+    fn earlier_pass(&self, job: &Outline) -> Option<&Outline> {
+        let pass = self.passes_on_same_commit(job).find(|pass| is_later(job, pass))?;
+        let is_repeat = |other: &Outline| other.conclusion.is_red() && is_later(other, pass);
+        let is_alone = !job.has_second_fault && !self.runs_on_same_commit(job).any(is_repeat);
+        self.earlier_recovery(job).filter(|_| is_alone).map(|_| pass)
     }
 
     pub(crate) fn later_pass(&self, job: &Outline) -> Option<&Outline> {
@@ -44,12 +52,16 @@ impl History {
         (pass.created < job.created).then_some(pass)
     }
 
-    /// The later ones first.
     fn passes_on_same_commit<'a, 'j>(&'a self, job: &'j Outline) -> impl Iterator<Item = &'a Outline> + use<'a, 'j> {
+        self.runs_on_same_commit(job).filter(|other| other.conclusion == Conclusion::Success)
+    }
+
+    /// The job's other runs that tested the same code, the later ones first.
+    fn runs_on_same_commit<'a, 'j>(&'a self, job: &'j Outline) -> impl Iterator<Item = &'a Outline> + use<'a, 'j> {
         let is_near = |other: &&Outline| other.created.duration_since(job.created).abs() <= WITHIN;
         let (before, after) = self.other_runs(job);
         let near = after.take_while(is_near).chain(before.rev().take_while(is_near));
-        near.filter(|other| other.conclusion == Conclusion::Success && tested_same_code(job, other))
+        near.filter(|other| tested_same_code(job, other))
     }
 }
 

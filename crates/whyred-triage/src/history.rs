@@ -35,9 +35,13 @@ pub struct Outline {
     pub signature: Option<Signature>,
     /// The job on the base branch that had all of this job's faults when it was diagnosed.
     pub inherited_from: Option<JobId>,
+    /// The job has a fault that its signature does not stand for.
+    pub has_second_fault: bool,
 }
 
-type Index<K> = OnceLock<HashMap<(Option<Arc<str>>, K), Vec<usize>>>;
+/// A key together with a repository.
+type InRepo<K> = (Option<Arc<str>>, K);
+type Index<K> = OnceLock<HashMap<InRepo<K>, Vec<usize>>>;
 
 /// It must hold the jobs that bear on what it is asked. Each list of positions is oldest first, and made when first needed.
 pub struct History {
@@ -49,13 +53,13 @@ pub struct History {
     by_family: Index<String>,
     by_signature: Index<Signature>,
     /// For each signature of each repository, the position of the first pass that followed it on the same commit.
-    pub(crate) recoveries: OnceLock<HashMap<(Option<Arc<str>>, Signature), usize>>,
+    pub(crate) recoveries: OnceLock<HashMap<InRepo<Signature>, usize>>,
 }
 
 impl Outline {
     /// With nothing else known.
     pub fn bare(id: JobId, run_id: RunId, created: Timestamp, has_log: bool) -> Self {
-        let (conclusion, workflows, values, attempt, signature, inherited_from) = Default::default();
+        let (conclusion, workflows, values, attempt, signature, inherited_from, has_second_fault) = Default::default();
         let [repo, run, name, sha, merge_sha, event, branch, base, pr] = Default::default();
         Self {
             id,
@@ -77,6 +81,7 @@ impl Outline {
             pr,
             signature,
             inherited_from,
+            has_second_fault,
         }
     }
 
@@ -105,6 +110,7 @@ impl Outline {
             base: shared(&summary.base),
             pr: summary.pr.map(|number| number.to_string().into()),
             signature: job.diagnosis.as_ref().filter(|diagnosis| !diagnosis.generic).and_then(|found| found.signature),
+            has_second_fault: job.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.has_second_fault()),
             inherited_from: job.diagnosis.as_ref().and_then(|diagnosis| diagnosis.inherited_from()),
         }
     }

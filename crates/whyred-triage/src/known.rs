@@ -85,10 +85,12 @@ impl<'a> FaultMatcher<'a> {
         let mut found = vec![false; self.terms.len()];
         for source in [Source::Log, Source::Annotation] {
             let own = || examined().filter(|(_, fault)| fault.source == source);
-            let ranges = own().flat_map(|(_, fault)| fault.all_lines()).collect();
+            let ranges = own().flat_map(|(_, fault)| fault.stating_lines()).copied().collect();
             let matching = self.matching_lines(job, log, source, ranges, &mut found, check)?;
             let has_match = |[first, last]: [u64; 2]| matching.range(first..=last).next().is_some();
-            faults.extend(own().filter(|(_, fault)| fault.all_lines().any(has_match)).map(|(at, _)| at));
+            faults.extend(
+                own().filter(|(_, fault)| fault.stating_lines().iter().copied().any(has_match)).map(|(at, _)| at),
+            );
         }
         // The rest of the query's text may be anywhere in the failed steps.
         if !self.holds(self.query, &found) && (!faults.is_empty() || diagnosis.faults.is_empty()) {
@@ -169,12 +171,24 @@ fn accepts(filter: &Filter, diagnosis: &Diagnosis, fault: &Fault) -> bool {
             // The list of failed tests may spell the name with its file or its class.
             let is_same = |listed: &&String| name_parts(listed).ends_with(&name_parts(name));
             let mut accepted =
-                diagnosis.tests.iter().filter(|listed| listed.ends_with(name_end(name)) && filter.accepts(listed));
-            filter.accepts(name) || accepted.any(|listed| is_same(&listed))
+                diagnosis.tests.iter().filter(|listed| listed.ends_with(name_end(name)) && names_test(filter, listed));
+            names_test(filter, name) || accepted.any(|listed| is_same(&listed))
         }),
         Field::Class => filter.accepts(fault.class.name()),
         _ => is_bare_exit && diagnosis.exit_code.is_some_and(|code| filter.accepts(&code.to_string())),
     }
+}
+
+/// `test:` finds any part of a name, but `test:test_login` must not excuse `test_login_admin`.
+fn names_test(filter: &Filter, name: &str) -> bool {
+    let lower = name.to_lowercase();
+    let words = name_parts(&lower);
+    let is_whole = |value: &String| {
+        let value = value.to_lowercase();
+        let wanted = name_parts(&value);
+        value.contains('*') || words.windows(wanted.len().max(1)).any(|window| window == wanted)
+    };
+    filter.accepts(name) && filter.values().iter().any(is_whole)
 }
 
 /// What follows the last separator in a test's name.

@@ -24,13 +24,18 @@ const ENDINGS: [(&str, Conclusion); 14] = [
     ("🏁  Job failed", Failure),
 ];
 
+/// Jenkins aborts a build that runs out of time, and says so just before its closing line.
+const TIMEOUT_NOTICES: [&str; 2] = ["Timeout has been exceeded", "Build timed out (after "];
+
 /// `raw` is the end of a log.
 pub(super) fn conclusion(raw: &[u8]) -> Option<Conclusion> {
-    raw.rsplit(|&byte| byte == b'\n').take(LAST_LINES).find_map(|raw| {
-        let text = line::clean(raw);
+    let last_lines = Vec::from_iter(raw.rsplit(|&byte| byte == b'\n').take(LAST_LINES).map(line::clean));
+    let stated = last_lines.iter().find_map(|text| {
         let shown = text.rsplit('\r').next().unwrap_or_default();
         // On a command line, act puts `[workflow/job] ` in front.
         let shown = shown.find('🏁').filter(|_| shown.starts_with('[')).map_or(shown, |flag| &shown[flag..]);
         ENDINGS.iter().find(|(start, _)| shown.starts_with(start)).map(|&(_, conclusion)| conclusion)
-    })
+    })?;
+    let has_timed_out = last_lines.iter().any(|text| TIMEOUT_NOTICES.iter().any(|notice| text.starts_with(notice)));
+    Some(if stated == Cancelled && has_timed_out { TimedOut } else { stated })
 }

@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 use regex::Regex;
 use whyred_model::{Class, Signature};
 
-use super::finding::{DIAGNOSTIC, GUESS, is_bland};
+use super::finding::{DIAGNOSTIC, GUESS, MAX_CONTEXT, is_bland};
 use super::mask::Mask;
-use super::restatement::is_stock_sentence;
+use super::restatement::{is_stock_sentence, reports_exit};
 use super::transcript::Line;
 use crate::rules::{Role, Rule};
 use crate::wording::clipped;
@@ -17,7 +17,7 @@ use crate::wording::clipped;
 const MAX_LINES: usize = 400;
 const MAX_BLANK_RUN: usize = 2;
 const MAX_FRAMES: usize = 12;
-const MAX_TITLE_BYTES: usize = 240;
+pub(super) const MAX_TITLE_BYTES: usize = 240;
 
 /// What follows a diagnostic in any tool's output, even if it is not indented.
 static SEQUEL: LazyLock<Regex> = LazyLock::new(|| {
@@ -77,9 +77,13 @@ impl<'r> Block<'r> {
         let is_inner = |&index: &usize| {
             lines[index].is_output() && !is_wrappers(index) && lines[index].body().contains(char::is_alphabetic)
         };
-        let errors = output.clone().filter(is_inner).filter(|&index| !is_bland(&lines[index]));
+        let errors = output
+            .clone()
+            .filter(is_inner)
+            .filter(|&index| !is_bland(&lines[index]) && !reports_exit(lines[index].body()));
         let errors = errors.filter_map(|index| Some((index, lines[index].rule?)));
-        let errors = errors.filter(|(_, rule)| !rule.spec.wraps);
+        let errors =
+            errors.filter(|(_, rule)| !rule.spec.wraps && !(rule.names_tests() && rule.tool() == self.rule.tool()));
         let (index, cause) = match errors.min_by_key(|(_, rule)| Reverse(rule.spec.priority)) {
             Some((index, rule)) => {
                 let inner = Self::new(lines, &output, index, rule).complete_message(lines);
@@ -97,6 +101,15 @@ impl<'r> Block<'r> {
         };
         let known = self.detail.take().map(|(_, detail)| detail + ": ").unwrap_or_default();
         self.detail = Some((index, known + &cause));
+    }
+
+    /// A line that only reports a command's exit takes its cause from what the command printed before it.
+    pub(super) fn add_cause_from_above(&mut self, lines: &[Line<'r>], step: &Range<usize>) {
+        let above = (step.start..self.anchor).rev().take_while(|&index| !lines[index].is_echo).take(MAX_CONTEXT).last();
+        if let Some(start) = above.filter(|_| self.detail.is_none()) {
+            self.add_cause(lines, start..self.anchor);
+            self.lines.start = self.detail.as_ref().map_or(self.anchor, |&(cause, _)| cause).min(self.lines.start);
+        }
     }
 
     /// A banner or a stock sentence takes its detail from the nearest line of its block that says more: the next one,
@@ -126,6 +139,15 @@ impl<'r> Block<'r> {
     /// Whether its rule gives it no title, and has found no detail either.
     pub(super) fn is_silent(&self, lines: &[Line<'_>]) -> bool {
         self.detail.is_none() && self.heading(lines).is_empty()
+    }
+
+    /// The parts of the block that state the fault. What stands before its message is quoted source code, or output
+    /// from before it failed.
+    pub(super) fn message(&self, lines: &[Line<'_>]) -> Vec<Range<usize>> {
+        let Some(&(detail, _)) = self.detail.as_ref() else { return vec![self.lines.clone()] };
+        // A message may stand below the line that says where, as that of a panic does.
+        let has_heading = detail > self.lines.start && lines[detail - 1].fault_priority() >= Some(DIAGNOSTIC);
+        vec![self.anchor..self.anchor + 1, detail - usize::from(has_heading)..self.lines.end]
     }
 
     /// Whether it says what went wrong, and not only where.

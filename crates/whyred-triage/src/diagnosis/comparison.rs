@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 use whyred_model::{BaseComparison, Conclusion, Diagnosis, Job, Source};
 
-use super::block::is_frame;
+use super::block::{Block, is_frame};
 use super::finding::{Candidates, DIAGNOSTIC, Finding, GUESS, Hit, MIN_WEIGHT, is_bland};
 use super::mask::{self, Mask};
 use super::region::{self, Region};
@@ -196,7 +196,12 @@ impl<'a, 'r> Base<'a, 'r> {
         // Where a rule knows the kind of message, it also knows where that starts.
         let known =
             finding.map(|finding| &finding.telling).filter(|block| names_cause && block.rule.spec.priority >= GUESS);
-        let start = known.map_or(region.lines.start, |block| block.lines.start);
+        // A tool's diagnostic says what it is about. Any other error may leave that to the line before it.
+        let lead = |block: &Block<'_>| {
+            let before = (region.lines.start..block.lines.start).rfind(|&index| lines[index].is_output());
+            before.filter(|_| block.rule.spec.priority < DIAGNOSTIC).unwrap_or(block.lines.start)
+        };
+        let start = known.map_or(region.lines.start, lead);
         let last_lines = (start..region.lines.end).rev().filter(is_evidence).take(limit);
         let last_lines: Vec<&Line<'_>> =
             last_lines.filter(|&index| is_comparable(lines, index)).map(|index| &lines[index]).collect();

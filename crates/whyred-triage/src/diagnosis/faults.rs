@@ -7,7 +7,7 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 use whyred_model::{Class, Fault, Signature};
 
-use super::block::Block;
+use super::block::{Block, MAX_TITLE_BYTES};
 use super::finding::{Candidates, DIAGNOSTIC, Hit, LOUD, MAX_GAP, TELLING};
 use super::mask::{self, Mask};
 use super::region::Region;
@@ -16,12 +16,13 @@ use super::study::Study;
 use super::tally;
 use super::transcript::Line;
 use crate::rules::{Role, Rule};
+use crate::wording::clipped;
 
 /// One more fault then stands for all the others.
 const MAX_FAULTS: usize = 2000;
 /// The same holds for the lines that look like errors in one step, since each is masked and compared.
 const MAX_ERRORS: usize = 20_000;
-const MAX_RELATED: usize = 20;
+const MAX_MESSAGE_PARTS: usize = 20;
 
 /// A step that prints this many ordinary lines after an error has gone on in spite of it.
 const LINES_OF_SURVIVAL: usize = 20;
@@ -30,6 +31,10 @@ const LINES_OF_EXPLANATION: usize = 12;
 
 /// The most lines between two errors in the report of one failed test.
 const LINES_OF_REPORT: usize = 400;
+
+/// One of these, raised while another exception is handled, is a bug in the handler and no consequence.
+const BUGS: [&str; 7] =
+    ["AttributeError", "ImportError", "IndexError", "KeyError", "NameError", "TypeError", "UnboundLocalError"];
 
 /// The faults of one text.
 #[derive(Default)]
@@ -92,7 +97,7 @@ pub(super) fn list<'r>(study: &Study<'r>, main: Option<&Block<'r>>, step: Option
     });
     let mut sorter =
         Sorter { study, lines, mask, groups, owners, by_message, by_test, vocabulary, doubtful, ordinary_before };
-    let mut left_out = Vec::new();
+    let mut unowned = Vec::new();
     let unexamined = |title, lines| Fault { unexamined: true, ..Fault::new(title, study.transcript.source, lines) };
     if let Some(main) = main {
         sorter.add(main, step);
@@ -104,7 +109,7 @@ pub(super) fn list<'r>(study: &Study<'r>, main: Option<&Block<'r>>, step: Option
         let mut sorted: HashSet<usize> = HashSet::default();
         for hit in errors(&candidates, lines, region) {
             if sorter.groups.len() == MAX_FAULTS || sorted.len() == MAX_ERRORS {
-                left_out.push(unexamined("more errors than can be examined".to_owned(), sorter.numbers(&region.lines)));
+                unowned.push(unexamined("more errors than can be examined".to_owned(), sorter.numbers(&region.lines)));
                 break;
             }
             if !sorter.is_part_of_a_fault(hit) {
@@ -122,11 +127,12 @@ pub(super) fn list<'r>(study: &Study<'r>, main: Option<&Block<'r>>, step: Option
             }
         }
         sorter.add_reports(region, step);
+        unowned.extend(sorter.output_after_outage(region));
     }
     let unread = study.transcript.gaps().map(|[first, last]| {
         unexamined(format!("lines {first} to {last}, which are too many to examine"), [first, last])
     });
-    let sure = sorter.groups.into_iter().map(|group| group.fault).chain(left_out).chain(unread).collect();
+    let sure = sorter.groups.into_iter().map(|group| group.fault).chain(unowned).chain(unread).collect();
     Faults { sure, doubtful: sorter.doubtful }
 }
 
@@ -173,7 +179,9 @@ fn exception_chains(lines: &[Line<'_>], region: &Region) -> Vec<Range<usize>> {
                     && !is_of(later, "python/traceback")
             };
             let end = (index + 1..region.lines.end).find(is_exception).unwrap_or(index) + 1;
+            let is_bug = BUGS.iter().any(|bug| lines[end - 1].body().trim_start().starts_with(bug));
             match chains.last_mut() {
+                _ if is_bug => {}
                 Some(chain) if chain.contains(&traceback) => chain.end = end,
                 _ => chains.push(traceback..end),
             }
@@ -196,12 +204,12 @@ impl<'a, 'r> Sorter<'a, 'r> {
         if let Some(group) = self.same_fault(block, is_tools_own, layout, step) {
             self.groups[group].test_names.extend(block.test.clone().map(|name| (block.rule, name)));
             self.index_test(group, block);
-            return self.attach(group, block.lines.clone());
+            return self.attach(group, block);
         } else if let Some(group) = self.cause_of_bare_test(block, layout) {
             self.groups[group].fault.test.clone_from(&block.test);
             self.groups[group].test_names.extend(block.test.clone().map(|name| (block.rule, name)));
             self.index_test(group, block);
-            self.attach(group, block.lines.clone());
+            self.attach(group, block);
             return self.doubt(block, false, step);
         } else if is_tools_own || block.test.is_some() {
             return self.add(block, step);
@@ -214,20 +222,21 @@ impl<'a, 'r> Sorter<'a, 'r> {
                 block.anchor - end > LINES_OF_REPORT || self.lines[end..block.anchor].iter().any(Line::is_passed_test)
             };
             if let Some((_, group)) = before.filter(|&(end, _)| end >= layout.test_run.start && !is_apart(end)) {
-                self.attach(group, block.lines.clone());
+                self.claim(group, block.lines.clone());
             }
             return self.doubt(block, false, step);
         }
         let title = block.title(self.lines);
-        let says_nothing_new = restatement::is_consequence(&title) || self.vocabulary.explains(&title, block.rule);
+        let says_nothing_new =
+            restatement::is_consequence(&title) || self.vocabulary.explains(&title, Some(block.rule));
         if let Some((_, group)) = before.or(after).filter(|_| says_nothing_new) {
-            self.attach(group, block.lines.clone());
+            self.attach(group, block);
             return self.doubt(block, false, step);
         }
         let is_weak = priority < LOUD && !restatement::is_signed(self.lines[block.anchor].body());
         let is_near = |&(index, _): &(usize, usize)| index.abs_diff(block.anchor) <= LINES_OF_EXPLANATION;
         if let Some((_, group)) = before.filter(is_near).or(after.filter(is_near)).filter(|_| is_weak) {
-            self.attach(group, block.lines.clone());
+            self.attach(group, block);
             return self.doubt(block, false, step);
         }
         let next_error = after.map_or(layout.lines.end, |(start, _)| start).max(block.lines.end);
@@ -292,15 +301,40 @@ impl<'a, 'r> Sorter<'a, 'r> {
             .push(Group { fault, test_names: Vec::from_iter(block.test.clone().map(|name| (block.rule, name))) });
         self.by_message.insert(identity, group);
         self.index_test(group, block);
-        self.claim(group, block.lines.clone());
+        self.attach(group, block);
         self.owners.insert(block.anchor, group);
+    }
+
+    /// Tools retry or ignore a network error. If the step's last error is one, and the step went on to print other
+    /// things, then those may be why it failed.
+    fn output_after_outage(&self, region: &Region) -> Option<Fault> {
+        let (&last, &group) = self
+            .owners
+            .range(region.lines.clone())
+            .rfind(|(index, _)| self.lines[**index].fault_priority().is_some())?;
+        let is_new = |&index: &usize| {
+            let line = &self.lines[index];
+            line.is_output()
+                && line.indent() == 0
+                && !self.owners.contains_key(&index)
+                && line.rule.is_none_or(|rule| !rule.is_about_errors())
+                && !self.vocabulary.explains(line.body(), None)
+        };
+        let is_outage =
+            self.groups[group].fault.class == Class::Network && self.lines[last].fault_priority() < Some(DIAGNOSTIC);
+        let later = (last + 1..region.lines.end).rfind(is_new).filter(|_| is_outage && region.has_failed)?;
+        let title = format!("the step went on, and ended with: {}", clipped(self.lines[later].body(), MAX_TITLE_BYTES));
+        let first = (last + 1..=later).find(is_new)?;
+        let was_reported = self.lines[last..first].iter().any(|line| line.role() == Some(Role::Aftermath));
+        (!was_reported).then(|| Fault::new(title, self.study.transcript.source, self.numbers(&(first..later + 1))))
     }
 
     /// Adds each line that reports a failure, as make does after the compiler, to the fault before it.
     fn add_reports(&mut self, region: &Region, step: Option<&str>) {
         for index in region.lines.clone().filter(|&index| self.lines[index].role() == Some(Role::Aftermath)) {
             if let Some((_, &group)) = self.owners.range(region.lines.start..=index).next_back() {
-                self.attach(group, index..index + 1);
+                self.add_message_lines(group, index..index + 1);
+                self.claim(group, index..index + 1);
             }
             // A report that counts nothing may be all that is shown of another command's failure.
             let line = &self.lines[index];
@@ -311,18 +345,22 @@ impl<'a, 'r> Sorter<'a, 'r> {
         }
     }
 
-    fn attach(&mut self, group: usize, lines: Range<usize>) {
+    fn attach(&mut self, group: usize, block: &Block<'r>) {
+        block.message(self.lines).into_iter().for_each(|lines| self.add_message_lines(group, lines));
+        self.claim(group, block.lines.clone());
+    }
+
+    fn add_message_lines(&mut self, group: usize, lines: Range<usize>) {
         let [first, last] = self.numbers(&lines);
         let fault = &mut self.groups[group].fault;
-        let is_known = fault.all_lines().any(|[start, end]| start <= first && last <= end);
-        let has_room = fault.related_lines.len() < MAX_RELATED;
-        match fault.related_lines.last_mut() {
+        let is_known = fault.message_lines.iter().any(|&[start, end]| start <= first && last <= end);
+        let has_room = fault.message_lines.len() < MAX_MESSAGE_PARTS;
+        match fault.message_lines.last_mut() {
             _ if is_known => {}
             Some([_, end]) if *end + 1 == first => *end = last,
-            _ if has_room => fault.related_lines.push([first, last]),
+            _ if has_room => fault.message_lines.push([first, last]),
             _ => {}
         }
-        self.claim(group, lines);
     }
 
     fn claim(&mut self, group: usize, lines: Range<usize>) {

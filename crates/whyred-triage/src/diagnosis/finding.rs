@@ -10,7 +10,7 @@ use super::block::Block;
 use super::failed_tests::MAX_TESTS;
 use super::mask::Mask;
 use super::region::Region;
-use super::restatement::is_stock_sentence;
+use super::restatement::{is_stock_sentence, reports_exit};
 use super::transcript::Line;
 use crate::rules::{Role, Rule};
 
@@ -233,7 +233,10 @@ impl<'a, 'r> Candidates<'a, 'r> {
             block.lines.start -= if preceding <= MAX_LEAD || is_bland(&self.lines[hit.index]) { preceding } else { 0 };
         }
         let mut block = block.complete_message(self.lines);
-        if hit.rule.spec.priority < GUESS && is_stock_sentence(self.lines[hit.index].body()) {
+        let guess = Some(self.lines[hit.index].body()).filter(|_| hit.rule.spec.priority < GUESS);
+        if guess.is_some_and(reports_exit) {
+            block.add_cause_from_above(self.lines, &self.region.lines);
+        } else if guess.is_some_and(is_stock_sentence) {
             block.add_neighbour(self.lines);
         }
         block

@@ -28,6 +28,10 @@ const COMMON_STEMS: [&str; 4] = ["index", "main", "mod", "__init__"];
 const BEFORE_CODES: [&str; 8] = ["code", "status", "exit", "exits", "http", "errno", "signal", "error"];
 /// A number after one of these says which test it is.
 const BEFORE_TEST_NUMBERS: [&str; 3] = ["test", "case", "scenario"];
+const HTTP_STATUSES: [&str; 19] = [
+    "200", "201", "204", "301", "302", "304", "400", "401", "403", "404", "405", "409", "410", "422", "429", "500",
+    "502", "503", "504",
+];
 const BEFORE_VERSIONS: [&str; 10] = ["v", "py", "cp", "python", "node", "net", "jdk", "go", "gw", "php"];
 
 fn pattern(source: &str) -> Regex {
@@ -53,12 +57,13 @@ static STAMP: LazyLock<Regex> = LazyLock::new(|| {
 /// A temporary folder and the name in it, which a program has made up.
 static TEMPORARY: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"([/\\](tmp|[tT]emp|_temp)[/\\]+|/var/folders/[^/ ]+/[^/ ]+/T/+)[^/\\ '"`:,;)\]>]+"#));
+static COMPARISON: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i-u)status|expected|received|actual|assert|\bgot\b"));
 /// The id of a security advisory says which fault it is.
 static ADVISORY: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?-u:\b((CVE|RUSTSEC|PYSEC|GO)-\d{4}-\d+|GHSA(-[a-z0-9]{4}){3})\b)"));
 /// A URL, a place in a source file, or a path.
 static PLACE: LazyLock<Regex> = LazyLock::new(|| {
-    let url = r#"(?<site>[a-z]+://[^/ '"]+)[^ '")]*"#;
+    let url = r#"(?<site>[a-z]+://[^/ '"]+)(?<page>[^ '")?#]*)[^ '")]*"#;
     let position = r#"(?<source>[^ '"`(\[]*\.[a-zA-Z][a-zA-Z0-9]*)((:\[?|: line |: )[0-9][0-9:,]*[\])]?:?| ?\([0-9]+(,[0-9,]+\):?|\) ?:))"#;
     let path = r#"(?<folder>[A-Z]:\\([^\\'":]+\\)+|[^ '"`(\[<=]*[/\\])(?<file>[^ '"`:,)\]>]*)"#;
     pattern(&format!("{url}|{position}|{path}"))
@@ -69,7 +74,7 @@ static PLACE: LazyLock<Regex> = LazyLock::new(|| {
 enum Kept {
     Codes,
     Zero,
-    TestNumbers,
+    Telling,
 }
 
 pub(super) struct Mask {
@@ -77,6 +82,8 @@ pub(super) struct Mask {
     values: Vec<String>,
     /// The names of symbols and packages often look random, and are not.
     keeps_odd_names: bool,
+    /// The message is about a package, whose version may be the very fault.
+    is_about_packages: bool,
 }
 
 impl Mask {
@@ -84,7 +91,7 @@ impl Mask {
         let values = jobs.into_iter().flat_map(|job| &job.summary.matrix.values);
         let words = values.flat_map(|value| value.split(|letter| !is_word_letter(letter))).map(str::to_lowercase);
         let values = words.filter(|word| word.len() > 2 && !PLAIN_WORDS.contains(&word.as_str())).collect();
-        Self { values, keeps_odd_names: false }
+        Self { values, keeps_odd_names: false, is_about_packages: false }
     }
 
     /// The mask for the message that starts on this line. If it is about a symbol or a package, the name says which
@@ -96,21 +103,23 @@ impl Mask {
         let quoted: Vec<&str> = message.split(['\'', '"', '`', '‘', '’']).skip(1).step_by(2).collect();
         let is_name = |value: &&String| !value.contains(char::is_numeric) && quoted.contains(&value.as_str());
         let values = self.values.iter().filter(|value| !is_name(value)).cloned().collect();
-        Self { values, keeps_odd_names: is_about_names }
+        let is_about_packages = line.rule.is_some_and(|rule| rule.spec.class == Class::Dependency)
+            || (line.fault_priority().is_some() && line.body().contains("version"));
+        Self { values, keeps_odd_names: is_about_names, is_about_packages }
     }
 
     /// What stays the same about a message each time its fault shows, wherever that is.
     pub(super) fn message_key(&self, message: &str) -> String {
-        let masked = without_places(message, false);
+        let masked = without_places(message, lasting_place);
         self.name_key(&STAMP.replace_all(&SEVERITY.replace(masked.trim_start(), ""), "0")) + &advisories(message)
     }
 
-    /// What stays the same about a line from one run of a job to the next. Unlike a message's key, it keeps the name
-    /// of the source file and the number of a test.
+    /// What stays the same about a line from one run of a job to the next. Unlike a message's key, it keeps most of
+    /// each path and URL, the number of a test, an HTTP status that a test compares, and a package's version.
     pub(super) fn line_key(&self, line: &str) -> String {
         let mut key = String::new();
         let unstamped = STAMP.replace_all(line, "0");
-        self.write(&without_places(&unstamped, true).replace('\\', "/"), Kept::TestNumbers, &mut key);
+        self.write(&without_places(&unstamped, whole_place).replace('\\', "/"), Kept::Telling, &mut key);
         key.truncate(key.floor_char_boundary(MAX_LINE_KEY_BYTES));
         key + &advisories(line)
     }
@@ -142,20 +151,25 @@ impl Mask {
                 rest = &rest[first.len_utf8()..];
                 continue;
             }
+            // In `0012_users`, only the number varies.
+            let ends_word = |letter: char| !is_word_letter(letter) || (letter == '_' && first.is_ascii_digit());
             let word;
-            (word, rest) = rest.split_at(rest.find(|letter| !is_word_letter(letter)).unwrap_or(rest.len()));
+            (word, rest) = rest.split_at(rest.find(ends_word).unwrap_or(rest.len()));
             let is_part_of_more = rest.starts_with(['.', '/', '-', ':']) && rest[1..].starts_with(char::is_numeric);
             let is_code = word.len() <= 3 && BEFORE_CODES.iter().any(|before| before.eq_ignore_ascii_case(previous));
             let is_kept = match kept {
                 Kept::Codes => false,
                 Kept::Zero => word == "0" && !out.ends_with(['.', ':']),
-                Kept::TestNumbers => {
+                Kept::Telling => {
                     let follows_word = BEFORE_TEST_NUMBERS.iter().any(|before| before.eq_ignore_ascii_case(previous));
-                    word.len() <= 3 && follows_word && out.ends_with(' ')
+                    let is_status = HTTP_STATUSES.contains(&word) && COMPARISON.is_match(text);
+                    is_status || (word.len() <= 3 && follows_word && out.ends_with(' '))
                 }
             };
             let is_random = !self.keeps_odd_names && random::is_random_name(word, out);
-            if ((is_code || is_kept) && !is_part_of_more) || !(is_random || self.is_variable(word)) {
+            let is_version =
+                matches!(kept, Kept::Telling) && self.is_about_packages && is_part_of_version(word, out, rest);
+            if ((is_code || is_kept) && !is_part_of_more) || is_version || !(is_random || self.is_variable(word)) {
                 out.push_str(word);
             } else {
                 // `1.2.3`, `ubuntu-22.04` and `1,024` each leave one hole.
@@ -189,31 +203,50 @@ pub(super) fn test_key(name: &str) -> String {
     STAMP.replace_all(&without_temporary_names(name), "0").into_owned()
 }
 
-/// The name of the source file in a place such as `src/gear.c:12:9`, and the whole place.
+/// The source file of a place such as `src/gear.c:12:9`, and the whole place.
 pub(super) fn source_place(line: &str) -> Option<(&str, &str)> {
-    PLACE
-        .captures_iter(line)
-        .find_map(|found| Some((file_name(found.name("source")?.as_str()), found.get(0)?.as_str())))
+    let mut places = PLACE.captures_iter(line);
+    places.find_map(|found| Some((lasting_path(found.name("source")?.as_str()), found.get(0)?.as_str())))
 }
 
-fn file_name(path: &str) -> &str {
-    path.rsplit(['/', '\\']).next().unwrap_or(path)
+/// A relative path as it is. An absolute one may start in another folder on each run, so only its end is kept.
+fn lasting_path(path: &str) -> &str {
+    let is_absolute = path.starts_with(['/', '\\']) || path.contains(":\\") || path.contains(":/");
+    let last_folder = path.rmatch_indices(['/', '\\']).nth(1).filter(|_| is_absolute);
+    last_folder.map_or(path, |(slash, _)| &path[slash + 1..])
+}
+
+/// Whether a short number has a dot and another number beside it, or follows what introduces a version.
+fn is_part_of_version(word: &str, before: &str, after: &str) -> bool {
+    let is_digit = |letter: char| letter.is_ascii_digit();
+    let follows =
+        before.ends_with(['=', '@', ':']) || before.strip_suffix('.').is_some_and(|rest| rest.ends_with(is_digit));
+    let leads = after.strip_prefix('.').is_some_and(|rest| rest.starts_with(is_digit));
+    word.len() <= 3 && word.chars().all(is_digit) && (follows || leads)
 }
 
 fn without_temporary_names(text: &str) -> Cow<'_, str> {
     TEMPORARY.replace_all(text, "/tmp/0")
 }
 
-/// Leaves of each URL its host, and of each path its lasting name.
-fn without_places(message: &str, keeps_source_file: bool) -> String {
+/// Replaces each URL and path with what `keep` gives for it. That also learns whether the place is in quotes.
+fn without_places(message: &str, keep: fn(&Captures<'_>, bool) -> String) -> String {
     let message = without_temporary_names(message.trim()).replace(['‘', '’', '`'], "'").replace(".exe", "");
-    let replaced = PLACE.replace_all(&message, |found: &Captures<'_>| {
-        let part = |name| found.name(name).map_or("", |part| part.as_str());
-        let is_quoted = message[..found.get_match().start()].ends_with(['\'', '"']);
-        let source_file = if keeps_source_file { file_name(part("source")) } else { "" };
-        format!("{}{source_file}{}", part("site"), lasting_name(part("folder"), part("file"), is_quoted))
-    });
-    replaced.into_owned()
+    let is_quoted = |found: &Captures<'_>| message[..found.get_match().start()].ends_with(['\'', '"']);
+    PLACE.replace_all(&message, |found: &Captures<'_>| keep(found, is_quoted(found))).into_owned()
+}
+
+/// Leaves of a URL its host, and of a path its lasting name.
+fn lasting_place(found: &Captures<'_>, is_quoted: bool) -> String {
+    let part = |name| found.name(name).map_or("", |part| part.as_str());
+    format!("{}{}", part("site"), lasting_name(part("folder"), part("file"), is_quoted))
+}
+
+/// Leaves out only a URL's query, a position in a file, and the start of an absolute path.
+fn whole_place(found: &Captures<'_>, _is_quoted: bool) -> String {
+    let part = |name| found.name(name).map_or("", |part| part.as_str());
+    let path = [part("source"), part("folder"), part("file")].concat();
+    [part("site"), part("page"), lasting_path(&path)].concat()
 }
 
 fn advisories(text: &str) -> String {

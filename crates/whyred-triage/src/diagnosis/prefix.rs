@@ -32,6 +32,9 @@ static KNOWN: LazyLock<Regex> = LazyLock::new(|| {
         r" +\[(junit|junitlauncher|javac|java|exec|testng)\]( |$)",
         r"[@a-z][a-z0-9/._-]*[: ](build|test|lint|typecheck)(:[a-z-]+)?:( |$)",
         r"@[a-z0-9._-]+/[a-z0-9._-]+:( |$)",
+        // TeamCity and Cloud Build.
+        r" *\[Step [0-9]+/[0-9]+\]( |$)",
+        r#"Step #[0-9]+( - "[^"]+")?:( |$)"#,
     ];
     Regex::new(&format!("^({})", wrappers.join("|"))).expect("valid")
 });

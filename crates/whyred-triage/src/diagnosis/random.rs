@@ -16,6 +16,7 @@ const ABBREVIATIONS: [&str; 22] = [
     "arm", "bsd", "cfg", "cmd", "css", "fmt", "gtk", "html", "http", "jdk", "msg", "msvc", "npm", "phql", "pkg", "rpc",
     "sdk", "sql", "src", "ssl", "tls", "xml",
 ];
+const MIN_ID_LENGTH: usize = 12;
 /// Python's `tempfile` adds this many characters to `tmp`.
 const TEMPFILE_LENGTH: usize = 8;
 
@@ -30,7 +31,18 @@ pub(super) fn is_random_name(word: &str, before: &str) -> bool {
     }
     let is_suffix =
         before.strip_suffix('-').is_some_and(|stem| stem.ends_with(|last: char| last != '-' && last != ' '));
-    is_suffix && !word.contains('_') && looks_random(word)
+    let end = word.rsplit('_').next().unwrap_or(word);
+    // An id such as `cus_NffrFeUfNV2Hib` or `/s/a5yhm5wyxutf6` is long, and mixes cases or has digits inside.
+    let has_inner_digit =
+        end.trim_end_matches(|last: char| last.is_ascii_digit()).contains(|letter: char| letter.is_ascii_digit());
+    let is_id = end.len() >= MIN_ID_LENGTH && (mixes_cases(end) || (has_inner_digit && before.ends_with('/')));
+    (is_id || (is_suffix && end == word)) && looks_random(end)
+}
+
+/// Whether it has more capitals than a name in camel case has.
+fn mixes_cases(word: &str) -> bool {
+    let capitals = word.bytes().filter(u8::is_ascii_uppercase).count();
+    capitals * 3 > word.len() && word.bytes().filter(u8::is_ascii_lowercase).count() * 4 > word.len()
 }
 
 fn looks_random(word: &str) -> bool {
@@ -40,7 +52,11 @@ fn looks_random(word: &str) -> bool {
     }
     // A word such as `int64` or `sha256` ends in a number. Digits elsewhere count as rare letters.
     let stem = word.trim_end_matches(|letter: char| letter.is_ascii_digit());
-    let rare_pairs = stem.as_bytes().windows(2).filter(|pair| is_rare_pair(pair[0], pair[1])).count();
+    let is_rare = |pair: &&[u8]| match pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase() {
+        true => mixes_cases(word),
+        false => is_rare_pair(pair[0], pair[1]),
+    };
+    let rare_pairs = stem.as_bytes().windows(2).filter(is_rare).count();
     let has_no_vowel = stem.len() + 1 >= *LENGTHS.start() && !lower.contains(['a', 'e', 'i', 'o', 'u', 'y']);
     has_no_vowel || (rare_pairs >= 2 && rare_pairs * 4 >= word.len())
 }
@@ -48,7 +64,6 @@ fn looks_random(word: &str) -> bool {
 fn is_rare_pair(first: u8, second: u8) -> bool {
     match (first.to_ascii_lowercase(), second) {
         (b'0'..=b'9', _) => !second.is_ascii_digit(),
-        (_, b'A'..=b'Z') if first.is_ascii_lowercase() => true,
         (letter @ b'a'..=b'z', b'a'..=b'z' | b'A'..=b'Z') => {
             !COMMON_SUCCESSORS[usize::from(letter - b'a')].as_bytes().contains(&second.to_ascii_lowercase())
         }

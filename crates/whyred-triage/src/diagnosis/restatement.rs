@@ -33,6 +33,11 @@ static CONSEQUENCE: LazyLock<Regex> = LazyLock::new(|| {
     ];
     Regex::new(&format!("(?-u:{})", patterns.join("|"))).expect("valid")
 });
+/// The line ends with a command's exit code, or says that the code was bad.
+static EXIT_REPORT: LazyLock<Regex> = LazyLock::new(|| {
+    let source = r"(?i-u)\bexit (status|code):? \d+\W*$|\bbad exit status\b|\bnon-zero (exit|return) (status|code)\W*$|: FAIL code \d";
+    Regex::new(source).expect("valid")
+});
 /// A program puts its name in front of its own errors, as in `mv: cannot stat`.
 static SIGNED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^[a-z./][a-z0-9./_-]*: ").expect("valid"));
 /// Some tools mark every line of one long message as an error.
@@ -47,6 +52,11 @@ pub(super) fn is_consequence(message: &str) -> bool {
 /// Whether a line says no more than that something failed, as `An unexpected error has occurred` does.
 pub(super) fn is_stock_sentence(line: &str) -> bool {
     words(line).all(|word| STOCK.contains(&word))
+}
+
+/// Whether a line reports how a command ended, which leaves open why.
+pub(super) fn reports_exit(line: &str) -> bool {
+    EXIT_REPORT.is_match(line.as_bytes())
 }
 
 pub(super) fn is_signed(line: &str) -> bool {
@@ -76,13 +86,17 @@ impl Vocabulary {
         self.rules.insert(rule.spec.name.clone());
     }
 
-    /// Whether a message that `rule` has found says nothing that the faults have not said.
-    pub(super) fn explains(&self, message: &str, rule: &Rule) -> bool {
+    /// Whether a message says nothing that the faults have not said. `rule` is the one that has found it.
+    pub(super) fn explains(&self, message: &str, rule: Option<&Rule>) -> bool {
         let telling: Vec<String> =
             words(message).filter(|word| !STOCK.contains(word) && !self.of_step.contains(word)).collect();
         let new = telling.iter().filter(|word| !self.of_faults.contains(*word)).count();
         // Two messages of one kind differ in few words, and those words are what matters.
-        let allowed = if self.rules.contains(&rule.spec.name) { 0 } else { telling.len() / WORDS_PER_NEW_WORD };
+        let allowed = if rule.is_some_and(|rule| self.rules.contains(&rule.spec.name)) {
+            0
+        } else {
+            telling.len() / WORDS_PER_NEW_WORD
+        };
         new <= allowed
     }
 }

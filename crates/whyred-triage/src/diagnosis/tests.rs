@@ -72,6 +72,7 @@ fn one_fault_keeps_its_signature() {
         ["FAIL: test_a (m.Case)\n---\nKeyError: 1", "FAIL: test_a (m.Case.test_a)\n---\nKeyError: 1"],
         ["error: no namespace suite-qhzrw", "error: no namespace suite-b7kc2"],
         ["error: no bucket gears-xkaqzvoj", "error: no bucket gears-Wq3ZpfLx"],
+        ["error: no customer cus_NffrFeUfNV2Hib", "error: no customer cus_QaLoPe9rTiWuXa"],
         ["error: cannot read tmpk2xw_fz1", "error: cannot read tmpqzjvwxkb"],
         ["error: no /tmp/aZ/index.js", r"error: no C:\Temp\pear\index.js"],
         [
@@ -140,6 +141,8 @@ fn different_faults_stay_apart() {
         ["│ Error: Bad value\n│   with gear.a,", "│ Error: Bad value\n│   with gear.b,"],
         ["  ERROR: Failed building wheel for gears", "  ERROR: Failed building wheel for cogs"],
         ["error: no namespace suite-billing", "error: no namespace suite-search"],
+        ["error: no route api-getUserById", "error: no route api-getCartById"],
+        ["the idler is loose\nError: setup: exit status 1", "the pinion is loose\nError: setup: exit status 1"],
         ["error: no service db-mssql", "error: no service db-pgsql"],
         ["ERROR: No matching distribution found for py-xkcdq", "ERROR: No matching distribution found for py-zmqtt"],
         ["error: gears has CVE-2099-1001", "error: gears has CVE-2099-1002"],
@@ -323,6 +326,7 @@ fn a_prefix_that_most_lines_share_changes_nothing() {
         "@acme/gears: ",
         "web  | ",
         "gears-1.0> ",
+        "Step #1 - \"test\": ",
         "    amazon-ebs: ",
     ] {
         let prefixed: String = plain.lines().map(|line| format!("{prefix}{line}\n")).collect();
