@@ -71,6 +71,7 @@ fn a_job_inherits_only_the_faults_that_the_base_branch_has() {
         ("a/src/x.ts(4,2): error TS2307: No.".to_owned(), "b/src/x.ts(4,2): error TS2307: No.".to_owned(), false),
         ("error: https://example.org/a is gone".to_owned(), "error: https://example.org/b is gone".to_owned(), false),
         ("error: status was 429".to_owned(), "error: status was 500".to_owned(), false),
+        ("FAILED a.py::x - assert 429 == 200".to_owned(), "FAILED a.py::x - assert 500 == 200".to_owned(), false),
         (missing("cogs==1.19"), missing("cogs==22.0"), false),
         ("Applying 01_users\nfatal: bad table".to_owned(), "Applying 02_orders\nfatal: bad table".to_owned(), false),
         ("Running the tests".to_owned(), "Running the tests".to_owned(), false),

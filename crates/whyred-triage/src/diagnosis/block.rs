@@ -82,8 +82,8 @@ impl<'r> Block<'r> {
             .filter(is_inner)
             .filter(|&index| !is_bland(&lines[index]) && !reports_exit(lines[index].body()));
         let errors = errors.filter_map(|index| Some((index, lines[index].rule?)));
-        let errors =
-            errors.filter(|(_, rule)| !rule.spec.wraps && !(rule.names_tests() && rule.tool() == self.rule.tool()));
+        let is_summary = |rule: &Rule| rule.names_tests() && rule.tool() == self.rule.tool();
+        let errors = errors.filter(|(_, rule)| !rule.spec.wraps && !is_summary(rule));
         let (index, cause) = match errors.min_by_key(|(_, rule)| Reverse(rule.spec.priority)) {
             Some((index, rule)) => {
                 let inner = Self::new(lines, &output, index, rule).complete_message(lines);
@@ -150,9 +150,9 @@ impl<'r> Block<'r> {
         vec![self.anchor..self.anchor + 1, detail - usize::from(has_heading)..self.lines.end]
     }
 
-    /// Whether it says what went wrong, and not only where.
-    pub(super) fn has_detail(&self) -> bool {
-        self.detail.is_some()
+    /// What went wrong, if the anchor only says where.
+    pub(super) fn detail(&self) -> Option<&str> {
+        self.detail.as_ref().map(|(_, detail)| detail.as_str())
     }
 
     pub(super) fn title(&self, lines: &[Line<'_>]) -> String {

@@ -36,7 +36,7 @@ struct Base<'a, 'r> {
     /// Masking is slow, and most lines are in both logs letter for letter. So the keys are made when first needed.
     keys: OnceCell<HashSet<String>>,
     /// The key of each failed test together with its message.
-    test_messages: HashSet<(String, Vec<String>)>,
+    test_messages: HashSet<(String, String)>,
     /// For the key of each diagnostic, the places in the source that it is reported for.
     places: HashMap<String, HashSet<&'a str>>,
     exit_codes: Vec<i64>,
@@ -118,7 +118,7 @@ impl<'a, 'r> Base<'a, 'r> {
         {
             let candidates = Candidates::new(&study.transcript.lines, region);
             let reports = candidates.hits.iter().filter(|hit| hit.rule.names_tests());
-            test_messages.extend(reports.filter_map(|&hit| test_message(study, &candidates, hit, mask)));
+            test_messages.extend(reports.filter_map(|&hit| test_message(&candidates, hit, mask)));
         }
         let exit_codes = studies.into_iter().flat_map(endings).filter_map(region::exit_code).collect();
         let texts = lines.iter().map(|line| line.body().trim()).collect();
@@ -154,7 +154,7 @@ impl<'a, 'r> Base<'a, 'r> {
                 own.insert(place) && own.len() > allowed
             });
             // The line that names a test also has its position in the run, which changes as tests are added.
-            let test = hit.rule.names_tests().then(|| test_message(study, &candidates, hit, self.mask)).flatten();
+            let test = hit.rule.names_tests().then(|| test_message(&candidates, hit, self.mask)).flatten();
             let is_shared = test.map_or_else(|| self.has(anchor), |test| self.test_messages.contains(&test));
             if !is_shared || is_in_more_places {
                 differences.add_fault(anchor, source);
@@ -281,12 +281,8 @@ fn diagnostic_place<'a>(line: &'a Line<'_>) -> Option<&'a str> {
     is_diagnostic.then(|| mask::source_place(line.body())).flatten().map(|(_, place)| place)
 }
 
-fn test_message<'r>(
-    study: &Study<'r>,
-    candidates: &Candidates<'_, 'r>,
-    hit: Hit<'r>,
-    mask: &Mask,
-) -> Option<(String, Vec<String>)> {
+/// The keys of a failed test's name and of its message.
+fn test_message<'r>(candidates: &Candidates<'_, 'r>, hit: Hit<'r>, mask: &Mask) -> Option<(String, String)> {
     let block = candidates.block(hit);
-    Some((mask::test_key(block.test.as_ref()?), block.key(&study.transcript.lines, mask)))
+    Some((mask::test_key(block.test.as_ref()?), mask.line_key(block.detail().unwrap_or_default())))
 }

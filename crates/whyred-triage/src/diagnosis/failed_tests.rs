@@ -37,3 +37,12 @@ pub(super) fn names(lines: &[Line<'_>], regions: &[Region]) -> Vec<String> {
     let parents: IndexSet<&str> = names.iter().filter_map(|name| Some(name.rsplit_once('/')?.0)).collect();
     names.iter().filter(|name| !parents.contains(name.as_str())).take(MAX_TESTS).cloned().collect()
 }
+
+pub(super) fn is_subtest(name: &str, parent: &str) -> bool {
+    name.strip_prefix(parent).is_some_and(|rest| rest.starts_with('/'))
+}
+
+/// The words of a test's name, without the separators in which runners differ.
+pub(crate) fn name_parts(name: &str) -> Vec<&str> {
+    name.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|part| !part.is_empty()).collect()
+}

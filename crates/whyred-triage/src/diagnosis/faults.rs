@@ -8,7 +8,9 @@ use foldhash::{HashMap, HashSet};
 use whyred_model::{Class, Fault, Signature};
 
 use super::block::{Block, MAX_TITLE_BYTES};
+use super::failed_tests::{is_subtest, name_parts};
 use super::finding::{Candidates, DIAGNOSTIC, Hit, LOUD, MAX_GAP, TELLING};
+use super::layout::Layout;
 use super::mask::{self, Mask};
 use super::region::Region;
 use super::restatement::{self, Vocabulary};
@@ -31,10 +33,6 @@ const LINES_OF_EXPLANATION: usize = 12;
 
 /// The most lines between two errors in the report of one failed test.
 const LINES_OF_REPORT: usize = 400;
-
-/// One of these, raised while another exception is handled, is a bug in the handler and no consequence.
-const BUGS: [&str; 7] =
-    ["AttributeError", "ImportError", "IndexError", "KeyError", "NameError", "TypeError", "UnboundLocalError"];
 
 /// The faults of one text.
 #[derive(Default)]
@@ -77,14 +75,6 @@ struct Sorter<'a, 'r> {
     ordinary_before: Vec<usize>,
 }
 
-/// The layout of one failed step.
-struct Layout {
-    lines: Range<usize>,
-    test_run: Range<usize>,
-    /// Each run of Python exceptions of which one led to the next.
-    exception_chains: Vec<Range<usize>>,
-}
-
 /// The faults of a text. The first is that of `main`, if there is a main fault.
 pub(super) fn list<'r>(study: &Study<'r>, main: Option<&Block<'r>>, step: Option<&str>, mask: &Mask) -> Faults {
     let lines = &study.transcript.lines;
@@ -104,8 +94,7 @@ pub(super) fn list<'r>(study: &Study<'r>, main: Option<&Block<'r>>, step: Option
     }
     for region in &study.regions {
         let candidates = Candidates::new(lines, region);
-        let (test_run, exception_chains) = (test_run(lines, region), exception_chains(lines, region));
-        let layout = Layout { lines: region.lines.clone(), test_run, exception_chains };
+        let layout = Layout::new(lines, region);
         let mut sorted: HashSet<usize> = HashSet::default();
         for hit in errors(&candidates, lines, region) {
             if sorter.groups.len() == MAX_FAULTS || sorted.len() == MAX_ERRORS {
@@ -152,42 +141,6 @@ fn errors<'r>(candidates: &Candidates<'_, 'r>, lines: &[Line<'r>], region: &Regi
     let is_parent = |hit: &Hit<'r>| test(hit).is_some_and(|name| parents.contains(name));
     errors.sort_by_cached_key(|hit| (hit.rule.spec.wraps || is_parent(hit), Reverse(hit.rule.spec.priority)));
     errors
-}
-
-/// The lines from a test runner's first result to its last. Tests print errors on purpose, and the runner says which failed.
-fn test_run(lines: &[Line<'_>], region: &Region) -> Range<usize> {
-    let is_result = |&index: &usize| {
-        lines[index].rule.is_some_and(|rule| rule.spec.class == Class::Test && rule.spec.priority >= LOUD)
-    };
-    let mut results = region.lines.clone().filter(is_result);
-    let first = results.next().unwrap_or_default();
-    first..results.next_back().unwrap_or(first)
-}
-
-fn exception_chains(lines: &[Line<'_>], region: &Region) -> Vec<Range<usize>> {
-    let is_of = |index: usize, name: &str| lines[index].rule.is_some_and(|rule| rule.spec.name == name);
-    let mut chains: Vec<Range<usize>> = Vec::new();
-    let mut traceback = region.lines.start;
-    for index in region.lines.clone() {
-        if is_of(index, "python/traceback") {
-            traceback = index;
-        } else if is_of(index, "python/chain") {
-            // The next exception is the first line after its traceback that is indented no further than this line.
-            let is_exception = |&later: &usize| {
-                !lines[later].is_blank()
-                    && lines[later].indent() <= lines[index].indent()
-                    && !is_of(later, "python/traceback")
-            };
-            let end = (index + 1..region.lines.end).find(is_exception).unwrap_or(index) + 1;
-            let is_bug = BUGS.iter().any(|bug| lines[end - 1].body().trim_start().starts_with(bug));
-            match chains.last_mut() {
-                _ if is_bug => {}
-                Some(chain) if chain.contains(&traceback) => chain.end = end,
-                _ => chains.push(traceback..end),
-            }
-        }
-    }
-    chains
 }
 
 impl<'a, 'r> Sorter<'a, 'r> {
@@ -276,7 +229,7 @@ impl<'a, 'r> Sorter<'a, 'r> {
             let fault = &self.groups[group].fault;
             fault.test.is_none() && matches!(fault.class, Class::Crash | Class::Dependency)
         };
-        groups.find(is_cause).filter(|_| block.test.is_some() && !block.has_detail())
+        groups.find(is_cause).filter(|_| block.test.is_some() && block.detail().is_none())
     }
 
     fn doubt(&mut self, block: &Block<'r>, stands_apart: bool, step: Option<&str>) {
@@ -414,13 +367,4 @@ impl<'a, 'r> Sorter<'a, 'r> {
             parents.chain([name.as_str()]).filter_map(|name| name_parts(name).pop()).collect();
         last_words.into_iter().for_each(|word| self.by_test.entry(word.to_owned()).or_default().push(group));
     }
-}
-
-fn is_subtest(name: &str, parent: &str) -> bool {
-    name.strip_prefix(parent).is_some_and(|rest| rest.starts_with('/'))
-}
-
-/// The words of a test's name, without the separators in which runners differ.
-pub(crate) fn name_parts(name: &str) -> Vec<&str> {
-    name.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|part| !part.is_empty()).collect()
 }

@@ -12,6 +12,7 @@ mod failed_tests;
 mod faults;
 mod finding;
 mod gate;
+mod layout;
 mod mask;
 mod prefix;
 mod random;
@@ -29,7 +30,7 @@ mod usual;
 use whyred_model::{Class, Conclusion, Diagnosis, Job, Signature, Source};
 
 use self::analysis::Analysis;
-pub(crate) use self::faults::name_parts;
+pub(crate) use self::failed_tests::name_parts;
 use self::mask::Mask;
 use self::stoppage::Stoppage;
 pub(crate) use self::transcript::{body, suspect_lines};
