@@ -120,6 +120,9 @@ fn excused_failures_stand_apart_and_log_text_stays_text() {
         scratch.ingest(job_log(&start(20 - serial), name, &output), &flags);
     };
     job("--workflow CI --run 1 --branch main --sha aaaaaaa", "docs", "error: the manual has no index");
+    job("--workflow CI --run 1 --branch main --sha aaaaaaa", "net", "error: connection reset by peer");
+    job("--workflow CI --run 1 --attempt 2 --branch main --sha aaaaaaa", "net", "");
+    job("--workflow CI --run 2 --pr 7 --base main --sha bbbbbbb", "net", "");
     for (name, error) in [
         ("docs", "error: the manual has no index"),
         ("net", "error: connection reset by peer"),
@@ -128,7 +131,6 @@ fn excused_failures_stand_apart_and_log_text_stays_text() {
     ] {
         job("--workflow CI --run 3 --pr 7 --base main --sha bbbbbbb", name, error);
     }
-    job("--workflow CI --run 4 --pr 7 --base main --sha bbbbbbb", "net", "");
     scratch
         .run(&["saved", "add", "disk", "no space left", "--issue", "https://example.com/1", "--remedy", "ask @ops"])
         .expect(0);

@@ -33,7 +33,7 @@ pub(crate) fn is(scratch: &Scratch, kind: &str, id: &str) -> bool {
 }
 
 fn not_covered(scratch: &Scratch, id: &str) -> Value {
-    explained(scratch, id)["jobs"][0]["verdict"]["partial_matches"][0]["not_covered"].take()
+    explained(scratch, id)["jobs"][0]["verdict"]["partial_matches"][0]["not_covered"].clone()
 }
 
 #[test]
