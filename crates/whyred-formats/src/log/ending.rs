@@ -27,9 +27,14 @@ const ENDINGS: [(&str, Conclusion); 14] = [
 /// Jenkins aborts a build that runs out of time, and says so just before its closing line.
 const TIMEOUT_NOTICES: [&str; 2] = ["Timeout has been exceeded", "Build timed out (after "];
 
+/// The last few lines that are not blank, the last first.
+pub(super) fn last_lines(raw: &[u8]) -> impl Iterator<Item = &[u8]> {
+    raw.split_inclusive(|&byte| byte == b'\n').rev().filter(|line| !line.trim_ascii().is_empty()).take(LAST_LINES)
+}
+
 /// `raw` is the end of a log.
 pub(super) fn conclusion(raw: &[u8]) -> Option<Conclusion> {
-    let last_lines = Vec::from_iter(raw.rsplit(|&byte| byte == b'\n').take(LAST_LINES).map(line::clean));
+    let last_lines = Vec::from_iter(last_lines(raw).map(line::clean));
     let stated = last_lines.iter().find_map(|text| {
         let shown = text.rsplit('\r').next().unwrap_or_default();
         // On a command line, act puts `[workflow/job] ` in front.

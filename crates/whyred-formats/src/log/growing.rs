@@ -18,7 +18,7 @@ impl GrowingLog {
     pub fn extend(&mut self, lines: &[u8]) {
         line::split(lines).for_each(|raw| self.builder.note(raw));
         self.builder.log.bytes += lines.len() as u64;
-        let last: Vec<&[u8]> = lines.split_inclusive(|&byte| byte == b'\n').rev().take(ending::LAST_LINES).collect();
+        let last: Vec<&[u8]> = ending::last_lines(lines).collect();
         self.last_lines.extend(last.into_iter().rev().map(<[u8]>::to_vec));
         self.last_lines.drain(..self.last_lines.len().saturating_sub(ending::LAST_LINES));
     }

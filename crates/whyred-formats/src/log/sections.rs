@@ -33,7 +33,8 @@ static EXIT: LazyLock<Regex> = LazyLock::new(|| {
 /// TeamCity's own messages follow a time, a letter for their severity, and the step that they are about.
 static TEAMCITY: LazyLock<Regex> = LazyLock::new(|| {
     let prefix = r"^\[[0-9 :.-]+\](?:[ iWEF]?:)?\s*\[Step [0-9]+/[0-9]+\] ";
-    Regex::new(&format!(r"(?-u){prefix}(?:Process exited with code (?<code>-?[0-9]+)|Step .* failed)$")).expect("valid")
+    Regex::new(&format!(r"(?-u){prefix}(?:Process exited with code (?<code>-?[0-9]+)|Step .* failed)\s*$"))
+        .expect("valid")
 });
 
 #[derive(Clone, Default)]
