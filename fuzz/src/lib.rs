@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use whyred_formats::{Abort, Outcome, Reader, Safeguards, Sink};
 use whyred_model::{Digest, Facts, Job, JobId, Record, cluster, line, log_contains};
-use whyred_triage::{LogText, Rules, diagnose};
+use whyred_triage::{LogText, Related, Rules, diagnose};
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| Rules::new(Vec::new()).unwrap());
 
@@ -33,7 +33,7 @@ pub fn read(bytes: &[u8]) {
         let log =
             Log(job.log.iter().flat_map(|log| &log.chunks).flat_map(|chunk| kept.chunks[chunk].clone()).collect());
         assert_eq!(job.log.as_ref().map_or(0, |log| log.lines), line::split(&log.0).count() as u64);
-        let Ok(diagnosis) = diagnose(&RULES, &job, &log, &[]);
+        let Ok(diagnosis) = diagnose(&RULES, &job, &log, &Related::default());
         whyred_query::columns(&job.with_diagnosis(diagnosis));
     }
 }
