@@ -97,9 +97,9 @@ impl Diagnosis {
         }
     }
 
-    /// Whether the job has a fault that its signature does not stand for.
+    /// Whether the job has a fault with another signature than its main fault.
     pub fn has_second_fault(&self) -> bool {
-        self.faults.iter().any(|fault| fault.signature != self.signature)
+        self.faults.windows(2).any(|pair| pair[0].signature != pair[1].signature)
     }
 
     /// The job on the base branch that has all of this job's faults.
