@@ -29,6 +29,9 @@ pub(crate) struct JobState {
     pub(crate) born: u64,
     /// The commit that last changed its records or its diagnosis.
     pub(crate) changed: u64,
+    /// The commit that last changed its records, or 0 if none has since the migration to format 2.
+    #[serde(default)]
+    pub(crate) published: u64,
     /// The commit that last made it stale, or 0 if it has been diagnosed since.
     pub(crate) stale_since: u64,
     /// The generation that its diagnosis was made from.

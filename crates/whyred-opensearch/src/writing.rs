@@ -131,10 +131,11 @@ impl Transaction<'_> {
             let mut has_changed = state.diagnosis != *diagnosis || state.stale_since > self.state.diagnosed;
             state.stale_since = 0;
             for &baseline in baselines {
-                let passing = self.get::<JobState>(&rows::job(baseline))?;
-                if let Some(mut passing) = passing.filter(|passing| passing.changed <= as_of) {
-                    passing.dependants.insert(*no);
-                    self.put(rows::job(baseline), &passing);
+                // A diagnosis rests on the records of its baselines, and not on their diagnoses.
+                let compared = self.get::<JobState>(&rows::job(baseline))?;
+                if let Some(mut compared) = compared.filter(|compared| compared.published <= as_of) {
+                    compared.dependants.insert(*no);
+                    self.put(rows::job(baseline), &compared);
                     state.baselines.push(baseline);
                 } else {
                     (state.stale_since, has_changed) = (self.state.commit, true);
@@ -169,9 +170,9 @@ impl Transaction<'_> {
 
     fn forget_baselines(&mut self, no: JobNo, state: &mut JobState) -> Result<()> {
         for baseline in std::mem::take(&mut state.baselines) {
-            if let Some(mut passing) = self.get::<JobState>(&rows::job(baseline))? {
-                passing.dependants.remove(&no);
-                self.put(rows::job(baseline), &passing);
+            if let Some(mut compared) = self.get::<JobState>(&rows::job(baseline))? {
+                compared.dependants.remove(&no);
+                self.put(rows::job(baseline), &compared);
             }
         }
         Ok(())
@@ -323,8 +324,8 @@ impl Ledger for Transaction<'_> {
         let (no, commit) = (members[0], self.state.commit);
         members.iter().try_for_each(|&member| self.edit_record(member, |stored| stored.job = no))?;
         self.edit(rows::job(no), |state: &mut JobState| {
-            (state.id, state.members, state.changed, state.stale_since) =
-                (Some(job.summary.id), members.to_vec(), commit, commit);
+            (state.id, state.members) = (Some(job.summary.id), members.to_vec());
+            (state.changed, state.published, state.stale_since) = (commit, commit, commit);
         })?;
         self.touched.insert(no, Some(job.clone()));
         job.provider_run_id.as_ref().map_or(Ok(()), |run| self.edit_run(run, |state| _ = state.jobs.insert(no)))
