@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
-use whyred_formats::{Abort, Outcome, Reader, Safeguards, Sink};
+use whyred_formats::{Outcome, Reader, Safeguards, Sink, SinkError};
 use whyred_model::{Digest, Facts, Job, JobId, Record, cluster, line, log_contains};
 use whyred_triage::{LogText, Related, Rules, diagnose};
 
@@ -39,14 +39,14 @@ pub fn read(bytes: &[u8]) {
 }
 
 impl Sink for Kept {
-    fn chunk(&mut self, digest: Digest, raw: &[u8]) -> Result<(), Abort> {
+    fn chunk(&mut self, digest: Digest, raw: &[u8]) -> Result<(), SinkError> {
         self.chunks.insert(digest, raw.to_vec());
         Ok(())
     }
 
-    fn file(&mut self, _: &str, outcome: Outcome) -> Result<(), Abort> {
+    fn file(&mut self, _: &str, outcome: Outcome) -> Result<(), SinkError> {
         if let Outcome::Read(mut reading) = outcome {
-            Record::list(&mut reading.records, &Facts::default());
+            Record::assign_listings(&mut reading.records, &Facts::default());
             self.records.extend(reading.records);
         }
         Ok(())

@@ -81,11 +81,8 @@ fn a_damaged_index_is_found_and_changes_no_answer() {
         let file = &files()[index];
         flip(file, size(file) / 2);
         assert_eq!(damage(&scratch)["remedy"], "reindex", "{file:?}");
-        if index % 2 == 0 {
-            scratch.run(&["reindex"]).expect(0);
-        } else {
-            scratch.expect_totals(&[("gear jammed", 1)]);
-        }
+        scratch.expect_totals(&[("gear jammed", 1)]);
+        scratch.run(&["reindex"]).expect(0);
         scratch.run(&["check"]).expect(0);
     }
 }
@@ -104,22 +101,21 @@ fn damage_to_the_catalogue_is_found_and_derived_data_is_rebuilt() {
         is_found
     });
     assert!(found.count() >= 7);
-    for (text, remedy) in [("marmalade", "restore"), ("tangerine", "reindex")] {
-        let places = places_of(&catalogue, text.as_bytes());
-        let place = *places
-            .iter()
-            .find(|&&place| whole[..place].ends_with(b"branch") || whole[..place].ends_with(b"jammed"))
-            .unwrap();
-        flip(&catalogue, place);
-        assert_eq!(damage(&scratch)["remedy"], remedy);
-        if remedy == "restore" {
-            scratch.run(&["saved", "list"]).expect(2).complains(&["the saved query jams fails its checksum"]);
-            flip(&catalogue, place);
-        }
-    }
+    let after = |before: &[u8], text: &[u8]| {
+        places_of(&catalogue, text).into_iter().find(|&place| whole[..place].ends_with(before)).unwrap()
+    };
+    let in_saved_query = after(b"jammed", b"marmalade");
+    flip(&catalogue, in_saved_query);
+    assert_eq!(damage(&scratch)["remedy"], "restore");
+    scratch.run(&["saved", "list"]).expect(2).complains(&["the saved query jams fails its checksum"]);
+    flip(&catalogue, in_saved_query);
+    // The rows of both jobs hold their conclusion, and so do the totals.
+    places_of(&catalogue, b"failure").into_iter().for_each(|place| flip(&catalogue, place));
+    assert_eq!(damage(&scratch)["remedy"], "reindex");
     scratch.run(&["reindex"]).expect(0);
     scratch.run(&["check"]).expect(0);
     scratch.expect_totals(&[("branch:tangerine", 1)]);
+    assert_eq!(scratch.run(&["status", "--json"]).json()["conclusions"], json!({"failure": 2}));
     flip(&catalogue, 0);
     scratch.run(&["check"]).expect(2).complains(&["damaged: catalogue.db"]);
 }

@@ -118,17 +118,19 @@ fn requests_that_wait_for_diagnoses_hold_up_no_other_and_end_by_their_deadline()
 }
 
 #[test]
-fn a_search_ends_by_its_deadline_while_an_index_is_rebuilt() {
+fn a_search_does_not_wait_while_an_index_is_rebuilt() {
     let scratch = Scratch::embedded();
     scratch.ingest(long_log("gear", 5 << 20) + "the spring snapped\n", &["--job", "large"]);
-    scratch.write("whyred.toml", "[search]\ntimeout = '1s'");
+    scratch.write("whyred.toml", "[search]\ntimeout = '60s'");
     let index = "data/segments/00000001.index";
     fs::remove_dir_all(scratch.path(index)).unwrap();
     let (shim, arguments) = (Shim::build(), [&SERVE[..], &["--config", "whyred.toml"]].concat());
     let daemon = Daemon::start(&mut shim.with_lasting_fault(&scratch, &arguments, "write", index, STALL));
     // The limit only keeps a failing test from hanging, since the rebuilding cannot end yet.
-    let late = daemon.request(Method::GET, "search?q=snapped").timeout(Duration::from_secs(120)).send().unwrap();
-    assert_eq!(late.json::<Value>().unwrap()["partial"], true);
+    let reply = daemon.request(Method::GET, "search?q=snapped").timeout(Duration::from_secs(120)).send().unwrap();
+    let scanned: Value = reply.json().unwrap();
+    assert!(scanned["partial"] == false && scanned["total"] == 1, "{scanned}");
+    assert!(!scratch.path(index).join("checksum").exists());
     fs::remove_file(scratch.path(FAULT_FLAG)).unwrap();
     eventually("the index", || scratch.path(index).join("checksum").exists());
     eventually("the whole answer", || daemon.get("search?q=snapped")["total"] == 1);

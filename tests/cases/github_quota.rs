@@ -12,8 +12,8 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use regex::Regex;
 use reqwest::Method;
-use whyred_ingester::pull::{App, Clock, Credentials, Depot, Nudge, Provider, PullError, Source};
-use whyred_ingester::{Gauge, IngestReport};
+use whyred_ingester::pull::{App, Clock, Credentials, DeliverySink, Provider, PullError, RunUpdate, Source};
+use whyred_ingester::{IngestReport, StatusReporter};
 use whyred_tests::{Daemon, Scratch};
 
 use crate::github::app_key;
@@ -90,14 +90,14 @@ impl Clock for Simulation {
         self.now();
     }
 
-    fn wait_for_nudge(&self, _: &Receiver<Nudge>, timeout: Duration) -> Result<Nudge, RecvTimeoutError> {
+    fn wait_for_run_update(&self, _: &Receiver<RunUpdate>, timeout: Duration) -> Result<RunUpdate, RecvTimeoutError> {
         self.sleep(timeout);
         Err(RecvTimeoutError::Timeout)
     }
 }
 
-impl Depot for Simulation {
-    fn marks(&self, prefix: &str) -> Result<BTreeMap<String, String>, PullError> {
+impl DeliverySink for Simulation {
+    fn checkpoints(&self, prefix: &str) -> Result<BTreeMap<String, String>, PullError> {
         Ok(self
             .daemon
             .request(Method::GET, "/internal/marks")
@@ -117,9 +117,9 @@ impl Depot for Simulation {
         Ok(serde_json::from_value(report).unwrap())
     }
 
-    fn is_in_charge(&self, gauge: &Gauge) -> bool {
+    fn holds_lease(&self, reporter: &StatusReporter) -> bool {
         let (now, mut state) = (self.now(), self.state.lock().unwrap());
-        state.most_deferred = state.most_deferred.max(gauge.read().deferred_logs);
+        state.most_deferred = state.most_deferred.max(reporter.read().deferred_logs);
         now < state.end
     }
 }
@@ -174,9 +174,9 @@ impl Simulation {
 
     fn poll_until(&self, minutes: i64, source: &Source, interval: Duration) {
         self.state.lock().unwrap().end = self.after(minutes);
-        let gauge = Gauge::new(source.name());
-        source.keep_pulling(self, &gauge, interval, &mpsc::channel().1);
-        assert!(!gauge.read().is_failing, "{:?}", gauge.read());
+        let reporter = StatusReporter::new(source.name());
+        source.keep_pulling(self, &reporter, interval, &mpsc::channel().1);
+        assert!(!reporter.read().is_failing, "{:?}", reporter.read());
     }
 
     /// Polls with the default settings. Every job must arrive, and the quota must never run out.
@@ -263,7 +263,7 @@ fn a_single_pull_with_a_short_quota_stores_all_failures_before_it_waits() {
         simulation.github.state().add(run);
     }
     let source = simulation.source("acme/widgets", Credentials::Token(TOKEN.to_owned()));
-    let report = source.pull_once(&*simulation, &Gauge::new(source.name())).unwrap();
+    let report = source.pull_once(&*simulation, &StatusReporter::new(source.name())).unwrap();
     assert_eq!((report.added, report.failed.len()), (400, 0));
     simulation.scratch.expect_totals(&[("log:output", 400)]);
     let (github, state) = (simulation.github.state(), simulation.state.lock().unwrap());

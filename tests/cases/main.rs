@@ -36,6 +36,7 @@ mod gitlab;
 mod identity;
 mod installing;
 #[cfg(unix)]
+mod job_index;
 mod limits;
 mod live;
 mod old_queries;

@@ -1,6 +1,6 @@
 //! The saved queries and alerts of a store of format 1 keep their meaning, although bare words are now a phrase.
 //!
-//! Both formats lay these out alike, so each test writes a store and then lowers its format number.
+//! Both formats lay these out alike, so each test writes a store and then lowers it to format 1.
 
 use std::fs;
 use std::time::Duration;
@@ -11,21 +11,26 @@ use whyred_tests::{Daemon, Scratch, eventually};
 
 use crate::samples::{list, strings};
 
-/// Where the header of an SQLite file has its `user_version`.
-const USER_VERSION: std::ops::Range<usize> = 60..64;
+/// Gives the derived tables their layout of format 1. The columns stay empty, since the migration drops them.
+const TO_FORMAT_1: &str = "
+    CREATE TABLE generation AS SELECT generation AS number FROM state;
+    DROP TRIGGER job_added; DROP TRIGGER job_removed; DROP INDEX jobs_by_run; DROP INDEX jobs_by_provider_run;
+    DROP TABLE state; DROP TABLE totals; DROP TABLE runs;
+    ALTER TABLE jobs DROP conclusion; ALTER TABLE jobs DROP repo; ALTER TABLE jobs DROP provider_run;
+    ALTER TABLE purges DROP jobs;
+    CREATE TABLE columns (name, value, jobs); CREATE TABLE column_names (name, changed);
+    PRAGMA user_version = 1;";
 
 /// Returns the new content of the file.
 fn lower_catalogue(scratch: &Scratch, name: &str) -> Vec<u8> {
-    let mut catalogue = fs::read(scratch.path(name)).unwrap();
-    assert_eq!(catalogue[USER_VERSION], 2u32.to_be_bytes());
-    catalogue[USER_VERSION].copy_from_slice(&1u32.to_be_bytes());
-    scratch.write(name, &catalogue);
-    catalogue
+    rusqlite::Connection::open(scratch.path(name)).unwrap().execute_batch(TO_FORMAT_1).unwrap();
+    fs::read(scratch.path(name)).unwrap()
 }
 
 fn lower_store(scratch: &Scratch) {
     let Some(cluster) = scratch.cluster() else {
         lower_catalogue(scratch, "data/catalogue.db");
+        fs::remove_dir_all(scratch.path("data/jobs.index")).unwrap();
         return;
     };
     edit_head(cluster, "format", json!(1));
@@ -87,10 +92,12 @@ fn the_bare_words_of_an_old_backup_are_rewritten_and_those_of_a_new_one_are_not(
     restored().expect_totals(&[("saved:disk", 1)]);
 
     let mut checksum = flate2::Crc::new();
-    checksum.update(&lower_catalogue(&original, "backup/catalogue.db"));
+    let catalogue = lower_catalogue(&original, "backup/catalogue.db");
+    checksum.update(&catalogue);
     let mut manifest: Value = serde_json::from_slice(&fs::read(original.path("backup/backup.json")).unwrap()).unwrap();
     manifest["format_version"] = json!(1);
     manifest["files"]["catalogue.db"]["crc32"] = json!(checksum.sum());
+    manifest["files"]["catalogue.db"]["size"] = json!(catalogue.len());
     original.write("backup/backup.json", manifest.to_string());
     expect_same_meaning(&restored());
 }

@@ -21,7 +21,7 @@ use crate::engines::Cluster;
 /// A working folder, with the store in `data` below it. With `WHYRED_TEST_BACKEND=cluster`, the store is on a cluster.
 pub struct Scratch {
     folder: TempDir,
-    /// With the changes to its usual settings.
+    /// The cluster, with the changes to its usual settings.
     cluster: Option<(Arc<Cluster>, String)>,
 }
 
@@ -79,7 +79,7 @@ impl Default for Scratch {
 }
 
 impl Scratch {
-    /// For a test of what only the embedded store has.
+    /// Makes a scratch folder that never uses a cluster, for a test of what only a data folder has.
     pub fn embedded() -> Self {
         Self { folder: tempfile::tempdir().unwrap(), cluster: None }
     }

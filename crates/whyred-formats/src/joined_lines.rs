@@ -6,25 +6,32 @@ use whyred_model::line::LineJoiner;
 
 const READ_BYTES: u64 = 64 << 10;
 
-/// Any other log passes through unchanged.
+/// `JoinedLines` wraps a reader of a log, and joins the pieces of GitLab's continued lines. Any other log passes
+/// through unchanged.
 pub struct JoinedLines<R> {
     input: R,
     joiner: LineJoiner,
-    /// What was read from `input`. The bytes from `settled` on may still change.
+    /// The joined bytes that were read from `input`.
     buffer: Vec<u8>,
+    /// The number of bytes of `buffer` that the caller has consumed.
     passed_on: usize,
+    /// The number of bytes of `buffer` that are final. The rest may still be joined with later input.
     settled: usize,
     has_started: bool,
 }
 
 impl<R: Read> JoinedLines<R> {
+    /// Wraps `input`, which must be positioned at the start of a line.
     pub fn new(input: R) -> Self {
         Self { input, joiner: LineJoiner::default(), buffer: Vec::new(), passed_on: 0, settled: 0, has_started: false }
     }
 
+    /// Drops the consumed bytes, and reads until some bytes are final or the input ends.
     fn refill(&mut self) -> io::Result<()> {
         self.buffer.drain(..self.settled);
-        (self.passed_on, self.settled, self.has_started) = (0, 0, true);
+        self.passed_on = 0;
+        self.settled = 0;
+        self.has_started = true;
         while self.settled == 0 {
             let has_ended = self.input.by_ref().take(READ_BYTES).read_to_end(&mut self.buffer)? == 0;
             self.joiner.join(&mut self.buffer);

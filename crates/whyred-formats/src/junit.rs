@@ -1,82 +1,99 @@
-//! JUnit XML. The failed tests become facts of a job, and what each said becomes an annotation.
+//! Reads JUnit XML. The failed tests become facts of a job, and the message of each becomes an annotation.
 
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use quick_xml::escape::resolve_predefined_entity;
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 use regex::Regex;
-use whyred_model::{Annotation, Conclusion, Facts, Level, line, time};
+use whyred_model::{Annotation, Conclusion, Facts, Level, Record, line, time};
 
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
-/// Of all messages together. Past it, a test has only its name and the first line of its message.
+/// This limits all messages together. Beyond it, a test keeps only its name and the first line of its message.
 const MAX_TEXT_BYTES: usize = 4 << 20;
 
+/// Matches the root element of a report, after any XML declaration, comments and doctype.
 static ROOT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\A(?s:\s|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>]*>)*<testsuites?[\s>/]").expect("valid"));
 
-type Fault = Box<dyn std::error::Error>;
+/// `ParseError` says why a report could not be parsed.
+enum ParseError {
+    TooDeep,
+    /// The XML is not well-formed, for this reason.
+    Malformed(String),
+}
 
-#[derive(Debug, thiserror::Error)]
-#[error("too deep")]
-struct TooDeep;
+impl<E: std::error::Error> From<E> for ParseError {
+    /// Keeps only the root cause, since quick-xml's outer errors repeat it.
+    fn from(error: E) -> Self {
+        let mut cause: &dyn std::error::Error = &error;
+        while let Some(source) = cause.source() {
+            cause = source;
+        }
+        Self::Malformed(cause.to_string())
+    }
+}
 
+/// Returns true if a text that starts with `head` is a JUnit report.
 pub(crate) fn is_report(head: &str) -> bool {
     ROOT.is_match(head)
 }
 
+/// `Parser` holds the state of the streaming parse of one report.
 #[derive(Default)]
-struct Report {
-    /// The elements that are open.
+struct Parser {
+    /// The names of the open elements, outermost first.
     open: Vec<String>,
+    /// The names of the open test suites, outermost first.
     suites: Vec<String>,
-    case: Option<Case>,
+    case: Option<TestCase>,
+    /// The annotation for each failed test, by the test's name.
     failed: IndexMap<String, Annotation>,
     has_passed_test: bool,
     text_bytes: usize,
-    facts: Facts,
+    /// The earliest start of any suite.
+    created: Option<Timestamp>,
 }
 
+/// `TestCase` holds the test case that is being parsed.
 #[derive(Default)]
-struct Case {
+struct TestCase {
     name: String,
     path: Option<String>,
     line: Option<u64>,
     has_failed: bool,
     is_skipped: bool,
+    /// True if this stands for a failure of the suite itself, outside any `<testcase>`.
     is_suite: bool,
     summary: String,
     details: String,
 }
 
-/// Gives what the report states and what follows from it.
-pub(crate) fn read(text: &str, max_depth: usize) -> Result<(Facts, Facts), String> {
+/// Parses a report into the record of one job. The error is a message for the user.
+pub(crate) fn read(text: &str, max_depth: usize) -> Result<Record, String> {
     let mut reader = Reader::from_str(text);
     reader.config_mut().expand_empty_elements = true;
-    let mut report = Report::default();
-    report.read(&mut reader, max_depth).map_err(|fault| {
-        if fault.is::<TooDeep>() {
-            return format!("its elements are nested more than {max_depth} deep (ingest.max_xml_depth)");
+    let mut parser = Parser::default();
+    match parser.read(&mut reader, max_depth) {
+        Ok(()) => Ok(parser.into_record()),
+        Err(ParseError::TooDeep) => {
+            Err(format!("its elements are nested more than {max_depth} deep (ingest.max_xml_depth)"))
         }
-        let position = if reader.error_position() > 0 { reader.error_position() } else { reader.buffer_position() };
-        let line = text.bytes().take(position as usize).filter(|&byte| byte == b'\n').count() + 1;
-        let cause = std::iter::successors(Some(&*fault), |error| error.source()).last().unwrap_or(&*fault);
-        format!("this JUnit report is not well-formed XML at line {line}: {cause}")
-    })?;
-    let Report { failed, has_passed_test, facts: mut inferred, .. } = report;
-    let passed = has_passed_test.then_some(Conclusion::Success);
-    inferred.conclusion = if failed.is_empty() { passed } else { Some(Conclusion::Failure) };
-    let mut stated = Facts::default();
-    (stated.failed_tests, stated.annotations) = failed.into_iter().unzip();
-    Ok((stated, inferred))
+        Err(ParseError::Malformed(cause)) => {
+            let position = if reader.error_position() > 0 { reader.error_position() } else { reader.buffer_position() };
+            let line = text.bytes().take(position as usize).filter(|&byte| byte == b'\n').count() + 1;
+            Err(format!("this JUnit report is not well-formed XML at line {line}: {cause}"))
+        }
+    }
 }
 
-impl Report {
-    fn read(&mut self, reader: &mut Reader<&[u8]>, max_depth: usize) -> Result<(), Fault> {
+impl Parser {
+    fn read(&mut self, reader: &mut Reader<&[u8]>, max_depth: usize) -> Result<(), ParseError> {
         loop {
             match reader.read_event()? {
-                Event::Start(_) if self.open.len() == max_depth => return Err(TooDeep.into()),
+                Event::Start(_) if self.open.len() == max_depth => return Err(ParseError::TooDeep),
                 Event::Start(element) => self.start(&element)?,
                 Event::End(_) => self.end(),
                 Event::Text(text) => self.add_text(&text.xml10_content()),
@@ -84,26 +101,30 @@ impl Report {
                 Event::GeneralRef(name) => {
                     let letter = name.resolve_char_ref()?.map(String::from);
                     let text = letter.as_deref().or_else(|| resolve_predefined_entity(&name));
-                    self.add_text(text.ok_or_else(|| format!("`&{};` is not defined", &*name))?);
+                    let Some(text) = text else {
+                        return Err(ParseError::Malformed(format!("`&{};` is not defined", &*name)));
+                    };
+                    self.add_text(text);
                 }
                 Event::Eof => {
-                    return self
-                        .open
-                        .last()
-                        .map_or(Ok(()), |open| Err(format!("it breaks off inside <{open}>").into()));
+                    return match self.open.last() {
+                        Some(open) => Err(ParseError::Malformed(format!("it breaks off inside <{open}>"))),
+                        None => Ok(()),
+                    };
                 }
                 _ => {}
             }
         }
     }
 
-    fn start(&mut self, element: &BytesStart<'_>) -> Result<(), Fault> {
+    fn start(&mut self, element: &BytesStart<'_>) -> Result<(), ParseError> {
         let mut attributes = IndexMap::new();
         for attribute in element.attributes() {
             let attribute = attribute?;
             let key: &str = attribute.key.as_ref();
             if attribute.value.contains('<') {
-                return Err(format!("the value of `{key}` holds a `<`, which must be written `&lt;`").into());
+                let why = format!("the value of `{key}` holds a `<`, which must be written `&lt;`");
+                return Err(ParseError::Malformed(why));
             }
             attributes.insert(key.to_owned(), attribute.normalized_value(XmlVersion::Implicit1_0)?.trim().to_owned());
         }
@@ -113,27 +134,27 @@ impl Report {
             ("testsuite", None) => {
                 self.suites.push(value("name").unwrap_or_default());
                 let started = value("timestamp").and_then(|text| time::parse_moment(&text).ok());
-                self.facts.created = self.facts.created.into_iter().chain(started).min();
+                self.created = self.created.into_iter().chain(started).min();
             }
             ("testcase", None) => {
                 let group = value("classname").or_else(|| self.suites.last().cloned()).unwrap_or_default();
-                self.case = Some(Case {
+                self.case = Some(TestCase {
                     name: test_name(&group, &value("name").unwrap_or_default()),
                     path: value("file"),
                     line: value("line").and_then(|line| line.parse().ok()),
                     is_skipped: value("status").is_some_and(|status| ["disabled", "notrun"].contains(&status.as_str())),
-                    ..Case::default()
+                    ..TestCase::default()
                 });
             }
             ("failure" | "error", Some(case)) if !case.has_failed => {
                 case.has_failed = true;
                 case.summary = value("message").or_else(|| value("type")).unwrap_or_default();
             }
-            // A suite that fails while it sets up.
+            // A failure outside any test case is that of a suite's setup.
             ("failure" | "error", None) => {
                 let name = test_name(self.suites.last().map_or("", String::as_str), "");
                 let summary = value("message").unwrap_or_default();
-                self.case = Some(Case { name, summary, has_failed: true, is_suite: true, ..Case::default() });
+                self.case = Some(TestCase { name, summary, has_failed: true, is_suite: true, ..TestCase::default() });
             }
             ("skipped", Some(case)) => case.is_skipped = true,
             _ => {}
@@ -150,17 +171,15 @@ impl Report {
     }
 
     fn end(&mut self) {
-        match self.open.pop().as_deref() {
-            Some("testsuite") => _ = self.suites.pop(),
-            Some(name) => {
-                let is_over = |case: &mut Case| name == "testcase" || case.is_suite;
-                self.case.take_if(is_over).into_iter().for_each(|case| self.add_case(case));
-            }
-            None => {}
+        let Some(name) = self.open.pop() else { return };
+        if name == "testsuite" {
+            self.suites.pop();
+        } else if let Some(case) = self.case.take_if(|case| name == "testcase" || case.is_suite) {
+            self.add_case(case);
         }
     }
 
-    fn add_case(&mut self, Case { name, path, line, has_failed, is_skipped, summary, details, .. }: Case) {
+    fn add_case(&mut self, TestCase { name, path, line, has_failed, is_skipped, summary, details, .. }: TestCase) {
         if !has_failed {
             self.has_passed_test |= !is_skipped;
             return;
@@ -169,14 +188,31 @@ impl Report {
         let text = if details.contains(&summary) { details.to_owned() } else { format!("{summary}\n{details}") };
         let text = &text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)];
         self.text_bytes += text.len();
-        let kept = if self.text_bytes > MAX_TEXT_BYTES { 1 } else { usize::MAX };
-        let lines = text.lines().take(kept).map(|text| line::clean_body(text.as_bytes(), |_| {}));
-        let message = lines.fold(format!("Failed test {name}"), |message, line| message + "\n  " + &line);
-        self.failed.entry(name).or_insert(Annotation::new(Level::Error, message, path, line));
+        let max_lines = if self.text_bytes > MAX_TEXT_BYTES { 1 } else { usize::MAX };
+        let mut message = format!("Failed test {name}");
+        for text_line in text.lines().take(max_lines) {
+            message.push_str("\n  ");
+            message.push_str(&line::clean_body(text_line.as_bytes(), |_| {}));
+        }
+        self.failed.entry(name).or_insert(Annotation { level: Level::Error, message, path, line });
+    }
+
+    fn into_record(self) -> Record {
+        let conclusion = if !self.failed.is_empty() {
+            Some(Conclusion::Failure)
+        } else if self.has_passed_test {
+            Some(Conclusion::Success)
+        } else {
+            None
+        };
+        let (failed_tests, annotations) = self.failed.into_iter().unzip();
+        let stated = Facts { failed_tests, annotations, ..Facts::default() };
+        let inferred = Facts { conclusion, created: self.created, ..Facts::default() };
+        Record::of_file(stated, inferred)
     }
 }
 
-/// Runners differ in whether a test's name repeats its class.
+/// Joins a test's class or suite with its name, unless the name already starts with it, as some test runners write it.
 fn test_name(group: &str, name: &str) -> String {
     let whole = match (group, name) {
         ("", "") => "unnamed test".to_owned(),

@@ -1,34 +1,46 @@
-//! Readers: bytes in, chunks of raw log and records of jobs out. Content decides the format.
+//! This crate reads CI logs, archives and reports: bytes go in, and masked chunks of log and records of jobs come out.
 //!
-//! Nothing here knows how chunks and records are stored.
+//! A [`Reader`] unpacks a file, detects its [`Format`] from the content, and passes the results to a [`Sink`]. Nothing
+//! here knows how chunks and records are stored.
 
+// The path from a file to the parser of its format.
 mod collection;
 mod content;
-mod error;
-mod format;
+mod detect;
+mod reader;
+mod text;
+mod text_reader;
+
+// The formats.
 mod gh_log;
 mod gh_view;
 pub mod github;
-mod joined_lines;
 mod junit;
 mod log;
-mod mishaps;
-mod reader;
-pub mod run_failure;
 mod run_page;
-mod safeguards;
-mod secrets;
 pub mod shipped;
-mod siblings;
 mod workflow;
 
-pub use collection::{Folder, FolderFile, excuse_by_name};
-pub use content::{IS_EMPTY, decode_piece, is_bare_log};
-pub use error::Abort;
+// What the formats share.
+mod error;
+mod format;
+mod joined_lines;
+pub mod run_failure;
+mod safeguards;
+mod secrets;
+mod siblings;
+mod sink;
+mod warnings;
+
+pub use collection::{Folder, FolderFile, skip_reason_for_name};
+pub use content::is_tailable_log;
+pub use error::SinkError;
 pub use format::Format;
 pub use joined_lines::JoinedLines;
 pub use log::GrowingLog;
-pub use reader::{Outcome, Reader, Reading, Sink};
+pub use reader::Reader;
 pub use safeguards::{ReadLimits, Safeguards};
 pub use secrets::{Masker, Secrets};
+pub use sink::{Outcome, ParsedFile, Sink};
+pub use text::decode_piece;
 pub use workflow::Workflows;

@@ -1,4 +1,4 @@
-//! What stands between a file and the store: limits on what it may ask, and the masking of its secrets.
+//! Defines the limits on what reading a file may cost, and bundles them with the masking of secrets.
 
 use std::cell::Cell;
 use std::io::{self, Read};
@@ -9,8 +9,8 @@ use bytesize::ByteSize;
 
 use crate::Secrets;
 
+/// `Safeguards` bundles the settings that every reader needs: where to spool, the limits, and the secrets to mask.
 #[derive(Clone, Default)]
-#[non_exhaustive]
 pub struct Safeguards {
     /// A folder for unnamed temporary files.
     pub scratch: PathBuf,
@@ -18,9 +18,9 @@ pub struct Safeguards {
     pub secrets: Secrets,
 }
 
-/// Each is named after its setting. Sizes are in bytes.
+/// `ReadLimits` holds the limits on input. Each is named after its setting in the config's `ingest` table. Sizes are in
+/// bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct ReadLimits {
     pub max_unpacked_size: u64,
     pub max_archive_depth: usize,
@@ -32,17 +32,22 @@ pub struct ReadLimits {
     pub max_yaml_aliases: usize,
 }
 
-/// The safeguards for one file and all that is packed in it.
+/// `UnpackBudget` guards against decompression bombs, by tracking the nesting depth and the unpacked bytes of one
+/// top-level file.
 #[derive(Clone)]
-pub(crate) struct Allowance<'a> {
+pub(crate) struct UnpackBudget<'a> {
     pub(crate) safeguards: &'a Safeguards,
-    /// The archives and compressions that lie around what is being read.
+    /// The number of archives and compression layers around what is being read.
     depth: usize,
+    /// The bytes unpacked so far, which all nested budgets share.
     unpacked: Rc<Cell<u64>>,
 }
 
-/// Counts what a decompressor gives.
-pub(crate) struct Metered<'a, R>(pub(crate) R, pub(crate) Allowance<'a>);
+/// `Metered` wraps a decompressor, and charges the bytes that it produces to a budget.
+pub(crate) struct Metered<'a, R> {
+    pub(crate) inner: R,
+    pub(crate) budget: UnpackBudget<'a>,
+}
 
 impl Default for ReadLimits {
     fn default() -> Self {
@@ -59,17 +64,19 @@ impl Default for ReadLimits {
     }
 }
 
-impl<'a> Allowance<'a> {
+impl<'a> UnpackBudget<'a> {
     pub(crate) fn new(safeguards: &'a Safeguards) -> Self {
         Self { safeguards, depth: 0, unpacked: Rc::default() }
     }
 
-    /// That of a member. The files of a folder each have their own.
+    /// Returns the budget for one file of a collection. A zip's files share a budget, and a folder's files each get a
+    /// new one.
     pub(crate) fn for_member(&self) -> Self {
         if self.depth == 0 { Self::new(self.safeguards) } else { self.clone() }
     }
 
-    pub(crate) fn deeper(&self) -> io::Result<Self> {
+    /// Returns the budget for the content of one more layer. Fails if that exceeds `max_archive_depth`.
+    pub(crate) fn nested(&self) -> io::Result<Self> {
         let limit = self.safeguards.limits.max_archive_depth;
         if self.depth == limit {
             return Err(over_limit(format!("it is packed more than {limit} times over (ingest.max_archive_depth)")));
@@ -77,6 +84,7 @@ impl<'a> Allowance<'a> {
         Ok(Self { depth: self.depth + 1, ..self.clone() })
     }
 
+    /// Charges `bytes` to the budget. Fails if the total exceeds `max_unpacked_size`.
     pub(crate) fn spend(&self, bytes: u64) -> io::Result<()> {
         self.unpacked.update(|before| before.saturating_add(bytes));
         let limit = self.safeguards.limits.max_unpacked_size;
@@ -89,8 +97,9 @@ impl<'a> Allowance<'a> {
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.0.read(buffer)?;
-        self.1.spend(length as u64).map(|()| length)
+        let length = self.inner.read(buffer)?;
+        self.budget.spend(length as u64)?;
+        Ok(length)
     }
 }
 

@@ -1,8 +1,10 @@
-//! Lets the jobs of one run learn from each other.
+//! Fills in a job's missing facts from the other jobs of its run.
 
 use whyred_model::{Facts, Record};
 
-/// A job that checks nothing out names no repository or commit. Where its siblings agree, they speak for it.
+/// Infers each run-level fact for the records that lack it, if all records that state the fact agree.
+///
+/// For example, a job that checks nothing out names no repository or commit.
 pub(crate) fn share_run_facts(records: &mut [Record]) {
     share(records, |facts| &mut facts.repo);
     share(records, |facts| &mut facts.workflow_file);

@@ -1,29 +1,27 @@
-//! The embedded backend: a SQLite catalogue, and segment files that each have a tantivy trigram index.
+//! The embedded backend: a SQLite catalogue, segment files, and tantivy indexes of jobs and of blocks of log.
 //!
-//! A transaction in the catalogue is the one commit point. Files are written before it, and those
-//! that it never published are swept away when the folder is next opened.
+//! A transaction in the catalogue is the one commit point. Segment files are written before it, and those that it
+//! never published are swept away when the folder is next opened. The job index is brought up to date after it.
 
-mod backup;
+// The three parts.
+mod blocks;
 mod catalogue;
-mod checking;
-mod claims;
-mod compaction;
-mod gram_index;
-mod grams;
-mod index_slot;
-mod marks;
-mod merging;
-mod packing;
-mod purging;
-mod records;
-mod room;
-mod rosters;
-mod saved;
+mod jobs;
 mod segments;
-mod snapshot;
+
+// The open data folder, and the traits of `whyred-store` on it.
+mod backend;
+mod epoch;
+mod opening;
+mod reader;
 mod store;
+
+// Administration.
+mod backup;
+mod checking;
+mod disk_space;
+mod files;
 mod upgrade;
-mod writer;
 
 pub use backup::{Backup, backup_checksum, finish_restore, is_being_restored, receive_backup, restore};
-pub use store::EmbeddedStore;
+pub use store::EmbeddedBackend;

@@ -1,97 +1,101 @@
-//! One stream of files into a backend. It holds one open segment, whatever their size.
+//! Ingests a sequence of files into a store. It holds one open segment in memory, however large the files are.
 
 use std::sync::Arc;
 
-use whyred_formats::{Abort, Outcome, Reading, Safeguards, Sink};
+use whyred_formats::{Outcome, ParsedFile, Safeguards, Sink, SinkError};
 use whyred_model::Digest;
-use whyred_store::{Backend, Claim, HeavyTurn, Marks, Result, Write};
+use whyred_store::{ChunkPins, Entries, LargeSegmentPermit, Result, Store, Write};
 
-use crate::filling::Filling;
-use crate::{FileReport, Given, IngestReport, Intake};
+use crate::background_segment::BackgroundSegmentWriter;
+use crate::{FileIngester, FileReport, IngestOptions, IngestReport};
 
 const MAX_WAITING_RECORDS: usize = 8192;
 
-/// What a file that cannot be read means for the others.
+/// Decides whether the other files are still stored when one file cannot be read.
 #[derive(Clone, Copy, PartialEq)]
 pub enum OnFailure {
     KeepGoing,
     StoreNothing,
 }
 
+/// An ingestion in progress. It commits whenever its segment is full, and a last time in [`Self::finish`].
 pub struct Ingestion<'a> {
-    backend: &'a dyn Backend,
+    store: &'a Store,
     safeguards: Arc<Safeguards>,
-    claim: Box<dyn Claim + 'a>,
-    given: Given,
-    /// They are stored with the last commit.
-    pub(crate) marks: Marks,
-    /// A file that the system fails to read is listed as failed. Otherwise it ends the ingestion with an error, after which
-    /// a sender or a source brings the file again.
+    pins: Box<dyn ChunkPins + 'a>,
+    options: IngestOptions,
+    /// Key-value entries to store with the last commit.
+    pub(crate) entries: Entries,
+    /// If true, a file with an I/O error is listed as failed. Otherwise the error ends the ingestion, and the sender or
+    /// the source brings the file again.
     pub lists_read_errors: bool,
-    /// Stands for a watched file that is read anew whenever it changes. Its log then joins the one that it has grown from.
+    /// The identity of a watched file that is read again whenever it changes. It replaces the content key, so that each
+    /// version of the log merges into the same job.
     pub(crate) growing_file: Option<Digest>,
     on_failure: OnFailure,
-    segment: Option<Filling>,
+    segment: Option<BackgroundSegmentWriter>,
     segment_raw_size: u64,
-    turn: Option<HeavyTurn>,
+    large_segment_permit: Option<LargeSegmentPermit>,
     /// Files that were read to their end, and wait for the open segment's commit.
-    waiting: Vec<(FileReport, Reading)>,
+    waiting: Vec<(FileReport, ParsedFile)>,
     waiting_records: usize,
     report: IngestReport,
 }
 
 impl<'a> Ingestion<'a> {
     pub(crate) fn new(
-        backend: &'a dyn Backend,
+        store: &'a Store,
         safeguards: Arc<Safeguards>,
-        given: Given,
+        options: IngestOptions,
         on_failure: OnFailure,
     ) -> Self {
         Self {
-            backend,
+            store,
             safeguards,
-            claim: backend.claim(),
-            report: IngestReport::new(&given),
-            given,
-            marks: Marks::new(),
+            pins: store.catalogue().pin_chunks(),
+            report: IngestReport::new(&options),
+            options,
+            entries: Entries::new(),
             lists_read_errors: false,
             growing_file: None,
             on_failure,
             segment: None,
             segment_raw_size: 0,
-            turn: None,
+            large_segment_permit: None,
             waiting: Vec::new(),
             waiting_records: 0,
         }
     }
 
-    /// When this returns, every job in the report is durable and searchable.
+    /// Commits what is left. When this returns, every job in the report is durable and searchable.
     pub fn finish(mut self) -> Result<IngestReport> {
         let is_abandoned = self.on_failure == OnFailure::StoreNothing && !self.report.failed.is_empty();
-        let marks = std::mem::take(&mut self.marks);
-        if !(is_abandoned || self.waiting.is_empty() && marks.is_empty()) {
-            self.commit(true, marks)?;
+        let entries = std::mem::take(&mut self.entries);
+        let has_changes = !self.waiting.is_empty() || !entries.is_empty();
+        if has_changes && !is_abandoned {
+            self.commit(true, entries)?;
         }
         self.report.count_jobs();
         Ok(self.report)
     }
 
-    fn commit(&mut self, with_records: bool, marks: Marks) -> Result<()> {
-        let mut write = Write::default();
-        write.segment = self.segment.take().map(Filling::finish).transpose()?;
-        write.marks = marks;
+    /// Commits the open segment and `entries`, and also the records of the waiting files if `with_records` is true.
+    fn commit(&mut self, with_records: bool, entries: Entries) -> Result<()> {
+        let segment = self.segment.take().map(BackgroundSegmentWriter::finish).transpose()?;
+        let mut write = Write { segment, entries, ..Write::default() };
 
         let mut files = Vec::new();
         if with_records {
             self.waiting_records = 0;
-            for (file, reading) in self.waiting.drain(..) {
-                files.push((file, reading.records.len(), reading.further_files));
-                write.records.extend(reading.records);
-                write.runs.extend(reading.runs);
+            for (file, parsed) in self.waiting.drain(..) {
+                files.push((file, parsed.records.len(), parsed.further_files));
+                write.records.extend(parsed.records);
+                write.runs.extend(parsed.runs);
             }
         }
-        let mut stored = self.backend.commit(write)?.into_iter();
-        (self.segment_raw_size, self.turn) = (0, None);
+        let mut stored = self.store.commit(write)?.into_iter();
+        self.segment_raw_size = 0;
+        self.large_segment_permit = None;
         for (mut file, count, further_files) in files {
             file.jobs.extend(stored.by_ref().take(count));
             let notes = file.jobs.iter().flat_map(|job| job.notes.iter().map(|note| format!("job {} {note}", job.id)));
@@ -102,47 +106,47 @@ impl<'a> Ingestion<'a> {
     }
 }
 
-impl Intake for Ingestion<'_> {
+impl FileIngester for Ingestion<'_> {
     fn safeguards(&self) -> Arc<Safeguards> {
         self.safeguards.clone()
     }
 
-    fn given(&self) -> &Given {
-        &self.given
+    fn options(&self) -> &IngestOptions {
+        &self.options
     }
 }
 
 impl Sink for Ingestion<'_> {
-    fn chunk(&mut self, digest: Digest, raw: &[u8]) -> std::result::Result<(), Abort> {
-        if self.claim.has_chunk(digest)? {
+    fn chunk(&mut self, digest: Digest, raw: &[u8]) -> std::result::Result<(), SinkError> {
+        if self.pins.pin(digest)? {
             return Ok(());
         }
-        if self.segment.as_ref().is_some_and(Filling::is_full) {
-            self.commit(self.on_failure == OnFailure::KeepGoing, Marks::new())?;
+        if self.segment.as_ref().is_some_and(BackgroundSegmentWriter::is_full) {
+            self.commit(self.on_failure == OnFailure::KeepGoing, Entries::new())?;
         }
         self.segment_raw_size += raw.len() as u64;
-        if self.segment_raw_size > HeavyTurn::LIGHT_RAW_SIZE {
-            self.turn.get_or_insert_with(HeavyTurn::wait);
+        if self.segment_raw_size > LargeSegmentPermit::FREE_RAW_SIZE {
+            self.large_segment_permit.get_or_insert_with(LargeSegmentPermit::wait);
         }
         Ok(self.segment.get_or_insert_default().add_chunk(digest, raw)?)
     }
 
-    fn read_error(&mut self, name: &str, error: std::io::Error) -> std::result::Result<(), Abort> {
+    fn read_error(&mut self, name: &str, error: std::io::Error) -> std::result::Result<(), SinkError> {
         if self.lists_read_errors { self.file(name, Outcome::Failed(error.to_string())) } else { Err(error.into()) }
     }
 
-    fn file(&mut self, name: &str, outcome: Outcome) -> std::result::Result<(), Abort> {
-        let Some((file, mut reading)) = self.report.receive(name, outcome, &self.given, &self.safeguards.secrets)
+    fn file(&mut self, name: &str, outcome: Outcome) -> std::result::Result<(), SinkError> {
+        let Some((file, mut parsed)) = self.report.receive(name, outcome, &self.options, &self.safeguards.secrets)
         else {
             return Ok(());
         };
-        for record in reading.records.iter_mut().filter(|record| record.log.is_some() && record.content_key.is_some()) {
+        for record in parsed.records.iter_mut().filter(|record| record.log.is_some() && record.content_key.is_some()) {
             record.content_key = self.growing_file.or(record.content_key);
         }
-        self.waiting_records += reading.records.len();
-        self.waiting.push((file, reading));
+        self.waiting_records += parsed.records.len();
+        self.waiting.push((file, parsed));
         if self.waiting_records >= MAX_WAITING_RECORDS && self.on_failure == OnFailure::KeepGoing {
-            self.commit(true, Marks::new())?;
+            self.commit(true, Entries::new())?;
         }
         Ok(())
     }

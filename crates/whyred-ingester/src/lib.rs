@@ -1,29 +1,33 @@
-//! Sources, and the write path that takes what they bring into a backend.
+//! Implements the sources of logs, and the write path that takes their jobs into a store.
 
-mod filling;
-mod gathering;
-mod given;
+mod background_segment;
+mod entries;
+mod file_ingester;
+mod ingester;
 mod ingestion;
-mod inlet;
-mod intake;
-mod joining;
+mod memory_ingester;
+mod options;
 pub mod pull;
 mod report;
 mod shipped_batch;
 mod shipping;
+mod source_registry;
 mod status;
+mod step_joiner;
 mod stream;
+mod uploaded_workflows;
 mod watch;
 
-pub use gathering::{Gathering, HeldLog};
-pub use given::{Given, WorkflowFiles, given_facts};
+pub use entries::json_entry;
+pub use file_ingester::FileIngester;
+pub use ingester::Ingester;
 pub use ingestion::{Ingestion, OnFailure};
-pub use inlet::{Inlet, mark};
-pub use intake::Intake;
-pub use joining::Joining;
+pub use memory_ingester::{BufferedLog, MemoryIngester};
+pub use options::{IngestOptions, WorkflowFiles, facts_from_fields};
 pub use report::{FileProblem, FileReport, IngestReport};
-pub use shipped_batch::{Batch, Fate, Fates, push_run};
+pub use shipped_batch::{Batch, BatchOutcome, RecordOutcome, push_run_length};
 pub use shipping::Shipping;
-pub use status::{Gauge, SourceStatus};
-pub use stream::{Append, AppendError, Appended, Sequel};
+pub use status::{SourceStatus, StatusReporter};
+pub use step_joiner::StepJoiner;
+pub use stream::{Append, AppendError, Appended, StreamState};
 pub use watch::Watch;

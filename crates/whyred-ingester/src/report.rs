@@ -1,18 +1,18 @@
-//! What became of each file.
+//! Reports the outcome of an ingestion for each file.
 
 use std::collections::HashMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_formats::{Format, Outcome, Reading, Secrets};
+use whyred_formats::{Format, Outcome, ParsedFile, Secrets};
 use whyred_model::Record;
 use whyred_store::{Change, Stored};
 
-use crate::Given;
+use crate::IngestOptions;
 
+// The outcome of an ingestion. Doc comments on this type and the next two go into the OpenAPI document.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct IngestReport {
     /// Distinct jobs in the files. Each is one of added, merged and unchanged.
     pub jobs: u64,
@@ -32,8 +32,8 @@ pub struct IngestReport {
     pub is_out_of_bounds: bool,
 }
 
+// A file that was read, with the jobs that it held.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct FileReport {
     pub name: String,
     /// `actions_log`, `run_archive`, `gh_log`, `gh_view`, `run_page`, `github_json`, `junit` or `plain_log`.
@@ -42,6 +42,7 @@ pub struct FileReport {
     pub warnings: Vec<String>,
 }
 
+// A file that was skipped or could not be read, with the reason.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct FileProblem {
     pub name: String,
@@ -49,53 +50,59 @@ pub struct FileProblem {
 }
 
 impl IngestReport {
-    pub(crate) fn new(given: &Given) -> Self {
-        let problems = given.workflows.problems.iter().cloned();
+    pub(crate) fn new(options: &IngestOptions) -> Self {
+        let problems = options.workflows.problems.iter().cloned();
         Self {
             unused_workflows: problems.map(|(name, reason)| FileProblem { name, reason }).collect(),
             ..Self::default()
         }
     }
 
-    /// Notes a file that gave nothing, or completes the records of one that did.
+    /// Lists a file that was skipped or failed, and returns None. For a file that was read, it applies the options to
+    /// the records, masks their secrets, and returns them with the file's report.
     pub(crate) fn receive(
         &mut self,
         name: &str,
         outcome: Outcome,
-        given: &Given,
+        options: &IngestOptions,
         secrets: &Secrets,
-    ) -> Option<(FileReport, Reading)> {
+    ) -> Option<(FileReport, ParsedFile)> {
         let name = &*secrets.masked(name);
         let problem =
             |reason: String| FileProblem { name: name.to_owned(), reason: secrets.masked(&reason).into_owned() };
         match outcome {
-            Outcome::Read(reading) if let Some(why) = given.objection(&reading) => {
+            Outcome::Read(parsed) if let Some(why) = options.permission_error(&parsed) => {
                 self.is_out_of_bounds = true;
                 self.failed.push(problem(why));
             }
             Outcome::Skipped(reason) => self.skipped.push(problem(reason)),
             Outcome::Failed(reason) => self.failed.push(problem(reason)),
-            Outcome::Read(Reading { records, .. }) if given.facts.name.is_some() && records.len() > 1 => {
+            Outcome::Read(ParsedFile { records, .. }) if options.facts.name.is_some() && records.len() > 1 => {
                 self.failed.push(problem(format!(
                     "it holds {} jobs, which cannot all have the one job name that was given",
                     records.len()
                 )))
             }
-            Outcome::Read(mut reading) => {
-                Record::list(&mut reading.records, &given.facts);
+            Outcome::Read(mut parsed) => {
+                Record::assign_listings(&mut parsed.records, &options.facts);
                 let received = Timestamp::now();
-                for record in &mut reading.records {
-                    given.workflows.apply_to(record);
+                for record in &mut parsed.records {
+                    options.workflows.apply_to(record);
                     secrets.mask_record(record);
-                    record.is_confined = given.repos.is_limited();
+                    record.is_confined = options.repos.is_limited();
                     record.received = received;
                     record.file = Some(name.to_owned()).filter(|name| !name.is_empty());
                     self.log_bytes += record.log.as_ref().map_or(0, |log| log.bytes);
                 }
-                reading.runs.iter_mut().for_each(|run| secrets.mask_facts(run));
-                reading.further_files.iter_mut().for_each(|(name, ..)| secrets.mask(name));
-                let (format, warnings) = (reading.format.name().to_owned(), std::mem::take(&mut reading.warnings));
-                return Some((FileReport { name: name.to_owned(), format, jobs: Vec::new(), warnings }, reading));
+                for run in &mut parsed.runs {
+                    secrets.mask_facts(run);
+                }
+                for (name, ..) in &mut parsed.further_files {
+                    secrets.mask(name);
+                }
+                let format = parsed.format.name().to_owned();
+                let warnings = std::mem::take(&mut parsed.warnings);
+                return Some((FileReport { name: name.to_owned(), format, jobs: Vec::new(), warnings }, parsed));
             }
         }
         None
@@ -110,9 +117,11 @@ impl IngestReport {
             jobs: jobs.clone(),
             warnings,
         };
-        self.files.extend([file].into_iter().chain(further_files.into_iter().map(further)));
+        self.files.push(file);
+        self.files.extend(further_files.into_iter().map(further));
     }
 
+    /// Adds the files of another report. Call [`Self::count_jobs`] afterwards to update the totals.
     pub fn append(&mut self, other: Self) {
         self.log_bytes += other.log_bytes;
         self.files.extend(other.files);
@@ -127,14 +136,13 @@ impl IngestReport {
     pub fn count_jobs(&mut self) {
         let mut changes = HashMap::new();
         for stored in self.files.iter().flat_map(|file| &file.jobs) {
-            changes
-                .entry(stored.id)
-                .and_modify(|change: &mut Change| *change = stored.change.max(*change))
-                .or_insert(stored.change);
+            let change: &mut Change = changes.entry(stored.id).or_insert(stored.change);
+            *change = stored.change.max(*change);
         }
         let count = |wanted| changes.values().filter(|&&change| change == wanted).count() as u64;
-        (self.added, self.merged, self.unchanged) =
-            (count(Change::Added), count(Change::Merged), count(Change::Unchanged));
+        self.added = count(Change::Added);
+        self.merged = count(Change::Merged);
+        self.unchanged = count(Change::Unchanged);
         self.jobs = changes.len() as u64;
     }
 }

@@ -1,4 +1,4 @@
-//! One batch of a shipper on its way into streams. It holds each record's text once, and little else.
+//! Routes the records of one batch from a log shipper into streams. It holds each record's text once, and little else.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -8,109 +8,115 @@ use jiff::Timestamp;
 use whyred_formats::shipped::{Attributes, Parsed, Shipped};
 use whyred_model::{Digest, Repos, line};
 
-use crate::given::continue_facts;
-use crate::stream::receipts::{Document, Novelty, Repeats, id_of};
-use crate::{Append, AppendError, Gauge, Inlet, Shipping};
+use crate::options::continue_facts;
+use crate::stream::receipts::{Document, DocumentStatus, Repeats, id_of};
+use crate::{Append, AppendError, Ingester, Shipping, StatusReporter};
 
 /// Beyond this many different reasons for rejecting records, one stands for all others.
 const MAX_REASONS: usize = 100;
 
+/// The records of one request from a log shipper, grouped into one append for each stream.
 pub struct Batch<'a> {
     shipping: &'a Shipping,
-    inlet: &'a Inlet,
-    gauge: Gauge,
-    /// The sender's address, and the repositories that it may write to.
+    ingester: &'a Ingester,
+    reporter: StatusReporter,
+    /// The sender's address.
     peer: &'a str,
+    /// The repositories that the sender may write to.
     repos: &'a Repos,
     /// The time of the records that have none.
     received: Timestamp,
-    /// One for each stream.
+    /// One append for each stream.
     appends: Vec<Append>,
-    places: HashMap<String, usize>,
-    /// The attributes and the hour of the last record, and its place in `appends`. The next record usually has the same.
+    /// The index in `appends` of each stream, by the stream's name.
+    append_indexes: HashMap<String, usize>,
+    /// The attributes and the hour of the last record, and its index in `appends`. The next record usually has the
+    /// same.
     last: Option<(Rc<Attributes>, i64, usize)>,
-    /// Where each record went, with the number of such records in a row.
-    placed: Vec<(Placed, u32)>,
+    /// The destination of each record, run-length encoded.
+    destination: Vec<(Destination, u32)>,
     reasons: IndexSet<String>,
     has_untimed_record: bool,
     has_too_many_streams: bool,
 }
 
+/// The destination of a record: an index in the batch's appends, or in its reasons for rejections.
 #[derive(Clone, Copy, PartialEq)]
-enum Placed {
-    Appended { place: u32, has_id: bool },
+enum Destination {
+    Appended { append_index: u32, has_id: bool },
     Rejected { reason: u32 },
 }
 
-/// What became of a record.
+/// The outcome of storing one record.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum RecordOutcome {
     Stored,
-    /// It was stored before.
+    /// The record was stored before.
     Repeated,
-    /// Its id was stored before, with another text.
+    /// The record's id was stored before, with another text.
     Conflicting,
-    /// With the index of the reason in [`Fates::reasons`].
+    /// The record was rejected, for the reason at this index in [`BatchOutcome::reasons`].
     Rejected(u32),
 }
 
-/// What became of each record of a batch.
-pub struct Fates {
-    /// In the order of the records, each with the number of records in a row that had it.
-    pub runs: Vec<(Fate, u32)>,
+/// The outcome of each record of a batch.
+pub struct BatchOutcome {
+    /// The outcomes in the order of the records, run-length encoded.
+    pub run_lengths: Vec<(RecordOutcome, u32)>,
     pub reasons: Vec<String>,
 }
 
-/// Adds to a list in which equal neighbours are stored once, with their number.
-pub fn push_run<T: PartialEq>(runs: &mut Vec<(T, u32)>, item: T) {
-    match runs.last_mut() {
+/// Appends an item to a run-length encoded list, in which equal neighbours are stored once with their count.
+pub fn push_run_length<T: PartialEq>(run_lengths: &mut Vec<(T, u32)>, item: T) {
+    match run_lengths.last_mut() {
         Some((last, count)) if *last == item => *count += 1,
-        _ => runs.push((item, 1)),
+        _ => run_lengths.push((item, 1)),
     }
 }
 
 impl<'a> Batch<'a> {
-    /// `source` names the protocol among the sources.
-    pub fn new(shipping: &'a Shipping, inlet: &'a Inlet, source: &str, peer: &'a str, repos: &'a Repos) -> Self {
-        let (appends, places, last, placed, reasons) = Default::default();
+    /// Starts an empty batch. `source` is the name under which the protocol appears among the sources.
+    pub fn new(shipping: &'a Shipping, ingester: &'a Ingester, source: &str, peer: &'a str, repos: &'a Repos) -> Self {
         Self {
             shipping,
-            inlet,
-            gauge: inlet.gauge(source),
+            ingester,
+            reporter: ingester.reporter(source),
             peer,
             repos,
             received: Timestamp::now(),
-            appends,
-            places,
-            last,
-            placed,
-            reasons,
+            appends: Vec::new(),
+            append_indexes: HashMap::new(),
+            last: None,
+            destination: Vec::new(),
+            reasons: IndexSet::new(),
             has_untimed_record: false,
             has_too_many_streams: false,
         }
     }
 
+    /// Adds the next record, or notes why it could not be parsed.
     pub fn add(&mut self, record: Parsed) {
-        let placed = record.and_then(|record| self.place(record));
-        let placed = placed.unwrap_or_else(|why| Placed::Rejected { reason: index_of(&mut self.reasons, why) });
-        push_run(&mut self.placed, placed);
+        let destination = record.and_then(|record| self.route(record));
+        let destination =
+            destination.unwrap_or_else(|why| Destination::Rejected { reason: index_of(&mut self.reasons, why) });
+        push_run_length(&mut self.destination, destination);
     }
 
     /// Stores all records that were not rejected, in one commit. `body` is the request's, and is freed before the commit.
-    pub fn store(mut self, body: Vec<u8>) -> Result<Fates, AppendError> {
+    pub fn store(mut self, body: Vec<u8>) -> Result<BatchOutcome, AppendError> {
         // Without times, a build can well print the same lines twice.
         let batch_id = (!self.has_untimed_record).then(|| id_of(Digest::of_bytes(&body)));
         drop(body);
         if self.has_too_many_streams {
-            return Err(AppendError::TooManyStreams(self.inlet.safeguards.limits.max_live_logs));
+            return Err(AppendError::TooManyStreams(self.ingester.safeguards.limits.max_live_logs));
         }
 
         for append in self.appends.iter_mut().filter(|append| append.receipts.has_other_records) {
             append.receipts.batch = batch_id;
         }
-        self.inlet.admit_streams(&self.appends)?;
+        self.ingester.admit_streams(&self.appends)?;
         let mut outcomes = Vec::new();
-        for outcome in self.inlet.write_streams(self.appends) {
+        for outcome in self.ingester.write_streams(self.appends) {
             outcomes.push(match outcome {
                 Ok((_, Repeats { is_repeated_batch, documents, .. })) => Ok((is_repeated_batch, documents.into_iter())),
                 Err(error @ AppendError::Store(_)) => return Err(error),
@@ -118,82 +124,96 @@ impl<'a> Batch<'a> {
             });
         }
 
-        let mut runs = Vec::new();
-        for placed in self.placed.into_iter().flat_map(|(placed, count)| std::iter::repeat_n(placed, count as usize)) {
-            let fate = match placed {
-                Placed::Rejected { reason } => Fate::Rejected(reason),
-                Placed::Appended { place, has_id } => match &mut outcomes[place as usize] {
-                    Err(reason) => Fate::Rejected(*reason),
+        let mut run_lengths = Vec::new();
+        for destination in self
+            .destination
+            .into_iter()
+            .flat_map(|(destination, count)| std::iter::repeat_n(destination, count as usize))
+        {
+            let outcome = match destination {
+                Destination::Rejected { reason } => RecordOutcome::Rejected(reason),
+                Destination::Appended { append_index, has_id } => match &mut outcomes[append_index as usize] {
+                    Err(reason) => RecordOutcome::Rejected(*reason),
                     Ok((is_repeated_batch, documents)) => match has_id.then(|| documents.next()).flatten() {
-                        Some(Novelty::Conflicting) => Fate::Conflicting,
-                        Some(Novelty::Repeated) => Fate::Repeated,
-                        Some(Novelty::New) | None if *is_repeated_batch => Fate::Repeated,
-                        Some(Novelty::New) | None => Fate::Stored,
+                        Some(DocumentStatus::Conflicting) => RecordOutcome::Conflicting,
+                        Some(DocumentStatus::Repeated) => RecordOutcome::Repeated,
+                        Some(DocumentStatus::New) | None if *is_repeated_batch => RecordOutcome::Repeated,
+                        Some(DocumentStatus::New) | None => RecordOutcome::Stored,
                     },
                 },
             };
-            push_run(&mut runs, fate);
+            push_run_length(&mut run_lengths, outcome);
         }
-        self.gauge.catch_up();
-        let has_conflict = runs.iter().any(|&(fate, _)| fate == Fate::Conflicting);
-        if let Some(why) = self.reasons.first().map(String::as_str).or(has_conflict.then_some(Fates::CONFLICT)) {
-            self.gauge.warn(&format!("rejected a record: {why}"));
+        self.reporter.catch_up();
+        let has_conflict = run_lengths.iter().any(|&(outcome, _)| outcome == RecordOutcome::Conflicting);
+        let conflict = has_conflict.then_some(BatchOutcome::CONFLICT);
+        let first_reason = self.reasons.first().map(String::as_str);
+        if let Some(why) = first_reason.or(conflict) {
+            self.reporter.warn(&format!("rejected a record: {why}"));
         }
-        Ok(Fates { runs, reasons: self.reasons.into_iter().collect() })
+        Ok(BatchOutcome { run_lengths, reasons: self.reasons.into_iter().collect() })
     }
 
-    fn place(&mut self, Shipped { text, time, attributes, id }: Shipped) -> Result<Placed, String> {
-        let limits = &self.inlet.safeguards.limits;
+    /// Adds a record's text to the append for its stream. Fails with the reason for rejecting the record.
+    fn route(&mut self, Shipped { text, time, attributes, id }: Shipped) -> Result<Destination, String> {
+        let limits = &self.ingester.safeguards.limits;
         let is_too_long = |raw: &[u8]| raw.strip_suffix(b"\n").unwrap_or(raw).len() as u64 > limits.max_live_line_size;
         if text.as_ref().is_some_and(|text| line::split(text.as_bytes()).any(is_too_long)) {
             return Err(AppendError::LongLine(limits.max_live_line_size).to_string());
         }
         let hour = Shipping::hour_of(time.unwrap_or(self.received));
-        let place = match &self.last {
-            Some((known, known_hour, place)) if *known_hour == hour && *known == attributes => *place,
+        let append_index = match &self.last {
+            Some((known, known_hour, append_index)) if *known_hour == hour && *known == attributes => *append_index,
             _ => {
-                let new = self.shipping.append_of(&attributes, time, self.received, self.peer, self.repos, &self.gauge);
-                let place = self.places.get(&new.stream).copied().unwrap_or(self.appends.len());
-                if let Some(known) = self.appends.get_mut(place) {
+                let new =
+                    self.shipping.append_of(&attributes, time, self.received, self.peer, self.repos, &self.reporter);
+                let append_index = self.append_indexes.get(&new.stream).copied().unwrap_or(self.appends.len());
+                if let Some(known) = self.appends.get_mut(append_index) {
                     continue_facts(&mut known.given, new.given);
-                } else if place == limits.max_live_logs {
+                } else if append_index == limits.max_live_logs {
                     self.has_too_many_streams = true;
-                    return Err(AppendError::TooManyStreams(place).to_string());
+                    return Err(AppendError::TooManyStreams(append_index).to_string());
                 } else {
-                    self.places.insert(new.stream.clone(), place);
+                    self.append_indexes.insert(new.stream.clone(), append_index);
                     self.appends.push(new);
                 }
-                self.last.insert((attributes, hour, place)).2
+                self.last = Some((attributes, hour, append_index));
+                append_index
             }
         };
 
-        let Append { bytes, receipts, .. } = &mut self.appends[place];
+        let Append { bytes, receipts, .. } = &mut self.appends[append_index];
         let start = bytes.len();
         if let Some(text) = text {
             bytes.extend_from_slice(text.as_bytes());
-            bytes.extend((!text.ends_with('\n')).then_some(b'\n'));
+            if !text.ends_with('\n') {
+                bytes.push(b'\n');
+            }
         }
         match &id {
             Some(id) => receipts.documents.push(Document { id: id_of(Digest::of_value(id)), text: start..bytes.len() }),
             None => receipts.has_other_records = true,
         }
         self.has_untimed_record |= id.is_none() && time.is_none();
-        Ok(Placed::Appended { place: place as u32, has_id: id.is_some() })
+        Ok(Destination::Appended { append_index: append_index as u32, has_id: id.is_some() })
     }
 }
 
-impl Fates {
-    /// The reason for [`Fate::Conflicting`].
+impl BatchOutcome {
+    /// The reason for [`RecordOutcome::Conflicting`].
     pub const CONFLICT: &str = "the job has a document with this _id and another text; give each document its own";
 
-    /// How many records were rejected and why the first was, if any were.
+    /// Returns the number of rejected records and the first reason, or None if no record was rejected.
     pub fn rejections(&self) -> Option<(u64, String)> {
-        let rejected = self.runs.iter().filter(|(fate, _)| matches!(fate, Fate::Rejected(_)));
+        let rejected = self.run_lengths.iter().filter(|(outcome, _)| matches!(outcome, RecordOutcome::Rejected(_)));
         Some((rejected.map(|&(_, count)| u64::from(count)).sum(), self.reasons.first()?.clone()))
     }
 }
 
+/// Returns the index of a reason, and adds the reason if it is new.
 fn index_of(reasons: &mut IndexSet<String>, reason: String) -> u32 {
     let is_listed = reasons.len() < MAX_REASONS || reasons.contains(&reason);
-    reasons.insert_full(if is_listed { reason } else { "it is malformed, as are many before it".to_owned() }).0 as u32
+    let reason = if is_listed { reason } else { "it is malformed, as are many before it".to_owned() };
+    let (index, _) = reasons.insert_full(reason);
+    index as u32
 }

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use whyred_formats::shipped::Attributes;
 use whyred_model::{Digest, Facts, Repos};
 
-use crate::given::set;
-use crate::{Append, Gauge};
+use crate::options::set_field;
+use crate::{Append, StatusReporter};
 
 const JOB_ID: &str = "id";
 /// OpenTelemetry's attributes, and the field that each gives.
@@ -27,7 +27,7 @@ const CONVENTIONS: [(&str, &str); 13] = [
     ("vcs.change.id", "pr"),
 ];
 /// Attributes that are taken under the names of their fields, as are `matrix.*` and `label.*`.
-const OWN_NAMES: [&str; 13] = [
+const FIELD_ATTRIBUTES: [&str; 13] = [
     "repo",
     "workflow",
     "run",
@@ -48,6 +48,7 @@ const REPOSITORY_URL: &str = "vcs.repository.url.full";
 const OWNER_NAME: &str = "vcs.owner.name";
 const CHANGE_TITLE: &str = "vcs.change.title";
 
+/// The settings that map the attributes of a log shipper's records to the fields of jobs.
 #[derive(Debug)]
 pub struct Shipping {
     /// The fields of a bulk document that may hold its text.
@@ -57,42 +58,43 @@ pub struct Shipping {
 }
 
 impl Shipping {
+    /// Checks that each key of `attributes` is the name of a field.
     pub fn new(message_fields: Vec<String>, attributes: BTreeMap<String, String>) -> Result<Self, String> {
         for field in attributes.keys().filter(|&field| field != JOB_ID) {
-            set(&mut Facts::default(), field, "").map_err(|why| format!("{field}: {why}"))?;
+            set_field(&mut Facts::default(), field, "").map_err(|why| format!("{field}: {why}"))?;
         }
         Ok(Self { message_fields, attributes })
     }
 
-    /// Whether an attribute of this name says anything about a record's job.
+    /// Returns true if an attribute of this name says anything about a record's job.
     pub fn wants(&self, attribute: &str) -> bool {
-        is_own(attribute)
+        is_field_name(attribute)
             || HOST_ATTRIBUTES.contains(&attribute)
             || [SERVICE_NAME, REPOSITORY_URL, OWNER_NAME, CHANGE_TITLE].contains(&attribute)
             || CONVENTIONS.iter().any(|&(name, _)| name == attribute)
             || self.attributes.values().any(|name| name == attribute)
     }
 
-    /// Records that name neither a run nor a job's id form one job for each of these.
+    /// Returns the hour since the epoch. Records that name neither a run nor a job's id form one job for each hour.
     pub(crate) fn hour_of(time: Timestamp) -> i64 {
         time.as_second().div_euclid(3600)
     }
 
-    /// An append without text to the stream of a record. `received` stands in for a missing `time`.
-    /// `peer` is the sender's address, and `repos` are those that it may write to.
+    /// Returns an empty append to the stream that a record belongs to. `received` stands in for a missing `time`.
+    /// `peer` is the sender's address, and `repos` are the repositories that it may write to.
     pub(crate) fn append_of(
         &self,
-        Attributes { values: attributes, are_cut, .. }: &Attributes,
+        Attributes { values: attributes, is_truncated, .. }: &Attributes,
         time: Option<Timestamp>,
         received: Timestamp,
         peer: &str,
         repos: &Repos,
-        gauge: &Gauge,
+        reporter: &StatusReporter,
     ) -> Append {
-        if *are_cut {
-            gauge.warn(&"passed over some attributes, since those that describe a job can take at most 16 KiB");
+        if *is_truncated {
+            reporter.warn(&"passed over some attributes, since those that describe a job can take at most 16 KiB");
         }
-        let (mut given, id) = self.facts(attributes, gauge);
+        let (mut given, id) = self.facts(attributes, reporter);
         let created = time.unwrap_or(received);
         given.created = Some(created);
         let host = HOST_ATTRIBUTES.iter().find_map(|&name| attributes.get(name)).map_or(peer, String::as_str);
@@ -106,8 +108,10 @@ impl Shipping {
         let axes: BTreeMap<_, _> = given.axes.iter().collect();
         let address = id.is_none().then_some((&given.name, axes));
         let stream_in = |hour: i64| {
-            let (attempt, shift) = (given.attempt.unwrap_or(1), is_hourly.then_some((&sender, hour)));
-            let key = Digest::of_value(&(&given.repo, &given.workflow, &given.run, attempt, &id, &address, shift));
+            let attempt = given.attempt.unwrap_or(1);
+            let sender_and_hour = is_hourly.then_some((&sender, hour));
+            let key =
+                Digest::of_value(&(&given.repo, &given.workflow, &given.run, attempt, &id, &address, sender_and_hour));
             format!("shipped/{key}")
         };
         let stream = stream_in(Self::hour_of(created));
@@ -116,18 +120,22 @@ impl Shipping {
         // A sender may count its jobs from 1 in each run, so the id holds within that run only.
         let mut api = Facts::default();
         if id.is_some() {
-            (api.provider_job_id, api.repo, api.provider_run_id) = (id, given.repo.clone(), given.run.clone());
+            api.provider_job_id = id;
+            api.repo = given.repo.clone();
+            api.provider_run_id = given.run.clone();
         }
         let mut append = Append { api, ..Append::sent(&stream, Vec::new(), given, repos) };
         append.receipts.earlier_stream = earlier_stream.map(|stream| Append::name_for(&stream, repos));
         append
     }
 
-    /// A value that does not fit its field is passed over, since the line is still worth having.
-    fn facts(&self, attributes: &BTreeMap<String, String>, gauge: &Gauge) -> (Facts, Option<String>) {
-        let own = attributes.keys().filter(|name| is_own(name)).map(|name| (name.as_str(), name.as_str()));
+    /// Returns the facts and the job id that the attributes give. An invalid value is skipped, since the line is still
+    /// worth having.
+    fn facts(&self, attributes: &BTreeMap<String, String>, reporter: &StatusReporter) -> (Facts, Option<String>) {
+        let own = attributes.keys().filter(|name| is_field_name(name)).map(|name| (name.as_str(), name.as_str()));
         let configured = self.attributes.iter().map(|(field, attribute)| (attribute.as_str(), field.as_str()));
-        let (mut facts, mut id) = (Facts::default(), None);
+        let mut facts = Facts::default();
+        let mut id = None;
         for (attribute, field) in own.chain(CONVENTIONS).chain(configured) {
             let value = match (field, attributes.get(attribute).map(|value| value.trim())) {
                 (_, None | Some("")) => continue,
@@ -137,8 +145,8 @@ impl Shipping {
             };
             if field == JOB_ID {
                 id = Some(value.to_owned());
-            } else if let Err(why) = set(&mut facts, field, value) {
-                gauge.warn(&format!("passed over the attribute {attribute}: {why}"));
+            } else if let Err(why) = set_field(&mut facts, field, value) {
+                reporter.warn(&format!("passed over the attribute {attribute}: {why}"));
             }
         }
         let in_url = attributes.get(REPOSITORY_URL).and_then(|url| match url.split_once("://") {
@@ -156,6 +164,7 @@ impl Shipping {
     }
 }
 
-fn is_own(attribute: &str) -> bool {
-    OWN_NAMES.contains(&attribute) || attribute.starts_with("matrix.") || attribute.starts_with("label.")
+/// Returns true if the attribute is named after one of whyred's fields.
+fn is_field_name(attribute: &str) -> bool {
+    FIELD_ATTRIBUTES.contains(&attribute) || attribute.starts_with("matrix.") || attribute.starts_with("label.")
 }

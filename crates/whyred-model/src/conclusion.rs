@@ -1,4 +1,4 @@
-//! How a job or a step ended.
+//! Defines how a job or a step ended, and the spellings that are accepted for each outcome.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// A conclusion says how a job or a step ended, or that it is still running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Conclusion {
@@ -20,23 +21,26 @@ pub enum Conclusion {
 }
 
 impl Conclusion {
+    /// Lists every conclusion.
     pub const ALL: [Self; 7] =
         [Self::Success, Self::Failure, Self::Cancelled, Self::TimedOut, Self::Skipped, Self::Running, Self::Unknown];
 
+    /// Returns the conclusion's name in JSON, in queries and on screen.
     pub fn name(self) -> &'static str {
         self.spellings()[0]
     }
 
-    /// Whether the job is known to be over.
+    /// Returns true if the job is known to have ended.
     pub fn is_final(self) -> bool {
         !matches!(self, Self::Running | Self::Unknown)
     }
 
-    /// Whether the job ran to a bad end.
+    /// Returns true if the job failed or timed out. A cancelled job does not count.
     pub fn is_red(self) -> bool {
         matches!(self, Self::Failure | Self::TimedOut)
     }
 
+    /// Returns the words that parse as this conclusion. The first is its canonical name.
     fn spellings(self) -> &'static [&'static str] {
         match self {
             Self::Success => &["success", "successful", "succeeded", "passed", "passing", "pass", "ok", "green"],

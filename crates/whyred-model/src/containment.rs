@@ -1,7 +1,8 @@
-//! Decides whether one log is a copy or a part of another, so that a job which shows the other hides no text.
+//! Decides whether one log is a copy or a part of another. A job shows only one log, so two records are merged only if
+//! that hides no text.
 //!
-//! Lines are compared in their searchable form, and blank lines are passed over. So line endings, colours and the
-//! way in which a log was saved make no difference.
+//! Lines are compared in their searchable form, and blank lines are skipped. So line endings, colours and the way in
+//! which a log was saved make no difference.
 
 use std::collections::VecDeque;
 
@@ -9,26 +10,29 @@ use jiff::SignedDuration;
 
 use crate::line::{self, LineJoiner, RawLine};
 
-/// GitHub stamps a line once for the job's file and once for the step's file.
-const STAMP_TOLERANCE: SignedDuration = SignedDuration::from_millis(500);
-/// A part without times is located in the whole by this many of its first lines.
+/// GitHub timestamps a line once for the job's file and once for the step's file, so the two times can differ.
+const TIMESTAMP_TOLERANCE: SignedDuration = SignedDuration::from_millis(500);
+/// A partial log without timestamps is located in the whole log by this many of its first lines.
 const ANCHOR_LINES: usize = 32;
 
-/// Whether `whole` has every line of `part`, in the same order. Each log is given as its chunks of whole lines.
+/// Returns true if `whole` has every line of `part`, in the same order. Each log is given as chunks of whole lines.
 ///
-/// The lines must be adjacent in `whole`, unless their times show that both logs come from one execution.
-/// That lets `part` be a few steps of `whole`. The last line of `part` may be unfinished.
+/// The lines must be adjacent in `whole`, unless their timestamps show that both logs come from one execution. That
+/// lets `part` be a few steps of `whole`. The last line of `part` may be unfinished.
 pub fn log_contains<E>(
     whole: impl Iterator<Item = Result<Vec<u8>, E>>,
     part: impl Iterator<Item = Result<Vec<u8>, E>>,
 ) -> Result<bool, E> {
-    let (mut whole, mut part) = (filled_lines(whole), filled_lines(part));
+    let mut whole = non_blank_lines(whole);
+    let mut part = non_blank_lines(part);
     let Some(first) = part.next().transpose()? else { return Ok(true) };
     let anchor_length = if has_time(&first) { 1 } else { ANCHOR_LINES };
     let anchor = [Ok(first)].into_iter().chain(part.by_ref()).take(anchor_length).collect::<Result<Vec<_>, E>>()?;
 
+    // Slide a window over the whole log until it holds the part's first lines.
     let mut window: VecDeque<Vec<u8>> = VecDeque::new();
-    while window.len() < anchor.len() || !window.iter().zip(&anchor).all(|(found, wanted)| is_same(found, wanted)) {
+    while window.len() < anchor.len() || !window.iter().zip(&anchor).all(|(found, wanted)| is_same_line(found, wanted))
+    {
         let Some(next) = whole.next().transpose()? else { return Ok(false) };
         window.push_back(next);
         if window.len() > anchor.len() {
@@ -36,13 +40,14 @@ pub fn log_contains<E>(
         }
     }
 
+    // Match the remaining lines. Lines of the whole log can be skipped only if both logs have timestamps.
     let mut whole_has_times = window.iter().any(|raw| has_time(raw));
     for wanted in part {
         let wanted = wanted?;
         loop {
             let Some(found) = whole.next().transpose()? else { return Ok(false) };
             whole_has_times = whole_has_times || has_time(&found);
-            if is_same(&found, &wanted) {
+            if is_same_line(&found, &wanted) {
                 break;
             } else if !(whole_has_times && has_time(&wanted)) {
                 return Ok(false);
@@ -52,18 +57,22 @@ pub fn log_contains<E>(
     Ok(true)
 }
 
-/// The raw lines that are not blank.
-fn filled_lines<E>(mut chunks: impl Iterator<Item = Result<Vec<u8>, E>>) -> impl Iterator<Item = Result<Vec<u8>, E>> {
-    let (mut chunk, mut position) = (Vec::new(), 0);
-    // Format 1 stored the pieces of GitLab's continued lines as lines of their own.
+/// Iterates over the raw lines of `chunks` that are not blank.
+fn non_blank_lines<E>(
+    mut chunks: impl Iterator<Item = Result<Vec<u8>, E>>,
+) -> impl Iterator<Item = Result<Vec<u8>, E>> {
+    let mut chunk = Vec::new();
+    let mut position = 0;
+    // Storage format 1 stored the pieces of GitLab's continued lines as separate lines.
     let mut joiner = LineJoiner::default();
     std::iter::from_fn(move || {
         loop {
             let Some(raw) = line::split(&chunk[position..]).next() else {
-                match chunks.next()? {
-                    Ok(next) => (chunk, position) = (next, 0),
+                chunk = match chunks.next()? {
+                    Ok(next) => next,
                     Err(error) => return Some(Err(error)),
-                }
+                };
+                position = 0;
                 joiner.join(&mut chunk);
                 continue;
             };
@@ -79,9 +88,9 @@ fn has_time(raw: &[u8]) -> bool {
     RawLine::parse(raw).stamp.is_some()
 }
 
-/// Whether the line `found` in the whole log is the line `wanted` from the part.
-fn is_same(found: &[u8], wanted: &[u8]) -> bool {
-    // This also holds for a last line that was cut within its time or within a character.
+/// Returns true if the line `found` in the whole log matches the line `wanted` from the partial log.
+fn is_same_line(found: &[u8], wanted: &[u8]) -> bool {
+    // A prefix test also accepts a last line that was cut inside its timestamp or inside a character.
     if found.starts_with(wanted) {
         return true;
     }
@@ -93,10 +102,10 @@ fn is_same(found: &[u8], wanted: &[u8]) -> bool {
         found_text.starts_with(wanted_text)
     };
     let times = || RawLine::parse(found).time().zip(RawLine::parse(wanted).time());
-    has_text && times().is_none_or(|(one, other)| one.duration_since(other).abs() <= STAMP_TOLERANCE)
+    has_text && times().is_none_or(|(one, other)| one.duration_since(other).abs() <= TIMESTAMP_TOLERANCE)
 }
 
-/// Whether `masked` is `text` with a secret turned into stars, as when a log is read again by stricter rules.
+/// Returns true if `masked` is `text` with a secret replaced by asterisks, as after ingesting with stricter rules.
 fn is_masked_form(masked: &str, text: &str) -> bool {
     let agree = |(masked, original): (u8, u8)| masked == original || masked == b'*';
     masked.len() == text.len() && masked.contains("******") && masked.bytes().zip(text.bytes()).all(agree)

@@ -1,11 +1,12 @@
-//! What the user has given for a job over several ingestions. A later value replaces an earlier one.
+//! Combines the values that a user gave for a job over several ingestions. A later value replaces an earlier one.
 
 use crate::{Conclusion, Facts, Record};
 
+/// `NamedValue` pairs the name of a field with its value, if it has one.
 type NamedValue = (&'static str, Option<String>);
 
 impl Facts {
-    /// The latest value that these records were given for each field.
+    /// Merges the `given` facts of `records`, keeping the most recently given value of each field.
     pub(crate) fn last_given(records: &[&Record]) -> Self {
         let mut oldest_first = records.to_vec();
         oldest_first.sort_by_key(|record| record.given_time());
@@ -14,7 +15,7 @@ impl Facts {
             let mut given = record.given.clone();
             merged.axes.extend(std::mem::take(&mut given.axes));
             merged.labels.append(&mut given.labels);
-            // A snapshot of a running job can arrive after the job's end.
+            // A report that the job is running can arrive after the job has ended.
             if merged.conclusion.is_some_and(Conclusion::is_final) {
                 given.conclusion.take_if(|conclusion| *conclusion == Conclusion::Running);
             }
@@ -23,7 +24,7 @@ impl Facts {
         merged
     }
 
-    /// The fields that have one value, under the names that `ingest` has for them.
+    /// Returns the single-valued fields, under the names that `whyred ingest` uses for them.
     fn single_values(self) -> [NamedValue; 10] {
         [
             ("repo", self.repo),
@@ -41,15 +42,20 @@ impl Facts {
 }
 
 impl Record {
-    /// Describes each value that the `earlier` records of its job were given and that this record replaces.
-    /// A description is the rest of a sentence that starts with the job.
+    /// Describes each user-given value of the job's `earlier` records that this record replaces.
+    ///
+    /// Each description completes a sentence whose subject is the job: "now has the branch `b` in place of `a`".
     pub fn corrections_of(&self, earlier: &[&Self]) -> Vec<String> {
         let before = Facts::last_given(earlier).single_values();
         let after = Facts::last_given(&[earlier, &[self]].concat()).single_values();
-        let describe = |((field, old), (_, new)): (NamedValue, NamedValue)| {
-            let (old, new) = old.zip(new).filter(|(old, new)| old != new)?;
-            Some(format!("now has the {field} `{new}` in place of `{old}`"))
-        };
-        before.into_iter().zip(after).filter_map(describe).collect()
+        let mut corrections = Vec::new();
+        for ((field, old), (_, new)) in before.into_iter().zip(after) {
+            if let (Some(old), Some(new)) = (old, new)
+                && old != new
+            {
+                corrections.push(format!("now has the {field} `{new}` in place of `{old}`"));
+            }
+        }
+        corrections
     }
 }

@@ -1,4 +1,4 @@
-//! What a job's own text says about why it failed. It is derived, and can be derived again.
+//! Defines the diagnosis of a failed job. A diagnosis is derived from the job's text, and can always be derived again.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,25 +8,28 @@ use utoipa::ToSchema;
 
 use crate::{Digest, JobId, Signature};
 
+/// A diagnosis holds what a job's own text says about why the job failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Diagnosis {
-    /// Null for a gate job, which only reports on others.
+    /// The signature of the main fault. Null for a gate job, which only reports the results of other jobs.
     pub signature: Option<Signature>,
+    /// A one-line description of the failure.
     pub title: String,
     pub class: Class,
-    /// Nothing tells more than an exit code.
+    /// True if the job's text says nothing more specific than an exit code.
     pub generic: bool,
-    /// The rule that found the telling line.
+    /// The name of the rule that matched the main error line.
     pub rule: Option<String>,
+    /// The name of the step that failed.
     pub step: Option<String>,
     pub exit_code: Option<i64>,
+    /// The lines that best show the failure.
     pub excerpt: Vec<ExcerptLine>,
     /// The different errors of the failed steps, the main one first.
     pub faults: Vec<Fault>,
     /// The names of the failed tests.
     pub tests: Vec<String>,
-    /// The passing jobs whose lines were discounted.
+    /// The passing jobs that served as a baseline: lines that they also print were discounted.
     pub compared_with: Vec<JobId>,
     /// How the job compares with its latest failure on the base branch. Null if the two have nothing in common.
     #[serde(default)]
@@ -36,15 +39,16 @@ pub struct Diagnosis {
     pub rules: Digest,
 }
 
+/// An excerpt line is one line of a job's text that a diagnosis quotes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct ExcerptLine {
     pub source: Source,
-    /// Counts from 1 within the source.
+    /// The line's number within its source, counting from 1.
     pub line: u64,
     pub text: String,
 }
 
+/// A fault is one distinct error of a job, such as a failed test or a compiler error.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Fault {
     pub title: String,
@@ -58,17 +62,19 @@ pub struct Fault {
     pub test: Option<String>,
     #[serde(default)]
     pub source: Source,
-    /// Its first and last line in the source.
+    /// The fault's first and last line in its source.
     pub lines: [u64; 2],
     /// The first and last line of each part that states the fault: its message, its repeats and its consequences.
-    /// Quoted source code and a test's other output are not among them. If it is empty, all of `lines` state it.
+    /// Quoted source code and a test's other output are not among them. If this is empty, all of `lines` state the
+    /// fault.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub message_lines: Vec<[u64; 2]>,
-    /// It stands for lines that were too many to examine, so no known issue covers it.
+    /// True if the fault is a placeholder for lines that were too many to examine. No known issue covers such a fault.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unexamined: bool,
 }
 
+/// A base comparison says how a job's faults compare with those of the same job on the base branch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct BaseComparison {
     /// The job that failed on the base branch.
@@ -78,7 +84,7 @@ pub struct BaseComparison {
 }
 
 impl Diagnosis {
-    /// One that says nothing yet.
+    /// Builds an empty diagnosis. `rules` is the hash of the rules in force.
     pub fn blank(rules: Digest) -> Self {
         Self {
             signature: None,
@@ -97,18 +103,19 @@ impl Diagnosis {
         }
     }
 
-    /// Whether the job has a fault with another signature than its main fault.
+    /// Returns true if the job has a fault whose signature differs from that of its main fault.
     pub fn has_second_fault(&self) -> bool {
         self.faults.windows(2).any(|pair| pair[0].signature != pair[1].signature)
     }
 
-    /// The job on the base branch that has all of this job's faults.
+    /// Returns the job on the base branch that has all of this job's faults, if there is one.
     pub fn inherited_from(&self) -> Option<JobId> {
         self.on_base.as_ref().filter(|comparison| comparison.not_covered.is_empty()).map(|comparison| comparison.job)
     }
 }
 
 impl ExcerptLine {
+    /// Builds an excerpt line from a copy of `text`.
     pub fn new(source: Source, line: u64, text: &str) -> Self {
         Self { source, line, text: text.to_owned() }
     }
@@ -117,25 +124,32 @@ impl ExcerptLine {
 impl Fault {
     /// Builds a fault that has no signature, class or test.
     pub fn new(title: String, source: Source, lines: [u64; 2]) -> Self {
-        let (signature, class, test, message_lines, unexamined) = Default::default();
-        Self { title, signature, class, test, source, lines, message_lines, unexamined }
+        Self {
+            title,
+            signature: None,
+            class: Class::Unknown,
+            test: None,
+            source,
+            lines,
+            message_lines: Vec::new(),
+            unexamined: false,
+        }
     }
 
-    /// The first and last line of the fault itself, and of each repeat and consequence.
+    /// Iterates over the first and last line of the fault itself, and of each repeat and consequence.
     pub fn all_lines(&self) -> impl Iterator<Item = [u64; 2]> {
         [self.lines].into_iter().chain(self.message_lines.iter().copied())
     }
 
-    /// The lines in which a known issue's text must be to cover the fault.
-    pub fn stating_lines(&self) -> &[[u64; 2]] {
+    /// Returns the line ranges that state the fault. A known issue covers the fault only if it matches in these.
+    pub fn message_ranges(&self) -> &[[u64; 2]] {
         if self.message_lines.is_empty() { std::slice::from_ref(&self.lines) } else { &self.message_lines }
     }
 }
 
-/// Which text of a job a line is from.
+/// A source says which of a job's texts a line comes from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Source {
     Name,
     Annotation,
@@ -146,19 +160,20 @@ pub enum Source {
 }
 
 /// Declares an enum whose variants go by the same names in JSON, in queries and on screen.
-macro_rules! named {
+macro_rules! named_enum {
     ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $text:literal,)* }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
         #[serde(rename_all = "snake_case")]
-        #[non_exhaustive]
         pub enum $name {
             $($(#[$variant_meta])* $variant,)*
         }
 
         impl $name {
+            /// Lists every variant, in the order of declaration.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
+            /// Returns the variant's name in JSON, in queries and on screen.
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $text,)*
@@ -174,7 +189,8 @@ macro_rules! named {
     };
 }
 
-named! {
+named_enum! {
+    /// A class is the broad category of a fault.
     Class {
         Compile = "compile",
         Link = "link",
@@ -199,8 +215,8 @@ named! {
     }
 }
 
-named! {
-    /// Why a job ended that did not break by itself.
+named_enum! {
+    /// A cause says what ended a job that did not fail by itself.
     CauseKind {
         FailFast = "fail_fast",
         Superseded = "superseded",
@@ -213,8 +229,8 @@ named! {
     }
 }
 
-named! {
-    /// Of several that hold, the first is the verdict.
+named_enum! {
+    /// A verdict says how a failure relates to other failures. If several apply, the first in this list is chosen.
     VerdictKind {
         Known = "known",
         Inherited = "inherited",
@@ -227,7 +243,7 @@ named! {
 }
 
 impl VerdictKind {
-    /// Whether it tells a person that the failure is not theirs.
+    /// Returns true if the verdict says that the change under test did not cause the failure.
     pub fn is_excuse(self) -> bool {
         matches!(self, Self::Known | Self::Inherited | Self::Flaky)
     }

@@ -1,4 +1,4 @@
-//! Content hashes, and the short ids made from them.
+//! Defines content hashes, and the short ids that are derived from them.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +6,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use utoipa::ToSchema;
 
-macro_rules! written_as_hex {
+/// Implements printing, parsing and serde for a newtype that is written as a fixed number of hex digits.
+macro_rules! impl_hex_format {
     ($name:ident, $number:ty, $digits:literal) => {
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -39,53 +40,61 @@ macro_rules! written_as_hex {
     };
 }
 
-/// The first 128 bits of a BLAKE3 hash.
+/// A digest is the first 128 bits of a BLAKE3 hash.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(u128);
 
+/// A job id identifies one job. It is written as 16 hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
 #[schema(value_type = String)]
 pub struct JobId(pub u64);
 
+/// A run id identifies one attempt of a run. It is written as 16 hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
 #[schema(value_type = String)]
 pub struct RunId(pub u64);
 
-/// Stands for one fault, wherever it shows.
+/// A signature is the fingerprint of a fault, equal in every job that has the fault. It is written as 16 hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
 #[schema(value_type = String)]
 pub struct Signature(u64);
 
-written_as_hex!(Signature, u64, 16);
-written_as_hex!(Digest, u128, 32);
-written_as_hex!(JobId, u64, 16);
-written_as_hex!(RunId, u64, 16);
+impl_hex_format!(Signature, u64, 16);
+impl_hex_format!(Digest, u128, 32);
+impl_hex_format!(JobId, u64, 16);
+impl_hex_format!(RunId, u64, 16);
 
 impl Signature {
+    /// Computes a signature by hashing the JSON of `value`.
     pub fn of(value: &impl Serialize) -> Self {
         Self(Digest::of_value(value).short())
     }
 }
 
 impl Digest {
+    /// Hashes `bytes`.
     pub fn of_bytes(bytes: &[u8]) -> Self {
         let hash = blake3::hash(bytes);
         Self::from_bytes(std::array::from_fn(|index| hash.as_bytes()[index]))
     }
 
-    /// Hashes a value's JSON. Absent facts are left out of it, so a new field moves no old digest.
+    /// Hashes the JSON of `value`. Records omit empty fields from their JSON, so adding a field changes no stored
+    /// digest.
     pub fn of_value(value: &impl Serialize) -> Self {
         Self::of_bytes(&serde_json::to_vec(value).expect("model types have string keys"))
     }
 
+    /// Restores a digest from the bytes that [`Self::to_bytes`] returned.
     pub fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(u128::from_be_bytes(bytes))
     }
 
+    /// Returns the digest's bytes in big-endian order.
     pub fn to_bytes(self) -> [u8; 16] {
         self.0.to_be_bytes()
     }
 
+    /// Returns the digest's first 64 bits, from which ids are made.
     pub fn short(self) -> u64 {
         (self.0 >> 64) as u64
     }

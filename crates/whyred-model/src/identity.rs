@@ -1,38 +1,50 @@
-//! Which records are one job.
+//! Decides which records describe the same job (entity resolution).
+//!
+//! Each record has several keys. Records that share a key are merged, unless their facts conflict.
 
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 use jiff::Timestamp;
 
-use crate::matrix::is_damaged_name;
+use crate::matrix::is_truncated_or_masked;
 use crate::{Digest, JobId, Record};
 
-/// GitHub stamps a line once for the job's file and once for the step's, at most a few milliseconds apart.
-const STAMP_DIFFERENCE_MILLIS: i64 = 25;
-const MOMENT_MILLIS: i64 = 250;
+/// GitHub timestamps a line once for the job's file and once for the step's, at most this far apart.
+const TIMESTAMP_TOLERANCE_MILLIS: i64 = 25;
+/// The width of the buckets into which [`KeyKind::TimeBucket`] rounds times.
+const TIME_BUCKET_MILLIS: i64 = 250;
 
-/// Records that share a key are one job, unless a stronger key says otherwise.
+/// A key is one piece of evidence about a record's identity. Records that share a key are one job, unless their other
+/// facts conflict. Stronger keys sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
-    kind: Kind,
+    kind: KeyKind,
+    /// The hash of the values that the key is made of.
     pub digest: Digest,
 }
 
-/// Strongest first.
+/// `KeyKind` says what a key is made of. The variants are ordered from the strongest evidence to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+enum KeyKind {
+    /// The CI provider's id for the job.
     ProviderId,
+    /// The run, name, start and end, which a job shares with its copies in later attempts.
     Execution,
+    /// The job's [`QualifiedName`].
     Name,
+    /// The log's first line with its sub-second timestamp.
     FirstLine,
-    Moment,
+    /// The job's name with the approximate time of the log's start or last error.
+    TimeBucket,
+    /// The record's position in its file, with the file's content and all user-given values.
     Listing,
+    /// Like `Listing`, but with only those user-given values that identify a job.
     Content,
 }
 
-/// Where a record says that its job stands.
-struct Address<'a> {
+/// `QualifiedName` holds a job's name together with the repository, workflow, run and attempt that the job belongs to.
+struct QualifiedName<'a> {
     repo: String,
     workflow: Option<&'a String>,
     /// The run's number and the provider's id for it, as far as they are known.
@@ -41,12 +53,12 @@ struct Address<'a> {
     name: &'a str,
 }
 
-/// What is unknown on either side is no difference.
+/// Returns true if both values are known and are not equal.
 fn differ(ours: Option<&String>, theirs: Option<&String>) -> bool {
     ours.zip(theirs).is_some_and(|(ours, theirs)| ours != theirs)
 }
 
-impl Address<'_> {
+impl QualifiedName<'_> {
     fn contradicts(&self, other: &Self) -> bool {
         let share_a_run = self.runs.iter().any(|run| other.runs.contains(run));
         differ(self.workflow, other.workflow)
@@ -56,115 +68,124 @@ impl Address<'_> {
 }
 
 impl Record {
-    /// Strongest first; never empty.
+    /// Returns the record's identity keys, strongest first. There is always at least one.
     pub fn keys(&self) -> Vec<Key> {
         let mut keys = Vec::new();
         let mut add = |kind, digest| keys.push(Key { kind, digest });
         if let Some(id) = self.best(|facts| &facts.provider_job_id) {
-            add(Kind::ProviderId, Digest::of_value(&("provider", id)));
+            add(KeyKind::ProviderId, Digest::of_value(&("provider", id)));
         }
         if let Some(execution) = self.execution {
-            add(Kind::Execution, execution);
+            add(KeyKind::Execution, execution);
         }
-        if let Some(Address { repo, workflow, runs, attempt, name }) = self.address() {
-            // The provider's id names a run without the help of its workflow.
+        if let Some(QualifiedName { repo, workflow, runs, attempt, name }) = self.qualified_name() {
+            // The provider's run id is unique across workflows, so it also gets a key without the workflow.
             let bare_id = self.best(|facts| &facts.provider_run_id).map(|id| (None, id));
             // Senders often give all jobs of a matrix one name, and tell them apart by their axes.
             let axes: BTreeMap<_, _> = self.given.axes.iter().collect();
             for (workflow, run) in runs.into_iter().map(|run| (workflow, run)).chain(bare_id) {
                 if !axes.is_empty() {
-                    add(Kind::Name, Digest::of_value(&("name", &repo, workflow, run, attempt, name, &axes)));
+                    add(KeyKind::Name, Digest::of_value(&("name", &repo, workflow, run, attempt, name, &axes)));
                 }
-                add(Kind::Name, Digest::of_value(&("name", &repo, workflow, run, attempt, name)));
+                add(KeyKind::Name, Digest::of_value(&("name", &repo, workflow, run, attempt, name)));
             }
         }
         for &line in &self.first_lines {
-            add(Kind::FirstLine, line);
+            add(KeyKind::FirstLine, line);
         }
-        for moment in self.moments() {
-            add(Kind::Moment, moment);
+        for digest in self.time_bucket_keys() {
+            add(KeyKind::TimeBucket, digest);
         }
-        add(Kind::Listing, Digest::of_value(&(self.listing.digest, self.listing.position)));
+        add(KeyKind::Listing, Digest::of_value(&(self.listing.digest, self.listing.position)));
         if let Some(content) = self.content_key {
-            add(Kind::Content, Digest::of_value(&(content, self.listing.position)));
+            add(KeyKind::Content, Digest::of_value(&(content, self.listing.position)));
         }
         keys
     }
 
-    /// Stands for the job's name together with about when its log starts, and about when it has its last error.
+    /// Hashes the job's name with the time bucket of the log's start, and with that of its last error.
     ///
-    /// `gh` prints the steps' files, whose times differ a little from those of the job's file, and `--log-failed` prints
-    /// only the steps with errors. A time near the end of a moment also counts for the next, and the other way round.
-    fn moments(&self) -> IndexSet<Digest> {
-        let mut moments = IndexSet::new();
-        let times = [self.stated.created, self.last_error_at].into_iter().flatten();
-        for time in times.filter(|_| !self.first_lines.is_empty()) {
-            for offset in [-STAMP_DIFFERENCE_MILLIS, STAMP_DIFFERENCE_MILLIS] {
-                let moment = (time.as_millisecond() + offset).div_euclid(MOMENT_MILLIS);
-                let names = self.api.name.iter().chain(&self.stated.name);
-                moments.extend(names.map(|name| Digest::of_value(&("moment", name, moment))));
+    /// `gh` prints the steps' files, whose times differ a little from those of the job's file, and `--log-failed`
+    /// prints only the steps with errors. A time near the edge of a bucket also counts for the neighbouring bucket.
+    fn time_bucket_keys(&self) -> IndexSet<Digest> {
+        let mut keys = IndexSet::new();
+        if self.first_lines.is_empty() {
+            return keys;
+        }
+        for time in [self.stated.created, self.last_error_at].into_iter().flatten() {
+            for offset in [-TIMESTAMP_TOLERANCE_MILLIS, TIMESTAMP_TOLERANCE_MILLIS] {
+                let bucket = (time.as_millisecond() + offset).div_euclid(TIME_BUCKET_MILLIS);
+                for name in self.api.name.iter().chain(&self.stated.name) {
+                    keys.insert(Digest::of_value(&("moment", name, bucket)));
+                }
             }
         }
-        moments
+        keys
     }
 
-    /// Whether nothing but its place in its file says which job it is.
+    /// Returns true if the record can be identified only by its position in its file.
     pub(crate) fn has_only_its_listing(&self) -> bool {
         let has_id = self.best(|facts| &facts.provider_job_id).is_some() || self.execution.is_some();
-        !has_id && self.first_lines.is_empty() && self.address().is_none()
+        !has_id && self.first_lines.is_empty() && self.qualified_name().is_none()
     }
 
-    /// Ids for a job that this record founds, in order of preference. The last is its alone.
+    /// Returns candidate ids for a new job made from this record, best first. The last is unique to the record.
     pub fn proposed_ids(&self) -> impl Iterator<Item = JobId> {
         let own = std::iter::once_with(|| self.digest());
         self.keys().into_iter().map(|key| key.digest).chain(own).map(|digest| JobId(digest.short()))
     }
 
-    fn address(&self) -> Option<Address<'_>> {
+    /// Returns `None` if the repository, run or name is unknown, or if the name could belong to several jobs.
+    fn qualified_name(&self) -> Option<QualifiedName<'_>> {
         let name = self.best(|facts| &facts.name)?;
-        let is_ambiguous = self.has_namesake || is_damaged_name(name);
+        let has_ambiguous_name = self.has_namesake || is_truncated_or_masked(name);
         let runs = [self.best(|facts| &facts.run), self.best(|facts| &facts.provider_run_id)];
-        let address = Address {
+        let qualified_name = QualifiedName {
             repo: self.best(|facts| &facts.repo)?.to_lowercase(),
             workflow: self.best(|facts| &facts.workflow),
             runs: runs.into_iter().flatten().collect(),
             attempt: self.best(|facts| &facts.attempt).copied().unwrap_or(1),
             name,
         };
-        (!is_ambiguous && !address.runs.is_empty()).then_some(address)
+        if has_ambiguous_name || qualified_name.runs.is_empty() {
+            return None;
+        }
+        Some(qualified_name)
     }
 
-    /// Whether two records are different jobs although they share a key of this kind.
-    fn excludes(&self, other: &Self, kind: Kind) -> bool {
+    fn has_verbatim_log(&self) -> bool {
+        self.log.as_ref().is_some_and(|log| log.verbatim)
+    }
+
+    /// Returns true if two records must be different jobs although they share a key of this kind.
+    fn conflicts_with(&self, other: &Self, kind: KeyKind) -> bool {
         let (ours, theirs) = (&self.given, &other.given);
         let listed_apart =
             self.listing.digest == other.listing.digest && self.listing.position != other.listing.position;
         let axes_differ = ours.axes.iter().any(|(axis, value)| differ(Some(value), theirs.axes.get(axis)));
-        let is_copy = kind == Kind::Execution && self.api.attempt != other.api.attempt;
+        let is_copy = kind == KeyKind::Execution && self.api.attempt != other.api.attempt;
         let ids = [self, other].map(|record| record.best(|facts| &facts.provider_job_id));
-        // A job shows one log, so of two streams the lines of one would be out of reach.
+        // A job shows one log, so merging two streams would hide the lines of one.
         let are_two_streams =
             self.stream.is_some() && other.stream.is_some() && self.listing.digest != other.listing.digest;
         let repo = |record: &Self| record.best(|facts| &facts.repo).map(|repo| repo.to_lowercase());
-        // Or a sender could claim another repository's job by its id, and so come to read it.
-        let is_out_of_bounds = (self.is_confined || other.is_confined) && repo(self) != repo(other);
-        if listed_apart || are_two_streams || is_out_of_bounds || (differ(ids[0], ids[1]) && !is_copy) {
+        // Otherwise a limited token could name another repository's job by its id, and so gain access to it.
+        let crosses_token_limit = (self.is_confined || other.is_confined) && repo(self) != repo(other);
+        if listed_apart || are_two_streams || crosses_token_limit || (differ(ids[0], ids[1]) && !is_copy) {
             return true;
         }
         match kind {
-            // Each server counts its jobs from 1.
-            Kind::ProviderId => {
+            // Job ids are unique only within one server, so the repository and the run must agree too.
+            KeyKind::ProviderId => {
                 let repos = [self, other].map(|record| record.api.repo.as_ref().map(|repo| repo.to_lowercase()));
                 differ(repos[0].as_ref(), repos[1].as_ref())
                     || differ(self.api.provider_run_id.as_ref(), other.api.provider_run_id.as_ref())
             }
-            Kind::Execution | Kind::Listing | Kind::Content => false,
-            Kind::Name => axes_differ,
-            // A job has one file of its own, so two such files with other times are two jobs.
-            Kind::Moment if [self, other].iter().all(|record| record.log.as_ref().is_some_and(|log| log.verbatim)) => {
-                true
-            }
-            Kind::FirstLine | Kind::Moment => match self.address().zip(other.address()) {
+            KeyKind::Execution | KeyKind::Listing | KeyKind::Content => false,
+            KeyKind::Name => axes_differ,
+            // A job has only one original log file, so two such files with different timestamps are two jobs.
+            KeyKind::TimeBucket if self.has_verbatim_log() && other.has_verbatim_log() => true,
+            KeyKind::FirstLine | KeyKind::TimeBucket => match self.qualified_name().zip(other.qualified_name()) {
                 Some((ours, theirs)) => axes_differ || ours.contradicts(&theirs),
                 // Jobs can start in the same millisecond, so different logs under different names stay apart.
                 None => {
@@ -178,30 +199,36 @@ impl Record {
     }
 }
 
-/// Groups records into jobs, as lists of indexes. The order in which they are passed makes no difference.
+/// Groups records into jobs, and returns each job as a list of indexes into `records`. The order of the records does
+/// not affect the grouping.
 ///
 /// A job shows one log, so records with logs are one job only if that log has the text of all others.
-/// `contains(whole, part)` is asked whether the log of the record `part` is a copy or a part of that of `whole`.
+/// `contains(whole, part)` must say whether the log of record `part` is a copy or a part of the log of record `whole`.
 pub fn cluster<E>(
     records: &[&Record],
     mut contains: impl FnMut(usize, usize) -> Result<bool, E>,
 ) -> Result<Vec<Vec<usize>>, E> {
     let mut order: Vec<usize> = (0..records.len()).collect();
     order.sort_by_cached_key(|&index| (records[index].listing.position, records[index].digest()));
-    let mut holders_by_key: BTreeMap<Key, Vec<usize>> = BTreeMap::new();
+    let mut records_by_key: BTreeMap<Key, Vec<usize>> = BTreeMap::new();
     for index in order {
         for key in records[index].keys() {
-            holders_by_key.entry(key).or_default().push(index);
+            records_by_key.entry(key).or_default().push(index);
         }
     }
-    holders_by_key.retain(|_, holders| holders.len() > 1);
-    let mut groups = Groups::of_single(records);
+    records_by_key.retain(|_, sharing| sharing.len() > 1);
+    let mut groups = Groups::one_per_record(records);
     // Two parts of a log only become one job through the whole, which a weaker key may bring in later.
     loop {
-        let (count_before, mut found_different_logs) = (groups.count(), false);
-        let mut contains = |whole, part| contains(whole, part).inspect(|&holds| found_different_logs |= !holds);
-        for (key, holders) in &holders_by_key {
-            groups.join_holders(key.kind, holders, &mut contains)?;
+        let count_before = groups.count();
+        let mut found_different_logs = false;
+        let mut contains = |whole, part| {
+            let is_contained = contains(whole, part)?;
+            found_different_logs |= !is_contained;
+            Ok(is_contained)
+        };
+        for (key, sharing) in &records_by_key {
+            groups.join_by_key(key.kind, sharing, &mut contains)?;
         }
         if !found_different_logs || groups.count() == count_before {
             return Ok(groups.members.into_iter().filter(|group| !group.is_empty()).collect());
@@ -209,20 +236,33 @@ pub fn cluster<E>(
     }
 }
 
-/// Records on their way to becoming jobs. A group goes by the index of the record that it started with.
+/// `Groups` holds the disjoint sets of records while [`cluster`] joins them. A group's id is the index of its first
+/// record.
 struct Groups<'a> {
     records: &'a [&'a Record],
+    /// The records in each group. A group that was joined to another is empty.
     members: Vec<Vec<usize>>,
+    /// The group of each record.
     group_of: Vec<usize>,
-    /// For each group, the record whose log its job would show, after that record's place in the order of precedence.
-    shown: Vec<Option<(usize, usize)>>,
+    /// For each group, the log that its job would show.
+    shown: Vec<Option<ShownLog>>,
+}
+
+/// `ShownLog` names a record that has a log. Of several, the one with the lowest rank is shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct ShownLog {
+    /// The record's position in [`Record::by_precedence`].
+    rank: usize,
+    record: usize,
 }
 
 impl<'a> Groups<'a> {
-    fn of_single(records: &'a [&'a Record]) -> Self {
+    fn one_per_record(records: &'a [&'a Record]) -> Self {
         let with_logs = Record::by_precedence(records).into_iter().filter(|&index| records[index].log.is_some());
         let mut shown = vec![None; records.len()];
-        with_logs.enumerate().for_each(|(place, index)| shown[index] = Some((place, index)));
+        for (rank, record) in with_logs.enumerate() {
+            shown[record] = Some(ShownLog { rank, record });
+        }
         let indexes = 0..records.len();
         Self {
             records,
@@ -236,71 +276,79 @@ impl<'a> Groups<'a> {
         self.members.iter().filter(|group| !group.is_empty()).count()
     }
 
-    /// Joins the groups of the records that hold one key, as far as nothing speaks against it.
-    fn join_holders<E>(
+    /// Joins the groups of the records in `sharing`, which all have one key, except where those groups conflict.
+    fn join_by_key<E>(
         &mut self,
-        kind: Kind,
-        holders: &[usize],
+        kind: KeyKind,
+        sharing: &[usize],
         contains: &mut impl FnMut(usize, usize) -> Result<bool, E>,
     ) -> Result<(), E> {
-        // A name that fits two different jobs says nothing about a third record.
-        if kind == Kind::Name && self.exclude(holders, holders, kind) {
+        // A name that two different jobs share is ambiguous, so it joins no records at all.
+        if kind == KeyKind::Name && self.any_conflict(sharing, sharing, kind) {
             return Ok(());
         }
-        let groups: IndexSet<usize> = holders.iter().map(|&holder| self.group_of[holder]).collect();
+        let groups: IndexSet<usize> = sharing.iter().map(|&record| self.group_of[record]).collect();
         let mut groups = Vec::from_iter(groups);
-        // The longest logs come first, so that each log meets those that can contain it. Groups without a log come last.
+        // The longest logs come first, so that each log meets those that can contain it. Groups without a log come
+        // last.
         groups.sort_by_key(|&group| (self.shown[group].is_none(), self.shown[group]));
-        let mut kept: Vec<usize> = Vec::new();
-        for own in groups {
-            let mut candidates = kept.clone();
-            if kind == Kind::Name && self.shown[own].is_none() {
-                // A report whose name fits several logs belongs to the last that came before it, or else to the first.
-                let received = self.records[own].received;
-                candidates.sort_by_cached_key(|&group| {
-                    let distance =
-                        self.first_log_time(group).map(|time| (time > received, time.duration_since(received).abs()));
-                    (distance.is_none(), distance)
-                });
-            } else {
-                // Where a file lists look-alike jobs, each finds its twin by its place in the file.
-                candidates
-                    .sort_by_key(|&group| self.records[group].listing.position != self.records[own].listing.position);
-            }
+        let mut distinct: Vec<usize> = Vec::new();
+        for joining in groups {
             let mut target = None;
-            for group in candidates {
-                if !self.exclude(&self.members[group], &self.members[own], kind) && self.nests(group, own, contains)? {
-                    target = Some(group);
+            for candidate in self.rank_candidates(&distinct, joining, kind) {
+                let conflicts = self.any_conflict(&self.members[candidate], &self.members[joining], kind);
+                if !conflicts && self.logs_are_compatible(candidate, joining, contains)? {
+                    target = Some(candidate);
                     break;
                 }
             }
             match target {
-                Some(target) => self.join(target, own),
-                None => kept.push(own),
+                Some(target) => self.join(target, joining),
+                None => distinct.push(joining),
             }
         }
         Ok(())
     }
 
-    /// When the first of a group's logs was received, if it has any.
+    /// Sorts the groups that `joining` could be added to, the likeliest first.
+    fn rank_candidates(&self, candidates: &[usize], joining: usize, kind: KeyKind) -> Vec<usize> {
+        let mut candidates = candidates.to_vec();
+        if kind == KeyKind::Name && self.shown[joining].is_none() {
+            // A report whose name fits several logs belongs to the last that came before it, or else to the first.
+            let received = self.records[joining].received;
+            candidates.sort_by_cached_key(|&group| {
+                let distance =
+                    self.first_log_time(group).map(|time| (time > received, time.duration_since(received).abs()));
+                (distance.is_none(), distance)
+            });
+        } else {
+            // Where two files list indistinguishable jobs, those at the same position are paired.
+            let position = self.records[joining].listing.position;
+            candidates.sort_by_key(|&group| self.records[group].listing.position != position);
+        }
+        candidates
+    }
+
+    /// Returns when the first of a group's logs was received, if the group has a log.
     fn first_log_time(&self, group: usize) -> Option<Timestamp> {
         let members = self.members[group].iter().map(|&member| self.records[member]);
         members.filter(|record| record.log.is_some()).map(|record| record.received).min()
     }
 
-    fn exclude(&self, ours: &[usize], theirs: &[usize], kind: Kind) -> bool {
-        ours.iter().any(|&one| theirs.iter().any(|&other| self.records[one].excludes(self.records[other], kind)))
+    fn any_conflict(&self, ours: &[usize], theirs: &[usize], kind: KeyKind) -> bool {
+        ours.iter().any(|&one| theirs.iter().any(|&other| self.records[one].conflicts_with(self.records[other], kind)))
     }
 
-    /// Whether the log that the two groups would show together contains the log of the other group.
-    fn nests<E>(
+    /// Returns true if joining two groups hides no text: one has no log, or the log to be shown contains the other.
+    fn logs_are_compatible<E>(
         &self,
         one: usize,
         other: usize,
         contains: &mut impl FnMut(usize, usize) -> Result<bool, E>,
     ) -> Result<bool, E> {
         let Some((one, other)) = self.shown[one].zip(self.shown[other]) else { return Ok(true) };
-        let ((_, whole), (_, part)) = (one.min(other), one.max(other));
+        let whole = one.min(other).record;
+        let part = one.max(other).record;
         Ok(self.records[whole].chunks() == self.records[part].chunks() || contains(whole, part)?)
     }
 

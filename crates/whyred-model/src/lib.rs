@@ -1,30 +1,45 @@
-//! What whyred knows about CI: lines, jobs, and the records that jobs are merged from.
+//! This crate defines what whyred knows about CI: log lines, jobs, and the records that jobs are merged from.
 //!
-//! Nothing here does I/O.
+//! A [`Record`] is what one file or API reply says about one job. [`cluster`] decides which records describe the same
+//! job, and [`Job::merge`] combines them. Nothing here does I/O.
 
+// Jobs and their parts.
+mod annotation;
 mod conclusion;
+mod diagnosis;
+mod job;
+mod log;
+mod matrix;
+mod step;
+
+// Records, and how they become jobs.
 mod containment;
 mod corrections;
-mod diagnosis;
-mod digest;
-mod fold;
 mod identity;
-mod job;
-pub mod line;
-mod matrix;
+mod listing;
 mod merge;
-pub mod messages;
 mod record;
+
+// Log text.
+mod case_fold;
+pub mod line;
+pub mod messages;
+
+// Small value types and parsers.
+mod digest;
 mod repos;
 pub mod time;
 
+pub use annotation::{Annotation, Level};
+pub use case_fold::{fold, fold_char, fold_for_needles, fold_into};
 pub use conclusion::Conclusion;
 pub use containment::log_contains;
 pub use diagnosis::{BaseComparison, CauseKind, Class, Diagnosis, ExcerptLine, Fault, Source, VerdictKind};
 pub use digest::{Digest, JobId, RunId, Signature};
-pub use fold::{fold, fold_char, fold_for, fold_into};
 pub use identity::{Key, cluster};
-pub use job::{Annotation, Job, JobSummary, Level, NumberedLine, RUN_FAILURE_LABEL, Step, is_web_link};
+pub use job::{Job, JobSummary, RUN_FAILURE_LABEL, is_web_link};
+pub use log::{Log, NumberedLine};
 pub use matrix::Matrix;
-pub use record::{Facts, Listing, Log, Record, Stream};
+pub use record::{Facts, Listing, Record, Stream};
 pub use repos::Repos;
+pub use step::Step;

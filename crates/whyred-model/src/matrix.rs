@@ -1,4 +1,4 @@
-//! Matrix values, and how GitHub writes them into a job's name.
+//! Parses a job's matrix values from its name, where GitHub and GitLab write them.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -9,19 +9,20 @@ const PART_LIMIT: usize = 100;
 const ELLIPSIS: &str = "...";
 const PART_SEPARATOR: &str = " / ";
 
+/// A matrix holds the values with which one job of a build matrix ran.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Matrix {
     /// The values in order.
     pub values: Vec<String>,
     /// Values by axis name, where the names are known.
     pub axes: IndexMap<String, String>,
-    /// GitHub cut the job's name. Later values are missing, unless the workflow file gave them.
+    /// True if GitHub truncated the job's name. Later values are then missing, unless the workflow file gave them.
     pub truncated: bool,
 }
 
 impl Matrix {
-    /// Reads `build (ubuntu, 3.11)`, and `caller (a) / callee (b)` for reusable workflows, and GitLab's `build: [a, b]`.
+    /// Parses the matrix values in a job's name. It knows `build (ubuntu, 3.11)`, `caller (a) / callee (b)` for
+    /// reusable workflows, and GitLab's `build: [a, b]`.
     pub fn from_name(name: &str) -> Self {
         let mut matrix = Self::default();
         for part in name_parts(name) {
@@ -30,7 +31,7 @@ impl Matrix {
         matrix
     }
 
-    /// Each part of a name without its bracket, and the values that were in it.
+    /// Splits a name at ` / `, and returns each part without its bracketed list, together with the values of that list.
     pub fn of_parts(name: &str) -> impl Iterator<Item = (&str, Self)> {
         name_parts(name).map(|part| {
             let mut matrix = Self::default();
@@ -39,13 +40,13 @@ impl Matrix {
         })
     }
 
-    /// The name without its matrix values, which the jobs of one matrix share.
+    /// Returns the name without its matrix values, which all jobs of one matrix share.
     pub fn family(name: &str) -> String {
         Self::of_parts(name).map(|(stem, _)| stem).collect::<Vec<_>>().join(" / ")
     }
 
-    /// A part of a name as GitHub shows it.
-    pub fn cut_part(part: &str) -> String {
+    /// Truncates one part of a name as GitHub does, to 100 UTF-16 units with an ellipsis.
+    pub fn truncate_part(part: &str) -> String {
         let units: Vec<u16> = part.encode_utf16().collect();
         if units.len() <= PART_LIMIT {
             return part.to_owned();
@@ -53,19 +54,20 @@ impl Matrix {
         String::from_utf16_lossy(&units[..PART_LIMIT - ELLIPSIS.len()]) + ELLIPSIS
     }
 
+    /// Names a value's axis, and adds the value if it is missing. Does nothing if the axis is already known.
     pub(crate) fn add_axis(&mut self, axis: &str, value: &str) {
         if self.axes.keys().any(|known| known.eq_ignore_ascii_case(axis)) {
             return;
         }
         // `shard=1` and `of=1` are two values, so each axis needs one of its own.
-        let claimed = self.axes.values().filter(|known| *known == value).count();
-        if self.values.iter().filter(|known| *known == value).count() <= claimed {
+        let axes_with_value = self.axes.values().filter(|known| *known == value).count();
+        if self.values.iter().filter(|known| *known == value).count() <= axes_with_value {
             self.values.push(value.to_owned());
         }
         self.axes.insert(axis.to_owned(), value.to_owned());
     }
 
-    /// Gives the position of the bracket that holds the values.
+    /// Adds the values in one part of a name. Returns the offset at which their list starts, if the part has one.
     fn read_part(&mut self, part: &str) -> Option<usize> {
         // A job that was skipped is not expanded, and keeps its `${{ … }}`.
         if part.contains("${{") {
@@ -90,11 +92,15 @@ impl Matrix {
             let list = open.map(|open| &kept[open + 1..]);
             self.truncated |= list.is_some() || part.encode_utf16().count() >= PART_LIMIT - 1;
             let mut values = list.map(|list| split_outside_brackets(list, ", ")).unwrap_or_default();
+            // The last value is incomplete.
             values.pop();
             self.add_values(values);
             return open;
         }
-        let open = last_closed.filter(follows_space).filter(|_| part.ends_with(')'))?;
+        if !part.ends_with(')') {
+            return None;
+        }
+        let open = last_closed.filter(follows_space)?;
         self.add_values(split_outside_brackets(&part[open + 1..part.len() - 1], ", "));
         Some(open)
     }
@@ -104,12 +110,12 @@ impl Matrix {
     }
 }
 
-/// Whether GitHub cut the name, or masked a secret in it.
-pub(crate) fn is_damaged_name(name: &str) -> bool {
+/// Returns true if GitHub truncated the name, or masked a secret in it.
+pub(crate) fn is_truncated_or_masked(name: &str) -> bool {
     name.contains("***") || (name.contains(ELLIPSIS) && Matrix::from_name(name).truncated)
 }
 
-/// A cut part leaves its bracket open, so those are split off first.
+/// Splits a name at each ` / ` outside brackets. A truncated part leaves its bracket open, so it is split off first.
 fn name_parts(name: &str) -> impl Iterator<Item = &str> {
     name.trim()
         .split_inclusive("... / ")

@@ -1,4 +1,4 @@
-//! Merges the records of one job. The order in which they are passed makes no difference.
+//! Merges the records of one job into a [`Job`]. The order of the records does not affect the result.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -6,55 +6,83 @@ use std::collections::{BTreeSet, HashMap};
 use indexmap::IndexSet;
 use jiff::Timestamp;
 
-use crate::matrix::is_damaged_name;
+use crate::matrix::is_truncated_or_masked;
 use crate::messages::Meaning;
 use crate::{Annotation, Conclusion, Digest, Facts, Job, JobId, JobSummary, Matrix, Record, RunId, Step};
 
-const GIVEN: usize = 0;
-const API: usize = 1;
-const INFERRED: usize = 3;
+/// `Origin` says which of a record's sets of facts a value comes from. An earlier variant takes precedence.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Origin {
+    Given,
+    Api,
+    Stated,
+    Inferred,
+}
+
+impl Origin {
+    const ALL: [Self; 4] = [Self::Given, Self::Api, Self::Stated, Self::Inferred];
+
+    fn facts_in(self, record: &Record) -> &Facts {
+        match self {
+            Self::Given => &record.given,
+            Self::Api => &record.api,
+            Self::Stated => &record.stated,
+            Self::Inferred => &record.inferred,
+        }
+    }
+}
+
+/// `Vote` holds the conclusion that one record proposes for its job.
+struct Vote {
+    conclusion: Conclusion,
+    origin: Origin,
+    /// True for a success that was inferred without a log, as from a report of passed tests.
+    is_weak: bool,
+}
 
 impl Job {
-    /// `records` must not be empty.
+    /// Builds a job from its records, taking each field from the origin with the highest precedence. `aliases` are the
+    /// job's earlier ids. Panics if `records` is empty.
     pub fn merge(id: JobId, aliases: Vec<JobId>, records: &[&Record]) -> Self {
-        let sources = Sources::new(records);
-        let text = |field: fn(&Facts) -> &Option<String>| sources.best(field);
-        let name = sources.name();
-        let annotations = sources.annotations();
-        let (conclusion, conclusion_inferred) = sources.conclusion(&annotations);
-        let branch = sources.best_of_run(|facts| &facts.branch);
+        let ranked = RankedRecords::new(records);
+        let text = |field: fn(&Facts) -> &Option<String>| ranked.best(field);
+        let name = ranked.name();
+        let annotations = ranked.annotations();
+        let (conclusion, conclusion_inferred) = ranked.conclusion(&annotations);
+        let branch = ranked.best_of_run(|facts| &facts.branch);
         let (queued_base, queued_pr) = branch.as_deref().and_then(merge_queue_entry).unzip();
-        let runner_names = sources.all(|facts| &facts.runner_names);
-        let exit_codes = sources.exit_codes();
+        let runner_names = ranked.all(|facts| &facts.runner_names);
+        let exit_codes = ranked.exit_codes();
         let run = text(|facts| &facts.run).or_else(|| text(|facts| &facts.provider_run_id));
         let summary = JobSummary {
             id,
-            run_id: sources.run_id(),
+            run_id: ranked.run_id(),
             repo: text(|facts| &facts.repo),
-            workflow: sources.best_of_run(|facts| &facts.workflow).or_else(|| text(|facts| &facts.workflow_file)),
-            attempt: sources.best(|facts| &facts.attempt).or(run.as_ref().map(|_| 1)),
+            workflow: ranked.best_of_run(|facts| &facts.workflow).or_else(|| text(|facts| &facts.workflow_file)),
+            attempt: ranked.best(|facts| &facts.attempt).or(run.as_ref().map(|_| 1)),
             run,
-            matrix: sources.matrix(name.as_deref()),
+            matrix: ranked.matrix(name.as_deref()),
             job: name,
             conclusion,
             conclusion_inferred,
-            failure_tolerated: conclusion.is_red() && sources.layers().any(|facts| facts.is_tolerated),
-            created: sources.created(),
-            duration: sources.best(|facts| &facts.duration),
+            failure_tolerated: conclusion.is_red() && ranked.layers().any(|facts| facts.is_tolerated),
+            created: ranked.created(),
+            duration: ranked.best(|facts| &facts.duration),
             url: text(|facts| &facts.url),
             title: text(|facts| &facts.title),
             branch,
             base: text(|facts| &facts.base).or(queued_base),
             sha: text(|facts| &facts.sha),
-            pr: sources.best(|facts| &facts.pr).or(queued_pr),
+            pr: ranked.best(|facts| &facts.pr).or(queued_pr),
             event: text(|facts| &facts.event),
             actor: text(|facts| &facts.actor),
             runner: runner_names.first().cloned(),
             exit_code: exit_codes.first().copied(),
-            labels: sources.layers().rev().flat_map(|facts| facts.labels.clone()).collect(),
-            file: sources.records.iter().find_map(|record| record.file.clone()),
+            labels: ranked.layers().rev().flat_map(|facts| facts.labels.clone()).collect(),
+            file: ranked.records.iter().find_map(|record| record.file.clone()),
         };
-        let mut run_aliases: BTreeSet<RunId> = records.iter().map(|&record| Sources::new(&[record]).run_id()).collect();
+        let mut run_aliases: BTreeSet<RunId> =
+            records.iter().map(|&record| RankedRecords::new(&[record]).run_id()).collect();
         run_aliases.remove(&summary.run_id);
         Self {
             summary,
@@ -66,91 +94,110 @@ impl Job {
             merge_sha: text(|facts| &facts.merge_sha),
             runner_names,
             exit_codes,
-            steps: sources.steps(),
+            steps: ranked.steps(),
             annotations,
-            reported_tests: sources.all(|facts| &facts.failed_tests),
-            log: sources.records[0].log.clone(),
+            reported_tests: ranked.all(|facts| &facts.failed_tests),
+            log: ranked.records[0].log.clone(),
             diagnosis: None,
         }
     }
 
-    /// Merges its `records` anew, with what those of `runs` that are its own say of all their jobs.
+    /// Merges the job's `records` again, adding the run-level facts from those of `runs` that describe the job's run.
     pub fn with_runs(self, records: &[&Record], runs: &[Facts]) -> Self {
-        let is_own = |run: &&Facts| {
-            let repos = run.repo.as_ref().zip(records.iter().find_map(|record| record.api.repo.as_ref()));
-            let is_of_its_repo = run
-                .repo
-                .as_ref()
-                .zip(self.summary.repo.as_ref())
-                .is_some_and(|(one, other)| one.eq_ignore_ascii_case(other));
-            run.provider_run_id == self.provider_run_id
-                && (is_of_its_repo || !records.iter().any(|record| record.is_confined))
-                && repos.is_none_or(|(one, other)| one.eq_ignore_ascii_case(other))
-        };
-        let mut shared = Facts::default();
-        runs.iter().filter(is_own).for_each(|run| shared.overlay(run.clone()));
-        if shared == Facts::default() {
+        let mut run_facts = Facts::default();
+        let mut passed_attempts = Vec::new();
+        for run in runs.iter().filter(|run| self.belongs_to_run(records, run)) {
+            run_facts.overlay(run.clone());
+            passed_attempts.extend(run.passed_attempt);
+        }
+        if run_facts == Facts::default() {
             return self;
         }
-        let passed_attempts = Vec::from_iter(runs.iter().filter(is_own).filter_map(|run| run.passed_attempt));
-        let informed = |record: &&Record| {
+        let add_run_facts = |record: &&Record| {
             let mut own = record.api.clone();
-            if !own.describe_run() {
-                own.branch.take_if(|_| shared.branch.is_some());
-                own.workflow.take_if(|name| shared.workflow.is_some() || shared.title.as_ref() == Some(name));
+            // GitHub reports the branch and the workflow more accurately for a run than for its jobs.
+            if !own.come_from_run() {
+                if run_facts.branch.is_some() {
+                    own.branch = None;
+                }
+                if run_facts.workflow.is_some() || run_facts.title == own.workflow {
+                    own.workflow = None;
+                }
             }
             let attempt = record.best(|facts| &facts.attempt).or(self.summary.attempt.as_ref());
             own.is_tolerated |= attempt.is_some_and(|attempt| passed_attempts.contains(attempt));
-            let mut api = shared.clone();
+            let mut api = run_facts.clone();
             api.overlay(own);
             Record { api, ..Record::clone(record) }
         };
-        let records: Vec<Record> = records.iter().map(informed).collect();
+        let records: Vec<Record> = records.iter().map(add_run_facts).collect();
         let job = Self::merge(self.summary.id, self.aliases, &records.iter().collect::<Vec<_>>());
         Self { run_aliases: self.run_aliases, ..job }
     }
+
+    /// Returns true if `run` describes the run of this job, which was merged from `records`.
+    fn belongs_to_run(&self, records: &[&Record], run: &Facts) -> bool {
+        if run.provider_run_id != self.provider_run_id {
+            return false;
+        }
+        // This is `None` if either repository is unknown.
+        let has_same_repo = |repo: Option<&String>| Some(run.repo.as_ref()?.eq_ignore_ascii_case(repo?));
+        // A limited token must not learn about another repository's run by naming its id.
+        let is_confined = records.iter().any(|record| record.is_confined);
+        if is_confined && has_same_repo(self.summary.repo.as_ref()) != Some(true) {
+            return false;
+        }
+        let api_repo = records.iter().find_map(|record| record.api.repo.as_ref());
+        has_same_repo(api_repo) != Some(false)
+    }
 }
 
-/// The records of a job, the one with the best log first.
-struct Sources<'a> {
+/// `RankedRecords` holds the records of a job in order of precedence, so the first has the log that the job shows.
+struct RankedRecords<'a> {
     records: Vec<&'a Record>,
     /// The user's latest value for each field.
     given: Facts,
 }
 
-impl<'a> Sources<'a> {
+impl<'a> RankedRecords<'a> {
     fn new(records: &[&'a Record]) -> Self {
         let records: Vec<&Record> = Record::by_precedence(records).into_iter().map(|index| records[index]).collect();
         Self { given: Facts::last_given(&records), records }
     }
 
-    /// Each set of facts with its authority and its record, the one to be believed first.
-    fn ranked(&self) -> impl DoubleEndedIterator<Item = (usize, &Record, &Facts)> {
-        let of_rank = |rank: usize| self.records.iter().map(move |&record| (rank, record, record.layers()[rank]));
-        [(GIVEN, self.records[0], &self.given)].into_iter().chain((GIVEN + 1..=INFERRED).flat_map(of_rank))
+    /// Iterates over every set of facts with its origin and its record, in order of precedence.
+    fn with_origins(&self) -> impl DoubleEndedIterator<Item = (Origin, &Record, &Facts)> {
+        let of_origin =
+            |origin: Origin| self.records.iter().map(move |&record| (origin, record, origin.facts_in(record)));
+        let given = (Origin::Given, self.records[0], &self.given);
+        let others = [Origin::Api, Origin::Stated, Origin::Inferred].into_iter().flat_map(of_origin);
+        std::iter::once(given).chain(others)
     }
 
+    /// Iterates over every set of facts, in order of precedence.
     fn layers(&self) -> impl DoubleEndedIterator<Item = &Facts> {
-        self.ranked().map(|(_, _, facts)| facts)
+        self.with_origins().map(|(_, _, facts)| facts)
     }
 
+    /// Returns a field's value from the first set of facts that has one.
     fn best<T: Clone>(&self, field: fn(&Facts) -> &Option<T>) -> Option<T> {
         self.layers().find_map(|facts| field(facts).clone())
     }
 
-    /// For the fields that GitHub describes better in a run than in its jobs. A job's `workflow_name` may be the run's
-    /// title, and its `head_branch` does not show that the branch is a fork's.
+    /// Works like [`Self::best`], but prefers what the Origin::Api says of the run to what it says of the job. A job's
+    /// `workflow_name` may be the run's title, and its `head_branch` does not show that the branch is a fork's.
     fn best_of_run(&self, field: fn(&Facts) -> &Option<String>) -> Option<String> {
-        let values = self.ranked().filter_map(|(rank, _, facts)| Some((rank, facts, field(facts).as_ref()?)));
-        let best = values.min_by_key(|&(rank, facts, _)| (rank, rank == API && !facts.describe_run()));
+        let values = self.with_origins().filter_map(|(origin, _, facts)| Some((origin, facts, field(facts).as_ref()?)));
+        let best = values.min_by_key(|&(origin, facts, _)| (origin, origin == Origin::Api && !facts.come_from_run()));
         best.map(|(.., value)| value.clone())
     }
 
+    /// Returns the distinct values of a list field from all sets of facts, in order of precedence.
     fn all<T: Clone + Eq + std::hash::Hash>(&self, field: fn(&Facts) -> &Vec<T>) -> Vec<T> {
         self.layers().flat_map(field).collect::<IndexSet<_>>().into_iter().cloned().collect()
     }
 
-    /// A whole log has all the codes that any other log of the job can rightly have.
+    /// Collects the exit codes. If the shown log is complete, it has every true code, so other logs are ignored.
     fn exit_codes(&self) -> Vec<i64> {
         let has_whole_log = self.records[0].log.as_ref().is_some_and(|log| log.complete);
         let others = self.records[1..].iter().filter(|record| !has_whole_log || record.log.is_none());
@@ -158,38 +205,51 @@ impl<'a> Sources<'a> {
         Self { records, given: Facts::default() }.all(|facts| &facts.exit_codes)
     }
 
-    /// A whole name beats one that GitHub masked or cut.
+    /// Chooses the job's name. Within one origin, an intact name beats one that GitHub masked or truncated.
     fn name(&self) -> Option<String> {
-        let names = self.ranked().filter_map(|(rank, _, facts)| Some((rank, facts.name.as_ref()?)));
-        names.min_by_key(|&(rank, name)| (rank, is_damaged_name(name))).map(|(_, name)| name.clone())
+        let names = self.with_origins().filter_map(|(origin, _, facts)| Some((origin, facts.name.as_ref()?)));
+        names.min_by_key(|&(origin, name)| (origin, is_truncated_or_masked(name))).map(|(_, name)| name.clone())
     }
 
-    /// Each record has one say, by its highest authority; among records, a final conclusion wins.
+    /// Chooses the job's conclusion, and returns it with true if it was inferred. Each record has one vote, and a final
+    /// conclusion beats any other.
     fn conclusion(&self, annotations: &[Annotation]) -> (Conclusion, bool) {
-        let says = self.records.iter().filter_map(|record| {
-            let is_replaced = record.given.conclusion != self.given.conclusion;
-            let mut layers = record.layers().into_iter().enumerate().skip(usize::from(is_replaced));
-            let (conclusion, rank) = layers.find_map(|(rank, facts)| Some((facts.conclusion?, rank)))?;
-            // A report of passed tests says nothing of the job's other steps, nor of its other reports.
-            let is_hearsay = rank == INFERRED && record.log.is_none() && conclusion == Conclusion::Success;
-            (!is_hearsay || self.records[0].log.is_none()).then_some((conclusion, rank, is_hearsay))
+        let votes = self.records.iter().filter_map(|record| self.vote_of(record));
+        let best = votes.min_by_key(|vote| {
+            (!vote.conclusion.is_final(), vote.conclusion == Conclusion::Unknown, vote.origin, vote.is_weak)
         });
-        let doubt = |&(conclusion, rank, is_hearsay): &(Conclusion, usize, bool)| {
-            (!conclusion.is_final(), conclusion == Conclusion::Unknown, rank, is_hearsay)
-        };
-        let Some((conclusion, rank, _)) = says.min_by_key(doubt) else { return (Conclusion::Unknown, false) };
+        let Some(Vote { conclusion, origin, .. }) = best else { return (Conclusion::Unknown, false) };
         // GitHub reports a job that ran out of time as cancelled, and only an annotation tells the difference.
-        let has_timed_out = rank != GIVEN
+        let has_timed_out = origin != Origin::Given
             && conclusion == Conclusion::Cancelled
             && Meaning::of_annotations(annotations) == Some(Meaning::JobTimeout);
-        if has_timed_out { (Conclusion::TimedOut, true) } else { (conclusion, rank == INFERRED) }
+        if has_timed_out { (Conclusion::TimedOut, true) } else { (conclusion, origin == Origin::Inferred) }
     }
 
-    /// The one field where the user does not win: a given time only stands in for a missing one.
+    /// Returns the conclusion from the record's first origin that has one.
+    fn vote_of(&self, record: &Record) -> Option<Vote> {
+        let given_was_corrected = record.given.conclusion != self.given.conclusion;
+        for origin in Origin::ALL {
+            if origin == Origin::Given && given_was_corrected {
+                continue;
+            }
+            let Some(conclusion) = origin.facts_in(record).conclusion else { continue };
+            // A report of passed tests says nothing of the job's other steps, nor of its other reports.
+            let is_weak = origin == Origin::Inferred && record.log.is_none() && conclusion == Conclusion::Success;
+            if is_weak && self.records[0].log.is_some() {
+                return None;
+            }
+            return Some(Vote { conclusion, origin, is_weak });
+        }
+        None
+    }
+
+    /// Chooses the job's start time. Unlike other fields, a user-given time is used only if no other origin has one.
+    /// The last resort is the time at which the first record was received.
     fn created(&self) -> Timestamp {
-        let times = self.ranked().filter_map(|(rank, _, facts)| Some((rank, facts.created?)));
+        let times = self.with_origins().filter_map(|(origin, _, facts)| Some((origin, facts.created?)));
         let received = self.records.iter().map(|record| record.received).min().unwrap_or_default();
-        times.min_by_key(|&(rank, _)| rank == GIVEN).map_or(received, |(_, time)| time)
+        times.min_by_key(|&(origin, _)| origin == Origin::Given).map_or(received, |(_, time)| time)
     }
 
     fn matrix(&self, name: Option<&str>) -> Matrix {
@@ -201,18 +261,20 @@ impl<'a> Sources<'a> {
         matrix
     }
 
+    /// Derives the run's id from the repository, the attempt, and the provider's run id or else the workflow and run
+    /// number.
     fn run_id(&self) -> RunId {
         let repo = self.best(|facts| &facts.repo).map(|repo| repo.to_lowercase());
         let attempt = self.best(|facts| &facts.attempt).unwrap_or(1);
-        let address = if let Some(id) = self.best(|facts| &facts.provider_run_id) {
+        let run_key = if let Some(id) = self.best(|facts| &facts.provider_run_id) {
             Some((None, id, None))
         } else {
             // Without a repository, the title tells two runs of the same number apart.
             let title = self.best(|facts| &facts.title).filter(|_| repo.is_none());
             self.best(|facts| &facts.run).map(|run| (self.best(|facts| &facts.workflow), run, title))
         };
-        let digest = match address {
-            Some(address) => Digest::of_value(&(repo, address, attempt)),
+        let digest = match run_key {
+            Some(run_key) => Digest::of_value(&(repo, run_key, attempt)),
             // The jobs of one archive are one run, even if nothing names it.
             None => {
                 let listings = self.records.iter().map(|record| (record.listing.size, record.listing.digest));
@@ -222,26 +284,29 @@ impl<'a> Sources<'a> {
         RunId(digest.short())
     }
 
-    /// The best-named list of steps, with line numbers only where they fit the job's log.
+    /// Chooses the longest list of steps from the best origin. Line numbers are kept only if they refer to the shown
+    /// log.
     fn steps(&self) -> Vec<Step> {
         let line_count = |record: &Record| record.log.as_ref().map(|log| log.lines);
         let fits_log = |record: &Record| line_count(record) == line_count(self.records[0]);
-        let lists = || self.ranked().filter(|(_, _, facts)| !facts.steps.is_empty());
-        let Some((_, record, facts)) = lists().min_by_key(|(rank, _, facts)| (*rank, Reverse(facts.steps.len())))
-        else {
-            return Vec::new();
-        };
+        let lists = || self.with_origins().filter(|(_, _, facts)| !facts.steps.is_empty());
+        let best = lists().min_by_key(|(origin, _, facts)| (*origin, Reverse(facts.steps.len())));
+        let Some((_, record, facts)) = best else { return Vec::new() };
         let mut steps = facts.steps.clone();
         if fits_log(record) && steps.iter().any(|step| step.lines.is_some()) {
             return steps;
         }
-        steps.iter_mut().for_each(|step| step.lines = None);
-        let fitting = lists().filter(|(_, record, facts)| fits_log(record) && facts.steps[0].lines.is_some());
-        locate(&mut steps, fitting.map(|(_, _, facts)| &facts.steps[..]).next().unwrap_or_default());
+        for step in &mut steps {
+            step.lines = None;
+        }
+        let from_log = lists().find(|(_, record, facts)| fits_log(record) && facts.steps[0].lines.is_some());
+        if let Some((_, _, facts)) = from_log {
+            copy_line_ranges(&mut steps, &facts.steps);
+        }
         steps
     }
 
-    /// A message is kept as often as any one source lists it.
+    /// Merges the annotations as a multiset union: a message is kept as many times as any one set of facts lists it.
     fn annotations(&self) -> Vec<Annotation> {
         let mut merged = Vec::new();
         let mut kept = HashMap::new();
@@ -249,9 +314,10 @@ impl<'a> Sources<'a> {
             let mut listed = HashMap::new();
             for annotation in &facts.annotations {
                 let key = (annotation.level, &annotation.message);
-                let times_listed = *listed.entry(key).and_modify(|times| *times += 1).or_insert(1);
+                let times_listed = listed.entry(key).or_insert(0);
+                *times_listed += 1;
                 let times_kept = kept.entry(key).or_insert(0);
-                if *times_kept < times_listed {
+                if *times_kept < *times_listed {
                     *times_kept += 1;
                     merged.push(annotation.clone());
                 }
@@ -261,27 +327,33 @@ impl<'a> Sources<'a> {
     }
 }
 
-/// The base branch and the pull request that a branch of GitHub's merge queue names: `gh-readonly-queue/BASE/pr-N-SHA`.
+/// Parses the base branch and the pull request from a merge queue's branch, `gh-readonly-queue/BASE/pr-N-SHA`.
 fn merge_queue_entry(branch: &str) -> Option<(String, u64)> {
     let (base, entry) = branch.strip_prefix("gh-readonly-queue/")?.rsplit_once("/pr-")?;
     Some((base.to_owned(), entry.split_once('-')?.0.parse().ok()?))
 }
 
-/// Gives steps the lines of their twins in the log, which names a step by its command.
-fn locate(steps: &mut [Step], located: &[Step]) {
-    let take = |step: &mut Step, twin: &Step| {
-        (step.lines, step.exit_code) = (twin.lines, step.exit_code.or(twin.exit_code));
+/// Copies line ranges and missing exit codes to `steps` from the matching steps that were found in the log.
+///
+/// Steps are matched by name. A log names a step by its command, so names often differ. The remaining failed or
+/// cancelled steps are therefore matched in order, if both lists have equally many.
+fn copy_line_ranges(steps: &mut [Step], log_steps: &[Step]) {
+    let copy = |step: &mut Step, log_step: &Step| {
+        step.lines = log_step.lines;
+        step.exit_code = step.exit_code.or(log_step.exit_code);
     };
-    let mut located: Vec<&Step> = located.iter().collect();
+    let mut unmatched: Vec<&Step> = log_steps.iter().collect();
     for step in steps.iter_mut().filter(|step| step.conclusion != Conclusion::Skipped) {
-        if let Some(index) = located.iter().position(|twin| twin.name == step.name) {
-            take(step, located.remove(index));
+        if let Some(index) = unmatched.iter().position(|log_step| log_step.name == step.name) {
+            copy(step, unmatched.remove(index));
         }
     }
     let was_stopped = |step: &Step| step.conclusion.is_red() || step.conclusion == Conclusion::Cancelled;
-    located.retain(|twin| was_stopped(twin));
+    unmatched.retain(|log_step| was_stopped(log_step));
     let stopped: Vec<&mut Step> = steps.iter_mut().filter(|step| step.lines.is_none() && was_stopped(step)).collect();
-    if stopped.len() == located.len() {
-        stopped.into_iter().zip(located).for_each(|(step, twin)| take(step, twin));
+    if stopped.len() == unmatched.len() {
+        for (step, log_step) in stopped.into_iter().zip(unmatched) {
+            copy(step, log_step);
+        }
     }
 }

@@ -1,29 +1,33 @@
-//! GitHub's own error messages and those that whyred words for GitLab, and what they say about how a job ended.
+//! Recognises the error messages of GitHub's runner, and those that whyred writes for GitLab, to tell how a job ended.
 
 use self::Meaning::{CancelEcho, CancelNotice, Failure, JobTimeout, RunnerLost};
 use crate::CauseKind::{FailFast, Superseded, Timeout, Unknown, Upstream, User};
 use crate::{Annotation, CauseKind, Conclusion, Level};
 
-/// In rising order of weight: a job that has several is judged by the last.
+/// `Meaning` says what a CI system's error message means for its job. If a job has several, the greatest variant
+/// decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Meaning {
+    /// A step failed, or the job could not start.
     Failure,
-    /// Follows any cancellation, and gives no cause.
+    /// The runner's generic message after any cancellation, which gives no cause.
     CancelEcho,
-    /// A job gets one of these at most.
+    /// A message that says why the job was cancelled. A job gets at most one.
     CancelNotice,
+    /// The runner shut down or stopped responding.
     RunnerLost,
+    /// The job exceeded its time limit.
     JobTimeout,
 }
 
 const EXIT_CODE: &str = "Process completed with exit code ";
-/// How the message starts that whyred makes of GitLab's `failure_reason`. It ends with that value in brackets.
+/// This starts the message that whyred writes for GitLab's `failure_reason`. The message ends with that value in
+/// brackets.
 pub const GITLAB_REASON: &str = "GitLab failed the job: ";
-/// How the message starts that whyred gives a trigger job whose downstream pipeline did not pass.
+/// This starts the message that whyred writes for a trigger job whose downstream pipeline did not pass.
 pub const DOWNSTREAM: &str = "The downstream pipeline ";
 
-/// How a message starts, something it says later, its meaning, the cause that it gives, and an example.
+/// A row holds a message's prefix, a text that the message also contains, its meaning, its cause, and an example.
 type Row = (&'static str, &'static str, Meaning, Option<CauseKind>, &'static str);
 
 #[rustfmt::skip]
@@ -57,15 +61,17 @@ const MESSAGES: &[Row] = &[
 ];
 
 impl Meaning {
+    /// Returns the meaning of `message`, or `None` if it is not one of the CI system's own messages.
     pub fn of(message: &str) -> Option<Self> {
         row(message).map(|&(_, _, meaning, ..)| meaning)
     }
 
-    /// The weightiest meaning among a job's error annotations. An error of the job's own is a failure.
+    /// Returns the greatest meaning among a job's error annotations. An unrecognised error counts as a failure.
     pub fn of_annotations(annotations: &[Annotation]) -> Option<Self> {
         errors(annotations).map(|message| Self::of(message).unwrap_or(Self::Failure)).max()
     }
 
+    /// Returns the conclusion of a job whose deciding message has this meaning.
     pub fn conclusion(self) -> Conclusion {
         match self {
             Self::Failure | Self::RunnerLost => Conclusion::Failure,
@@ -75,15 +81,17 @@ impl Meaning {
     }
 }
 
-/// The cause that a message gives for the end of its job.
+/// Returns the cause that `message` gives for the end of its job, if it gives one.
 pub fn cause(message: &str) -> Option<CauseKind> {
     row(message).and_then(|&(.., cause, _)| cause)
 }
 
+/// Parses the code from the runner's message `Process completed with exit code N.`
 pub fn exit_code(message: &str) -> Option<i64> {
     message.strip_prefix(EXIT_CODE)?.trim_end().trim_end_matches('.').parse().ok()
 }
 
+/// Returns the exit codes that the error annotations report, in order.
 pub fn exit_codes(annotations: &[Annotation]) -> Vec<i64> {
     errors(annotations).filter_map(exit_code).collect()
 }

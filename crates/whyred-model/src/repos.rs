@@ -1,35 +1,45 @@
-//! The repositories that a token is limited to.
+//! Defines the set of repositories that an access token is limited to.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Each is `owner/name`, or `owner/*` for all below an owner or a group. With none, there is no limit.
+/// A token may access only these repositories. Each entry is `owner/name`, or `owner/*` for all repositories of an
+/// owner or a group. An empty list allows every repository.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "Vec<String>")]
 pub struct Repos(Vec<String>);
 
 impl Repos {
+    /// Returns each `owner/name` and `owner/*`, in lower case.
+    pub fn patterns(&self) -> &[String] {
+        &self.0
+    }
+
+    /// Returns true if only some repositories are allowed.
     pub fn is_limited(&self) -> bool {
         !self.0.is_empty()
     }
 
-    /// A job without a repository is beyond every limit.
-    pub fn admits(&self, repo: Option<&str>) -> bool {
+    /// Returns true if `repo` is allowed, ignoring case. A job without a repository is allowed only if there is no
+    /// limit.
+    pub fn allows(&self, repo: Option<&str>) -> bool {
         let repo = repo.unwrap_or_default().to_lowercase();
         let fits = |name: &String| name.strip_suffix('*').map_or(*name == repo, |owner| repo.starts_with(owner));
         !self.is_limited() || self.0.iter().any(fits)
     }
 
-    /// Whether it admits the repository that `scope` names, or any below the owner or group that `scope` names.
+    /// Returns true if `scope` is an allowed repository, or an owner or group that has an allowed repository.
     pub fn overlaps(&self, scope: &str) -> bool {
         let below = format!("{}/", scope.to_lowercase());
-        self.admits(Some(scope)) || self.0.iter().any(|name| name.starts_with(&below))
+        self.allows(Some(scope)) || self.0.iter().any(|name| name.starts_with(&below))
     }
 
-    /// Says why a write to `repo` is refused.
+    /// Checks that a write to `repo` is allowed. The error is a message for the sender.
     pub fn check(&self, repo: Option<&str>) -> Result<(), String> {
+        if self.allows(repo) {
+            return Ok(());
+        }
         match repo {
-            _ if self.admits(repo) => Ok(()),
             Some(repo) => Err(format!("the token is limited to {self}, and this is a job of {repo}")),
             None => Err(format!("the token is limited to {self}, so say which repo the job belongs to")),
         }
@@ -69,9 +79,9 @@ mod tests {
         for (repo, is_admitted) in
             [("acme/APP", true), ("acme/app2", false), ("labs/a/b", true), ("labs2/a", false), ("labs", false)]
         {
-            assert_eq!(repos.admits(Some(repo)), is_admitted, "{repo}");
+            assert_eq!(repos.allows(Some(repo)), is_admitted, "{repo}");
         }
-        assert!(!repos.admits(None) && Repos::default().admits(None));
+        assert!(!repos.allows(None) && Repos::default().allows(None));
         assert!(["", "*", "/*", "acme*", "*/app"].iter().all(|&name| Repos::try_from(vec![name.to_owned()]).is_err()));
     }
 }

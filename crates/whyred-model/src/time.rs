@@ -1,4 +1,4 @@
-//! Times and durations as people type them.
+//! Parses times and durations as people type them. Each error is a message for the user.
 
 use std::ops::Range;
 
@@ -6,23 +6,26 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 
-/// Dates that name their month, and so cannot be misread.
+/// These date formats spell out the month, and so are unambiguous.
 const SPELT_DATES: [&str; 4] = ["%B %d %Y", "%b %d %Y", "%d %B %Y", "%d %b %Y"];
 const SPELT_CLOCKS: [&str; 4] = [" %H:%M:%S", " %H:%M", " %I:%M %p", ""];
 
-/// The stretch of time that `text` names: `2024-11` is a month, `2024-11-14T08:55` a minute.
+/// Parses an ISO 8601 time as the period that it covers: `2024-11` is a month, and `2024-11-14T08:55` is a minute.
 pub fn parse_period(text: &str) -> Result<Range<Timestamp>, String> {
     iso_period(text.trim()).ok_or_else(|| {
         format!("`{text}` is not a time; write it as 2024-11-14, 2024-11-14T08:55 or 2024-11-14T08:55:00+01:00")
     })
 }
 
-/// A moment in ISO 8601, or with the month's name as on GitHub's pages. UTC unless it has an offset.
+/// Parses a time in ISO 8601, or with the month's name as on GitHub's pages. A time without an offset is in UTC.
 pub fn parse_moment(text: &str) -> Result<Timestamp, String> {
-    spelt_moment(text).map_or_else(|| parse_period(text).map(|period| period.start), Ok)
+    match spelt_moment(text) {
+        Some(time) => Ok(time),
+        None => Ok(parse_period(text)?.start),
+    }
 }
 
-/// `90` (seconds), `10m`, `1h30m`, `7d` or `2w`.
+/// Parses a duration such as `90` (seconds), `10m`, `1h30m`, `7d` or `2w`. A negative duration is an error.
 pub fn parse_duration(text: &str) -> Result<SignedDuration, String> {
     let seconds = text.parse::<u32>().ok().map(|seconds| SignedDuration::from_secs(seconds.into()));
     let with_units = || {
@@ -52,8 +55,8 @@ fn iso_period(text: &str) -> Option<Range<Timestamp>> {
     };
     let start: DateTime = start.trim_end().parse().ok()?;
     let offset = if offset.is_empty() { "Z" } else { offset };
-    let place = |civil: DateTime| format!("{civil}{offset}").parse::<Timestamp>().ok();
-    Some(place(start)?..place(start.checked_add(length).ok()?)?)
+    let with_offset = |civil: DateTime| format!("{civil}{offset}").parse::<Timestamp>().ok();
+    Some(with_offset(start)?..with_offset(start.checked_add(length).ok()?)?)
 }
 
 fn spelt_moment(text: &str) -> Option<Timestamp> {
@@ -64,8 +67,11 @@ fn spelt_moment(text: &str) -> Option<Timestamp> {
     let civil = formats.find_map(|format| {
         DateTime::strptime(&format, &text).or_else(|_| Date::strptime(&format, &text).map(DateTime::from)).ok()
     })?;
-    // A year of two digits is not the year 24.
-    (civil.year() >= 1970).then(|| TimeZone::UTC.to_timestamp(civil).ok())?
+    // A two-digit year would otherwise be read as one of the first century.
+    if civil.year() < 1970 {
+        return None;
+    }
+    TimeZone::UTC.to_timestamp(civil).ok()
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
-//! Commits over many documents, on an engine that can only compare and swap one.
+//! Commits changes to many documents atomically, although OpenSearch can only compare and swap a single one.
 //!
-//! A commit replaces the head that it began from with one that holds all its changes. It then makes them, and replaces
-//! the head again to say so. Nothing else can commit in between, and whoever finds a head stuck there finishes the work.
+//! That document is the head, which serves as a redo log. A commit first replaces the head with one that lists all its
+//! changes. It then applies the changes, and replaces the head again to say that they are applied. No other commit can
+//! happen in between. If a daemon dies there, the next daemon to notice replays the changes.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -13,67 +14,77 @@ use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use whyred_store::ledger::RecordNo;
+use whyred_store::RecordNo;
 use whyred_store::{Result, StoreError};
 
-use crate::engine::{Engine, odd, reason};
-use crate::transaction::Transaction;
+use crate::engine::{Engine, reason, unexpected_reply};
+use crate::errors::{EngineError, EngineResult};
 use crate::{indices, rows};
 
 pub(crate) const FORMAT_VERSION: u32 = 2;
 const HEAD: &str = "head";
-/// A head that stays half done or reserved for this long has lost its daemon.
-const STALL: Duration = Duration::from_secs(3);
+/// If the head stays half applied or reserved for this long, the daemon responsible is assumed dead.
+const STALL_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(8);
 const RECENT_COMMITS: usize = 64;
 const KEYS_PER_READ: usize = 2000;
-/// An action that OpenSearch refuses for its size would hold up all later commits.
+/// Larger actions are rejected before the commit, because one that OpenSearch refused would block all later commits.
 const MAX_ACTION_BYTES: usize = 9 << 20;
 
+/// The store's global counters, which the head holds. The field names are part of the stored format.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct State {
     pub(crate) format: u32,
     /// The format was raised, which keeps older daemons out, but some jobs have yet to be migrated to it.
     #[serde(default)]
     pub(crate) is_upgrading: bool,
-    /// Names its folder in the bucket.
+    /// The name of the store's folder in the bucket.
     pub(crate) store: String,
+    /// The number of the latest commit.
     pub(crate) commit: u64,
     /// The last commit that changed a job or a segment.
     pub(crate) generation: u64,
     /// Jobs that became stale up to this generation have their diagnoses.
     pub(crate) diagnosed: u64,
+    /// The highest record number that has been assigned.
     pub(crate) last_record: RecordNo,
+    /// The number of small segments that wait for compaction.
     pub(crate) pending_writes: u64,
     /// For each [`rows::family`], the last commit that changed it.
     pub(crate) families: BTreeMap<String, u64>,
-    /// When the last sweep began.
-    pub(crate) swept: Moment,
-    /// What was dead or unpublished by then may be gone.
-    pub(crate) horizon: Moment,
-    /// The tokens of the latest commits, by which one whose answer was lost can tell that it went through.
+    /// The point at which the last sweep began.
+    pub(crate) swept: SweepPoint,
+    /// Whatever was dead or unpublished at this point may have been garbage-collected.
+    pub(crate) horizon: SweepPoint,
+    /// The random tokens of the latest commits. A writer whose response was lost looks for its token here.
     pub(crate) recent: VecDeque<u64>,
 }
 
+/// The generation and the wall-clock time at which a sweep began.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Moment {
+pub(crate) struct SweepPoint {
     pub(crate) generation: u64,
     pub(crate) millisecond: i64,
 }
 
+/// The document that every commit replaces.
 #[derive(Clone, Serialize, Deserialize)]
 struct Head {
-    /// After the last commit whose changes are all made.
+    /// The state after the last commit that is fully applied.
     state: State,
-    /// After the one whose changes are being made.
+    /// The state after the commit that is being applied, if there is one.
     next: Option<State>,
-    /// A commit that was overtaken asks others to wait, or a long one might never get through.
+    /// The token of a writer that lost a race. Other writers wait for it, so that a long transaction does not starve.
     reserved_by: Option<u64>,
 }
 
-/// A document's sequence number and primary term.
+/// A document's sequence number and primary term, which OpenSearch uses for optimistic concurrency control.
 pub(crate) type Revision = (u64, u64);
 
+/// The state after a commit, and the bulk actions that lead to it.
+pub(crate) type Changes = (State, Vec<String>);
+
+/// The connection to the store's three indices. `rows`, `versions` and `blocks` are the names of their aliases.
 pub(crate) struct Catalogue {
     pub(crate) engine: Engine,
     pub(crate) rows: String,
@@ -89,64 +100,76 @@ impl Catalogue {
         Self { engine, rows, versions, blocks, writing: Mutex::default() }
     }
 
-    /// None if there is no store yet.
-    pub(crate) fn existing_state(&self) -> Result<Option<State>> {
-        self.get(HEAD, "_source_includes=head")?.map(|(source, _)| Ok(head_in(&source)?.state)).transpose()
+    /// Returns the current state, or None if the store has not been created yet.
+    pub(crate) fn existing_state(&self) -> EngineResult<Option<State>> {
+        let Some((source, _)) = self.get(HEAD, "_source_includes=head")? else { return Ok(None) };
+        Ok(Some(parse_head(&source)?.state))
     }
 
-    /// Does nothing if another daemon has just done so.
-    pub(crate) fn found(&self, state: State) -> Result<()> {
+    /// Creates the head. Does nothing if another daemon has just created it.
+    pub(crate) fn initialize(&self, state: State) -> EngineResult<()> {
         self.put_head(&Head { state, next: None, reserved_by: None }, None, None).map(drop)
     }
 
+    /// Returns the state after the last fully applied commit, without waiting for a commit in progress.
     pub(crate) fn state(&self) -> Result<State> {
         Ok(self.head()?.0.state)
     }
 
-    /// Finishes the commit that is under way, if its daemon does not.
-    pub(crate) fn settle(&self) -> Result<State> {
+    /// Waits until no commit is in progress, and returns the state. A stalled commit is finished here.
+    pub(crate) fn settled_state(&self) -> Result<State> {
         Ok(self.settled_head(None)?.0.state)
     }
 
-    pub(crate) fn turn(&self) -> MutexGuard<'_, ()> {
+    /// Takes the lock that lets one thread of this process commit at a time.
+    pub(crate) fn lock_writer(&self) -> MutexGuard<'_, ()> {
         self.writing.lock()
     }
 
-    pub(crate) fn transact<T>(&self, work: impl Fn(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
-        self.transact_in(&self.turn(), work)
-    }
-
-    /// `work` runs again whenever another commit came first. What it read in vain may not have been consistent.
-    pub(crate) fn transact_in<T>(
+    /// Commits the changes that `prepare` derives from the current state, and returns its value.
+    ///
+    /// `prepare` runs again whenever another commit came first. A discarded run may have read inconsistent rows.
+    pub(crate) fn commit_optimistically<T>(
         &self,
-        _turn: &MutexGuard<'_, ()>,
-        work: impl Fn(&mut Transaction<'_>) -> Result<T>,
+        _writer_lock: &MutexGuard<'_, ()>,
+        prepare: impl Fn(&State) -> Result<(T, Option<Changes>)>,
     ) -> Result<T> {
-        let (token, deadline) = (fastrand::u64(..), Instant::now() + 2 * self.engine.timeout);
+        let token = fastrand::u64(..);
+        let deadline = Instant::now() + 2 * self.engine.timeout;
         let (mut head, mut revision) = self.settled_head(Some(token))?;
         loop {
-            let mut transaction = Transaction::new(self, &head.state);
-            let (base, mut unconfirmed) = (head.state.commit, None);
-            match work(&mut transaction).and_then(|value| Ok((value, transaction.finish()?))) {
-                Ok((value, Some((next, actions)))) => match self.commit(head.state, revision, token, next, &actions)? {
-                    true => return Ok(value),
-                    false => unconfirmed = Some(value),
-                },
-                unwritten if self.head()?.1 == revision => {
-                    if head.reserved_by == Some(token) {
-                        self.put_head(&Head { reserved_by: None, ..head }, None, Some(revision))?;
+            let base_commit = head.state.commit;
+            // A commit that seems to have lost the race may have won it in a request whose response was lost.
+            let mut unconfirmed = None;
+            match prepare(&head.state) {
+                Ok((value, Some((next, actions)))) => {
+                    if self.commit(head.state, revision, token, next, &actions)? {
+                        return Ok(value);
                     }
-                    return unwritten.map(|(value, _)| value);
+                    unconfirmed = Some(value);
                 }
-                _ => {}
+                // An error or a read-only result counts only if no commit came between its reads.
+                unwritten => {
+                    let (_, current_revision) = self.head()?;
+                    if current_revision == revision {
+                        if head.reserved_by == Some(token) {
+                            self.put_head(&Head { reserved_by: None, ..head }, None, Some(revision))?;
+                        }
+                        return unwritten.map(|(value, _)| value);
+                    }
+                }
             }
+            // Reserve the head for the next attempt.
             (head, revision) = loop {
                 let (head, revision) = self.settled_head(Some(token))?;
-                if let Some(value) = unconfirmed.take_if(|_| head.state.recent.contains(&token)) {
-                    return Ok(value);
-                } else if Instant::now() > deadline
-                    || (unconfirmed.is_some() && head.state.commit > base + RECENT_COMMITS as u64)
+                if head.state.recent.contains(&token)
+                    && let Some(value) = unconfirmed.take()
                 {
+                    return Ok(value);
+                }
+                let is_outcome_unknown =
+                    unconfirmed.is_some() && head.state.commit > base_commit + RECENT_COMMITS as u64;
+                if Instant::now() > deadline || is_outcome_unknown {
                     return Err(StoreError::Unavailable("other daemons keep committing first; try again".to_owned()));
                 }
                 let reserved = Head { reserved_by: Some(token), ..head };
@@ -157,7 +180,8 @@ impl Catalogue {
         }
     }
 
-    /// False if the head had been replaced, even if by an earlier try of this very call.
+    /// Writes the redo log to the head and applies it. Returns false if the head had been replaced, even if by an
+    /// earlier try of the same request.
     fn commit(
         &self,
         state: State,
@@ -174,9 +198,11 @@ impl Catalogue {
         let changes = BASE64_STANDARD.encode(zstd::encode_all(&postcard::to_stdvec(actions)?[..], 1)?);
         let head = Head { state, next: Some(next.clone()), reserved_by: None };
         let Some(revision) = self.put_head(&head, Some(&changes), Some(revision))? else { return Ok(false) };
-        self.complete(next, revision, actions).map(|()| true)
+        self.complete(next, revision, actions)?;
+        Ok(true)
     }
 
+    /// Applies a commit's actions, and then records in the head that they are applied.
     fn complete(&self, next: State, mut revision: Revision, actions: &[String]) -> Result<()> {
         self.engine.bulk(actions)?;
         let done = Head { state: next, next: None, reserved_by: None };
@@ -189,15 +215,16 @@ impl Catalogue {
         Ok(())
     }
 
-    /// One with no commit under way. For a writer, which has a token, also one that nobody else has reserved.
+    /// Waits for a head with no commit in progress. A writer passes its token, and also waits for other writers'
+    /// reservations to end.
     fn settled_head(&self, token: Option<u64>) -> Result<(Head, Revision)> {
-        let deadline = Instant::now() + self.engine.timeout + STALL;
+        let deadline = Instant::now() + self.engine.timeout + STALL_TIMEOUT;
         let mut seen: Option<(Revision, Instant)> = None;
         while Instant::now() < deadline {
             let (head, revision) = self.head()?;
             let since = seen.filter(|&(known, _)| known == revision).map_or_else(Instant::now, |(_, since)| since);
-            let (is_stalled, is_free) =
-                (since.elapsed() >= STALL, token.is_none() || head.reserved_by.is_none() || head.reserved_by == token);
+            let is_stalled = since.elapsed() >= STALL_TIMEOUT;
+            let is_free = token.is_none() || head.reserved_by.is_none() || head.reserved_by == token;
             match head.next {
                 None if is_free || is_stalled => return Ok((head, revision)),
                 Some(_) if is_stalled => self.take_over()?,
@@ -208,44 +235,57 @@ impl Catalogue {
         Err(StoreError::Unavailable("another daemon's commit does not end; try again".to_owned()))
     }
 
+    /// Finishes a stalled commit by replaying the redo log in the head.
     fn take_over(&self) -> Result<()> {
-        let (source, revision) = self.get(HEAD, "_source=true")?.ok_or_else(|| self.lost())?;
-        let head = head_in(&source)?;
+        let (source, revision) = self.get(HEAD, "_source=true")?.ok_or_else(|| self.missing_index())?;
+        let head = parse_head(&source)?;
         let (Some(next), Some(changes)) = (head.next.clone(), source["changes"].as_str()) else { return Ok(()) };
-        // What was read may not have reached a replica yet, and could be lost with its node. What is written has.
+        // The head may not have reached a replica yet, and could be lost with its node. Rewriting it replicates it.
         let Some(revision) = self.put_head(&head, Some(changes), Some(revision))? else { return Ok(()) };
         tracing::info!(commit = next.commit, "finishing a commit that was left half done");
         let packed =
             BASE64_STANDARD.decode(changes).map_err(|error| StoreError::Damaged(format!("the head: {error}")))?;
-        self.complete(next, revision, &postcard::from_bytes::<Vec<String>>(&zstd::decode_all(&packed[..])?)?)
+        let actions: Vec<String> = postcard::from_bytes(&zstd::decode_all(&packed[..])?)?;
+        self.complete(next, revision, &actions)
     }
 
     fn head(&self) -> Result<(Head, Revision)> {
-        let (source, revision) = self.get(HEAD, "_source_includes=head")?.ok_or_else(|| self.lost())?;
-        Ok((head_in(&source)?, revision))
+        let (source, revision) = self.get(HEAD, "_source_includes=head")?.ok_or_else(|| self.missing_index())?;
+        Ok((parse_head(&source)?, revision))
     }
 
-    fn put_head(&self, head: &Head, changes: Option<&str>, replaced: Option<Revision>) -> Result<Option<Revision>> {
-        self.swap(HEAD, &json!({"head": rows::encode(head), "changes": changes}), replaced)
+    fn put_head(
+        &self,
+        head: &Head,
+        changes: Option<&str>,
+        replaced: Option<Revision>,
+    ) -> EngineResult<Option<Revision>> {
+        self.compare_and_swap(HEAD, &json!({"head": rows::encode(head), "changes": changes}), replaced)
     }
 
-    fn lost(&self) -> StoreError {
+    fn missing_index(&self) -> StoreError {
         StoreError::Unavailable(format!("the index {} is gone", self.rows))
     }
 
-    /// A document that is no row. `options` say how much of it.
-    pub(crate) fn get(&self, id: &str, options: &str) -> Result<Option<(Value, Revision)>> {
+    /// Reads the head or a lease with its revision. `options` are URL parameters that select its fields.
+    pub(crate) fn get(&self, id: &str, options: &str) -> EngineResult<Option<(Value, Revision)>> {
         let reply =
             self.engine.call(Method::GET, &format!("{}/_doc/{id}?preference=_primary&{options}", self.rows), "")?;
         if reply.status == StatusCode::NOT_FOUND && (reply.json["found"] == false || reply.json["error"].is_object()) {
             return Ok(None);
         }
         let mut document = reply.ok()?;
-        Ok(Some((document["_source"].take(), revision_in(&document)?)))
+        Ok(Some((document["_source"].take(), parse_revision(&document)?)))
     }
 
-    /// None if the document is no longer at the revision `replaced`, or if there is one although that is none.
-    pub(crate) fn swap(&self, id: &str, source: &Value, replaced: Option<Revision>) -> Result<Option<Revision>> {
+    /// Writes a document if it is still at the revision `replaced`, or, given None, if it does not exist. Returns the
+    /// new revision, or None on a conflict.
+    pub(crate) fn compare_and_swap(
+        &self,
+        id: &str,
+        source: &Value,
+        replaced: Option<Revision>,
+    ) -> EngineResult<Option<Revision>> {
         let condition = match replaced {
             Some((number, term)) => format!("if_seq_no={number}&if_primary_term={term}"),
             None => "op_type=create".to_owned(),
@@ -253,41 +293,43 @@ impl Catalogue {
         let path = format!("{}/_doc/{id}?require_alias=true&{condition}", self.rows);
         match self.engine.call(Method::PUT, &path, source.to_string())? {
             reply if reply.status == StatusCode::CONFLICT => Ok(None),
-            reply => revision_in(&reply.ok()?).map(Some),
+            reply => Ok(Some(parse_revision(&reply.ok()?)?)),
         }
     }
 
-    /// The rows as they are now. Outside a transaction, a commit may have changed only some of them so far.
+    /// Returns the current text of each row. Outside a transaction, a commit in progress may be partly visible.
     pub(crate) fn read_texts(&self, keys: &[String]) -> Result<Vec<Option<String>>> {
         let path =
             format!("{}/_mget?preference=_primary&filter_path=docs.found,docs._source.value,docs.error", self.rows);
         let mut values = Vec::new();
         for keys in keys.chunks(KEYS_PER_READ) {
             let request = json!({"ids": Vec::from_iter(keys.iter().map(|key| rows::document_id(key)))}).to_string();
-            let mut patience = self.engine.patience();
-            let documents = loop {
+            let documents = self.engine.retry(|| {
                 let mut reply = self.engine.call(Method::POST, &path, request.clone())?.ok()?;
                 let documents = reply["docs"].as_array_mut().filter(|documents| documents.len() == keys.len());
-                let documents = std::mem::take(documents.ok_or_else(|| odd("too few rows"))?);
+                let documents = std::mem::take(documents.ok_or_else(|| unexpected_reply("too few rows"))?);
                 match documents.iter().find(|document| !document["found"].is_boolean()) {
                     Some(failed) => {
-                        patience.pause(format!("OpenSearch cannot read {}{}", self.rows, reason(&failed["error"])))?
+                        let why = format!("OpenSearch cannot read {}{}", self.rows, reason(&failed["error"]));
+                        Err(EngineError::Transient(why))
                     }
-                    None => break documents,
+                    None => Ok(documents),
                 }
-            };
+            })?;
             values.extend(documents.iter().map(|document| document["_source"]["value"].as_str().map(str::to_owned)));
         }
         Ok(values)
     }
 
+    /// Reads rows as [`Self::read_texts`] does, and decodes their JSON.
     pub(crate) fn read<T: DeserializeOwned>(&self, keys: &[String]) -> Result<Vec<Option<T>>> {
         let decode = |(key, json): (&String, Option<String>)| json.map(|json| rows::decode(key, &json)).transpose();
         keys.iter().zip(self.read_texts(keys)?).map(decode).collect()
     }
 }
 
-fn head_in(source: &Value) -> Result<Head> {
+/// Decodes the head. Fails if the store has a format that this version cannot read.
+fn parse_head(source: &Value) -> Result<Head> {
     let json = source["head"].as_str().unwrap_or_default();
     match rows::decode::<Value>(HEAD, json)?["state"]["format"].as_u64() {
         Some(format) if !(1..=u64::from(FORMAT_VERSION)).contains(&format) => Err(StoreError::Failed(format!(
@@ -297,9 +339,9 @@ fn head_in(source: &Value) -> Result<Head> {
     }
 }
 
-fn revision_in(document: &Value) -> Result<Revision> {
+fn parse_revision(document: &Value) -> Result<Revision> {
     document["_seq_no"]
         .as_u64()
         .zip(document["_primary_term"].as_u64())
-        .ok_or_else(|| odd("a document without its revision"))
+        .ok_or_else(|| unexpected_reply("a document without its revision"))
 }

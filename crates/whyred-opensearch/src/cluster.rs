@@ -1,38 +1,42 @@
-//! Where a cluster is, and how to use it.
+//! The settings of the cluster backend.
 
 use std::time::Duration;
 
 use reqwest::Url;
 
-/// Messages name each field as the config does, under `cluster`.
+/// Says where a cluster is and how to use it. Error messages name these fields by their config keys under `cluster`.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct Cluster {
-    /// The names of its indices and objects start with it.
+    /// The prefix of the names of the store's indices and objects.
     pub name: String,
-    /// Nodes of one OpenSearch cluster.
+    /// The URLs of nodes of one OpenSearch cluster.
     pub opensearch: Vec<Url>,
-    /// A user's name and password.
+    /// The user name and password for OpenSearch.
     pub login: Option<(String, String)>,
     /// Certificates in PEM, which are trusted beside the system's.
     pub authorities: Option<Vec<u8>>,
-    /// These two apply when the indices are created.
+    /// The number of shards that each index is created with.
     pub shards: u32,
+    /// The number of replicas that each index is created with.
     pub replicas: u32,
     pub bucket: String,
-    /// They override what the `AWS_` variables say.
+    /// The endpoint, the region and the key override the `AWS_` environment variables.
     pub s3_endpoint: Option<Url>,
     pub s3_region: Option<String>,
+    /// The access key id and the secret key.
     pub s3_key: Option<(String, String)>,
-    /// Memory for what was fetched from the bucket.
+    /// The size in bytes of the cache of pages read from the bucket.
     pub cache_size: u64,
-    /// How long a call to either engine is tried.
+    /// How long a request to OpenSearch or to the bucket is retried.
     pub timeout: Duration,
+    /// How long a lease may go unrenewed before another daemon takes it.
     pub lease_time: Duration,
+    /// The time between two garbage collections.
     pub sweep_interval: Duration,
 }
 
 impl Cluster {
+    /// Returns the default settings for a cluster.
     pub fn new(name: String, opensearch: Vec<Url>, bucket: String) -> Self {
         Self {
             name,

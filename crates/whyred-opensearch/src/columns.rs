@@ -1,4 +1,7 @@
-//! How a job's columns are indexed, and how sets of numbers come back from OpenSearch.
+//! Indexes a job's columns, and reads sets of job or block numbers back from OpenSearch.
+//!
+//! A set comes back as a bitmap, which is far cheaper than a list of hits. Each document stores its number as a word
+//! index and a single bit, and an aggregation sums the bits of each word.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,55 +11,59 @@ use whyred_model::{Digest, fold};
 use whyred_query::Filter;
 use whyred_store::{JobNo, Result};
 
-use crate::engine::{Engine, odd};
-use crate::versions::{all_of, any_of};
+use crate::engine::{Engine, unexpected_reply};
+use crate::query_dsl::{all_of, any_of};
 
-/// Users name columns as they like, and a mapping must stay small, so all share this many fields.
+/// Users can name any number of columns, but a mapping must stay small. So all columns share this many fields.
 pub(crate) const VALUE_FIELDS: u8 = 64;
 /// A longer value is indexed by its digest.
 const MAX_VALUE_BYTES: usize = 4000;
-/// A sum of this many distinct powers of two is exact in floating point.
+/// The bits in a word of a bitmap. A sum of this many distinct powers of two is exact in floating point.
 const WORD_BITS: u32 = 48;
 const PAGE_WORDS: usize = 20_000;
-/// More would take OpenSearch longer than they save.
+/// More wildcard patterns than this would cost OpenSearch more time than they save.
 const MAX_PATTERNS: usize = 32;
 const MAX_PIECE_BYTES: usize = 32;
 const MAX_TERMS: usize = 10_000;
 
-/// A column, by a hash of its name.
-pub(crate) struct Tag {
+/// Identifies a column by a hash of its name. `text` prefixes the column's terms, and `field` is the shared field that
+/// holds them.
+pub(crate) struct ColumnTag {
     text: String,
     pub(crate) field: String,
 }
 
-pub(crate) enum Indexed<'a> {
+/// The form in which a column's value is indexed.
+pub(crate) enum IndexedValue<'a> {
     Whole(&'a str),
     /// The digest of a long value.
     Long(&'a str),
 }
 
-impl Tag {
+impl ColumnTag {
     pub(crate) fn of(name: &str) -> Self {
         let digest = Digest::of_bytes(name.as_bytes());
         Self { text: digest.to_string()[..16].to_owned(), field: format!("v{}", digest.to_bytes()[15] % VALUE_FIELDS) }
     }
 
-    /// None for a term of another column.
-    pub(crate) fn value_in<'a>(&self, term: &'a str) -> Option<Indexed<'a>> {
+    /// Returns the value that a term encodes, or None if the term belongs to another column.
+    pub(crate) fn value_in<'a>(&self, term: &'a str) -> Option<IndexedValue<'a>> {
         let rest = term.strip_prefix(&self.text)?;
-        rest.strip_prefix('=').map(Indexed::Whole).or_else(|| rest.strip_prefix('#').map(Indexed::Long))
+        rest.strip_prefix('=').map(IndexedValue::Whole).or_else(|| rest.strip_prefix('#').map(IndexedValue::Long))
     }
 
+    /// Returns a query for the jobs that have this column.
     pub(crate) fn is_present(&self) -> Value {
         json!({"term": {"columns": self.text}})
     }
 
+    /// Returns a query for the jobs that have this value in the column, ignoring case.
     pub(crate) fn has(&self, value: &str) -> Value {
         json!({"term": {"folded": self.folded(&fold(value))}})
     }
 
-    /// It holds for at least the jobs with a value that the filter accepts.
-    pub(crate) fn may_pass(&self, filter: &Filter) -> Value {
+    /// Returns a query that matches every job with a value that the filter accepts, and perhaps others.
+    pub(crate) fn candidates_for(&self, filter: &Filter) -> Value {
         let Some(globs) = filter.globs() else { return self.is_present() };
         let (whole, patterns): (Vec<_>, Vec<_>) = globs.into_iter().partition(|pieces| pieces.len() == 1);
         if patterns.len() > MAX_PATTERNS || whole.len() > MAX_TERMS {
@@ -64,10 +71,13 @@ impl Tag {
         }
         let terms: Vec<String> =
             whole.iter().map(|pieces| self.folded(&pieces[0])).chain([format!("{}#", self.text)]).collect();
-        let wildcard = |pieces: &[Vec<u8>]| {
-            let longest =
-                pieces[1..].iter().max_by_key(|piece| piece.len()).map(|piece| start_of(piece)).unwrap_or_default();
-            json!({"wildcard": {"folded": format!("{}={}*{longest}*", self.text, start_of(&pieces[0]))}})
+        let wildcard = |pieces: Vec<Vec<u8>>| {
+            let longest = pieces[1..]
+                .iter()
+                .max_by_key(|piece| piece.len())
+                .map(|piece| wildcard_prefix(piece))
+                .unwrap_or_default();
+            json!({"wildcard": {"folded": format!("{}={}*{longest}*", self.text, wildcard_prefix(&pieces[0]))}})
         };
         all_of([
             self.is_present(),
@@ -75,6 +85,7 @@ impl Tag {
         ])
     }
 
+    /// Returns the term for a case-folded value. All values that are too long to index share one term.
     fn folded(&self, folded: &[u8]) -> String {
         match folded.len() <= MAX_VALUE_BYTES {
             true => format!("{}={}", self.text, String::from_utf8_lossy(folded)),
@@ -83,8 +94,8 @@ impl Tag {
     }
 }
 
-/// As part of a wildcard pattern.
-fn start_of(piece: &[u8]) -> String {
+/// Returns the first bytes of a literal, escaped for use in a wildcard pattern.
+fn wildcard_prefix(piece: &[u8]) -> String {
     let text = String::from_utf8_lossy(piece);
     text[..text.floor_char_boundary(MAX_PIECE_BYTES)].replace('\\', "\\\\").replace('?', "\\?")
 }
@@ -93,12 +104,12 @@ pub(crate) fn digest_of(value: &str) -> String {
     Digest::of_bytes(value.as_bytes()).to_string()
 }
 
-/// The fields of a job's version.
+/// Returns the document fields that index a job's columns.
 pub(crate) fn fields(no: JobNo, values: &BTreeSet<(String, String)>) -> Value {
     let mut terms: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     let mut add = |field: &str, term| terms.entry(field.to_owned()).or_default().insert(term);
     for (name, value) in values {
-        let tag = Tag::of(name);
+        let tag = ColumnTag::of(name);
         match value.len() <= MAX_VALUE_BYTES {
             true => add(&tag.field, format!("{}={value}", tag.text)),
             false => add(&tag.field, format!("{}#{}", tag.text, digest_of(value))),
@@ -109,15 +120,16 @@ pub(crate) fn fields(no: JobNo, values: &BTreeSet<(String, String)>) -> Value {
         }
         add("columns", tag.text);
     }
-    numbered(no, json!(terms))
+    with_number(no, json!(terms))
 }
 
-/// Those fields and `others`, all empty.
-pub(crate) fn no_fields(others: [&str; 2]) -> Value {
+/// Returns a partial document that clears all column fields, and the fields named in `others`.
+pub(crate) fn null_fields(others: [&str; 2]) -> Value {
     let names = others.into_iter().chain(["folded", "columns"]).map(str::to_owned);
     names.chain((0..VALUE_FIELDS).map(|field| format!("v{field}"))).map(|name| (name, Value::Null)).collect()
 }
 
+/// Returns a checksum of each column's values, by which a commit tells which columns it has changed.
 pub(crate) fn checksums(values: &BTreeSet<(String, String)>) -> BTreeMap<String, u64> {
     let mut sums = BTreeMap::new();
     for (name, value) in values {
@@ -127,20 +139,23 @@ pub(crate) fn checksums(values: &BTreeSet<(String, String)>) -> BTreeMap<String,
     sums
 }
 
-/// Gives a document the fields by which [`numbers_by`] returns its number.
-pub(crate) fn numbered(number: u32, mut source: Value) -> Value {
-    (source["word"], source["bit"]) = ((number / WORD_BITS).into(), (1u64 << (number % WORD_BITS)).into());
+/// Gives a document the fields by which [`numbers_by_value`] returns its number.
+pub(crate) fn with_number(number: u32, mut source: Value) -> Value {
+    source["word"] = (number / WORD_BITS).into();
+    source["bit"] = (1u64 << (number % WORD_BITS)).into();
     source
 }
 
-/// For each value of `field`, the numbers of the documents that have it and meet `query`. Without a field, all are
-/// under the empty text. No two of the documents may have the same number and value.
-pub(crate) fn numbers_by(
+/// Returns, for each value of `field`, the numbers of the documents that have the value and match `query`.
+///
+/// Without a field, all numbers are returned under the empty string. No two matching documents may have the same number
+/// and value, since their bits are summed.
+pub(crate) fn numbers_by_value(
     engine: &Engine,
     index: &str,
     query: Value,
     field: Option<&str>,
-    may_be_short: bool,
+    allow_partial: bool,
 ) -> Result<BTreeMap<String, RoaringBitmap>> {
     let source = |name: &str, field: &str| json!({name: {"terms": {"field": field}}});
     let sources = Vec::from_iter(field.map(|field| source("value", field)).into_iter().chain([source("word", "word")]));
@@ -149,11 +164,14 @@ pub(crate) fn numbers_by(
     let mut request = json!({"query": query, "size": 0, "track_total_hits": false, "aggs": {"words": words}});
     let mut sets: BTreeMap<String, RoaringBitmap> = BTreeMap::new();
     loop {
-        let reply = engine.search(index, &request, may_be_short)?;
-        let words = reply["aggregations"]["words"]["buckets"].as_array().ok_or_else(|| odd("no groups"))?;
+        let reply = engine.search(index, &request, allow_partial)?;
+        let words =
+            reply["aggregations"]["words"]["buckets"].as_array().ok_or_else(|| unexpected_reply("no groups"))?;
         for word in words {
-            let (position, bits) =
-                word["key"]["word"].as_u64().zip(word["bits"]["value"].as_f64()).ok_or_else(|| odd("half a group"))?;
+            let (position, bits) = word["key"]["word"]
+                .as_u64()
+                .zip(word["bits"]["value"].as_f64())
+                .ok_or_else(|| unexpected_reply("half a group"))?;
             let value = match &word["key"]["value"] {
                 Value::Number(number) => number.to_string(),
                 other => other.as_str().unwrap_or_default().to_owned(),

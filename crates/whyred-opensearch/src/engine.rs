@@ -1,72 +1,64 @@
-//! Calls OpenSearch, and tries again what may pass: a lost node, a timeout, or too much load.
+//! The OpenSearch client. It retries transient failures: a lost node, a timeout, or too much load.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, BlockingRetryable, ExponentialBuilder};
 use bytes::Bytes;
 use reqwest::{Certificate, Client, Method, StatusCode, Url, header, redirect};
 use serde_json::Value;
 use whyred_store::{Result, StoreError};
 
-use crate::Cluster;
-use crate::runtime::{root_cause, wait};
+use crate::cluster::Cluster;
+use crate::errors::{EngineError, EngineResult, is_unknown_issuer, root_cause};
+use crate::runtime::run_blocking;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// The pauses between retries. Jitter adds up to as much again, so they grow from 10-20 ms to 1-2 s.
+const RETRY_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(10))
+    .with_max_delay(Duration::from_secs(1))
+    .with_jitter()
+    .without_max_times();
 const BULK_BYTES: usize = 2 << 20;
-/// A search that misses a shard is repeated this often, in which time a replica can take over.
-const SEARCH_ATTEMPTS: u32 = 3;
+/// A search that misses a shard is repeated twice, in which time a replica can take over.
+const SEARCH_BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_times(2);
 const MAX_REASON_LENGTH: usize = 300;
 
+/// A blocking OpenSearch client that fails over from one node to the next.
 pub(crate) struct Engine {
     client: Client,
     endpoints: Vec<Url>,
-    /// The endpoint that answered last.
+    /// The position in `endpoints` of the node that gets the next request.
     current: AtomicUsize,
     login: Option<(String, String)>,
     pub(crate) timeout: Duration,
 }
 
+/// A response from OpenSearch. `json` is null if the body was not JSON.
 pub(crate) struct Reply {
     pub(crate) status: StatusCode,
     pub(crate) json: Value,
 }
 
-/// Pauses that grow, for as long as a call may take.
-pub(crate) struct Patience {
-    until: Instant,
-    pause: Duration,
-}
-
-impl Patience {
-    /// Fails with `why` once the time is up.
-    pub(crate) fn pause(&mut self, why: String) -> Result<()> {
-        if Instant::now() + self.pause >= self.until {
-            return Err(StoreError::Unavailable(why));
-        }
-        tracing::debug!(why, "trying again");
-        std::thread::sleep(self.pause.mul_f64(0.5 + fastrand::f64() / 2.0));
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
-        Ok(())
-    }
-}
-
 impl Reply {
-    pub(crate) fn ok(self) -> Result<Value> {
-        match self.status.is_success() {
-            true => Ok(self.json),
-            false => Err(StoreError::Unavailable(self.complaint())),
+    /// Returns the body of a successful response, and turns any other response into an error.
+    pub(crate) fn ok(self) -> EngineResult<Value> {
+        match self.status {
+            status if status.is_success() => Ok(self.json),
+            StatusCode::FORBIDDEN => Err(EngineError::Forbidden(self.error_message())),
+            _ => Err(StoreError::Unavailable(self.error_message()).into()),
         }
     }
 
-    fn complaint(&self) -> String {
+    fn error_message(&self) -> String {
         format!("OpenSearch answers {}{}", self.status, reason(&self.json["error"]))
     }
 }
 
 impl Engine {
-    /// Fails unless one of the endpoints answers as OpenSearch does.
+    /// Builds the client. Fails with the name of the setting at fault unless some endpoint answers as OpenSearch does.
     pub(crate) fn connect(cluster: &Cluster) -> Result<Self> {
         let failed = |setting: &str, why: String| StoreError::Failed(format!("cluster.{setting}: {why}"));
         let authorities = Certificate::from_pem_bundle(cluster.authorities.as_deref().unwrap_or_default());
@@ -84,10 +76,11 @@ impl Engine {
             login: cluster.login.clone(),
             timeout: cluster.timeout,
         };
-        let (first, mut refusal, mut silence) =
-            (fastrand::usize(..engine.endpoints.len().max(1)), None, "it is empty".to_owned());
+        let first = fastrand::usize(..engine.endpoints.len().max(1));
+        let mut refusal = None;
+        let mut connection_failure = "it is empty".to_owned();
         for (position, url) in engine.endpoints.iter().enumerate().cycle().skip(first).take(engine.endpoints.len()) {
-            refusal = Some(match engine.attempt(url, &Method::GET, "", &Bytes::new()) {
+            refusal = Some(match engine.send_once(url, &Method::GET, "", &Bytes::new()) {
                 Ok(reply) if reply.json["version"]["number"].is_string() => {
                     return Ok(Self { current: AtomicUsize::new(position), ..engine });
                 }
@@ -98,106 +91,116 @@ impl Engine {
                 Ok(reply) => {
                     failed("opensearch", format!("{url} answers {}, but not as OpenSearch does", reply.status))
                 }
-                Err(why) if why.contains("UnknownIssuer") => failed("ca_file", why),
+                Err(error) if is_unknown_issuer(&error) => failed("ca_file", cannot_reach(url, &error)),
                 // A node that is down tells less than one that refuses.
-                Err(why) => {
-                    silence = why;
+                Err(error) => {
+                    connection_failure = cannot_reach(url, &error);
                     continue;
                 }
             });
         }
-        Err(refusal.unwrap_or_else(|| failed("opensearch", silence)))
+        Err(refusal.unwrap_or_else(|| failed("opensearch", connection_failure)))
     }
 
-    pub(crate) fn patience(&self) -> Patience {
-        Patience { until: Instant::now() + self.timeout, pause: FIRST_PAUSE }
+    /// Repeats `operation` with exponential backoff while it fails with a transient error, until the timeout.
+    pub(crate) fn retry<T>(&self, operation: impl FnMut() -> EngineResult<T>) -> Result<T> {
+        let deadline = Instant::now() + self.timeout;
+        // Without its `std` feature, backon would give every daemon the same jitter.
+        let pauses = RETRY_BACKOFF.with_jitter_seed(fastrand::u64(..)).build();
+        retry_with(pauses.take_while(move |&pause| Instant::now() + pause < deadline), operation)
     }
 
-    /// The request may reach OpenSearch more than once.
+    /// Sends a request, and retries transient failures on the next node. The request may reach OpenSearch more than
+    /// once.
     pub(crate) fn call(&self, method: Method, path: &str, body: impl Into<Bytes>) -> Result<Reply> {
-        let (body, mut patience) = (body.into(), self.patience());
-        loop {
+        let body = body.into();
+        self.retry(|| {
             let position = self.current.load(Ordering::Relaxed);
-            let why = match self.attempt(&self.endpoints[position], &method, path, &body) {
-                Ok(reply) if !may_pass(reply.status.as_u16().into()) => return Ok(reply),
-                Ok(reply) => reply.complaint(),
-                Err(why) => why,
+            let endpoint = &self.endpoints[position];
+            let why = match self.send_once(endpoint, &method, path, &body) {
+                Ok(reply) if !is_transient(reply.status.as_u16().into()) => return Ok(reply),
+                Ok(reply) => reply.error_message(),
+                Err(error) => cannot_reach(endpoint, &error),
             };
             self.current.store((position + 1) % self.endpoints.len(), Ordering::Relaxed);
-            patience.pause(why)?;
-        }
+            Err(EngineError::Transient(why))
+        })
     }
 
-    /// With `may_be_short`, it takes the answer of those shards that give one.
-    pub(crate) fn search(&self, index: &str, request: &Value, may_be_short: bool) -> Result<Value> {
+    /// Runs a search. It fails if a shard does not answer, unless `allow_partial` is set.
+    pub(crate) fn search(&self, index: &str, request: &Value, allow_partial: bool) -> Result<Value> {
         let path = format!("{index}/_search?allow_partial_search_results=true&request_cache=false");
-        let mut missing = String::new();
-        for attempt in 0..SEARCH_ATTEMPTS {
-            std::thread::sleep(FIRST_PAUSE * 5 * attempt);
+        retry_with(SEARCH_BACKOFF, || {
             let reply = self.call(Method::POST, &path, request.to_string())?.ok()?;
             let [total, successful] = ["total", "successful"].map(|name| reply["_shards"][name].as_u64().unwrap_or(0));
-            if may_be_short || (successful == total && total > 0 && reply["timed_out"] == false) {
+            if allow_partial || (successful == total && total > 0 && reply["timed_out"] == false) {
                 return Ok(reply);
             }
-            missing = format!("{} of the {total} shards of {index} did not answer", total - successful);
-        }
-        Err(StoreError::Unavailable(missing))
+            let missing = total - successful;
+            Err(EngineError::Transient(format!("{missing} of the {total} shards of {index} did not answer")))
+        })
     }
 
-    /// Lets searches on every copy see all that has been written.
+    /// Makes all earlier writes to an index visible to searches on every replica.
     pub(crate) fn refresh(&self, index: &str) -> Result<()> {
-        let mut patience = self.patience();
-        loop {
+        self.retry(|| {
             let reply = self.call(Method::POST, &format!("{index}/_refresh"), "")?.ok()?;
             if reply["_shards"]["failed"] == 0 {
                 return Ok(());
             }
-            patience.pause(format!("a shard of {index} cannot be refreshed"))?;
-        }
+            Err(EngineError::Transient(format!("a shard of {index} cannot be refreshed")))
+        })
     }
 
-    /// Each action is its lines in the bulk protocol. All must do no harm when they are repeated.
+    /// Sends actions in batches. Each action is its lines of the bulk protocol, and must be idempotent.
     pub(crate) fn bulk(&self, mut actions: &[String]) -> Result<()> {
         while !actions.is_empty() {
-            let sizes = actions.iter().scan(0, |size, action| Some(std::mem::replace(size, *size + action.len())));
-            let count = sizes.take_while(|&size_before| size_before < BULK_BYTES).count();
-            let mut waiting: Vec<&str> = actions.split_off(..count).into_iter().flatten().map(String::as_str).collect();
-            let mut patience = self.patience();
-            while let Some(why) = self.send_bulk(&mut waiting)? {
-                patience.pause(why)?;
+            let mut waiting = Vec::new();
+            let mut size = 0;
+            while size < BULK_BYTES
+                && let Some(action) = actions.split_off_first()
+            {
+                size += action.len();
+                waiting.push(action.as_str());
             }
+            self.retry(|| self.send_bulk(&mut waiting))?;
         }
         Ok(())
     }
 
-    /// Leaves in `waiting` the actions to try again, and gives the reason for one.
-    fn send_bulk(&self, waiting: &mut Vec<&str>) -> Result<Option<String>> {
+    /// Sends one bulk request. If it fails with a transient error, `waiting` holds the actions to retry.
+    fn send_bulk(&self, waiting: &mut Vec<&str>) -> EngineResult<()> {
         let path = "_bulk?require_alias=true&filter_path=items.*.status,items.*.error";
         let reply = self.call(Method::POST, path, waiting.concat())?.ok()?;
         let items = reply["items"].as_array().filter(|items| items.len() == waiting.len());
-        let items = items.ok_or_else(|| odd("a bulk reply that lacks items"))?;
-        let mut setback = None;
+        let items = items.ok_or_else(|| unexpected_reply("a bulk reply that lacks items"))?;
+        let mut retry_reason = None;
         for (action, item) in std::mem::take(waiting).into_iter().zip(items) {
-            let (kind, outcome) =
-                item.as_object().and_then(|item| item.iter().next()).ok_or_else(|| odd("an empty item"))?;
+            let (kind, outcome) = item
+                .as_object()
+                .and_then(|item| item.iter().next())
+                .ok_or_else(|| unexpected_reply("an empty item"))?;
             let (status, error) = (outcome["status"].as_u64().unwrap_or(0), &outcome["error"]);
             let why = || format!("OpenSearch answers a write with {status}{}", reason(error));
             match (kind.as_str(), status) {
                 (_, 200..300) => {}
-                // It has this version already, or a later one.
+                // The document is already at this version or a later one.
                 ("index" | "delete", 409) => {}
                 ("delete" | "update", 404) if error["type"] != "index_not_found_exception" => {}
-                _ if status == 409 || may_pass(status) => {
+                _ if status == 409 || is_transient(status) => {
                     waiting.push(action);
-                    setback = Some(why());
+                    retry_reason = Some(why());
                 }
-                _ => return Err(StoreError::Unavailable(why())),
+                _ => return Err(StoreError::Unavailable(why()).into()),
             }
         }
-        Ok(setback)
+        match retry_reason {
+            Some(why) => Err(EngineError::Transient(why)),
+            None => Ok(()),
+        }
     }
 
-    fn attempt(&self, endpoint: &Url, method: &Method, path: &str, body: &Bytes) -> std::result::Result<Reply, String> {
+    fn send_once(&self, endpoint: &Url, method: &Method, path: &str, body: &Bytes) -> reqwest::Result<Reply> {
         let url = format!("{}/{path}", endpoint.as_str().trim_end_matches('/'));
         let mut request = self.client.request(method.clone(), url).timeout(self.timeout / 2);
         if !body.is_empty() {
@@ -206,24 +209,45 @@ impl Engine {
         if let Some((user, password)) = &self.login {
             request = request.basic_auth(user, Some(password));
         }
-        let (status, body) = wait(async move {
+        let (status, body) = run_blocking(async move {
             let response = request.send().await?;
             Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
-        })
-        .map_err(|error| format!("cannot reach OpenSearch at {endpoint}: {}", root_cause(&error)))?;
+        })?;
         Ok(Reply { status, json: serde_json::from_slice(&body).unwrap_or_default() })
     }
 }
 
-pub(crate) fn odd(what: &str) -> StoreError {
+/// Repeats `operation` after each pause of `backoff`, while it fails with a transient error.
+fn retry_with<T>(backoff: impl BackoffBuilder, operation: impl FnMut() -> EngineResult<T>) -> Result<T> {
+    let outcome = operation
+        .retry(backoff)
+        .sleep(std::thread::sleep)
+        .when(|error| matches!(error, EngineError::Transient(_)))
+        .notify(|error, _| {
+            if let EngineError::Transient(why) = error {
+                tracing::debug!(why, "trying again");
+            }
+        })
+        .call();
+    Ok(outcome?)
+}
+
+/// Describes a request that got no response.
+fn cannot_reach(endpoint: &Url, error: &reqwest::Error) -> String {
+    format!("cannot reach OpenSearch at {endpoint}: {}", root_cause(error))
+}
+
+/// Returns the error for a response that does not have the expected shape.
+pub(crate) fn unexpected_reply(what: &str) -> StoreError {
     StoreError::Unavailable(format!("OpenSearch sent {what}"))
 }
 
-fn may_pass(status: u64) -> bool {
+/// Returns true if a request that got this HTTP status is worth retrying.
+fn is_transient(status: u64) -> bool {
     matches!(status, 408 | 429 | 500..600)
 }
 
-/// With a colon before it, unless there is none.
+/// Returns the first line of an OpenSearch error's reason after a colon, or an empty string if it has no reason.
 pub(crate) fn reason(error: &Value) -> String {
     let text = error["reason"].as_str().or(error.as_str()).unwrap_or_default().lines().next();
     text.map(|text| format!(": {}", &text[..text.floor_char_boundary(MAX_REASON_LENGTH)])).unwrap_or_default()

@@ -1,29 +1,30 @@
-//! The three indices, each behind an alias, so that no write can bring a deleted one back empty.
+//! Creates the three indices. Writes go through aliases, so that no write can recreate a deleted index as an empty one.
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use whyred_store::Result;
 
-use crate::Cluster;
+use crate::cluster::Cluster;
 use crate::columns::VALUE_FIELDS;
 use crate::engine::Engine;
+use crate::errors::EngineResult;
 
-/// The head, rows by their keys, and leases.
+/// This index holds the head, the catalogue's rows and the leases.
 pub(crate) const ROWS: &str = "catalogue";
-/// Each job and each segment, as it was from one commit until another.
+/// This index holds the versions of jobs and segments, each valid from one commit until another.
 pub(crate) const VERSIONS: &str = "jobs";
-/// The trigrams of each block.
+/// This index holds the trigrams of each block.
 pub(crate) const BLOCKS: &str = "blocks";
 
-/// It must outlast a daemon that stalls while it applies a commit, whose writes could else undo later deletes.
+/// Tombstones must outlast a daemon that stalls while it applies a commit. Otherwise its late writes could undo newer
+/// deletes.
 const DELETES_REMEMBERED_FOR: &str = "30m";
 
 pub(crate) fn alias(name: &str, index: &str) -> String {
     format!("{name}-{index}")
 }
 
-/// Does nothing if the index is there.
-pub(crate) fn create(engine: &Engine, cluster: &Cluster, index: &str) -> Result<()> {
+/// Creates an index with its alias, unless it exists.
+pub(crate) fn create(engine: &Engine, cluster: &Cluster, index: &str) -> EngineResult<()> {
     let alias = alias(&cluster.name, index);
     if engine.call(Method::HEAD, &format!("_alias/{alias}"), "")?.status.is_success() {
         return Ok(());
@@ -54,14 +55,16 @@ fn mappings(index: &str) -> Value {
             "serial": long, "no": {"type": "integer"}, "born": long, "died": long, "word": summed, "bit": summed,
             "row": {"type": "binary", "doc_values": true}, "columns": terms, "folded": terms,
         }),
-        // The daemon has folded the text and made the tokens, so the engine only splits them.
+        // The daemon has case-folded the text and made the tokens, so the engine only splits them.
         _ => json!({
             "segment": long, "word": summed, "bit": summed,
             "grams": {"type": "text", "analyzer": "whitespace", "index_options": "docs", "norms": false},
         }),
     };
-    for field in (0..VALUE_FIELDS).filter(|_| index == VERSIONS) {
-        properties[format!("v{field}")] = json!({"type": "keyword", "index": false});
+    if index == VERSIONS {
+        for field in 0..VALUE_FIELDS {
+            properties[format!("v{field}")] = json!({"type": "keyword", "index": false});
+        }
     }
     json!({"dynamic": false, "_source": {"enabled": index != BLOCKS}, "properties": properties})
 }

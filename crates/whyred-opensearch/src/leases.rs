@@ -1,5 +1,7 @@
-//! Which daemon does a task. A lease is a document that its holder keeps rewriting, and that another takes once it has
-//! seen it stand still for its whole term. No two clocks have to agree for that.
+//! Leases decide which daemon does a task.
+//!
+//! A lease is a document that its holder keeps rewriting. Another daemon takes the lease once it has seen the document
+//! unchanged for a whole term, so the daemons' clocks need not agree.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,35 +17,53 @@ use crate::catalogue::{Catalogue, Revision};
 
 const TRIES_PER_TERM: u32 = 5;
 
-pub(crate) struct Leases {
+/// This process's leases. A thread renews them for as long as this value lives.
+pub(crate) struct SharedLeases(Arc<Leases>);
+
+/// The state that [`SharedLeases`] shares with the renewing thread.
+struct Leases {
     catalogue: Arc<Catalogue>,
-    /// Random, so that each process is another.
+    /// A random id that identifies this process.
     holder: String,
     term: Duration,
     tasks: Mutex<HashMap<String, Lease>>,
     renewing: Once,
     has_resigned: AtomicBool,
-    /// Held for reading while a lease is taken, so that none is taken after all were given back.
+    /// Acquiring a lease holds this lock for reading, and resigning holds it for writing. So no lease is acquired after
+    /// resigning.
     taking: RwLock<()>,
 }
 
+/// What this process knows about the lease of one task.
 #[derive(Clone, Copy, Default)]
 struct Lease {
-    /// It is well before another may take it.
+    /// The time until which this process may act as the holder. It is well before another daemon may take the lease.
     held_until: Option<Instant>,
     tried_at: Option<Instant>,
-    /// Another's, and since when it has been so.
+    /// The revision of another daemon's lease, and the time at which this process first saw that revision.
     seen: Option<(Revision, Instant)>,
 }
 
-impl Leases {
-    pub(crate) fn new(catalogue: Arc<Catalogue>, term: Duration) -> Arc<Self> {
-        let (tasks, has_resigned, taking) = Default::default();
-        let holder = format!("{:032x}", fastrand::u128(..));
-        Arc::new(Self { catalogue, holder, term, tasks, renewing: Once::new(), has_resigned, taking })
+impl whyred_store::Leases for SharedLeases {
+    fn holds(&self, task: &str) -> bool {
+        self.0.holds(task)
     }
 
-    pub(crate) fn holds(self: &Arc<Self>, task: &str) -> bool {
+    fn resign(&self) {
+        self.0.resign();
+    }
+}
+
+impl SharedLeases {
+    pub(crate) fn new(catalogue: Arc<Catalogue>, term: Duration) -> Self {
+        let (tasks, has_resigned, taking) = Default::default();
+        let holder = format!("{:032x}", fastrand::u128(..));
+        Self(Arc::new(Leases { catalogue, holder, term, tasks, renewing: Once::new(), has_resigned, taking }))
+    }
+}
+
+impl Leases {
+    fn holds(self: &Arc<Self>, task: &str) -> bool {
         let is_held = |lease: &Lease| lease.held_until.is_some_and(|end| Instant::now() < end);
         let mut tasks = self.tasks.lock();
         let lease = tasks.entry(task.to_owned()).or_default();
@@ -56,60 +76,62 @@ impl Leases {
             let (leases, interval) = (Arc::downgrade(self), self.term / TRIES_PER_TERM);
             std::thread::spawn(move || keep_renewing(&leases, interval));
         });
-        self.try_for(task);
+        self.try_acquire(task);
         self.tasks.lock().get(task).is_some_and(is_held)
     }
 
-    /// Others can take the tasks at once.
-    pub(crate) fn resign(&self) {
+    /// Releases all leases for good, so that other daemons can take the tasks at once.
+    fn resign(&self) {
         self.has_resigned.store(true, Ordering::Relaxed);
-        let _none_is_taken = self.taking.write();
-        let give_back = |task: &str| match self.catalogue.get(&id_of(task), "_source=true")? {
+        let _blocks_acquiring = self.taking.write();
+        let release = |task: &str| match self.catalogue.get(&id_of(task), "_source=true")? {
             Some((source, revision)) if source["holder"] == self.holder => {
-                self.catalogue.swap(&id_of(task), &json!({}), Some(revision)).map(drop)
+                self.catalogue.compare_and_swap(&id_of(task), &json!({}), Some(revision)).map(drop)
             }
             _ => Ok(()),
         };
         let held = self.held();
         self.tasks.lock().clear();
-        _ = held.iter().try_for_each(|task| give_back(task));
+        _ = held.iter().try_for_each(|task| release(task));
     }
 
     fn held(&self) -> Vec<String> {
         self.tasks.lock().iter().filter(|(_, lease)| lease.held_until.is_some()).map(|(task, _)| task.clone()).collect()
     }
 
-    fn try_for(&self, task: &str) {
+    fn try_acquire(&self, task: &str) {
         let _taking = self.taking.read();
         if !self.has_resigned.load(Ordering::Relaxed)
-            && let Err(error) = self.take(task)
+            && let Err(error) = self.acquire(task)
         {
             tracing::debug!(task, %error, "cannot take a lease");
         }
     }
 
-    fn take(&self, task: &str) -> Result<()> {
+    /// Renews a lease, or takes it if it is free or has expired.
+    fn acquire(&self, task: &str) -> Result<()> {
         let current = self.catalogue.get(&id_of(task), "_source=true")?;
-        let is_others = current
+        let held_by_other = current
             .as_ref()
             .filter(|(source, _)| source["holder"].as_str().is_some_and(|holder| holder != self.holder));
-        if let Some((source, revision)) = is_others {
+        if let Some((source, revision)) = held_by_other {
             let mut tasks = self.tasks.lock();
             let lease = tasks.entry(task.to_owned()).or_default();
             let (_, since) = lease.seen.filter(|(seen, _)| seen == revision).unwrap_or((*revision, Instant::now()));
-            (lease.held_until, lease.seen) = (None, Some((*revision, since)));
+            lease.held_until = None;
+            lease.seen = Some((*revision, since));
             if since.elapsed() < source["term"].as_u64().map_or(self.term, Duration::from_millis) {
                 return Ok(());
             }
         }
-        // What the last holder had begun to commit is part of where the task stands.
+        // A new holder must see the previous holder's last commit, even if that is still in progress.
         let is_new = current.as_ref().is_none_or(|(source, _)| source["holder"] != self.holder);
         if is_new {
-            self.catalogue.settle()?;
+            self.catalogue.settled_state()?;
         }
-        let (start, source) =
-            (Instant::now(), json!({"task": task, "holder": self.holder, "term": self.term.as_millis() as u64}));
-        if self.catalogue.swap(&id_of(task), &source, current.map(|(_, revision)| revision))?.is_some() {
+        let start = Instant::now();
+        let source = json!({"task": task, "holder": self.holder, "term": self.term.as_millis() as u64});
+        if self.catalogue.compare_and_swap(&id_of(task), &source, current.map(|(_, revision)| revision))?.is_some() {
             self.tasks.lock().entry(task.to_owned()).or_default().held_until = Some(start + self.term * 4 / 5);
             if is_new {
                 tracing::info!(task, "took charge");
@@ -123,7 +145,7 @@ fn keep_renewing(leases: &Weak<Leases>, interval: Duration) {
     loop {
         std::thread::sleep(interval);
         let Some(leases) = leases.upgrade() else { return };
-        leases.held().iter().for_each(|task| leases.try_for(task));
+        leases.held().iter().for_each(|task| leases.try_acquire(task));
     }
 }
 

@@ -1,28 +1,46 @@
-//! The cluster backend: OpenSearch has the catalogue and the candidate index, and a bucket has the segments.
+//! The cluster backend keeps the catalogue and the indices in OpenSearch, and the segments in an S3 bucket.
 //!
-//! Replacing one document, the head, is the one commit point. Whatever a daemon holds in memory is a cache.
+//! A commit takes effect by a compare-and-swap on one document, the head. Searches read versioned documents (MVCC), so
+//! they never see half a commit. Whatever a daemon holds in memory is a cache.
 
-mod blocks;
-mod bucket;
-mod catalogue;
-mod checking;
+// The backend, and its settings.
+mod backend;
 mod cluster;
-mod columns;
-mod engine;
-mod indices;
-mod leases;
-mod listing;
-mod rows;
-mod runtime;
-mod segments;
-mod snapshot;
 mod store;
-mod sweeping;
-mod transaction;
-mod upgrade;
+
+// The clients of OpenSearch and of the bucket.
+mod bucket;
+mod engine;
+mod errors;
+mod query_dsl;
+mod request_recorder;
+mod runtime;
+
+// The layout of the indices.
+mod blocks;
+mod columns;
+mod indices;
+mod rows;
 mod versions;
-mod view;
+
+// The write path.
+mod catalogue;
+mod segments;
+mod transaction;
 mod writing;
 
+// The read path.
+mod job_index;
+mod job_table;
+mod listing;
+mod reader;
+mod view;
+
+// Maintenance.
+mod checking;
+mod leases;
+mod sweeping;
+mod upgrade;
+
 pub use cluster::Cluster;
-pub use store::ClusterStore;
+pub use store::ClusterBackend;

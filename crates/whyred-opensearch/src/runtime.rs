@@ -1,4 +1,4 @@
-//! The backend blocks, and its clients do not.
+//! Runs the asynchronous HTTP clients for the backend, whose methods block.
 
 use std::sync::{LazyLock, mpsc};
 
@@ -9,15 +9,10 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     runtime.expect("the system gives two threads")
 });
 
-/// Unlike `block_on`, this may be called on a thread of another runtime.
-pub(crate) fn wait<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+/// Runs a future on the crate's runtime, and waits for its result. Unlike `block_on`, it may be called on a thread of
+/// another runtime.
+pub(crate) fn run_blocking<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     let (sender, result) = mpsc::sync_channel(1);
     RUNTIME.spawn(async move { _ = sender.send(work.await) });
     result.recv().expect("a client does not panic")
-}
-
-/// The outer errors only say what was tried.
-pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
-    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
 }

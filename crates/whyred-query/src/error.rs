@@ -1,23 +1,24 @@
-//! A query that cannot be read, and where.
+//! The error for a query that cannot be parsed, with the position of the mistake.
 
 use std::fmt;
 use std::ops::Range;
 
-/// How many characters of the query are shown on each side of the fault.
+/// How many characters of the query are shown on each side of the mistake.
 const SURROUNDINGS: usize = 40;
 
+/// A mistake in a query. It displays as its message, followed by the line with carets under the mistake.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub struct QueryError {
+    /// What is wrong, and usually what would work instead.
     pub message: String,
-    /// The line of the query that has the fault.
+    /// The line of the query that has the mistake.
     pub line: String,
-    /// Byte offsets into `line`.
+    /// The position of the mistake, as byte offsets into `line`.
     pub span: Range<usize>,
 }
 
 impl QueryError {
-    /// `spot` must be a slice of `line`.
+    /// Builds an error that points at `spot`, which must be a slice of `line`.
     pub(crate) fn at(line: &str, spot: &str, message: impl Into<String>) -> Self {
         let start = nom::Offset::offset(line, spot);
         Self { message: message.into(), line: line.to_owned(), span: start..start + spot.len() }

@@ -5,19 +5,19 @@ use std::fmt;
 
 use whyred_model::{Job, Level, Source};
 
-/// The jobs whose failure is generic.
-pub const GENERIC_COLUMN: &str = "#generic";
-/// The id of the job on the base branch that has all of a job's faults.
+/// The column that holds the id of the job on the base branch that has all of a job's faults.
 pub const INHERITED_COLUMN: &str = "#inherited";
-/// The jobs with a fault that their signature does not stand for.
-pub const SECOND_FAULT_COLUMN: &str = "#second_fault";
-/// The hash of the rules that a job was diagnosed by.
+/// The column that holds the hash of the rules that a job was diagnosed by.
 pub const RULES_COLUMN: &str = "#rules";
+/// The column that holds the name of a job's repository in lower case, by which tokens are limited.
+pub const LOWERCASE_REPO_COLUMN: &str = "#repo";
+/// The column that holds the names of a job's matrix axes and labels, such as `matrix.os`.
+pub const KEYED_FIELDS_COLUMN: &str = "#keyed_fields";
 /// The value of `is:` for a failed job that its run was allowed to survive.
 pub const TOLERATED: &str = "tolerated";
 
+/// A field that a query can name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Field {
     Repo,
     Workflow,
@@ -75,6 +75,7 @@ const NAMES: [(&str, Field); 23] = [
 ];
 
 impl Field {
+    /// Returns the field that a query means by this name.
     pub fn from_name(name: &str) -> Option<Self> {
         match name.split_once('.') {
             Some((_, "")) => None,
@@ -84,27 +85,27 @@ impl Field {
         }
     }
 
-    /// Every field but axes and labels, whose names come from the data.
+    /// Returns every field but axes and labels, whose names come from the data.
     pub fn fixed() -> impl Iterator<Item = Self> {
         NAMES.into_iter().map(|(_, field)| field)
     }
 
-    /// Times and durations are compared, not listed, so they have no column.
+    /// Returns false for times and durations, which are compared as numbers and have no column.
     pub fn has_column(&self) -> bool {
         !matches!(self, Self::Created | Self::Duration)
     }
 
-    /// Its values come from a job's diagnosis.
+    /// Returns true if the field's values come from a job's diagnosis.
     pub fn is_diagnosed(&self) -> bool {
         matches!(self, Self::Class | Self::Signature | Self::Test)
     }
 
-    /// The column of the values that jobs show for this field.
+    /// Returns the name of the column of the values that jobs show for this field.
     pub fn column(&self) -> String {
         self.to_string().to_lowercase()
     }
 
-    /// The column of other values that a filter on this field also finds, such as a run's id beside its number.
+    /// Returns the name of the column of other values that a filter on this field also finds, such as a run's id beside its number.
     pub fn alias_column(&self) -> String {
         format!("~{}", self.column())
     }
@@ -122,7 +123,6 @@ impl fmt::Display for Field {
 
 /// A column of lines that text terms search beside the log's blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum TextColumn {
     Name,
     Annotation(Level),
@@ -132,6 +132,12 @@ pub enum TextColumn {
 }
 
 impl TextColumn {
+    /// Returns every text column.
+    pub fn all() -> impl Iterator<Item = Self> {
+        [Self::Name, Self::ErrorDetail, Self::Test].into_iter().chain(Level::ALL.map(Self::Annotation))
+    }
+
+    /// Returns the column's name.
     pub fn column(self) -> String {
         match self {
             Self::Name => Field::Job.column(),
@@ -142,7 +148,7 @@ impl TextColumn {
     }
 }
 
-/// Each column that a job appears in, with its value there.
+/// Returns the name of each column that a job appears in, paired with each of the job's values there.
 pub fn columns(job: &Job) -> BTreeSet<(String, String)> {
     fn texts<T: ToString>(values: impl IntoIterator<Item = T>) -> Vec<String> {
         values.into_iter().map(|value| value.to_string()).collect()
@@ -179,6 +185,8 @@ pub fn columns(job: &Job) -> BTreeSet<(String, String)> {
     );
     shown.extend(summary.matrix.axes.iter().map(|(axis, value)| (Field::Axis(axis.clone()), texts([value]))));
     shown.extend(summary.labels.iter().map(|(key, value)| (Field::Label(key.clone()), texts([value]))));
+    let is_keyed = |field: &&Field| matches!(field, Field::Axis(_) | Field::Label(_));
+    let keyed_fields = shown.iter().map(|(field, _)| field).filter(is_keyed).map(Field::column).collect();
     let aliases = [
         (Field::Workflow, texts(&job.workflow_file)),
         (Field::Runner, texts(job.runner_names.iter().skip(1))),
@@ -194,9 +202,9 @@ pub fn columns(job: &Job) -> BTreeSet<(String, String)> {
         .map(|annotation| (TextColumn::Annotation(annotation.level), texts(annotation.message.lines())));
     let details = [(TextColumn::ErrorDetail, texts(error_details(job).map(|(_, text)| text)))];
     let internal = [
-        (GENERIC_COLUMN, texts(diagnosis.filter(|diagnosis| diagnosis.generic).map(|_| true))),
+        (LOWERCASE_REPO_COLUMN, texts(summary.repo.as_deref().map(str::to_lowercase))),
+        (KEYED_FIELDS_COLUMN, keyed_fields),
         (INHERITED_COLUMN, texts(diagnosis.and_then(|diagnosis| diagnosis.inherited_from()))),
-        (SECOND_FAULT_COLUMN, texts(diagnosis.filter(|diagnosis| diagnosis.has_second_fault()).map(|_| true))),
         (RULES_COLUMN, texts(diagnosis.map(|diagnosis| diagnosis.rules))),
     ];
     (shown.into_iter().map(|(field, values)| (field.column(), values)))
@@ -207,7 +215,7 @@ pub fn columns(job: &Job) -> BTreeSet<(String, String)> {
         .collect()
 }
 
-/// The lines of [`TextColumn::ErrorDetail`], with their numbers in the log.
+/// Returns the lines of [`TextColumn::ErrorDetail`], with their numbers in the log.
 pub fn error_details(job: &Job) -> impl Iterator<Item = (u64, &str)> {
     let later_lines = job.log.iter().flat_map(|log| &log.error_details).map(|line| (line.line, line.text.as_str()));
     let excerpt = job.diagnosis.iter().flat_map(|diagnosis| &diagnosis.excerpt);

@@ -23,7 +23,7 @@ const SYNONYMS: [(&str, &str); 9] = [
     ("exit_code", "exit"),
 ];
 
-/// `name:a,b`, which holds when any of its values does.
+/// A filter such as `name:a,b`, which holds when any of its values does.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Filter {
     pub(crate) name: String,
@@ -32,6 +32,7 @@ pub struct Filter {
     tests: Vec<Test>,
 }
 
+/// What one value of a filter asks of a job.
 #[derive(Clone, Debug, PartialEq)]
 enum Test {
     /// The folded pieces between the `*`s.
@@ -46,7 +47,7 @@ impl Filter {
         OTHER_NAMES.contains(&name) || Field::from_name(name).is_some_and(|field| field != Field::Conclusion)
     }
 
-    /// Fails with the index of the unusable value and what would work.
+    /// Builds the filter `name:values`. An error has the index of the unusable value, and says what would work.
     pub(crate) fn new(name: &str, values: Vec<String>) -> Result<Self, (usize, String)> {
         let field = match name {
             "is" => Field::Conclusion,
@@ -59,7 +60,7 @@ impl Filter {
         Ok(Self { name: name.to_owned(), values, field, tests })
     }
 
-    /// `field:value`, if that can be written.
+    /// Builds the filter `field:value`, if that can be written.
     pub fn equal_to(field: &Field, value: &str) -> Option<Self> {
         let name = if *field == Field::Conclusion { "is".to_owned() } else { field.to_string() };
         Self::new(&name, vec![value.to_owned()]).ok()
@@ -69,24 +70,24 @@ impl Filter {
         &self.field
     }
 
-    /// The values as they were typed.
+    /// Returns the values as they were typed.
     pub fn values(&self) -> &[String] {
         &self.values
     }
 
-    /// The verdicts among the values of `is:`. No column holds them.
+    /// Returns the verdicts among the values of `is:`. No column holds them.
     pub fn verdicts(&self) -> impl Iterator<Item = VerdictKind> {
         self.tests.iter().filter_map(|test| if let Test::Verdict(kind) = test { Some(*kind) } else { None })
     }
 
-    /// The filter of its other values, if it has any.
+    /// Returns this filter without one verdict, or None if no value would be left.
     pub fn without(&self, verdict: VerdictKind) -> Option<Self> {
         let others = self.values.iter().zip(&self.tests).filter(|(_, test)| **test != Test::Verdict(verdict));
         let (values, tests): (Vec<_>, Vec<_>) = others.map(|(value, test)| (value.clone(), test.clone())).unzip();
         (!values.is_empty()).then(|| Self { values, tests, ..self.clone() })
     }
 
-    /// Whether a value from the field's column passes.
+    /// Returns true if a value from the field's column passes.
     pub fn accepts(&self, value: &str) -> bool {
         let folded = fold(value);
         self.tests.iter().any(|test| match test {
@@ -96,13 +97,30 @@ impl Filter {
         })
     }
 
-    /// For each of its values, the folded pieces between the `*`s. None if it compares numbers.
-    pub fn globs(&self) -> Option<Vec<&[Vec<u8>]>> {
-        let globs = self.tests.iter().filter(|test| !matches!(test, Test::Verdict(_)));
-        globs.map(|test| if let Test::Glob(pieces) = test { Some(&pieces[..]) } else { None }).collect()
+    /// Returns true if each of the filter's values stands for one whole value of the field, in any letter case.
+    pub fn is_exact(&self) -> bool {
+        self.tests.iter().all(|test| matches!(test, Test::Glob(pieces) if pieces.len() == 1))
     }
 
-    /// The durations in seconds, or the times in microseconds, that pass.
+    /// Returns a pattern for each value, as the folded pieces between its `*`s. An index uses them to skip values.
+    ///
+    /// Returns None if the filter compares with a range of numbers, which no pattern can stand for.
+    pub fn globs(&self) -> Option<Vec<Vec<Vec<u8>>>> {
+        let mut globs = Vec::new();
+        for test in &self.tests {
+            match test {
+                Test::Glob(pieces) => globs.push(pieces.clone()),
+                Test::Between(range) if range.start.checked_add(1) == Some(range.end) => {
+                    globs.push(vec![range.start.to_string().into_bytes()]);
+                }
+                Test::Between(_) | Test::NoOlderThan(_) => return None,
+                Test::Verdict(_) => {}
+            }
+        }
+        Some(globs)
+    }
+
+    /// Returns the ranges of durations in seconds, or of times in microseconds, that pass.
     pub fn ranges(&self, now: Timestamp) -> impl Iterator<Item = Range<i64>> {
         self.tests.iter().filter_map(move |test| match test {
             Test::Glob(_) => Some(i64::MIN..i64::MAX),
@@ -115,7 +133,7 @@ impl Filter {
     }
 }
 
-/// For a word such as `brnach:main`, the filter that was probably meant.
+/// Returns the filter that a word such as `brnach:main` was probably meant to be.
 pub fn suggest_filter(word: &str) -> Option<String> {
     let (negation, word) = word.split_at(usize::from(word.starts_with('-')));
     let (typed, value) =
@@ -134,7 +152,7 @@ pub fn suggest_filter(word: &str) -> Option<String> {
     Filter::is_name(&format!("{name}{key}")).then(|| format!("{negation}{name}{key}:{value}"))
 }
 
-/// `is:unknown` is a conclusion.
+/// Returns the verdicts that `is:` can name. `is:unknown` names a conclusion.
 fn verdicts() -> impl Iterator<Item = VerdictKind> {
     VerdictKind::ALL.iter().copied().filter(|&kind| kind != VerdictKind::Unknown)
 }

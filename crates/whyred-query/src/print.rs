@@ -2,14 +2,15 @@
 
 use std::fmt::{self, Display, Write};
 
-use crate::paste::shielded;
+use crate::paste::escape_for_cleaning;
 use crate::{Aggregate, Expr, Field, Filter, Pattern, Query, Scope, SortKey, Stages, Term, parse};
 
 /// How a phrase is written.
 #[derive(Clone, Copy, PartialEq)]
 enum PhraseStyle {
+    /// The phrase is written as its words alone.
     Bare,
-    /// As `phrase:"…"`, for when its bare words would be read as syntax in their new company.
+    /// The phrase is written as `phrase:"…"`, because its bare words would be parsed as syntax next to the other terms.
     Quoted,
 }
 
@@ -26,23 +27,25 @@ impl Display for Expr {
             |word: &String| word.chars().all(char::is_alphanumeric) && !["AND", "OR", "NOT"].contains(&word.as_str());
         let could_be_misread = self.leaves().into_iter().any(|leaf| match leaf {
             Self::Text(Term { pattern: Pattern::Phrase(words), .. }) => !words.iter().all(is_ordinary),
-            _ => false,
+            Self::Text(_) | Self::Filter(_) | Self::Saved(_) | Self::Known(_) => false,
+            Self::And(_) | Self::Or(_) | Self::Not(_) => false,
         });
         let reads_back = || {
             parse(&bare).is_ok_and(|parsed| parsed.query.filter == *self && parsed.query.stages == Stages::default())
         };
         if could_be_misread && !reads_back() {
-            return f.write_str(&shielded(expression(self, PhraseStyle::Quoted, false)));
+            return f.write_str(&escape_for_cleaning(expression(self, PhraseStyle::Quoted, false)));
         }
-        f.write_str(&shielded(bare))
+        f.write_str(&escape_for_cleaning(bare))
     }
 }
 
-/// Brackets only group when they hold an operator, so inside them `spell_and` is set.
+/// Prints an expression. `spell_and` writes each `AND` out, which brackets need, since they only group when they hold
+/// an operator.
 fn expression(expr: &Expr, style: PhraseStyle, spell_and: bool) -> String {
     let grouped = |inner: &Expr| match inner {
         Expr::And(_) | Expr::Or(_) | Expr::Not(_) => format!("({})", expression(inner, style, true)),
-        leaf => expression(leaf, style, false),
+        Expr::Text(_) | Expr::Filter(_) | Expr::Saved(_) | Expr::Known(_) => expression(inner, style, false),
     };
     match expr {
         Expr::Or(parts) => parts.iter().map(|part| expression(part, style, false)).collect::<Vec<_>>().join(" OR "),
@@ -88,10 +91,12 @@ fn is_phrase(expr: &Expr) -> bool {
     matches!(expr, Expr::Text(Term { pattern: Pattern::Phrase(_), .. }))
 }
 
+/// Puts text in double quotes, escaping its quotes and backslashes.
 pub(crate) fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
+/// Prints a filter's value, in quotes if it would otherwise be misread.
 fn value(text: &str) -> String {
     let needs_quotes = text.starts_with([':', '/'])
         || text.contains(|letter: char| letter.is_whitespace() || "\",()|".contains(letter));
@@ -107,7 +112,8 @@ impl Display for Filter {
 
 impl Display for Stages {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |fields: &[Field]| shielded(fields.iter().map(Field::to_string).collect::<Vec<_>>().join(", "));
+        let list =
+            |fields: &[Field]| escape_for_cleaning(fields.iter().map(Field::to_string).collect::<Vec<_>>().join(", "));
         match &self.aggregate {
             None => {}
             Some(Aggregate::Count(fields)) if fields.is_empty() => f.write_str(" | count")?,
@@ -123,13 +129,16 @@ impl Display for Stages {
         }
         if let Some(sort) = &self.sort {
             let key = match &sort.key {
-                SortKey::Field(field) => &shielded(field.to_string()),
+                SortKey::Field(field) => &escape_for_cleaning(field.to_string()),
                 SortKey::Count => "count",
                 SortKey::Runs => "runs",
                 SortKey::Rate => "rate",
             };
             write!(f, " | sort {key} {}", if sort.descending { "desc" } else { "asc" })?;
         }
-        self.limit.map_or(Ok(()), |limit| write!(f, " | limit {limit}"))
+        if let Some(limit) = self.limit {
+            write!(f, " | limit {limit}")?;
+        }
+        Ok(())
     }
 }

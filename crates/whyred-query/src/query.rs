@@ -1,4 +1,4 @@
-//! A query as it was read.
+//! The syntax tree of a query, and the operations that inspect and rewrite it.
 
 use std::collections::HashSet;
 
@@ -6,40 +6,49 @@ use regex_automata::meta::Regex;
 
 use crate::{Aggregate, Field, Filter, Sort, SortKey, Stages, paste};
 
+/// A parsed query. Printing it gives text that parses back to an equal query.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Query {
+    /// The condition that selects jobs.
     pub filter: Expr,
+    /// How the selected jobs are aggregated, sorted and limited.
     pub stages: Stages,
 }
 
+/// A boolean condition on a job.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Expr {
-    /// With no parts it holds for every job.
+    /// Holds if all of its parts do. With no parts, it holds for every job.
     And(Vec<Expr>),
+    /// Holds if any of its parts does.
     Or(Vec<Expr>),
     Not(Box<Expr>),
+    /// Holds if a line of the job matches the term.
     Text(Term),
+    /// Holds if a field of the job has one of the filter's values.
     Filter(Filter),
+    /// Refers to the saved query of this name. It must be expanded before the query runs.
     Saved(String),
-    /// Holds for a job whose faults are all covered by known issues, which have these queries. It stands for `is:known`.
+    /// Holds for a job whose faults are all covered by known issues, which have these queries. It is the expanded form
+    /// of `is:known`, and never comes from the parser.
     Known(Vec<Expr>),
 }
 
-/// Something that one line must hold.
+/// A text search: a pattern that one line must match, and the texts of a job in which to look for that line.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Term {
     pub scope: Scope,
     pub pattern: Pattern,
 }
 
+/// The texts of a job that a term searches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Scope {
     /// The job's name, annotations and log.
     Anywhere,
+    /// The log alone, as `log:` asks for.
     Log,
-    /// Error annotations, the log's error lines, failed tests and the excerpt.
+    /// Error annotations, the log's error lines, failed tests and the excerpt, as `error:` asks for.
     Error,
 }
 
@@ -52,18 +61,17 @@ pub enum Pattern {
     Words(Vec<String>),
     /// Quoted text, with its white space as it was typed.
     Exact(String),
-    Regex {
-        source: String,
-        compiled: Regex,
-    },
+    /// `/…/`: a regex, as its source without the slashes and in compiled form.
+    Regex { source: String, compiled: Regex },
 }
 
 impl Pattern {
-    /// The phrase that the words of `text` make.
+    /// Builds a phrase from the words of `text`.
     pub fn phrase(text: &str) -> Self {
         Self::Phrase(text.split_whitespace().map(str::to_owned).collect())
     }
 
+    /// Builds a pattern that matches the words of `text` in any order.
     pub(crate) fn words(text: &str) -> Self {
         Self::Words(text.split_whitespace().map(str::to_owned).collect())
     }
@@ -81,13 +89,13 @@ impl PartialEq for Pattern {
 }
 
 impl Query {
-    /// Whether its answer depends on the jobs' diagnoses.
+    /// Returns true if the query's answer depends on the jobs' diagnoses.
     pub fn needs_diagnoses(&self) -> bool {
         let filters_by_them = self.filter.leaves().into_iter().any(|leaf| match leaf {
             Expr::Text(term) => term.scope == Scope::Error,
             Expr::Filter(filter) => filter.field().is_diagnosed() || filter.verdicts().next().is_some(),
             Expr::Known(_) => true,
-            _ => false,
+            Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::Saved(_) => false,
         });
         let groups_by_them = matches!(&self.stages.aggregate,
             Some(Aggregate::Count(fields) | Aggregate::Rate(fields)) if fields.iter().any(Field::is_diagnosed));
@@ -106,53 +114,67 @@ impl Query {
 }
 
 impl Expr {
+    /// Builds a term that searches all texts of a job for the pattern.
     pub fn text(pattern: Pattern) -> Self {
         Self::Text(Term { scope: Scope::Anywhere, pattern })
     }
 
+    /// Joins parts with AND. Nested ANDs are flattened, and a single part is returned as it is.
     pub fn and(parts: impl IntoIterator<Item = Self>) -> Self {
-        let flatten = |part| if let Self::And(parts) = part { parts } else { vec![part] };
-        <[Self; 1]>::try_from(parts.into_iter().flat_map(flatten).collect::<Vec<_>>())
-            .map_or_else(Self::And, |[only]| only)
-    }
-
-    pub fn or(parts: impl IntoIterator<Item = Self>) -> Self {
-        let flatten = |part| if let Self::Or(parts) = part { parts } else { vec![part] };
-        <[Self; 1]>::try_from(parts.into_iter().flat_map(flatten).collect::<Vec<_>>())
-            .map_or_else(Self::Or, |[only]| only)
-    }
-
-    /// The parts that must all hold.
-    pub fn conjuncts(&self) -> &[Self] {
-        match self {
-            Self::And(parts) => parts,
-            other => std::slice::from_ref(other),
+        let mut flat = Vec::new();
+        for part in parts {
+            if let Self::And(inner) = part {
+                flat.extend(inner);
+            } else {
+                flat.push(part);
+            }
         }
+        if flat.len() == 1 { flat.remove(0) } else { Self::And(flat) }
     }
 
-    /// Those of its parts that only say where and when to look. A rate is out of the jobs that they let through.
+    /// Joins parts with OR. Nested ORs are flattened, and a single part is returned as it is.
+    pub fn or(parts: impl IntoIterator<Item = Self>) -> Self {
+        let mut flat = Vec::new();
+        for part in parts {
+            if let Self::Or(inner) = part {
+                flat.extend(inner);
+            } else {
+                flat.push(part);
+            }
+        }
+        if flat.len() == 1 { flat.remove(0) } else { Self::Or(flat) }
+    }
+
+    /// Returns the parts of a top-level AND, or else the expression itself as the only part.
+    pub fn conjuncts(&self) -> &[Self] {
+        if let Self::And(parts) = self { parts } else { std::slice::from_ref(self) }
+    }
+
+    /// Returns the AND of the conjuncts that only say where and when to look, such as `repo:` and `since:`. They also
+    /// narrow the denominator of `| rate`.
     pub fn scope(&self) -> Self {
         let narrows = |leaf: &&Self| {
             use Field::{Axis, Branch, Created, Event, Job, Label, Matrix, Repo, Workflow};
-            matches!(leaf, Self::Filter(filter) if matches!(filter.field(), Repo | Workflow | Job | Branch | Event | Matrix | Axis(_) | Label(_) | Created))
+            let Self::Filter(filter) = leaf else { return false };
+            matches!(filter.field(), Repo | Workflow | Job | Branch | Event | Matrix | Axis(_) | Label(_) | Created)
         };
         Self::and(self.conjuncts().iter().filter(|part| part.leaves().iter().all(narrows)).cloned())
     }
 
-    /// The terms and filters that a match has, rather than lacks.
-    pub fn wanted(&self) -> Vec<&Self> {
+    /// Returns the leaves that are not under a NOT, left to right.
+    pub fn positive_leaves(&self) -> Vec<&Self> {
         match self {
-            Self::And(parts) | Self::Or(parts) => parts.iter().flat_map(Self::wanted).collect(),
+            Self::And(parts) | Self::Or(parts) => parts.iter().flat_map(Self::positive_leaves).collect(),
             Self::Not(_) => Vec::new(),
-            leaf => vec![leaf],
+            Self::Text(_) | Self::Filter(_) | Self::Saved(_) | Self::Known(_) => vec![self],
         }
     }
 
-    /// The same with `words:"…"` in place of each phrase of several words that a match must have.
-    pub fn loosened(&self) -> Self {
+    /// Returns a copy in which each phrase of several words matches in any order, as `words:"…"`. Negated phrases stay.
+    pub fn with_words_in_any_order(&self) -> Self {
         match self {
-            Self::And(parts) => Self::And(parts.iter().map(Self::loosened).collect()),
-            Self::Or(parts) => Self::Or(parts.iter().map(Self::loosened).collect()),
+            Self::And(parts) => Self::And(parts.iter().map(Self::with_words_in_any_order).collect()),
+            Self::Or(parts) => Self::Or(parts.iter().map(Self::with_words_in_any_order).collect()),
             Self::Text(Term { scope, pattern: Pattern::Phrase(words) }) if words.len() > 1 => {
                 Self::Text(Term { scope: *scope, pattern: Pattern::Words(words.clone()) })
             }
@@ -160,16 +182,16 @@ impl Expr {
         }
     }
 
-    /// The terms, filters and saved names, left to right.
+    /// Returns all terms, filters and references to saved queries, left to right.
     pub fn leaves(&self) -> Vec<&Self> {
         match self {
             Self::And(parts) | Self::Or(parts) => parts.iter().flat_map(Self::leaves).collect(),
             Self::Not(inner) => inner.leaves(),
-            leaf => vec![leaf],
+            Self::Text(_) | Self::Filter(_) | Self::Saved(_) | Self::Known(_) => vec![self],
         }
     }
 
-    /// Replaces each leaf with what `replace` gives for it.
+    /// Returns a copy in which each leaf is replaced by the result of `replace`. The first error ends the rewrite.
     pub fn replace_leaves<E>(&self, replace: &mut impl FnMut(&Self) -> Result<Self, E>) -> Result<Self, E> {
         let mut replace_all =
             |parts: &[Self]| parts.iter().map(|part| part.replace_leaves(replace)).collect::<Result<Vec<_>, E>>();
@@ -177,7 +199,7 @@ impl Expr {
             Self::And(parts) => Self::and(replace_all(parts)?),
             Self::Or(parts) => Self::or(replace_all(parts)?),
             Self::Not(inner) => Self::Not(Box::new(inner.replace_leaves(replace)?)),
-            leaf => replace(leaf)?,
+            Self::Text(_) | Self::Filter(_) | Self::Saved(_) | Self::Known(_) => replace(self)?,
         })
     }
 }

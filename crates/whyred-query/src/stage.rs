@@ -1,4 +1,4 @@
-//! The stages after a `|`: what to count, in which order, and how many.
+//! Parses the stages after a `|`, which aggregate, sort and limit a query's results.
 
 use jiff::SignedDuration;
 use nom::branch::alt;
@@ -12,50 +12,57 @@ use whyred_model::time;
 
 use crate::{Field, QueryError};
 
+/// The stages of a query. Each kind of stage occurs at most once.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Stages {
     pub aggregate: Option<Aggregate>,
     pub sort: Option<Sort>,
     pub limit: Option<usize>,
 }
 
+/// A stage that returns counts instead of jobs.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Aggregate {
-    /// With no fields, just the total.
+    /// `| count by …` counts the matching jobs for each combination of the fields' values. With no fields, it gives the
+    /// total.
     Count(Vec<Field>),
+    /// `| rate by …` gives each group's matching jobs as a share of its jobs that ran to an end, within the query's
+    /// [`Expr::scope`](crate::Expr::scope).
     Rate(Vec<Field>),
+    /// `| timeline …` counts the matching jobs in time buckets of this length.
     Timeline(SignedDuration),
 }
 
+/// The order that a `| sort` stage asks for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sort {
     pub key: SortKey,
     pub descending: bool,
 }
 
+/// The value by which jobs or groups are sorted.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum SortKey {
     Field(Field),
-    /// This and the next two order groups.
+    /// A group's number of jobs.
     Count,
+    /// A group's number of runs.
     Runs,
+    /// A group's rate, after `| rate by`.
     Rate,
 }
 
-/// A slice of the line, and what is wrong with it.
-type Fault<'a> = (&'a str, String);
+/// A mistake in a stage: the slice of the line that has it, and the message for the user.
+type StageError<'a> = (&'a str, String);
 
 const NAMES: [&str; 5] = ["count", "rate", "timeline", "sort", "limit"];
 
-/// The stage that a word such as `cout` was probably meant to be.
+/// Returns the stage that a misspelt word such as `cout` was probably meant to be.
 pub fn suggest_stage(word: &str) -> Option<&'static str> {
     NAMES.into_iter().find(|name| strsim::osa_distance(name, &word.to_lowercase()) <= 1)
 }
 
-/// A `|` and a stage's name; anything else after a `|` is text.
+/// Parses a `|` and a stage's name, and returns the name. Anything else after a `|` is text.
 pub(crate) fn stage_start(input: &str) -> IResult<&str, &str> {
     let name = alt(NAMES.map(tag));
     delimited((char('|'), multispace0), name, peek(alt((eof, multispace1, tag("|"))))).parse(input)
@@ -68,7 +75,7 @@ fn arguments(input: &str) -> IResult<&str, Vec<&str>> {
 }
 
 impl Stages {
-    /// Reads the stages in `rest`, the end of `line`.
+    /// Parses the stages in `rest`, which is the end of `line`, and adds them to these.
     pub(crate) fn read(&mut self, line: &str, mut rest: &str) -> Result<(), QueryError> {
         while !rest.is_empty() {
             let Ok((after, (name, arguments))) = (stage_start, arguments).parse(rest) else {
@@ -84,7 +91,8 @@ impl Stages {
         Ok(())
     }
 
-    fn add<'a>(&mut self, name: &'a str, arguments: &[&'a str]) -> Result<(), Fault<'a>> {
+    /// Adds the stage `name`, which is one of `NAMES`. A second stage of the same kind is an error.
+    fn add<'a>(&mut self, name: &'a str, arguments: &[&'a str]) -> Result<(), StageError<'a>> {
         let usage =
             |example: &str| (arguments.first().copied().unwrap_or(name), format!("write this stage as {example}"));
         let is_repeated = match (name, arguments) {
@@ -127,7 +135,7 @@ impl Stages {
         Ok(())
     }
 
-    fn sort_key<'a>(&self, name: &'a str) -> Result<SortKey, Fault<'a>> {
+    fn sort_key<'a>(&self, name: &'a str) -> Result<SortKey, StageError<'a>> {
         match (name, &self.aggregate) {
             ("count", Some(_)) => Ok(SortKey::Count),
             ("runs", Some(_)) => Ok(SortKey::Runs),
@@ -141,7 +149,8 @@ impl Stages {
     }
 }
 
-fn group_fields<'a>(names: &[&'a str]) -> Result<Vec<Field>, Fault<'a>> {
+/// Parses the fields after `by`.
+fn group_fields<'a>(names: &[&'a str]) -> Result<Vec<Field>, StageError<'a>> {
     let mut fields = Vec::new();
     for name in names {
         if *name == "created" {
@@ -156,7 +165,8 @@ fn group_fields<'a>(names: &[&'a str]) -> Result<Vec<Field>, Fault<'a>> {
     Ok(fields)
 }
 
-fn field(name: &str, is_usable: fn(&Field) -> bool) -> Result<Field, Fault<'_>> {
+/// Parses a field's name. The error lists the fields that `is_usable` accepts.
+fn field(name: &str, is_usable: fn(&Field) -> bool) -> Result<Field, StageError<'_>> {
     Field::from_name(if name == "is" { "conclusion" } else { name }).filter(is_usable).ok_or_else(|| {
         let names: Vec<String> = Field::fixed().filter(is_usable).map(|field| field.to_string()).collect();
         (name, format!("`{name}` is not a field for this stage; use {}, matrix.AXIS or label.KEY", names.join(", ")))

@@ -1,4 +1,4 @@
-//! The settings of who may call a daemon, how, and how often.
+//! Defines the settings for who may call a daemon, over which transport, and how often.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -8,31 +8,31 @@ use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::{ServerConfig, crypto};
+use whyred_service::{Scope, token_text};
 
-use crate::{Scope, tokens};
-
-#[non_exhaustive]
+/// The daemon's rules for requests without a token, and its limits on connections and requests.
 pub struct Access {
-    /// What a request without a token may do. Unless set, that is all until a token is made, and then nothing.
+    /// The scopes of a request without a token. If unset, it has all scopes until a token is made, and then none.
     pub anonymous: Option<Vec<Scope>>,
-    /// Further names under which such a request is answered.
+    /// Further host names under which a request without a token is answered.
     pub hosts: Vec<String>,
-    /// It may do everything. Commands find it in the data folder.
+    /// A token that may do everything. Commands find it in the data folder.
     pub owner_token: String,
     pub max_request_size: u64,
     pub max_connections: usize,
     pub max_followers: usize,
-    /// For each token, and for each address without one.
+    /// The rate limit for each token, and for each address that sends no token.
     pub max_requests_per_second: NonZeroU32,
     /// How long a client may take to send a request's head, or the next piece of its body.
     pub idle_timeout: Duration,
 }
 
+/// A certificate and its key, ready to accept TLS connections.
 #[derive(Clone)]
 pub struct Tls(pub(crate) TlsAcceptor);
 
 impl Access {
-    /// With the default limits.
+    /// Returns the default settings with this owner token.
     pub fn new(owner_token: String) -> Self {
         Self {
             anonymous: None,
@@ -46,14 +46,14 @@ impl Access {
         }
     }
 
-    /// The first call seeds a generator, which takes longer than most commands do.
+    /// Generates an owner token. The first call seeds a generator, which takes longer than most commands do.
     pub fn new_owner_token() -> String {
-        tokens::generate().1
+        token_text::generate().1
     }
 }
 
 impl Tls {
-    /// Both are in PEM.
+    /// Parses a certificate chain and its private key, both in PEM.
     pub fn new(chain: &str, key: &str) -> Result<Self, String> {
         let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<Vec<_>, _>>();
         let chain =

@@ -1,4 +1,4 @@
-//! Prometheus metrics: what requests count as they go, and the status as gauges.
+//! Exports Prometheus metrics: counters of requests, and the store's status as gauges.
 
 use std::time::Duration;
 
@@ -8,12 +8,12 @@ use prometheus::{
     HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
 };
 use whyred_ingester::SourceStatus;
+use whyred_service::Status;
 
-use crate::Status;
-
+/// Reads one gauge's value from a source's status, if the source has it.
 type Measure = fn(&SourceStatus) -> Option<u64>;
 
-const OF_SOURCES: [(&str, &str, Measure); 6] = [
+const SOURCE_GAUGES: [(&str, &str, Measure); 6] = [
     ("lag_seconds", "Time since the source was last up to date.", |source| source.lag_seconds),
     ("deferred_logs", "Logs that wait for requests to spare.", |source| Some(source.deferred_logs)),
     ("backlog_runs", "Older runs that are still to be fetched.", |source| Some(source.backlog)),
@@ -23,8 +23,9 @@ const OF_SOURCES: [(&str, &str, Measure); 6] = [
     }),
     ("rate_limit_remaining", "Requests that the server still allows.", |source| source.rate_limit_remaining),
 ];
-const SECONDS: [f64; 9] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
+const DURATION_BUCKETS: [f64; 9] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
 
+/// The metrics that requests update while the daemon runs.
 pub(crate) struct Metrics {
     registry: Registry,
     requests: IntCounterVec,
@@ -34,8 +35,8 @@ pub(crate) struct Metrics {
     pub(crate) working: IntGauge,
 }
 
-/// Counts in a gauge for as long as it lasts.
-pub(crate) struct Counted(IntGauge);
+/// Adds one to a gauge until it is dropped.
+pub(crate) struct GaugeGuard(IntGauge);
 
 impl Metrics {
     pub(crate) fn new() -> Self {
@@ -46,7 +47,7 @@ impl Metrics {
                 &registry,
                 IntCounterVec::new(options("http_requests_total", "Answered requests."), &["route", "status"]),
             ),
-            durations: registered(&registry, HistogramVec::new(durations.buckets(SECONDS.into()), &["route"])),
+            durations: registered(&registry, HistogramVec::new(durations.buckets(DURATION_BUCKETS.into()), &["route"])),
             abandoned: registered(
                 &registry,
                 IntCounter::with_opts(options(
@@ -63,18 +64,22 @@ impl Metrics {
         }
     }
 
+    /// Records an answered request.
     pub(crate) fn count(&self, route: &str, status: StatusCode, duration: Duration) {
         self.requests.with_label_values(&[route, status.as_str()]).inc();
         self.durations.with_label_values(&[route]).observe(duration.as_secs_f64());
     }
 
+    /// Returns all metrics in Prometheus's text format, with gauges made from `status`.
     pub(crate) fn text(&self, status: &Status) -> String {
         let registry = Registry::new();
         let gauge = |name: &str, help: &str, labels: &[&str]| {
             registered(&registry, IntGaugeVec::new(options(name, help), labels))
         };
         let jobs = gauge("jobs", "Stored jobs.", &["conclusion"]);
-        status.conclusions.iter().for_each(|(name, &count)| jobs.with_label_values(&[name]).set(count as i64));
+        for (name, &count) in &status.conclusions {
+            jobs.with_label_values(&[name]).set(count as i64);
+        }
         for (name, help, value) in [
             ("log_bytes", "The raw size of the stored logs.", status.usage.log_bytes),
             ("disk_bytes", "The size of the data folder.", status.usage.disk_bytes),
@@ -84,7 +89,7 @@ impl Metrics {
         ] {
             gauge(name, help, &[]).with_label_values::<&str>(&[]).set(value as i64);
         }
-        for (name, help, measure) in OF_SOURCES {
+        for (name, help, measure) in SOURCE_GAUGES {
             let gauge = gauge(&format!("source_{name}"), help, &["source"]);
             for (source, value) in status.sources.iter().filter_map(|source| Some((source, measure(source)?))) {
                 gauge.with_label_values(&[&source.name]).set(value as i64);
@@ -94,14 +99,14 @@ impl Metrics {
     }
 }
 
-impl Counted {
+impl GaugeGuard {
     pub(crate) fn new(gauge: &IntGauge) -> Self {
         gauge.inc();
         Self(gauge.clone())
     }
 }
 
-impl Drop for Counted {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }

@@ -4,85 +4,87 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
-use whyred_ingester::pull::{Nudge, Source};
-use whyred_ingester::{Shipping, Watch, mark};
-use whyred_store::{Marks, Result};
+use whyred_ingester::pull::{RunUpdate, Source};
+use whyred_ingester::{Shipping, Watch, json_entry};
+use whyred_service::{Service, spawn_worker};
+use whyred_store::{Entries, Result};
 
-use crate::Service;
-use crate::worker::spawn;
+const MAX_WAITING_RUN_UPDATES: usize = 4096;
+/// The key prefix of the entries in which run updates wait for a source that another daemon runs.
+const RUN_UPDATE_PREFIX: &str = "nudge/";
 
-const MAX_WAITING_NUDGES: usize = 4096;
-/// Under it wait the nudges for a source that another daemon runs.
-const NUDGE_MARKS: &str = "nudge/";
-
-#[non_exhaustive]
+/// The sources that a daemon is configured with.
 pub struct Sources {
-    /// Each with the time between its polls.
+    /// The sources that pull from an API, each with the time between its polls.
     pub pulls: Vec<(Source, Duration)>,
     pub watches: Vec<Watch>,
     pub shipping: Shipping,
     pub webhook_secrets: Vec<String>,
 }
 
-/// What the routes need of the sources.
-pub(crate) struct Running {
+/// The parts of the started sources that the routes need.
+pub(crate) struct RunningSources {
     pub(crate) shipping: Shipping,
     pub(crate) webhook_secrets: Vec<String>,
-    pulls: Vec<(Source, SyncSender<Nudge>)>,
+    pulls: Vec<(Source, SyncSender<RunUpdate>)>,
 }
 
 impl Sources {
-    pub fn new(shipping: Shipping) -> Self {
-        Self { pulls: Vec::new(), watches: Vec::new(), shipping, webhook_secrets: Vec::new() }
-    }
-
-    /// The threads end with the process. Whatever they have not committed by then, they read again.
-    pub(crate) fn start(self, service: &Arc<Service>) -> Running {
+    /// Starts a thread for each source. The threads end with the process, and whatever they have not committed by then
+    /// is read again at the next start.
+    pub(crate) fn start(self, service: &Arc<Service>) -> RunningSources {
         let watched = self.watches.iter().map(|watch| (watch.name(), Watch::INTERVAL));
         let polled =
             Vec::from_iter(watched.chain(self.pulls.iter().map(|(source, interval)| (source.name(), *interval))));
         // A daemon must also start on a full disk.
-        _ = service
-            .inlet
-            .expect_polls(&polled)
-            .inspect_err(|error| tracing::warn!(%error, "cannot recall the sources' status"));
+        if let Err(error) = service.ingester().expect_polls(&polled) {
+            tracing::warn!(%error, "cannot recall the sources' status");
+        }
         for watch in self.watches {
-            spawn(service, service.inlet.gauge(&watch.name()), move |service, gauge| watch.run(&service.inlet, gauge));
+            spawn_worker(service, service.ingester().reporter(&watch.name()), move |service, reporter| {
+                watch.run(service.ingester(), reporter)
+            });
         }
         let start = |(source, interval): (Source, Duration)| {
-            let (sender, nudges) = mpsc::sync_channel(MAX_WAITING_NUDGES);
+            let (sender, run_updates) = mpsc::sync_channel(MAX_WAITING_RUN_UPDATES);
             let own = source.clone();
-            spawn(service, service.inlet.gauge(&source.name()), move |service, gauge| {
-                own.keep_pulling(&*service.inlet, gauge, interval, &nudges)
+            spawn_worker(service, service.ingester().reporter(&source.name()), move |service, reporter| {
+                own.keep_pulling(service.ingester(), reporter, interval, &run_updates)
             });
             (source, sender)
         };
         let pulls = self.pulls.into_iter().map(start).collect();
-        Running { shipping: self.shipping, webhook_secrets: self.webhook_secrets, pulls }
+        RunningSources { shipping: self.shipping, webhook_secrets: self.webhook_secrets, pulls }
     }
 }
 
-impl Running {
-    /// A nudge that finds the queue full is left to the next poll.
-    pub(crate) fn nudge(&self, service: &Service, nudge: &Nudge) -> Result<()> {
-        for (source, sender) in self.pulls.iter().filter(|(source, _)| source.covers(&nudge.repo)) {
-            if service.backend.holds_lease(&source.name()) {
-                _ = sender.try_send(nudge.clone());
+impl RunningSources {
+    /// Passes a run update to each source that covers its repository, through the store if another daemon runs the
+    /// source. An update that finds the queue full is left to the next poll.
+    pub(crate) fn forward_run_update(&self, service: &Service, run_update: &RunUpdate) -> Result<()> {
+        for (source, sender) in self.pulls.iter().filter(|(source, _)| source.covers(&run_update.repo)) {
+            if service.store().holds_lease(&source.name()) {
+                _ = sender.try_send(run_update.clone());
             } else {
-                service.inlet.put_marks(Marks::from([mark(format!("{}{}", prefix_of(source), nudge.run), nudge)]))?;
+                let key = format!("{}{}", prefix_of(source), run_update.run);
+                service.ingester().put_entries(Entries::from([json_entry(key, run_update)]))?;
             }
         }
         Ok(())
     }
 
-    /// Passes on what other daemons have left for this one's sources.
-    pub(crate) fn collect_nudges(&self, service: &Service) -> Result<()> {
-        for (source, sender) in self.pulls.iter().filter(|(source, _)| service.backend.holds_lease(&source.name())) {
+    /// Passes on the run updates that other daemons have stored for this daemon's sources.
+    pub(crate) fn collect_run_updates(&self, service: &Service) -> Result<()> {
+        for (source, sender) in self.pulls.iter().filter(|(source, _)| service.store().holds_lease(&source.name())) {
             let prefix = prefix_of(source);
-            let nudges = service.inlet.read_marks::<Nudge>(&prefix)?;
-            if !nudges.is_empty() {
-                service.inlet.put_marks(nudges.keys().map(|run| (format!("{prefix}{run}"), None)).collect())?;
-                nudges.into_values().for_each(|nudge| _ = sender.try_send(nudge));
+            let run_updates = service.ingester().read_entries::<RunUpdate>(&prefix)?;
+            if !run_updates.is_empty() {
+                service
+                    .ingester()
+                    .put_entries(run_updates.keys().map(|run| (format!("{prefix}{run}"), None)).collect())?;
+                for run_update in run_updates.into_values() {
+                    _ = sender.try_send(run_update);
+                }
             }
         }
         Ok(())
@@ -90,5 +92,5 @@ impl Running {
 }
 
 fn prefix_of(source: &Source) -> String {
-    format!("{NUDGE_MARKS}{} ", source.name())
+    format!("{RUN_UPDATE_PREFIX}{} ", source.name())
 }

@@ -1,4 +1,4 @@
-//! Threads for compressing, indexing and diagnosing. In the pool that searches use, a search would queue behind them.
+//! A separate thread pool compresses, indexes and diagnoses, so that searches do not queue behind that work.
 
 use std::sync::LazyLock;
 
@@ -7,7 +7,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 static POOL: LazyLock<Option<ThreadPool>> =
     LazyLock::new(|| ThreadPoolBuilder::new().thread_name(|_| "background".to_owned()).build().ok());
 
-/// Runs `work` so that its parallel iterators use those threads.
+/// Runs `work` so that its parallel iterators use the background pool, and waits for its result.
 pub fn in_background<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     match &*POOL {
         Some(pool) => pool.install(work),

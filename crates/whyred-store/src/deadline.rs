@@ -1,4 +1,4 @@
-//! When a search gives up.
+//! Deadlines stop a search when its time is up or its client has gone.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -8,12 +8,13 @@ use crate::{Result, StoreError};
 /// How long a search that has run out of time may still take to quote the lines of its hits.
 const GRACE: Duration = Duration::from_millis(250);
 
+/// The time at which a search must stop, together with a flag that cancels it earlier.
 #[derive(Clone, Copy)]
 pub struct Deadline<'a> {
     at: Instant,
-    /// A little later than `at`: when even the quoting of hits must end.
+    /// The end of the grace period after `at`, when even the quoting of hits must stop.
     last: Instant,
-    /// Set once nobody waits for the answer.
+    /// The caller sets this flag once nobody waits for the answer.
     is_abandoned: &'a AtomicBool,
 }
 
@@ -21,6 +22,8 @@ impl<'a> Deadline<'a> {
     pub fn new(at: Instant, is_abandoned: &'a AtomicBool) -> Self {
         Self { at, last: at + GRACE, is_abandoned }
     }
+
+    /// Returns true if the time is up or the search was abandoned.
     pub fn has_passed(&self) -> bool {
         self.is_abandoned.load(Ordering::Relaxed) || Instant::now() >= self.at
     }
@@ -30,7 +33,7 @@ impl<'a> Deadline<'a> {
         if self.has_passed() { Err(StoreError::OutOfTime) } else { Ok(()) }
     }
 
-    /// The deadline for quoting the lines of the hits.
+    /// Returns the later deadline that applies to quoting the lines of hits.
     pub(crate) fn for_hits(self) -> Self {
         Self { at: self.last, ..self }
     }

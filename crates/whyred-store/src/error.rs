@@ -1,46 +1,41 @@
-//! Faults of the store. None is the fault of a request.
+//! The errors of the store. A bad request causes none of them.
 
-use std::collections::BTreeSet;
 use std::io;
 
+/// The result of an operation on the store.
 pub type Result<T> = std::result::Result<T, StoreError>;
 
+/// Says why an operation on the store failed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-#[non_exhaustive]
 pub enum StoreError {
+    /// The disk has too little free space for the write.
     #[error("the disk is full, or down to storage.min_free_space; free some space, or delete jobs")]
     Full,
+    /// Stored data is missing or corrupt. Trying again does not help.
     #[error("stored data is damaged: {0}")]
     Damaged(String),
     /// A file cannot be read, or an engine does not answer in full. Trying again may help.
     #[error("{0}")]
     Unavailable(String),
+    /// A concurrent commit changed what the operation had read.
     #[error("another daemon changed the same thing at the same time; try again")]
     Outdated,
+    /// The search's deadline has passed.
     #[error("it ran out of time (search.timeout)")]
     OutOfTime,
+    /// The operation failed for any other reason.
     #[error("{0}")]
     Failed(String),
 }
 
 impl StoreError {
-    /// Tells a segment that is too short, which is damage, from an error in reading it, which may pass.
+    /// Converts an error from reading a segment. A segment that is too short is damaged, and any other error may be
+    /// transient.
     pub fn of_reading(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::UnexpectedEof => Self::Damaged("it is too short".to_owned()),
             _ => Self::Unavailable(format!("it cannot be read: {error}")),
         }
-    }
-}
-
-/// Notes in `found` what is damaged or out of reach, instead of failing with it.
-pub(crate) fn unless_unreadable<T>(result: Result<T>, found: &mut BTreeSet<StoreError>) -> Result<Option<T>> {
-    match result {
-        Err(error @ (StoreError::Damaged(_) | StoreError::Unavailable(_))) => {
-            found.insert(error);
-            Ok(None)
-        }
-        other => other.map(Some),
     }
 }
 

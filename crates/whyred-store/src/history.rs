@@ -1,111 +1,164 @@
-//! Triage's outline of stored jobs, put together from the roster and the columns, and the ways to choose few of them.
+//! Supplies triage with the timelines of stored jobs, which it loads from the job index as they are read.
 
-use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::iter;
+use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
-use roaring::{MultiOps, RoaringBitmap};
-use whyred_model::{Conclusion, JobId, RunId};
-use whyred_query::{Check, Field, GENERIC_COLUMN, INHERITED_COLUMN, SECOND_FAULT_COLUMN};
-use whyred_triage::{History, Outline};
+use foldhash::HashMap;
+use roaring::RoaringBitmap;
+use whyred_model::JobId;
+use whyred_triage::{History, Outline, Outlines, Timeline, TimelineId, Timelines};
 
-use crate::{JobNo, Result, Snapshot, StoreError};
+use crate::error::{Result, StoreError};
+use crate::job_query::{JobQuery, Number};
+use crate::job_row::{JobNo, JobRow, Order};
+use crate::snapshot::{Pages, Snapshot, count_runs};
 
-/// A history, with the numbers of its jobs.
-pub(crate) fn history(snapshot: &dyn Snapshot, scope: &RoaringBitmap) -> Result<(History, HashMap<JobId, JobNo>)> {
-    interruptible_history(snapshot, scope, &|| Ok(()))
+/// Most questions are settled by the first few jobs of a timeline.
+const FIRST_PAGE: usize = 12;
+
+/// Calls `work` with the history of the snapshot's jobs. Fails if any part of the history could not be loaded.
+pub fn with_history<T>(snapshot: &Snapshot<'_>, work: impl FnOnce(&History<'_>) -> T) -> Result<T> {
+    StoredTimelines::read(snapshot, |timelines| Ok(work(&History::new(timelines))))
 }
 
-/// Like [`history`], but it calls `check` before each column.
-pub(crate) fn interruptible_history(
-    snapshot: &dyn Snapshot,
-    scope: &RoaringBitmap,
-    check: Check<'_, StoreError>,
-) -> Result<(History, HashMap<JobId, JobNo>)> {
-    let roster = snapshot.roster()?;
-    let (mut outlines, mut numbers) = (Vec::new(), HashMap::default());
-    // Only the parts of it that are written to take up memory.
-    let mut positions = vec![0u32; scope.max().map_or(0, |last| last as usize + 1)];
-    for row in roster.rows(scope) {
-        positions[row.no as usize] = outlines.len() as u32;
-        numbers.insert(row.id, row.no);
-        outlines.push(Outline::bare(row.id, row.run_id, row.created_at().unwrap_or_default(), !row.chunks.is_empty()));
+/// The timelines of a snapshot, with a cache of what has been loaded.
+pub(crate) struct StoredTimelines<'a> {
+    snapshot: &'a Snapshot<'a>,
+    outlines: RefCell<HashMap<JobNo, Arc<Outline>>>,
+    numbers: RefCell<HashMap<JobId, JobNo>>,
+    /// The timelines that have been loaded whole.
+    whole: RefCell<HashMap<TimelineId, Arc<[Arc<Outline>]>>>,
+    /// The first error in loading. Triage does no I/O and knows no errors, so it sees a timeline that ends early.
+    error: RefCell<Option<StoreError>>,
+}
+
+impl<'a> StoredTimelines<'a> {
+    /// Calls `work` with the timelines, and discards its result if any timeline could not be loaded.
+    pub(crate) fn read<T>(snapshot: &'a Snapshot<'a>, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let timelines = Self {
+            snapshot,
+            outlines: RefCell::default(),
+            numbers: RefCell::default(),
+            whole: RefCell::default(),
+            error: RefCell::default(),
+        };
+        let result = work(&timelines);
+        timelines.error.into_inner().map_or(result, Err)
     }
-    let mut fill = |column: String, set: &dyn Fn(&mut Outline, &Arc<str>)| {
-        check()?;
-        let is_repo = column == Field::Repo.column();
-        for (value, having) in snapshot.column(&column)?.iter() {
-            let jobs = common(having, scope);
-            if !jobs.is_empty() {
-                let value = if is_repo { Arc::from(value.to_lowercase()) } else { Arc::from(value.as_str()) };
-                jobs.iter().for_each(|job| set(&mut outlines[positions[job as usize] as usize], &value));
+
+    /// Returns the outlines of these jobs, oldest first.
+    pub(crate) fn outlines(&self, jobs: &RoaringBitmap) -> Result<Vec<Arc<Outline>>> {
+        let mut known = self.outlines.borrow_mut();
+        let missing: RoaringBitmap = jobs.iter().filter(|job| !known.contains_key(job)).collect();
+        if !missing.is_empty() {
+            for (no, outline) in self.snapshot.outlines(&missing)? {
+                self.numbers.borrow_mut().insert(outline.id, no);
+                known.insert(no, Arc::new(outline));
             }
         }
-        Ok::<_, StoreError>(())
-    };
-    fill(Field::Repo.column(), &|job, value| job.repo = Some(value.clone()))?;
-    fill(Field::Run.column(), &|job, value| job.run = Some(value.clone()))?;
-    fill(Field::Job.column(), &|job, value| job.name = Some(value.clone()))?;
-    fill(Field::Sha.column(), &|job, value| job.sha = Some(value.clone()))?;
-    fill(Field::Sha.alias_column(), &|job, value| job.merge_sha = Some(value.clone()))?;
-    fill(Field::Event.column(), &|job, value| job.event = Some(value.clone()))?;
-    fill(Field::Branch.column(), &|job, value| job.branch = Some(value.clone()))?;
-    fill(Field::Base.column(), &|job, value| job.base = Some(value.clone()))?;
-    fill(Field::Pr.column(), &|job, value| job.pr = Some(value.clone()))?;
-    fill(Field::Attempt.column(), &|job, value| job.attempt = value.parse().ok())?;
-    fill(Field::Conclusion.column(), &|job, value| job.conclusion = value.parse().unwrap_or_default())?;
-    fill(Field::Signature.column(), &|job, value| job.signature = value.parse().ok())?;
-    fill(GENERIC_COLUMN.to_owned(), &|job, _| job.signature = None)?;
-    fill(INHERITED_COLUMN.to_owned(), &|job, value| job.inherited_from = value.parse().ok())?;
-    fill(SECOND_FAULT_COLUMN.to_owned(), &|job, _| job.has_second_fault = true)?;
-    fill(Field::Matrix.column(), &|job, value| job.values.push(value.clone()))?;
-    fill(Field::Workflow.column(), &|job, value| job.workflows.push(value.clone()))?;
-    fill(Field::Workflow.alias_column(), &|job, value| job.workflows.push(value.clone()))?;
-    Ok((History::new(outlines), numbers))
-}
-
-/// An intersection goes through both sets, which for each of a column's many small ones is slow.
-pub(crate) fn common(few: &RoaringBitmap, many: &RoaringBitmap) -> RoaringBitmap {
-    if few.len() > 256 { few & many } else { few.iter().filter(|&job| many.contains(job)).collect() }
-}
-
-/// The jobs that have one of these conclusions.
-pub(crate) fn ended_in(snapshot: &dyn Snapshot, is_wanted: fn(Conclusion) -> bool) -> Result<RoaringBitmap> {
-    let column = snapshot.column(&Field::Conclusion.column())?;
-    Ok(column.iter().filter(|(name, _)| name.parse().is_ok_and(is_wanted)).map(|(_, jobs)| jobs).union())
-}
-
-/// The jobs whose value of `field` has the same `key` as that of one of `jobs`.
-pub(crate) fn sharing(
-    snapshot: &dyn Snapshot,
-    jobs: &RoaringBitmap,
-    field: &Field,
-    key: fn(&str) -> Cow<'_, str>,
-) -> Result<RoaringBitmap> {
-    let column = snapshot.column(&field.column())?;
-    let keys: HashSet<_> =
-        column.iter().filter(|(_, having)| !common(having, jobs).is_empty()).map(|(value, _)| key(value)).collect();
-    Ok(column.iter().filter(|(value, _)| keys.contains(&key(value))).map(|(_, having)| having).union())
-}
-
-/// Jobs without a repository count as one.
-pub(crate) fn whole_repos(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<RoaringBitmap> {
-    let scope = sharing(snapshot, jobs, &Field::Repo, |repo| repo.to_lowercase().into())?;
-    if jobs.is_subset(&scope) {
-        return Ok(scope);
+        let mut outlines: Vec<Arc<Outline>> = jobs.iter().filter_map(|job| known.get(&job).cloned()).collect();
+        outlines.sort_unstable_by(|one, other| one.sort_key().cmp(&other.sort_key()));
+        Ok(outlines)
     }
-    let housed = snapshot.column(&Field::Repo.column())?.iter().map(|(_, having)| having).union();
-    Ok(scope | (snapshot.roster()?.all() - housed))
+
+    /// Returns the number of a job whose outline came from these timelines.
+    pub(crate) fn number_of(&self, job: &Outline) -> JobNo {
+        self.numbers.borrow()[&job.id]
+    }
+
+    /// Loads whole timelines in one query, which is faster than a query for each.
+    pub(crate) fn prefetch(&self, timelines: impl IntoIterator<Item = TimelineId>) -> Result<()> {
+        let mut members: HashMap<TimelineId, Vec<Arc<Outline>>> =
+            timelines.into_iter().map(|timeline| (timeline, Vec::new())).collect();
+        let jobs = self.snapshot.find(&JobQuery::on_timelines(members.keys().copied()))?;
+        for job in self.outlines(&jobs)? {
+            for timeline in Timeline::all_of(&job) {
+                if let Some(members) = members.get_mut(&timeline) {
+                    members.push(job.clone());
+                }
+            }
+        }
+        self.whole.borrow_mut().extend(members.into_iter().map(|(timeline, jobs)| (timeline, jobs.into())));
+        Ok(())
+    }
+
+    /// Returns the jobs of a timeline that started within `period`.
+    fn walk(&self, timeline: TimelineId, period: Range<i64>, order: Order) -> Outlines<'_> {
+        if let Some(jobs) = self.whole.borrow().get(&timeline).cloned() {
+            let [start, end] = [period.start, period.end].map(|time| jobs.partition_point(|job| job.created < time));
+            let within = (start..end).map(move |position| jobs[position].clone());
+            return if order == Order::OldestFirst { Box::new(within) } else { Box::new(within.rev()) };
+        }
+        let query = JobQuery::on_timeline(timeline).and(JobQuery::Range(Number::Created, period));
+        let mut pages = self.snapshot.in_order(query, order, FIRST_PAGE);
+        let mut rows = VecDeque::new();
+        let next_outlines = move || {
+            let jobs = self.or_note_error(take_simultaneous(&mut rows, &mut pages));
+            let mut outlines = self.or_note_error(self.outlines(&jobs));
+            if order == Order::NewestFirst {
+                outlines.reverse();
+            }
+            (!jobs.is_empty()).then_some(outlines)
+        };
+        Box::new(iter::from_fn(next_outlines).flatten())
+    }
+
+    fn count_runs_before(&self, kind: Timeline, timeline: TimelineId, time: i64) -> Result<u64> {
+        if kind == Timeline::Repo
+            && let Some(runs) = self.snapshot.listed_runs_before(timeline, time)?
+        {
+            return Ok(runs);
+        }
+        let rows = self.snapshot.rows(&self.snapshot.find(&JobQuery::on_timeline(timeline))?)?;
+        Ok(count_runs(rows.iter().filter(|row| row.created < time)))
+    }
+
+    fn or_note_error<T: Default>(&self, result: Result<T>) -> T {
+        result.unwrap_or_else(|error| {
+            self.error.borrow_mut().get_or_insert(error);
+            T::default()
+        })
+    }
 }
 
-/// `repos` must be the [`whole_repos`] of `jobs`, or more.
-pub(crate) fn whole_runs(
-    snapshot: &dyn Snapshot,
-    jobs: &RoaringBitmap,
-    repos: &RoaringBitmap,
-) -> Result<RoaringBitmap> {
-    let roster = snapshot.roster()?;
-    let runs: HashSet<RunId> = roster.rows(jobs).map(|row| row.run_id).collect();
-    let members = roster.rows(repos).filter(|row| runs.contains(&row.run_id)).map(|row| row.no);
-    Ok(RoaringBitmap::from_sorted_iter(members).expect("they come in order"))
+/// Takes the next job off `rows`, with all that started at the same time. It refills `rows` from `pages`.
+///
+/// The index and triage break ties in different ways, so such jobs have to be sorted together.
+fn take_simultaneous(rows: &mut VecDeque<JobRow>, pages: &mut Pages<'_>) -> Result<RoaringBitmap> {
+    let mut jobs = RoaringBitmap::new();
+    let mut time = None;
+    loop {
+        if rows.is_empty() {
+            rows.extend(pages.next().transpose()?.unwrap_or_default());
+        }
+        match rows.pop_front_if(|row| *time.get_or_insert(row.created) == row.created) {
+            Some(row) => jobs.insert(row.no),
+            None => return Ok(jobs),
+        };
+    }
+}
+
+impl Timelines for StoredTimelines<'_> {
+    fn whole(&self, timeline: TimelineId) -> Arc<[Arc<Outline>]> {
+        let load = || {
+            let jobs = self.snapshot.find(&JobQuery::on_timeline(timeline));
+            self.or_note_error(jobs.and_then(|jobs| self.outlines(&jobs))).into()
+        };
+        self.whole.borrow_mut().entry(timeline).or_insert_with(load).clone()
+    }
+
+    fn before(&self, timeline: TimelineId, time: i64) -> Outlines<'_> {
+        self.walk(timeline, i64::MIN..time, Order::NewestFirst)
+    }
+
+    fn since(&self, timeline: TimelineId, time: i64) -> Outlines<'_> {
+        self.walk(timeline, time..i64::MAX, Order::OldestFirst)
+    }
+
+    fn runs_before(&self, kind: Timeline, timeline: TimelineId, time: i64) -> u64 {
+        self.or_note_error(self.count_runs_before(kind, timeline, time))
+    }
 }

@@ -2,47 +2,53 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
 use roaring::{MultiOps, RoaringBitmap};
 use whyred_model::JobId;
 use whyred_query::{Expr, RULES_COLUMN};
 use whyred_triage::{Coverage, FaultMatcher};
 
-use crate::{Deadline, LogReader, Result, Snapshot, StoreError, matching};
+use crate::deadline::Deadline;
+use crate::error::{Result, StoreError};
+use crate::job_query::JobQuery;
+use crate::log::LogReader;
+use crate::snapshot::Snapshot;
 
-/// What one known issue accounts for.
+/// Runs a query among some jobs. Returns the matching jobs, and true if time ran out before all were searched.
+pub(crate) type RunQuery<'a> = &'a dyn Fn(&Expr, &RoaringBitmap) -> Result<(RoaringBitmap, bool)>;
+
+/// The jobs that one known issue matches, each with the faults that the issue accounts for.
 #[derive(Default)]
 pub struct IssueMatches {
     pub jobs: HashMap<JobId, Coverage>,
-    /// The deadline passed before all jobs were examined.
+    /// True if the deadline passed before all jobs were examined.
     pub partial: bool,
 }
 
-/// For the query of each known issue, its matches among those of `jobs` that have a diagnosis.
-pub fn match_known_issues(
-    snapshot: &dyn Snapshot,
+/// Returns, for the query of each known issue, its matches among those of `jobs` that have a diagnosis.
+pub(crate) fn match_issues(
+    snapshot: &Snapshot<'_>,
     queries: &[Expr],
     jobs: &RoaringBitmap,
-    now: Timestamp,
+    run_query: RunQuery<'_>,
     deadline: Deadline<'_>,
 ) -> Result<Vec<IssueMatches>> {
     if queries.is_empty() {
         return Ok(Vec::new());
     }
-    let diagnosed = jobs & snapshot.column(RULES_COLUMN)?.iter().map(|(_, jobs)| jobs).union();
-    let find = |query| matching(snapshot, query, &diagnosed, now, deadline);
-    let found = queries.iter().map(find).collect::<Result<Vec<_>>>()?;
-    let matched_by_any = found.iter().map(|found| &found.jobs).union();
+    let diagnosed = snapshot.find(&JobQuery::among(jobs).and(JobQuery::has(RULES_COLUMN)))?;
+    let found = queries.iter().map(|query| run_query(query, &diagnosed)).collect::<Result<Vec<_>>>()?;
+    let matched_by_any = found.iter().map(|(matched, _)| matched).union();
     snapshot.preload(&matched_by_any)?;
     let mut issues = Vec::new();
-    for (query, found) in queries.iter().zip(&found) {
+    for (query, (matched, is_partial)) in queries.iter().zip(&found) {
         let matcher = FaultMatcher::new(query);
-        let mut issue = IssueMatches { partial: found.partial, ..IssueMatches::default() };
-        for no in if matcher.is_only_signatures() { &matched_by_any } else { &found.jobs } {
+        let mut issue = IssueMatches { partial: *is_partial, ..IssueMatches::default() };
+        let candidates = if matcher.is_only_signatures() { &matched_by_any } else { matched };
+        for no in candidates {
             let job = snapshot.job(no)?;
             let open = || if matcher.has_text() { LogReader::open(snapshot, no) } else { Ok(LogReader::default()) };
             match open().and_then(|log| matcher.coverage(&job, &log, &|| deadline.check())) {
-                Ok(coverage) if found.jobs.contains(no) || coverage.has_a_fault() => {
+                Ok(coverage) if matched.contains(no) || coverage.has_a_fault() => {
                     issue.jobs.insert(job.summary.id, coverage);
                 }
                 // A log that cannot be read proves nothing.
@@ -59,25 +65,26 @@ pub fn match_known_issues(
     Ok(issues)
 }
 
-/// Those of `jobs` whose faults the known issues account for together.
+/// Returns those of `jobs` whose faults the known issues account for together.
 pub(crate) fn known_jobs(
-    snapshot: &dyn Snapshot,
+    snapshot: &Snapshot<'_>,
     queries: &[Expr],
     jobs: &RoaringBitmap,
-    now: Timestamp,
+    run_query: RunQuery<'_>,
     deadline: Deadline<'_>,
 ) -> Result<RoaringBitmap> {
-    let issues = match_known_issues(snapshot, queries, jobs, now, deadline)?;
+    let issues = match_issues(snapshot, queries, jobs, run_query, deadline)?;
     if issues.iter().any(|issue| issue.partial) {
         return Err(StoreError::OutOfTime);
     }
     let mut known = RoaringBitmap::new();
-    for row in snapshot.roster()?.rows(jobs) {
+    for row in snapshot.rows(jobs)?.iter() {
         let coverages: Vec<&Coverage> = issues.iter().filter_map(|issue| issue.jobs.get(&row.id)).collect();
         if !coverages.is_empty() {
             let job = snapshot.job(row.no)?;
-            let is_known = job.diagnosis.as_ref().is_some_and(|diagnosis| Coverage::is_complete(diagnosis, &coverages));
-            known.extend(is_known.then_some(row.no));
+            if job.diagnosis.as_ref().is_some_and(|diagnosis| Coverage::is_complete(diagnosis, &coverages)) {
+                known.insert(row.no);
+            }
         }
     }
     Ok(known)

@@ -1,51 +1,83 @@
-//! The segment format, the one query executor, and what a backend must supply to both.
+//! The store, whichever backend keeps its data: the segment format, the write path and the query executor.
+//!
+//! [`Store`] writes, and [`Snapshot`] reads. A backend implements [`Catalogue`], [`BlobStore`] and [`Index`].
 
+// What a backend implements, and the values that pass through its traits.
 mod backend;
-mod background;
-pub mod compaction;
-mod comparing;
-mod deadline;
-mod diagnosing;
 mod error;
-mod heavy;
+mod health;
+mod job_document;
+mod job_query;
+mod job_row;
+mod saved;
+mod segment_info;
+mod transaction;
+mod write;
+
+// How log text is stored.
+mod log;
+mod segment;
+mod trigrams;
+
+// The write path.
+mod compactor;
+mod group_commit;
+mod log_comparer;
+mod merge_policy;
+pub mod migration;
+mod purger;
+pub mod records;
+mod store;
+mod upgrade;
+
+// The read path.
+mod deadline;
 mod history;
 mod known;
-pub mod ledger;
-mod log;
-pub mod migration;
-mod queue;
-mod restricted;
-mod roster;
-mod saved;
 mod search;
-mod segment;
-mod successors;
-mod trigrams;
-mod upgrade;
+mod snapshot;
 mod verdicts;
 
+// Diagnosis.
+mod diagnosing;
+mod diagnosis_pass;
+mod signature_changes;
+mod stale;
+
+// Bounds on threads and memory.
+mod background;
+mod large_segment_permit;
+
 pub use backend::{
-    Backend, Change, Checked, Claim, Column, Damage, Diagnoses, Erasure, Examined, Marks, Remedy, Snapshot, Stored,
-    Usage, Write,
+    Backend, BlobStore, Catalogue, ChunkPins, Column, Index, JobIndex, Leases, SegmentSelection, StoreReader,
 };
 pub use background::in_background;
 pub use deadline::Deadline;
-pub use diagnosing::{awaiting_diagnosis, awaiting_first_diagnosis, update_diagnoses};
+pub use diagnosis_pass::update_diagnoses;
 pub use error::{Result, StoreError};
-pub use heavy::HeavyTurn;
-pub use known::{IssueMatches, match_known_issues};
-pub use ledger::StoredRecord;
+pub use group_commit::GroupCommit;
+pub use health::{Checked, Damage, Remedy, Totals, Usage};
+pub use history::with_history;
+pub use job_document::{JobDocument, UNREADABLE_COLUMN};
+pub use job_query::{JobQuery, Number, ValueTest};
+pub use job_row::{JobNo, JobRow, JobRows, Order};
+pub use known::IssueMatches;
+pub use large_segment_permit::LargeSegmentPermit;
 pub use log::LogReader;
-pub use queue::Queue;
-pub use restricted::{Undiagnosed, confined, without_undiagnosed};
-pub use roster::{ChunkPlace, JobNo, JobRow, Roster, SegmentId};
+pub use merge_policy::QUIET_AFTER;
+pub use purger::freeing_space;
 pub use saved::{Alert, SavedQuery};
 pub use search::{
-    Described, Found, Group, Hit, Match, Matching, Position, Search, Window, count, hits_after, matching,
-    matching_lines, search,
+    Described, Found, Group, Hit, Match, Matching, Position, Search, Window, count, hits_after, match_known_issues,
+    matching, matching_lines, search,
 };
 pub use segment::{Blob, Cache, Chunk, Packer, Segment, SegmentWriter};
-pub use successors::{outdate_diagnoses, remember_signatures, successors};
+pub use segment_info::{ChunkPlace, NewSegment, SMALL_WRITE, SegmentId, SegmentInfo};
+pub use signature_changes::{pending_samples, remember_signatures, signature_holders, successors};
+pub use snapshot::{Pages, Snapshot, Undiagnosed, count_runs};
+pub use stale::{awaiting_diagnosis, awaiting_first_diagnosis};
+pub use store::Store;
+pub use transaction::{ReadChunk, RecordNo, Records, StoredRecord, Transaction, UniqueKey};
 pub use trigrams::{DistinctTrigrams, trigrams};
 pub use upgrade::{FORMAT_1_ALERT_STATES, upgrade_alert_state, upgrade_job, upgrade_saved_query};
-pub use verdicts::history_for_verdicts;
+pub use write::{Change, Diagnosed, Diagnoses, Entries, Erasure, Purge, Stored, Write};

@@ -6,32 +6,48 @@ use std::sync::Arc;
 use whyred_model::{NumberedLine, line};
 use whyred_triage::LogText;
 
-use crate::{Deadline, JobNo, Result, Segment, Snapshot, StoreError};
+use crate::deadline::Deadline;
+use crate::error::{Result, StoreError};
+use crate::job_row::JobNo;
+use crate::segment::Segment;
+use crate::segment_info::ChunkPlace;
+use crate::snapshot::Snapshot;
 
 /// Only a very long line makes a chunk larger than this.
 const MAX_QUICK_CHUNK_BYTES: u64 = 16 << 20;
 
-/// It keeps its segments open, so it can outlive the snapshot that it came from.
+/// Reads the lines of one log. It keeps its segments open, so it can outlive the snapshot that it came from.
 #[derive(Default)]
 pub struct LogReader {
     chunks: Vec<OpenChunk>,
 }
 
+/// One chunk of a log, with the open segment that holds it.
 struct OpenChunk {
     segment: Arc<Segment>,
-    slot: u32,
+    place: ChunkPlace,
+    /// The numbers of the chunk's lines within the log, which count from 1.
     lines: RangeInclusive<u64>,
 }
 
 impl LogReader {
-    pub fn open(snapshot: &dyn Snapshot, job: JobNo) -> Result<Self> {
+    /// Opens the log of a job. A job without a log gets a reader of no lines.
+    pub fn open(snapshot: &Snapshot<'_>, job: JobNo) -> Result<Self> {
+        match snapshot.row(job)? {
+            Some(row) => Self::of_chunks(snapshot, &snapshot.logs().chunk_places(&row)?),
+            None => Ok(Self::default()),
+        }
+    }
+
+    /// Opens the log that these chunks make up.
+    pub(crate) fn of_chunks(snapshot: &Snapshot<'_>, places: &[ChunkPlace]) -> Result<Self> {
         let mut chunks = Vec::new();
         let mut lines_before = 0;
-        for place in snapshot.roster()?.row(job).iter().flat_map(|row| &row.chunks) {
-            let segment = snapshot.segment(place.segment)?;
+        for &place in places {
+            let segment = snapshot.logs().segment(place.segment)?;
             let first = lines_before + 1;
             lines_before += u64::from(segment.chunk(place.slot)?.lines);
-            chunks.push(OpenChunk { segment, slot: place.slot, lines: first..=lines_before });
+            chunks.push(OpenChunk { segment, place, lines: first..=lines_before });
         }
         Ok(Self { chunks })
     }
@@ -40,16 +56,16 @@ impl LogReader {
         self.chunks.last().map_or(0, |chunk| *chunk.lines.end())
     }
 
-    /// The numbers of each chunk's lines.
-    pub(crate) fn chunk_lines(&self) -> impl Iterator<Item = &RangeInclusive<u64>> {
-        self.chunks.iter().map(|chunk| &chunk.lines)
+    /// Returns the place of each chunk, with the numbers of its lines.
+    pub(crate) fn chunks(&self) -> impl Iterator<Item = (&ChunkPlace, &RangeInclusive<u64>)> {
+        self.chunks.iter().map(|chunk| (&chunk.place, &chunk.lines))
     }
 
-    /// The raw bytes of these lines, a chunk at a time.
+    /// Returns the raw bytes of these lines, a chunk at a time.
     pub fn into_raw(self, wanted: RangeInclusive<u64>) -> impl Iterator<Item = Result<Vec<u8>>> + Send {
         self.chunks.into_iter().filter_map(move |chunk| {
             let (skip, take) = chunk.overlap(&wanted)?;
-            let raw = chunk.segment.raw_chunk(chunk.slot);
+            let raw = chunk.segment.raw_chunk(chunk.place.slot);
             Some(raw.map(|raw| {
                 let mut lines = line::split(&raw).skip(skip).take(take).collect::<Vec<_>>().concat();
                 line::restore_pieces(&mut lines);
@@ -58,11 +74,12 @@ impl LogReader {
         })
     }
 
-    /// Passes on these lines with their numbers and their escapes, but without prefix and ending.
+    /// Calls `each` with the number and body of each wanted line. A body keeps its escape sequences, but has no prefix
+    /// or line ending.
     pub fn visit_bodies(&self, wanted: RangeInclusive<u64>, mut each: impl FnMut(u64, &[u8])) -> Result<()> {
         let mut number = *wanted.start().max(&1);
         for (chunk, (skip, take)) in self.chunks.iter().filter_map(|chunk| Some((chunk, chunk.overlap(&wanted)?))) {
-            chunk.segment.visit_bodies(chunk.slot, skip, take, |body| {
+            chunk.segment.visit_bodies(chunk.place.slot, skip, take, |body| {
                 each(number, body);
                 number += 1;
             })?;
@@ -70,15 +87,17 @@ impl LogReader {
         Ok(())
     }
 
-    /// These lines in their searchable form.
+    /// Returns these lines in their searchable form.
     pub fn lines(&self, wanted: RangeInclusive<u64>) -> Result<Vec<NumberedLine>> {
         let mut lines = Vec::new();
         self.visit(wanted, &mut |line, text| lines.push(NumberedLine { line, text: text.to_owned() }))?;
         Ok(lines)
     }
 
-    /// Passes on the lines that a hit quotes, until time runs out. Reading a very long line cannot be interrupted, so
-    /// it does not start in the extra time that hits get after the deadline.
+    /// Calls `each` with the lines that a hit quotes, until time runs out.
+    ///
+    /// Reading a very long line cannot be interrupted, so it is not started in the grace period that hits get after the
+    /// deadline.
     pub(crate) fn quote(
         &self,
         wanted: RangeInclusive<u64>,
@@ -86,8 +105,9 @@ impl LogReader {
         mut each: impl FnMut(u64, &str),
     ) -> Result<()> {
         for chunk in self.chunks.iter().filter(|chunk| chunk.overlap(&wanted).is_some()) {
-            let is_quick = chunk.segment.chunk(chunk.slot)?.raw_size <= MAX_QUICK_CHUNK_BYTES;
-            if is_quick { deadline.for_hits() } else { deadline }.check()?;
+            let is_quick = chunk.segment.chunk(chunk.place.slot)?.raw_size <= MAX_QUICK_CHUNK_BYTES;
+            let chunk_deadline = if is_quick { deadline.for_hits() } else { deadline };
+            chunk_deadline.check()?;
             chunk.visit(&wanted, &mut each)?;
         }
         Ok(())
@@ -106,13 +126,13 @@ impl OpenChunk {
     fn visit(&self, wanted: &RangeInclusive<u64>, each: &mut dyn FnMut(u64, &str)) -> Result<()> {
         let Some((skip, take)) = self.overlap(wanted) else { return Ok(()) };
         let mut number = self.lines.start() + skip as u64;
-        self.segment.visit_lines(self.slot, skip, take, |text| {
+        self.segment.visit_lines(self.place.slot, skip, take, |text| {
             each(number, text);
             number += 1;
         })
     }
 
-    /// How many of the chunk's lines to skip, and how many to take.
+    /// Returns how many of the chunk's lines to skip, and how many to take.
     fn overlap(&self, wanted: &RangeInclusive<u64>) -> Option<(usize, usize)> {
         let (first, last) = (self.lines.start().max(wanted.start()), self.lines.end().min(wanted.end()));
         (first <= last).then(|| ((first - self.lines.start()) as usize, (last - first + 1) as usize))
@@ -135,7 +155,8 @@ mod tests {
         writer.add_chunk(Digest::of_bytes(raw.as_bytes()), raw.as_bytes()).unwrap();
         let blob = Box::new(Arc::new(writer.finish().unwrap()));
         let segment = Arc::new(Segment::open("test".to_owned(), blob, Arc::new(Cache::new(1 << 20))).unwrap());
-        let log = LogReader { chunks: vec![OpenChunk { segment, slot: 0, lines: 1..=1 }] };
+        let log =
+            LogReader { chunks: vec![OpenChunk { segment, place: ChunkPlace { segment: 0, slot: 0 }, lines: 1..=1 }] };
         let quoted_within = |time_left| {
             let (is_abandoned, mut lines) = (AtomicBool::new(false), Vec::new());
             let deadline = Deadline::new(Instant::now() + time_left, &is_abandoned);

@@ -5,32 +5,42 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use whyred_model::{Digest, Job};
 
-use crate::ledger::chunks_of;
-use crate::{Backend, Claim, JobNo, Marks, Packer, Result, StoreError, StoredRecord, Write, successors};
+use crate::backend::{Backend, Catalogue, ChunkPins};
+use crate::error::{Result, StoreError};
+use crate::job_query::JobQuery;
+use crate::job_row::JobNo;
+use crate::records::chunks_of;
+use crate::segment::Packer;
+use crate::signature_changes::{self, pending_samples, signature_holders};
+use crate::snapshot::Snapshot;
+use crate::store::Store;
+use crate::transaction::StoredRecord;
+use crate::write::{Entries, Write};
 
-/// A store has it from the start of a migration into it until that is verified. It names the source.
-const UNFINISHED_MARK: &str = "migration/source";
+/// A store has this key-value entry from the start of a migration into it until that is verified. It names the source.
+const UNFINISHED_KEY: &str = "migration/source";
 const JOBS_PER_READ: usize = 256;
 const RECORDS_PER_COMMIT: usize = 2048;
 /// How often a job is read again because it grew while it was being copied.
 const ATTEMPTS: usize = 10;
 
+/// The summary of a verified migration.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Migrated {
     pub jobs: u64,
     pub log_bytes: u64,
     pub saved_queries: u64,
-    /// It went on where an earlier one had stopped.
+    /// True if the migration continued an earlier one that had stopped.
     pub resumed: bool,
 }
 
-/// Called with what is being done, the jobs so far, and all jobs.
+/// A callback that receives the name of the current phase, the number of jobs done, and the total number of jobs.
 pub type Progress<'a> = &'a dyn Fn(&'static str, u64, u64);
 
+/// Copies a store and verifies the copy. The migration stays unfinished until [`finish`] is called.
+///
 /// `to` must be empty, or hold an unfinished migration from the store that `source` names.
-/// The migration stays unfinished until [`finish`] is called.
-pub fn migrate(from: &dyn Backend, to: &dyn Backend, source: &str, progress: Progress<'_>) -> Result<Migrated> {
+pub fn migrate(from: &Store, to: &Store, source: &str, progress: Progress<'_>) -> Result<Migrated> {
     let unfinished = unfinished_migration(to)?;
     match &unfinished {
         Some(other) if other != source => {
@@ -40,55 +50,61 @@ pub fn migrate(from: &dyn Backend, to: &dyn Backend, source: &str, progress: Pro
         _ => {}
     }
     set_unfinished(to, Some(source.to_owned()))?;
-    copy(from, to, progress)?;
+    copy(from.backend(), to, progress)?;
     let (jobs, log_bytes) = verify(from, to, progress)?;
 
-    Ok(Migrated { jobs, log_bytes, saved_queries: to.saved_queries()?.len() as u64, resumed: unfinished.is_some() })
+    Ok(Migrated {
+        jobs,
+        log_bytes,
+        saved_queries: to.catalogue().saved_queries()?.len() as u64,
+        resumed: unfinished.is_some(),
+    })
 }
 
 /// Declares the store whole, so that it can be used.
-pub fn finish(store: &dyn Backend) -> Result<()> {
+pub fn finish(store: &Store) -> Result<()> {
     set_unfinished(store, None)
 }
 
-fn set_unfinished(store: &dyn Backend, source: Option<String>) -> Result<()> {
-    store.commit(Write { marks: Marks::from([(UNFINISHED_MARK.to_owned(), source)]), ..Write::default() }).map(drop)
+fn set_unfinished(store: &Store, source: Option<String>) -> Result<()> {
+    store.put_entries(Entries::from([(UNFINISHED_KEY.to_owned(), source)]))
 }
 
-/// Its source, if this store has only part of one.
-pub fn unfinished_migration(store: &dyn Backend) -> Result<Option<String>> {
-    Ok(store.marks(UNFINISHED_MARK)?.into_values().next())
+/// Returns the name of the source if a migration into this store has begun and not finished.
+pub fn unfinished_migration(store: &Store) -> Result<Option<String>> {
+    Ok(store.catalogue().entries(UNFINISHED_KEY)?.into_values().next())
 }
 
-/// What `to` has already is passed over. `from` may be written to meanwhile.
-pub fn copy(from: &dyn Backend, to: &dyn Backend, progress: Progress<'_>) -> Result<()> {
-    // Read before the jobs and written after them, a cursor is never ahead of what was copied.
-    let (marks, saved) = (own_marks(from)?, from.saved_queries()?);
-    let (jobs, witnesses) = {
-        let snapshot = from.snapshot()?;
-        let jobs = snapshot.roster()?.all().clone();
-        (Vec::from_iter(&jobs), successors::pending_marks(&*snapshot, &jobs)?)
+/// Copies everything that `to` does not have yet. `from` may be written to meanwhile.
+pub fn copy(from: &dyn Backend, to: &Store, progress: Progress<'_>) -> Result<()> {
+    // Entries are read before the jobs and written after them, so no checkpoint is ahead of the copied jobs.
+    let (entries, saved) = (entries_to_copy(from)?, from.saved_queries()?);
+    let (jobs, samples) = {
+        let snapshot = Snapshot::new(from.reader()?);
+        let holders = signature_holders(&snapshot, &JobQuery::ALL)?;
+        (Vec::from_iter(snapshot.find(&JobQuery::ALL)?), pending_samples(&holders))
     };
     let write = Write { runs: from.runs()?, ..Write::default() };
-    let mut copier = Copier { from, to, claim: to.claim(), packer: Packer::default(), write };
+    let mut copier = Copier { from, to, pins: to.catalogue().pin_chunks(), packer: Packer::default(), write };
     for (done, batch) in (0..).step_by(JOBS_PER_READ).zip(jobs.chunks(JOBS_PER_READ)) {
         progress("copying", done, jobs.len() as u64);
         batch.iter().zip(from.records(batch)?).try_for_each(|(&job, records)| copier.add_job(job, records))?;
     }
-    copier.write.marks.extend(own_marks(to)?.into_keys().map(|key| (key, None)));
-    copier.write.marks.extend(marks.into_iter().map(|(key, value)| (key, Some(value))));
+    copier.write.entries.extend(entries_to_copy(to.catalogue())?.into_keys().map(|key| (key, None)));
+    copier.write.entries.extend(entries.into_iter().map(|(key, value)| (key, Some(value))));
     // The copy is diagnosed anew, perhaps by other rules.
-    copier.write.marks.extend(witnesses);
-    copier.flush()?;
-    to.put_saved(&saved)
+    copier.write.entries.extend(samples);
+    copier.write.saved = saved;
+    copier.flush()
 }
 
+/// Collects copied records and chunks, and commits them in batches.
 struct Copier<'a> {
     from: &'a dyn Backend,
-    to: &'a dyn Backend,
-    claim: Box<dyn Claim + 'a>,
+    to: &'a Store,
+    pins: Box<dyn ChunkPins + 'a>,
     packer: Packer,
-    /// The chunks of its records are stored, or in `packer`.
+    /// The next commit. The chunks of its records are either stored already or in `packer`.
     write: Write,
 }
 
@@ -103,15 +119,17 @@ impl Copier<'_> {
             }
         }
         for StoredRecord { record, id, .. } in records {
-            self.write.ids.extend(id.map(|id| (self.write.records.len(), id)));
+            if let Some(id) = id {
+                self.write.ids.insert(self.write.records.len(), id);
+            }
             self.write.records.push(record);
         }
         if self.write.records.len() >= RECORDS_PER_COMMIT { self.flush() } else { Ok(()) }
     }
 
     fn add_chunk(&mut self, digest: Digest) -> Result<()> {
-        if !self.claim.has_chunk(digest)?
-            && let Some(full) = self.packer.add_chunk(digest, &self.from.raw_chunk(digest)?)?
+        if !self.pins.pin(digest)?
+            && let Some(full) = self.packer.add_chunk(digest, &self.from.read_chunk(digest)?)?
         {
             self.to.commit(Write { segment: Some(full), ..std::mem::take(&mut self.write) })?;
         }
@@ -123,51 +141,56 @@ impl Copier<'_> {
     }
 }
 
-/// Compares every job, and every byte of text. Gives the number of jobs and the size of their logs.
-fn verify(from: &dyn Backend, to: &dyn Backend, progress: Progress<'_>) -> Result<(u64, u64)> {
-    let agree = |does_agree: bool, what: &dyn std::fmt::Display| match does_agree {
+/// Compares every job, and every byte of text. Returns the number of jobs and the size of their logs.
+fn verify(from: &Store, to: &Store, progress: Progress<'_>) -> Result<(u64, u64)> {
+    let ensure_same = |is_same: bool, what: &dyn std::fmt::Display| match is_same {
         true => Ok(()),
         false => Err(StoreError::Failed(format!(
             "the copy differs in {what}; stop all that writes to either store, and run it again"
         ))),
     };
-    let roster = from.snapshot()?.roster()?;
-    let jobs = Vec::from_iter(roster.all());
-    agree(to.snapshot()?.roster()?.all().len() == roster.all().len(), &"the number of jobs")?;
+    let snapshot = from.snapshot()?;
+    let jobs = Vec::from_iter(snapshot.find(&JobQuery::ALL)?);
+    let log_bytes = snapshot.totals()?.log_bytes;
+    drop(snapshot);
+    ensure_same(to.snapshot()?.totals()?.jobs() == jobs.len() as u64, &"the number of jobs")?;
     for (done, batch) in (0..).step_by(JOBS_PER_READ).zip(jobs.chunks(JOBS_PER_READ)) {
         progress("verifying", done, jobs.len() as u64);
         let (originals, copies) = (from.snapshot()?, to.snapshot()?);
         originals.preload(&batch.iter().collect())?;
-        for (&no, records) in batch.iter().zip(from.records(batch)?) {
+        for (&no, records) in batch.iter().zip(from.catalogue().records(batch)?) {
             let original = originals.job(no)?;
-            let (what, twin) = (format!("job {}", original.summary.id), copies.resolve(original.summary.id)?);
+            let what = format!("job {}", original.summary.id);
+            let copy_no = copies.resolve(original.summary.id)?;
             // The copy may have gained an alias on the way, and is diagnosed later.
             let is_same = |copy: &Job| {
                 let mut copy = copy.clone().with_diagnosis(original.diagnosis.clone());
                 let aliases = std::mem::replace(&mut copy.aliases, original.aliases.clone());
                 original.aliases.iter().all(|alias| aliases.contains(alias)) && *original == copy
             };
-            agree(twin.map(|twin| copies.job(twin)).transpose()?.is_some_and(|copy| is_same(&copy)), &what)?;
+            let copy = copy_no.map(|no| copies.job(no)).transpose()?;
+            ensure_same(copy.is_some_and(|copy| is_same(&copy)), &what)?;
             for chunk in records.iter().flat_map(|stored| chunks_of(&stored.record)) {
-                agree(from.raw_chunk(chunk)? == to.raw_chunk(chunk)?, &format_args!("the log of {what}"))?;
+                ensure_same(from.read_chunk(chunk)? == to.read_chunk(chunk)?, &format_args!("the log of {what}"))?;
             }
         }
     }
-    let (originals, mut copies) = (own_marks(from)?, own_marks(to)?);
-    copies.retain(|key, _| originals.contains_key(key) || !key.starts_with(successors::PENDING));
-    agree(originals == copies, &"its tokens, cursors or alerts")?;
-    agree(from.saved_queries()? == to.saved_queries()?, &"its saved queries")?;
-    Ok((jobs.len() as u64, roster.newest_first().map(|row| row.log_bytes).sum()))
+    let (originals, mut copies) = (entries_to_copy(from.catalogue())?, entries_to_copy(to.catalogue())?);
+    copies.retain(|key, _| originals.contains_key(key) || !key.starts_with(signature_changes::PENDING));
+    ensure_same(originals == copies, &"its tokens, cursors or alerts")?;
+    ensure_same(from.catalogue().saved_queries()? == to.catalogue().saved_queries()?, &"its saved queries")?;
+    Ok((jobs.len() as u64, log_bytes))
 }
 
-fn own_marks(store: &dyn Backend) -> Result<BTreeMap<String, String>> {
-    let mut marks = store.marks("")?;
-    marks.remove(UNFINISHED_MARK);
-    Ok(marks)
+fn entries_to_copy(catalogue: &dyn Catalogue) -> Result<BTreeMap<String, String>> {
+    let mut entries = catalogue.entries("")?;
+    entries.remove(UNFINISHED_KEY);
+    Ok(entries)
 }
 
-/// A daemon's notes of how its sources are doing count for nothing.
-fn is_empty(store: &dyn Backend) -> Result<bool> {
-    let has_marks = store.marks("")?.keys().any(|key| !key.starts_with("status/"));
-    Ok(!has_marks && store.snapshot()?.roster()?.all().is_empty() && store.saved_queries()?.is_empty())
+/// Returns true if a store has no jobs, saved queries or key-value entries. The status entries of a daemon's sources do
+/// not count.
+fn is_empty(store: &Store) -> Result<bool> {
+    let has_entries = store.catalogue().entries("")?.keys().any(|key| !key.starts_with("status/"));
+    Ok(!has_entries && !store.snapshot()?.any(&JobQuery::ALL)? && store.catalogue().saved_queries()?.is_empty())
 }

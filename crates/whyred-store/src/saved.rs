@@ -1,12 +1,12 @@
-//! A saved query, as it is stored.
+//! Defines saved queries and their alerts, in the form that is both stored and sent over the API.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// A named query. With an issue link it is a known issue, and with an alert it reports new matches.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct SavedQuery {
     pub name: String,
     pub query: String,
@@ -21,7 +21,6 @@ pub struct SavedQuery {
 /// When to tell people of a saved query's matches.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Alert {
     /// The names of webhooks in the config. With none, notices are only listed.
     pub webhooks: Vec<String>,

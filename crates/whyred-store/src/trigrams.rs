@@ -1,14 +1,16 @@
-//! The byte trigrams of folded text, from which each backend makes its index.
+//! Extracts the byte trigrams of case-folded text, from which each backend builds its block index.
 
 const TRIGRAMS: usize = 1 << 24;
 
+/// Returns every trigram of `text` in order, each packed into the low three bytes of a number.
 #[inline]
 pub fn trigrams(text: &[u8]) -> impl Iterator<Item = u32> {
     text.array_windows().map(|&[first, second, third]| u32::from_le_bytes([first, second, third, 0]))
 }
 
+/// Finds the distinct trigrams of texts. Reuse it, since it allocates a bitmap of 2 MiB.
 pub struct DistinctTrigrams {
-    /// A bit for each possible trigram; all clear between calls.
+    /// A bit for each possible trigram. All bits are clear between calls.
     seen: Box<[u64; TRIGRAMS / 64]>,
 }
 
@@ -19,7 +21,7 @@ impl Default for DistinctTrigrams {
 }
 
 impl DistinctTrigrams {
-    /// Those that lie within a line.
+    /// Returns each trigram of `text` once, except those that contain a line feed.
     pub fn of(&mut self, text: &[u8]) -> Vec<u32> {
         let mut found = Vec::new();
         for trigram in trigrams(text) {

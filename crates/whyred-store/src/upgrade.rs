@@ -1,14 +1,17 @@
-//! The migration from format 1 to format 2, which both backends run for every job, saved query and alert.
+//! Migrates jobs, saved queries and alerts from format 1 to format 2. Both backends use these functions.
 
 use std::collections::BTreeSet;
 
 use whyred_model::{Conclusion, Record};
 
-use crate::comparing::LogComparer;
-use crate::ledger::{self, Ledger, ReadChunk, RecordNo, Records};
-use crate::{JobNo, Result, SavedQuery};
+use crate::error::Result;
+use crate::job_row::JobNo;
+use crate::log_comparer::LogComparer;
+use crate::records;
+use crate::saved::SavedQuery;
+use crate::transaction::{ReadChunk, RecordNo, Records, Transaction};
 
-/// What the keys of the alerts' states start with in format 1.
+/// The prefix of the keys under which format 1 stores the states of alerts.
 pub const FORMAT_1_ALERT_STATES: &str = "alert/";
 
 /// Rewrites the query's bare words to `words:"…"`, which is what they meant in format 1.
@@ -32,33 +35,34 @@ pub fn upgrade_alert_state(json: &str) -> Option<String> {
 /// values. Running it again on the jobs that it gave changes nothing that users see.
 ///
 /// The job is published anew, since its records may merge to other values than in format 1.
-/// The backend must not count on `Ledger::retract` to name its old values.
-pub fn upgrade_job(ledger: &mut dyn Ledger, job: JobNo, read_chunk: ReadChunk<'_>) -> Result<()> {
-    let mut records = ledger.records_of(job)?;
+pub fn upgrade_job(transaction: &mut dyn Transaction, job: JobNo, read_chunk: ReadChunk<'_>) -> Result<()> {
+    let mut records = transaction.records_of(job)?;
     let mut keyed = Vec::new();
     for (&no, stored) in &mut records {
-        keyed.extend(stored.record.restore_content_key().then_some(no));
+        if stored.record.restore_content_key() {
+            keyed.push(no);
+        }
     }
-    let old = ledger::job(ledger, job)?;
-    ledger.retract(job, old)?;
+    transaction.retract(job)?;
     for no in keyed {
         let stored = &records[&no];
-        ledger.put_record(Some(no), stored.record.digest(), stored)?;
+        transaction.put_record(Some(no), stored.record.digest(), stored)?;
     }
-    records.iter().try_for_each(|(&no, stored)| ledger::add_keys(ledger, no, &stored.record))?;
+    records.iter().try_for_each(|(&no, stored)| records::add_keys(transaction, no, &stored.record))?;
 
     let mut comparer = LogComparer::new(read_chunk, &records, [].iter());
-    let jobs = ledger::group(&records, &mut comparer)?;
+    let jobs = records::group(&records, &mut comparer)?;
     // Links to the job must go on leading to the log that it showed, so that log's job gets the id.
     let shown = shown_by_format_1(&records);
-    let heir = jobs.iter().find(|members| members.contains(&shown)).map_or(job, |members| members[0]);
-    if heir != job {
-        swap_ids(ledger, &mut records, [job, heir])?;
+    let id_owner = jobs.iter().find(|members| members.contains(&shown)).map_or(job, |members| members[0]);
+    if id_owner != job {
+        swap_ids(transaction, &mut records, [job, id_owner])?;
     }
-    ledger::publish_groups(ledger, &mut records, &BTreeSet::new(), &jobs)
+    records::publish_groups(transaction, &mut records, &BTreeSet::new(), &jobs)
 }
 
-/// Format 1 showed a whole log before a partial one, the later of two whole logs, and otherwise the longer.
+/// Returns the record whose log format 1 showed. It preferred a whole log to a partial one, the later of two whole
+/// logs, and otherwise the longer log.
 fn shown_by_format_1(records: &Records) -> RecordNo {
     let order = |record: &Record| {
         let quality = record.log.as_ref().map(|log| {
@@ -71,11 +75,12 @@ fn shown_by_format_1(records: &Records) -> RecordNo {
     records.iter().min_by_key(|(_, stored)| order(&stored.record)).map_or(0, |(&no, _)| no)
 }
 
-fn swap_ids(ledger: &mut dyn Ledger, records: &mut Records, [one, other]: [RecordNo; 2]) -> Result<()> {
+fn swap_ids(transaction: &mut dyn Transaction, records: &mut Records, [one, other]: [RecordNo; 2]) -> Result<()> {
     let swapped = [(one, records[&other].id), (other, records[&one].id)];
-    [one, other].into_iter().try_for_each(|no| ledger.release_id(no))?;
+    transaction.set_id(one, None)?;
+    transaction.set_id(other, None)?;
     for (no, id) in swapped {
-        id.map(|id| ledger.claim_id(no, id)).transpose()?;
+        transaction.set_id(no, id)?;
         records.entry(no).and_modify(|stored| stored.id = id);
     }
     Ok(())

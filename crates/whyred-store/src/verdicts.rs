@@ -1,116 +1,87 @@
-//! Verdicts on stored jobs. Columns propose the jobs that can bear on one, and triage decides from their history.
+//! Finds the stored jobs for which a verdict holds. The job index proposes jobs, and triage decides on each.
 
-use std::iter::repeat;
+use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
-use roaring::{MultiOps, RoaringBitmap};
+use foldhash::HashSet;
+use roaring::RoaringBitmap;
 use whyred_model::{Conclusion, VerdictKind};
 use whyred_query::{Field, INHERITED_COLUMN};
-use whyred_triage::{History, Outline};
+use whyred_triage::{FLAKY_WITHIN, History, Outline, Timeline, TimelineId};
 
-use crate::history::{common, ended_in, history, interruptible_history, sharing, whole_repos, whole_runs};
-use crate::{Deadline, JobNo, Result, Snapshot};
+use crate::deadline::Deadline;
+use crate::error::Result;
+use crate::history::StoredTimelines;
+use crate::job_query::{JobQuery, Number};
+use crate::snapshot::Snapshot;
 
-/// Two spellings of one commit agree in at least this many digits.
-const SHORTEST_SHA: usize = 7;
+/// For more jobs than this, whole timelines are loaded ahead instead of a few jobs of each as they are needed.
+const FEW_JOBS: usize = 64;
+/// How many failed jobs are checked for passing runs in one query.
+const FAILURES_PER_QUERY: usize = 4096;
 
-/// A history that is ready to give the full verdict on each of `jobs`.
-pub fn history_for_verdicts(snapshot: &dyn Snapshot, jobs: &RoaringBitmap) -> Result<History> {
-    let jobs = &(jobs - ended_in(snapshot, |ending| ending == Conclusion::Success)?);
-    // Whether a signature has recovered on a re-run shows in the other runs of the jobs that had it.
-    let with_signatures = kin(snapshot, jobs, Field::Signature)?;
-    let (roster, mut scope) = (snapshot.roster()?, kin(snapshot, &with_signatures, Field::Job)?);
-    let mut known = history(snapshot, &scope)?.0;
-    // That a failure is new is told with the number of all runs before it.
-    let is_first = |job: &Outline| job.signature.is_some() && known.witness(job, VerdictKind::Recurring).is_none();
-    let firsts: RoaringBitmap =
-        roster.rows(jobs).filter(|row| known.get(row.id).is_some_and(is_first)).map(|row| row.no).collect();
-    if !firsts.is_empty() {
-        scope |= whole_repos(snapshot, &firsts)?;
-        known = history(snapshot, &scope)?.0;
-    }
-    Ok(known)
-}
-
-/// All jobs for which this verdict holds.
+/// Returns those of the jobs that meet `within` for which a verdict holds.
 pub(crate) fn with_verdict(
-    snapshot: &dyn Snapshot,
+    snapshot: &Snapshot<'_>,
     kind: VerdictKind,
+    within: &JobQuery,
     deadline: Deadline<'_>,
 ) -> Result<RoaringBitmap> {
     deadline.check()?;
-    let having = |field: Field| {
-        Ok::<_, crate::StoreError>(snapshot.column(&field.column())?.iter().map(|(_, jobs)| jobs).union())
+    let possible = match kind {
+        VerdictKind::Flaky => JobQuery::ended_in(&[Conclusion::Failure, Conclusion::TimedOut]),
+        VerdictKind::Inherited => JobQuery::has(INHERITED_COLUMN),
+        VerdictKind::Recurring | VerdictKind::New => JobQuery::has(Field::Signature.column()),
+        // A job is `known` by the saved queries and not by its history, and `is:unknown` names a conclusion.
+        VerdictKind::Known | VerdictKind::Unknown => return Ok(RoaringBitmap::new()),
     };
-    let (suspects, scope) = match kind {
-        VerdictKind::Flaky => {
-            let suspects = with_both_outcomes(snapshot)? | of_repeated_runs(snapshot)?;
-            (suspects.clone(), whole_runs(snapshot, &suspects, &whole_repos(snapshot, &suspects)?)?)
-        }
-        VerdictKind::Inherited => {
-            let suspects = snapshot.column(INHERITED_COLUMN)?.iter().map(|(_, jobs)| jobs).union();
-            (suspects.clone(), kin(snapshot, &suspects, Field::Job)?)
-        }
-        VerdictKind::Recurring => (having(Field::Signature)?, having(Field::Signature)?),
-        VerdictKind::New => {
-            let suspects = having(Field::Signature)? - with_verdict(snapshot, VerdictKind::Recurring, deadline)?;
-            (suspects.clone(), whole_repos(snapshot, &suspects)?)
-        }
-        _ => return Ok(RoaringBitmap::new()),
-    };
-    let (history, numbers) = interruptible_history(snapshot, &scope, &|| deadline.check())?;
-    let mut found = RoaringBitmap::new();
-    for (job, no) in history.jobs().iter().map(|job| (job, numbers[&job.id])).filter(|&(_, no)| suspects.contains(no)) {
+    StoredTimelines::read(snapshot, |timelines| {
+        let mut jobs = timelines.outlines(&snapshot.find(&within.clone().and(possible))?)?;
         deadline.check()?;
-        found.extend(history.witness(job, kind).map(|_| no));
-    }
-    Ok(found)
+        if jobs.len() > FEW_JOBS && kind == VerdictKind::Flaky {
+            jobs = with_a_pass_nearby(snapshot, timelines, &jobs, deadline)?;
+            let namesakes = jobs.iter().filter_map(|job| Timeline::Namesakes.of(job));
+            timelines.prefetch(jobs.iter().flat_map(|job| same_code_timelines(job)).chain(namesakes))?;
+        } else if jobs.len() > FEW_JOBS && kind != VerdictKind::Inherited {
+            timelines.prefetch(jobs.iter().filter_map(|job| Timeline::Signature.of(job)))?;
+        }
+        let history = History::new(timelines);
+        let mut found = RoaringBitmap::new();
+        for job in &jobs {
+            deadline.check()?;
+            if history.proof(job, kind).is_some() {
+                found.insert(timelines.number_of(job));
+            }
+        }
+        Ok(found)
+    })
 }
 
-/// The jobs that share their repository and their value of `field` with one of `jobs`, and `jobs` themselves.
-fn kin(snapshot: &dyn Snapshot, jobs: &RoaringBitmap, field: Field) -> Result<RoaringBitmap> {
-    let repos = snapshot.column(&Field::Repo.column())?;
-    let mut spellings: HashMap<String, RoaringBitmap> = HashMap::default();
-    repos.iter().for_each(|(repo, members)| *spellings.entry(repo.to_lowercase()).or_default() |= members);
-    let mut repos: Vec<RoaringBitmap> = spellings.into_values().collect();
-    repos.push(snapshot.roster()?.all() - repos.iter().union());
-    let repo_of: HashMap<JobNo, usize> =
-        repos.iter().enumerate().flat_map(|(repo, members)| (members & jobs).into_iter().zip(repeat(repo))).collect();
-
-    let mut found = vec![jobs.clone()];
-    for (_, having) in snapshot.column(&field.column())?.iter() {
-        let homes: HashSet<usize> = common(having, jobs).iter().filter_map(|job| repo_of.get(&job)).copied().collect();
-        found.extend(homes.into_iter().map(|repo| common(having, &repos[repo])));
+/// Keeps those of the `failed` jobs, which are oldest first, that may have passed on the same code in another run.
+fn with_a_pass_nearby(
+    snapshot: &Snapshot<'_>,
+    timelines: &StoredTimelines<'_>,
+    failed: &[Arc<Outline>],
+    deadline: Deadline<'_>,
+) -> Result<Vec<Arc<Outline>>> {
+    let mut kept = Vec::new();
+    for failed in failed.chunks(FAILURES_PER_QUERY) {
+        deadline.check()?;
+        let own_timelines: Vec<Vec<TimelineId>> = failed.iter().map(|job| same_code_timelines(job).collect()).collect();
+        let period = failed[0].created - FLAKY_WITHIN..failed[failed.len() - 1].created + FLAKY_WITHIN + 1;
+        let query = JobQuery::Range(Number::Created, period)
+            .and(JobQuery::ended_in(&[Conclusion::Success]))
+            .and(JobQuery::on_timelines(own_timelines.iter().flatten().copied()));
+        let passes = timelines.outlines(&snapshot.find(&query)?)?;
+        let with_pass: HashSet<TimelineId> = passes.iter().flat_map(|pass| same_code_timelines(pass)).collect();
+        for (job, own_timelines) in failed.iter().zip(own_timelines) {
+            if own_timelines.iter().any(|timeline| with_pass.contains(timeline)) {
+                kept.push(job.clone());
+            }
+        }
     }
-    Ok(found.union())
+    Ok(kept)
 }
 
-/// The jobs of every run that has a second attempt. Such jobs test one commit, even if they do not name it.
-fn of_repeated_runs(snapshot: &dyn Snapshot) -> Result<RoaringBitmap> {
-    let attempts = snapshot.column(&Field::Attempt.column())?;
-    let repeats = attempts.iter().filter(|(attempt, _)| attempt != "1").map(|(_, jobs)| jobs).union();
-    sharing(snapshot, &repeats, &Field::Run, |run| run.into())
-}
-
-/// The jobs of one name and one commit, where one of them failed and another passed.
-fn with_both_outcomes(snapshot: &dyn Snapshot) -> Result<RoaringBitmap> {
-    let roster = snapshot.roster()?;
-    // By job number. Names and commits count from 1.
-    let mut keys = vec![(0u32, 0u32); roster.all().max().map_or(0, |last| last as usize + 1)];
-    for (name, (_, jobs)) in (1..).zip(snapshot.column(&Field::Job.column())?.iter()) {
-        jobs.iter().for_each(|job| keys[job as usize].0 = name);
-    }
-    let mut commits: HashMap<Vec<u8>, u32> = HashMap::default();
-    // A pull request's merge commit takes the place of its head.
-    let (heads, merges) = (snapshot.column(&Field::Sha.column())?, snapshot.column(&Field::Sha.alias_column())?);
-    for (next, (sha, jobs)) in (1..).zip(heads.iter().chain(merges.iter())) {
-        let commit = *commits.entry(sha.as_bytes()[..sha.len().min(SHORTEST_SHA)].to_ascii_lowercase()).or_insert(next);
-        jobs.iter().for_each(|job| keys[job as usize].1 = commit);
-    }
-    let key = |job: JobNo| keys[job as usize];
-    let (red, passed) =
-        (ended_in(snapshot, Conclusion::is_red)?, ended_in(snapshot, |ending| ending == Conclusion::Success)?);
-    let failed: HashSet<_> = red.iter().map(key).filter(|&(_, commit)| commit != 0).collect();
-    let both: HashSet<_> = passed.iter().map(key).filter(|key| failed.contains(key)).collect();
-    Ok(roster.all().iter().filter(|&job| both.contains(&key(job))).collect())
+fn same_code_timelines(job: &Outline) -> impl Iterator<Item = TimelineId> {
+    Timeline::SAME_CODE.into_iter().filter_map(|kind| kind.of(job))
 }

@@ -1,67 +1,81 @@
 //! The proof that a failure is flaky: the same job passed on the very code that it failed on.
 
-use foldhash::HashMap;
-use jiff::SignedDuration;
+use std::sync::Arc;
+
 use whyred_model::Conclusion;
 
-use crate::history::is_same_commit;
-use crate::{History, Outline};
+use crate::history::{History, Outline, Timeline, is_same_commit};
 
-/// After this long, too much else has changed for a pass to prove anything.
-const WITHIN: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// A pass proves nothing about a failure that is more than this many microseconds away, since too much else has changed.
+pub const FLAKY_WITHIN: i64 = 7 * 86_400 * 1_000_000;
 /// For these events a run is listed under the default branch's commit, whatever code it tests.
 const EVENTS_WITHOUT_OWN_COMMIT: [&str; 2] = ["workflow_run", "issue_comment"];
 
-impl History {
-    /// A later pass on the same commit; or an earlier one, if a re-run has cured this signature before.
-    pub(crate) fn proof_of_flakiness(&self, job: &Outline) -> Option<&Outline> {
+impl History<'_> {
+    /// Returns a later pass on the same commit; or an earlier one, if a re-run has cured this signature before.
+    pub(crate) fn proof_of_flakiness(&self, job: &Outline) -> Option<Arc<Outline>> {
         if !job.conclusion.is_red() {
             return None;
         }
         self.later_pass(job).or_else(|| self.earlier_pass(job))
     }
 
-    /// A cure in the past vouches for one signature and one failure. A second fault, or a second failure in a row,
-    /// looks like a steady break.
-    fn earlier_pass(&self, job: &Outline) -> Option<&Outline> {
-        let pass = self.passes_on_same_commit(job).find(|pass| is_later(job, pass))?;
-        let is_repeat = |other: &Outline| other.conclusion.is_red() && is_later(other, pass);
-        let is_alone = !job.has_second_fault && !self.runs_on_same_commit(job).any(is_repeat);
-        self.earlier_recovery(job).filter(|_| is_alone).map(|_| pass)
+    /// Returns an earlier pass on the same commit, if a cure in the past vouches for this failure.
+    ///
+    /// A cure vouches for one signature and one failure. A second fault, or a second failure in a row, looks like a
+    /// steady break.
+    fn earlier_pass(&self, job: &Outline) -> Option<Arc<Outline>> {
+        let runs = self.runs_on_same_commit(job);
+        let pass = runs.iter().find(|other| other.conclusion == Conclusion::Success && is_later(job, other))?;
+        let has_failed_again = runs.iter().any(|other| other.conclusion.is_red() && is_later(other, pass));
+        if job.has_second_fault || has_failed_again {
+            return None;
+        }
+        self.earlier_recovery(job).map(|_| pass.clone())
     }
 
-    pub(crate) fn later_pass(&self, job: &Outline) -> Option<&Outline> {
-        self.passes_on_same_commit(job).find(|pass| is_later(pass, job))
+    /// Returns the first later pass of the same job on the same commit.
+    pub(crate) fn later_pass(&self, job: &Outline) -> Option<Arc<Outline>> {
+        let mut runs = self.runs_on_same_commit(job).into_iter();
+        runs.find(|other| other.conclusion == Conclusion::Success && is_later(other, job))
     }
 
-    /// The first pass that followed a failure with this job's signature on the same commit, if it came before this job.
-    pub(crate) fn earlier_recovery(&self, job: &Outline) -> Option<&Outline> {
-        let recoveries = self.recoveries.get_or_init(|| {
-            let positions: HashMap<_, usize> = self.jobs().iter().map(|job| job.id).zip(0..).collect();
-            let mut first = HashMap::default();
-            for failed in self.jobs().iter().filter(|failed| failed.conclusion.is_red()) {
-                if let Some((signature, pass)) = failed.signature.zip(self.later_pass(failed)) {
-                    let position = positions[&pass.id];
-                    let known = first.entry((failed.repo.clone(), signature)).or_insert(position);
-                    *known = position.min(*known);
-                }
+    /// Returns the first pass that followed a failure with this job's signature on the same commit, if that pass came
+    /// before this job.
+    pub(crate) fn earlier_recovery(&self, job: &Outline) -> Option<Arc<Outline>> {
+        let mut known = self.first_recoveries.borrow_mut();
+        let recovery = known.entry(Timeline::Signature.of(job)?).or_insert_with(|| self.first_recovery(job));
+        recovery.clone().filter(|pass| pass.created < job.created)
+    }
+
+    fn first_recovery(&self, job: &Outline) -> Option<Arc<Outline>> {
+        let mut first: Option<Arc<Outline>> = None;
+        for failed in self.since(Timeline::Signature, job, i64::MIN).filter(|failed| failed.conclusion.is_red()) {
+            // The clock of a later attempt may show an earlier time, so a somewhat later failure can still come first.
+            if first.as_ref().is_some_and(|first| failed.created - first.created > FLAKY_WITHIN) {
+                break;
             }
-            first
-        });
-        let pass = &self.jobs()[*recoveries.get(&(job.repo.clone(), job.signature?))?];
-        (pass.created < job.created).then_some(pass)
+            if let Some(pass) = self.later_pass(&failed)
+                && first.as_ref().is_none_or(|first| pass.sort_key() < first.sort_key())
+            {
+                first = Some(pass);
+            }
+        }
+        first
     }
 
-    fn passes_on_same_commit<'a, 'j>(&'a self, job: &'j Outline) -> impl Iterator<Item = &'a Outline> + use<'a, 'j> {
-        self.runs_on_same_commit(job).filter(|other| other.conclusion == Conclusion::Success)
-    }
-
-    /// The job's other runs that tested the same code, the later ones first.
-    fn runs_on_same_commit<'a, 'j>(&'a self, job: &'j Outline) -> impl Iterator<Item = &'a Outline> + use<'a, 'j> {
-        let is_near = |other: &&Outline| other.created.duration_since(job.created).abs() <= WITHIN;
-        let (before, after) = self.other_runs(job);
-        let near = after.take_while(is_near).chain(before.rev().take_while(is_near));
-        near.filter(|other| tested_same_code(job, other))
+    /// Returns the job's other runs that tested the same code: the later ones, and then the earlier ones, nearest first.
+    fn runs_on_same_commit(&self, job: &Outline) -> Vec<Arc<Outline>> {
+        let mut candidates = Vec::new();
+        for kind in Timeline::SAME_CODE {
+            candidates.extend_from_slice(&self.whole(kind, job));
+        }
+        candidates.retain(|other| other.created.abs_diff(job.created) <= FLAKY_WITHIN as u64);
+        candidates.retain(|other| tested_same_code(job, other));
+        candidates.sort_unstable_by(|one, other| one.sort_key().cmp(&other.sort_key()));
+        candidates.dedup_by_key(|other| other.id);
+        let (earlier, later) = candidates.split_at(candidates.partition_point(|other| other.created < job.created));
+        self.other_runs(job, later.iter().chain(earlier.iter().rev()).cloned()).collect()
     }
 }
 
@@ -73,6 +87,7 @@ fn is_later(one: &Outline, other: &Outline) -> bool {
     if are_attempts_of_one_run(one, other) { one.attempt > other.attempt } else { one.created > other.created }
 }
 
+/// Returns true if the records of two runs show that they tested the same code.
 fn tested_same_code(one: &Outline, other: &Outline) -> bool {
     let same_merge =
         one.merge_sha.as_ref().zip(other.merge_sha.as_ref()).map(|(one, other)| is_same_commit(one, other));

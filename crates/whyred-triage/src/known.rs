@@ -1,34 +1,39 @@
-//! Known issues, and which of a job's faults each accounts for.
+//! Decides which of a job's faults each known issue covers. A job is `known` only if all of its faults are covered.
 
 use std::collections::{BTreeSet, HashMap};
 
 use whyred_model::{Diagnosis, Fault, Job, JobId, Level, Source, VerdictKind};
 use whyred_query::{Check, Expr, Field, Filter, Matcher, Term, TextColumn};
 
-use crate::diagnosis::{name_parts, suspect_lines};
-use crate::{Evidence, LogText};
+use crate::diagnosis::{name_parts, ranges_to_examine};
+use crate::evidence::Evidence;
+use crate::log_text::LogText;
 
+/// The most uncovered faults that one piece of evidence lists.
 const MAX_LISTED: usize = 10;
 
-/// A saved query with an issue link.
+/// A saved query with an issue link, together with the jobs that it matches.
 pub struct KnownIssue {
+    /// The name of the saved query.
     pub name: String,
+    /// The link to the issue.
     pub issue: String,
+    /// What a person can do about the failure.
     pub remedy: Option<String>,
-    /// Has at least those of its matches that are being explained.
+    /// What the issue covers in each matching job. Jobs that are not being explained may be missing.
     pub matches: HashMap<JobId, Coverage>,
 }
 
-/// What a known issue accounts for in one job.
+/// The faults of one job that a known issue covers.
 #[derive(Default)]
 pub struct Coverage {
     /// The positions of the faults in the job's diagnosis.
     faults: BTreeSet<usize>,
-    /// The query's text is in the failed steps, and not only in steps that passed.
+    /// True if the query's text is in the failed steps, and not only in steps that passed.
     is_in_failed_steps: bool,
 }
 
-/// The parts of a known issue's query that can point to a fault.
+/// Matches a known issue's query against single faults, using the terms and filters that can identify one.
 pub struct FaultMatcher<'a> {
     query: &'a Expr,
     terms: Vec<(&'a Term, Matcher)>,
@@ -36,14 +41,15 @@ pub struct FaultMatcher<'a> {
 }
 
 impl<'a> FaultMatcher<'a> {
-    /// The query must have its saved queries replaced by their filters.
+    /// Compiles the terms of `query`. Its `saved:` references must already have been expanded.
     pub fn new(query: &'a Expr) -> Self {
-        let (mut terms, mut filters) = (Vec::new(), Vec::new());
-        for leaf in query.wanted() {
+        let mut terms = Vec::new();
+        let mut filters = Vec::new();
+        for leaf in query.positive_leaves() {
             match leaf {
                 Expr::Text(term) => terms.push((term, Matcher::new(term))),
                 Expr::Filter(filter) => filters.push(filter),
-                _ => {}
+                Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::Saved(_) | Expr::Known(_) => {}
             }
         }
         let names_fault = |filter: &&Filter| matches!(filter.field(), Field::Signature | Field::Test);
@@ -56,24 +62,25 @@ impl<'a> FaultMatcher<'a> {
         Self { query, terms, filters }
     }
 
-    /// False for a query such as `repo:acme/app`, which says where to look but not for what.
+    /// Returns false for a query such as `repo:acme/app`, which says where to look but not for what.
     pub fn can_match_a_fault(&self) -> bool {
         !self.terms.is_empty() || !self.filters.is_empty()
     }
 
-    /// Without text, [`Self::coverage`] does not read the log.
+    /// Returns true if the query has a text term. Without one, [`Self::coverage`] does not read the log.
     pub fn has_text(&self) -> bool {
         !self.terms.is_empty()
     }
 
-    /// Whether the query is only a list of signatures. Such a query finds a job by its main fault, but it also
-    /// accounts for a second fault of a job that another known issue finds.
+    /// Returns true if the query is only a list of signatures. Such a query finds a job by its main fault, but it also
+    /// covers a second fault of a job that another known issue finds.
     pub fn is_only_signatures(&self) -> bool {
         let options = if let Expr::Or(options) = self.query { &options[..] } else { std::slice::from_ref(self.query) };
         options.iter().all(|option| matches!(option, Expr::Filter(filter) if *filter.field() == Field::Signature))
     }
 
-    /// What the query accounts for in a job that it matches.
+    /// Works out which faults the query covers in a job that it matches. An error from `check` or the log ends the
+    /// work.
     pub fn coverage<L: LogText>(&self, job: &Job, log: &L, check: Check<'_, L::Error>) -> Result<Coverage, L::Error> {
         let Some(diagnosis) = job.diagnosis.as_ref().filter(|_| self.can_match_a_fault()) else {
             return Ok(Coverage::default());
@@ -85,16 +92,17 @@ impl<'a> FaultMatcher<'a> {
         let mut found = vec![false; self.terms.len()];
         for source in [Source::Log, Source::Annotation] {
             let own = || examined().filter(|(_, fault)| fault.source == source);
-            let ranges = own().flat_map(|(_, fault)| fault.stating_lines()).copied().collect();
+            let ranges = own().flat_map(|(_, fault)| fault.message_ranges()).copied().collect();
             let matching = self.matching_lines(job, log, source, ranges, &mut found, check)?;
             let has_match = |[first, last]: [u64; 2]| matching.range(first..=last).next().is_some();
             faults.extend(
-                own().filter(|(_, fault)| fault.stating_lines().iter().copied().any(has_match)).map(|(at, _)| at),
+                own().filter(|(_, fault)| fault.message_ranges().iter().copied().any(has_match)).map(|(at, _)| at),
             );
         }
         // The rest of the query's text may be anywhere in the failed steps.
-        if !self.holds(self.query, &found) && (!faults.is_empty() || diagnosis.faults.is_empty()) {
-            let failed_steps = suspect_lines(job).into_iter().map(|(lines, _)| lines).collect();
+        let covers_something = !faults.is_empty() || diagnosis.faults.is_empty();
+        if covers_something && !self.holds(self.query, &found) {
+            let failed_steps = ranges_to_examine(job).into_iter().map(|(lines, _)| lines).collect();
             self.matching_lines(job, log, Source::Log, failed_steps, &mut found, check)?;
             self.matching_lines(job, log, Source::Annotation, vec![[1, u64::MAX]], &mut found, check)?;
         }
@@ -103,11 +111,11 @@ impl<'a> FaultMatcher<'a> {
                 *found |= matcher.is_match(job.summary.job.as_deref().unwrap_or_default(), TextColumn::Name, check)?;
             }
         }
-        let is_in_failed_steps = self.holds(self.query, &found) && (!faults.is_empty() || diagnosis.faults.is_empty());
+        let is_in_failed_steps = covers_something && self.holds(self.query, &found);
         Ok(Coverage { faults: if is_in_failed_steps { faults } else { BTreeSet::new() }, is_in_failed_steps })
     }
 
-    /// The numbers of the lines within `ranges` that hold a term. Sets `found` for each term that one of them holds.
+    /// Returns the numbers of the lines within `ranges` that match a term, and sets `found` for each term that matched.
     fn matching_lines<L: LogText>(
         &self,
         job: &Job,
@@ -117,13 +125,17 @@ impl<'a> FaultMatcher<'a> {
         found: &mut [bool],
         check: Check<'_, L::Error>,
     ) -> Result<BTreeSet<u64>, L::Error> {
-        let (mut matching, mut outcome) = (BTreeSet::new(), Ok(()));
+        let mut matching = BTreeSet::new();
+        if self.terms.is_empty() || ranges.is_empty() {
+            return Ok(matching);
+        }
         ranges.sort_unstable();
-        let span = ranges.first().zip(ranges.iter().map(|&[_, last]| last).max());
-        let Some((&[first, _], last)) = span.filter(|_| !self.terms.is_empty()) else { return Ok(matching) };
+        let first = ranges[0][0];
+        let last = ranges.iter().map(|&[_, last]| last).fold(0, u64::max);
         let column = (source == Source::Annotation).then_some(TextColumn::Annotation(Level::Error));
         let mut ahead = ranges.iter().peekable();
         let mut try_line = |number: u64, text: &str| {
+            // Lines come in order, so the ranges that end before this one are done with.
             while ahead.next_if(|&&[_, last]| last < number).is_some() {}
             if ahead.peek().is_some_and(|&&[first, _]| first <= number) {
                 check()?;
@@ -136,6 +148,7 @@ impl<'a> FaultMatcher<'a> {
             }
             Ok(())
         };
+        let mut outcome = Ok(());
         if source == Source::Log {
             log.visit(first..=last, &mut |number, text| {
                 if outcome.is_ok() {
@@ -149,17 +162,19 @@ impl<'a> FaultMatcher<'a> {
         outcome.map(|()| matching)
     }
 
-    /// Whether a part of the query holds if only the `found` terms do. The job is known to meet the other conditions.
+    /// Evaluates a part of the query as if only the `found` terms matched. The job is known to meet all other
+    /// conditions.
     fn holds(&self, part: &Expr, found: &[bool]) -> bool {
         match part {
             Expr::And(parts) => parts.iter().all(|part| self.holds(part, found)),
             Expr::Or(parts) => parts.iter().any(|part| self.holds(part, found)),
             Expr::Text(term) => self.terms.iter().zip(found).any(|((own, _), &found)| found && *own == term),
-            _ => true,
+            Expr::Not(_) | Expr::Filter(_) | Expr::Saved(_) | Expr::Known(_) => true,
         }
     }
 }
 
+/// Returns true if a `signature:`, `test:`, `class:` or `exit:` filter accepts this fault.
 fn accepts(filter: &Filter, diagnosis: &Diagnosis, fault: &Fault) -> bool {
     let is_bare_exit = fault.signature.is_none();
     match filter.field() {
@@ -175,11 +190,14 @@ fn accepts(filter: &Filter, diagnosis: &Diagnosis, fault: &Fault) -> bool {
             names_test(filter, name) || accepted.any(|listed| is_same(&listed))
         }),
         Field::Class => filter.accepts(fault.class.name()),
-        _ => is_bare_exit && diagnosis.exit_code.is_some_and(|code| filter.accepts(&code.to_string())),
+        Field::Exit => is_bare_exit && diagnosis.exit_code.is_some_and(|code| filter.accepts(&code.to_string())),
+        // `FaultMatcher::new` keeps no filter on any other field.
+        _ => false,
     }
 }
 
-/// `test:` finds any part of a name, but `test:test_login` must not excuse `test_login_admin`.
+/// Returns true if a `test:` filter matches whole words of the name. In a search it matches any substring, but
+/// `test:test_login` must not excuse `test_login_admin`.
 fn names_test(filter: &Filter, name: &str) -> bool {
     let lower = name.to_lowercase();
     let words = name_parts(&lower);
@@ -191,17 +209,18 @@ fn names_test(filter: &Filter, name: &str) -> bool {
     filter.accepts(name) && filter.values().iter().any(is_whole)
 }
 
-/// What follows the last separator in a test's name.
+/// Returns what follows the last separator in a test's name.
 fn name_end(name: &str) -> &str {
     name.rsplit([' ', '.', ':', '/']).next().unwrap_or(name)
 }
 
 impl Coverage {
+    /// Returns true if the known issue covers at least one fault.
     pub fn has_a_fault(&self) -> bool {
         !self.faults.is_empty()
     }
 
-    /// Whether the known issues that match a job account for all of its faults together, which makes it `known`.
+    /// Returns true if the known issues that match a job together cover all of its faults, which makes the job `known`.
     pub fn is_complete(diagnosis: &Diagnosis, coverages: &[&Self]) -> bool {
         coverages.iter().any(|coverage| coverage.is_in_failed_steps) && uncovered(diagnosis, coverages).next().is_none()
     }
@@ -212,7 +231,7 @@ fn uncovered<'a>(diagnosis: &'a Diagnosis, coverages: &'a [&Coverage]) -> impl I
     diagnosis.faults.iter().enumerate().filter(move |&(position, _)| !is_covered(position)).map(|(_, fault)| fault)
 }
 
-/// The evidence of each known issue that matches the job. If they leave faults uncovered, each entry lists those.
+/// Returns the evidence of each known issue that matches the job. Each entry lists the faults that no issue covers.
 pub(crate) fn evidence(job: &Job, issues: &[KnownIssue]) -> Vec<Evidence> {
     let Some(diagnosis) = &job.diagnosis else { return Vec::new() };
     let matching = || issues.iter().filter_map(|issue| Some((issue, issue.matches.get(&job.summary.id)?)));
@@ -221,9 +240,10 @@ pub(crate) fn evidence(job: &Job, issues: &[KnownIssue]) -> Vec<Evidence> {
         uncovered(diagnosis, &coverages).take(MAX_LISTED).map(|fault| fault.title.clone()).collect();
     let evidence = |(issue, coverage): (&KnownIssue, &Coverage)| Evidence {
         kind: VerdictKind::Known,
-        text: match coverage.is_in_failed_steps {
-            true => format!("it matches saved:{}", issue.name),
-            false => format!("it matches saved:{}, but not in any of its faults", issue.name),
+        text: if coverage.is_in_failed_steps {
+            format!("it matches saved:{}", issue.name)
+        } else {
+            format!("it matches saved:{}, but not in any of its faults", issue.name)
         },
         job: Some(job.summary.id),
         saved: Some(issue.name.clone()),

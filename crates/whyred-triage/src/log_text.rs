@@ -1,11 +1,15 @@
-//! How triage reads a log, wherever it lies.
+//! The interface through which triage reads a log, wherever the log is stored.
 
 use std::ops::RangeInclusive;
 
+/// Gives access to the lines of one job's log by their numbers.
 pub trait LogText {
+    /// The error with which reading the log can fail.
     type Error;
 
-    /// Passes on those of these lines that exist, each with its number and in its searchable form.
+    /// Calls `each` in order with the number and text of each line in `lines`, skipping numbers beyond the log's end.
+    ///
+    /// Lines count from 1. The text is in its searchable form, without its timestamp and terminal escapes.
     fn visit(&self, lines: RangeInclusive<u64>, each: &mut dyn FnMut(u64, &str)) -> Result<(), Self::Error>;
 }
 
@@ -14,10 +18,11 @@ impl LogText for &str {
     type Error = std::convert::Infallible;
 
     fn visit(&self, lines: RangeInclusive<u64>, each: &mut dyn FnMut(u64, &str)) -> Result<(), Self::Error> {
-        (1..)
-            .zip(self.lines())
-            .filter(|(number, _)| lines.contains(number))
-            .for_each(|(number, text)| each(number, text));
+        for (number, text) in (1..).zip(self.lines()) {
+            if lines.contains(&number) {
+                each(number, text);
+            }
+        }
         Ok(())
     }
 }

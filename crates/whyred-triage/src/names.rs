@@ -1,10 +1,11 @@
-//! What a job's name says about its relatives.
+//! Splits job names into words, and recognises the words that are matrix values, such as `linux` or `3.12`.
 
+/// Splits a job's name at spaces and punctuation.
 pub(crate) fn words(name: &str) -> impl Iterator<Item = &str> {
     name.split([' ', '-', '/', ',', ':', '(', ')', '[', ']', '|']).filter(|word| word.contains(char::is_alphanumeric))
 }
 
-/// What the jobs of a matrix commonly differ in. Two words of one kind are values of one axis.
+/// A dimension in which the jobs of a matrix commonly differ. Two words of one kind are values of one axis.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ValueKind {
     System,
@@ -43,7 +44,8 @@ const VALUE_WORDS: [(ValueKind, &str); 11] = [
     (ValueKind::Version, "latest stable beta nightly lts msrv oldest"),
 ];
 
-/// None for a word that says what a job does rather than where it runs, or that is not known.
+/// Returns the kind of matrix value that a word is. Returns `None` for an unknown word, or one that says what a job
+/// does rather than where it runs.
 pub(crate) fn value_kind(word: &str) -> Option<ValueKind> {
     let word = word.to_lowercase();
     let is_digit = |letter: char| letter.is_ascii_digit();

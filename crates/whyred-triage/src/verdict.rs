@@ -1,54 +1,40 @@
-//! Whether a failure is new, by what else is stored. Missing facts give no verdict.
+//! Decides from the other stored jobs whether a failure is new, or has an excuse. Missing facts give no verdict.
 
+use std::sync::Arc;
+
+use foldhash::HashSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_model::{Conclusion, Job, JobId, Signature, VerdictKind};
 
-use crate::history::Timeline;
-use crate::{History, KnownIssue, Outline, count, known};
+use crate::evidence::Evidence;
+use crate::history::{History, Outline, Timeline};
+use crate::known::{self, KnownIssue};
+use crate::wording::count;
 
+/// What the history of a failure says about it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Verdict {
     pub kind: VerdictKind,
-    /// For this verdict and for each other one that holds.
+    /// The evidence for this verdict, and for each other verdict that holds.
     pub evidence: Vec<Evidence>,
     /// The excuses that would hold but for some of the faults, or some of the jobs.
     #[serde(default)]
     pub partial_matches: Vec<Evidence>,
-    /// Of the signature in the repository.
+    /// When the signature was first seen in the repository.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub first_seen: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub last_seen: Option<Timestamp>,
     /// The job's last pass on this branch before it failed.
     pub last_green: Option<Commit>,
-    /// Its first failure after that pass.
+    /// The job's first failure after that pass.
     pub first_red: Option<Commit>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
-pub struct Evidence {
-    pub kind: VerdictKind,
-    pub text: String,
-    /// The job that shows it.
-    pub job: Option<JobId>,
-    /// For a known issue, the saved query's name, link and remedy.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub saved: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub issue: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub remedy: Option<String>,
-    /// For a partial match, the faults that a known issue, or the failure on the base branch, does not account for.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub not_covered: Vec<String>,
-}
-
+/// One run of a job, and the commit that it tested.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Commit {
     pub sha: Option<String>,
     pub job: JobId,
@@ -59,7 +45,7 @@ pub struct Commit {
 }
 
 impl Verdict {
-    /// The evidence and then the partial matches, each with a word for what it shows: `inherited`, `not known`.
+    /// Returns the evidence and then the partial matches, each with a word for what it shows: `inherited`, `not known`.
     pub fn labelled_evidence(&self) -> Vec<(String, &Evidence)> {
         let holding = self.evidence.iter().map(|evidence| (evidence.kind.to_string(), evidence));
         let partial = self.partial_matches.iter().map(|evidence| (format!("not {}", evidence.kind), evidence));
@@ -67,62 +53,59 @@ impl Verdict {
     }
 }
 
-impl History {
-    /// The job that proves a verdict, if it holds. `known` is no matter of history.
-    pub fn witness(&self, job: &Outline, kind: VerdictKind) -> Option<&Outline> {
+impl History<'_> {
+    /// Returns the job that proves a verdict, if the verdict holds. History proves nothing about `known`.
+    pub fn proof(&self, job: &Outline, kind: VerdictKind) -> Option<Arc<Outline>> {
         job.repo.as_ref()?;
+        let in_earlier_run = |timeline| self.before(timeline, job).find(|other| is_other_run(job, other));
         match kind {
             VerdictKind::Inherited => self.compared_failure_on_base(job, job.inherited_from?),
             VerdictKind::Flaky => self.proof_of_flakiness(job),
-            VerdictKind::Recurring => {
-                self.of_signature(job).split(job).0.iter().rfind(|other| is_other_run(job, other))
-            }
-            VerdictKind::New if job.signature.is_some() && self.witness(job, VerdictKind::Recurring).is_none() => {
-                self.of_repo(job).split(job).0.iter().rfind(|other| is_other_run(job, other))
-            }
-            _ => None,
+            VerdictKind::Recurring => in_earlier_run(Timeline::Signature),
+            VerdictKind::New if job.signature.is_none() || in_earlier_run(Timeline::Signature).is_some() => None,
+            VerdictKind::New => in_earlier_run(Timeline::Repo),
+            VerdictKind::Known | VerdictKind::Unknown => None,
         }
     }
 
-    /// None for a job that has no diagnosis.
+    /// Returns the verdict on a job with all its evidence, or None if the job has no diagnosis.
     pub fn verdict(&self, whole: &Job, issues: &[KnownIssue]) -> Option<Verdict> {
+        whole.diagnosis.as_ref()?;
+        let job = &Outline::of(whole);
         let (mut partial_matches, mut evidence): (Vec<Evidence>, Vec<Evidence>) =
             known::evidence(whole, issues).into_iter().partition(|evidence| !evidence.not_covered.is_empty());
-        let job = self.get(whole.summary.id).filter(|_| whole.diagnosis.is_some())?;
         for &kind in VerdictKind::ALL {
-            let Some(witness) = self.witness(job, kind) else { continue };
-            let text = self.testimony(job, kind, witness);
-            evidence.push(Evidence { kind, text, job: Some(witness.id), ..Evidence::default() });
+            let is_recurring = || evidence.iter().any(|evidence| evidence.kind == VerdictKind::Recurring);
+            if kind == VerdictKind::New && is_recurring() {
+                continue;
+            }
+            if let Some(proof) = self.proof(job, kind) {
+                let text = self.evidence_text(job, kind, &proof);
+                evidence.push(Evidence { kind, text, job: Some(proof.id), ..Evidence::default() });
+            }
         }
         partial_matches.extend(self.partly_inherited(job, whole));
-        let mut sightings = self.of_signature(job).iter().filter(|_| job.repo.is_some()).map(|seen| seen.created);
-        let first_seen = sightings.next();
-        let (last_green, first_red) = self.streak(job).unzip();
+        let signature = Timeline::Signature.of(job).filter(|_| job.repo.is_some());
+        let first_seen = signature.and_then(|timeline| self.timelines.since(timeline, i64::MIN).next());
+        let last_seen = signature.and_then(|timeline| self.timelines.before(timeline, i64::MAX).next());
+        let (last_green, first_red) = self.red_streak(job).unzip();
         Some(Verdict {
             kind: evidence.first().map(|evidence| evidence.kind).unwrap_or_default(),
             evidence,
             partial_matches,
-            first_seen,
-            last_seen: sightings.next_back().or(first_seen),
-            last_green: last_green.flatten().map(Commit::of),
-            first_red: first_red.map(Commit::of),
+            first_seen: first_seen.map(|seen| seen.created_at()),
+            last_seen: last_seen.map(|seen| seen.created_at()),
+            last_green: last_green.flatten(),
+            first_red,
         })
     }
 
-    /// The job's last pass or failure on its base branch, before the job started.
-    pub(crate) fn latest_on_base(&self, job: &Outline) -> Option<&Outline> {
-        let base = job.repo.as_ref().and(job.base.as_ref())?;
-        // A pull request from a branch of this name does not test the base branch, and a cancelled run says nothing.
-        let is_on_base =
-            |other: &&Outline| other.branch.as_ref() == Some(base) && !is_of_pull_request(other) && has_ended(other);
-        self.other_runs(job).0.rfind(is_on_base)
-    }
-
-    /// The failure on the base branch, if the job was compared with it under this id.
-    fn compared_failure_on_base(&self, job: &Outline, compared: JobId) -> Option<&Outline> {
+    /// Returns the failure on the base branch, if that is the job which this job was `compared` with.
+    fn compared_failure_on_base(&self, job: &Outline, compared: JobId) -> Option<Arc<Outline>> {
         self.latest_on_base(job).filter(|latest| latest.id == compared && latest.conclusion.is_red())
     }
 
+    /// Returns the partial match with a failure on the base branch that had only some of the job's faults.
     fn partly_inherited(&self, job: &Outline, whole: &Job) -> Option<Evidence> {
         let comparison = whole.diagnosis.as_ref()?.on_base.as_ref().filter(|found| !found.not_covered.is_empty())?;
         let on_base = self.compared_failure_on_base(job, comparison.job)?;
@@ -131,7 +114,7 @@ impl History {
             text: format!(
                 "this job already had some of these faults on {}, {}",
                 job.base.as_ref()?,
-                when(job, on_base)
+                when(job, &on_base)
             ),
             job: Some(on_base.id),
             not_covered: comparison.not_covered.clone(),
@@ -139,85 +122,77 @@ impl History {
         })
     }
 
-    /// The last pass on the job's branch, if there is one, and the first failure since.
-    fn streak<'a>(&'a self, job: &'a Outline) -> Option<(Option<&'a Outline>, &'a Outline)> {
+    /// Returns the last pass on the job's branch, if there is one, and the first failure since.
+    fn red_streak(&self, job: &Outline) -> Option<(Option<Commit>, Commit)> {
         job.repo.as_ref().and(job.name.as_ref())?;
-        let is_in_line = |other: &&Outline| {
-            has_ended(other) && other.pr == job.pr && (job.pr.is_some() || other.branch == job.branch)
-        };
-        let mut first_red = job;
-        for earlier in self.other_runs(job).0.rev().filter(is_in_line) {
+        let mut first_red = Commit::of(job);
+        for earlier in self.other_runs(job, self.before(Timeline::Branch, job)) {
             if earlier.conclusion == Conclusion::Success {
-                return Some((Some(earlier), first_red));
+                return Some((Some(Commit::of(&earlier)), first_red));
             }
-            first_red = earlier;
+            first_red = Commit::of(&earlier);
         }
         Some((None, first_red))
     }
 
-    /// The job's earlier runs and its later ones. It has none if its name is not its own within its run.
-    pub(crate) fn other_runs<'a, 'j>(
-        &'a self,
-        job: &'j Outline,
-    ) -> (
-        impl DoubleEndedIterator<Item = &'a Outline> + use<'a, 'j>,
-        impl DoubleEndedIterator<Item = &'a Outline> + use<'a, 'j>,
-    ) {
-        let has_namesake = self.of_run(job).iter().any(|other| other.id != job.id && other.is_same_job(job));
-        let is_own = move |other: &&Outline| !has_namesake && other.run_id != job.run_id && other.is_same_job(job);
-        let (before, after) = self.of_name(job).split(job);
-        (before.iter().filter(is_own), after.iter().filter(is_own))
-    }
-
-    fn testimony(&self, job: &Outline, kind: VerdictKind, witness: &Outline) -> String {
-        let time = when(job, witness);
-        let earlier_runs = |jobs: Timeline<'_>| {
-            let earlier = jobs.split(job).0.iter().filter(|other| is_other_run(job, other));
-            count(earlier.map(|other| other.run_id).collect::<foldhash::HashSet<_>>().len() as u64, "earlier run")
-        };
+    /// Says in words how `proof` shows that a verdict holds.
+    fn evidence_text(&self, job: &Outline, kind: VerdictKind, proof: &Outline) -> String {
+        let time = when(job, proof);
+        let earlier_runs = |timeline| count(self.count_earlier_runs(timeline, job), "earlier run");
         match kind {
             VerdictKind::Inherited => {
                 format!("this job already failed this way on {}, {time}", job.base.as_deref().unwrap_or_default())
             }
-            VerdictKind::Flaky => match self.earlier_recovery(job).filter(|_| self.later_pass(job).is_none()) {
-                Some(recovery) => format!(
-                    "this job passed on the same commit {time}, and a re-run cured this failure {}",
-                    when(job, recovery)
-                ),
-                None => format!("this job passed later on the same commit, {time}"),
-            },
-            VerdictKind::Recurring => format!("seen in {}, last {time}", earlier_runs(self.of_signature(job))),
-            _ => format!("not seen in {} of this repository", earlier_runs(self.of_repo(job))),
+            VerdictKind::Flaky if self.later_pass(job).is_some() => {
+                format!("this job passed later on the same commit, {time}")
+            }
+            VerdictKind::Flaky => {
+                let cure = self.earlier_recovery(job).map(|recovery| when(job, &recovery)).unwrap_or_default();
+                format!("this job passed on the same commit {time}, and a re-run cured this failure {cure}")
+            }
+            VerdictKind::Recurring => format!("seen in {}, last {time}", earlier_runs(Timeline::Signature)),
+            VerdictKind::New => format!("not seen in {} of this repository", earlier_runs(Timeline::Repo)),
+            VerdictKind::Known | VerdictKind::Unknown => unreachable!("no job proves this verdict"),
         }
+    }
+
+    /// Counts the runs that have a job before `job` on its timeline of this kind, apart from the job's own run.
+    fn count_earlier_runs(&self, kind: Timeline, job: &Outline) -> u64 {
+        let Some(timeline) = kind.of(job) else { return 0 };
+        let is_counted = |other: &&Arc<Outline>| other.created < job.created && kind.of(other) == Some(timeline);
+        let commit = if job.run.is_some() { Timeline::CommitWithoutRun } else { Timeline::Commit };
+        let (run, on_commit) = (self.whole(Timeline::Run, job), self.whole(commit, job));
+        let mut seen = HashSet::default();
+        let mut own_runs = 0;
+        for sibling in run.iter().chain(&*on_commit).filter(is_counted).filter(|other| !is_other_run(job, other)) {
+            if seen.insert(sibling.run_id)
+                && !self.whole(Timeline::Run, sibling).iter().filter(is_counted).any(|other| is_other_run(job, other))
+            {
+                own_runs += 1;
+            }
+        }
+        self.timelines.runs_before(kind, timeline, job.created).saturating_sub(own_runs)
     }
 }
 
 impl Commit {
     fn of(job: &Outline) -> Self {
-        Self { sha: job.sha.as_deref().map(str::to_owned), job: job.id, created: job.created, signature: job.signature }
+        Self { sha: job.sha.clone(), job: job.id, created: job.created_at(), signature: job.signature }
     }
 }
 
-/// Says which run of a job `witness` is, for someone who looks at `job`.
-fn when(job: &Outline, witness: &Outline) -> String {
-    let day = witness.created.strftime("%Y-%m-%d");
-    match (&witness.run, witness.attempt.unwrap_or(1)) {
+/// Says which run of a job `proof` is, for someone who looks at `job`.
+fn when(job: &Outline, proof: &Outline) -> String {
+    let day = proof.created_at().strftime("%Y-%m-%d");
+    match (&proof.run, proof.attempt.unwrap_or(1)) {
         (None, _) => format!("on {day}"),
-        (Some(run), 1) if witness.run != job.run => format!("in run {run} on {day}"),
+        (Some(run), 1) if proof.run != job.run => format!("in run {run} on {day}"),
         (Some(run), attempt) => format!("in attempt {attempt} of run {run} on {day}"),
     }
 }
 
-/// Its event can say so where the pull request's number is unknown.
-fn is_of_pull_request(job: &Outline) -> bool {
-    let is_such_event = |event: &str| event.starts_with("pull_request") || event == "merge_request_event";
-    job.pr.is_some() || job.event.as_deref().is_some_and(is_such_event)
-}
-
-fn has_ended(job: &Outline) -> bool {
-    job.conclusion == Conclusion::Success || job.conclusion.is_red()
-}
-
+/// Returns true if `other` is known to belong to another run than `job`.
+///
 /// A lone log names no run. Two such jobs of different names on one commit may well be siblings.
 fn is_other_run(job: &Outline, other: &Outline) -> bool {
     let may_be_siblings =

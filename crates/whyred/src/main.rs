@@ -1,10 +1,14 @@
-//! The `whyred` command: reads the arguments, finds the store, and prints the replies.
+//! The `whyred` command reads the arguments, finds the store, and prints the replies.
 
+#[cfg(target_os = "linux")]
+mod allocator;
 mod args;
 mod commands;
 mod config;
 mod demo;
-mod memory;
+mod exit_status;
+mod input;
+mod log_options;
 mod process;
 mod render;
 mod signals;
@@ -17,15 +21,9 @@ use whyred_server::Problem;
 
 use crate::args::{Cli, Command, ExplainFormat, SearchFormat};
 use crate::config::Settings;
+use crate::exit_status::ExitStatus;
+use crate::log_options::LogFormat;
 use crate::render::Output;
-
-/// How a command that did not fail outright ended.
-enum Ending {
-    Done = 0,
-    NothingMatched = 1,
-    /// The faults have been reported.
-    Faulty = 2,
-}
 
 fn main() -> ExitCode {
     let cli = Cli::from_env();
@@ -34,26 +32,23 @@ fn main() -> ExitCode {
         process::keep_files_private();
     }
     process::allow_many_files();
-    let asks_for_json = match &cli.command {
-        Command::Explain(args) => args.format == ExplainFormat::Json,
-        Command::Search(args) => args.format == SearchFormat::Json,
-        _ => false,
-    };
+    let asks_for_json = matches!(&cli.command, Command::Explain(args) if args.format == ExplainFormat::Json)
+        || matches!(&cli.command, Command::Search(args) if args.format == SearchFormat::Json);
     let output = Output::new(cli.global.json || asks_for_json);
-    let ending = run(cli, &output).unwrap_or_else(|error| {
+    let status = run(cli, &output).unwrap_or_else(|error| {
         if error.downcast_ref::<render::ClosedPipe>().is_some() {
-            return Ending::Done;
+            return ExitStatus::Done;
         }
         if let Some(problem) = error.downcast_ref::<Problem>().filter(|_| output.is_json) {
             _ = output.json(problem);
         }
         output.error(&format!("{error:#}"));
-        Ending::Faulty
+        ExitStatus::Failed
     });
-    ExitCode::from(ending as u8)
+    ExitCode::from(status as u8)
 }
 
-fn run(cli: Cli, output: &Output) -> anyhow::Result<Ending> {
+fn run(cli: Cli, output: &Output) -> anyhow::Result<ExitStatus> {
     let settings = Settings::resolve(&cli)?;
     start_tracing(&settings, matches!(cli.command, Command::Serve(_)));
     match cli.command {
@@ -79,7 +74,8 @@ fn run(cli: Cli, output: &Output) -> anyhow::Result<Ending> {
     }
 }
 
-/// The configured level is for whyred's own crates in the daemon. All else only reports trouble.
+/// Starts logging. The configured level applies to whyred's own crates in the daemon, and all else logs only warnings
+/// and errors.
 fn start_tracing(settings: &Settings, is_daemon: bool) {
     use tracing::level_filters::LevelFilter;
     use tracing_subscriber::filter::Targets;
@@ -95,8 +91,8 @@ fn start_tracing(settings: &Settings, is_daemon: bool) {
         .with_target("rustls_platform_verifier", LevelFilter::OFF);
     let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let layer = match settings.log.format {
-        config::LogFormat::Text => layer.with_ansi(render::has_colour(&io::stderr())).boxed(),
-        config::LogFormat::Json => layer.json().boxed(),
+        LogFormat::Text => layer.with_ansi(render::has_colour(&io::stderr())).boxed(),
+        LogFormat::Json => layer.json().boxed(),
     };
     tracing_subscriber::registry().with(layer).with(filter).init();
 }

@@ -1,12 +1,12 @@
-//! Settings of the process itself, where the system has them.
+//! Sets the umask and the resource limits of the process, on systems that have them.
 
-/// Whatever it makes from here on, only its owner can read.
+/// Sets the umask so that only the owner can read the files that the process creates.
 pub(crate) fn keep_files_private() {
     #[cfg(unix)]
     rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
 }
 
-/// Each connection, upload and segment takes a file descriptor, and the usual limit of 1,024 is soon reached.
+/// Raises the limit on open files. Each connection, upload and segment takes one, so the usual 1,024 are soon used up.
 pub(crate) fn allow_many_files() {
     #[cfg(unix)]
     {

@@ -1,6 +1,6 @@
-//! Requests to stop the process.
+//! Catches the signals that ask the process to stop.
 
-/// They are caught from its creation on, which needs a runtime.
+/// Catches SIGINT and SIGTERM from its creation on. It must be created within a tokio runtime.
 #[cfg(unix)]
 pub(crate) struct Signals([tokio::signal::unix::Signal; 2]);
 
@@ -20,6 +20,7 @@ impl Signals {
     }
 }
 
+/// Catches Ctrl-C from its creation on. It must be created within a tokio runtime.
 #[cfg(windows)]
 pub(crate) struct Signals(tokio::signal::windows::CtrlC);
 

@@ -1,4 +1,4 @@
-//! The files below a folder.
+//! Lists and opens the files below a folder.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -6,16 +6,19 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::{Members, layout};
+use super::layout;
+use super::members::Members;
 use crate::error::ReadError;
 
+/// `Folder` holds the listing of all files below a folder, at any depth.
 #[derive(Debug, Default)]
 pub struct Folder {
     pub files: Vec<FolderFile>,
-    /// What could not be listed, and why.
+    /// The path of each entry that could not be listed, with the reason.
     pub unreadable: Vec<(String, String)>,
 }
 
+/// `FolderFile` describes one file of a [`Folder`].
 #[derive(Debug)]
 pub struct FolderFile {
     pub path: PathBuf,
@@ -25,56 +28,66 @@ pub struct FolderFile {
 }
 
 impl Folder {
-    /// Follows links to files but not to folders, and leaves out `.git`.
+    /// Lists the files below `root`, sorted by name. It follows links to files but not to folders, and leaves out
+    /// `.git`.
     pub fn list(root: &Path) -> Self {
         let mut folder = Self::default();
-        for entry in
-            WalkDir::new(root).sort_by_file_name().into_iter().filter_entry(|entry| entry.file_name() != ".git")
-        {
-            let (path, metadata) = match entry {
-                Ok(entry) => (entry.path().to_owned(), fs::metadata(entry.path())),
-                Err(error) => (
-                    error.path().unwrap_or(root).to_owned(),
-                    Err(error.into_io_error().unwrap_or(io::ErrorKind::Other.into())),
-                ),
-            };
-            match metadata {
-                Ok(metadata) if metadata.is_file() => {
-                    let parts: Vec<_> =
-                        path.strip_prefix(root).unwrap_or(&path).iter().map(|part| part.to_string_lossy()).collect();
-                    folder.files.push(FolderFile { relative: parts.join("/"), size: metadata.len(), path });
+        let entries = WalkDir::new(root).sort_by_file_name().into_iter();
+        for entry in entries.filter_entry(|entry| entry.file_name() != ".git") {
+            match entry {
+                Ok(entry) => folder.add_entry(root, entry.into_path()),
+                Err(error) => {
+                    let path = error.path().unwrap_or(root).display().to_string();
+                    let cause = error.into_io_error().unwrap_or(io::ErrorKind::Other.into());
+                    folder.unreadable.push((path, cause.to_string()));
                 }
-                Ok(_) => {}
-                Err(error) => folder.unreadable.push((path.display().to_string(), error.to_string())),
             }
         }
         folder
     }
 
-    /// Splits the files into batches of about `size` bytes that can be read apart: no run archive is divided.
+    fn add_entry(&mut self, root: &Path, path: PathBuf) {
+        match fs::metadata(&path) {
+            Ok(metadata) if metadata.is_file() => {
+                let relative = path.strip_prefix(root).unwrap_or(&path);
+                let parts: Vec<_> = relative.iter().map(|part| part.to_string_lossy()).collect();
+                self.files.push(FolderFile { relative: parts.join("/"), size: metadata.len(), path });
+            }
+            Ok(_) => {}
+            Err(error) => self.unreadable.push((path.display().to_string(), error.to_string())),
+        }
+    }
+
+    /// Splits the files into batches of about `size` bytes that can be read independently. A run archive is never
+    /// split.
     pub fn batches(&self, size: u64) -> Vec<Vec<&FolderFile>> {
         let mut batches = Vec::new();
         let mut batch = Vec::new();
-        let mut filled = 0;
+        let mut batch_bytes = 0;
         for group in layout::groups(&self.relative_paths()) {
             let is_divisible = group.step_folders.is_empty();
             let steps = group.step_folders.into_iter().flat_map(|folder| folder.steps.into_iter().chain(folder.system));
             for (position, index) in group.files.into_iter().chain(steps).enumerate() {
                 let file = &self.files[index];
-                if filled >= size && (position == 0 || (is_divisible && layout::numbered(&file.relative).is_none())) {
+                let may_start_batch =
+                    position == 0 || (is_divisible && layout::parse_numbered_name(&file.relative).is_none());
+                if batch_bytes >= size && may_start_batch {
                     batches.push(std::mem::take(&mut batch));
-                    filled = 0;
+                    batch_bytes = 0;
                 }
-                filled += file.size;
+                batch_bytes += file.size;
                 batch.push(file);
             }
         }
-        batches.extend((!batch.is_empty()).then_some(batch));
+        if !batch.is_empty() {
+            batches.push(batch);
+        }
         batches
     }
 
+    /// Gives access to the files. `on_read` is called with the number of bytes of each read.
     pub(crate) fn members<'a>(&'a self, on_read: &'a dyn Fn(u64)) -> impl Members + 'a {
-        Watched { inner: self, on_read }
+        WithProgress { inner: self, on_read }
     }
 
     fn relative_paths(&self) -> Vec<String> {
@@ -82,23 +95,26 @@ impl Folder {
     }
 }
 
-struct Watched<'a, T> {
+/// `WithProgress` wraps a folder or one of its files, and reports the size of each read to a callback.
+struct WithProgress<'a, T> {
     inner: T,
     on_read: &'a dyn Fn(u64),
 }
 
-impl Members for Watched<'_, &Folder> {
+impl Members for WithProgress<'_, &Folder> {
     fn paths(&self) -> Vec<String> {
         self.inner.relative_paths()
     }
 
     fn open(&mut self, index: usize) -> Result<Box<dyn Read + '_>, ReadError> {
-        Ok(Box::new(Watched { inner: File::open(&self.inner.files[index].path)?, on_read: self.on_read }))
+        Ok(Box::new(WithProgress { inner: File::open(&self.inner.files[index].path)?, on_read: self.on_read }))
     }
 }
 
-impl Read for Watched<'_, File> {
+impl Read for WithProgress<'_, File> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.inner.read(buffer).inspect(|&length| (self.on_read)(length as u64))
+        let length = self.inner.read(buffer)?;
+        (self.on_read)(length as u64);
+        Ok(length)
     }
 }

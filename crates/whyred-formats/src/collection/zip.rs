@@ -1,4 +1,4 @@
-//! The members of a zip.
+//! Lists and opens the files in a zip.
 
 use std::io::{self, Read};
 
@@ -6,10 +6,11 @@ use tempfile::SpooledTempFile;
 use zip::ZipArchive;
 use zip::result::ZipError;
 
-use super::Members;
-use crate::content::Named;
+use super::members::Members;
+use crate::content::Decompressor;
 use crate::error::ReadError;
 
+/// `Zip` gives access to the files of a zip that has been copied to seekable storage.
 pub(crate) struct Zip {
     archive: ZipArchive<SpooledTempFile>,
     /// Each file's path and its index in the archive.
@@ -17,6 +18,7 @@ pub(crate) struct Zip {
 }
 
 impl Zip {
+    /// Reads the zip's central directory.
     pub(crate) fn open(bytes: SpooledTempFile) -> Result<Self, ReadError> {
         let archive = ZipArchive::new(bytes)
             .map_err(|error| read_error(error, |why| format!("the zip is truncated or damaged ({why})")))?;
@@ -30,7 +32,7 @@ impl Zip {
         Ok(Self { archive, files })
     }
 
-    /// By its directory. No member is read beyond what that says of it.
+    /// Returns the total size of the files as the zip declares it. No file is read beyond its declared size.
     pub(crate) fn unpacked_size(&mut self) -> u64 {
         let size = |&(_, index): &(String, usize)| self.archive.by_index_raw(index).map_or(0, |file| file.size());
         self.files.iter().map(size).fold(0, u64::saturating_add)
@@ -45,11 +47,11 @@ impl Members for Zip {
     fn open(&mut self, index: usize) -> Result<Box<dyn Read + '_>, ReadError> {
         let file = self.archive.by_index(self.files[index].1).map_err(|error| read_error(error, |why| why))?;
         let size = file.size();
-        Ok(Box::new(Named("zip", Stated(file, size))))
+        Ok(Box::new(Decompressor::new("zip", SizeLimited { file, remaining: size })))
     }
 }
 
-/// `describe` words the error, unless it is the system's.
+/// Converts an error of the zip library. `describe` words the message, unless the operating system failed.
 fn read_error(error: ZipError, describe: fn(String) -> String) -> ReadError {
     match error {
         ZipError::Io(error) if error.raw_os_error().is_some() => ReadError::System(error),
@@ -57,14 +59,19 @@ fn read_error(error: ZipError, describe: fn(String) -> String) -> ReadError {
     }
 }
 
-/// A member, with the bytes that it has left by the directory.
-struct Stated<R>(R, u64);
+/// `SizeLimited` wraps a file of a zip, and fails if the file is larger than the zip declares.
+struct SizeLimited<R> {
+    file: R,
+    remaining: u64,
+}
 
-impl<R: Read> Read for Stated<R> {
+impl<R: Read> Read for SizeLimited<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.0.read(buffer)?;
-        self.1 =
-            self.1.checked_sub(length as u64).ok_or_else(|| io::Error::other("a file is larger than is stated"))?;
+        let length = self.file.read(buffer)?;
+        if length as u64 > self.remaining {
+            return Err(io::Error::other("a file is larger than is stated"));
+        }
+        self.remaining -= length as u64;
         Ok(length)
     }
 }

@@ -1,23 +1,29 @@
-//! The repository, branch, pull request and commit, from the output of `actions/checkout`.
+//! Extracts the repository, branch, pull request and commit from the output of `actions/checkout`.
 
 use whyred_model::Facts;
 
+/// `CheckoutParser` follows a log's checkout steps until it has seen the first checkout of the run's own repository.
 #[derive(Clone, Default)]
-pub(super) struct Checkouts {
+pub(super) struct CheckoutParser {
     facts: Facts,
     state: State,
 }
 
+/// `State` says how far the parser has come.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum State {
+    /// No checkout has started.
     #[default]
     Waiting,
+    /// A checkout is in progress.
     Syncing,
+    /// The next line is the commit that was checked out.
     ShaIsNext,
     Done,
 }
 
-impl Checkouts {
+impl CheckoutParser {
+    /// Takes the body of the log's next line.
     pub(super) fn read(&mut self, body: &[u8]) {
         const SYNCING: &str = "Syncing repository: ";
         if self.state == State::Done || (self.state == State::Waiting && !body.starts_with(SYNCING.as_bytes())) {
@@ -26,6 +32,7 @@ impl Checkouts {
         let text = str::from_utf8(body).unwrap_or_default().trim();
         if self.state == State::ShaIsNext {
             let sha = Some(text.trim_matches('\'')).filter(|sha| is_sha(sha)).map(str::to_owned);
+            // If the pull request's head is already known, this commit is its merge with the base.
             if self.facts.sha.is_some() {
                 self.facts.merge_sha = sha;
             } else {
@@ -37,7 +44,7 @@ impl Checkouts {
             self.facts.repo = repo.split(' ').next().map(str::to_owned);
             self.state = State::Syncing;
         } else if let Some(folder) = text.strip_prefix("Working directory is ") {
-            if self.is_foreign(folder.trim_matches('\'')) {
+            if self.is_other_repo(folder.trim_matches('\'')) {
                 *self = Self::default();
             }
         } else if text.starts_with("[command]") {
@@ -53,23 +60,28 @@ impl Checkouts {
         }
     }
 
+    /// Writes the repository, branch, pull request and commits into `facts`.
     pub(super) fn finish(self, facts: &mut Facts) {
-        let Facts { repo, branch, pr, sha, merge_sha, .. } = self.facts;
-        (facts.repo, facts.branch, facts.pr, facts.sha, facts.merge_sha) = (repo, branch, pr, sha, merge_sha);
+        facts.repo = self.facts.repo;
+        facts.branch = self.facts.branch;
+        facts.pr = self.facts.pr;
+        facts.sha = self.facts.sha;
+        facts.merge_sha = self.facts.merge_sha;
     }
 
     fn read_command(&mut self, command: &str) {
         if command.contains(" log -1 --format=") {
             self.state = State::ShaIsNext;
         } else if command.contains(" fetch ") || command.contains(" checkout --progress ") {
-            // Both end with the ref, and the fetch is all there is when it fails.
+            // Both commands end with the ref. If the fetch fails, no checkout follows.
             let target = command.rsplit([' ', ':']).next().unwrap_or_default();
             apply_ref(target, &mut self.facts);
         }
     }
 
-    /// The workspace is `…/NAME/NAME` after the run's own repository, whichever is checked out into it.
-    fn is_foreign(&self, folder: &str) -> bool {
+    /// Returns true if the repository being checked out is not the run's own. The workspace `…/NAME/NAME` in `folder`
+    /// is always named after the run's own repository.
+    fn is_other_repo(&self, folder: &str) -> bool {
         let parts: Vec<&str> = folder.split(['/', '\\']).collect();
         let workspace =
             parts.windows(3).find(|parts| ["work", "_work", "__w", "a"].contains(&parts[0]) && parts[1] == parts[2]);
@@ -78,7 +90,7 @@ impl Checkouts {
     }
 }
 
-/// Takes the branch or the pull request that a ref names.
+/// Sets the branch or the pull request in `facts` from a Git ref.
 pub(super) fn apply_ref(git_ref: &str, facts: &mut Facts) {
     let path = git_ref.strip_prefix("refs/remotes/").or_else(|| git_ref.strip_prefix("refs/"));
     match path.and_then(|path| path.split_once('/')) {

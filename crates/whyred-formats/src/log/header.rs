@@ -1,18 +1,21 @@
-//! What the service and the runner say before a job's first step.
+//! Parses the header of an Actions log: what GitHub's service and the runner print before the job's first step.
 
 use whyred_model::Facts;
 
 use super::checkout::apply_ref;
 
+/// The runner's first line starts with this.
 pub(super) const RUNNER_VERSION: &str = "Current runner version:";
+/// The header's last line starts with this, and names the job.
 pub(super) const JOB_NAME: &str = "Complete job name:";
 const REQUESTED_LABELS: &str = "Requested labels:";
 
-/// Whether a log's first line can look like this.
+/// Returns true if `body` can be the first line of an Actions log.
 pub(crate) fn starts_header(body: &[u8]) -> bool {
     [RUNNER_VERSION, REQUESTED_LABELS].iter().any(|start| body.starts_with(start.as_bytes()))
 }
 
+/// `Header` collects the job's name, its runner and its workflow file from the header's lines.
 #[derive(Clone, Default)]
 pub(crate) struct Header {
     has_started: bool,
@@ -23,30 +26,34 @@ pub(crate) struct Header {
     image: Option<String>,
     labels: Vec<String>,
     runner_name: Option<String>,
-    /// `owner/repo/.github/workflows/ci.yml@ref`
+    /// The workflow file, in the form `owner/repo/.github/workflows/ci.yml@ref`.
     definition: Option<String>,
+    /// True if the next line names the workflow that called a reusable one.
     is_caller_next: bool,
 }
 
 impl Header {
+    /// Returns true once the first line of a header has been seen.
     pub(super) fn has_started(&self) -> bool {
         self.has_started
     }
 
-    /// Whether the runner has introduced itself, which it does once per job.
+    /// Returns true once the runner has printed its version, which it does once for each job.
     pub(crate) fn has_runner(&self) -> bool {
         self.has_runner
     }
 
-    /// A different name from a later header, as when logs were joined with `cat`.
+    /// Returns the name of a different job from a later header, as when logs were joined with `cat`.
     pub(super) fn other_name(&self) -> Option<&str> {
         self.other_name.as_deref()
     }
 
+    /// Returns true once the header's last line has been seen.
     pub(super) fn is_over(&self) -> bool {
         self.is_over
     }
 
+    /// Takes the next line of the header, in its searchable form.
     pub(super) fn read(&mut self, text: &str) {
         self.has_started |= starts_header(text.as_bytes());
         self.has_runner |= text.starts_with(RUNNER_VERSION);
@@ -54,7 +61,7 @@ impl Header {
         self.read_fact(text);
     }
 
-    /// Also takes the lines of an archive's `system.txt`.
+    /// Extracts a fact from a `key: value` line of the header, or of an archive's `system.txt`.
     pub(crate) fn read_fact(&mut self, text: &str) {
         if std::mem::take(&mut self.is_caller_next) {
             self.definition = text.split(' ').next().map(str::to_owned);
@@ -76,17 +83,17 @@ impl Header {
         }
     }
 
-    /// Call after the checkouts have had their say: the workflow's home outranks them.
+    /// Writes the header's facts into `facts`. Call this after the checkout parser's, whose repository it overrides.
     pub(super) fn finish(self, facts: &mut Facts) {
         facts.name = self.name;
         facts.runner_names = self.image.into_iter().chain(self.labels).chain(self.runner_name).collect();
-        let definition = self.definition.as_deref().and_then(|definition| definition.split_once("/.github/workflows/"));
-        if let Some((repo, (file, git_ref))) = definition.and_then(|(repo, rest)| Some((repo, rest.split_once('@')?))) {
-            facts.repo = Some(repo.to_owned());
-            facts.workflow_file = Some(file.to_owned());
-            if facts.branch.is_none() && facts.pr.is_none() {
-                apply_ref(git_ref, facts);
-            }
+        let Some(definition) = self.definition else { return };
+        let Some((repo, file_and_ref)) = definition.split_once("/.github/workflows/") else { return };
+        let Some((file, git_ref)) = file_and_ref.split_once('@') else { return };
+        facts.repo = Some(repo.to_owned());
+        facts.workflow_file = Some(file.to_owned());
+        if facts.branch.is_none() && facts.pr.is_none() {
+            apply_ref(git_ref, facts);
         }
     }
 }

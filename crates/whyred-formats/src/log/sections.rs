@@ -1,4 +1,4 @@
-//! Steps, times and exit codes in the logs of GitLab, Azure Pipelines, Buildkite, Jenkins, TeamCity and act.
+//! Extracts steps, times and exit codes from the logs of GitLab, Azure Pipelines, Buildkite, Jenkins, TeamCity and act.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,8 @@ use whyred_model::{Conclusion, Level, Record, Step};
 
 use super::steps::MAX_STEPS;
 
-/// The sections of GitLab's runner whose failure fails the job. The last that ran is the one that did.
+/// A failure in one of these sections of GitLab's runner fails the job. The last of them that ran is the one that
+/// failed.
 const GITLAB_STAGES: [&str; 7] = [
     "resolve_secrets",
     "prepare_executor",
@@ -22,7 +23,8 @@ const GITLAB_STAGES: [&str; 7] = [
 
 static GITLAB_MARKER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"section_(start|end):([0-9]+):([a-zA-Z0-9_.-]{1,200})").expect("valid"));
-static EXIT: LazyLock<Regex> = LazyLock::new(|| {
+/// Matches each system's message about a failed command, and captures the exit code.
+static EXIT_CODE: LazyLock<Regex> = LazyLock::new(|| {
     let azure = r"##\[error\](?:Bash|Cmd\.exe|PowerShell) exited with code '";
     let gitlab = r"ERROR: Job failed: (?:command terminated with )?exit (?:code|status) ";
     let buildkite = "🚨 Error: The command exited with status ";
@@ -31,34 +33,38 @@ static EXIT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?:{azure}|{gitlab}|{buildkite}|{jenkins}|{act})(-?[0-9]+)")).expect("valid")
 });
 /// TeamCity's own messages follow a time, a letter for their severity, and the step that they are about.
-static TEAMCITY: LazyLock<Regex> = LazyLock::new(|| {
+static TEAMCITY_MESSAGE: LazyLock<Regex> = LazyLock::new(|| {
     let prefix = r"^\[[0-9 :.-]+\](?:[ iWEF]?:)?\s*\[Step [0-9]+/[0-9]+\] ";
     Regex::new(&format!(r"(?-u){prefix}(?:Process exited with code (?<code>-?[0-9]+)|Step .* failed)\s*$"))
         .expect("valid")
 });
 
+/// `SectionParser` parses the section markers and exit messages of a log that is not from GitHub Actions.
 #[derive(Clone, Default)]
-pub(super) struct Sections {
+pub(super) struct SectionParser {
     steps: Vec<Step>,
-    /// GitLab's open section. Those inside it are a script's own.
+    /// The name of GitLab's open section. Sections nested in it come from the job's script, and are not steps.
     open: Option<String>,
     /// Azure wraps the steps in a section that is named after the job.
     job_name: Option<String>,
     reached_end: bool,
     has_error: bool,
-    /// TeamCity has reported a step as failed, which an exit code alone does not prove there.
+    /// True if TeamCity has reported a step as failed. In TeamCity, an exit code alone does not prove that.
     has_failed_step: bool,
     /// The exit code of TeamCity's latest step.
     last_exit: Option<i64>,
     exit_codes: Vec<i64>,
+    /// The first and the latest time that the log's markers gave.
     times: Option<[Timestamp; 2]>,
 }
 
-impl Sections {
+impl SectionParser {
+    /// Returns true once Azure has closed the job's section.
     pub(super) fn reached_end(&self) -> bool {
         self.reached_end
     }
 
+    /// Takes the log's next line, whose line number is `number`.
     pub(super) fn read(&mut self, parts: &RawLine<'_>, number: u64) {
         let body = parts.body;
         if parts.stamp.is_none() {
@@ -71,9 +77,11 @@ impl Sections {
             let [kind, seconds, name] = marker.extract().1.map(String::from_utf8_lossy);
             self.note_time(seconds.parse().ok().and_then(|seconds| Timestamp::from_second(seconds).ok()));
             if kind == "end" {
-                self.open.take_if(|open| *open == name);
+                if self.open.as_deref() == Some(&name) {
+                    self.open = None;
+                }
             } else if self.open.is_none() {
-                self.begin(&name, number);
+                self.begin_step(&name, number);
                 self.open = Some(name.into_owned());
             }
         }
@@ -81,23 +89,30 @@ impl Sections {
             self.read_teamcity_message(body);
         }
         self.has_error |= body.starts_with(Level::Error.marker().as_bytes());
-        if let Some(code) = EXIT.captures(body).and_then(|found| String::from_utf8_lossy(&found[1]).parse().ok()) {
+        if let Some(code) = EXIT_CODE.captures(body).and_then(|found| String::from_utf8_lossy(&found[1]).parse().ok()) {
             self.read_exit(code);
         }
     }
 
+    /// Writes the steps, exit codes, times and conclusion into `record`. `ending` is the conclusion in the log's last
+    /// lines.
     pub(super) fn finish(mut self, last_line: u64, ending: Option<Conclusion>, record: &mut Record) {
-        self.close(last_line);
+        self.close_step(last_line);
         let failed = (self.has_failed_step || !self.exit_codes.is_empty()).then_some(Conclusion::Failure);
         let passed = (self.reached_end && !self.has_error).then_some(Conclusion::Success);
-        let (stated, inferred) = (&mut record.stated, &mut record.inferred);
+        let Record { stated, inferred, .. } = record;
         inferred.conclusion = inferred.conclusion.or(ending).or(failed).or(passed);
         if inferred.conclusion == Some(Conclusion::Success) {
             let undecided = self.steps.iter_mut().filter(|step| step.conclusion == Conclusion::Unknown);
-            undecided.for_each(|step| step.conclusion = Conclusion::Success);
+            for step in undecided {
+                step.conclusion = Conclusion::Success;
+            }
         }
-        if let Some([first, last]) = self.times.filter(|_| stated.created.is_none()) {
-            (stated.created, stated.duration) = (Some(first), last.duration_since(first).as_secs().try_into().ok());
+        if stated.created.is_none()
+            && let Some([first, last]) = self.times
+        {
+            stated.created = Some(first);
+            stated.duration = last.duration_since(first).as_secs().try_into().ok();
         }
         stated.name = stated.name.take().or(self.job_name);
         stated.exit_codes.extend(self.exit_codes);
@@ -110,7 +125,7 @@ impl Sections {
                 if name == "Initialize job" && self.steps.len() == 1 {
                     self.job_name = self.steps.pop().map(|job| job.name);
                 }
-                self.begin(name, number);
+                self.begin_step(name, number);
             }
             Some(("Finishing", name)) => self.reached_end |= self.job_name.as_deref() == Some(name),
             _ => {}
@@ -118,22 +133,26 @@ impl Sections {
     }
 
     fn read_teamcity_message(&mut self, body: &[u8]) {
-        let Some(message) = TEAMCITY.captures(body) else { return };
+        let Some(message) = TEAMCITY_MESSAGE.captures(body) else { return };
         if let Some(code) = message.name("code") {
             self.last_exit = String::from_utf8_lossy(code.as_bytes()).parse().ok().filter(|&code| code != 0);
         } else {
             self.has_failed_step = true;
-            self.last_exit.take().into_iter().for_each(|code| self.read_exit(code));
+            if let Some(code) = self.last_exit.take() {
+                self.read_exit(code);
+            }
         }
     }
 
+    /// Records an exit code, and marks the latest GitLab stage, or else the latest step, as failed.
     fn read_exit(&mut self, code: i64) {
         if !self.exit_codes.contains(&code) && self.exit_codes.len() < MAX_STEPS {
             self.exit_codes.push(code);
         }
         let stage = self.steps.iter().rposition(|step| GITLAB_STAGES.contains(&step.name.as_str()));
         if let Some(index) = stage.or(self.steps.len().checked_sub(1)) {
-            (self.steps[index].conclusion, self.steps[index].exit_code) = (Conclusion::Failure, Some(code));
+            self.steps[index].conclusion = Conclusion::Failure;
+            self.steps[index].exit_code = Some(code);
         }
     }
 
@@ -143,14 +162,14 @@ impl Sections {
         }
     }
 
-    fn begin(&mut self, name: &str, number: u64) {
+    fn begin_step(&mut self, name: &str, number: u64) {
         if self.steps.len() < MAX_STEPS {
-            self.close(number - 1);
+            self.close_step(number - 1);
             self.steps.push(Step::starting_at(name, number));
         }
     }
 
-    fn close(&mut self, last_line: u64) {
+    fn close_step(&mut self, last_line: u64) {
         if let Some(step) = self.steps.last_mut() {
             step.lines = step.lines.map(|[first, _]| [first, last_line.max(first)]);
         }

@@ -1,4 +1,4 @@
-//! A log's steps and how each ended, and from these how the job ended.
+//! Finds the steps of an Actions log and how each ended, and infers the job's conclusion from them.
 
 use std::sync::LazyLock;
 
@@ -8,83 +8,98 @@ use whyred_model::{Conclusion, Level, Record, Step, line};
 
 use super::header::JOB_NAME;
 
+/// After this many steps, the rest of a log belongs to the last.
 pub(super) const MAX_STEPS: usize = 2000;
 const MAX_NAME_BYTES: usize = 200;
-/// An action that fails says why in its last few lines.
+/// An action that fails logs its error within this many lines of its end.
 const LINES_AFTER_FATAL_ERROR: u64 = 3;
 
-/// `owner/repo@ref`, `./path` or `docker://image`. A script of that shape is told by its `shell:` line.
+/// Matches `owner/repo@ref`, `./path` or `docker://image`. A script that looks the same is recognised by its `shell:`
+/// line.
 static ACTION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^([^ /]+/[^ ]+@|\./|docker://)[^ ]*$").expect("valid"));
-/// `file:12` or `file(12,3)`, as problem matchers report.
+/// Matches `file:12` or `file(12,3)` at the start of an error, as problem matchers report it.
 static SOURCE_LOCATION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^ *[^ ]+\.[a-zA-Z]+[:(][0-9]+").expect("valid"));
 
-/// Who is writing to the log.
+/// `StepKind` says what kind of step is running, which decides whether an error line means that the step failed.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Writer {
+enum StepKind {
     #[default]
     Unknown,
     /// The runner reports a script's failure with its exit code, so other errors prove nothing.
     Script,
+    /// An action's failure has no exit code. It shows only as an error just before the step ends.
     Action,
 }
 
+/// `StepParser` splits an Actions log into steps, and tracks their errors and exit codes.
 #[derive(Clone, Default)]
-pub(super) struct Steps {
+pub(super) struct StepParser {
     steps: Vec<Step>,
-    are_named: bool,
+    /// True if the caller names the steps, so that they are not guessed from the text.
+    has_real_names: bool,
+    /// The number of open composite actions, whose inner steps are not listed.
     composite_depth: u32,
-    writer: Writer,
-    /// For an error that may be an action's last word, how many lines have come since.
+    kind: StepKind,
+    /// The number of lines since an error that may have ended the current action.
     lines_since_error: Option<u64>,
-    has_doubtful_error: bool,
+    /// True if an error may or may not have failed its step. Success is then not inferred.
+    has_ambiguous_error: bool,
+    /// The most decisive of the runner's messages so far.
     meaning: Option<Meaning>,
     exit_codes: Vec<i64>,
     reached_end: bool,
 }
 
-impl Steps {
-    pub(super) fn any(&self) -> bool {
+impl StepParser {
+    /// Returns true once a step has begun.
+    pub(super) fn has_steps(&self) -> bool {
         !self.steps.is_empty()
     }
 
+    /// Returns true once the runner's closing line has been seen.
     pub(super) fn reached_end(&self) -> bool {
         self.reached_end
     }
 
+    /// Starts a step under its real name at line `number`. The first call discards the steps that were guessed.
     pub(super) fn begin_named(&mut self, name: &str, number: u64) {
-        if !self.are_named {
+        if !self.has_real_names {
             self.steps.clear();
-            self.are_named = true;
+            self.has_real_names = true;
         }
-        self.hand_over(Writer::Unknown);
-        self.begin(name, number);
+        self.switch_kind(StepKind::Unknown);
+        self.begin_step(name, number);
     }
 
-    pub(super) fn read(&mut self, body: &[u8], number: u64, is_set_up: bool) {
-        if is_set_up && self.writer != Writer::Action {
-            self.guess_step("Set up job", number, Writer::Action);
+    /// Takes the body of the log's next line, whose line number is `number`.
+    pub(super) fn read(&mut self, body: &[u8], number: u64, is_in_header: bool) {
+        if is_in_header && self.kind != StepKind::Action {
+            self.guess_step("Set up job", number, StepKind::Action);
         }
         if !matches!(body.first(), Some(b'#' | b's' | b'C' | b'P')) {
-            // Nearly every line ends here.
-            return self.lines_since_error.iter_mut().for_each(|lines| *lines += 1);
+            // This is the fast path for nearly every line: no marker below starts with another byte.
+            if let Some(lines) = &mut self.lines_since_error {
+                *lines += 1;
+            }
+            return;
         }
         let after = |start: &str| body.strip_prefix(start.as_bytes()).map(|rest| line::clean_body(rest, |_| {}));
         if let Some(message) = after(Level::Error.marker()) {
             return self.read_error(&message);
         }
         if let Some(command) = after("##[group]Run ") {
-            let writer = if ACTION.is_match(command.trim()) { Writer::Action } else { Writer::Script };
-            self.guess_step(&format!("Run {command}"), number, writer);
+            let kind = if ACTION.is_match(command.trim()) { StepKind::Action } else { StepKind::Script };
+            self.guess_step(&format!("Run {command}"), number, kind);
         } else if body.starts_with(b"shell: ") {
-            self.writer = Writer::Script;
+            self.kind = StepKind::Script;
         } else if body.starts_with(JOB_NAME.as_bytes()) {
-            self.hand_over(Writer::Unknown);
+            self.switch_kind(StepKind::Unknown);
         } else if body.starts_with(b"Post job cleanup.") {
-            self.guess_step("Post job cleanup", number, Writer::Action);
+            self.guess_step("Post job cleanup", number, StepKind::Action);
         } else if body.starts_with(b"Cleaning up orphan processes") {
             self.composite_depth = 0;
-            self.guess_step("Complete job", number, Writer::Unknown);
+            self.guess_step("Complete job", number, StepKind::Unknown);
             self.reached_end = true;
         } else if body.starts_with(b"##[start-action ") {
             self.composite_depth += 1;
@@ -95,13 +110,14 @@ impl Steps {
         }
     }
 
+    /// Writes the steps, exit codes and conclusion into `record`. Success is inferred only if the log `is_complete`.
     pub(super) fn finish(mut self, last_line: u64, is_complete: bool, record: &mut Record) {
-        self.hand_over(Writer::Unknown);
-        self.close(last_line, self.reached_end);
-        let passed = (is_complete && !self.has_doubtful_error).then_some(Conclusion::Success);
+        self.switch_kind(StepKind::Unknown);
+        self.close_step(last_line, self.reached_end);
+        let passed = (is_complete && !self.has_ambiguous_error).then_some(Conclusion::Success);
         record.inferred.conclusion = self.meaning.map(Meaning::conclusion).or(passed);
         record.stated.exit_codes = self.exit_codes;
-        let facts = if self.are_named { &mut record.stated } else { &mut record.inferred };
+        let facts = if self.has_real_names { &mut record.stated } else { &mut record.inferred };
         facts.steps = self.steps;
     }
 
@@ -114,11 +130,11 @@ impl Steps {
                 step.exit_code.get_or_insert(code);
             }
         }
-        match (Meaning::of(message), self.writer) {
+        match (Meaning::of(message), self.kind) {
             (Some(meaning), _) => self.conclude(meaning),
-            (None, Writer::Script) => {}
-            (None, Writer::Action) if !SOURCE_LOCATION.is_match(message) => self.lines_since_error = Some(0),
-            (None, _) => self.has_doubtful_error = true,
+            (None, StepKind::Script) => {}
+            (None, StepKind::Action) if !SOURCE_LOCATION.is_match(message) => self.lines_since_error = Some(0),
+            (None, StepKind::Action | StepKind::Unknown) => self.has_ambiguous_error = true,
         }
     }
 
@@ -129,34 +145,34 @@ impl Steps {
         }
     }
 
-    /// Judges the errors of the one who was writing.
-    fn hand_over(&mut self, next: Writer) {
+    /// Ends the current step's output, and decides whether its last error made it fail.
+    fn switch_kind(&mut self, next: StepKind) {
         match self.lines_since_error.take() {
             Some(..=LINES_AFTER_FATAL_ERROR) => self.conclude(Meaning::Failure),
-            Some(_) => self.has_doubtful_error = true,
+            Some(_) => self.has_ambiguous_error = true,
             None => {}
         }
-        self.writer = next;
+        self.kind = next;
     }
 
-    fn guess_step(&mut self, name: &str, number: u64, writer: Writer) {
-        self.hand_over(writer);
-        if !self.are_named && self.composite_depth == 0 {
-            self.begin(name, number);
+    fn guess_step(&mut self, name: &str, number: u64, kind: StepKind) {
+        self.switch_kind(kind);
+        if !self.has_real_names && self.composite_depth == 0 {
+            self.begin_step(name, number);
         }
     }
 
-    fn begin(&mut self, name: &str, number: u64) {
+    fn begin_step(&mut self, name: &str, number: u64) {
         if self.steps.len() < MAX_STEPS {
-            self.close(number - 1, true);
+            self.close_step(number - 1, true);
             self.steps.push(Step::starting_at(name[..name.floor_char_boundary(MAX_NAME_BYTES)].trim(), number));
         }
     }
 
-    fn close(&mut self, last_line: u64, ran_to_end: bool) {
+    fn close_step(&mut self, last_line: u64, ran_to_end: bool) {
         let Some(step) = self.steps.last_mut() else { return };
         step.lines = step.lines.map(|[first, _]| [first, last_line.max(first)]);
-        if step.conclusion == Conclusion::Unknown && ran_to_end && !self.has_doubtful_error {
+        if step.conclusion == Conclusion::Unknown && ran_to_end && !self.has_ambiguous_error {
             step.conclusion = Conclusion::Success;
         }
     }

@@ -1,60 +1,53 @@
-//! Masks secrets. Each byte of one becomes `*`, so lines keep their numbers and streams their offsets.
+//! Masks secrets. Each byte of a secret becomes `*`, so lines keep their numbers and streams keep their offsets.
 
-mod key;
-mod leads;
-mod odd_escapes;
-mod parted_lines;
+mod custom;
+mod interleaved;
+mod irregular_escapes;
+mod prefilter;
+mod private_key;
+mod scanner;
 mod shapes;
+mod stripped;
 #[cfg(test)]
 mod tests;
-mod uncoloured;
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::Arc;
 
-use memchr::{memchr, memrchr};
-use regex::bytes::Regex;
-use whyred_model::{Facts, Record, line};
+use whyred_model::{Facts, Record};
 
-use self::key::InKey;
-use self::leads::Lead;
-use self::parted_lines::PartedLines;
-use self::uncoloured::Uncoloured;
+use self::custom::CustomPatterns;
+use self::interleaved::InterleavedScanner;
+use self::scanner::{STAR, Scanner};
 
-const STAR: u8 = b'*';
-const SECRET_GROUP: &str = "secret";
-/// A longer escape is a string, such as a hyperlink, which can hold a secret itself.
-const LONGEST_COLOUR: usize = 20;
-
-/// The well-known shapes, and the patterns of the config.
+/// `Secrets` says what counts as a secret: the built-in shapes, private keys, and the patterns from the config.
 #[derive(Clone, Default)]
 pub struct Secrets {
-    own: Arc<[Regex]>,
+    custom: CustomPatterns,
 }
 
-/// Goes through one log.
+/// A masker masks the secrets of one log. It must be given the lines in order, since a secret can span several.
 #[derive(Clone)]
 pub struct Masker {
-    secrets: Secrets,
-    key: Option<InKey>,
-    parted_lines: PartedLines,
+    scanner: Scanner,
+    interleaved: InterleavedScanner,
 }
 
 impl Secrets {
-    /// Of each pattern, the group named `secret` is masked, or else the whole match.
+    /// Adds the regexes in `patterns` to the built-in shapes. The group named `secret` is masked, or else the whole
+    /// match.
+    ///
+    /// Fails if a pattern is invalid, or matches the empty text.
     pub fn new(patterns: &[String]) -> Result<Self, String> {
-        let compile = |pattern: &String| match Regex::new(pattern) {
-            Ok(regex) if regex.is_match(b"") => Err(format!("`{pattern}` also matches where there is no text")),
-            compiled => compiled.map_err(|error| error.to_string()),
-        };
-        Ok(Self { own: patterns.iter().map(compile).collect::<Result<_, _>>()? })
+        Ok(Self { custom: CustomPatterns::compile(patterns)? })
     }
 
+    /// Builds a masker for a new log.
     pub fn masker(&self) -> Masker {
-        Masker { secrets: self.clone(), key: None, parted_lines: PartedLines::default() }
+        Masker { scanner: Scanner::new(self.custom.clone()), interleaved: InterleavedScanner::default() }
     }
 
+    /// Returns `text` with its secrets masked. It is borrowed if it has none.
     pub fn masked<'a>(&self, text: &'a str) -> Cow<'a, str> {
         match self.masker().lines(text.as_bytes()) {
             Cow::Borrowed(_) => Cow::Borrowed(text),
@@ -62,191 +55,78 @@ impl Secrets {
         }
     }
 
+    /// Masks the secrets in `text` in place.
     pub fn mask(&self, text: &mut String) {
         if let Cow::Owned(masked) = self.masked(text) {
             *text = masked;
         }
     }
 
+    /// Masks the secrets in every free-form text of `facts`.
     pub fn mask_facts(&self, facts: &mut Facts) {
-        facts.free_texts().for_each(|text| self.mask(text));
+        for text in facts.free_texts() {
+            self.mask(text);
+        }
     }
 
-    /// Its log has been through a [`Masker`] already.
-    pub fn mask_record(&self, Record { given, api, stated, inferred, file, .. }: &mut Record) {
-        [given, api, stated, inferred].into_iter().for_each(|facts| self.mask_facts(facts));
-        file.iter_mut().for_each(|name| self.mask(name));
-    }
-
-    fn find_own(&self, lines: &[u8], found: &mut Vec<Range<usize>>) {
-        let mut line_start = 0;
-        for raw in line::split(lines) {
-            let parts = line::RawLine::parse(raw);
-            let start = line_start + raw.len() - parts.ending.len() - parts.body.len();
-            for captures in
-                self.own.iter().filter(|own| own.is_match(parts.body)).flat_map(|own| own.captures_iter(parts.body))
-            {
-                let secret = captures.name(SECRET_GROUP).or(captures.get(0));
-                found.extend(secret.map(|secret| start + secret.start()..start + secret.end()));
-            }
-            line_start += raw.len();
+    /// Masks the secrets in a record's facts and file name. Its log must have been through a [`Masker`] already.
+    pub fn mask_record(&self, record: &mut Record) {
+        for facts in [&mut record.given, &mut record.api, &mut record.stated, &mut record.inferred] {
+            self.mask_facts(facts);
+        }
+        if let Some(name) = &mut record.file {
+            self.mask(name);
         }
     }
 }
 
 impl Masker {
-    /// Takes the next whole lines.
+    /// Returns the log's next whole lines with their secrets masked.
     pub fn lines<'a>(&mut self, lines: &'a [u8]) -> Cow<'a, [u8]> {
-        starred(lines, &self.find(lines, false))
+        mask_ranges(lines, &self.find(lines, false))
     }
 
-    /// Also masks what only starts as a secret does, and tells whether the line breaks off in one.
+    /// Masks a line that may still continue, including what only starts like a secret. The masker's state is unchanged.
+    ///
+    /// Also returns true if the line ends inside a secret.
     pub fn unfinished<'a>(&self, line: &'a [u8]) -> (Cow<'a, [u8]>, bool) {
-        let text = odd_escapes::without_begun_escape(line);
+        let text = irregular_escapes::without_partial_escape(line);
         let found = self.clone().find(text, true);
         let last_end = found.iter().map(|secret| secret.end).max();
-        (starred(line, &found), last_end.is_some_and(|end| odd_escapes::second_reading(&text[end..]).0.text.is_empty()))
+        let ends_in_secret = last_end.is_some_and(|end| {
+            let (rest, _) = irregular_escapes::strip(&text[end..]);
+            rest.text.is_empty()
+        });
+        (mask_ranges(line, &found), ends_in_secret)
     }
 
-    /// Masks the rest of a secret whose start is no longer known, and tells whether it goes on beyond these bytes.
+    /// Masks the first word of `bytes`, which is the rest of a secret whose start is no longer known.
+    ///
+    /// Returns true if the secret may continue beyond these bytes.
     pub fn mask_remainder(bytes: &mut [u8]) -> bool {
-        let (places, goes_on) = Self::remainder(bytes);
-        places.into_iter().for_each(|place| bytes[place].fill(STAR));
-        goes_on
+        let (ranges, may_continue) = scanner::leading_word(bytes);
+        for range in ranges {
+            bytes[range].fill(STAR);
+        }
+        may_continue
     }
 
-    /// The places of the word that these bytes start with, and whether that word goes on beyond them.
-    fn remainder(bytes: &[u8]) -> (Vec<Range<usize>>, bool) {
-        let (uncoloured, _) = odd_escapes::second_reading(odd_escapes::without_begun_escape(bytes));
-        let end = uncoloured.text.iter().position(|byte| byte.is_ascii_whitespace() || b"\"'<>@\\,;)".contains(byte));
-        (uncoloured.pieces_of(0..end.unwrap_or(uncoloured.text.len())), end.is_none())
-    }
-
-    /// Whether `stored` can be what became of `sent`.
-    pub fn may_be_from(stored: &[u8], sent: &[u8]) -> bool {
+    /// Returns true if `stored` can be the masked form of `sent`: the two differ only where `stored` has a `*`.
+    pub fn is_masked_form_of(stored: &[u8], sent: &[u8]) -> bool {
         stored.len() == sent.len() && stored.iter().zip(sent).all(|(&stored, &sent)| stored == sent || stored == STAR)
     }
 
     fn find(&mut self, text: &[u8], is_unfinished: bool) -> Vec<Range<usize>> {
-        let mut found = self.find_within_lines(text, is_unfinished);
-        found.extend(self.parted_lines.find(&self.secrets, text));
+        let mut found = self.scanner.find(text, is_unfinished);
+        found.extend(self.interleaved.find(&self.scanner.custom, text));
         found
-    }
-
-    /// Searches drop escapes, and so put together a secret that colours break up. Masking must see the text as they do.
-    fn find_within_lines(&mut self, text: &[u8], is_unfinished: bool) -> Vec<Range<usize>> {
-        let uncoloured = Uncoloured::of(text);
-        let mut found = match &uncoloured {
-            Some(uncoloured) => self.find_uncoloured(uncoloured, is_unfinished),
-            None => self.find_plain(text, is_unfinished, &|_| false),
-        };
-        let escapes = || uncoloured.iter().flat_map(Uncoloured::escapes);
-        for line in odd_escapes::lines(text, escapes()) {
-            let (reading, taken_letters) = odd_escapes::second_reading(&text[line.clone()]);
-            for piece in self.secrets.masker().find_uncoloured(&reading, is_unfinished) {
-                // A star in the place of an escape's last letter would make the escape take more of the line.
-                let start = piece.start + usize::from(taken_letters.binary_search(&piece.start).is_ok());
-                found.push(line.start + start.min(piece.end)..line.start + piece.end);
-            }
-        }
-        for escape in escapes().filter(|escape| escape.len() > LONGEST_COLOUR) {
-            // Without its first two bytes and its terminator, which must stay as they are.
-            let (start, string) = (escape.start + 2, &text[escape.start + 2..escape.end - 1]);
-            let string = string.strip_suffix(b"\x1b").unwrap_or(string);
-            let within = self.secrets.masker().find_plain(string, false, &|_| false);
-            found.extend(within.into_iter().map(|secret| start + secret.start..start + secret.end));
-        }
-        self.respect_pieces(text, &mut found);
-        found
-    }
-
-    /// For a line that was joined from pieces, the config's patterns must also see each piece as a line.
-    /// The joints hold only a time, and a star in one would keep the raw log from getting its bytes back.
-    fn respect_pieces(&self, text: &[u8], found: &mut Vec<Range<usize>>) {
-        let joints =
-            Vec::from_iter(line::joints(text).take_while(|_| !self.secrets.own.is_empty() || !found.is_empty()));
-        if joints.is_empty() {
-            return;
-        }
-        let mut pieces = text.to_vec();
-        line::restore_pieces(&mut pieces);
-        self.secrets.find_own(&pieces, found);
-        for Range { mut start, end } in std::mem::take(found) {
-            let first = joints.partition_point(|joint| joint.end <= start);
-            for joint in joints[first..].iter().take_while(|joint| joint.start < end) {
-                found.extend((start < joint.start).then_some(start..joint.start));
-                start = joint.end;
-            }
-            found.extend((start < end).then_some(start..end));
-        }
-    }
-
-    /// Gives places in the original text.
-    fn find_uncoloured(&mut self, uncoloured: &Uncoloured, is_unfinished: bool) -> Vec<Range<usize>> {
-        let found = self.find_plain(&uncoloured.text, is_unfinished, &|offset| uncoloured.had_escape_at(offset));
-        found.into_iter().flat_map(|secret| uncoloured.pieces_of(secret)).collect()
-    }
-
-    /// `had_escape_at` tells where an escape was left out of the text, since a word can start or end there.
-    fn find_plain(
-        &mut self,
-        text: &[u8],
-        is_unfinished: bool,
-        had_escape_at: &dyn Fn(usize) -> bool,
-    ) -> Vec<Range<usize>> {
-        let mut found: Vec<Range<usize>> = Vec::new();
-        let mut keys_read_to = self.read_key(text, 0, false, is_unfinished, &mut found);
-        let mut masked_to = 0;
-        for Lead { place, shapes } in leads::find(text) {
-            if shapes.is_empty() && place.start >= keys_read_to {
-                let line_start = memrchr(b'\n', &text[..place.start]).map_or(0, |end| end + 1);
-                keys_read_to = self.read_key(text, line_start, true, is_unfinished, &mut found);
-            }
-            if place.start < masked_to {
-                continue;
-            }
-            let starts_word = || ends_word(&text[..place.start]) || had_escape_at(place.start);
-            for shape in shapes.iter().filter(|shape| !shape.starts_word || starts_word()) {
-                let secret = shape.secret_after(text, place.clone(), is_unfinished, had_escape_at);
-                found.extend(secret.inspect(|secret| masked_to = secret.end.max(masked_to)));
-            }
-        }
-        if !self.secrets.own.is_empty() {
-            self.secrets.find_own(text, &mut found);
-        }
-        found
-    }
-
-    /// Goes on from the line at `start` for as long as a key does, and gives where that is.
-    fn read_key(
-        &mut self,
-        text: &[u8],
-        mut start: usize,
-        mut has_lead: bool,
-        is_unfinished: bool,
-        found: &mut Vec<Range<usize>>,
-    ) -> usize {
-        while start < text.len() && (std::mem::take(&mut has_lead) || self.key.is_some()) {
-            let end = memchr(b'\n', &text[start..]).map_or(text.len(), |length| start + length + 1);
-            found.extend(
-                key::read(&text[start..end], is_unfinished, &mut self.key)
-                    .into_iter()
-                    .map(|key| start + key.start..start + key.end),
-            );
-            start = end;
-        }
-        start
     }
 }
 
-/// A colour that is spelt out, `\n` and `%3D` end in a letter or a digit, but are no part of the word after them.
-fn ends_word(text: &[u8]) -> bool {
-    matches!(text, [.., b'0'..=b'9' | b'[', b'm' | b'K'] | [.., b'\\', _] | [.., b'%', _, _])
-        || !text.last().is_some_and(u8::is_ascii_alphanumeric)
-}
-
-fn starred<'a>(text: &'a [u8], secrets: &[Range<usize>]) -> Cow<'a, [u8]> {
+fn mask_ranges<'a>(text: &'a [u8], secrets: &[Range<usize>]) -> Cow<'a, [u8]> {
     let mut masked = Cow::Borrowed(text);
-    secrets.iter().for_each(|secret| masked.to_mut()[secret.clone()].fill(STAR));
+    for secret in secrets {
+        masked.to_mut()[secret.clone()].fill(STAR);
+    }
     masked
 }

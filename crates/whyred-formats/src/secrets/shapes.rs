@@ -1,4 +1,4 @@
-//! The secrets that are known by their looks. `shapes.toml` lists them.
+//! Recognises well-known kinds of secret by their shape. `shapes.toml` lists the shapes.
 
 use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
@@ -6,28 +6,30 @@ use std::sync::{LazyLock, OnceLock};
 use regex::bytes::{Regex, RegexBuilder};
 use serde::Deserialize;
 
-/// No secret is longer, and so a line full of leads takes no time to speak of.
-pub(super) const REACH: usize = 16 << 10;
-/// The furthest that a parameter's name starts before its lead.
+/// A secret must end within this many bytes of its lead. That bounds the work on a line that is full of leads.
+pub(super) const MAX_SECRET_BYTES: usize = 16 << 10;
+/// The name of a URL's parameter starts at most this many bytes before its lead.
 const LONGEST_NAME: usize = 32;
-const USUAL_BEGINNING: &str = r"[\w.+/=:|~%-]{8,}";
+const DEFAULT_BEGUN: &str = r"[\w.+/=:|~%-]{8,}";
 
 pub(super) static SHAPES: LazyLock<Vec<Shape>> =
-    LazyLock::new(|| toml::from_str::<Table>(include_str!("shapes.toml")).expect("a test reads it").shape);
+    LazyLock::new(|| toml::from_str::<ShapeFile>(include_str!("shapes.toml")).expect("a test reads it").shape);
 
+/// `ShapeFile` holds the content of `shapes.toml`.
 #[derive(Deserialize)]
-struct Table {
+struct ShapeFile {
     shape: Vec<Shape>,
 }
 
-/// One kind of secret: a lead, then `between`, `secret` and `after`. Those three are regexes that know only ASCII.
-/// Only `secret` is masked, so what comes before it still tells a reader what was there.
+/// A shape describes one kind of secret: a literal lead, followed by the ASCII regexes `between`, `secret` and `after`.
+///
+/// Only `secret` is masked, so the text before it still tells a reader what was there.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(not(test), expect(dead_code, reason = "the name and the example are for readers and tests"))]
 pub(super) struct Shape {
     pub(super) name: String,
-    /// Literal texts of at least three bytes, one of which starts it.
+    /// The literals, of at least three bytes each, that the shape can start with.
     pub(super) leads: Vec<String>,
     /// The lead must start a word, since it also occurs within longer words and in encoded data.
     #[serde(default)]
@@ -48,24 +50,27 @@ pub(super) struct Shape {
     is_random: bool,
     /// A regex for ordinary text that has this shape, from the lead's end on.
     unless: Option<String>,
-    /// A regex for as much of the secret as is masked at the end of an unfinished line. The default is any eight bytes of it.
+    /// A regex for the start of the secret, which is masked at the end of an unfinished line. The default is any eight
+    /// bytes or more of a token.
     begun: Option<String>,
     pub(super) example: String,
     #[serde(skip)]
-    compiled: Compiled,
+    compiled: CompiledRegexes,
 }
 
-/// Each regex is compiled when it is first needed.
+/// `CompiledRegexes` caches a shape's regexes, each of which is compiled when it is first needed.
 #[derive(Default)]
-struct Compiled {
+struct CompiledRegexes {
     whole: OnceLock<Regex>,
     begun: OnceLock<Regex>,
     unless: OnceLock<Regex>,
 }
 
 impl Shape {
-    /// Where the secret is in `text`, if one follows this occurrence of a lead.
-    /// `had_escape_at` tells where an escape was left out of the text.
+    /// Returns the range of the secret that follows the occurrence of a lead at `lead` in `text`, if there is one.
+    ///
+    /// `is_unfinished` says that the text may continue, so that the start of a secret at its end counts too.
+    /// `had_escape_at` says whether an escape was removed at an offset of the text.
     pub(super) fn secret_after(
         &self,
         text: &[u8],
@@ -76,31 +81,58 @@ impl Shape {
         if self.is_parameter && !ends_in_parameter(&text[..lead.start]) {
             return None;
         }
-        let (Self { between, secret, after, compiled, .. }, near) =
-            (self, &text[lead.end..text.len().min(lead.end + REACH)]);
-        let find = |regex: &Regex| Some(regex.is_match(near).then(|| regex.captures(near))??.get(1)?.range());
-        let begun = || {
-            let beginning = self.begun.as_deref().unwrap_or(USUAL_BEGINNING);
-            find(compiled.begun.get_or_init(|| anchored(&format!(r"(?:{between})({beginning})\z"))))
-        };
-        let whole = || {
-            let found = find(compiled.whole.get_or_init(|| anchored(&format!("(?:{between})({secret})(?:{after})"))));
-            let goes_on = |end: usize| near.get(end).is_some_and(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
-            let found =
-                found.filter(|found| !self.ends_word || !goes_on(found.end) || had_escape_at(lead.end + found.end));
-            found.filter(|found| !self.is_random || looks_random(&near[found.clone()]))
-        };
-        let found = is_unfinished.then(begun).flatten().or_else(whole)?;
-        let is_ordinary = |pattern: &String| compiled.unless.get_or_init(|| anchored(pattern)).is_match(near);
-        (!self.unless.as_ref().is_some_and(is_ordinary)).then(|| lead.end + found.start..lead.end + found.end)
+        let rest = &text[lead.end..text.len().min(lead.end + MAX_SECRET_BYTES)];
+        let begun = if is_unfinished { self.find_begun(rest) } else { None };
+        let found = begun.or_else(|| self.find_whole(rest, |offset| had_escape_at(lead.end + offset)))?;
+        if self.is_ordinary_text(rest) {
+            return None;
+        }
+        Some(lead.end + found.start..lead.end + found.end)
     }
+
+    /// Finds the start of a secret that runs to the end of `rest`, the text after the lead.
+    fn find_begun(&self, rest: &[u8]) -> Option<Range<usize>> {
+        let regex = self.compiled.begun.get_or_init(|| {
+            let begun = self.begun.as_deref().unwrap_or(DEFAULT_BEGUN);
+            anchored(&format!(r"(?:{})({begun})\z", self.between))
+        });
+        first_group(regex, rest)
+    }
+
+    /// Finds a complete secret in `rest`, the text after the lead.
+    fn find_whole(&self, rest: &[u8], had_escape_at: impl Fn(usize) -> bool) -> Option<Range<usize>> {
+        let Self { between, secret, after, .. } = self;
+        let regex = self.compiled.whole.get_or_init(|| anchored(&format!("(?:{between})({secret})(?:{after})")));
+        let found = first_group(regex, rest)?;
+        let word_continues = rest.get(found.end).is_some_and(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
+        if self.ends_word && word_continues && !had_escape_at(found.end) {
+            return None;
+        }
+        if self.is_random && !looks_random(&rest[found.clone()]) {
+            return None;
+        }
+        Some(found)
+    }
+
+    fn is_ordinary_text(&self, rest: &[u8]) -> bool {
+        let Some(pattern) = &self.unless else { return false };
+        self.compiled.unless.get_or_init(|| anchored(pattern)).is_match(rest)
+    }
+}
+
+fn first_group(regex: &Regex, text: &[u8]) -> Option<Range<usize>> {
+    // Most leads have no secret after them, and `is_match` says so much faster than `captures`.
+    if !regex.is_match(text) {
+        return None;
+    }
+    Some(regex.captures(text)?.get(1)?.range())
 }
 
 fn anchored(pattern: &str) -> Regex {
     RegexBuilder::new(&format!(r"\A(?:{pattern})")).unicode(false).build().expect("each shape's example is tested")
 }
 
-/// Whether the text ends with `?` or `&`, also as HTML or JSON write it, and then the start of a name.
+/// Returns true if `text` ends with `?` or `&`, also as HTML or JSON escape it, and then the start of a name.
 fn ends_in_parameter(text: &[u8]) -> bool {
     let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
     let name_length = text.iter().rev().take(LONGEST_NAME).take_while(is_in_name).count();
@@ -110,22 +142,20 @@ fn ends_in_parameter(text: &[u8]) -> bool {
         || (before.ends_with(b"\\") && name.starts_with(b"u0026"))
 }
 
-/// Whether it has a stretch of letters and digits that is no word, nor words in camel case.
+/// Returns true if `text` has a long run of letters and digits that is neither a word nor words in camel case.
 fn looks_random(text: &[u8]) -> bool {
-    text.split(|byte| !byte.is_ascii_alphanumeric()).any(|stretch| {
-        let capitals = stretch.iter().filter(|byte| byte.is_ascii_uppercase()).count();
-        let is_mixed =
-            stretch.iter().any(u8::is_ascii_digit) || (capitals * 4 >= stretch.len() && capitals < stretch.len());
-        let is_long =
-            (stretch.len() >= 12 && is_mixed) || (stretch.len() >= 24 && [0, stretch.len()].contains(&capitals));
-        is_long && !reads_like_words(stretch)
+    text.split(|byte| !byte.is_ascii_alphanumeric()).any(|word| {
+        let capitals = word.iter().filter(|byte| byte.is_ascii_uppercase()).count();
+        let is_mixed = word.iter().any(u8::is_ascii_digit) || (capitals * 4 >= word.len() && capitals < word.len());
+        let is_long = (word.len() >= 12 && is_mixed) || (word.len() >= 24 && [0, word.len()].contains(&capitals));
+        is_long && !reads_like_words(word)
     })
 }
 
-/// Words have many vowels, and seldom change between small letters, capitals and digits.
-fn reads_like_words(stretch: &[u8]) -> bool {
+/// Returns true for text with many vowels and few changes between lower case, upper case and digits.
+fn reads_like_words(word: &[u8]) -> bool {
     let kind = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
-    let runs = stretch.chunk_by(|one, other| kind(one) == kind(other)).count();
-    let vowels = stretch.iter().filter(|byte| b"aeiou".contains(&byte.to_ascii_lowercase())).count();
-    runs * 3 <= stretch.len() && vowels * 4 >= stretch.len() && !stretch.iter().all(u8::is_ascii_hexdigit)
+    let runs = word.chunk_by(|one, other| kind(one) == kind(other)).count();
+    let vowels = word.iter().filter(|byte| b"aeiou".contains(&byte.to_ascii_lowercase())).count();
+    runs * 3 <= word.len() && vowels * 4 >= word.len() && !word.iter().all(u8::is_ascii_hexdigit)
 }

@@ -1,7 +1,10 @@
-//! In each case, what stands between « and » is masked. `~N` stands for N letters, so that no scanner takes this file for a leak.
+//! Tests masking. In each case, the text between « and » must be masked. `~N` stands for N letters, so that no scanner
+//! takes this file for a leak.
 
 use regex::{Captures, Regex};
+use whyred_model::line;
 
+use super::prefilter::Candidate;
 use super::*;
 
 const SECRETS: &[&str] = &[
@@ -74,15 +77,15 @@ const ORDINARY: &[&str] = &[
     "-----BEGIN CERTIFICATE-----\n~64\n-----END CERTIFICATE-----",
 ];
 
-/// The text, and what it is to become.
-fn spelt(case: &str) -> (String, String) {
+/// Expands a case into its text and the masked text that is expected.
+fn expand(case: &str) -> (String, String) {
     let letters = |found: &Captures<'_>| "q7Zr2Xw".chars().cycle().take(found[1].parse().unwrap()).collect::<String>();
     let case = Regex::new("~([0-9]+)").unwrap().replace_all(case, letters);
     let masked = Regex::new("«([^»]*)»").unwrap().replace_all(&case, |found: &Captures<'_>| "*".repeat(found[1].len()));
     (case.replace(['«', '»'], ""), masked.into_owned())
 }
 
-/// Each shape's example, and the cases above.
+/// Iterates over each shape's example and the cases in [`SECRETS`].
 fn secrets() -> impl Iterator<Item = &'static str> {
     shapes::SHAPES.iter().map(|shape| shape.example.as_str()).chain(SECRETS.iter().copied())
 }
@@ -90,11 +93,11 @@ fn secrets() -> impl Iterator<Item = &'static str> {
 #[test]
 fn each_shape_finds_the_secret_in_its_own_example() {
     for shape in shapes::SHAPES.iter() {
-        let (text, _) = spelt(&shape.example);
-        let is_own = |lead: &Lead| lead.shapes.iter().any(|other| other.name == shape.name);
-        let mut leads = leads::find(text.as_bytes()).filter(is_own);
+        let (text, _) = expand(&shape.example);
+        let is_own = |lead: &Candidate| lead.shapes.iter().any(|other| other.name == shape.name);
+        let mut leads = prefilter::find(text.as_bytes()).filter(is_own);
         assert!(
-            leads.any(|lead| shape.secret_after(text.as_bytes(), lead.place, false, &|_| false).is_some()),
+            leads.any(|lead| shape.secret_after(text.as_bytes(), lead.range, false, &|_| false).is_some()),
             "{}",
             shape.name
         );
@@ -107,7 +110,7 @@ fn every_lead_is_found_at_any_offset() {
         for (before, after) in [("", ""), (" ", ""), ("  ", " "), ("   ", "   ")] {
             let place = before.len()..before.len() + lead.len();
             assert!(
-                leads::find(format!("{before}{lead}{after}").as_bytes()).any(|found| found.place == place),
+                prefilter::find(format!("{before}{lead}{after}").as_bytes()).any(|found| found.range == place),
                 "{lead}"
             );
         }
@@ -117,7 +120,8 @@ fn every_lead_is_found_at_any_offset() {
 #[test]
 fn a_colour_at_any_place_uncovers_nothing() {
     let spelt_colours = [r"\u001b[0;1m", r"\\x1b[31m", r"\033[K", r"\e[m", r"\u{1b}[32m", "#x1B[1m", "\u{241b}[0m"];
-    for (text, masked) in secrets().filter(|case| !case.contains(['\x1b', '^']) && !case.contains("u001b")).map(spelt) {
+    for (text, masked) in secrets().filter(|case| !case.contains(['\x1b', '^']) && !case.contains("u001b")).map(expand)
+    {
         for (place, spelt_colour) in (0..text.len()).zip(spelt_colours.iter().cycle()) {
             let coloured = |text: &str, colour: &str| format!("{}{colour}{}", &text[..place], &text[place..]);
             assert_eq!(Secrets::default().masked(&coloured(&text, "\x1b[0;1m")), coloured(&masked, "\x1b[0;1m"));
@@ -135,7 +139,7 @@ fn a_colour_at_any_place_uncovers_nothing() {
 
 #[test]
 fn secrets_are_masked_and_ordinary_text_stays() {
-    for (text, masked) in secrets().chain(ORDINARY.iter().copied()).map(spelt) {
+    for (text, masked) in secrets().chain(ORDINARY.iter().copied()).map(expand) {
         assert_eq!(Secrets::default().masked(&text), masked);
         let mut masker = Secrets::default().masker();
         let by_line: Vec<u8> = line::split(text.as_bytes()).flat_map(|raw| masker.lines(raw).into_owned()).collect();
@@ -145,7 +149,7 @@ fn secrets_are_masked_and_ordinary_text_stays() {
 
 #[test]
 fn an_unfinished_line_shows_little_of_a_secret() {
-    for (text, masked) in secrets().filter(|case| !case.contains("PRIVATE") && !case.contains("\x1b]")).map(spelt) {
+    for (text, masked) in secrets().filter(|case| !case.contains("PRIVATE") && !case.contains("\x1b]")).map(expand) {
         for end in 1..text.len() {
             let (shown, _) = Secrets::default().masker().unfinished(&text.as_bytes()[..end]);
             let leaked = shown.iter().zip(masked.bytes()).filter(|&(&shown, due)| due == STAR && shown != STAR).count();
@@ -159,7 +163,7 @@ fn an_unfinished_line_shows_little_of_a_secret() {
 fn a_gitlab_line_that_another_stream_parts_shows_little_of_a_secret() {
     let time = "2026-03-03T14:05:00.123456Z";
     let is_one_line = |case: &&str| !case.contains("PRIVATE KEY") && !case.contains('\n') && !case.contains("\x1b]");
-    for (text, masked) in secrets().filter(is_one_line).map(spelt) {
+    for (text, masked) in secrets().filter(is_one_line).map(expand) {
         for cut in 1..text.len() {
             let (start, end) = text.split_at(cut);
             let mut masker = Secrets::default().masker();
@@ -181,7 +185,7 @@ fn a_gitlab_line_that_another_stream_parts_shows_little_of_a_secret() {
 #[test]
 fn a_pattern_of_the_config_sees_a_line_without_its_time() {
     let secrets = Secrets::new(&[r"^pin (?<secret>\d+)$".to_owned(), "acme-[0-9a-f]{4}".to_owned()]).unwrap();
-    let (text, masked) = spelt("2026-03-03T14:05:00.0000000Z pin «1234»\r\nspin 1234 «acme-»\x1b[1m«00ff»");
+    let (text, masked) = expand("2026-03-03T14:05:00.0000000Z pin «1234»\r\nspin 1234 «acme-»\x1b[1m«00ff»");
     assert_eq!(secrets.masked(&text), masked);
     assert!(Secrets::new(&["a*".to_owned()]).is_err());
 }

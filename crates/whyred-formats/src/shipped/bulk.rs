@@ -1,49 +1,54 @@
-//! Elasticsearch's bulk protocol: a line with an action, then a line with its document.
+//! Parses Elasticsearch's bulk protocol, in which a line with an action is followed by a line with its document.
 
 use std::rc::Rc;
 
 use jiff::Timestamp;
 use whyred_model::{line, time};
 
-use super::{Attributes, IsWanted, MAX_DEPTH, Parsed, Shipped, json};
+use super::json;
+use super::record::{Attributes, IsWanted, MAX_DEPTH, Parsed, Shipped};
 
 const TIME_FIELDS: [&str; 4] = ["@timestamp", "timestamp", "time", "timereported"];
 const ACTIONS: [&str; 4] = ["index", "create", "update", "delete"];
 
-/// How documents are read.
+/// `Documents` parses the documents of one request, by the settings in its fields.
 #[derive(Clone, Copy)]
 pub struct Documents<'a> {
     /// The text of a document is the first of these fields that it has.
     pub message_fields: &'a [String],
     pub is_wanted: IsWanted<'a>,
-    /// The index that the request's path names, or none if it is empty.
+    /// The index that the request's path names. It is empty if the path names none.
     pub index: &'a str,
 }
 
+/// `Item` holds one action of a bulk request, with its parsed document.
 pub struct Item {
     /// `index`, `create`, `update` or `delete`. The reply repeats it.
     pub action: &'static str,
     pub record: Parsed,
 }
 
+/// `Action` holds a parsed action line.
 struct Action {
     name: &'static str,
     index: Option<String>,
     id: Option<String>,
 }
 
-/// What has been found in a document so far. The text and the time each have the rank of their field.
+/// `Extracted` holds what has been extracted from a document so far. The text and the time come with the rank of their
+/// field, and a lower rank wins.
 #[derive(Default)]
-struct Found {
+struct Extracted {
     text: Option<(usize, String)>,
     time: Option<(usize, Timestamp)>,
     attributes: Attributes,
 }
 
 impl<'a> Documents<'a> {
+    /// Iterates over the items of a bulk request. A malformed item is rejected alone, and keeps its position.
     pub fn read_bulk(self, body: &'a [u8]) -> impl Iterator<Item = Item> + 'a {
-        let filled = line::split(body).filter(|raw| !raw.trim_ascii().is_empty());
-        let mut lines = filled.map(|raw| (raw, action_in(raw))).peekable();
+        let non_blank = line::split(body).filter(|raw| !raw.trim_ascii().is_empty());
+        let mut lines = non_blank.map(|raw| (raw, parse_action(raw))).peekable();
         std::iter::from_fn(move || {
             let (_, action) = lines.next()?;
             let name = action.as_ref().map(|action| action.name);
@@ -65,69 +70,77 @@ impl<'a> Documents<'a> {
         })
     }
 
+    /// Parses one JSON document. `id` is its `_id`, if the request gave one.
     pub fn read_one(self, document: &[u8], id: Option<String>) -> Parsed {
-        let mut found = Found::default();
-        with_text(document, |object| self.flatten(object, &mut String::new(), 0, &mut found))
+        let mut extracted = Extracted::default();
+        with_lossy_text(document, |object| self.flatten(object, &mut String::new(), 0, &mut extracted))
             .map_err(|error| format!("the document is no JSON object: {error}"))?;
-        let (_, text) = found.text.ok_or_else(|| {
+        let (_, text) = extracted.text.ok_or_else(|| {
             format!("the document has none of the fields {}; see shippers.message", self.message_fields.join(", "))
         })?;
         Ok(Shipped {
             text: Some(text),
-            time: found.time.map(|(_, time)| time),
-            attributes: Rc::new(found.attributes),
+            time: extracted.time.map(|(_, time)| time),
+            attributes: Rc::new(extracted.attributes),
             id: id.map(|id| (self.index.to_owned(), id)),
         })
     }
 
-    /// `path` holds the names that lead to `object`, each followed by a dot.
-    fn flatten(self, object: &str, path: &mut String, depth: usize, found: &mut Found) -> Result<(), String> {
+    /// Extracts the text, time and wanted attributes from `object`. `path` holds the names that lead to the object,
+    /// each followed by a dot.
+    fn flatten(self, object: &str, path: &mut String, depth: usize, extracted: &mut Extracted) -> Result<(), String> {
         let path_length = path.len();
         json::for_each_member(object, &mut |name, value| {
             path.truncate(path_length);
             path.push_str(name);
             if value.starts_with('{') {
                 path.push('.');
-                return if depth < MAX_DEPTH { self.flatten(value, path, depth + 1, found) } else { Ok(()) };
+                return if depth < MAX_DEPTH { self.flatten(value, path, depth + 1, extracted) } else { Ok(()) };
             } else if value == "null" {
                 return Ok(());
             }
             if let Some(rank) = self.message_fields.iter().position(|field| field == path) {
-                if found.text.as_ref().is_none_or(|(best, _)| rank <= *best) {
-                    found.text = Some((rank, json::text(value)?));
+                if extracted.text.as_ref().is_none_or(|(best, _)| rank <= *best) {
+                    extracted.text = Some((rank, json::text(value)?));
                 }
             } else if let Some(rank) = TIME_FIELDS.iter().position(|field| field == path)
-                && let Some(time) = moment(&json::text(value)?)
+                && let Some(time) = parse_time(&json::text(value)?)
+                && extracted.time.is_none_or(|(best, _)| rank <= best)
             {
-                found.time = found.time.filter(|(best, _)| *best < rank).or(Some((rank, time)));
+                extracted.time = Some((rank, time));
             }
             if (self.is_wanted)(path) {
-                found.attributes.insert(path, json::text(value)?);
+                extracted.attributes.insert(path, json::text(value)?);
             }
             Ok(())
         })
     }
 }
 
-/// A number counts seconds or milliseconds since 1970.
-fn moment(text: &str) -> Option<Timestamp> {
+/// Parses a document's time. A number counts seconds or milliseconds since 1970.
+fn parse_time(text: &str) -> Option<Timestamp> {
     match text.parse::<f64>() {
-        Ok(number) => Timestamp::from_millisecond(if number < 1e11 { number * 1e3 } else { number } as i64).ok(),
+        Ok(number) => {
+            let milliseconds = if number < 1e11 { number * 1e3 } else { number };
+            Timestamp::from_millisecond(milliseconds as i64).ok()
+        }
         // Nearly every shipper writes RFC 3339, which is much faster to try than the spellings that people use.
         Err(_) => text.parse().ok().or_else(|| time::parse_moment(text).ok()),
     }
 }
 
-/// Shippers pass on whatever bytes a program printed.
-fn with_text<T>(raw: &[u8], read: impl FnOnce(&str) -> T) -> T {
+/// Calls `read` with `raw` as text. Invalid UTF-8 is replaced, since shippers pass on whatever bytes a program printed.
+fn with_lossy_text<T>(raw: &[u8], read: impl FnOnce(&str) -> T) -> T {
     read(String::from_utf8_lossy(raw).trim_start_matches('\u{feff}'))
 }
 
-fn action_in(raw: &[u8]) -> Option<Action> {
-    // Most lines that are no action show that at their start, and need not be read twice.
+/// Parses an action line such as `{"create":{}}`. Returns `None` for any other line.
+fn parse_action(raw: &[u8]) -> Option<Action> {
+    // The first key rules out most documents, which then need not be parsed twice.
     let first_name = raw.split(|&byte| byte == b'"').nth(1)?;
     let name = ACTIONS.into_iter().find(|action| action.as_bytes() == first_name)?;
-    let (mut action, mut members) = (Action { name, index: None, id: None }, 0);
+    let mut action = Action { name, index: None, id: None };
+    let mut members = 0;
     let mut read_detail = |detail: &str, value: &str| {
         match detail {
             _ if value == "null" => {}
@@ -137,7 +150,7 @@ fn action_in(raw: &[u8]) -> Option<Action> {
         }
         Ok(())
     };
-    let read = with_text(raw, |object| {
+    let read = with_lossy_text(raw, |object| {
         json::for_each_member(object, &mut |_, details| {
             members += 1;
             json::for_each_member(details, &mut read_detail)

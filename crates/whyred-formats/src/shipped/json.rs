@@ -1,23 +1,26 @@
-//! Walks JSON one level at a time, and passes on each value as its text. A tree of values would take many times its size.
+//! Walks JSON one level at a time, and passes on each value as its text. A tree of values would take many times its
+//! size.
 
 use std::fmt;
 
 use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-/// Takes a member's name, which is empty for an element of a list, and the text of its value.
-type Each<'a, 'j> = &'a mut dyn FnMut(&str, &'j str) -> Result<(), String>;
+/// `OnValue` receives a member's name, which is empty for an element of a list, and the JSON text of its value.
+type OnValue<'a, 'j> = &'a mut dyn FnMut(&str, &'j str) -> Result<(), String>;
 
-pub(super) fn for_each_member<'j>(object: &'j str, each: Each<'_, 'j>) -> Result<(), String> {
+/// Calls `on_value` for each member of a JSON object. Fails if anything but white space follows the object.
+pub(super) fn for_each_member<'j>(object: &'j str, on_value: OnValue<'_, 'j>) -> Result<(), String> {
     let mut reader = serde_json::Deserializer::from_str(object);
-    reader.deserialize_map(Walk(each)).and_then(|()| reader.end()).map_err(|error| error.to_string())
+    reader.deserialize_map(ValueVisitor(on_value)).and_then(|()| reader.end()).map_err(|error| error.to_string())
 }
 
-pub(super) fn for_each_element<'j>(list: &'j str, each: Each<'_, 'j>) -> Result<(), String> {
-    serde_json::Deserializer::from_str(list).deserialize_seq(Walk(each)).map_err(|error| error.to_string())
+/// Calls `on_value` for each element of a JSON list.
+pub(super) fn for_each_element<'j>(list: &'j str, on_value: OnValue<'_, 'j>) -> Result<(), String> {
+    serde_json::Deserializer::from_str(list).deserialize_seq(ValueVisitor(on_value)).map_err(|error| error.to_string())
 }
 
-/// A string's content, or the JSON of any other value.
+/// Returns the content of a JSON string, or the JSON text of any other value.
 pub(super) fn text(value: &str) -> Result<String, String> {
     if value.starts_with('"') {
         serde_json::from_str(value).map_err(|error| error.to_string())
@@ -26,9 +29,10 @@ pub(super) fn text(value: &str) -> Result<String, String> {
     }
 }
 
-struct Walk<'a, 'j>(Each<'a, 'j>);
+/// `ValueVisitor` adapts an [`OnValue`] callback to serde.
+struct ValueVisitor<'a, 'j>(OnValue<'a, 'j>);
 
-impl<'j> Visitor<'j> for Walk<'_, 'j> {
+impl<'j> Visitor<'j> for ValueVisitor<'_, 'j> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,4 +1,4 @@
-//! OTLP/HTTP logs, in protobuf and in JSON.
+//! Parses OTLP/HTTP log requests and writes their replies, in protobuf and in JSON.
 
 use std::rc::Rc;
 
@@ -7,20 +7,22 @@ use prost::Message;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::otlp_message::{Encoded, Schema};
-use super::{Attributes, IsWanted, MAX_DEPTH, Parsed, Shipped};
+use super::otlp_decoder::{Encoded, Schema};
+use super::record::{Attributes, IsWanted, MAX_DEPTH, Parsed, Shipped};
 
-/// Pairs under a longer name are not looked into, since each of their names would copy it.
+/// Nested attributes under a longer name are not flattened, since each of their names would copy it.
 const MAX_PREFIX_BYTES: usize = 256;
 
+// These are the fields that whyred reads from the messages of OTLP's `logs_service.proto`, `logs.proto` and
+// `common.proto`.
 const REQUEST: Schema = &[(1, "resourceLogs")];
-const RESOURCE_OF_LOGS: Schema = &[(1, "resource")];
-const SCOPES_OF_LOGS: Schema = &[(2, "scopeLogs")];
+const RESOURCE_LOGS_RESOURCE: Schema = &[(1, "resource")];
+const RESOURCE_LOGS_SCOPES: Schema = &[(2, "scopeLogs")];
 const RESOURCE: Schema = &[(1, "attributes")];
 const SCOPE_LOGS: Schema = &[(2, "logRecords")];
 const LOG_RECORD: Schema = &[(1, "timeUnixNano"), (11, "observedTimeUnixNano"), (5, "body"), (6, "attributes")];
 const KEY_VALUE: Schema = &[(1, "key"), (2, "value")];
-/// An `ArrayValue` or a `KeyValueList`.
+/// This schema fits both `ArrayValue` and `KeyValueList`.
 const LIST: Schema = &[(1, "values")];
 const ANY_VALUE: Schema = &[
     (1, "stringValue"),
@@ -32,19 +34,21 @@ const ANY_VALUE: Schema = &[
     (7, "bytesValue"),
 ];
 
+/// `Encoding` says how a request is encoded. The reply uses the same encoding.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Encoding {
     Protobuf,
     Json,
 }
 
-/// An `AnyValue`, with its lists still encoded.
+/// `AnyValue` holds OTLP's `AnyValue`, with its lists still encoded.
 enum AnyValue<'a> {
     Scalar(Value),
     Array(Encoded<'a>),
     Pairs(Encoded<'a>),
 }
 
+/// `Response` mirrors OTLP's `ExportLogsServiceResponse`.
 #[derive(Message, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Response {
@@ -53,6 +57,7 @@ struct Response {
     partial_success: Option<PartialSuccess>,
 }
 
+/// `PartialSuccess` mirrors OTLP's `ExportLogsPartialSuccess`.
 #[derive(Message, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct PartialSuccess {
@@ -62,6 +67,7 @@ struct PartialSuccess {
     error_message: String,
 }
 
+/// `Status` mirrors `google.rpc.Status`, which is the body of an error reply.
 #[derive(Message, Serialize)]
 struct Status {
     #[prost(string, tag = "2")]
@@ -69,6 +75,7 @@ struct Status {
 }
 
 impl Encoding {
+    /// Returns the encoding's media type.
     pub fn content_type(self) -> &'static str {
         match self {
             Self::Protobuf => "application/x-protobuf",
@@ -76,37 +83,31 @@ impl Encoding {
         }
     }
 
-    /// Passes on each record. A malformed one is rejected alone, but an error around the records fails them all.
-    pub fn read(self, body: &[u8], is_wanted: IsWanted<'_>, each: &mut dyn FnMut(Parsed)) -> Result<(), String> {
-        let text = (self == Self::Json).then(|| String::from_utf8_lossy(body));
-        let request =
-            text.as_ref().map_or(Encoded::Delimited(body), |text| Encoded::Json(text.trim_start_matches('\u{feff}')));
-        let mut read_resource = |_, logs: Encoded<'_>| {
-            // The resource may come after its records.
-            let mut shared = Rc::default();
-            logs.for_each_field(RESOURCE_OF_LOGS, &mut |_, resource| {
-                resource.for_each_field(RESOURCE, &mut |_, pair| flatten(pair, "", 0, is_wanted, &mut shared))
-            })?;
-            logs.for_each_field(SCOPES_OF_LOGS, &mut |_, scope| {
-                scope.for_each_field(SCOPE_LOGS, &mut |_, record| {
-                    each(
-                        read_record(record, &shared, is_wanted)
-                            .map_err(|_| "a log record is malformed or empty".to_owned()),
-                    );
-                    Ok(())
-                })
-            })
+    /// Parses an `ExportLogsServiceRequest`, and calls `on_record` for each of its log records.
+    ///
+    /// A malformed record is passed on as rejected. An error in the messages around the records fails the whole
+    /// request.
+    pub fn read(self, body: &[u8], is_wanted: IsWanted<'_>, on_record: &mut dyn FnMut(Parsed)) -> Result<(), String> {
+        let text;
+        let request = match self {
+            Self::Protobuf => Encoded::Delimited(body),
+            Self::Json => {
+                text = String::from_utf8_lossy(body);
+                Encoded::Json(text.trim_start_matches('\u{feff}'))
+            }
         };
-        let read = request.for_each_field(REQUEST, &mut read_resource);
-        read.map_err(|why| format!("the body is no ExportLogsServiceRequest in {}: {why}", self.content_type()))
+        let result = request.for_each_field(REQUEST, &mut |_, logs| read_resource_logs(logs, is_wanted, on_record));
+        result.map_err(|why| format!("the body is no ExportLogsServiceRequest in {}: {why}", self.content_type()))
     }
 
-    /// `rejected` has the number of records that were left out and the reason for the first, if any were.
+    /// Encodes the reply to an accepted request. If records were rejected, `rejected` has their number and the first
+    /// reason.
     pub fn success(self, rejected: Option<(u64, String)>) -> Vec<u8> {
         let partial = |(count, error_message)| PartialSuccess { rejected_log_records: count as i64, error_message };
         self.write(&Response { partial_success: rejected.map(partial) })
     }
 
+    /// Encodes the reply to a request that failed as a whole.
     pub fn failure(self, message: String) -> Vec<u8> {
         self.write(&Status { message })
     }
@@ -119,18 +120,37 @@ impl Encoding {
     }
 }
 
-fn read_record(record: Encoded<'_>, shared: &Rc<Attributes>, is_wanted: IsWanted<'_>) -> Parsed {
-    let mut shipped = Shipped { attributes: shared.clone(), ..Shipped::default() };
-    let (mut observed, mut has_attributes) = (None, false);
+/// Parses a `ResourceLogs`. It takes two passes, since the resource may come after the records that inherit its
+/// attributes.
+fn read_resource_logs(
+    logs: Encoded<'_>,
+    is_wanted: IsWanted<'_>,
+    on_record: &mut dyn FnMut(Parsed),
+) -> Result<(), String> {
+    let mut resource_attributes = Rc::default();
+    logs.for_each_field(RESOURCE_LOGS_RESOURCE, &mut |_, resource| {
+        resource.for_each_field(RESOURCE, &mut |_, pair| flatten(pair, "", 0, is_wanted, &mut resource_attributes))
+    })?;
+    logs.for_each_field(RESOURCE_LOGS_SCOPES, &mut |_, scope| {
+        scope.for_each_field(SCOPE_LOGS, &mut |_, record| {
+            let parsed = read_record(record, &resource_attributes, is_wanted);
+            on_record(parsed.map_err(|_| "a log record is malformed or empty".to_owned()));
+            Ok(())
+        })
+    })
+}
+
+/// Parses a `LogRecord`. A record without a time takes its observed time.
+fn read_record(record: Encoded<'_>, resource_attributes: &Rc<Attributes>, is_wanted: IsWanted<'_>) -> Parsed {
+    let mut shipped = Shipped { attributes: resource_attributes.clone(), ..Shipped::default() };
+    let mut observed = None;
+    let mut has_attributes = false;
     record.for_each_field(LOG_RECORD, &mut |field, value| {
-        let time = || {
-            let nanoseconds = Some(value.number(|bits| bits)?).filter(|&nanoseconds| nanoseconds > 0);
-            Ok::<_, String>(nanoseconds.and_then(|nanoseconds| Timestamp::from_nanosecond(nanoseconds.into()).ok()))
-        };
         match field {
-            "timeUnixNano" => shipped.time = time()?,
-            "observedTimeUnixNano" => observed = time()?,
-            "body" => shipped.text = Some(AnyValue::read(Some(value))?.into_text()?),
+            "timeUnixNano" => shipped.time = read_time(value)?,
+            "observedTimeUnixNano" => observed = read_time(value)?,
+            "body" => shipped.text = Some(AnyValue::read(value)?.into_text()?),
+            // The schema's only other field is `attributes`.
             _ => {
                 has_attributes = true;
                 flatten(value, "", 0, is_wanted, &mut shipped.attributes)?;
@@ -142,7 +162,17 @@ fn read_record(record: Encoded<'_>, shared: &Rc<Attributes>, is_wanted: IsWanted
     if shipped.text.is_some() || has_attributes { Ok(shipped) } else { Err("it is empty".to_owned()) }
 }
 
-/// Adds a `KeyValue` to the attributes if it is wanted, or those of the pairs that it holds.
+/// Parses a time in nanoseconds since 1970, where 0 means that the time is unknown.
+fn read_time(value: Encoded<'_>) -> Result<Option<Timestamp>, String> {
+    let nanoseconds: u64 = value.number(|bits| bits)?;
+    if nanoseconds == 0 {
+        return Ok(None);
+    }
+    Ok(Timestamp::from_nanosecond(nanoseconds.into()).ok())
+}
+
+/// Adds a `KeyValue` to `attributes` if it is wanted. A nested list of pairs is flattened, under names joined with
+/// dots.
 fn flatten(
     pair: Encoded<'_>,
     prefix: &str,
@@ -163,21 +193,26 @@ fn flatten(
     Ok(())
 }
 
+/// Parses a `KeyValue`. A missing value is null.
 fn read_pair(pair: Encoded<'_>) -> Result<(String, AnyValue<'_>), String> {
-    let (mut key, mut value) = (String::new(), None);
+    let mut key = String::new();
+    let mut value = None;
     pair.for_each_field(KEY_VALUE, &mut |field, encoded| {
         if field == "key" {
-            key = encoded.string()?
+            key = encoded.string()?;
         } else {
-            value = Some(encoded)
+            value = Some(encoded);
         }
         Ok(())
     })?;
-    Ok((key, AnyValue::read(value)?))
+    match value {
+        Some(encoded) => Ok((key, AnyValue::read(encoded)?)),
+        None => Ok((key, AnyValue::Scalar(Value::Null))),
+    }
 }
 
 impl<'a> AnyValue<'a> {
-    fn read(encoded: Option<Encoded<'a>>) -> Result<Self, String> {
+    fn read(encoded: Encoded<'a>) -> Result<Self, String> {
         let mut any = Self::Scalar(Value::Null);
         let mut read_field = |field, value: Encoded<'a>| {
             any = match field {
@@ -191,23 +226,28 @@ impl<'a> AnyValue<'a> {
             };
             Ok(())
         };
-        encoded.map_or(Ok(()), |encoded| encoded.for_each_field(ANY_VALUE, &mut read_field))?;
+        encoded.for_each_field(ANY_VALUE, &mut read_field)?;
         Ok(any)
     }
 
-    /// A string as it is, and any other value as JSON.
+    /// Returns a string as it is, null as the empty text, and any other value as JSON.
     fn into_text(self) -> Result<String, String> {
-        let mut json = String::new();
         match self {
             Self::Scalar(Value::String(text)) => Ok(text),
-            Self::Scalar(Value::Null) => Ok(json),
-            other => other.write_json(&mut json, 0).map(|()| json),
+            Self::Scalar(Value::Null) => Ok(String::new()),
+            Self::Scalar(_) | Self::Array(_) | Self::Pairs(_) => {
+                let mut json = String::new();
+                self.write_json(&mut json, 0)?;
+                Ok(json)
+            }
         }
     }
 
     fn write_json(self, json: &mut String, depth: usize) -> Result<(), String> {
+        if depth > MAX_DEPTH {
+            return Err("a value is nested too deep".to_owned());
+        }
         let (list, [opening, closing]) = match self {
-            _ if depth > MAX_DEPTH => return Err("a value is nested too deep".to_owned()),
             Self::Scalar(value) => {
                 json.push_str(&value.to_string());
                 return Ok(());
@@ -218,9 +258,11 @@ impl<'a> AnyValue<'a> {
         json.push(opening);
         let start = json.len();
         list.for_each_field(LIST, &mut |_, item| {
-            json.extend((json.len() > start).then_some(','));
+            if json.len() > start {
+                json.push(',');
+            }
             if opening == '[' {
-                return AnyValue::read(Some(item))?.write_json(json, depth + 1);
+                return AnyValue::read(item)?.write_json(json, depth + 1);
             }
             let (key, value) = read_pair(item)?;
             json.push_str(&format!("{}:", Value::String(key)));

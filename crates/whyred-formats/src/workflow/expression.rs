@@ -1,4 +1,4 @@
-//! Evaluates `${{ … }}` as far as the workflow files alone decide it. All else is unknown.
+//! Evaluates `${{ … }}` expressions as far as the workflow files alone determine them. Everything else is unknown.
 
 use nom::branch::alt;
 use nom::bytes::complete::{is_not, tag, take_while1};
@@ -8,19 +8,22 @@ use nom::multi::{many0, separated_list0, separated_list1};
 use nom::sequence::{delimited, preceded};
 use nom::{IResult, Parser};
 
-use super::value::{HOLE, Value};
+use super::value::{Value, WILDCARD};
 
 /// A longer expression is unknown, which also bounds how deeply the parser recurses.
 const MAX_EXPRESSION_BYTES: usize = 2000;
 const MAX_BRACKETS: usize = 40;
 
+/// `Context` holds the `matrix` and `inputs` contexts that expressions can refer to.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub(super) matrix: &'a Value,
     pub(super) inputs: &'a Value,
 }
 
-type Parsed<'a> = IResult<&'a str, Value>;
+/// `ParseResult` holds the remaining input and the value of what was parsed, since expressions are evaluated while they
+/// are parsed.
+type ParseResult<'a> = IResult<&'a str, Value>;
 
 impl Context<'_> {
     /// Replaces each expression in `value` with its result.
@@ -29,19 +32,16 @@ impl Context<'_> {
             Value::Text(text) => self.interpolate(text),
             Value::List(items) => Value::List(items.iter().map(|item| self.resolve(item)).collect()),
             Value::Map(map) => Value::Map(map.iter().map(|(key, value)| (key.clone(), self.resolve(value))).collect()),
-            scalar => scalar.clone(),
+            Value::Null | Value::Bool(_) | Value::Number(_) => value.clone(),
         }
     }
 
+    /// Replaces each expression in `text`. If the text is exactly one expression, the result keeps its type.
     fn interpolate(self, text: &str) -> Value {
-        let (mut result, mut rest) = (String::new(), text);
+        let mut result = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once("${{") {
-            let mut is_quoted = false;
-            let end = after.char_indices().find(|&(index, letter)| {
-                is_quoted ^= letter == '\'';
-                !is_quoted && after[index..].starts_with("}}")
-            });
-            let Some((end, _)) = end else { return Value::unknown() };
+            let Some(end) = find_expression_end(after) else { return Value::unknown() };
             let value = self.evaluate(&after[..end]);
             if text.trim().len() == "${{}}".len() + end {
                 return value;
@@ -56,16 +56,19 @@ impl Context<'_> {
         if source.len() > MAX_EXPRESSION_BYTES || source.matches(['(', '[']).count() > MAX_BRACKETS {
             return Value::unknown();
         }
-        all_consuming(|input| self.either(input)).parse(source).map_or_else(|_| Value::unknown(), |(_, value)| value)
+        match all_consuming(|input| self.logical_or(input)).parse(source) {
+            Ok((_, value)) => value,
+            Err(_) => Value::unknown(),
+        }
     }
 
-    fn either(self, input: &str) -> Parsed<'_> {
-        let both =
-            separated_list1(tag("&&"), |input| self.comparison(input)).map(|values| first_that_is(false, values));
-        separated_list1(tag("||"), both).map(|values| first_that_is(true, values)).parse(input)
+    fn logical_or(self, input: &str) -> ParseResult<'_> {
+        let logical_and =
+            separated_list1(tag("&&"), |input| self.comparison(input)).map(|values| short_circuit(false, values));
+        separated_list1(tag("||"), logical_and).map(|values| short_circuit(true, values)).parse(input)
     }
 
-    fn comparison(self, input: &str) -> Parsed<'_> {
+    fn comparison(self, input: &str) -> ParseResult<'_> {
         let operand = |input| self.operand(input);
         let (input, (left, right)) = (operand, opt((alt((tag("=="), tag("!="))), operand))).parse(input)?;
         let value = match right {
@@ -76,8 +79,8 @@ impl Context<'_> {
         Ok((input, value))
     }
 
-    fn operand(self, input: &str) -> Parsed<'_> {
-        let inner = |input| self.either(input);
+    fn operand(self, input: &str) -> ParseResult<'_> {
+        let inner = |input| self.logical_or(input);
         let text = delimited(char('\''), many0(alt((is_not("'"), tag("''").map(|_| "'")))), char('\''));
         let arguments = delimited(char('('), separated_list0(char(','), inner), char(')'));
         let primary = alt((
@@ -91,18 +94,18 @@ impl Context<'_> {
         let index = delimited(char('['), inner, char(']')).map(|key| key.to_string());
         let keys = many0(alt((index, preceded(char('.'), word).map(str::to_owned))));
         let negations = many0((char('!'), multispace0));
-        let (input, (negations, value, keys)) =
+        let (input, (negations, mut value, keys)) =
             delimited(multispace0, (negations, primary, keys), multispace0).parse(input)?;
-        let value = keys
-            .iter()
-            .flat_map(|key| key.split('.'))
-            .fold(value, |value, key| if key.contains(HOLE) { Value::unknown() } else { value.get(key).clone() });
-        let negate =
-            |value: Value, _| if value.is_known() { Value::Bool(!value.is_truthy()) } else { Value::unknown() };
-        Ok((input, negations.into_iter().fold(value, negate)))
+        for key in keys.iter().flat_map(|key| key.split('.')) {
+            value = if key.contains(WILDCARD) { Value::unknown() } else { value.get(key).clone() };
+        }
+        for _ in negations {
+            value = if value.is_known() { Value::Bool(!value.is_truthy()) } else { Value::unknown() };
+        }
+        Ok((input, value))
     }
 
-    /// A literal, or a path such as `matrix.compiler.cxx`.
+    /// Evaluates a literal, or a path such as `matrix.compiler.cxx`.
     fn look_up(self, word: &str) -> Value {
         let mut keys = word.split('.');
         let root = match keys.next().unwrap_or_default().to_lowercase().as_str() {
@@ -116,19 +119,38 @@ impl Context<'_> {
     }
 }
 
+/// Returns the offset of the first `}}` that is not inside a quoted string.
+fn find_expression_end(text: &str) -> Option<usize> {
+    let mut is_quoted = false;
+    for (offset, letter) in text.char_indices() {
+        if letter == '\'' {
+            is_quoted = !is_quoted;
+        } else if !is_quoted && text[offset..].starts_with("}}") {
+            return Some(offset);
+        }
+    }
+    None
+}
+
 fn word(input: &str) -> IResult<&str, &str> {
     take_while1(|letter: char| letter.is_alphanumeric() || "_-.".contains(letter))(input)
 }
 
-/// `||` gives its first true operand and `&&` its first false one, or else the last.
-fn first_that_is(truth: bool, mut values: Vec<Value>) -> Value {
-    let last = values.pop().unwrap_or_default();
-    match values.into_iter().find(|value| !value.is_known() || value.is_truthy() == truth) {
-        Some(value) if !value.is_known() => Value::unknown(),
-        decisive => decisive.unwrap_or(last),
+/// Returns the first operand whose truth is `stop_at`, or else the last. `||` stops at true, and `&&` at false.
+fn short_circuit(stop_at: bool, mut operands: Vec<Value>) -> Value {
+    let last = operands.pop().unwrap_or_default();
+    for operand in operands {
+        if !operand.is_known() {
+            return Value::unknown();
+        }
+        if operand.is_truthy() == stop_at {
+            return operand;
+        }
     }
+    last
 }
 
+/// Evaluates a built-in function. The result is unknown if the function is not supported, or an argument is unknown.
 fn call(function: &str, arguments: &[Value]) -> Value {
     let lower = |value: &Value| value.to_string().to_lowercase();
     match (function.to_lowercase().as_str(), arguments) {
@@ -143,11 +165,14 @@ fn call(function: &str, arguments: &[Value]) -> Value {
             Value::Text(texts.join(&separator.first().map_or(",".to_owned(), Value::to_string)))
         }
         ("format", [template, values @ ..]) => {
-            let fill = |text: String, (index, value): (usize, &Value)| {
-                Some(text.replace(&format!("{{{index}}}"), &value.to_string()))
-                    .filter(|text| text.len() < MAX_EXPRESSION_BYTES)
-            };
-            values.iter().enumerate().try_fold(template.to_string(), fill).map_or_else(Value::unknown, Value::Text)
+            let mut text = template.to_string();
+            for (index, value) in values.iter().enumerate() {
+                text = text.replace(&format!("{{{index}}}"), &value.to_string());
+                if text.len() >= MAX_EXPRESSION_BYTES {
+                    return Value::unknown();
+                }
+            }
+            Value::Text(text)
         }
         _ => Value::unknown(),
     }

@@ -2,18 +2,20 @@
 
 use super::value::{Map, Value};
 
-/// GitHub allows 256 once `exclude` has been applied.
+/// This bounds the product of the axes. GitHub allows only 256 combinations, but counts them after `exclude`.
 const MAX_COMBINATIONS: usize = 20_000;
 
+/// A combination holds the matrix values of one job.
 #[derive(Clone, Default)]
 pub(super) struct Combination {
-    /// What the job's default name lists.
+    /// The values that the job's default name lists.
     pub(super) shown: Map,
-    /// What `include` added to it.
+    /// The values that `include` added, which the name does not list.
     pub(super) extras: Map,
 }
 
-/// None if the matrix is computed at run time, or is not valid.
+/// Expands GitHub's `strategy.matrix`, applying `exclude` and `include`. Returns `None` if the matrix is computed at
+/// run time, or is not valid.
 pub(super) fn expand(matrix: &Value) -> Option<Vec<Combination>> {
     let is_axis = |(key, _): &(&String, &Value)| !["include", "exclude"].contains(&key.as_str());
     let axes: Vec<(&String, &Value)> = matrix.entries().filter(is_axis).collect();
@@ -22,9 +24,9 @@ pub(super) fn expand(matrix: &Value) -> Option<Vec<Combination>> {
     }
     let mut combinations = if axes.is_empty() { Vec::new() } else { product(axes.iter().copied())? };
     let matches = |combination: &Combination, (key, wanted): (&String, &Value)| {
-        combination.shown.get(key).is_some_and(|value| fits(value, wanted))
+        combination.shown.get(key).is_some_and(|value| matches_filter(value, wanted))
     };
-    // To keep a combination that is excluded at run time does no harm.
+    // An exclusion that depends on run time is ignored, since an extra combination does no harm.
     for entry in matrix.get("exclude").items().iter().filter(|entry| entry.is_known()) {
         combinations.retain(|combination| !entry.entries().all(|filter| matches(combination, filter)));
     }
@@ -51,7 +53,7 @@ pub(super) fn expand(matrix: &Value) -> Option<Vec<Combination>> {
     Some(combinations).filter(|combinations| !combinations.is_empty())
 }
 
-/// The last axis varies fastest.
+/// Returns the Cartesian product of `axes`, with the last axis varying fastest, or `None` if it is too large.
 pub(super) fn product<'a>(axes: impl Iterator<Item = (&'a String, &'a Value)>) -> Option<Vec<Combination>> {
     let mut combinations = vec![Combination::default()];
     for (axis, values) in axes {
@@ -69,11 +71,14 @@ pub(super) fn product<'a>(axes: impl Iterator<Item = (&'a String, &'a Value)>) -
     Some(combinations)
 }
 
-/// An object fits if the parts that are named do.
-fn fits(value: &Value, wanted: &Value) -> bool {
+/// Returns true if `value` matches an entry of `include` or `exclude`. An object matches if the parts that `wanted`
+/// names do.
+fn matches_filter(value: &Value, wanted: &Value) -> bool {
     match wanted {
-        Value::Map(parts) => parts.iter().all(|(key, part)| fits(value.get(key), part)),
-        Value::List(parts) => parts.iter().enumerate().all(|(index, part)| fits(value.get(&index.to_string()), part)),
-        scalar => value.equals(scalar),
+        Value::Map(parts) => parts.iter().all(|(key, part)| matches_filter(value.get(key), part)),
+        Value::List(parts) => {
+            parts.iter().enumerate().all(|(index, part)| matches_filter(value.get(&index.to_string()), part))
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) | Value::Text(_) => value.equals(wanted),
     }
 }

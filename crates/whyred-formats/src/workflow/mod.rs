@@ -1,4 +1,6 @@
-//! Names a job's matrix values and tells whether it may fail, by finding it among the jobs that workflow files can start.
+//! Uses workflow files to name a job's matrix axes and to tell whether the job may fail.
+//!
+//! All jobs that the files can start are listed, and a job is looked up among them by its name.
 
 mod expression;
 mod jobs;
@@ -11,60 +13,74 @@ use std::collections::HashMap;
 
 use whyred_model::{Conclusion, Matrix, Record};
 
-use self::jobs::{Lister, PossibleJob};
-use self::value::{HOLE, Value};
+use self::jobs::{JobLister, PossibleJob, collapse_whitespace};
+use self::value::{Value, WILDCARD};
 
+/// `Workflows` holds the jobs that a set of GitHub workflows and GitLab pipelines can start.
 #[derive(Default)]
 pub struct Workflows {
     workflows: Vec<Workflow>,
-    /// Each file that could not be used, and why.
+    /// The path of each file that could not be used, with the reason.
     pub problems: Vec<(String, String)>,
 }
 
+/// `Workflow` holds the jobs that one workflow file can start.
 struct Workflow {
     file: String,
     name: String,
-    names_its_runs: bool,
+    /// True if a run can appear under another name than `name`, because the file has a `run-name` or no name.
+    runs_have_other_names: bool,
     jobs: Vec<PossibleJob>,
 }
 
 impl Workflows {
-    /// Reads the GitHub workflows or GitLab pipelines at `paths`. `read` gives their text, and that of those they call.
+    /// Loads the GitHub workflows or GitLab pipelines at `paths`.
+    ///
+    /// `read` returns the text at a path, and is also asked for the workflows that these call. `max_aliases` limits the
+    /// YAML aliases in each file.
     pub fn load<'a>(
         paths: impl IntoIterator<Item = &'a str>,
         max_aliases: usize,
         mut read: impl FnMut(&str) -> Option<String>,
     ) -> Self {
-        let (mut workflows, mut problems) = (Vec::new(), Vec::new());
+        let mut workflows = Vec::new();
+        let mut problems = Vec::new();
         let mut parsed: HashMap<String, Option<Value>> = HashMap::new();
         let mut open = |path: &str| {
-            let parse = || {
-                Value::from_yaml(&read(path)?, max_aliases).map_err(|why| problems.push((path.to_owned(), why))).ok()
+            let parse = || match Value::from_yaml(&read(path)?, max_aliases) {
+                Ok(workflow) => Some(workflow),
+                Err(why) => {
+                    problems.push((path.to_owned(), why));
+                    None
+                }
             };
             parsed.entry(path.to_owned()).or_insert_with(parse).clone()
         };
         for path in paths {
             let Some(workflow) = open(path).filter(|workflow| !is_only_called(workflow)) else { continue };
-            let mut lister = Lister { open: &mut open, jobs: Vec::new() };
-            // A part of the list could make a name seem to fit one job only.
+            let mut lister = JobLister { open: &mut open, jobs: Vec::new() };
+            // An incomplete list is dropped, since it could make an ambiguous name seem to fit only one job.
             let jobs = if lister.list(path, &workflow) { lister.jobs } else { Vec::new() };
             let file = path.rsplit('/').next().unwrap_or_default().to_owned();
-            let names_its_runs = *workflow.get("run-name") != Value::Null || *workflow.get("name") == Value::Null;
-            workflows.push(Workflow { file, names_its_runs, name: workflow.get("name").to_string(), jobs });
+            let runs_have_other_names =
+                *workflow.get("run-name") != Value::Null || *workflow.get("name") == Value::Null;
+            workflows.push(Workflow { file, runs_have_other_names, name: workflow.get("name").to_string(), jobs });
         }
         Self { workflows, problems }
     }
 
-    /// Gives the record the axes and the `continue-on-error` on which all jobs that could have its name agree.
+    /// Sets the record's matrix axes and `continue-on-error`, as far as all jobs that could have its name agree on
+    /// them.
     pub fn apply_to(&self, record: &mut Record) {
-        let Some(name) = record.best(|facts| &facts.name).map(|name| tidy(name)) else { return };
-        let jobs = || self.possible_homes(record).into_iter().flat_map(|workflow| &workflow.jobs);
+        let Some(name) = record.best(|facts| &facts.name).map(|name| collapse_whitespace(name)) else { return };
+        let jobs = || self.candidate_workflows(record).into_iter().flat_map(|workflow| &workflow.jobs);
         if name.contains("${{") {
             return;
         }
-        // A name that is all hole fits anything, and so proves nothing.
-        let has_text = |job: &&PossibleJob| !job.name.trim_matches([HOLE, ' ']).is_empty();
-        let fits = |job: &&PossibleJob| job.name == name || job.cut_name == name || fits_with_holes(&job.name, &name);
+        // A name that is only wildcards fits anything, and so proves nothing.
+        let has_text = |job: &&PossibleJob| !job.name.trim_matches([WILDCARD, ' ']).is_empty();
+        let fits =
+            |job: &&PossibleJob| job.name == name || job.truncated_name == name || matches_wildcards(&job.name, &name);
         let fitting: Vec<&PossibleJob> = jobs().filter(has_text).filter(fits).collect();
         let Some(first) = fitting.first() else { return };
         let has_passed = record.best(|facts| &facts.conclusion) == Some(&Conclusion::Success);
@@ -81,22 +97,27 @@ impl Workflows {
         }
     }
 
-    fn possible_homes(&self, record: &Record) -> Vec<&Workflow> {
-        let those =
-            |is_it: &dyn Fn(&Workflow) -> bool| self.workflows.iter().filter(|workflow| is_it(workflow)).collect();
+    /// Returns the workflows that the record's job can belong to.
+    fn candidate_workflows(&self, record: &Record) -> Vec<&Workflow> {
+        let all = self.workflows.iter();
         if let Some(file) = record.best(|facts| &facts.workflow_file) {
-            return those(&|workflow| workflow.file == *file);
+            return all.filter(|workflow| workflow.file == *file).collect();
         }
-        let title = record.best(|facts| &facts.workflow);
+        let Some(name) = record.best(|facts| &facts.workflow) else { return all.collect() };
         let named: Vec<&Workflow> =
-            those(&|workflow| title.is_some_and(|title| [&workflow.name, &workflow.file].contains(&title)));
-        // A run can go by its `run-name`, and a user can call a workflow anything.
-        let is_stated = title.is_some() && record.given.workflow.is_none();
-        if named.is_empty() { those(&|workflow| !is_stated || workflow.names_its_runs) } else { named }
+            all.clone().filter(|workflow| workflow.name == *name || workflow.file == *name).collect();
+        if !named.is_empty() {
+            return named;
+        }
+        // A user can call a workflow anything. Any other unknown name must be a run's own.
+        if record.given.workflow.is_some() {
+            return all.collect();
+        }
+        all.filter(|workflow| workflow.runs_have_other_names).collect()
     }
 }
 
-/// Its jobs only ever run under a caller's name.
+/// Returns true for a workflow whose only trigger is `workflow_call`. Its jobs run only under a caller's name.
 fn is_only_called(workflow: &Value) -> bool {
     let on = workflow.get("on");
     let mut events = on.entries().map(|(event, _)| event.clone()).collect::<Vec<_>>();
@@ -106,14 +127,18 @@ fn is_only_called(workflow: &Value) -> bool {
     events == ["workflow_call"]
 }
 
-/// Pages and logs do not keep a name's white space.
-fn tidy(name: &str) -> String {
-    name.split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
-fn fits_with_holes(pattern: &str, name: &str) -> bool {
-    let Some(((start, _), (_, end))) = pattern.split_once(HOLE).zip(pattern.rsplit_once(HOLE)) else { return false };
-    let middle = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
-    let mut pieces = pattern[start.len()..pattern.len() - end.len()].split(HOLE);
-    middle.is_some_and(|middle| pieces.try_fold(middle, |rest, piece| Some(rest.split_once(piece)?.1)).is_some())
+/// Returns true if `name` matches `pattern`, in which each wildcard stands for any text. Returns false without a
+/// wildcard.
+fn matches_wildcards(pattern: &str, name: &str) -> bool {
+    if !pattern.contains(WILDCARD) {
+        return false;
+    }
+    let pieces: Vec<&str> = pattern.split(WILDCARD).collect();
+    let [first, middle @ .., last] = &pieces[..] else { return false };
+    let Some(mut rest) = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last)) else { return false };
+    for piece in middle {
+        let Some((_, after)) = rest.split_once(piece) else { return false };
+        rest = after;
+    }
+    true
 }

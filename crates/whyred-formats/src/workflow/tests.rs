@@ -1,3 +1,5 @@
+//! Tests that jobs get their matrix axes from workflow files.
+
 use super::*;
 
 const CI: &str = r"
@@ -66,7 +68,7 @@ fn names_get_the_axes_that_are_certain() {
     let files = HashMap::from(files);
     let workflows = Workflows::load(files.keys().copied(), 1000, |path| files.get(path).cloned());
     assert_eq!(workflows.problems, []);
-    let cut = |size: &str| Matrix::cut_part(&format!("long ({size}, {long}, x)"));
+    let cut = |size: &str| Matrix::truncate_part(&format!("long ({size}, {long}, x)"));
     for (name, expected) in [
         ("build (linux, 3.1, gcc)", "os=linux py=3.1 cc.c=gcc image=debian"),
         ("build (mac, 3.12, clang, OFF)", "os=mac py=3.12 cc.c=clang cc.flags=OFF"),

@@ -1,4 +1,4 @@
-//! Values in workflow files, and how GitHub compares and prints them.
+//! Defines the values in workflow files, and how GitHub compares and prints them.
 
 use std::fmt;
 
@@ -6,9 +6,10 @@ use indexmap::IndexMap;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::budget::BudgetBreach;
 
-/// In a text, it stands for something that is only known at run time.
-pub(super) const HOLE: char = '\0';
+/// Within a text, this character stands for a part that is known only at run time.
+pub(super) const WILDCARD: char = '\0';
 
+/// A value is a node of a workflow's YAML, or the result of an expression.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) enum Value {
     #[default]
@@ -20,13 +21,21 @@ pub(super) enum Value {
     Map(Map),
 }
 
+/// A map holds a YAML mapping in the order of the file.
 pub(super) type Map = IndexMap<String, Value>;
 
 impl Value {
+    /// Parses the last document in `text`. The error is a message for the user.
     pub(super) fn from_yaml(text: &str, max_aliases: usize) -> Result<Self, String> {
-        // In YAML 1.2, `OFF` and `on` are strings.
         let budget = serde_saphyr::budget! { max_aliases: max_aliases, enforce_alias_anchor_ratio: false };
-        let options = serde_saphyr::options! { budget: budget, duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins, strict_booleans: true, with_snippet: false, strict_indentation: false };
+        let options = serde_saphyr::options! {
+            budget: budget,
+            duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+            // In YAML 1.2, `OFF` and `on` are strings.
+            strict_booleans: true,
+            with_snippet: false,
+            strict_indentation: false,
+        };
         // GitLab allows a header as a document of its own.
         let documents: Result<Vec<Self>, _> = serde_saphyr::from_str_multiple_with_options(text, options);
         let explain = |error| match error {
@@ -38,52 +47,62 @@ impl Value {
         Ok(documents.map_err(explain)?.pop().unwrap_or_default())
     }
 
+    /// Returns the value of something that is known only at run time.
     pub(super) fn unknown() -> Self {
-        Self::Text(HOLE.into())
+        Self::Text(WILDCARD.into())
     }
 
+    /// Returns true if no part of the value depends on run time.
     pub(super) fn is_known(&self) -> bool {
-        self.leaves("").iter().all(|(_, text)| !text.contains(HOLE))
+        self.leaves("").iter().all(|(_, text)| !text.contains(WILDCARD))
     }
 
-    /// A property, whatever its case. That of an unknown value is unknown.
+    /// Returns a property, ignoring case, or a list's item by its index. A missing one is null, and any property of an
+    /// unknown value is unknown.
     pub(super) fn get(&self, key: &str) -> &Self {
-        match self {
+        let found = match self {
             Self::Map(map) => map.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value),
             Self::List(items) => key.parse().ok().and_then(|index: usize| items.get(index)),
-            other => Some(other).filter(|other| !other.is_known()),
-        }
-        .unwrap_or(&Self::Null)
+            Self::Text(_) if !self.is_known() => Some(self),
+            Self::Null | Self::Bool(_) | Self::Number(_) | Self::Text(_) => None,
+        };
+        found.unwrap_or(&Self::Null)
     }
 
+    /// Iterates over the entries of a map. Any other value has none.
     pub(super) fn entries(&self) -> impl Iterator<Item = (&String, &Self)> {
-        if let Self::Map(map) = self { Some(map) } else { None }.into_iter().flatten()
+        let map = if let Self::Map(map) = self { Some(map) } else { None };
+        map.into_iter().flatten()
     }
 
-    /// A list's items, or any other value but null on its own.
+    /// Returns the items of a list. Null counts as an empty list, and any other value as a list of one.
     pub(super) fn items(&self) -> &[Self] {
         match self {
             Self::List(items) => items,
             Self::Null => &[],
-            other => std::slice::from_ref(other),
+            Self::Bool(_) | Self::Number(_) | Self::Text(_) | Self::Map(_) => std::slice::from_ref(self),
         }
     }
 
-    /// The scalars in it that are not empty, depth first, each under its path from `name`.
+    /// Returns the non-empty scalars in the value, depth first, each with its dotted path below `name`.
     pub(super) fn leaves(&self, name: &str) -> Vec<(String, String)> {
         let below = |key: &dyn fmt::Display, value: &Self| value.leaves(&format!("{name}.{key}"));
         match self {
             Self::List(items) => items.iter().enumerate().flat_map(|(index, item)| below(&index, item)).collect(),
             Self::Map(map) => map.iter().flat_map(|(key, value)| below(key, value)).collect(),
-            scalar => Vec::from_iter(Some((name.to_owned(), scalar.to_string())).filter(|(_, text)| !text.is_empty())),
+            Self::Null | Self::Bool(_) | Self::Number(_) | Self::Text(_) => {
+                let text = self.to_string();
+                if text.is_empty() { Vec::new() } else { vec![(name.to_owned(), text)] }
+            }
         }
     }
 
+    /// Returns false for null, `false`, 0 and the empty text, as GitHub's expressions do.
     pub(super) fn is_truthy(&self) -> bool {
         !matches!(self, Self::Null | Self::Bool(false) | Self::Number(0.0)) && *self != Self::Text(String::new())
     }
 
-    /// The `==` of expressions: it ignores case, and compares different types as numbers.
+    /// Implements the `==` of expressions, which ignores case, and compares values of different types as numbers.
     pub(super) fn equals(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Text(ours), Self::Text(theirs)) => ours.to_lowercase() == theirs.to_lowercase(),
@@ -122,7 +141,7 @@ impl<'de> Deserialize<'de> for Value {
     }
 }
 
-/// An untagged enum would refuse keys that look like numbers.
+/// `ValueVisitor` deserializes a [`Value`]. An untagged enum would refuse keys that look like numbers.
 struct ValueVisitor;
 
 impl<'de> Visitor<'de> for ValueVisitor {

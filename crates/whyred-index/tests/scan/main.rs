@@ -1,5 +1,6 @@
 //! The store against a plain scan, on random logs and queries, wherever their text lies at the time.
 
+mod job_index;
 mod opening;
 mod world;
 
@@ -7,9 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use whyred_index::EmbeddedStore;
+use whyred_index::EmbeddedBackend;
 use whyred_model::JobId;
-use whyred_store::{Backend, Column, JobNo, LogReader, Result, Roster, Segment, SegmentId, Snapshot};
+use whyred_store::{
+    ChunkPlace, Index, JobIndex, JobNo, JobQuery, JobRow, LogReader, Order, Result, Segment, SegmentId, Snapshot,
+    Store, StoreReader,
+};
 
 use self::world::{World, names, search};
 
@@ -32,13 +36,13 @@ fn check_through_compaction(world: &mut World) {
     assert_eq!(world.segments_and_pending(), (0, 64));
     world.check_queries(300);
 
-    world.store.tidy().unwrap();
+    world.store.upkeep().unwrap();
     assert_eq!(world.segments_and_pending(), (1, 0));
     world.check_queries(300);
 
     for (segments, jobs) in [(2, 64), (3, 64), (1, 64), (1, 5)] {
         world.add_jobs(jobs);
-        world.store.tidy().unwrap();
+        world.store.upkeep().unwrap();
         assert_eq!(world.segments_and_pending().0, segments);
         world.check_queries(100);
     }
@@ -49,12 +53,12 @@ fn a_snapshot_outlives_the_segments_that_compaction_replaces() {
     let mut world = World::new(6);
     world.add_three_files_and_small_writes();
     drop(world.store);
-    let store = EmbeddedStore::open(world.folder.path(), 1 << 20, 0).unwrap();
+    let store = Store::new(EmbeddedBackend::open(world.folder.path(), 1 << 20, 0).unwrap());
     let snapshot = store.snapshot().unwrap();
-    store.tidy().unwrap();
+    store.upkeep().unwrap();
     assert_eq!(store.usage().unwrap().segments, 1);
-    for (row, job) in snapshot.roster().unwrap().newest_first().rev().zip(&world.jobs) {
-        let lines = LogReader::open(&*snapshot, row.no).unwrap().lines(1..=u64::MAX).unwrap();
+    for (row, job) in snapshot.first(&JobQuery::ALL, Order::OldestFirst, 1000).unwrap().iter().zip(&world.jobs) {
+        let lines = LogReader::open(&snapshot, row.no).unwrap().lines(1..=u64::MAX).unwrap();
         assert!(lines.iter().map(|line| &line.text).eq(&job.lines));
     }
 }
@@ -70,12 +74,12 @@ fn check_while_compacting(mut world: World) {
     let is_done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            let result = world.store.tidy();
+            let result = world.store.upkeep();
             is_done.store(true, Ordering::Relaxed);
             result.unwrap();
         });
         for (index, (text, oracle)) in queries.iter().cycle().enumerate() {
-            let found = search(&*world.store.snapshot().unwrap(), text, Duration::from_secs(3600));
+            let found = search(&world.store.snapshot().unwrap(), text, Duration::from_secs(3600));
             assert_eq!(found.total as usize, world.expected(oracle).len(), "{text}");
             if index >= queries.len() && is_done.load(Ordering::Relaxed) {
                 break;
@@ -84,13 +88,13 @@ fn check_while_compacting(mut world: World) {
     });
 }
 
-/// A snapshot whose hundred oldest segments do not open before `until`.
+/// A reader whose hundred oldest segments do not open before `until`.
 struct Slow<'a> {
-    inner: &'a dyn Snapshot,
+    inner: Box<dyn StoreReader + 'a>,
     until: Instant,
 }
 
-impl Snapshot for Slow<'_> {
+impl StoreReader for Slow<'_> {
     fn generation(&self) -> u64 {
         self.inner.generation()
     }
@@ -99,16 +103,12 @@ impl Snapshot for Slow<'_> {
         self.inner.stale(limit)
     }
 
-    fn roster(&self) -> Result<Arc<Roster>> {
-        self.inner.roster()
+    fn job_index(&self) -> Result<&dyn JobIndex> {
+        self.inner.job_index()
     }
 
-    fn column(&self, name: &str) -> Result<Arc<Column>> {
-        self.inner.column(name)
-    }
-
-    fn column_names(&self) -> Result<Vec<String>> {
-        self.inner.column_names()
+    fn chunk_places(&self, job: &JobRow) -> Result<Arc<[ChunkPlace]>> {
+        self.inner.chunk_places(job)
     }
 
     fn resolve(&self, id: JobId) -> Result<Option<JobNo>> {
@@ -129,10 +129,9 @@ impl Snapshot for Slow<'_> {
     fn candidates(
         &self,
         segment: SegmentId,
-        needs: &whyred_query::Needs,
-        deadline: whyred_store::Deadline<'_>,
+        needs: &whyred_query::Prefilter,
     ) -> Result<Option<roaring::RoaringBitmap>> {
-        self.inner.candidates(segment, needs, deadline)
+        self.inner.candidates(segment, needs)
     }
 }
 
@@ -140,11 +139,16 @@ impl Snapshot for Slow<'_> {
 fn a_search_that_runs_out_of_time_holds_the_newest_matches() {
     let mut world = World::new(8);
     world.add_jobs(300);
-    let snapshot = world.store.snapshot().unwrap();
+    drop(world.store);
+    let backend = EmbeddedBackend::open(world.folder.path(), 1 << 20, 0).unwrap();
+    let snapshot = Snapshot::new(backend.reader().unwrap());
     let text = r"NOT /^\w{9} \w{9} \w{9}/";
-    let whole = search(&*snapshot, text, Duration::from_secs(3600));
+    let whole = search(&snapshot, text, Duration::from_secs(3600));
     let cut = search(
-        &Slow { inner: &*snapshot, until: Instant::now() + Duration::from_secs(4) },
+        &Snapshot::new(Box::new(Slow {
+            inner: backend.reader().unwrap(),
+            until: Instant::now() + Duration::from_secs(4),
+        })),
         text,
         Duration::from_secs(3),
     );

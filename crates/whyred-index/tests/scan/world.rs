@@ -6,10 +6,10 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use regex::Regex;
 use tempfile::TempDir;
-use whyred_index::EmbeddedStore;
+use whyred_index::EmbeddedBackend;
 use whyred_model::{Annotation, Digest, Facts, Level, Log, Record, Source};
-use whyred_opensearch::{Cluster, ClusterStore};
-use whyred_store::{Backend, Found, Search, SegmentWriter, Snapshot, Write};
+use whyred_opensearch::{Cluster, ClusterBackend};
+use whyred_store::{Found, Search, SegmentWriter, Snapshot, Store, Write};
 
 const LETTERS: [&str; 26] = [
     "a", "b", "c", "k", "s", "K", "S", "A", "e", "r", "0", "1", "7", "+", ".", "_", "\u{212a}", "ſ", "ß", "ẞ", "Σ",
@@ -41,7 +41,7 @@ pub(crate) enum Oracle {
 pub(crate) struct World {
     rng: Rng,
     pub(crate) jobs: Vec<Job>,
-    pub(crate) store: Box<dyn Backend>,
+    pub(crate) store: Store,
     pub(crate) folder: TempDir,
 }
 
@@ -72,7 +72,7 @@ impl World {
         Self {
             rng: Rng::with_seed(seed),
             jobs: Vec::new(),
-            store: Box::new(EmbeddedStore::open(folder.path(), 1 << 20, 0).unwrap()),
+            store: Store::new(EmbeddedBackend::open(folder.path(), 1 << 20, 0).unwrap()),
             folder,
         }
     }
@@ -85,8 +85,8 @@ impl World {
         (cluster.shards, cluster.replicas, cluster.timeout) = (2, 0, Duration::from_secs(60));
         cluster.s3_endpoint = Some(url("WHYRED_TEST_S3"));
         cluster.s3_key = Some(("test".to_owned(), "test-secret".to_owned()));
-        let store = ClusterStore::open(&cluster, 1 << 20, Box::new(|_, _| unreachable!("none is asked for")));
-        Self { store: Box::new(store.unwrap()), ..Self::new(seed) }
+        let store = ClusterBackend::open(&cluster, 1 << 20, Box::new(|_, _| unreachable!("none is asked for")));
+        Self { store: Store::new(store.unwrap()), ..Self::new(seed) }
     }
 
     /// Each job is one small write, of several chunks, and newer than those before it.
@@ -111,15 +111,17 @@ impl World {
                 segment.add_chunk(Digest::of_bytes(raw.as_bytes()), raw.as_bytes()).unwrap();
             }
             let annotation = |message| Annotation::new(Level::Error, message, None, None);
-            let mut stated = Facts::default();
-            stated.name = Some(job.name.clone());
-            stated.branch = Some(job.branch.to_owned());
-            stated.created = Timestamp::from_second(self.jobs.len() as i64).ok();
-            stated.annotations = job.annotation.iter().cloned().map(annotation).collect();
+            let stated = Facts {
+                name: Some(job.name.clone()),
+                branch: Some(job.branch.to_owned()),
+                created: Timestamp::from_second(self.jobs.len() as i64).ok(),
+                annotations: job.annotation.iter().cloned().map(annotation).collect(),
+                ..Facts::default()
+            };
 
             let mut write = Write::default();
             write.records.push_mut(Record::of_file(stated, Facts::default())).log = Some(log);
-            Record::list(&mut write.records, &Facts::default());
+            Record::assign_listings(&mut write.records, &Facts::default());
             write.segment = Some(segment.finish().unwrap());
             self.store.commit(write).unwrap();
             self.jobs.push(job);
@@ -229,7 +231,7 @@ impl World {
         let mut selective = 0;
         for _ in 0..count {
             let (text, oracle) = self.query(2);
-            let found = search(&*self.store.snapshot().unwrap(), &text, Duration::from_secs(3600));
+            let found = search(&self.store.snapshot().unwrap(), &text, Duration::from_secs(3600));
             let expected = self.expected(&oracle);
             assert_eq!(names(&found), expected.iter().map(|job| job.name.as_str()).collect::<Vec<_>>(), "{text}");
             selective += usize::from((1..self.jobs.len()).contains(&expected.len()));
@@ -253,7 +255,7 @@ impl World {
     pub(crate) fn add_three_files_and_small_writes(&mut self) {
         for _ in 0..3 {
             self.add_jobs(64);
-            self.store.tidy().unwrap();
+            self.store.upkeep().unwrap();
         }
         self.add_jobs(64);
     }
@@ -291,7 +293,7 @@ fn all_match(all: &[Regex], line: &str) -> bool {
     }
 }
 
-pub(crate) fn search(snapshot: &dyn Snapshot, text: &str, timeout: Duration) -> Found {
+pub(crate) fn search(snapshot: &Snapshot<'_>, text: &str, timeout: Duration) -> Found {
     let query = whyred_query::parse(text).unwrap().query;
     let is_abandoned = Default::default();
     let deadline = whyred_store::Deadline::new(Instant::now() + timeout, &is_abandoned);

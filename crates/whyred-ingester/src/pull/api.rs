@@ -1,9 +1,10 @@
-//! Requests to a CI system's API, one at a time: conditional, retried, and within its rate limits.
+//! Sends requests to a CI system's API, one at a time. They are conditional, retried, and kept within rate limits.
 
 use std::io::Seek;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 use quick_cache::unsync::Cache;
 use reqwest::blocking::{Client, RequestBuilder};
@@ -11,46 +12,50 @@ use reqwest::{Method, StatusCode, Url, header, redirect};
 use serde::de::DeserializeOwned;
 use tempfile::SpooledTempFile;
 
+use super::app::App;
 use super::clock::time_until;
+use super::error::{PullError, Result};
 use super::quota::Quota;
 use super::reply::{Page, Reply};
-use super::{App, Credentials, Provider, PullError, Result, Source};
-use crate::Gauge;
+use super::source::{Credentials, Provider, Source};
+use crate::StatusReporter;
 
 pub(super) const PAGE_SIZE: usize = 100;
-const MOST_RETRIES: u32 = 5;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const MAX_RETRIES: usize = 5;
+const RETRY_BACKOFF: ExponentialBuilder = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250));
 const MAX_LIMIT_WAITS: u32 = 8;
-/// A server's reset time is in whole seconds.
+/// This is added to a wait for the quota's reset, because a server rounds that time to whole seconds.
 const RESET_MARGIN: Duration = Duration::from_secs(1);
 const MAX_REDIRECTS: usize = 5;
 const CACHE_BYTES: u64 = 32 << 20;
 
+/// An HTTP client for one source. It holds the credentials, an ETag cache and the state of the quota.
 pub(super) struct Api {
     client: Client,
     pub(super) source: Source,
-    pub(super) gauge: Gauge,
+    pub(super) reporter: StatusReporter,
     /// How often a request is repeated after a 5xx or a lost connection.
-    pub(super) retries: u32,
-    /// It waits for the quota's reset before it spends the last few requests.
-    pub(super) spares_last_requests: bool,
+    pub(super) retries: usize,
+    /// If true, the client waits for the quota's reset instead of spending the last few requests.
+    pub(super) reserves_last_requests: bool,
     /// An App's token, and when to replace it.
     installation: Option<(String, Timestamp)>,
     cache: Cache<Url, Arc<Page>, PageWeight>,
     quota: Option<Quota>,
     spent: u64,
-    /// The last request was given up on. The next is repeated only once, so that an outage does not take for ever.
+    /// True if the last request ran out of retries. The next gets only one, so that an outage is noticed quickly.
     has_given_up: bool,
 }
 
-/// Whom a request is made as.
+/// The credentials that a request is sent with.
 #[derive(Clone, Copy)]
-enum Sender<'a> {
+enum Auth<'a> {
     Token,
     App(&'a App),
-    Nobody,
+    Anonymous,
 }
 
+/// Weighs a cached page by its size in bytes.
 #[derive(Clone)]
 struct PageWeight;
 
@@ -61,7 +66,7 @@ impl quick_cache::Weighter<Url, Arc<Page>> for PageWeight {
 }
 
 impl Api {
-    pub(super) fn new(source: &Source, gauge: &Gauge) -> Result<Self> {
+    pub(super) fn new(source: &Source, reporter: &StatusReporter) -> Result<Self> {
         let builder = Client::builder().user_agent(concat!("whyred/", env!("CARGO_PKG_VERSION")));
         let mut builder = builder.redirect(redirect::Policy::none()).timeout(Duration::from_secs(60));
         if matches!(source.base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
@@ -70,9 +75,9 @@ impl Api {
         Ok(Self {
             client: builder.build().map_err(|error| PullError::Fatal(root_cause(&error)))?,
             source: source.clone(),
-            gauge: gauge.clone(),
-            retries: MOST_RETRIES,
-            spares_last_requests: false,
+            reporter: reporter.clone(),
+            retries: MAX_RETRIES,
+            reserves_last_requests: false,
             installation: None,
             cache: Cache::with_weighter(CACHE_BYTES, PageWeight),
             quota: None,
@@ -85,17 +90,17 @@ impl Api {
         self.source.clock.now()
     }
 
-    /// None until a reply has told of one.
+    /// Returns the current quota, or None if no reply has had rate limit headers yet.
     pub(super) fn quota(&self) -> Option<Quota> {
         self.quota.map(|quota| quota.at(self.now()))
     }
 
-    /// The requests so far that counted against the quota.
+    /// Returns the number of requests so far that counted against the quota.
     pub(super) fn spent(&self) -> u64 {
         self.spent
     }
 
-    /// Whether the server fails even a request that is about no repository.
+    /// Probes the server with a request that concerns no repository, and returns true if even that fails.
     pub(super) fn is_down(&mut self) -> bool {
         let path = match self.source.provider {
             Provider::Github => "rate_limit",
@@ -106,7 +111,7 @@ impl Api {
         is_down
     }
 
-    /// Each of `path` is one segment, whatever it holds.
+    /// Builds an address below the API's base. Each item of `path` is escaped as one segment.
     pub(super) fn url<'a>(&self, path: impl IntoIterator<Item = &'a str>, query: &[(&str, &str)]) -> Url {
         let mut url = self.source.base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -118,6 +123,7 @@ impl Api {
         url
     }
 
+    /// Fetches one page with a conditional request, and returns the cached page if it has not changed.
     pub(super) fn page(&mut self, url: &Url) -> Result<Arc<Page>> {
         let known = self.cache.get(url).cloned();
         let reply = self.get(url, known.as_ref().and_then(|page| page.etag.as_deref()))?;
@@ -131,19 +137,20 @@ impl Api {
         Ok(page)
     }
 
-    /// None if there is no such thing.
+    /// Fetches and decodes one resource. Returns None if it does not exist.
     pub(super) fn json<T: DeserializeOwned>(&mut self, url: &Url) -> Result<Option<T>> {
         self.page(url)?.json(url)
     }
 
-    /// Every page of a list, or None if there is no such list.
+    /// Fetches and decodes every page of a list. Returns None if the list does not exist.
     pub(super) fn pages<T: DeserializeOwned>(&mut self, url: Url) -> Result<Option<Vec<T>>> {
         self.pages_of_size(url, PAGE_SIZE)
     }
 
     pub(super) fn pages_of_size<T: DeserializeOwned>(&mut self, mut url: Url, size: usize) -> Result<Option<Vec<T>>> {
         url.query_pairs_mut().append_pair("per_page", &size.to_string());
-        let (mut pages, mut next) = (Vec::new(), Some(url));
+        let mut pages = Vec::new();
+        let mut next = Some(url);
         while let Some(url) = next {
             let page = self.page(&url)?;
             let Some(content) = page.json(&url)? else { return Ok(None) };
@@ -153,41 +160,42 @@ impl Api {
         Ok(Some(pages))
     }
 
+    /// Sends a GET with the source's token, and follows redirects without the token.
     pub(super) fn get(&mut self, url: &Url, etag: Option<&str>) -> Result<Reply> {
         if url.origin() != self.source.base.origin() {
             let why = format!("the server links to {}, which gets no token; check the API's URL", url.authority());
             return Err(PullError::Unusable(why));
         }
-        let mut reply = self.send(Method::GET, url, etag, Sender::Token)?;
+        let mut reply = self.send(Method::GET, url, etag, Auth::Token)?;
         if reply.status == StatusCode::UNAUTHORIZED && self.installation.take().is_some() {
-            reply = self.send(Method::GET, url, etag, Sender::Token)?;
+            reply = self.send(Method::GET, url, etag, Auth::Token)?;
         }
         if reply.status == StatusCode::UNAUTHORIZED {
             let why = format!("{} refuses the token (401); it is wrong, has expired or was revoked", url.authority());
             return Err(PullError::Fatal(why));
         }
-        let mut place = url.clone();
+        let mut current_url = url.clone();
         for _ in 0..MAX_REDIRECTS {
             let target = reply.header("location").filter(|_| reply.status.is_redirection());
-            let Some(target) = target.and_then(|target| place.join(target).ok()) else { break };
+            let Some(target) = target.and_then(|target| current_url.join(target).ok()) else { break };
             let has_moved = reply.status == StatusCode::MOVED_PERMANENTLY || !url.path().ends_with("/logs");
             // The target is signed and needs no token, and it may be anybody's server.
-            reply = self.send(Method::GET, &target, None, Sender::Nobody)?;
+            reply = self.send(Method::GET, &target, None, Auth::Anonymous)?;
             if has_moved && reply.status.is_client_error() {
                 return Err(PullError::Unusable(format!("{} has moved; give the repository's new name", url.path())));
             }
-            place = target;
+            current_url = target;
         }
         Ok(reply)
     }
 
-    /// It is tried once, since a request that seemed to fail may have taken effect.
+    /// Sends a request that changes something. It is not retried, since one that seemed to fail may have taken effect.
     pub(super) fn write(&mut self, method: Method, url: &Url, body: &serde_json::Value) -> Result<Page> {
         let token = self.token()?;
         let request = self.authorised(self.client.request(method, url.clone()).json(body), url, &token);
         let unreachable = |why| PullError::Unavailable(format!("cannot reach {}: {why}", url.authority()));
         let mut reply = download(request).map_err(unreachable)?;
-        self.note_cost(&reply);
+        self.record_cost(&reply);
         if let Some(wait) = reply.limit_wait(0, self.now()) {
             self.source.clock.sleep(wait);
             return Err(PullError::Unavailable("over the rate limit".to_owned()));
@@ -196,9 +204,10 @@ impl Api {
     }
 
     pub(super) fn send_as_app(&mut self, app: &App, method: Method, url: &Url) -> Result<Page> {
-        self.send(method, url, None, Sender::App(app))?.into_page(url)
+        self.send(method, url, None, Auth::App(app))?.into_page(url)
     }
 
+    /// Returns the source's token. For an App, it fetches a new installation token when one is due.
     fn token(&mut self) -> Result<String> {
         let app = match &self.source.credentials {
             Credentials::Token(token) => return Ok(token.clone()),
@@ -208,37 +217,39 @@ impl Api {
             return Ok(token.clone());
         }
         let scope = self.source.scope.clone();
-        let installation = app.installation_token(self, &scope).map_err(PullError::into_fatal)?;
-        Ok(self.installation.insert(installation).0.clone())
+        let installation = self.installation_token(&app, &scope).map_err(PullError::into_fatal)?;
+        let (token, _) = self.installation.insert(installation);
+        Ok(token.clone())
     }
 
-    /// The token is looked up at each try, since a wait can outlast it.
-    fn send(&mut self, method: Method, url: &Url, etag: Option<&str>, sender: Sender<'_>) -> Result<Reply> {
+    /// Sends a request with retries. It looks the token up for each try, since the token can expire during a wait.
+    fn send(&mut self, method: Method, url: &Url, etag: Option<&str>, auth: Auth<'_>) -> Result<Reply> {
         let retries = if self.has_given_up { self.retries.min(1) } else { self.retries };
-        let (mut failures, mut limit_waits) = (0, 0);
+        let mut backoff = RETRY_BACKOFF.with_max_times(retries).build();
+        let mut limit_waits = 0;
         loop {
             let mut request = self.client.request(method.clone(), url.clone());
-            request = match sender {
-                Sender::Token => {
+            request = match auth {
+                Auth::Token => {
                     self.wait_for_quota();
                     let token = self.token()?;
                     self.authorised(request, url, &token)
                 }
-                Sender::App(app) => self.authorised(request, url, &app.jwt(self.now())?),
-                Sender::Nobody => request,
+                Auth::App(app) => self.authorised(request, url, &app.jwt(self.now())?),
+                Auth::Anonymous => request,
             };
             if let Some(etag) = etag {
                 request = request.header(header::IF_NONE_MATCH, etag);
             }
             let reply = download(request);
-            if let (Ok(reply), Sender::Token) = (&reply, sender) {
-                self.note_cost(reply);
+            if let (Ok(reply), Auth::Token) = (&reply, auth) {
+                self.record_cost(reply);
             }
             let why = match reply {
                 Err(why) => format!("cannot reach {}: {why}", url.authority()),
                 Ok(reply) if reply.status.is_server_error() => {
                     // A redirect's address is a secret, so errors name only its host.
-                    let path = if matches!(sender, Sender::Nobody) { "" } else { url.path() };
+                    let path = if matches!(auth, Auth::Anonymous) { "" } else { url.path() };
                     format!("{}{path} keeps answering {}", url.authority(), reply.status)
                 }
                 Ok(mut reply) => {
@@ -250,33 +261,37 @@ impl Api {
                     if limit_waits > MAX_LIMIT_WAITS {
                         return Err(PullError::Fatal(format!("{} does not lift its rate limit", url.authority())));
                     }
-                    self.gauge.warn(&format!("over the rate limit; waiting for {} s", wait.as_secs()));
+                    self.reporter.warn(&format!("over the rate limit; waiting for {} s", wait.as_secs()));
                     self.source.clock.sleep(wait);
                     continue;
                 }
             };
-            if failures == retries {
+            let Some(pause) = backoff.next() else {
                 self.has_given_up = true;
                 return Err(PullError::Unavailable(why));
-            }
-            self.source.clock.sleep(FIRST_PAUSE * (1 << failures));
-            failures += 1;
+            };
+            self.source.clock.sleep(pause);
         }
     }
 
     fn wait_for_quota(&self) {
-        let Some(quota) = self.quota().filter(|quota| self.spares_last_requests && quota.usable() == 0) else { return };
+        let Some(quota) = self.quota().filter(|quota| self.reserves_last_requests && quota.usable() == 0) else {
+            return;
+        };
         let wait = time_until(quota.reset, self.now()).min(Duration::from_hours(1)) + RESET_MARGIN;
-        self.gauge.warn(&format!("the quota of requests is nearly used up; waiting for {} s", wait.as_secs()));
+        self.reporter.warn(&format!("the quota of requests is nearly used up; waiting for {} s", wait.as_secs()));
         self.source.clock.sleep(wait);
     }
 
-    fn note_cost(&mut self, reply: &Reply) {
+    /// Updates the count of spent requests and the quota from a reply.
+    fn record_cost(&mut self, reply: &Reply) {
         let is_free = reply.status == StatusCode::NOT_MODIFIED && self.source.provider == Provider::Github;
-        self.spent += u64::from(!is_free);
+        if !is_free {
+            self.spent += 1;
+        }
         self.quota = reply.quota(self.quota, self.now()).or(self.quota);
         if let Some(remaining) = reply.limit("remaining") {
-            self.gauge.update(|status| status.rate_limit_remaining = Some(remaining));
+            self.reporter.update(|status| status.rate_limit_remaining = Some(remaining));
         }
     }
 
@@ -293,6 +308,7 @@ impl Api {
     }
 }
 
+/// Sends a request once, and spools the whole body of the reply.
 fn download(request: RequestBuilder) -> std::result::Result<Reply, String> {
     let mut response = request.send().map_err(|error| root_cause(&error.without_url()))?;
     let mut body = SpooledTempFile::new(4 << 20);

@@ -1,18 +1,22 @@
-//! Pull requests on GitHub, and the one comment that whyred keeps on each.
+//! Finds pull requests on GitHub, and maintains the one comment that whyred keeps on each.
 
 use reqwest::{Method, StatusCode, Url};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::github::repo_url;
-use super::{Api, PullError, Result, Source};
-use crate::Gauge;
+use super::api::Api;
+use super::error::{PullError, Result};
+use super::github::urls::repo_url;
+use super::source::Source;
+use crate::StatusReporter;
 
-/// GitHub does not show it.
+/// This starts each of whyred's comments. GitHub does not display it.
 const MARKER: &str = "<!-- whyred -->";
 
+/// A client for the pull requests of a source's repositories.
 pub struct PullRequests(Api);
 
+/// The fields that are read from GitHub's JSON for a pull request.
 #[derive(Deserialize)]
 struct PullRequest {
     number: u64,
@@ -20,11 +24,13 @@ struct PullRequest {
     head: Head,
 }
 
+/// The latest commit of a pull request.
 #[derive(Deserialize)]
 struct Head {
     sha: String,
 }
 
+/// A comment on a pull request, as GitHub lists it.
 #[derive(Deserialize)]
 struct Comment {
     id: u64,
@@ -32,24 +38,26 @@ struct Comment {
     user: Option<User>,
 }
 
+/// The author of a comment, or the owner of the token.
 #[derive(Deserialize)]
 struct User {
     login: String,
 }
 
 impl PullRequests {
-    pub fn new(source: &Source, gauge: &Gauge) -> Result<Self> {
-        Api::new(source, gauge).map(Self)
+    pub fn new(source: &Source, reporter: &StatusReporter) -> Result<Self> {
+        Api::new(source, reporter).map(Self)
     }
 
-    /// The commit that it is at. None if it is closed, or there is no such pull request.
+    /// Returns the head commit of a pull request, or None if it is closed or does not exist.
     pub fn head(&mut self, repo: &str, number: u64) -> Result<Option<String>> {
         let url = self.url(repo, &format!("pulls/{number}"));
         let pull: Option<PullRequest> = self.0.json(&url)?;
         Ok(pull.filter(|pull| pull.state == "open").map(|pull| pull.head.sha))
     }
 
-    /// The open pull requests at this commit. A push updates one, so only the hundred last updated are looked at.
+    /// Returns the open pull requests whose head is `sha`. A push updates a pull request, so only the hundred that were
+    /// updated last are searched.
     pub fn at_commit(&mut self, repo: &str, sha: &str) -> Result<Vec<u64>> {
         let mut url = self.url(repo, "pulls");
         url.set_query(Some("state=open&sort=updated&direction=desc&per_page=100"));
@@ -58,9 +66,10 @@ impl PullRequests {
         Ok(at_commit.map(|pull| pull.number).collect())
     }
 
-    /// Makes `text` the comment. Where there is none yet, it adds one only if it `may_add`.
+    /// Sets the text of whyred's comment. If there is no comment yet, it adds one only if `may_add` is true.
     pub fn comment(&mut self, repo: &str, number: u64, text: &str, may_add: bool) -> Result<()> {
-        let (body, list) = (format!("{MARKER}\n{text}"), self.url(repo, &format!("issues/{number}/comments")));
+        let body = format!("{MARKER}\n{text}");
+        let list = self.url(repo, &format!("issues/{number}/comments"));
         let (method, url) = match self.own_comment(&list)? {
             Some(own) if own.body.as_deref().map(str::trim_end) == Some(body.trim_end()) => return Ok(()),
             Some(own) => (Method::PATCH, self.url(repo, &format!("issues/comments/{}", own.id))),
@@ -78,7 +87,7 @@ impl PullRequests {
         }
     }
 
-    /// Anyone can type the marker, so the author counts too.
+    /// Finds whyred's comment. Anyone can type the marker, so the author is checked too.
     fn own_comment(&mut self, list: &Url) -> Result<Option<Comment>> {
         let comments = self.0.pages::<Vec<Comment>>(list.clone())?.into_iter().flatten().flatten();
         let mut marked = comments.filter(|comment| comment.body.as_ref().is_some_and(|body| body.starts_with(MARKER)));

@@ -1,33 +1,53 @@
-//! Fetched jobs on their way to a store: a line of JSON, and then their logs one after another.
+//! Carries a batch of fetched jobs and their checkpoints to a store. Such a delivery is encoded as one line of JSON,
+//! followed by the jobs' logs.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 
 use serde::{Deserialize, Serialize};
 use tempfile::SpooledTempFile;
-use whyred_formats::{Format, Outcome, Reader, Reading, Sink};
+use whyred_formats::{Format, Outcome, ParsedFile, Reader, Sink};
 use whyred_model::{Digest, Facts, Record};
-use whyred_store::{Marks, StoreError};
+use whyred_store::Entries;
 
-use super::{Depot, PullError};
-use crate::intake::store_error;
-use crate::{Given, IngestReport, Inlet, OnFailure};
+use super::error::{PullError, Result};
+use crate::file_ingester::store_error;
+use crate::{IngestOptions, IngestReport, Ingester, OnFailure, StatusReporter};
 
+/// The key prefix of all checkpoints of pulled sources.
+pub(super) const KEY_PREFIX: &str = "pull/";
 const MEMORY_BYTES: usize = 8 << 20;
 const MAX_MANIFEST_BYTES: u64 = 256 << 20;
 
+/// The destination of what a source has fetched: a store in this process, or a daemon.
+pub trait DeliverySink {
+    /// Returns the stored checkpoints whose keys start with `prefix`.
+    fn checkpoints(&self, prefix: &str) -> Result<BTreeMap<String, String>>;
+
+    /// Stores a delivery's jobs and checkpoints, by way of [`crate::Ingester::take_delivery`].
+    fn deliver(&self, delivery: Box<dyn Read + Send>) -> Result<IngestReport>;
+
+    /// Returns true if this process should go on running the source. See [`crate::Ingester::holds_lease`].
+    fn holds_lease(&self, _reporter: &StatusReporter) -> bool {
+        true
+    }
+}
+
+/// A batch of fetched jobs and checkpoints that has not been stored yet.
 pub(super) struct Delivery {
     manifest: Manifest,
     logs: SpooledTempFile,
 }
 
+/// The line of JSON that starts an encoded delivery.
 #[derive(Default, Serialize, Deserialize)]
 struct Manifest {
-    /// Each with the size of its log.
+    /// The record of each job, with the size of its log.
     jobs: Vec<(Record, u64)>,
-    /// What holds for all jobs of a run, also for those that are stored already.
+    /// Facts that hold for all jobs of a run, including those that are stored already.
     runs: Vec<Facts>,
-    marks: Marks,
+    #[serde(rename = "marks")]
+    checkpoints: Entries,
 }
 
 impl Default for Delivery {
@@ -49,18 +69,19 @@ impl Delivery {
         self.manifest.runs.extend(runs);
     }
 
-    pub(super) fn add_marks(&mut self, marks: impl IntoIterator<Item = (String, Option<String>)>) {
-        self.manifest.marks.extend(marks);
+    pub(super) fn add_checkpoints(&mut self, checkpoints: impl IntoIterator<Item = (String, Option<String>)>) {
+        self.manifest.checkpoints.extend(checkpoints);
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.manifest.jobs.is_empty() && self.manifest.runs.is_empty() && self.manifest.marks.is_empty()
+        self.manifest.jobs.is_empty() && self.manifest.runs.is_empty() && self.manifest.checkpoints.is_empty()
     }
 
     pub(super) fn log_bytes(&self) -> u64 {
         self.manifest.jobs.iter().map(|(_, size)| size).sum()
     }
 
+    /// Encodes the delivery for [`DeliverySink::deliver`].
     pub(super) fn into_reader(mut self) -> io::Result<Box<dyn Read + Send>> {
         let line = serde_json::to_string(&self.manifest)? + "\n";
         self.logs.rewind()?;
@@ -68,20 +89,20 @@ impl Delivery {
     }
 }
 
-impl Inlet {
-    /// None if it is no delivery of this version.
+impl Ingester {
+    /// Stores an encoded delivery, except for jobs that were deleted. Returns None if this version cannot decode it.
     pub fn take_delivery(&self, delivery: impl Read) -> whyred_store::Result<Option<IngestReport>> {
         let mut input = BufReader::new(delivery);
         let mut line = Vec::new();
         input.by_ref().take(MAX_MANIFEST_BYTES).read_until(b'\n', &mut line)?;
-        let Ok(Manifest { jobs, runs, marks }) = serde_json::from_slice(&line) else { return Ok(None) };
+        let Ok(Manifest { jobs, runs, checkpoints }) = serde_json::from_slice(&line) else { return Ok(None) };
         let _no_deletion = self.deletion_lock.read();
         let are_deleted = self.are_deleted(jobs.iter().map(|(record, _)| record))?;
-        let mut ingestion = self.begin(Given::default(), OnFailure::KeepGoing);
+        let mut ingestion = self.begin(IngestOptions::default(), OnFailure::KeepGoing);
         if !runs.is_empty() {
-            let mut reading = Reading::new(Format::GithubJson, Vec::new());
-            reading.runs = runs;
-            ingestion.file("", Outcome::Read(reading)).map_err(store_error)?;
+            let mut parsed = ParsedFile::new(Format::GithubJson, Vec::new());
+            parsed.runs = runs;
+            ingestion.file("", Outcome::Read(parsed)).map_err(store_error)?;
         }
         for ((Record { api, execution, .. }, size), is_deleted) in jobs.into_iter().zip(are_deleted) {
             let mut log = input.by_ref().take(size);
@@ -96,34 +117,28 @@ impl Inlet {
             record.execution = execution;
 
             record.listing.digest = Digest::of_value(&record.api);
-            ingestion.file("", Outcome::Read(Reading::new(Format::PlainLog, vec![record]))).map_err(store_error)?;
+            ingestion.file("", Outcome::Read(ParsedFile::new(Format::PlainLog, vec![record]))).map_err(store_error)?;
         }
-        ingestion.marks = marks;
+        ingestion.entries = checkpoints;
         ingestion.finish().map(Some)
     }
 
-    /// Those that sources which pull have set.
-    pub fn pull_marks(&self, prefix: &str) -> whyred_store::Result<BTreeMap<String, String>> {
-        Ok(if prefix.starts_with(super::puller::MARKS) { self.backend.marks(prefix)? } else { BTreeMap::new() })
+    /// Returns the checkpoints of pulled sources whose keys start with `prefix`. It exposes no other entries.
+    pub fn pull_checkpoints(&self, prefix: &str) -> whyred_store::Result<BTreeMap<String, String>> {
+        Ok(if prefix.starts_with(KEY_PREFIX) { self.store.catalogue().entries(prefix)? } else { BTreeMap::new() })
     }
 }
 
-impl Depot for Inlet {
-    fn marks(&self, prefix: &str) -> super::Result<BTreeMap<String, String>> {
-        Ok(self.pull_marks(prefix)?)
+impl DeliverySink for Ingester {
+    fn checkpoints(&self, prefix: &str) -> Result<BTreeMap<String, String>> {
+        Ok(self.pull_checkpoints(prefix)?)
     }
 
-    fn is_in_charge(&self, gauge: &crate::Gauge) -> bool {
-        Inlet::is_in_charge(self, gauge)
+    fn holds_lease(&self, reporter: &StatusReporter) -> bool {
+        Ingester::holds_lease(self, reporter)
     }
 
-    fn deliver(&self, delivery: Box<dyn Read + Send>) -> super::Result<IngestReport> {
+    fn deliver(&self, delivery: Box<dyn Read + Send>) -> Result<IngestReport> {
         self.take_delivery(delivery)?.ok_or_else(|| PullError::Fatal("a delivery was garbled".to_owned()))
-    }
-}
-
-impl From<StoreError> for PullError {
-    fn from(error: StoreError) -> Self {
-        Self::Fatal(error.to_string())
     }
 }

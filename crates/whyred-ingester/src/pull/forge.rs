@@ -1,4 +1,4 @@
-//! What the puller needs of a CI system. GitHub and GitLab each implement it.
+//! Defines what the puller needs from a CI system, or forge. GitHub and GitLab each implement it.
 
 use std::collections::BTreeSet;
 
@@ -6,85 +6,99 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use whyred_model::{Facts, Record};
 
+use super::api::Api;
+use super::error::Result;
 use super::reply::Body;
-use super::{Api, Result};
 
 /// The runs on a page, and the pages that it leads to.
 pub(super) type Listing<F> = (Vec<<F as Forge>::Run>, Vec<<F as Forge>::RunPage>);
 
+/// A CI system's API for listing runs and fetching jobs. The puller decides what to fetch and when.
 pub(super) trait Forge {
+    /// A run as the CI system lists it.
     type Run: ForgeRun;
     /// The request for one page of a list of runs.
     type RunPage;
 
+    /// Returns the HTTP client, which also tracks the quota.
     fn api(&mut self) -> &mut Api;
 
-    /// The repositories that a source's scope names.
+    /// Returns the repositories that a source's scope names.
     fn repos(&mut self, scope: &str) -> Result<Vec<String>>;
 
-    /// Where to start listing the runs that have changed since this time. That may miss a short re-run of an older run.
+    /// Returns the first pages of the runs that have changed since `since`. They may miss a short re-run of an older
+    /// run.
     fn recent_runs(&self, repo: &str, since: Timestamp) -> Vec<Self::RunPage>;
 
-    /// Where to start listing all runs that were both created and active since these times. The pages may have others.
+    /// Returns the first pages of all runs that were created and active since these times. They may list other runs
+    /// too.
     fn all_runs(&self, repo: &str, created_since: Timestamp, active_since: Timestamp) -> Vec<Self::RunPage>;
 
+    /// Fetches one page, and returns its runs and the pages to fetch next.
     fn runs(&mut self, repo: &str, page: Self::RunPage) -> Result<Listing<Self>>;
 
-    /// None if the run was deleted.
+    /// Fetches one run. Returns None if the run was deleted.
     fn run(&mut self, repo: &str, id: u64) -> Result<Option<Self::Run>>;
 
-    /// The jobs of all the run's attempts. `stored` has the ids of those that are stored.
+    /// Lists the jobs of all the run's attempts. `stored` has the ids of the jobs that are stored already.
     fn jobs(&mut self, repo: &str, run: &Self::Run, stored: &BTreeSet<u64>) -> Result<Vec<ListedJob>>;
 
-    /// Gives the jobs the facts that take further requests about their run. If the run failed although none of its jobs
-    /// did, it adds a job that stands for the run.
+    /// Adds to the jobs the facts that take further requests about their run. If the run failed although none of its
+    /// jobs did, it adds a job that stands for the run.
     fn describe(&mut self, repo: &str, run: &Self::Run, jobs: &mut Vec<ListedJob>) -> Result<Description>;
 
     /// Fetches the job's annotations. Returns false if the token may not read them.
     fn annotate(&mut self, repo: &str, job: &mut ListedJob) -> Result<bool>;
 
+    /// Fetches the job's log. It may also add facts to the job's record.
     fn log(&mut self, repo: &str, job: &mut ListedJob) -> Result<FetchedLog>;
 
-    /// What the token was refused in this repository. That is not asked for again until [`Forge::forget`].
+    /// Returns what the token may not read in this repository. None of it is requested again until [`Forge::forget`].
     fn refusals(&self, repo: &str) -> BTreeSet<Gap>;
 
-    /// Drops what it has learned about a repository, since permissions and names change.
+    /// Drops what is cached about a repository, since permissions and names change.
     fn forget(&mut self, repo: &str);
 }
 
+/// The properties of a run that the puller schedules by.
 pub(super) trait ForgeRun: Clone {
+    /// Returns the CI system's id for the run.
     fn id(&self) -> u64;
 
-    /// It changes when the run does.
+    /// Returns an opaque value that changes whenever the run changes.
     fn version(&self) -> String;
 
+    /// Returns the time of the run's last change, if it is known.
     fn updated_at(&self) -> Option<Timestamp>;
 
+    /// Returns true if the run has ended. A re-run can start it again.
     fn is_over(&self) -> bool;
 }
 
+/// A job as a run's list of jobs shows it, before its log is fetched.
 pub(super) struct ListedJob {
-    /// What its run's mark knows it by. For a job that may have a log, that is the provider's id.
+    /// The job's key in its run's checkpoint. For a job that may have a log, this is the provider's id.
     pub(super) id: u64,
     pub(super) is_over: bool,
     /// False where there is no log to ask for: for a skipped job, a trigger job, or a later attempt's copy of a job.
     pub(super) may_have_log: bool,
-    /// A runner took it, so a log that is missing may still turn up.
+    /// True if a runner took the job, so that a missing log may still turn up.
     pub(super) has_started: bool,
     pub(super) record: Record,
-    /// Where its annotations are.
+    /// The id of the check run that holds the job's annotations.
     pub(super) check_id: Option<u64>,
 }
 
+/// The result of [`Forge::describe`].
 #[derive(Default)]
 pub(super) struct Description {
-    /// What could not be fetched.
+    /// The kinds of data that could not be fetched.
     pub(super) gaps: BTreeSet<Gap>,
     /// Facts that also change the run's jobs that are stored already.
-    pub(super) of_run: Option<Facts>,
+    pub(super) run_facts: Option<Facts>,
 }
 
-/// Something that jobs are stored without if it cannot be fetched, mostly for want of a permission.
+/// A kind of optional data that could not be fetched, mostly for lack of a permission. Jobs are stored without it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Gap {
@@ -94,16 +108,17 @@ pub(super) enum Gap {
     PullRequest,
 }
 
+/// The result of asking for a job's log.
 pub(super) enum FetchedLog {
-    Here(Body),
-    /// It has expired, or was not asked for.
+    Found(Body),
+    /// The log has expired, or was not asked for.
     Gone,
-    /// It may not have been uploaded yet.
+    /// The log was not found, and may not have been uploaded yet.
     Missing,
 }
 
 impl ListedJob {
-    /// For the record that stands for a failed run. Its id is one that no real job has.
+    /// Wraps the record that stands for a failed run, under an id that no real job has.
     pub(super) fn of_run_failure(record: Record) -> Self {
         let id = u64::MAX - u64::from(record.api.attempt.unwrap_or(1));
         Self { id, is_over: true, may_have_log: false, has_started: false, record, check_id: None }

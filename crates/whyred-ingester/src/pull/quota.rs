@@ -21,6 +21,7 @@ const BURST_SHARE: f64 = 0.03;
 /// One request in this many is never spent, and is left to comments and to the token's other users.
 const UNTOUCHED_ONE_IN: u64 = 100;
 
+/// The state of a token's rate limit, as the server last reported it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Quota {
     pub(super) limit: u64,
@@ -31,7 +32,7 @@ pub(super) struct Quota {
 }
 
 impl Quota {
-    /// From the headers of a reply, and what earlier replies have shown.
+    /// Builds the quota from the headers of a reply, and from what earlier replies have shown.
     pub(super) fn new(limit: u64, remaining: u64, reset: Timestamp, earlier: Option<Self>, now: Timestamp) -> Self {
         let wait = Duration::from_secs((time_until(reset, now).as_secs() + 1).next_multiple_of(PERIOD_STEP_SECONDS));
         let period = earlier.map_or(wait, |earlier| earlier.period.max(wait)).min(HOUR);
@@ -41,23 +42,23 @@ impl Quota {
         Self { limit, remaining, reset, period }
     }
 
-    /// What it must have become by `now`, if nothing was spent meanwhile.
+    /// Projects the quota to `now`, assuming that nothing was spent meanwhile.
     pub(super) fn at(self, now: Timestamp) -> Self {
         if now < self.reset { self } else { Self { remaining: self.limit, reset: now + self.period, ..self } }
     }
 
-    /// The requests that a source may still make before the reset.
+    /// Returns the number of requests that a source may still make before the reset.
     pub(super) fn usable(self) -> u64 {
         self.remaining.saturating_sub(self.limit.div_ceil(UNTOUCHED_ONE_IN).min(self.limit / 2))
     }
 
-    /// How long to wait after polls that cost this many requests.
+    /// Returns how long to wait after polls that cost this many requests.
     pub(super) fn pause_after_polls(self, requests: u64, now: Timestamp) -> Duration {
         let affordable = self.usable() as f64 * POLLING_SHARE;
         time_until(self.reset, now).mul_f64((requests as f64 / affordable.max(1.0)).min(1.0))
     }
 
-    /// The requests that work which can wait may take now, if polling needs this many in an hour.
+    /// Returns the number of requests that background work may make now, if polling needs this many in an hour.
     pub(super) fn spare(self, polls_per_hour: u64, now: Timestamp) -> u64 {
         let [least, most] = RESERVED_SHARE.map(|share| self.limit as f64 * share);
         let polls_per_period = polls_per_hour as f64 * self.period.div_duration_f64(HOUR);

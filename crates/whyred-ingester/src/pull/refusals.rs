@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::api::Api;
+use super::error::{PullError, Result};
 use super::forge::Gap;
-use super::{Api, PullError, Result};
 
-/// By repository.
+/// The kinds of data that the token was refused with a 403, by repository.
 #[derive(Default)]
 pub(super) struct Refusals(HashMap<String, BTreeSet<Gap>>);
 
 impl Refusals {
+    /// Returns what the token was refused in this repository.
     pub(super) fn of(&self, repo: &str) -> BTreeSet<Gap> {
         self.0.get(repo).cloned().unwrap_or_default()
     }
@@ -18,7 +20,7 @@ impl Refusals {
         self.0.remove(repo);
     }
 
-    /// Runs `fetch`, unless the token is known to lack its permission. Gives None if it lacks it.
+    /// Runs `fetch`, unless the token is known to lack the permission. Returns None if the token lacks it.
     pub(super) fn unless_refused<T>(
         &mut self,
         api: &mut Api,
@@ -31,14 +33,15 @@ impl Refusals {
         match fetch(api) {
             Err(PullError::Forbidden(_)) => {
                 self.0.entry(repo.to_owned()).or_default().insert(gap);
-                api.gauge.warn(&warning(repo, gap));
+                api.reporter.warn(&warning(repo, gap));
                 Ok(None)
             }
             fetched => fetched.map(Some),
         }
     }
 
-    /// Like [`Self::unless_refused`], but a request that fails in another way also gives None, with a warning.
+    /// Works like [`Self::unless_refused`], but also returns None, with a warning, after any other error that is not
+    /// fatal.
     pub(super) fn if_possible<T>(
         &mut self,
         api: &mut Api,
@@ -47,7 +50,7 @@ impl Refusals {
     ) -> Result<Option<T>> {
         match self.unless_refused(api, wanted, fetch) {
             Err(error @ (PullError::Unavailable(_) | PullError::Unusable(_))) => {
-                api.gauge.warn(&error);
+                api.reporter.warn(&error);
                 Ok(None)
             }
             fetched => fetched,

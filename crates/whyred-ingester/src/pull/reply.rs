@@ -1,4 +1,4 @@
-//! What an API answered: its status, its links and its limits.
+//! Reads an API's reply: its status, its body, its pagination links and its rate limit.
 
 use std::io::{Cursor, Read, Seek};
 use std::time::Duration;
@@ -9,14 +9,15 @@ use reqwest::{StatusCode, Url};
 use serde::de::DeserializeOwned;
 use tempfile::SpooledTempFile;
 
+use super::error::{PullError, Result};
 use super::quota::Quota;
-use super::{PullError, Result};
 
-/// What GitHub asks for when a limit's reply names no time.
+/// The wait that GitHub asks for when a rate limit's reply names no time.
 const FIRST_LIMIT_WAIT: Duration = Duration::from_secs(60);
 const MAX_LIMIT_WAIT: Duration = Duration::from_secs(3700);
 const MAX_JSON_BYTES: u64 = 64 << 20;
 
+/// The body of a reply, as a stream of bytes.
 pub(super) type Body = Box<dyn Read>;
 
 /// A reply whose body may be large.
@@ -39,7 +40,7 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// None if the body is empty.
+    /// Returns the body of a successful reply, or None if the body is empty.
     pub(super) fn into_body(mut self, url: &Url) -> Result<Option<Body>> {
         if !self.status.is_success() {
             return Err(self.into_page(url)?.error(url));
@@ -49,6 +50,7 @@ impl Reply {
         Ok((!first.is_empty()).then(|| Box::new(Cursor::new(first).chain(self.body)) as Body))
     }
 
+    /// Reads the body into memory, and extracts the ETag and the link to the next page.
     pub(super) fn into_page(self, url: &Url) -> Result<Page> {
         let links = self.header("link").unwrap_or_default().split('<').filter_map(|link| link.split_once('>'));
         let next =
@@ -59,18 +61,18 @@ impl Reply {
         Ok(Page { status: self.status, next: next.filter(|next| next != url), etag, body })
     }
 
-    /// One of the rate limit's headers. GitLab's lack the `x-`.
+    /// Returns the value of the header `x-ratelimit-NAME`. GitLab's headers lack the `x-`.
     pub(super) fn limit(&self, name: &str) -> Option<u64> {
         ["x-", ""].iter().find_map(|prefix| self.header(&format!("{prefix}ratelimit-{name}"))?.parse().ok())
     }
 
-    /// None from a server that has no rate limit.
+    /// Returns the quota that the headers state, or None if the server has no rate limit.
     pub(super) fn quota(&self, earlier: Option<Quota>, now: Timestamp) -> Option<Quota> {
         let reset = Timestamp::from_second(self.limit("reset")?.try_into().ok()?).ok()?;
         Some(Quota::new(self.limit("limit")?, self.limit("remaining")?, reset, earlier, now))
     }
 
-    /// How long to wait, if the reply is a rate limit's.
+    /// Returns how long to wait if the request was refused by a rate limit, and None otherwise.
     pub(super) fn limit_wait(&mut self, earlier_waits: u32, now: Timestamp) -> Option<Duration> {
         if ![StatusCode::FORBIDDEN, StatusCode::TOO_MANY_REQUESTS].contains(&self.status) {
             return None;
@@ -88,7 +90,7 @@ impl Reply {
 }
 
 impl Page {
-    /// None if there is no such thing, or the token may not know of it.
+    /// Decodes the body. Returns None if the resource does not exist, or is hidden from the token.
     pub(super) fn json<T: DeserializeOwned>(&self, url: &Url) -> Result<Option<T>> {
         match self.status {
             StatusCode::NOT_FOUND | StatusCode::GONE => Ok(None),
@@ -100,6 +102,7 @@ impl Page {
         }
     }
 
+    /// Builds the error for an unsuccessful reply, with the server's own message if it sent one.
     pub(super) fn error(&self, url: &Url) -> PullError {
         let reply: serde_json::Value = serde_json::from_slice(&self.body).unwrap_or_default();
         // GitLab describes a missing scope under the second name.

@@ -1,34 +1,34 @@
 //! Keeps a source from bringing a deleted job back.
 //!
 //! A source delivers a job again when its log comes late, when a missing permission is granted, and when a re-run lists a
-//! copy of it. So `delete` leaves a tombstone, which is a mark with the job's id, and deliveries leave that job out.
+//! copy of it. So `delete` leaves a tombstone, which is a key-value entry with the job's id, and deliveries leave that job out.
 
 use whyred_model::{Digest, JobId, Record};
 use whyred_store::{Result, StoreError};
 
-use crate::Inlet;
+use crate::Ingester;
 
-const MARKS: &str = "deleted/";
+const KEY_PREFIX: &str = "deleted/";
 
-/// The key of the tombstone for a record of a source. None for a record that came from a file or a stream.
+/// Returns the key of the tombstone for a pulled record, or None for a record that came from a file or a stream.
 pub(crate) fn key(record: &Record) -> Option<String> {
     let api = &record.api;
     let is_from_source = record.file.is_none() && record.stream.is_none() && !record.is_confined;
     let run = api.provider_run_id.as_ref().filter(|_| is_from_source)?;
     let by_id = || Digest::of_value(&(&api.repo, run, &api.provider_job_id, api.attempt));
-    Some(format!("{MARKS}{}", record.execution.unwrap_or_else(by_id)))
+    Some(format!("{KEY_PREFIX}{}", record.execution.unwrap_or_else(by_id)))
 }
 
-impl Inlet {
-    /// Whether each of these delivered records belongs to a job that was deleted.
+impl Ingester {
+    /// Returns for each delivered record whether it belongs to a job that was deleted.
     pub(super) fn are_deleted<'a>(&self, records: impl Iterator<Item = &'a Record>) -> Result<Vec<bool>> {
-        let keys = Vec::from_iter(records.map(|record| key(record).unwrap_or_else(|| MARKS.to_owned())));
-        let tombstones = self.backend.marks_at(&keys)?;
+        let keys = Vec::from_iter(records.map(|record| key(record).unwrap_or_else(|| KEY_PREFIX.to_owned())));
+        let tombstones = self.store.catalogue().entries_at(&keys)?;
         if tombstones.iter().all(Option::is_none) {
             return Ok(vec![false; keys.len()]);
         }
         // A tombstone is written before its job is removed, and the job may then be spared or ingested again.
-        let snapshot = self.backend.snapshot()?;
+        let snapshot = self.store.snapshot()?;
         let is_gone = |json: String| {
             let id: JobId = serde_json::from_str(&json).map_err(|error| StoreError::Damaged(error.to_string()))?;
             Ok(snapshot.resolve(id)?.is_none())

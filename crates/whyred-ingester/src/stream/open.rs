@@ -1,4 +1,4 @@
-//! One stream: its facts, its stored chunks, and the bytes after them.
+//! Holds one stream in memory: its facts, its stored chunks, and the bytes after them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,16 +8,17 @@ use jiff::Timestamp;
 use whyred_formats::{GrowingLog, Masker, Safeguards};
 use whyred_model::line::{self, LineJoiner};
 use whyred_model::{Digest, Facts, Listing, Record, Stream};
-use whyred_store::{Backend, Result};
+use whyred_store::{Result, Store};
 
-use super::{Append, AppendError, Sequel};
-use crate::given::continue_facts;
+use super::append::{Append, AppendError, StreamState};
+use crate::options::continue_facts;
 
 /// The last chunks are joined when this many of them fit into this size, so a long log has few.
 const JOINS: [(usize, u64); 2] = [(24, 4 << 20), (8, 128 << 10)];
 /// A large append is cut into chunks of about this size.
 const CHUNK_BYTES: usize = 4 << 20;
 
+/// The state of a stream between appends. It can be rebuilt from the stream's stored record.
 pub(super) struct OpenStream {
     name: Digest,
     given: Facts,
@@ -27,33 +28,33 @@ pub(super) struct OpenStream {
     /// When an append last changed `given`.
     given_at: Option<Timestamp>,
     has_receipts: bool,
-    /// The text that it kept in memory after its last commit.
+    /// The size of the text that the stream kept in memory after its last commit.
     pub(super) held_bytes: usize,
-    pub(super) sequel: Sequel,
-    /// Those of whole lines, with their sizes. `log` has read just these.
+    pub(super) stream_state: StreamState,
+    /// The chunks that hold whole lines, with their sizes. `log` has read exactly these.
     chunks: Vec<(Digest, u64)>,
     log: GrowingLog,
-    /// A line that is unfinished or may be continued, and whatever has come since the last commit.
-    /// Only here are they not yet masked.
+    /// A line that is unfinished or may be continued, and whatever has come since the last commit. These are the only
+    /// bytes whose secrets are not masked yet.
     rest: Vec<u8>,
     joiner: LineJoiner,
-    /// It has read the chunks.
+    /// The secret masker, in its state after reading `chunks`.
     masker: Masker,
     /// `rest` was read back from the store, and ends in a secret whose start is masked.
     is_in_secret: bool,
     safeguards: Arc<Safeguards>,
     is_confined: bool,
-    /// Since it was loaded, it has taken an append from outside.
+    /// True if the stream has taken an append from a client since it was loaded.
     pub(super) is_sent: bool,
-    /// The digest of the stored record that it goes on from.
+    /// The digest of the stored record that this state continues.
     pub(super) stored: Option<Digest>,
     pub(super) used_at: Instant,
 }
 
 impl OpenStream {
-    /// A stream that the store lacks is empty.
-    pub(super) fn load(backend: &dyn Backend, safeguards: &Arc<Safeguards>, name: Digest) -> Result<Self> {
-        Self::empty(safeguards, name).follow(backend, backend.stream(name)?)
+    /// Loads a stream from the store. A stream that the store lacks starts empty.
+    pub(super) fn load(store: &Store, safeguards: &Arc<Safeguards>, name: Digest) -> Result<Self> {
+        Self::empty(safeguards, name).catch_up(store, store.stream(name)?)
     }
 
     pub(super) fn empty(safeguards: &Arc<Safeguards>, name: Digest) -> Self {
@@ -66,7 +67,7 @@ impl OpenStream {
             given_at: None,
             has_receipts: false,
             held_bytes: 0,
-            sequel: Sequel::More,
+            stream_state: StreamState::Open,
             chunks: Vec::new(),
             log: GrowingLog::default(),
             rest: Vec::new(),
@@ -81,8 +82,8 @@ impl OpenStream {
         }
     }
 
-    /// Catches up with its stored record, and reads only the chunks that are new to it.
-    pub(super) fn follow(mut self, backend: &dyn Backend, record: Option<Record>) -> Result<Self> {
+    /// Catches up with the stream's stored record, and reads only the chunks that are new.
+    pub(super) fn catch_up(mut self, store: &Store, record: Option<Record>) -> Result<Self> {
         let stored = record.as_ref().map(Record::digest);
         if stored == self.stored {
             return Ok(self);
@@ -100,7 +101,7 @@ impl OpenStream {
             let size = match known.get(&digest) {
                 Some(&size) => size,
                 None => {
-                    let raw = backend.raw_chunk(digest)?;
+                    let raw = store.read_chunk(digest)?;
                     let is_last = digests.last() == Some(&digest);
                     self.joiner.observe(&raw);
                     let may_be_continued = is_last && already_read == 0 && self.joiner.settled_length(&raw) == 0;
@@ -118,7 +119,7 @@ impl OpenStream {
             already_read = already_read.saturating_sub(size);
         }
         let Stream { has_ended, ends_in_secret, has_receipts, .. } = stream.unwrap_or_default();
-        let sequel = if has_ended { Sequel::Nothing } else { Sequel::More };
+        let stream_state = if has_ended { StreamState::Ended } else { StreamState::Open };
         Ok(Self {
             given,
             given_at,
@@ -126,7 +127,7 @@ impl OpenStream {
             api,
             file,
             received,
-            sequel,
+            stream_state,
             is_in_secret: ends_in_secret,
             is_confined,
             stored,
@@ -138,21 +139,20 @@ impl OpenStream {
         self.chunks.iter().map(|(_, size)| size).sum::<u64>() + self.rest.len() as u64
     }
 
-    /// An append that is refused changes nothing.
-    pub(super) fn take(&mut self, backend: &dyn Backend, append: Append) -> std::result::Result<(), AppendError> {
+    /// Validates an append and applies it in memory. An append that is refused changes nothing.
+    pub(super) fn apply(&mut self, store: &Store, append: Append) -> std::result::Result<(), AppendError> {
         if let Some(repos) = &append.sender {
-            repos
-                .check(append.given.repo.as_ref().or(self.given.repo.as_ref()).map(String::as_str))
-                .map_err(AppendError::OutOfBounds)?;
+            let repo = append.given.repo.as_deref().or(self.given.repo.as_deref());
+            repos.check(repo).map_err(AppendError::OutOfBounds)?;
         }
         let stored = self.size();
         let conflict = |why| Err(AppendError::Conflict { why, stored });
         let offset = append.offset.unwrap_or(stored);
         let Some(overlap) = stored.checked_sub(offset) else { return conflict("the offset leaves a gap") };
         let (repeated, new) = append.bytes.split_at(append.bytes.len().min(overlap as usize));
-        if !self.holds(backend, offset, repeated)? {
+        if !self.holds(store, offset, repeated)? {
             return conflict("other bytes are stored at this offset, so choose another name for a new log");
-        } else if self.sequel == Sequel::Nothing && !new.is_empty() {
+        } else if self.stream_state == StreamState::Ended && !new.is_empty() {
             return conflict("it has ended, so choose another name for a new log");
         }
         let mut lengths = new.split(|&byte| byte == b'\n').map(<[u8]>::len);
@@ -179,16 +179,16 @@ impl OpenStream {
         }
         self.api.overlay(append.api);
         self.file = self.file.take().or(append.file);
-        if self.sequel != Sequel::Nothing {
-            self.sequel = append.sequel;
+        if self.stream_state != StreamState::Ended {
+            self.stream_state = append.stream_state;
         }
         Ok(())
     }
 
-    /// Hands over the new bytes as chunks, and gives the record that names them.
+    /// Passes the new bytes to `add_chunk` as chunks, and returns the record that names all chunks of the log.
     pub(super) fn seal(
         &mut self,
-        backend: &dyn Backend,
+        store: &Store,
         add_chunk: &mut dyn FnMut(Digest, &[u8]) -> Result<()>,
     ) -> Result<Record> {
         self.joiner.join(&mut self.rest);
@@ -210,40 +210,51 @@ impl OpenStream {
             self.log.extend(&lines);
             let joined = self.chunks.split_off(self.chunks.len() - self.due_for_joining(lines.len() as u64));
             if !joined.is_empty() {
-                let earlier =
-                    joined.iter().map(|&(digest, _)| backend.raw_chunk(digest)).collect::<Result<Vec<_>>>()?;
+                let earlier = joined.iter().map(|&(digest, _)| store.read_chunk(digest)).collect::<Result<Vec<_>>>()?;
                 lines = [earlier.concat(), lines.into_owned()].concat().into();
             }
             self.chunks.push(chunk(&self.chunks, &lines)?);
         }
         drop(whole);
         self.held_bytes = self.rest.len() + self.log.held_bytes();
-        let (mut log, mut chunks) = (self.log.clone(), self.chunks.clone());
-        let (rest, ends_in_secret) = match self.sequel {
-            Sequel::Nothing => (self.masker.clone().lines(&self.rest), false),
-            _ if self.rest.ends_with(b"\n") => (self.masker.clone().lines(&self.rest), false),
-            _ => self.masker.unfinished(&self.rest),
+        let mut log = self.log.clone();
+        let mut chunks = self.chunks.clone();
+        let (rest, ends_in_secret) = match self.stream_state {
+            StreamState::Ended => (self.masker.clone().lines(&self.rest), false),
+            StreamState::Open | StreamState::Idle if self.rest.ends_with(b"\n") => {
+                (self.masker.clone().lines(&self.rest), false)
+            }
+            StreamState::Open | StreamState::Idle => self.masker.unfinished(&self.rest),
         };
         if !rest.is_empty() {
             log.extend(&rest);
             chunks.push(chunk(&self.chunks, &rest)?);
         }
-        let mut record = log.into_record(self.sequel == Sequel::More);
-        record.log = record.log.filter(|_| !chunks.is_empty());
-        record.log.iter_mut().for_each(|log| log.chunks = chunks.iter().map(|&(digest, _)| digest).collect());
-        (record.given, record.api) = (self.given.clone(), self.api.clone());
+        let mut record = log.into_record(self.stream_state == StreamState::Open);
+        if chunks.is_empty() {
+            record.log = None;
+        }
+        if let Some(log) = &mut record.log {
+            log.chunks = chunks.iter().map(|&(digest, _)| digest).collect();
+        }
+        record.given = self.given.clone();
+        record.api = self.api.clone();
         record.listing = Listing { digest: name, position: 0, size: 1 };
         let stream = record.stream.insert(Stream::default());
-        stream.has_ended = self.sequel == Sequel::Nothing;
+        stream.has_ended = self.stream_state == StreamState::Ended;
         stream.ends_in_secret = ends_in_secret || self.is_in_secret;
         stream.has_receipts = self.has_receipts;
         record.given_at = self.given_at;
-        (record.is_confined, record.file, record.received) = (self.is_confined, self.file.clone(), self.received);
+        record.is_confined = self.is_confined;
+        record.file = self.file.clone();
+        record.received = self.received;
         self.safeguards.secrets.mask_record(&mut record);
-        (self.stored, self.used_at) = (Some(record.digest()), Instant::now());
+        self.stored = Some(record.digest());
+        self.used_at = Instant::now();
         Ok(record)
     }
 
+    /// Returns how many of the last chunks should be merged with a new chunk of this size. See [`JOINS`].
     fn due_for_joining(&self, new_size: u64) -> usize {
         let fitting = |limit: u64| {
             let totals = self.chunks.iter().rev().scan(new_size, |total, (_, size)| {
@@ -252,31 +263,37 @@ impl OpenStream {
             });
             totals.take_while(|&total| total <= limit).count()
         };
-        JOINS.iter().find_map(|&(count, limit)| Some(fitting(limit)).filter(|&fitting| fitting >= count)).unwrap_or(0)
+        for (min_count, limit) in JOINS {
+            let count = fitting(limit);
+            if count >= min_count {
+                return count;
+            }
+        }
+        0
     }
 
-    /// Whether the log has these bytes at this offset, as far as masking lets one tell.
-    fn holds(&self, backend: &dyn Backend, mut offset: u64, mut bytes: &[u8]) -> Result<bool> {
+    /// Returns true if the log has these bytes at this offset, as far as masking lets one tell.
+    fn holds(&self, store: &Store, mut offset: u64, mut bytes: &[u8]) -> Result<bool> {
         for &(digest, size) in &self.chunks {
             if offset < size && !bytes.is_empty() {
                 let part = bytes.split_off(..bytes.len().min((size - offset) as usize)).unwrap_or_default();
-                if !may_be_from(backend.raw_chunk(digest)?, offset, part) {
+                if !is_masked_form_of(store.read_chunk(digest)?, offset, part) {
                     return Ok(false);
                 }
             }
             offset = offset.saturating_sub(size);
         }
-        Ok(bytes.is_empty() || may_be_from(self.rest.clone(), offset, bytes))
+        Ok(bytes.is_empty() || is_masked_form_of(self.rest.clone(), offset, bytes))
     }
 }
 
-/// Whether the `stored` lines can have been made from `sent` at this offset.
-fn may_be_from(mut stored: Vec<u8>, offset: u64, sent: &[u8]) -> bool {
+/// Returns true if the `stored` lines can have been made from `sent` at this offset.
+fn is_masked_form_of(mut stored: Vec<u8>, offset: u64, sent: &[u8]) -> bool {
     line::restore_pieces(&mut stored);
-    Masker::may_be_from(&stored[offset as usize..][..sent.len()], sent)
+    Masker::is_masked_form_of(&stored[offset as usize..][..sent.len()], sent)
 }
 
-/// The length up to the last LF.
+/// Returns the number of bytes up to and including the last LF.
 fn whole_lines(bytes: &[u8]) -> usize {
     bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1)
 }

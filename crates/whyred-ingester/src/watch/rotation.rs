@@ -2,34 +2,35 @@
 
 use std::fs::File;
 
-use super::position::{Position, read_at};
-use super::{Files, Positions};
+use super::position::{Files, Position, Positions, read_at};
 
-/// Each file that no longer holds what was read from it, and the file that now does.
+/// Returns each file that no longer holds what was read from it, with the file that now does, if any.
 pub(super) fn moves(positions: &Positions, files: &Files) -> Vec<(String, Option<String>)> {
     let is_in_place = |name: &String, known: &Position| {
         let Some((path, state)) = files.get(name) else { return false };
         let was_renamed =
             || state.inode != known.state.inode && files.values().any(|(_, other)| other.inode == known.state.inode);
         // A file that cannot be read for now has not moved.
-        let holds_it = || File::open(path).and_then(|mut file| known.fits(&mut file)).unwrap_or(true);
+        let holds_it = || File::open(path).and_then(|mut file| known.matches(&mut file)).unwrap_or(true);
         *state == known.state || (known.stream.is_some() && !was_renamed() && holds_it())
     };
     let lost: Vec<(&String, &Position)> = positions.iter().filter(|(name, known)| !is_in_place(name, known)).collect();
     let is_free = |name: &&String| !positions.contains_key(*name) || lost.iter().any(|(lost, _)| lost == name);
     let mut free: Vec<&String> = if lost.is_empty() { Vec::new() } else { files.keys().filter(is_free).collect() };
     let find = |&(old, known): &(&String, &Position)| {
-        let is_it = |name: &&String| {
+        let is_successor = |name: &&String| {
             let (path, state) = &files[*name];
             let was_renamed = *name != old && state.inode == known.state.inode && state.size >= known.offset;
             known.stream.is_some() && (was_renamed || is_rotation_of(name, old)) && known.starts_like(path)
         };
-        (old.clone(), free.iter().position(is_it).map(|index| free.remove(index).clone()))
+        let index = free.iter().position(is_successor);
+        let new = index.map(|index| free.remove(index).clone());
+        (old.clone(), new)
     };
     lost.iter().map(find).collect()
 }
 
-/// Whether a new file only repeats one that is followed: `build.log.1` as it is being copied, or `build.log.2.gz`.
+/// Returns true if a new file only repeats a followed one: `build.log.1` as it is being copied, or `build.log.2.gz`.
 pub(super) fn is_copy(name: &str, positions: &Positions, files: &Files) -> bool {
     let head = |name: &str| read_at(&mut File::open(&files.get(name)?.0).ok()?, 0, 1024).ok();
     let is_packed = name.ends_with(".gz") || name.ends_with(".zst");
@@ -42,7 +43,7 @@ pub(super) fn is_copy(name: &str, positions: &Positions, files: &Files) -> bool 
     })
 }
 
-/// `build.log.1`, `build.log-20260303` and `build.log.old` are rotations of `build.log`.
+/// Returns true for a rotated name. `build.log.1`, `build.log-20260303` and `build.log.old` are those of `build.log`.
 fn is_rotation_of(name: &str, original: &str) -> bool {
     let suffix = name.strip_prefix(original).and_then(|rest| rest.strip_prefix(['.', '-']));
     let has_extension = original.rsplit('/').next().is_some_and(|file| file.contains('.'));

@@ -1,29 +1,32 @@
 //! Joins the pieces of a line in a GitLab trace with timestamps.
 //!
 //! GitLab's runner breaks a line that is long, or that holds a carriage return. It starts the next piece with a time
-//! prefix that ends in `+`. Joining overwrites the line break and that prefix with a terminal escape of the same length,
-//! which holds the time. So searches see one line, offsets stay valid, and [`restore_pieces`] gives the original bytes back.
+//! prefix that ends in `+`. Joining overwrites the line break and that prefix with a terminal escape of the same
+//! length, which holds the time. So searches see one line, offsets stay valid, and [`restore_pieces`] gives the
+//! original bytes back.
 
 use std::ops::Range;
 
 use memchr::{memchr_iter, memmem, memrchr};
 
-use super::RawLine;
+use super::prefix::RawLine;
+use super::split::split;
 
-/// That of `2024-05-14T11:19:20.123456Z 01O+`.
+/// The length of GitLab's line prefix, such as `2024-05-14T11:19:20.123456Z 01O+`.
 const PREFIX_BYTES: usize = 32;
-/// An application program command, which terminals do not show.
+/// These bytes start an application program command (APC), an escape that terminals do not show.
 const ESCAPE_START: &[u8; 2] = b"\x1b_";
 const ESCAPE_END: u8 = 0x07;
-/// Where the prefix has the space between its time and its stream.
-const SPACE: usize = 27;
-/// A title or a shell prompt may stand above a trace.
+/// The offset of the space between the prefix's time and its stream.
+const SPACE_OFFSET: usize = 27;
+/// The first prefix is looked for in this many lines, since a title or a shell prompt may precede a trace.
 const LINES_TO_FIRST_PREFIX: usize = 20;
 
-/// One output of a job or a service, as GitLab's prefix names it: `01O` is the standard output of stream 1.
+/// `TraceStream` names one output of a job or a service, as GitLab's prefix does: `01O` is the standard output of
+/// stream 1.
 pub type TraceStream = [u8; 3];
 
-/// Joins the continued lines of one log, whose bytes it must be given in order.
+/// `LineJoiner` joins the continued lines of one log. It must be given the log's bytes in order.
 #[derive(Clone, Default)]
 pub struct LineJoiner {
     /// Whether the log was saved with CRLF, as its first line with GitLab's prefix shows. None before that line.
@@ -34,29 +37,32 @@ impl LineJoiner {
     /// A line that has reached this size is not continued. A progress bar could otherwise make it as large as its log.
     pub const MAX_LINE_BYTES: usize = 256 << 10;
 
-    /// Whether it has met a line with GitLab's prefix.
+    /// Returns true once the joiner has seen a line with GitLab's prefix.
     pub fn is_in_trace(&self) -> bool {
         self.has_crlf.is_some()
     }
 
-    /// Finds out from these lines whether the log is a trace, unless that is known.
+    /// Detects from the first of `lines` whether the log is a GitLab trace. Does nothing once it is known to be one.
     pub fn observe(&mut self, lines: &[u8]) {
         if !self.is_in_trace() {
-            let first = super::split(lines).take(LINES_TO_FIRST_PREFIX).find(|raw| stream_of(raw).is_some());
+            let first = split(lines).take(LINES_TO_FIRST_PREFIX).find(|raw| stream_of(raw).is_some());
             self.has_crlf = first.filter(|raw| raw.ends_with(b"\n")).map(|raw| raw.ends_with(b"\r\n"));
         }
     }
 
-    /// Joins in place. `lines` starts at the start of a line, and may have been joined before.
+    /// Joins the continued lines in place. `lines` must start at the start of a line, and may have been joined before.
     pub fn join(&mut self, lines: &mut [u8]) {
         self.observe(lines);
         let Some(has_crlf) = self.has_crlf else { return };
         let mut line_start = 0;
         for newline in Vec::from_iter(memchr_iter(b'\n', lines)) {
             // Another stream's line can come between two pieces, and must not be taken for the first of them.
-            let continuation = stream_of(&lines[line_start..newline]).map(|(stream, _)| (stream, true));
-            let next = lines[newline + 1..].get(..PREFIX_BYTES).and_then(stream_of);
-            let is_continued = next.is_some() && next == continuation;
+            let own_prefix = stream_of(&lines[line_start..newline]);
+            let next_prefix = lines[newline + 1..].get(..PREFIX_BYTES).and_then(stream_of);
+            let is_continued = match (own_prefix, next_prefix) {
+                (Some((stream, _)), Some((next_stream, is_continuation))) => is_continuation && stream == next_stream,
+                _ => false,
+            };
             if !is_continued || newline - line_start >= Self::MAX_LINE_BYTES {
                 line_start = newline + 1;
                 continue;
@@ -66,7 +72,7 @@ impl LineJoiner {
         }
     }
 
-    /// How many of these joined bytes are whole lines that nothing can continue any more.
+    /// Returns the length of the leading whole lines of `joined` that no later input can continue.
     pub fn settled_length(&self, joined: &[u8]) -> usize {
         let after_last_break = |bytes: &[u8]| memrchr(b'\n', bytes).map_or(0, |newline| newline + 1);
         let whole = after_last_break(joined);
@@ -78,7 +84,7 @@ impl LineJoiner {
     }
 }
 
-/// Where the escapes are that [`LineJoiner::join`] has put between pieces.
+/// Iterates over the byte ranges of the escapes that [`LineJoiner::join`] has put between the pieces of a line.
 pub fn joints(joined: &[u8]) -> impl Iterator<Item = Range<usize>> {
     memmem::find_iter(joined, ESCAPE_START).filter_map(|start| {
         let candidates = [1, 2].map(|break_length| start..start + break_length + PREFIX_BYTES);
@@ -86,7 +92,7 @@ pub fn joints(joined: &[u8]) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// Undoes [`LineJoiner::join`].
+/// Undoes [`LineJoiner::join`] in place, which restores the original line breaks and prefixes.
 pub fn restore_pieces(joined: &mut [u8]) {
     for place in Vec::from_iter(joints(joined)) {
         let line_break: &[u8] = if place.len() - PREFIX_BYTES == 1 { b"\n" } else { b"\r\n" };
@@ -95,10 +101,10 @@ pub fn restore_pieces(joined: &mut [u8]) {
     }
 }
 
-/// If the line has GitLab's prefix: its stream, and whether it is a further piece of a line.
+/// Returns the line's stream, and true if the line continues an earlier one. Returns `None` without GitLab's prefix.
 pub fn stream_of(raw: &[u8]) -> Option<(TraceStream, bool)> {
     match *RawLine::parse(raw).tail {
-        [b'Z', b' ', high, low, kind @ (b'O' | b'E'), mark] => Some(([high, low, kind], mark == b'+')),
+        [b'Z', b' ', high, low, kind @ (b'O' | b'E'), separator] => Some(([high, low, kind], separator == b'+')),
         _ => None,
     }
 }
@@ -108,16 +114,16 @@ fn hide_break(bytes: &mut [u8]) {
     let break_length = bytes.len() - PREFIX_BYTES;
     let mut content = bytes[break_length..bytes.len() - 1].to_vec();
     if break_length == 1 {
-        content.remove(SPACE);
+        content.remove(SPACE_OFFSET);
     }
     bytes.copy_from_slice(&[ESCAPE_START, &content[..], &[ESCAPE_END]].concat());
 }
 
-/// The prefix that [`hide_break`] made this escape of.
+/// Recovers the prefix that [`hide_break`] turned into `escape`. Returns `None` for any other escape.
 fn hidden_prefix(escape: &[u8]) -> Option<Vec<u8>> {
     let mut prefix = escape.strip_prefix(ESCAPE_START)?.strip_suffix(&[ESCAPE_END])?.to_vec();
     if prefix.len() == PREFIX_BYTES - 2 {
-        prefix.insert(SPACE, b' ');
+        prefix.insert(SPACE_OFFSET, b' ');
     }
     prefix.push(b'+');
     let is_prefix = stream_of(&prefix).is_some() && RawLine::parse(&prefix).body.is_empty();

@@ -13,42 +13,53 @@ use regex_automata::nfa::thompson::pikevm::PikeVM;
 use regex_automata::nfa::thompson::{Compiler, Config, NFA, State, WhichCaptures};
 use regex_syntax::hir::{Hir, HirKind};
 
-use super::{Check, MAX_RANGES_PER_WORD};
+use super::bounds::{Check, MAX_RANGES_PER_WORD};
 
 /// The most work between two checks, as the regex's size times the bytes read. It takes some tens of milliseconds.
 const WORK_PER_CHECK: usize = 1 << 20;
 
+/// A regex that matches single lines, and calls a [`Check`] regularly on long ones.
 pub(super) struct LineRegex {
     regex: Regex,
     hir: Hir,
     /// How many bytes the regex may read between two checks.
     stride: usize,
+    /// The automata for long lines, which are built when the first such line is met.
     automata: OnceLock<Automata>,
 }
 
+/// The forms of a regex that can be stepped byte by byte.
 struct Automata {
     pike_vm: PikeVM,
     lazy_dfa: Option<DFA>,
 }
 
-/// The lazy DFA cannot tell, as for a word boundary in a line that is not ASCII.
-struct GaveUp;
+/// The result of running the lazy DFA on a line.
+enum DfaOutcome {
+    /// The first match ends at this offset.
+    MatchEnd(usize),
+    NoMatch,
+    /// The lazy DFA cannot decide, as for a word boundary in a line that is not ASCII.
+    GaveUp,
+}
 
 impl LineRegex {
-    /// `hir` is the parsed form of `regex`.
+    /// Wraps a compiled regex. `hir` must be the parsed form of `regex`.
     pub(super) fn new(regex: Regex, hir: Hir) -> Self {
         Self { regex, stride: (WORK_PER_CHECK / size(&hir)).max(1), hir, automata: OnceLock::new() }
     }
 
+    /// Returns how many bytes the regex may read between two checks.
     pub(super) fn stride(&self) -> usize {
         self.stride
     }
 
+    /// Returns true if the regex matches anywhere in the line.
     pub(super) fn is_match<E>(&self, line: &str, check: Check<'_, E>) -> Result<bool, E> {
         if self.is_quick_on(line) { Ok(self.regex.is_match(line)) } else { Ok(self.first_end(line, check)?.is_some()) }
     }
 
-    /// Where the line matches. In a long line, that is only around the first match.
+    /// Returns the byte ranges of the matches. In a long line, only those around the first match are found.
     pub(super) fn ranges<E>(&self, line: &str, check: Check<'_, E>) -> Result<Vec<Range<usize>>, E> {
         if self.is_quick_on(line) {
             return first_few(self.regex.find_iter(line).map(|found| found.range()), check);
@@ -66,7 +77,7 @@ impl LineRegex {
         Ok(ranges)
     }
 
-    /// `Regex` does not look at a line that is shorter than any match.
+    /// Returns true if an uninterruptible search is safe: the line is short, or shorter than any match.
     fn is_quick_on(&self, line: &str) -> bool {
         line.len() <= self.stride || self.hir.properties().minimum_len().is_some_and(|least| line.len() < least)
     }
@@ -83,53 +94,73 @@ impl LineRegex {
         })
     }
 
-    /// The first offset at which a match ends.
+    /// Returns the first offset at which a match ends. The lazy DFA is tried first, and the NFA decides if it cannot.
     fn first_end<E>(&self, line: &str, check: Check<'_, E>) -> Result<Option<usize>, E> {
         check()?;
         let Automata { pike_vm, lazy_dfa } = self.automata();
-        match lazy_dfa.as_ref().map_or(Ok(Err(GaveUp)), |dfa| self.step_dfa(dfa, line, check))? {
-            Ok(end) if end.is_none_or(|end| line.is_char_boundary(end)) => Ok(end),
-            _ => self.step_nfa(pike_vm.get_nfa(), line, check),
+        if let Some(dfa) = lazy_dfa {
+            match self.step_dfa(dfa, line, check)? {
+                DfaOutcome::NoMatch => return Ok(None),
+                DfaOutcome::MatchEnd(end) if line.is_char_boundary(end) => return Ok(Some(end)),
+                // An empty match inside a character does not count, and the DFA cannot skip it.
+                DfaOutcome::MatchEnd(_) | DfaOutcome::GaveUp => {}
+            }
         }
+        self.step_nfa(pike_vm.get_nfa(), line, check)
     }
 
-    fn step_dfa<E>(&self, dfa: &DFA, line: &str, check: Check<'_, E>) -> Result<Result<Option<usize>, GaveUp>, E> {
+    fn step_dfa<E>(&self, dfa: &DFA, line: &str, check: Check<'_, E>) -> Result<DfaOutcome, E> {
         let cache = &mut dfa.create_cache();
-        let Ok(mut state) = dfa.start_state_forward(cache, &Input::new(line)) else { return Ok(Err(GaveUp)) };
+        let Ok(mut state) = dfa.start_state_forward(cache, &Input::new(line)) else { return Ok(DfaOutcome::GaveUp) };
         for (start, stride) in (0..).step_by(self.stride).zip(line.as_bytes().chunks(self.stride)) {
             check()?;
             for (offset, &byte) in (start..).zip(stride) {
                 state = match dfa.next_state(cache, state, byte) {
                     Ok(next) if !next.is_tagged() => next,
                     // The DFA reports a match one byte after its end.
-                    Ok(next) if next.is_match() => return Ok(Ok(Some(offset))),
-                    Ok(next) if next.is_dead() => return Ok(Ok(None)),
-                    _ => return Ok(Err(GaveUp)),
+                    Ok(next) if next.is_match() => return Ok(DfaOutcome::MatchEnd(offset)),
+                    Ok(next) if next.is_dead() => return Ok(DfaOutcome::NoMatch),
+                    _ => return Ok(DfaOutcome::GaveUp),
                 };
             }
         }
-        Ok(dfa.next_eoi_state(cache, state).map(|last| last.is_match().then_some(line.len())).map_err(|_| GaveUp))
+        Ok(match dfa.next_eoi_state(cache, state) {
+            Ok(last) if last.is_match() => DfaOutcome::MatchEnd(line.len()),
+            Ok(_) => DfaOutcome::NoMatch,
+            Err(_) => DfaOutcome::GaveUp,
+        })
     }
 
     /// Follows all paths through the NFA at once, as in Thompson's algorithm.
     fn step_nfa<E>(&self, nfa: &NFA, line: &str, check: Check<'_, E>) -> Result<Option<usize>, E> {
-        let (bytes, mut visited_at) = (line.as_bytes(), vec![usize::MAX; nfa.states().len()]);
-        let (mut here, mut after_byte) = (Vec::new(), Vec::new());
+        let bytes = line.as_bytes();
+        let mut visited_at = vec![usize::MAX; nfa.states().len()];
+        // The states that are active at the current offset, and those that will be at the next.
+        let mut here = Vec::new();
+        let mut after_byte = Vec::new();
         for offset in 0..=line.len() {
             if offset % self.stride == 0 {
                 check()?;
             }
-            here.extend(line.is_char_boundary(offset).then(|| nfa.start_anchored()));
+            if line.is_char_boundary(offset) {
+                here.push(nfa.start_anchored());
+            }
             while let Some(id) = here.pop() {
                 if std::mem::replace(&mut visited_at[id.as_usize()], offset) == offset {
                     continue;
                 }
                 match nfa.state(id) {
-                    State::ByteRange { trans } => after_byte.extend(trans.matches(bytes, offset).then_some(trans.next)),
+                    State::ByteRange { trans } => {
+                        if trans.matches(bytes, offset) {
+                            after_byte.push(trans.next);
+                        }
+                    }
                     State::Sparse(transitions) => after_byte.extend(transitions.matches(bytes, offset)),
                     State::Dense(transitions) => after_byte.extend(transitions.matches(bytes, offset)),
                     State::Look { look, next } => {
-                        here.extend(nfa.look_matcher().matches(*look, bytes, offset).then_some(*next));
+                        if nfa.look_matcher().matches(*look, bytes, offset) {
+                            here.push(*next);
+                        }
                     }
                     State::Union { alternates } => here.extend_from_slice(alternates),
                     State::BinaryUnion { alt1, alt2 } => here.extend([alt1, alt2]),
@@ -144,7 +175,7 @@ impl LineRegex {
     }
 }
 
-/// About how many states of the regex's NFA can be active at once.
+/// Estimates how many states of the regex's NFA can be active at once.
 fn size(hir: &Hir) -> usize {
     let own = match hir.kind() {
         HirKind::Literal(literal) => literal.0.len(),
@@ -157,6 +188,7 @@ fn size(hir: &Hir) -> usize {
     hir.kind().subs().iter().map(size).fold(own, usize::saturating_add).saturating_mul(copies)
 }
 
+/// Collects as many ranges as are highlighted, with a check after each.
 fn first_few<E>(ranges: impl Iterator<Item = Range<usize>>, check: Check<'_, E>) -> Result<Vec<Range<usize>>, E> {
     ranges.take(MAX_RANGES_PER_WORD).map(|range| check().map(|()| range)).collect()
 }

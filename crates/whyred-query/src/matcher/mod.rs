@@ -1,5 +1,6 @@
-//! Decides whether a line holds a term. Indexes only propose; this has the last word.
+//! Decides whether a line matches a term. An index only proposes candidates, which the matcher verifies.
 
+mod bounds;
 mod line_regex;
 mod needles;
 mod phrase;
@@ -7,92 +8,110 @@ mod phrase;
 use std::ops::Range;
 
 use memchr::memchr_iter;
+use regex_automata::meta::Regex;
 use regex_syntax::ParserBuilder;
 use whyred_model::{Level, fold};
 
+use self::bounds::BYTES_PER_CHECK;
+pub use self::bounds::Check;
 use self::line_regex::LineRegex;
 use self::needles::{Needles, find_lines};
-use crate::{Needs, Pattern, Scope, Term, TextColumn};
+use crate::{Pattern, Prefilter, Scope, Term, TextColumn};
 
-/// Bounds the work of highlighting a line that is full of matches.
-const MAX_RANGES_PER_WORD: usize = 256;
-/// With more or shorter texts to look for first, running a regex on every line is faster.
-const MAX_CLUES: usize = 8;
-const MIN_CLUE_BYTES: usize = 3;
-const BYTES_PER_CHECK: usize = 1024;
+/// With more required literals than this, running a regex on every line is faster than searching for them first.
+const MAX_LITERALS: usize = 8;
+/// A shorter literal is on too many lines to be worth searching for first.
+const MIN_LITERAL_BYTES: usize = 3;
 
-/// Matching can be slow, so it calls this now and then. An error, such as for a deadline, ends the matching.
-pub type Check<'a, E> = &'a dyn Fn() -> Result<(), E>;
-
+/// A compiled [`Term`], which finds the matching lines of a block and the matching ranges of a line.
 pub struct Matcher {
     scope: Scope,
     kind: Kind,
 }
 
+/// The search strategy for a term's pattern.
 enum Kind {
     Literal {
+        /// The term as it was typed.
         typed: Needles,
-        /// For a term that starts with `Error: `, the same term with the runner's marker instead.
+        /// For a term that starts with a level such as `Error: `, the same term with the runner's marker for that
+        /// level.
         marked: Option<(Level, Needles)>,
     },
     Regex {
         regex: Box<LineRegex>,
-        needs: Needs,
-        /// If there are any, only lines with one of them are worth the regex.
-        clues: Vec<Needles>,
+        prefilter: Prefilter,
+        /// Only lines with one of these literals can match. If the list is empty, every line is tried.
+        literals: Vec<Needles>,
     },
 }
 
+impl Kind {
+    fn regex(source: &str, compiled: &Regex) -> Self {
+        let hir = ParserBuilder::new().case_insensitive(true).build().parse(source).expect("it has compiled before");
+        let prefilter = Prefilter::of_hir(&hir);
+        let texts = prefilter.required_literals();
+        let are_useful = texts.len() <= MAX_LITERALS && texts.iter().all(|text| text.len() >= MIN_LITERAL_BYTES);
+        let literals = if are_useful { texts.into_iter().map(Needles::of_folded).collect() } else { Vec::new() };
+        Self::Regex { regex: Box::new(LineRegex::new(compiled.clone(), hir)), prefilter, literals }
+    }
+}
+
+/// Returns the level that a word such as `Error:` names.
+fn level_of(word: &str) -> Option<Level> {
+    Level::ALL.into_iter().find(|level| fold(word) == format!("{}:", level.name()).as_bytes())
+}
+
+/// Splits words into a leading level, such as `Error:`, and the rest. Returns `None` unless there are both.
+fn split_level(words: &[String]) -> Option<(Level, &[String])> {
+    let (first, rest) = words.split_first()?;
+    if rest.is_empty() {
+        return None;
+    }
+    Some((level_of(first)?, rest))
+}
+
 impl Matcher {
+    /// Compiles a term. The matcher can be reused for any number of blocks, and shared between threads.
     pub fn new(term: &Term) -> Self {
-        let level_of =
-            |word: &str| Level::ALL.into_iter().find(|level| fold(word) == format!("{}:", level.name()).as_bytes());
         let kind = match &term.pattern {
-            Pattern::Regex { source, compiled } => {
-                let hir = ParserBuilder::new().case_insensitive(true).build().parse(source);
-                let hir = hir.expect("it has compiled before");
-                let needs = Needs::of_hir(&hir);
-                let texts = needs.telling_texts();
-                let are_useful = texts.len() <= MAX_CLUES && texts.iter().all(|text| text.len() >= MIN_CLUE_BYTES);
-                let clues = texts.into_iter().filter(|_| are_useful).map(Needles::of_folded).collect();
-                Kind::Regex { regex: Box::new(LineRegex::new(compiled.clone(), hir)), needs, clues }
+            Pattern::Regex { source, compiled } => Kind::regex(source, compiled),
+            Pattern::Exact(text) => {
+                let marked = text.split_once(' ').and_then(|(first, rest)| {
+                    let level = level_of(first)?;
+                    Some((level, Needles::exact(&format!("{}{rest}", level.marker()))))
+                });
+                Kind::Literal { typed: Needles::exact(text), marked }
             }
-            Pattern::Exact(text) => Kind::Literal {
-                typed: Needles::exact(text),
-                marked: text.split_once(' ').and_then(|(first, rest)| {
-                    level_of(first).map(|level| (level, Needles::exact(&format!("{}{rest}", level.marker()))))
-                }),
-            },
-            Pattern::Phrase(words) => Kind::Literal {
-                typed: Needles::phrase(words),
-                marked: words.split_first().filter(|(_, rest)| !rest.is_empty()).and_then(|(first, rest)| {
-                    level_of(first).map(|level| (level, Needles::phrase_after(level.marker(), rest)))
-                }),
-            },
-            Pattern::Words(words) => Kind::Literal {
-                typed: Needles::words(words.iter().map(String::as_str)),
-                marked: words.split_first().filter(|(_, rest)| !rest.is_empty()).and_then(|(first, rest)| {
-                    level_of(first)
-                        .map(|level| (level, Needles::words(rest.iter().map(String::as_str).chain([level.marker()]))))
-                }),
-            },
+            Pattern::Phrase(words) => {
+                let marked =
+                    split_level(words).map(|(level, rest)| (level, Needles::phrase_after(level.marker(), rest)));
+                Kind::Literal { typed: Needles::phrase(words), marked }
+            }
+            Pattern::Words(words) => {
+                let marked = split_level(words).map(|(level, rest)| {
+                    let with_marker = rest.iter().map(String::as_str).chain([level.marker()]);
+                    (level, Needles::words(with_marker))
+                });
+                Kind::Literal { typed: Needles::words(words.iter().map(String::as_str)), marked }
+            }
         };
         Self { scope: term.scope, kind }
     }
 
-    /// What a block must hold for [`Self::find_in_block`] to find anything there.
-    pub fn needs(&self) -> Needs {
-        let needs = match &self.kind {
-            Kind::Regex { needs, .. } => needs.clone(),
-            Kind::Literal { .. } => Needs::Any(self.readings().map(Needles::needs).collect()),
+    /// Returns the text that a block must contain for [`Self::find_in_block`] to find anything in it.
+    pub fn prefilter(&self) -> Prefilter {
+        let prefilter = match &self.kind {
+            Kind::Regex { prefilter, .. } => prefilter.clone(),
+            Kind::Literal { .. } => Prefilter::Any(self.variants().map(Needles::prefilter).collect()),
         };
         match self.scope {
-            Scope::Error => Needs::All(vec![needs, Needs::Text(Level::Error.marker().into())]),
-            Scope::Anywhere | Scope::Log => needs,
+            Scope::Error => Prefilter::All(vec![prefilter, Prefilter::Text(Level::Error.marker().into())]),
+            Scope::Anywhere | Scope::Log => prefilter,
         }
     }
 
-    /// The texts of a job that this term searches, other than the log's own lines.
+    /// Returns the texts of a job that this term searches, other than the log's own lines.
     pub fn text_columns(&self) -> Vec<TextColumn> {
         match self.scope {
             Scope::Anywhere => [TextColumn::Name].into_iter().chain(Level::ALL.map(TextColumn::Annotation)).collect(),
@@ -101,33 +120,36 @@ impl Matcher {
         }
     }
 
-    /// Reports the index of each matching line of `block`, whose log lines all end in LF.
+    /// Calls `on_match` with the index of each matching line of `block`, whose lines must all end in LF.
+    ///
+    /// A term that starts with a level such as `Error:` makes two passes, so indexes can repeat or be out of order.
     pub fn find_in_block<E>(&self, block: &str, check: Check<'_, E>, mut on_match: impl FnMut(usize)) -> Result<(), E> {
         let marker = Level::Error.marker().as_bytes();
         let is_in_scope = |line: &[u8]| {
             self.scope != Scope::Error
                 || line.get(..marker.len()).is_some_and(|start| start.eq_ignore_ascii_case(marker))
         };
-        let Kind::Regex { regex, clues, .. } = &self.kind else {
-            return find_lines(block, self.readings(), check, |index, line| {
+        let Kind::Regex { regex, literals, .. } = &self.kind else {
+            return find_lines(block, self.variants(), check, |index, line| {
                 if is_in_scope(line) {
                     on_match(index);
                 }
             });
         };
-        let mut promising = Vec::new();
-        if !clues.is_empty() {
-            find_lines(block, clues.iter(), check, |index, _| promising.push(index))?;
-            if promising.is_empty() {
+        let mut candidates = Vec::new();
+        if !literals.is_empty() {
+            find_lines(block, literals.iter(), check, |index, _| candidates.push(index))?;
+            if candidates.is_empty() {
                 return Ok(());
             }
-            promising.sort_unstable();
+            candidates.sort_unstable();
         }
-        let (mut start, mut checked_at) = (0, 0);
+        let mut start = 0;
+        let mut checked_at = 0;
         for (index, end) in memchr_iter(b'\n', block.as_bytes()).enumerate() {
             let line = &block[start..end];
-            let is_promising = clues.is_empty() || promising.binary_search(&index).is_ok();
-            if is_promising && is_in_scope(line.as_bytes()) {
+            let is_candidate = literals.is_empty() || candidates.binary_search(&index).is_ok();
+            if is_candidate && is_in_scope(line.as_bytes()) {
                 if start - checked_at >= BYTES_PER_CHECK.min(regex.stride()) {
                     check()?;
                     checked_at = start;
@@ -141,18 +163,19 @@ impl Matcher {
         Ok(())
     }
 
-    /// Whether a line of one of [`Self::text_columns`] matches.
+    /// Returns true if a line from one of the [`Self::text_columns`] matches.
     pub fn is_match<E>(&self, line: &str, column: TextColumn, check: Check<'_, E>) -> Result<bool, E> {
         match &self.kind {
             Kind::Regex { regex, .. } => regex.is_match(line, check),
             Kind::Literal { typed, .. } if typed.are_in(line, check)? => Ok(true),
-            Kind::Literal { .. } => {
-                self.with_marker(line, Some(column)).map_or(Ok(false), |(needles, line)| needles.are_in(&line, check))
-            }
+            Kind::Literal { .. } => match self.with_marker(line, Some(column)) {
+                Some((needles, marked_line)) => needles.are_in(&marked_line, check),
+                None => Ok(false),
+            },
         }
     }
 
-    /// Where a line matches, in no order. Without a column it is a line of the log.
+    /// Returns the byte ranges to highlight in a line, in no order. `column` is `None` for a line of the log.
     pub fn ranges<E>(
         &self,
         line: &str,
@@ -163,7 +186,7 @@ impl Matcher {
             return regex.ranges(line, check);
         }
         let mut ranges = Vec::new();
-        for needles in self.readings() {
+        for needles in self.variants() {
             ranges.extend(needles.ranges(line, check)?);
         }
         if let Some((needles, marked_line)) = self.with_marker(line, column) {
@@ -175,15 +198,17 @@ impl Matcher {
         Ok(ranges)
     }
 
-    fn readings(&self) -> impl Iterator<Item = &Needles> + Clone {
-        let readings = match &self.kind {
+    /// Returns the forms of a literal term: as typed, and with the runner's marker. A regex has none.
+    fn variants(&self) -> impl Iterator<Item = &Needles> + Clone {
+        let variants = match &self.kind {
             Kind::Literal { typed, marked } => [Some(typed), marked.as_ref().map(|(_, needles)| needles)],
             Kind::Regex { .. } => [None, None],
         };
-        readings.into_iter().flatten()
+        variants.into_iter().flatten()
     }
 
-    /// An annotation has its level in place of a marker, so a term that asks for the marker is shown one.
+    /// Returns the term's marked form and the line with that marker in front, if the line is from an annotation of the
+    /// term's level. An annotation has a level instead of a marker.
     fn with_marker(&self, line: &str, column: Option<TextColumn>) -> Option<(&Needles, String)> {
         match &self.kind {
             Kind::Literal { marked: Some((level, needles)), .. } if column == Some(TextColumn::Annotation(*level)) => {

@@ -1,15 +1,15 @@
-//! Finds literal texts in lines, in any letter case.
+//! Finds literal texts in lines, ignoring case. Both the texts and the lines are case-folded first.
 
 use std::cell::RefCell;
 use std::ops::Range;
 
 use memchr::memmem::Finder;
 use memchr::{memchr, memchr_iter, memrchr};
-use whyred_model::{fold, fold_char, fold_for, fold_into};
+use whyred_model::{fold, fold_char, fold_for_needles, fold_into};
 
+use super::bounds::{BYTES_PER_CHECK, Check, MAX_RANGES_PER_WORD};
 use super::phrase::PhraseFinder;
-use super::{BYTES_PER_CHECK, Check, MAX_RANGES_PER_WORD};
-use crate::Needs;
+use crate::Prefilter;
 
 /// Bounds the work of highlighting a pasted line of thousands of words.
 const MAX_HIGHLIGHTED_WORDS: usize = 64;
@@ -18,12 +18,13 @@ const PIECE_BYTES: usize = 256;
 const FOLDED_BYTES_PER_CHECK: usize = 1 << 18;
 
 thread_local! {
+/// A reusable buffer for the case-folded copy of the block that is being searched.
     static FOLDED_BLOCK: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Folded texts that must all be in one line.
+/// A set of case-folded texts that must all occur in one line.
 pub(super) struct Needles {
-    /// The longest text comes first.
+    /// A finder for each distinct text, the longest first.
     finders: Vec<Finder<'static>>,
     /// Indexes into `finders`, in the order in which their texts were typed.
     typed_order: Vec<usize>,
@@ -32,14 +33,16 @@ pub(super) struct Needles {
 
 /// How the needles must stand in a line that has them all.
 enum Arrangement {
+    /// The needles can be anywhere in the line.
     Anywhere,
-    /// With no carriage return between them. A progress display writes many results on one line that way.
+    /// No carriage return may be between the needles, since a progress display writes many results on one line that
+    /// way.
     InOnePiece,
-    /// As one of these phrases.
+    /// The needles must form one of these phrases.
     Phrase(Vec<PhraseFinder>),
 }
 
-/// A folded line that knows the way back to the line's own offsets. Folding can change a letter's length.
+/// A case-folded line that can map its offsets back to the original line. Folding can change a letter's length.
 struct FoldedLine<'a> {
     line: &'a str,
     text: Vec<u8>,
@@ -47,16 +50,17 @@ struct FoldedLine<'a> {
     piece_starts: Vec<(usize, usize)>,
 }
 
-/// Reports the index and the folded form of each line that holds all the needles of one of `readings`.
+/// Calls `on_line` with the index and the folded text of each line that matches one of `variants`, one variant after
+/// the other.
 pub(super) fn find_lines<'a, E>(
     block: &str,
-    mut readings: impl Iterator<Item = &'a Needles> + Clone,
+    mut variants: impl Iterator<Item = &'a Needles> + Clone,
     check: Check<'_, E>,
     mut on_line: impl FnMut(usize, &[u8]),
 ) -> Result<(), E> {
     FOLDED_BLOCK.with_borrow_mut(|folded| {
-        let outcome = fold_in_steps(readings.clone(), block, folded, check)
-            .and_then(|()| readings.try_for_each(|needles| needles.find_lines(folded, check, &mut on_line)));
+        let outcome = fold_in_steps(variants.clone(), block, folded, check)
+            .and_then(|()| variants.try_for_each(|needles| needles.find_lines(folded, check, &mut on_line)));
         // A very long line must not leave its size behind in each thread.
         folded.clear();
         folded.shrink_to(1 << 20);
@@ -66,7 +70,7 @@ pub(super) fn find_lines<'a, E>(
 
 /// Appends `text` to `folded`. Folding the longest line takes over a second, so there is a check between its steps.
 fn fold_in_steps<'a, E>(
-    readings: impl Iterator<Item = &'a Needles> + Clone,
+    variants: impl Iterator<Item = &'a Needles> + Clone,
     mut text: &str,
     folded: &mut Vec<u8>,
     check: Check<'_, E>,
@@ -74,7 +78,7 @@ fn fold_in_steps<'a, E>(
     folded.reserve(text.len());
     loop {
         let (step, rest) = text.split_at(text.floor_char_boundary(FOLDED_BYTES_PER_CHECK));
-        fold_for(readings.clone().flat_map(|needles| &needles.finders).map(Finder::needle), step, folded);
+        fold_for_needles(variants.clone().flat_map(|needles| &needles.finders).map(Finder::needle), step, folded);
         if rest.is_empty() {
             return Ok(());
         }
@@ -84,15 +88,17 @@ fn fold_in_steps<'a, E>(
 }
 
 impl Needles {
+    /// Builds needles that match this text as a substring.
     pub(super) fn exact(text: &str) -> Self {
         Self::of_folded(&fold(text))
     }
 
-    /// Words in any order.
+    /// Builds needles that match these words in any order.
     pub(super) fn words<'a>(words: impl IntoIterator<Item = &'a str>) -> Self {
         Self::new(words, Arrangement::InOnePiece)
     }
 
+    /// Builds needles that match these words in order, with any white space between them.
     pub(super) fn phrase(words: &[String]) -> Self {
         let arrangement = match words.len() {
             0 | 1 => Arrangement::Anywhere,
@@ -101,7 +107,7 @@ impl Needles {
         Self::new(words.iter().map(String::as_str), arrangement)
     }
 
-    /// A phrase that follows a runner's marker, with or without white space between the two.
+    /// Builds needles that match a runner's marker and then a phrase, with or without white space between the two.
     pub(super) fn phrase_after(marker: &str, words: &[String]) -> Self {
         let phrase = words.join(" ");
         let spellings = ["", " "].map(|gap| PhraseFinder::new(&format!("{marker}{gap}{phrase}")));
@@ -121,14 +127,17 @@ impl Needles {
         }
     }
 
+    /// Builds needles that match one text, which is already case-folded.
     pub(super) fn of_folded(text: &[u8]) -> Self {
         Self { finders: vec![Finder::new(text).into_owned()], typed_order: vec![0], arrangement: Arrangement::Anywhere }
     }
 
-    pub(super) fn needs(&self) -> Needs {
-        Needs::All(self.finders.iter().map(|finder| Needs::Text(finder.needle().to_vec())).collect())
+    /// Returns a prefilter that requires every needle.
+    pub(super) fn prefilter(&self) -> Prefilter {
+        Prefilter::All(self.finders.iter().map(|finder| Prefilter::Text(finder.needle().to_vec())).collect())
     }
 
+    /// Returns true if the line has all the needles, in the required arrangement.
     pub(super) fn are_in<E>(&self, line: &str, check: Check<'_, E>) -> Result<bool, E> {
         let mut folded = Vec::new();
         fold_in_steps([self].into_iter(), line, &mut folded, check)?;
@@ -154,14 +163,16 @@ impl Needles {
         }
     }
 
-    /// The first `limit` pieces between carriage returns that hold all the needles.
+    /// Returns the first `limit` pieces between carriage returns that hold all the needles.
     fn matching_pieces<E>(
         &self,
         folded_line: &[u8],
         limit: usize,
         check: Check<'_, E>,
     ) -> Result<Vec<Range<usize>>, E> {
-        let (mut pieces, mut start, mut checked_at) = (Vec::new(), 0, 0);
+        let mut pieces = Vec::new();
+        let mut start = 0;
+        let mut checked_at = 0;
         for end in memchr_iter(b'\r', folded_line).chain([folded_line.len()]) {
             if start - checked_at >= BYTES_PER_CHECK {
                 check()?;
@@ -193,9 +204,11 @@ impl Needles {
         Ok(true)
     }
 
-    /// Where a line matches: each whole phrase, or else each needle. It is empty for a line that does not match.
+    /// Returns the byte range of each whole phrase in the line, or else of each needle. A line that does not match has
+    /// none.
     pub(super) fn ranges<E>(&self, line: &str, check: Check<'_, E>) -> Result<Vec<Range<usize>>, E> {
-        let (folded, mut ranges) = (FoldedLine::new(line, check)?, Vec::new());
+        let folded = FoldedLine::new(line, check)?;
+        let mut ranges = Vec::new();
         if !self.are_anywhere_in(&folded.text, check)? {
             return Ok(ranges);
         }
@@ -217,7 +230,7 @@ impl Needles {
         Ok(ranges.into_iter().map(|range| folded.origin(range.start)..folded.origin(range.end)).collect())
     }
 
-    /// Where each needle is in these pieces of a folded line.
+    /// Returns the ranges of each needle within these pieces of a folded line.
     fn ranges_within<E>(
         &self,
         folded_line: &[u8],
@@ -243,7 +256,8 @@ impl Needles {
         mut on_line: impl FnMut(usize, &[u8]),
     ) -> Result<(), E> {
         let Some(longest) = self.finders.first() else { return Ok(()) };
-        let (mut rest, mut index) = (folded_block, 0);
+        let mut rest = folded_block;
+        let mut index = 0;
         while let Some(found) = longest.find(rest) {
             let Some(length) = memchr(b'\n', &rest[found..]) else { break };
             let start = memrchr(b'\n', &rest[..found]).map_or(0, |newline| newline + 1);
@@ -252,7 +266,8 @@ impl Needles {
             if self.are_in_folded(line, check)? {
                 on_line(index, line);
             }
-            (rest, index) = (&rest[found + length + 1..], index + 1);
+            rest = &rest[found + length + 1..];
+            index += 1;
         }
         Ok(())
     }
@@ -261,7 +276,8 @@ impl Needles {
 impl<'a> FoldedLine<'a> {
     fn new<E>(line: &'a str, check: Check<'_, E>) -> Result<Self, E> {
         let mut folded = Self { line, text: Vec::with_capacity(line.len()), piece_starts: vec![(0, 0)] };
-        let (mut start, mut piece) = (0, Vec::new());
+        let mut start = 0;
+        let mut piece = Vec::new();
         while start < line.len() {
             if folded.piece_starts.len().is_multiple_of(FOLDED_BYTES_PER_CHECK / PIECE_BYTES) {
                 check()?;
@@ -275,7 +291,7 @@ impl<'a> FoldedLine<'a> {
         Ok(folded)
     }
 
-    /// Where in the line the letter starts that starts at `offset` in the folded text.
+    /// Maps an offset in the folded text to the offset of the same letter in the original line.
     fn origin(&self, offset: usize) -> usize {
         let piece = self.piece_starts.partition_point(|&(start, _)| start <= offset) - 1;
         let (mut in_text, mut in_line) = self.piece_starts[piece];

@@ -8,13 +8,14 @@ use std::ops::Range;
 use memchr::memmem::Finder;
 use whyred_model::fold;
 
-use super::Check;
+use super::bounds::Check;
 
 /// A long line is copied and searched in steps of this size, with a check between them.
 const STEP_BYTES: usize = 1 << 16;
 
+/// Searches case-folded lines for one phrase.
 pub(super) struct PhraseFinder {
-    /// For the folded words, with one space between each two.
+    /// Finds the phrase's folded words, joined by single spaces.
     finder: Finder<'static>,
 }
 
@@ -27,17 +28,18 @@ struct SingleSpaced {
 }
 
 impl PhraseFinder {
-    /// `phrase` has one space between each two words, and none at its ends.
+    /// Builds a finder for `phrase`, whose words must be joined by single spaces, with none at its ends.
     pub(super) fn new(phrase: &str) -> Self {
         Self { finder: Finder::new(&fold(phrase)).into_owned() }
     }
 
+    /// Returns true if the folded line contains the phrase.
     pub(super) fn is_in<E>(&self, folded_line: &[u8], check: Check<'_, E>) -> Result<bool, E> {
         // Most lines that hold the phrase have single spaces already, and need no copy.
         Ok(self.finder.find(folded_line).is_some() || !self.ranges(folded_line, 1, check)?.is_empty())
     }
 
-    /// The first `limit` places of the phrase in a folded line.
+    /// Returns the byte ranges of the phrase's first `limit` occurrences in a folded line.
     pub(super) fn ranges<E>(
         &self,
         folded_line: &[u8],
@@ -45,7 +47,9 @@ impl PhraseFinder {
         check: Check<'_, E>,
     ) -> Result<Vec<Range<usize>>, E> {
         let length = self.finder.needle().len();
-        let (mut window, mut ranges, mut copied) = (SingleSpaced::default(), Vec::new(), 0);
+        let mut window = SingleSpaced::default();
+        let mut ranges = Vec::new();
+        let mut copied = 0;
         while copied < folded_line.len() && ranges.len() < limit {
             if copied > 0 {
                 check()?;

@@ -1,16 +1,18 @@
-//! Decides which brackets group and which operators operate. The others become text.
+//! Decides which brackets and which of `AND`, `OR` and `NOT` are syntax. The others become text.
 
 use super::tokens::{Kind, Token};
 use crate::QueryError;
 
-/// Leaves balanced groups, and operators that have their operands.
+/// Turns tokens into words until only balanced groups and operators with their operands are left.
+///
+/// Fails if groups are nested deeper than `max_depth`, or if a filter that stays syntax has an unusable value.
 pub(super) fn group(
     line: &str,
     mut tokens: Vec<Token>,
     max_depth: usize,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Token>, QueryError> {
-    // The token of each open bracket; none for a bracket inside a word, as in `max(1, 2)`.
+    // A stack with the index of each open bracket's token. It has `None` for a bracket in a word, as in `max(1, 2)`.
     let mut open: Vec<Option<usize>> = Vec::new();
     let mut is_unbalanced = false;
     for index in 0..tokens.len() {
@@ -22,9 +24,14 @@ pub(super) fn group(
             }
             Kind::Close => match open.pop() {
                 Some(Some(start)) if holds_syntax(&tokens[start + 1..index]) => {}
-                start => {
-                    is_unbalanced |= start.is_none();
-                    start.flatten().into_iter().chain([index]).for_each(|bracket| demote(&mut tokens, bracket));
+                Some(Some(start)) => {
+                    demote(&mut tokens, start);
+                    demote(&mut tokens, index);
+                }
+                Some(None) => demote(&mut tokens, index),
+                None => {
+                    is_unbalanced = true;
+                    demote(&mut tokens, index);
                 }
             },
             Kind::Word => {
@@ -36,7 +43,7 @@ pub(super) fn group(
                     }
                 }
             }
-            _ => {}
+            Kind::And | Kind::Or | Kind::Not | Kind::Term(_) | Kind::Filter(_) => {}
         }
     }
     for start in open.into_iter().flatten() {
@@ -61,22 +68,25 @@ pub(super) fn group(
             }
             Kind::Open => depth += 1,
             Kind::Close => depth -= 1,
-            _ => {}
+            Kind::Word | Kind::And | Kind::Or | Kind::Not | Kind::Term(_) | Kind::Filter(Ok(_)) => {}
         }
     }
     Ok(tokens)
 }
 
+/// Returns true if the tokens have a filter or a working operator, which makes the brackets around them a group.
 fn holds_syntax(tokens: &[Token]) -> bool {
     tokens.iter().any(|token| matches!(token.kind, Kind::Filter(_))) || operators(tokens).any(|(_, operates)| operates)
 }
 
 /// Makes a bracket text, and with it the token that it touches on its inner side.
 fn demote(tokens: &mut [Token], bracket: usize) {
-    let touched = match tokens[bracket].kind {
-        Kind::Open => Some(bracket + 1)
-            .filter(|&next| tokens.get(next).is_some_and(|next| next.span.start == tokens[bracket].span.end)),
-        _ => bracket.checked_sub(1).filter(|&previous| tokens[previous].span.end == tokens[bracket].span.start),
+    let span = &tokens[bracket].span;
+    let touched = if matches!(tokens[bracket].kind, Kind::Open) {
+        let touches_next = tokens.get(bracket + 1).is_some_and(|next| next.span.start == span.end);
+        touches_next.then_some(bracket + 1)
+    } else {
+        bracket.checked_sub(1).filter(|&previous| tokens[previous].span.end == span.start)
     };
     tokens[bracket].kind = Kind::Word;
     if let Some(index) = touched.filter(|&index| !matches!(tokens[index].kind, Kind::Open | Kind::Close)) {
@@ -84,7 +94,7 @@ fn demote(tokens: &mut [Token], bracket: usize) {
     }
 }
 
-/// The index of each operator, and whether it has its operands.
+/// Returns the index of each `AND`, `OR` and `NOT`, and whether it has its operands.
 fn operators(tokens: &[Token]) -> impl Iterator<Item = (usize, bool)> {
     let mut follows_operand = false;
     let mut follows_word = false;
@@ -94,7 +104,7 @@ fn operators(tokens: &[Token]) -> impl Iterator<Item = (usize, bool)> {
         let operates = match token.kind {
             Kind::And | Kind::Or => Some(follows_operand && operand_follows),
             Kind::Not => Some(operand_follows && !(follows_word && matches!(next, Some(Kind::Word)))),
-            _ => None,
+            Kind::Word | Kind::Open | Kind::Close | Kind::Term(_) | Kind::Filter(_) => None,
         };
         follows_operand = operates != Some(true) && !matches!(token.kind, Kind::Open);
         follows_word = operates == Some(false) || matches!(token.kind, Kind::Word);

@@ -1,5 +1,7 @@
+//! Tests of the parser, and of printing a query and parsing it again.
+
 use super::*;
-use crate::{Pattern, Scope};
+use crate::{Expr, Pattern, Query, Scope};
 
 /// Shows the structure: `[a b]` for a phrase, `{a b}` for words in any order, `<a b>` for exact text.
 fn outline(expr: &Expr) -> String {
@@ -145,7 +147,7 @@ fn errors_point_at_the_spot_and_say_what_would_work() {
     assert!(parse("é is:purple").unwrap_err().to_string().ends_with("\n  é is:purple\n       ^^^^^^"));
 }
 
-/// A few pieces of syntax and of text, in any order.
+/// Joins a few random pieces of syntax and of text.
 pub(super) fn random_text(rng: &mut fastrand::Rng) -> String {
     let fragments = [
         " ",
@@ -221,6 +223,6 @@ fn deep_nesting_does_not_overflow_the_stack() {
     let nested = |depth| format!("{}a OR b{}", "(".repeat(depth), ")".repeat(depth));
     assert!(parse(&nested(20_000)).unwrap_err().message.contains("search.max_query_depth"));
     for text in [nested(128), format!("{}a", "NOT ".repeat(20_000))] {
-        assert!(super::parse_accepted(&text).unwrap().query.filter.leaves().len() <= 4);
+        assert!(super::parse_stored(&text).unwrap().query.filter.leaves().len() <= 4);
     }
 }

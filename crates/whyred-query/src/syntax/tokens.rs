@@ -1,4 +1,4 @@
-//! Cuts a line into words, and into whatever could be syntax.
+//! Splits a line into tokens: words, and whatever could be syntax.
 
 use std::ops::Range;
 
@@ -10,19 +10,29 @@ use nom::multi::{fold_many1, many1_count, separated_list1};
 use nom::sequence::{delimited, preceded, terminated};
 use nom::{IResult, Offset, Parser};
 
-use super::Grammar;
-use crate::limits::{RegexBudget, RegexFault};
+use crate::limits::{RegexBudget, RegexError};
 use crate::stage::stage_start;
-use crate::{Expr, Filter, Pattern, QueryError, Scope, Term};
+use crate::{Expr, Filter, Pattern, QueryError, Scope};
 
+/// The most characters of an invalid regex that its warning shows.
 const REGEX_SHOWN: usize = 60;
 
+/// The version of the query language that a text was written for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Grammar {
+    Current,
+    /// The grammar of the saved queries in a store of format 1, where `phrase:"…"` is text.
+    Format1,
+}
+
+/// A piece of a line, with its byte range in that line.
 #[derive(Debug)]
 pub(super) struct Token {
     pub(super) kind: Kind,
     pub(super) span: Range<usize>,
 }
 
+/// What a token may be. `grouping` can still turn any token into a `Word`.
 #[derive(Debug)]
 pub(super) enum Kind {
     Word,
@@ -38,13 +48,13 @@ pub(super) enum Kind {
 }
 
 /// A token as nom recognises it, before regexes are compiled and values are checked.
-enum Shape<'a> {
+enum RawToken<'a> {
     Quote(String),
     Regex(&'a str),
-    Scoped(Scope, Box<Shape<'a>>),
+    Scoped(Scope, Box<RawToken<'a>>),
     Phrase(String),
     Words(String),
-    /// The name, and each value with its source.
+    /// A filter's name, and each value both as it was written and without its quotes.
     Filter(&'a str, Vec<(&'a str, String)>),
 }
 
@@ -68,6 +78,7 @@ pub(super) fn tokenize<'a>(
     }
 }
 
+/// Reads the token at the start of `input`, a suffix of `line`. Returns the rest of the input and the token's kind.
 fn token<'a>(
     line: &'a str,
     input: &'a str,
@@ -82,14 +93,15 @@ fn token<'a>(
         return (after, Kind::Close);
     }
     match (opt(char('-')), terminated(alt((term, filter)), boundary)).parse(input) {
-        Ok((_, (_, Shape::Phrase(_)))) if grammar == Grammar::Format1 => {}
-        Ok((after, (minus, shape))) => {
-            let is_plain = minus.is_none() && matches!(shape, Shape::Quote(_) | Shape::Regex(_));
+        Ok((_, (_, RawToken::Phrase(_)))) if grammar == Grammar::Format1 => {}
+        Ok((after, (minus, raw))) => {
+            let is_plain = minus.is_none() && matches!(raw, RawToken::Quote(_) | RawToken::Regex(_));
             let negate = |expr| if minus.is_some() { Expr::Not(Box::new(expr)) } else { expr };
-            match meaning(line, shape, regexes) {
-                Ok(Ok(expr)) if is_plain => return (after, Kind::Term(expr)),
-                Ok(expr) => return (after, Kind::Filter(expr.map(negate))),
-                Err(warning) => warnings.push(warning),
+            match meaning(line, raw, regexes) {
+                Meaning::Valid(expr) if is_plain => return (after, Kind::Term(expr)),
+                Meaning::Valid(expr) => return (after, Kind::Filter(Ok(negate(expr)))),
+                Meaning::Invalid(error) => return (after, Kind::Filter(Err(error))),
+                Meaning::Text { warning } => warnings.push(warning),
             }
         }
         Err(nom::Err::Failure(_)) => warnings.push("a quote is never closed, so it was read as text".to_owned()),
@@ -105,75 +117,97 @@ fn token<'a>(
     (after, kind)
 }
 
-/// The outer error is a warning that sends the token back to text; the inner one fails the query.
-fn meaning(line: &str, shape: Shape<'_>, regexes: &mut RegexBudget) -> Result<Result<Expr, QueryError>, String> {
-    let pattern = match shape {
-        Shape::Quote(text) => Pattern::Exact(text),
-        Shape::Phrase(text) => Pattern::phrase(&text),
-        Shape::Words(text) => Pattern::words(&text),
-        Shape::Regex(source) => match regexes.compile(source) {
-            Ok(pattern) => pattern,
-            Err(RegexFault::OverLimit(why)) => return Ok(Err(QueryError::at(line, source, why))),
-            Err(RegexFault::Invalid(error)) => {
-                let source: String = source.chars().take(REGEX_SHOWN).collect();
-                let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-                return Err(format!("/{source}/ is not a valid regex ({reason}), so it was read as text"));
-            }
-        },
-        Shape::Scoped(scope, inner) => {
-            return Ok(meaning(line, *inner, regexes)?.map(|expr| match expr {
-                Expr::Text(term) => Expr::Text(Term { scope, ..term }),
-                other => other,
-            }));
-        }
-        Shape::Filter(name, values) => {
-            let (sources, values): (Vec<&str>, Vec<String>) = values.into_iter().unzip();
-            if let Some(index) = values.iter().position(String::is_empty) {
-                return Ok(Err(QueryError::at(line, sources[index], format!("`{name}:` needs a value here"))));
-            }
-            if name == "saved" {
-                return Ok(Ok(Expr::or(values.into_iter().map(Expr::Saved))));
-            }
-            let filter = Filter::new(name, values).map_err(|(index, why)| QueryError::at(line, sources[index], why));
-            return Ok(filter.map(Expr::Filter));
-        }
-    };
-    Ok(Ok(Expr::text(pattern)))
+/// The result of checking a [`RawToken`].
+enum Meaning {
+    Valid(Expr),
+    /// The token fails the query, unless `grouping` turns it into text.
+    Invalid(QueryError),
+    /// The token is read as text instead, with this warning.
+    Text {
+        warning: String,
+    },
 }
 
-fn term(input: &str) -> IResult<&str, Shape<'_>> {
-    alt((quote.map(Shape::Quote), terminated(regex, boundary).map(Shape::Regex))).parse(input)
+/// Compiles a token's regex or checks its values.
+fn meaning(line: &str, raw: RawToken<'_>, regexes: &mut RegexBudget) -> Meaning {
+    match raw {
+        RawToken::Quote(text) => Meaning::Valid(Expr::text(Pattern::Exact(text))),
+        RawToken::Phrase(text) => Meaning::Valid(Expr::text(Pattern::phrase(&text))),
+        RawToken::Words(text) => Meaning::Valid(Expr::text(Pattern::words(&text))),
+        RawToken::Regex(source) => regex_meaning(line, source, regexes),
+        RawToken::Scoped(scope, inner) => {
+            let mut meaning = meaning(line, *inner, regexes);
+            if let Meaning::Valid(Expr::Text(term)) = &mut meaning {
+                term.scope = scope;
+            }
+            meaning
+        }
+        RawToken::Filter(name, values) => filter_meaning(line, name, values),
+    }
 }
 
-fn filter(input: &str) -> IResult<&str, Shape<'_>> {
+fn regex_meaning(line: &str, source: &str, regexes: &mut RegexBudget) -> Meaning {
+    match regexes.compile(source) {
+        Ok(pattern) => Meaning::Valid(Expr::text(pattern)),
+        Err(RegexError::OverLimit(why)) => Meaning::Invalid(QueryError::at(line, source, why)),
+        Err(RegexError::Invalid(error)) => {
+            let source: String = source.chars().take(REGEX_SHOWN).collect();
+            let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            Meaning::Text { warning: format!("/{source}/ is not a valid regex ({reason}), so it was read as text") }
+        }
+    }
+}
+
+fn filter_meaning(line: &str, name: &str, values: Vec<(&str, String)>) -> Meaning {
+    let (sources, values): (Vec<&str>, Vec<String>) = values.into_iter().unzip();
+    if let Some(index) = values.iter().position(String::is_empty) {
+        return Meaning::Invalid(QueryError::at(line, sources[index], format!("`{name}:` needs a value here")));
+    }
+    if name == "saved" {
+        return Meaning::Valid(Expr::or(values.into_iter().map(Expr::Saved)));
+    }
+    match Filter::new(name, values) {
+        Ok(filter) => Meaning::Valid(Expr::Filter(filter)),
+        Err((index, why)) => Meaning::Invalid(QueryError::at(line, sources[index], why)),
+    }
+}
+
+/// Parses quoted text or a regex.
+fn term(input: &str) -> IResult<&str, RawToken<'_>> {
+    alt((quote.map(RawToken::Quote), terminated(regex, boundary).map(RawToken::Regex))).parse(input)
+}
+
+/// Parses `name:value`, where the name is a filter, a scope, `phrase` or `words`.
+fn filter(input: &str) -> IResult<&str, RawToken<'_>> {
     let name = take_till1(|letter: char| letter == ':' || letter.is_whitespace());
     let value_follows = not(alt((tag(":"), tag("//"), boundary)));
     let (rest, name) = terminated(name, (char(':'), value_follows)).parse(input)?;
     let scoped = |scope| {
-        let bare = preceded(not(char('"')), word).map(|word| Shape::Quote(word.to_owned()));
-        alt((term, bare)).map(move |shape| Shape::Scoped(scope, Box::new(shape)))
+        let bare = preceded(not(char('"')), word).map(|word| RawToken::Quote(word.to_owned()));
+        alt((term, bare)).map(move |raw| RawToken::Scoped(scope, Box::new(raw)))
     };
     let quoted_words = || verify(quote, |text: &str| !text.trim().is_empty());
     match name {
         "log" => scoped(Scope::Log).parse(rest),
         "error" => scoped(Scope::Error).parse(rest),
-        "phrase" => quoted_words().map(Shape::Phrase).parse(rest),
-        "words" => quoted_words().map(Shape::Words).parse(rest),
+        "phrase" => quoted_words().map(RawToken::Phrase).parse(rest),
+        "words" => quoted_words().map(RawToken::Words).parse(rest),
         _ if Filter::is_name(name) => {
             let value = alt((quote, bare_value.map(str::to_owned)));
-            separated_list1(char(','), consumed(value)).map(|values| Shape::Filter(name, values)).parse(rest)
+            separated_list1(char(','), consumed(value)).map(|values| RawToken::Filter(name, values)).parse(rest)
         }
         _ => fail().parse(input),
     }
 }
 
-/// Fails for good, rather than with an error to backtrack from, when the quote is never closed.
+/// Parses quoted text and unescapes it. A quote that is never closed is a nom `Failure`, from which nothing backtracks.
 fn quote(input: &str) -> IResult<&str, String> {
     let piece = alt((is_not("\"\\"), value("\"", tag("\\\"")), value("\\", tag("\\\\")), tag("\\")));
     let content = fold_many1(piece, String::new, |text, piece| text + piece);
     preceded((char('"'), not(char('"'))), cut(terminated(content, char('"')))).parse(input)
 }
 
+/// Parses `/…/`, and returns the text between the slashes.
 fn regex(input: &str) -> IResult<&str, &str> {
     let content = recognize(many1_count(alt((is_not("/\\"), recognize((char('\\'), take(1usize)))))));
     // Slashes that stand alone on both sides divide, as in `a / b / c`.
@@ -181,13 +215,13 @@ fn regex(input: &str) -> IResult<&str, &str> {
     delimited(char('/'), verify(content, |source: &str| !is_division(source)), char('/')).parse(input)
 }
 
-/// What may follow a token: closing brackets, then a space, a stage or the end.
+/// Looks ahead for what may follow a token: any closing brackets, and then a space, a stage or the end.
 fn boundary(input: &str) -> IResult<&str, &str> {
     let end = alt((eof, recognize(satisfy(char::is_whitespace)), stage_start));
     peek(preceded(take_while(|letter| letter == ')'), end)).parse(input)
 }
 
-/// Up to a space or a stage, less the closing brackets at its end that it did not open.
+/// Parses a word up to a space or a stage, without any closing brackets at its end that the word did not open.
 fn word(input: &str) -> IResult<&str, &str> {
     let mut depth = 0usize;
     let mut end = 0;
@@ -198,12 +232,16 @@ fn word(input: &str) -> IResult<&str, &str> {
         if letter != ')' || depth > 0 {
             end = position + letter.len_utf8();
         }
-        depth = if letter == '(' { depth + 1 } else { depth.saturating_sub(usize::from(letter == ')')) };
+        match letter {
+            '(' => depth += 1,
+            ')' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
     }
     if end == 0 { fail().parse(input) } else { Ok((&input[end..], &input[..end])) }
 }
 
-/// A word up to its first comma. It is empty where a comma is followed by nothing.
+/// Parses a filter's unquoted value, which is a word up to its first comma. The value is empty after a trailing comma.
 fn bare_value(input: &str) -> IResult<&str, &str> {
     let before_comma =
         &input[..input.find(|letter: char| letter == ',' || letter.is_whitespace()).unwrap_or(input.len())];

@@ -6,11 +6,13 @@ use std::vec::IntoIter;
 use super::tokens::{Kind, Token};
 use crate::{Expr, Pattern};
 
+/// A recursive-descent parser over the tokens of one line.
 struct Builder<'a> {
     line: &'a str,
     tokens: Peekable<IntoIter<Token>>,
 }
 
+/// Builds the expression of a line from the tokens that `grouping` has left.
 pub(super) fn build(line: &str, tokens: Vec<Token>) -> Expr {
     Builder { line, tokens: tokens.into_iter().peekable() }.alternatives()
 }
@@ -37,13 +39,14 @@ impl Builder<'_> {
                 Kind::Term(expr) | Kind::Filter(Ok(expr)) => expr,
                 Kind::Word | Kind::Filter(Err(_)) => self.phrase(token.span),
             };
-            conjuncts.push(if std::mem::take(&mut is_negated) { Expr::Not(Box::new(operand)) } else { operand });
+            conjuncts.push(if is_negated { Expr::Not(Box::new(operand)) } else { operand });
+            is_negated = false;
         }
         alternatives.push(Expr::and(conjuncts));
         Expr::or(alternatives)
     }
 
-    /// A run of adjacent bare words is one phrase.
+    /// Reads the word at `span` and the bare words that follow it as one phrase.
     fn phrase(&mut self, mut span: std::ops::Range<usize>) -> Expr {
         while let Some(next) = self.tokens.next_if(|token| matches!(token.kind, Kind::Word)) {
             span.end = next.span.end;

@@ -2,13 +2,14 @@
 
 use std::convert::Infallible;
 
-use super::tokens::{Kind, tokenize};
-use super::{Grammar, Parsed, grouping, parse_accepted, parse_by};
+use super::grouping;
+use super::parser::{Parsed, parse_by, parse_stored};
+use super::tokens::{Grammar, Kind, tokenize};
 use crate::limits::RegexBudget;
 use crate::print::quoted;
 use crate::{Expr, Pattern, Query, QueryLimits, Term, paste};
 
-/// Gives `text` with its runs of bare words as `words:"…"`. A lone word means the same either way, and stays.
+/// Rewrites each run of bare words in `text` as `words:"…"`. A lone word means the same either way, and stays.
 ///
 /// The rest of the text stays as it was typed. Only where that would change how it is read, the whole query is
 /// written anew. A text that is no query is given back as it is.
@@ -16,14 +17,14 @@ pub fn upgrade_query(text: &str) -> String {
     let Ok(parsed) = parse_by(Grammar::Format1, text, QueryLimits::HIGHEST) else { return text.to_owned() };
     let meant = with_words_for_phrases(&parsed.query, 1);
     let keeps_meaning = |rewritten: &String| {
-        parse_accepted(rewritten).is_ok_and(|Parsed { query, .. }| {
+        parse_stored(rewritten).is_ok_and(|Parsed { query, .. }| {
             with_words_for_phrases(&query, 2) == query && with_words_for_phrases(&query, 1) == meant
         })
     };
     rewrite_in_place(text).filter(keeps_meaning).unwrap_or_else(|| meant.to_string())
 }
 
-/// Replaces each phrase of at least `min_words` words, negated or not.
+/// Turns each phrase of at least `min_words` words into words in any order, whether or not it is negated.
 fn with_words_for_phrases(query: &Query, min_words: usize) -> Query {
     let Ok(filter) = query.filter.replace_leaves(&mut |leaf| {
         if let Expr::Text(Term { pattern: Pattern::Phrase(words), .. }) = leaf
@@ -36,10 +37,12 @@ fn with_words_for_phrases(query: &Query, min_words: usize) -> Query {
     Query { filter, stages: query.stages.clone() }
 }
 
-/// None if cleaning changed the inside of a line, as it does for a line with colours.
+/// Rewrites the bare words and keeps the rest of the text. Returns `None` if cleaning changed the inside of a line, as
+/// it does for a line with colours.
 fn rewrite_in_place(text: &str) -> Option<String> {
     let mut regexes = RegexBudget::new(QueryLimits::HIGHEST.regex_size);
-    let (mut rewritten, mut rest) = (String::new(), text);
+    let mut rewritten = String::new();
+    let mut rest = text;
     for line in paste::clean_lines(text) {
         let (before, after) = rest.split_once(&line)?;
         rewritten += before;
@@ -52,7 +55,8 @@ fn rewrite_in_place(text: &str) -> Option<String> {
 fn rewrite_line(line: &str, regexes: &mut RegexBudget) -> Option<String> {
     let (tokens, _stages) = tokenize(line, Grammar::Format1, regexes, &mut Vec::new());
     let tokens = grouping::group(line, tokens, QueryLimits::HIGHEST.depth, &mut Vec::new()).ok()?;
-    let (mut rewritten, mut copied) = (String::new(), 0);
+    let mut rewritten = String::new();
+    let mut copied = 0;
     for run in tokens.chunk_by(|one, next| matches!((&one.kind, &next.kind), (Kind::Word, Kind::Word))) {
         let span = run[0].span.start..run[run.len() - 1].span.end;
         let words = &line[span.clone()];
@@ -100,7 +104,7 @@ mod tests {
             let text = super::super::tests::random_text(&mut rng);
             let Ok(old) = parse_by(Grammar::Format1, &text, QueryLimits::HIGHEST) else { continue };
             let upgraded = upgrade_query(&text);
-            let new = parse_accepted(&upgraded).unwrap().query;
+            let new = parse_stored(&upgraded).unwrap().query;
             assert_eq!(with_words_for_phrases(&new, 2), new, "{text:?} became {upgraded:?}");
             assert_eq!(with_words_for_phrases(&new, 1), with_words_for_phrases(&old.query, 1), "{text:?}");
             checked += 1;

@@ -1,15 +1,15 @@
-//! `/streams/{name}`
+//! Handles `/streams/{name}`, which appends to the log of a running job.
 
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::http::HeaderMap;
 use whyred_ingester::Appended;
+use whyred_service::{AppendRequest, ServiceError};
 
-use super::State;
-use super::problem::CONTENT_TYPE;
-use crate::error::Result;
-use crate::{AppendRequest, Problem, ServiceError};
+use super::daemon::State;
+use super::problem::{ApiResult, CONTENT_TYPE};
+use crate::Problem;
 
 /// Append to the log of a running job
 ///
@@ -34,12 +34,12 @@ pub(super) async fn append(
     Query(mut fields): Query<Vec<(String, String)>>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Json<Appended>> {
+) -> ApiResult<Json<Appended>> {
     let mut take = |wanted: &str| fields.extract_if(.., |(name, _)| name == wanted).last().map(|(_, value)| value);
     let invalid = |advice: &str| ServiceError::Invalid(advice.to_owned());
     let offset =
         take("offset").map(|text| text.parse()).transpose().map_err(|_| invalid("offset: give a number of bytes"))?;
     let end = take("end").map_or(Ok(false), |text| text.parse()).map_err(|_| invalid("end: use true or false"))?;
     let request = AppendRequest { stream, offset, end, fields };
-    daemon.take_push(&headers, body, 1, move |service, bytes| service.append(&request, bytes)).await.map(Json)
+    Ok(Json(daemon.with_pushed_body(&headers, body, 1, move |service, bytes| service.append(&request, bytes)).await?))
 }

@@ -1,4 +1,4 @@
-//! `/jobs`, `/runs`, `/fields`, `/status`, `/metrics` and `/readyz`
+//! Handles `/jobs`, `/runs`, `/fields` and `/status`, which look up what is stored.
 
 use axum::Json;
 use axum::body::Body;
@@ -6,19 +6,18 @@ use axum::extract::{Path, Query};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use whyred_model::Job;
+use whyred_service::{FieldList, LogPage, LogRange, Run, Service, Status, ValueList, ValuesRequest};
 
-use super::State;
-use super::problem::CONTENT_TYPE;
-use crate::browse::{FieldList, Run, ValueList, ValuesRequest};
-use crate::error::Result;
-use crate::{LogPage, LogRange, Problem, Service, ServiceError, Status};
+use super::daemon::State;
+use super::problem::{ApiResult, CONTENT_TYPE};
+use crate::Problem;
 
 /// Get a job with its steps and annotations
 #[utoipa::path(get, path = "/jobs/{id}", params(("id" = String, Path, description = "whyred's id, or the provider's")), responses(
     (status = 200, description = "The job", body = Job),
     (status = 404, description = "There is no such job", body = Problem, content_type = CONTENT_TYPE),
 ))]
-pub(super) async fn job(daemon: State, Path(id): Path<String>) -> Result<Json<Job>> {
+pub(super) async fn job(daemon: State, Path(id): Path<String>) -> ApiResult<Json<Job>> {
     daemon.call(move |service| service.job(&id)).await
 }
 
@@ -28,7 +27,7 @@ pub(super) async fn job(daemon: State, Path(id): Path<String>) -> Result<Json<Jo
     (status = 400, description = "The range is not valid", body = Problem, content_type = CONTENT_TYPE),
     (status = 404, description = "There is no such job, or it has no log", body = Problem, content_type = CONTENT_TYPE),
 ))]
-pub(super) async fn log(daemon: State, Path(id): Path<String>, Query(range): Query<LogRange>) -> Result<Response> {
+pub(super) async fn log(daemon: State, Path(id): Path<String>, Query(range): Query<LogRange>) -> ApiResult<Response> {
     if !range.raw {
         return Ok(daemon.call(move |service| service.log_page(&id, range)).await?.into_response());
     }
@@ -47,13 +46,13 @@ pub(super) async fn log(daemon: State, Path(id): Path<String>, Query(range): Que
     (status = 200, description = "The run", body = Run),
     (status = 404, description = "There is no such run", body = Problem, content_type = CONTENT_TYPE),
 ))]
-pub(super) async fn run(daemon: State, Path(id): Path<String>) -> Result<Json<Run>> {
+pub(super) async fn run(daemon: State, Path(id): Path<String>) -> ApiResult<Json<Run>> {
     daemon.call(move |service| service.run(&id)).await
 }
 
 /// List the fields, with the matrix axes and labels that jobs have
 #[utoipa::path(get, path = "/fields", responses((status = 200, description = "The fields", body = FieldList)))]
-pub(super) async fn fields(daemon: State) -> Result<Json<FieldList>> {
+pub(super) async fn fields(daemon: State) -> ApiResult<Json<FieldList>> {
     daemon.call(Service::fields).await
 }
 
@@ -67,30 +66,12 @@ pub(super) async fn field_values(
     daemon: State,
     Path(name): Path<String>,
     Query(request): Query<ValuesRequest>,
-) -> Result<Json<ValueList>> {
+) -> ApiResult<Json<ValueList>> {
     daemon.call(move |service| service.field_values(&name, &request)).await
 }
 
 /// Get what the store holds
 #[utoipa::path(get, path = "/status", responses((status = 200, description = "The status", body = Status)))]
-pub(super) async fn status(daemon: State) -> Result<Json<Status>> {
+pub(super) async fn status(daemon: State) -> ApiResult<Json<Status>> {
     daemon.call(Service::status).await
-}
-
-pub(super) async fn metrics(daemon: State) -> Result<impl IntoResponse> {
-    let Json(status) = daemon.call(|service| service.status()).await?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], daemon.metrics.text(&status)))
-}
-
-/// A daemon with a full disk is ready, since it still answers searches.
-pub(super) async fn ready(daemon: State) -> Result<&'static str> {
-    let read = daemon.in_turn(&daemon.push_turns, |service| Ok(service.snapshot()?.roster()?)).await;
-    // Anyone may ask, so the cause only goes to the log.
-    read.inspect_err(|error| tracing::error!(%error, "not ready"))
-        .map_err(|_| ServiceError::Unavailable("the store cannot be read".to_owned()))?;
-    if *daemon.is_stopping.borrow() {
-        Err(ServiceError::Unavailable("the daemon is stopping".to_owned()))
-    } else {
-        Ok("ready\n")
-    }
 }

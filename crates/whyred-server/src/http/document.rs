@@ -1,4 +1,4 @@
-//! What the OpenAPI document says of every route: tokens, and the refusals that come before a handler.
+//! Adds to the OpenAPI document what holds for every route: tokens, and the errors that come before a handler.
 
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Components, Content, Info, OpenApi, Ref, RefOr, Required, ResponseBuilder, Schema};
@@ -16,12 +16,15 @@ const REFUSALS: [(&str, &str); 7] = [
     ("503", "The disk is full, or there are too many connections"),
 ];
 
+/// Returns the generated document with its title, its security scheme and the common error responses.
 pub(super) fn completed(mut document: OpenApi) -> OpenApi {
     document.info = Info::new("whyred", env!("CARGO_PKG_VERSION"));
     document.info.description = Some("Search CI logs by error text and matrix value.".to_owned());
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", scheme);
-    document.components.iter_mut().for_each(|components| _ = open_saved_reply(components));
+    if let Some(components) = &mut document.components {
+        open_saved_reply(components);
+    }
     document.security = Some(vec![SecurityRequirement::new("token", [""; 0]), SecurityRequirement::default()]);
     let items = document.paths.paths.values_mut();
     for operation in items.flat_map(|item| [&mut item.get, &mut item.post, &mut item.put, &mut item.delete]).flatten() {
@@ -39,7 +42,7 @@ pub(super) fn completed(mut document: OpenApi) -> OpenApi {
     document
 }
 
-/// A saved query takes no unknown fields, but the reply that repeats one has more.
+/// Lets the schema of `SavedReply` have further fields. It embeds `SavedQuery`, which allows no unknown fields.
 fn open_saved_reply(components: &mut Components) -> Option<()> {
     let RefOr::T(Schema::Object(mut query)) = components.schemas.get("SavedQuery")?.clone() else { return None };
     let RefOr::T(Schema::AllOf(reply)) = components.schemas.get_mut("SavedReply")? else { return None };

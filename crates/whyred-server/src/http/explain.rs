@@ -1,13 +1,12 @@
-//! `/runs/{id}/explain` and `/failures`
+//! Handles `/runs/{id}/explain` and `/failures`, which say why jobs failed.
 
 use axum::Json;
 use axum::extract::{Path, Query};
+use whyred_service::{ExplainReply, FailureDetail, FailuresReply, FailuresRequest};
 
-use super::State;
-use super::problem::CONTENT_TYPE;
-use crate::error::Result;
-use crate::failures::FailureDetail;
-use crate::{ExplainReply, FailuresReply, FailuresRequest, Problem};
+use super::daemon::State;
+use super::problem::{ApiResult, CONTENT_TYPE};
+use crate::Problem;
 
 /// Explain why a run is red
 #[utoipa::path(get, path = "/runs/{id}/explain", params(("id" = String, Path, description = "A run's id or number; or a job's id, for that job's part of its run")), responses(
@@ -15,7 +14,7 @@ use crate::{ExplainReply, FailuresReply, FailuresRequest, Problem};
     (status = 400, description = "Several runs have this number", body = Problem, content_type = CONTENT_TYPE),
     (status = 404, description = "There is no such run or job", body = Problem, content_type = CONTENT_TYPE),
 ))]
-pub(super) async fn explain(daemon: State, Path(id): Path<String>) -> Result<Json<ExplainReply>> {
+pub(super) async fn explain(daemon: State, Path(id): Path<String>) -> ApiResult<Json<ExplainReply>> {
     daemon.call(move |service| service.explain(&id)).await
 }
 
@@ -24,7 +23,7 @@ pub(super) async fn explain(daemon: State, Path(id): Path<String>) -> Result<Jso
     (status = 200, description = "The failures", body = FailuresReply),
     (status = 400, description = "The query is not valid", body = Problem, content_type = CONTENT_TYPE),
 ))]
-pub(super) async fn failures(daemon: State, Query(request): Query<FailuresRequest>) -> Result<Json<FailuresReply>> {
+pub(super) async fn failures(daemon: State, Query(request): Query<FailuresRequest>) -> ApiResult<Json<FailuresReply>> {
     daemon.call(move |service| service.failures(&request)).await
 }
 
@@ -33,6 +32,6 @@ pub(super) async fn failures(daemon: State, Query(request): Query<FailuresReques
     (status = 200, description = "The failure", body = FailureDetail),
     (status = 404, description = "No job has this signature", body = Problem, content_type = CONTENT_TYPE),
 ))]
-pub(super) async fn failure(daemon: State, Path(signature): Path<String>) -> Result<Json<FailureDetail>> {
+pub(super) async fn failure(daemon: State, Path(signature): Path<String>) -> ApiResult<Json<FailureDetail>> {
     daemon.call(move |service| service.failure(&signature)).await
 }

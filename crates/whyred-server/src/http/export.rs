@@ -1,4 +1,4 @@
-//! `/export`
+//! Handles `/export`, which streams all results of a search as CSV or JSON Lines.
 
 use axum::body::Body;
 use axum::extract::Query;
@@ -7,17 +7,18 @@ use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use utoipa::IntoParams;
+use whyred_service::{Export, ExportFormat, SearchRequest, Service};
 
-use super::State;
-use super::problem::CONTENT_TYPE;
-use crate::error::Result;
-use crate::{Export, ExportFormat, Problem, SearchRequest};
+use super::daemon::State;
+use super::problem::{ApiResult, CONTENT_TYPE};
+use crate::Problem;
 
+// The parameters of an export. Doc comments on this type go into the OpenAPI document.
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct ExportRequest {
-    /// As for a search.
+    /// The query, as for a search.
     #[serde(alias = "query")]
     q: String,
     /// `csv` unless given.
@@ -34,22 +35,23 @@ pub(super) struct ExportRequest {
     (status = 200, description = "A row for each job, or for each group", content((String = "text/csv"), (String = "application/jsonl"))),
     (status = 400, description = "The query is not valid, or ran out of time", body = Problem, content_type = CONTENT_TYPE),
 ))]
-pub(super) async fn export(daemon: State, Query(request): Query<ExportRequest>) -> Result<impl IntoResponse> {
+pub(super) async fn export(daemon: State, Query(request): Query<ExportRequest>) -> ApiResult<impl IntoResponse> {
     let ExportRequest { q, format, limit, strict, literal } = request;
     let export = Export::new(SearchRequest { q, limit, strict, literal, ..SearchRequest::default() }, format);
     let next_page = move |mut export: Export| {
         let daemon = daemon.0.clone();
         async move {
             let Some(request) = export.next_request() else { return Ok(None) };
-            daemon
-                .in_turn(&daemon.read_turns, move |service| {
-                    Ok(Some((export.write(&service.search(&request)?)?, export)))
-                })
-                .await
+            let write_page = move |service: &Service| {
+                let reply = service.search(&request)?;
+                let page = export.write(&reply)?;
+                Ok(Some((page, export)))
+            };
+            daemon.run_blocking(&daemon.read_permits, write_page).await
         }
     };
     let mut pages = Box::pin(stream::try_unfold(export, next_page));
-    // Only a fault on the first page can still be a status. A later one breaks the download off.
+    // Only an error on the first page can still set the status. A later one aborts the download.
     let first = pages.next().await.transpose()?;
     let (kind, disposition) = match format {
         ExportFormat::Csv => ("text/csv; charset=utf-8", "attachment; filename=\"whyred.csv\""),

@@ -1,33 +1,30 @@
-//! Stands before every route: finds out who calls, and refuses them or hands on the daemon as they may see it.
+//! Authenticates, rate-limits and authorises every request before it reaches its handler.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::body::Body;
 use axum::extract::{ConnectInfo, MatchedPath, Request, State};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, Uri, header};
+use axum::http::{HeaderMap, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use futures_util::StreamExt;
+use whyred_service::{Result, Scope, ServiceError, token_text};
 
-use super::rights::{Need, Rights};
-use super::{Awaited, Daemon, login, pages};
-use crate::error::Result;
-use crate::{Scope, ServiceError, tokens};
+use super::daemon::{AbandonOnDrop, Daemon};
+use super::login;
+use super::problem::ApiError;
+use super::request::{drain, has_html, text};
+use super::rights::{Requirement, Rights, UNKNOWN_TOKEN};
 
-const DRAIN_TIME: Duration = Duration::from_secs(10);
-pub(super) const UNKNOWN_TOKEN: &str = "the token is not one of this daemon's, or it was revoked";
-
+/// Refuses a request, or passes it on with a [`Daemon`] that is limited to what its caller may see.
 pub(super) async fn admit(State(root): State<Arc<Daemon>>, request: Request, next: Next) -> Response {
     let (mut head, body) = request.into_parts();
-    // Another daemon may have made it a moment ago.
-    let is_unknown = |token: String| token.starts_with(tokens::PREFIX) && root.holder_of(&token).is_none();
-    if root.service.backend.is_shared() && token_in(&head.headers).is_some_and(is_unknown) {
+    // Another daemon may have made the token a moment ago.
+    let is_unknown = |token: String| token.starts_with(token_text::PREFIX) && root.look_up_token(&token).is_none();
+    if root.service.store().is_shared() && token_in(&head.headers).is_some_and(is_unknown) {
         let service = root.service.clone();
         _ = tokio::task::spawn_blocking(move || service.tokens_unless_busy()).await;
     }
@@ -35,35 +32,31 @@ pub(super) async fn admit(State(root): State<Arc<Daemon>>, request: Request, nex
         Ok(daemon) => {
             let daemon = Arc::new(daemon);
             head.extensions.insert(daemon.clone());
-            Awaited::run(&daemon.service, next.run(Request::from_parts(head, body))).await
+            AbandonOnDrop::run(&daemon.service, next.run(Request::from_parts(head, body))).await
         }
         Err(refusal) => {
             drain(&head.headers, body).await;
-            if pages::has_html(&head.headers, "accept") {
+            if has_html(&head.headers, "accept") {
                 root.refuse_with_page(&head, refusal)
             } else {
-                refusal.into_response()
+                ApiError(refusal).into_response()
             }
         }
     }
 }
 
-/// A client that is cut off while it sends sees a broken connection instead of the answer.
-pub(super) async fn drain(headers: &HeaderMap, body: Body) {
-    if !headers.contains_key(header::EXPECT) {
-        let pieces = body.into_data_stream().take_while(|piece| std::future::ready(piece.is_ok()));
-        _ = tokio::time::timeout(DRAIN_TIME, pieces.count()).await;
-    }
-}
-
 impl Daemon {
+    /// Checks a request against its route's requirement, and returns the daemon as its caller may see it.
     fn for_caller(&self, head: &Parts) -> Result<Self> {
-        let need = Need::of(&head.method, head.extensions.get::<MatchedPath>().map(MatchedPath::as_str));
+        let requirement = Requirement::of(&head.method, head.extensions.get::<MatchedPath>().map(MatchedPath::as_str));
         let sent = token_in(&head.headers).filter(|token| self.could_be_token(token));
-        let (is_sent, token) = (sent.is_some(), sent.or_else(|| login::token_in(&head.headers)));
-        let known = token.as_deref().and_then(|token| self.holder_of(token));
+        let is_sent = sent.is_some();
+        let token = sent.or_else(|| login::token_in(&head.headers));
+        let known = token.as_deref().and_then(|token| self.look_up_token(token));
         let peer = head.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip().to_string());
-        if self.rates.check_key(&known.as_ref().map(|(id, _)| id.clone()).or(peer).unwrap_or_default()).is_err() {
+        let token_id = known.as_ref().map(|(id, _)| id.clone());
+        let rate_key = token_id.or(peer).unwrap_or_default();
+        if self.rate_limiter.check_key(&rate_key).is_err() {
             let limit = self.access.max_requests_per_second;
             return Err(ServiceError::Busy(format!(
                 "there are more than {limit} requests a second (http.max_requests_per_second)"
@@ -75,68 +68,78 @@ impl Daemon {
         let rights = match known {
             Some((id, rights)) => {
                 tracing::Span::current().record("token", id);
-                rights.meet(need).map_err(ServiceError::Forbidden).map(|()| rights)?
+                rights.check(requirement).map_err(ServiceError::Forbidden)?;
+                rights
             }
-            None if is_sent && !matches!(need, Need::Signature | Need::Nothing) => {
+            None if is_sent && !matches!(requirement, Requirement::Signature | Requirement::Nothing) => {
                 return Err(ServiceError::Unauthorized(UNKNOWN_TOKEN.to_owned()));
             }
-            None => self.anonymous(&head.headers, need)?,
+            None => self.anonymous(&head.headers, requirement)?,
         };
         let service = Arc::new(self.service.for_caller(rights.repos));
         Ok(Self { service, is_signed_in: token.is_some() && !is_sent, token, shared: self.shared.clone() })
     }
 
-    /// A proxy in front, or a shipper that insists on a password, may send credentials that are not meant for whyred.
+    /// Returns true if these credentials are meant for whyred. A proxy in front, or a shipper that insists on a
+    /// password, may send others.
     fn could_be_token(&self, text: &str) -> bool {
-        self.holder_of(text).is_some() || (text.starts_with(tokens::PREFIX) && self.service.keyring.read().is_in_use())
+        self.look_up_token(text).is_some()
+            || (text.starts_with(token_text::PREFIX) && self.service.keyring().is_in_use())
     }
 
-    /// The token's id, and what it allows.
-    pub(super) fn holder_of(&self, token: &str) -> Option<(String, Rights)> {
-        if tokens::has_hash(token, &tokens::hash(&self.access.owner_token)) {
+    /// Returns the token's id and its rights, or None if the token is not known.
+    pub(super) fn look_up_token(&self, token: &str) -> Option<(String, Rights)> {
+        if token_text::has_hash(token, &token_text::hash(&self.access.owner_token)) {
             return Some(("owner".to_owned(), Rights::unlimited(&Scope::ALL)));
         }
-        let token = self.service.keyring.read().find(token)?.clone();
+        let token = self.service.keyring().find(token)?.clone();
         Some((token.id, Rights { scopes: token.scopes, repos: token.repos }))
     }
 
-    /// Whether the caller of a request that lasts may still read.
+    /// Returns true if the caller of a long-lived request may still read.
     pub(super) fn is_still_admitted(&self) -> bool {
-        let rights =
-            self.token.as_ref().map_or_else(|| Some(self.anonymous_rights()), |token| Some(self.holder_of(token)?.1));
-        rights.is_some_and(|rights| rights.meet(Need::Within(Scope::Read)).is_ok())
+        let rights = match &self.token {
+            Some(token) => self.look_up_token(token).map(|(_, rights)| rights),
+            None => Some(self.anonymous_rights()),
+        };
+        rights.is_some_and(|rights| rights.check(Requirement::Within(Scope::Read)).is_ok())
     }
 
     fn anonymous_rights(&self) -> Rights {
-        let default: &[Scope] = if self.service.keyring.read().is_in_use() { &[] } else { &Scope::ALL };
+        let default: &[Scope] = if self.service.keyring().is_in_use() { &[] } else { &Scope::ALL };
         Rights::unlimited(self.access.anonymous.as_deref().unwrap_or(default))
     }
 
-    fn anonymous(&self, headers: &HeaderMap, need: Need) -> Result<Rights> {
+    /// Returns the rights of a request without a token. Fails if they fall short, or if its `Host` is not the daemon's.
+    fn anonymous(&self, headers: &HeaderMap, requirement: Requirement) -> Result<Rights> {
         let rights = self.anonymous_rights();
         let advice = |why| {
             ServiceError::Unauthorized(format!("{why}; send it as `Authorization: Bearer …`, or set WHYRED_TOKEN"))
         };
-        rights.meet(need).map_err(advice)?;
+        rights.check(requirement).map_err(advice)?;
         // A web page can make a name of its own point to this address, and then read the replies.
-        match text(headers, "host").filter(|host| !self.goes_by(host)) {
-            Some(host) if !rights.scopes.is_empty() && need != Need::Signature => Err(ServiceError::Forbidden(
-                format!("without a token, the daemon does not answer to the name `{host}`; add it to access.hosts"),
-            )),
+        match text(headers, "host").filter(|host| !self.is_own_host(host)) {
+            Some(host) if !rights.scopes.is_empty() && requirement != Requirement::Signature => {
+                Err(ServiceError::Forbidden(format!(
+                    "without a token, the daemon does not answer to the name `{host}`; add it to access.hosts"
+                )))
+            }
             _ => Ok(rights),
         }
     }
 
-    fn goes_by(&self, host: &str) -> bool {
+    /// Returns true if `host` is an IP address or one of the daemon's names. This guards against DNS rebinding.
+    fn is_own_host(&self, host: &str) -> bool {
         let Ok(authority) = host.parse::<Authority>() else { return false };
-        let (name, own_url) =
-            (authority.host().trim_end_matches('.'), self.outlets.url.parse::<Uri>().unwrap_or_default());
+        let name = authority.host().trim_end_matches('.');
+        let own_url = self.notifiers.url.parse::<Uri>().unwrap_or_default();
         let mut names = self.access.hosts.iter().map(String::as_str).chain(own_url.host()).chain(["localhost"]);
         name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || names.any(|own| own.eq_ignore_ascii_case(name))
     }
 }
 
-/// Shippers for Elasticsearch know only a password or an API key, so a token may come as either.
+/// Returns the token in the `Authorization` header. Shippers for Elasticsearch know only a password or an API key, so a
+/// token may come as either.
 fn token_in(headers: &HeaderMap) -> Option<String> {
     let (scheme, value) = text(headers, "authorization")?.split_once(' ')?;
     let pair = BASE64_STANDARD.decode(value.trim()).ok().filter(|_| !scheme.eq_ignore_ascii_case("bearer"));
@@ -144,16 +147,12 @@ fn token_in(headers: &HeaderMap) -> Option<String> {
     Some(password.unwrap_or_else(|| value.trim().to_owned()))
 }
 
-/// Over plain HTTP beyond loopback, browsers send only `Origin`.
+/// Returns true if a page of another site sent the request. Over plain HTTP beyond loopback, browsers send only
+/// `Origin`.
 fn is_cross_site(headers: &HeaderMap) -> bool {
     match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
         (Some(site), _) => !["same-origin", "none"].contains(&site),
         (None, Some(origin)) => origin.split_once("://").map(|(_, host)| host) != text(headers, "host"),
         (None, None) => false,
     }
-}
-
-/// A value that is not ASCII counts as one that fits nothing.
-pub(super) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    Some(headers.get(name)?.to_str().unwrap_or("?"))
 }

@@ -1,22 +1,21 @@
-//! `/login` and `/logout`. The cookie holds the token itself, so revoking that also signs out.
+//! Handles `/login` and `/logout`. The cookie holds the token itself, so revoking the token also signs out.
 
 use axum::Form;
-use axum::http::request::Parts;
-use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use cookie::time::Duration;
 use cookie::{Cookie, SameSite};
 use serde::Deserialize;
+use whyred_service::Scope;
+use whyred_web::login;
 
-use super::guard::UNKNOWN_TOKEN;
-use super::rights::Need;
-use super::{Daemon, State, pages};
-use crate::pages::login;
-use crate::{Scope, ServiceError};
+use super::daemon::{Daemon, State};
+use super::rights::{Requirement, UNKNOWN_TOKEN};
 
 const COOKIE: &str = "whyred_token";
 const LIFETIME: Duration = Duration::days(30);
 
+/// The fields of the login form.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Fields {
@@ -24,6 +23,7 @@ pub(super) struct Fields {
     next: String,
 }
 
+/// Returns the token in the login cookie, if there is one.
 pub(super) fn token_in(headers: &HeaderMap) -> Option<String> {
     let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| std::str::from_utf8(line.as_bytes()).ok());
     let cookie = lines.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == COOKIE)?;
@@ -34,9 +34,10 @@ pub(super) async fn form(daemon: State) -> Response {
     daemon.reply(Ok(login::page(StatusCode::OK, "/", None)))
 }
 
+/// Checks the submitted token, sets the cookie, and redirects to `next` if that is a path on this site.
 pub(super) async fn sign_in(daemon: State, Form(Fields { token, next }): Form<Fields>) -> Response {
-    let rights = daemon.holder_of(token.trim()).ok_or_else(|| UNKNOWN_TOKEN.to_owned());
-    if let Err(why) = rights.and_then(|(_, rights)| rights.meet(Need::Within(Scope::Read))) {
+    let rights = daemon.look_up_token(token.trim()).ok_or_else(|| UNKNOWN_TOKEN.to_owned());
+    if let Err(why) = rights.and_then(|(_, rights)| rights.check(Requirement::Within(Scope::Read))) {
         return daemon.reply(Ok(login::page(StatusCode::UNAUTHORIZED, &next, Some(&why))));
     }
     // Browsers take `//` and `/\` for the start of another site.
@@ -51,14 +52,6 @@ pub(super) async fn sign_out(daemon: State) -> Response {
 }
 
 impl Daemon {
-    pub(super) fn refuse_with_page(&self, head: &Parts, refusal: ServiceError) -> Response {
-        let next = head.uri.path_and_query().filter(|_| head.method == Method::GET).map_or("/", |path| path.as_str());
-        pages::secured(self.reply(match refusal {
-            ServiceError::Unauthorized(_) => Ok(login::page(StatusCode::UNAUTHORIZED, next, None)),
-            other => Err(other),
-        }))
-    }
-
     fn with_cookie(&self, token: &str, lifetime: Duration, next: &str) -> Response {
         let cookie =
             Cookie::build((COOKIE, token)).path("/").http_only(true).same_site(SameSite::Lax).secure(self.is_https);

@@ -1,4 +1,4 @@
-//! `/mcp`
+//! Handles `/mcp`, which serves the Model Context Protocol over HTTP.
 
 use std::sync::Arc;
 
@@ -7,14 +7,16 @@ use axum::response::IntoResponse;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 
-use super::State;
+use super::daemon::State;
+use super::permit::wait_for_permit;
 use crate::mcp::Server;
 
-/// It keeps no sessions, and never answers a web page. The guard has seen to the host's name.
+/// Answers one MCP request. It keeps no sessions, and never answers a web page. The guard has checked the host name.
 pub(super) async fn answer(daemon: State, request: Request) -> impl IntoResponse {
     let config = StreamableHttpServerConfig::default().disable_allowed_hosts().enforce_origin_validation();
     let config = config.with_legacy_session_mode(false).with_json_response(true);
-    let server = Server(Arc::new(daemon.service.in_turn(&daemon.read_turns, &daemon.waiting_places).await));
+    let server =
+        Server(Arc::new(wait_for_permit(&daemon.service, &daemon.read_permits, &daemon.waiting_permits).await));
     StreamableHttpService::new(move || Ok(server.clone()), Arc::<NeverSessionManager>::default(), config)
         .handle(request)
         .await

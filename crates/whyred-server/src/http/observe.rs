@@ -11,15 +11,16 @@ use prometheus::IntCounter;
 use tracing::Instrument;
 use tracing::field::Empty;
 
-use super::Shared;
+use super::daemon::Shared;
 
 const ID_HEADER: &str = "x-request-id";
 /// Long enough for a proxy's id, and too short for a token.
 const MAX_ID_LENGTH: usize = 64;
 
-/// Counts a request that is dropped before its reply.
+/// Increments a counter if the request is dropped before its reply.
 struct Unanswered<'a>(Option<&'a IntCounter>);
 
+/// Runs a request in a span with its id, records its status and duration, and returns the id in a header.
 pub(super) async fn observe(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
     let is_plain = |id: &&str| {
         (1..=MAX_ID_LENGTH).contains(&id.len())
@@ -31,7 +32,8 @@ pub(super) async fn observe(State(shared): State<Arc<Shared>>, request: Request,
     let route = request.extensions().get::<MatchedPath>().cloned();
     let route = route.as_ref().map_or("none", MatchedPath::as_str);
     let span = tracing::error_span!("request", id, method = %request.method(), route, token = Empty);
-    let (started, mut unanswered) = (Instant::now(), Unanswered(Some(&shared.metrics.abandoned)));
+    let started = Instant::now();
+    let mut unanswered = Unanswered(Some(&shared.metrics.abandoned));
     let mut response = next.run(request).instrument(span.clone()).await;
     unanswered.0 = None;
     shared.metrics.count(route, response.status(), started.elapsed());
@@ -44,6 +46,8 @@ pub(super) async fn observe(State(shared): State<Arc<Shared>>, request: Request,
 
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
-        self.0.inspect(|counter| counter.inc());
+        if let Some(counter) = self.0 {
+            counter.inc();
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! `/v1/logs`: OTLP over HTTP.
+//! Handles `/v1/logs`, which takes OpenTelemetry's logs as OTLP over HTTP.
 
 use std::net::SocketAddr;
 
@@ -7,15 +7,15 @@ use axum::extract::ConnectInfo;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use whyred_formats::shipped::otlp::Encoding;
-
 use whyred_ingester::Batch;
+use whyred_service::{Service, ServiceError};
 
-use super::State;
+use super::daemon::State;
 use super::problem::for_shipper;
-use crate::{Service, ServiceError};
 
 const SOURCE: &str = "shipper:otlp";
 
+/// Stores a batch of log records, and replies in the request's encoding, which is protobuf or JSON.
 pub(super) async fn export(
     daemon: State,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
@@ -25,20 +25,22 @@ pub(super) async fn export(
     let is_protobuf =
         headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.to_str().is_ok_and(|kind| kind.contains("protobuf")));
     let encoding = if is_protobuf { Encoding::Protobuf } else { Encoding::Json };
-    let (shared, gauge) = (daemon.0.clone(), daemon.service.inlet.gauge(SOURCE));
+    let shared = daemon.0.clone();
+    let reporter = daemon.service.ingester().reporter(SOURCE);
     let ship = move |service: &Service, body: Vec<u8>| {
-        let (shipping, peer) = (&shared.sources.shipping, peer.ip().to_string());
-        let mut batch = Batch::new(shipping, &service.inlet, SOURCE, &peer, &service.repos);
+        let shipping = &shared.sources.shipping;
+        let peer = peer.ip().to_string();
+        let mut batch = Batch::new(shipping, service.ingester(), SOURCE, &peer, service.repos());
         encoding
             .read(&body, &|name| shipping.wants(name), &mut |record| batch.add(record))
             .map_err(ServiceError::Invalid)?;
         Ok(batch.store(body)?)
     };
     let kind = [(header::CONTENT_TYPE, encoding.content_type())];
-    match daemon.take_push(&headers, body, 1, ship).await {
-        Ok(fates) => (StatusCode::OK, kind, encoding.success(fates.rejections())).into_response(),
+    match daemon.with_pushed_body(&headers, body, 1, ship).await {
+        Ok(outcomes) => (StatusCode::OK, kind, encoding.success(outcomes.rejections())).into_response(),
         Err(error) => {
-            gauge.fail(&error);
+            reporter.fail(&error);
             let (head, why) = for_shipper(error);
             (head, kind, encoding.failure(why)).into_response()
         }

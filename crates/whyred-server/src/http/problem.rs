@@ -1,7 +1,5 @@
 //! Sends errors as `application/problem+json`, except where a shipper's protocol has its own form.
 
-use std::sync::Arc;
-
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::response::Parts;
@@ -9,13 +7,19 @@ use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use bytesize::ByteSize;
+use whyred_service::ServiceError;
 
-use super::Shared;
-use crate::{Problem, ServiceError};
+use crate::Problem;
 
 pub(super) const CONTENT_TYPE: &str = "application/problem+json";
 pub(super) const MAX_REFUSAL_BYTES: usize = 8 << 20;
 const RETRY_SECONDS: u32 = 5;
+
+/// The result of a handler.
+pub(super) type ApiResult<T> = Result<T, ApiError>;
+
+/// An error of the service, which is sent as a [`Problem`].
+pub(super) struct ApiError(pub(super) ServiceError);
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
@@ -33,13 +37,20 @@ impl IntoResponse for Problem {
     }
 }
 
-impl IntoResponse for ServiceError {
-    fn into_response(self) -> Response {
-        Problem::from(self).into_response()
+impl<E: Into<ServiceError>> From<E> for ApiError {
+    fn from(error: E) -> Self {
+        Self(error.into())
     }
 }
 
-/// A reply without a body, and what to say in it. Shippers drop a batch on a 500, so each fault of the store is a 503.
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        Problem::from(self.0).into_response()
+    }
+}
+
+/// Returns the head of an error reply to a shipper, and the message for its body. Shippers drop a batch on a 500, so
+/// each error of the store becomes a 503.
 pub(super) fn for_shipper(error: ServiceError) -> (Parts, String) {
     let mut problem = Problem::from(error);
     if problem.status == StatusCode::INTERNAL_SERVER_ERROR {
@@ -52,8 +63,9 @@ pub(super) fn for_shipper(error: ServiceError) -> (Parts, String) {
 }
 
 /// Rewrites the plain-text errors that axum's router and extractors give.
-pub(super) async fn as_problems(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
-    let (method, path) = (request.method().clone(), request.uri().path().to_owned());
+pub(super) async fn as_problems(State(max_request_size): State<u64>, request: Request, next: Next) -> Response {
+    let method = request.method().clone();
+    let path = request.uri().path().to_owned();
     let response = next.run(request).await;
     let status = response.status();
     let is_plain =
@@ -67,10 +79,7 @@ pub(super) async fn as_problems(State(shared): State<Arc<Shared>>, request: Requ
             format!("{path} does not take {method}; the Allow header lists what it takes")
         }
         StatusCode::PAYLOAD_TOO_LARGE => {
-            format!(
-                "the body of this request can be at most {} (http.max_request_size)",
-                ByteSize(shared.access.max_request_size)
-            )
+            format!("the body of this request can be at most {} (http.max_request_size)", ByteSize(max_request_size))
         }
         _ => String::from_utf8_lossy(
             &axum::body::to_bytes(response.into_body(), MAX_REFUSAL_BYTES).await.unwrap_or_default(),
@@ -80,8 +89,8 @@ pub(super) async fn as_problems(State(shared): State<Arc<Shared>>, request: Requ
     Problem::new(status, detail).into_response()
 }
 
-/// A sender that stalled is told to try again.
-pub(super) fn broke_off(error: axum::Error) -> ServiceError {
+/// Converts an error in reading a request's body. A sender that stalled is told to try again.
+pub(super) fn body_read_error(error: axum::Error) -> ServiceError {
     let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
     match causes.any(|cause| cause.is::<tower_http::timeout::TimeoutError>()) {
         true => ServiceError::Busy("the body stalled for too long (http.idle_timeout)".to_owned()),

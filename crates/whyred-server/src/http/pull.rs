@@ -1,4 +1,5 @@
-//! `/internal`: how `whyred sync` stores through a daemon of its own version. The token stays with the command.
+//! Handles the `/internal` routes by which `whyred sync` stores through a daemon of its own version. The CI system's
+//! token stays with the command.
 
 use std::collections::BTreeMap;
 
@@ -8,26 +9,30 @@ use axum::extract::Query;
 use axum::http::HeaderMap;
 use serde::Deserialize;
 use whyred_ingester::IngestReport;
+use whyred_service::ServiceError;
 
-use super::State;
+use super::daemon::State;
 use super::ingest::body_limit;
-use crate::ServiceError;
-use crate::error::Result;
+use super::problem::ApiResult;
 
+/// The parameters of [`checkpoints`].
 #[derive(Deserialize)]
-pub(super) struct MarksRequest {
+pub(super) struct CheckpointsRequest {
     prefix: String,
 }
 
-pub(super) async fn marks(
+/// Returns the checkpoints of pulled sources whose keys start with the given prefix.
+pub(super) async fn checkpoints(
     daemon: State,
-    Query(request): Query<MarksRequest>,
-) -> Result<Json<BTreeMap<String, String>>> {
-    daemon.call(move |service| Ok(service.inlet.pull_marks(&request.prefix)?)).await
+    Query(request): Query<CheckpointsRequest>,
+) -> ApiResult<Json<BTreeMap<String, String>>> {
+    daemon.call(move |service| Ok(service.ingester().pull_checkpoints(&request.prefix)?)).await
 }
 
-pub(super) async fn deliver(daemon: State, headers: HeaderMap, body: Body) -> Result<Json<IngestReport>> {
+/// Stores a batch of fetched jobs with their checkpoints.
+pub(super) async fn deliver(daemon: State, headers: HeaderMap, body: Body) -> ApiResult<Json<IngestReport>> {
     let file = daemon.spool(&headers, body, &body_limit(&daemon)).await?;
-    let report = daemon.in_turn(&daemon.upload_turns, |service| Ok(service.inlet.take_delivery(file)?)).await?;
-    report.map(Json).ok_or_else(|| ServiceError::Invalid("run `whyred sync` in the daemon's version".to_owned()))
+    let report =
+        daemon.run_blocking(&daemon.upload_permits, |service| Ok(service.ingester().take_delivery(file)?)).await?;
+    report.map(Json).ok_or_else(|| ServiceError::Invalid("run `whyred sync` in the daemon's version".to_owned()).into())
 }

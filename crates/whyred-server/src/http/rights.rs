@@ -1,30 +1,35 @@
-//! What each route asks of its caller. A route that is not named here takes an admin's token without a limit.
+//! Defines what each route requires of its caller. A route that is not named here takes an admin's token that is not
+//! limited to some repositories.
 
 use axum::http::Method;
 use whyred_model::Repos;
+use whyred_service::Scope;
 
-use crate::Scope;
+pub(super) const UNKNOWN_TOKEN: &str = "the token is not one of this daemon's, or it was revoked";
 
+/// The credentials that a route requires.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Need {
-    /// The handler checks a signature.
+pub(super) enum Requirement {
+    /// No token is needed, since the handler checks a signature.
     Signature,
+    /// Anyone may call the route.
     Nothing,
     /// Any scope will do.
     Any,
-    /// It concerns only the jobs that the token may know of.
+    /// The scope is needed. The route only touches jobs of the token's repositories.
     Within(Scope),
-    /// It concerns the whole store.
+    /// The scope is needed for all repositories, since the route concerns the whole store.
     Unlimited(Scope),
 }
 
+/// The scopes and the repositories that a caller has.
 pub(super) struct Rights {
     pub(super) scopes: Vec<Scope>,
     pub(super) repos: Repos,
 }
 
-const OPEN: [&str; 5] = ["/healthz", "/readyz", "/login", "/logout", "/assets/{version}/{name}"];
-const SENT_TO: [&str; 8] = [
+const PUBLIC_ROUTES: [&str; 5] = ["/healthz", "/readyz", "/login", "/logout", "/assets/{version}/{name}"];
+const INGEST_ROUTES: [&str; 8] = [
     "/api/v1/ingest",
     "/api/v1/workflows",
     "/api/v1/streams/{name}",
@@ -34,9 +39,11 @@ const SENT_TO: [&str; 8] = [
     "/es/",
     "/es/{*path}",
 ];
-/// With any method, since a long query is posted.
-const ASKED: [&str; 8] = ["/api/v1/search", "/mcp", "/", "/complete", "/failures", "/history", "/saved", "/saved/edit"];
-const FETCHED: [&str; 23] = [
+/// These routes only read with any method, since a long query is posted.
+const QUERY_ROUTES: [&str; 8] =
+    ["/api/v1/search", "/mcp", "/", "/complete", "/failures", "/history", "/saved", "/saved/edit"];
+/// These routes only read with a safe method, such as GET.
+const READ_ROUTES: [&str; 23] = [
     "/api/v1/tail",
     "/api/v1/export",
     "/api/v1/alerts",
@@ -62,15 +69,15 @@ const FETCHED: [&str; 23] = [
     "/status",
 ];
 
-impl Need {
-    /// `route` is none for a path that has none.
+impl Requirement {
+    /// Returns the requirement of a route. `route` is None for a path that matches no route.
     pub(super) fn of(method: &Method, route: Option<&str>) -> Self {
         match route {
             Some("/webhooks/github") => Self::Signature,
-            Some(route) if OPEN.contains(&route) => Self::Nothing,
+            Some(route) if PUBLIC_ROUTES.contains(&route) => Self::Nothing,
             None | Some("/api/v1/openapi.json") => Self::Any,
-            Some(route) if SENT_TO.contains(&route) => Self::Within(Scope::Ingest),
-            Some(route) if ASKED.contains(&route) || (method.is_safe() && FETCHED.contains(&route)) => {
+            Some(route) if INGEST_ROUTES.contains(&route) => Self::Within(Scope::Ingest),
+            Some(route) if QUERY_ROUTES.contains(&route) || (method.is_safe() && READ_ROUTES.contains(&route)) => {
                 Self::Within(Scope::Read)
             }
             Some("/api/v1/delete") => Self::Within(Scope::Admin),
@@ -86,19 +93,23 @@ impl Rights {
         Self { scopes: scopes.to_vec(), repos: Repos::default() }
     }
 
-    /// Says what is lacking.
-    pub(super) fn meet(&self, need: Need) -> Result<(), String> {
-        match need {
-            Need::Any if self.scopes.is_empty() => Err("this takes a token".to_owned()),
-            Need::Within(scope) | Need::Unlimited(scope)
+    /// Checks the rights against a requirement. The error says what is lacking.
+    pub(super) fn check(&self, requirement: Requirement) -> Result<(), String> {
+        match requirement {
+            Requirement::Any if self.scopes.is_empty() => Err("this takes a token".to_owned()),
+            Requirement::Within(scope) | Requirement::Unlimited(scope)
                 if ![scope, Scope::Admin].iter().any(|scope| self.scopes.contains(scope)) =>
             {
                 Err(format!("this takes a token with the {} scope", scope.name()))
             }
-            Need::Unlimited(_) if self.repos.is_limited() => {
+            Requirement::Unlimited(_) if self.repos.is_limited() => {
                 Err(format!("this concerns the whole store, and the token is limited to {}", self.repos))
             }
-            _ => Ok(()),
+            Requirement::Signature
+            | Requirement::Nothing
+            | Requirement::Any
+            | Requirement::Within(_)
+            | Requirement::Unlimited(_) => Ok(()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `/saved`
+//! Handles `/saved` and `/alerts`, which manage saved queries and show their alerts.
 
 use axum::Json;
 use axum::body::Bytes;
@@ -6,14 +6,15 @@ use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
+use whyred_notify::{AlertList, list_alerts};
+use whyred_service::{SavedList, SavedReply, SearchReply, SearchRequest, Service, ServiceError};
 use whyred_store::{Alert, SavedQuery};
 
-use super::State;
-use super::problem::{CONTENT_TYPE, json_body};
-use crate::alerts::AlertList;
-use crate::error::Result;
-use crate::{Problem, SavedList, SavedReply, SearchReply, SearchRequest, Service, ServiceError};
+use super::daemon::State;
+use super::problem::{ApiResult, CONTENT_TYPE, json_body};
+use crate::Problem;
 
+// The body of a request that saves one query. Doc comments on this type go into the OpenAPI document.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SavedBody {
@@ -28,7 +29,7 @@ pub(super) struct SavedBody {
     alert: Option<Alert>,
 }
 
-/// As for `/search`.
+/// The paging parameters, which mean the same as for `/search`.
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -42,7 +43,7 @@ pub(super) struct Page {
 
 /// List the saved queries
 #[utoipa::path(get, path = "/saved", responses((status = 200, description = "All of them, by name", body = SavedList<SavedQuery>)))]
-pub(super) async fn list_saved(daemon: State) -> Result<Json<SavedList>> {
+pub(super) async fn list_saved(daemon: State) -> ApiResult<Json<SavedList>> {
     daemon.call(Service::saved_queries).await
 }
 
@@ -51,7 +52,7 @@ pub(super) async fn list_saved(daemon: State) -> Result<Json<SavedList>> {
     (status = 200, description = "They are saved", body = SavedList<SavedReply>),
     (status = 400, description = "One of them is not valid", body = Problem, content_type = CONTENT_TYPE),
 ))]
-pub(super) async fn import_saved(daemon: State, body: Bytes) -> Result<Json<SavedList<SavedReply>>> {
+pub(super) async fn import_saved(daemon: State, body: Bytes) -> ApiResult<Json<SavedList<SavedReply>>> {
     let list: SavedList = json_body(&body)?;
     daemon.call(|service| service.import_saved(list)).await
 }
@@ -61,7 +62,7 @@ pub(super) async fn import_saved(daemon: State, body: Bytes) -> Result<Json<Save
     (status = 200, description = "The saved query", body = SavedQuery),
     (status = 404, description = "There is none of this name", body = Problem, content_type = CONTENT_TYPE),
 ))]
-pub(super) async fn get_saved(daemon: State, Path(name): Path<String>) -> Result<Json<SavedQuery>> {
+pub(super) async fn get_saved(daemon: State, Path(name): Path<String>) -> ApiResult<Json<SavedQuery>> {
     daemon.call(move |service| service.saved_query(&name)).await
 }
 
@@ -75,15 +76,15 @@ pub(super) async fn put_saved(
     daemon: State,
     Path(name): Path<String>,
     body: Bytes,
-) -> Result<(StatusCode, Json<SavedReply>)> {
+) -> ApiResult<(StatusCode, Json<SavedReply>)> {
     let SavedBody { name: name_in_body, query, description, issue, remedy, alert } = json_body(&body)?;
     if name_in_body.is_some_and(|other| other != name) {
         return Err(ServiceError::Invalid(
             "the name in the body differs from the one in the path; leave it out".to_owned(),
-        ));
+        )
+        .into());
     }
-    let mut saved = SavedQuery::new(name, query);
-    (saved.description, saved.issue, saved.remedy, saved.alert) = (description, issue, remedy, alert);
+    let saved = SavedQuery { name, query, description, issue, remedy, alert };
     let reply = daemon.call(|service| service.put_saved(saved)).await?;
     Ok((if reply.replaced { StatusCode::OK } else { StatusCode::CREATED }, reply))
 }
@@ -94,7 +95,7 @@ pub(super) async fn put_saved(
     (status = 404, description = "There is none of this name", body = Problem, content_type = CONTENT_TYPE),
     (status = 409, description = "Another saved query uses it", body = Problem, content_type = CONTENT_TYPE),
 ))]
-pub(super) async fn remove_saved(daemon: State, Path(name): Path<String>) -> Result<StatusCode> {
+pub(super) async fn remove_saved(daemon: State, Path(name): Path<String>) -> ApiResult<StatusCode> {
     daemon.call(move |service| service.remove_saved(&name)).await.map(|_| StatusCode::NO_CONTENT)
 }
 
@@ -107,7 +108,7 @@ pub(super) async fn saved_results(
     daemon: State,
     Path(name): Path<String>,
     Query(page): Query<Page>,
-) -> Result<Json<SearchReply>> {
+) -> ApiResult<Json<SearchReply>> {
     let Page { limit, context, max_matches, cursor } = page;
     let request =
         SearchRequest { limit, context: context.unwrap_or_default(), max_matches, cursor, ..SearchRequest::default() };
@@ -116,6 +117,6 @@ pub(super) async fn saved_results(
 
 /// List the alerts with their states and latest notices
 #[utoipa::path(get, path = "/alerts", responses((status = 200, description = "The alerts", body = AlertList)))]
-pub(super) async fn alerts(daemon: State) -> Result<Json<AlertList>> {
-    daemon.call(Service::alerts).await
+pub(super) async fn alerts(daemon: State) -> ApiResult<Json<AlertList>> {
+    daemon.call(list_alerts).await
 }

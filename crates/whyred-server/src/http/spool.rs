@@ -1,4 +1,4 @@
-//! Takes a request's body into a temporary file, so that a slow sender holds no turn and no memory, and a broken one
+//! Spools a request's body to a temporary file, so that a slow sender holds no permit and no memory, and a broken one
 //! stores nothing.
 
 use std::fs::File;
@@ -6,14 +6,13 @@ use std::io::{Seek, Write};
 
 use axum::body::Body;
 use axum::http::{HeaderMap, header};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
+use whyred_service::{Result, ServiceError};
 use whyred_store::StoreError;
 
-use super::Daemon;
-use super::guard::drain;
-use super::problem::broke_off;
-use crate::ServiceError;
-use crate::error::Result;
+use super::daemon::Daemon;
+use super::problem::body_read_error;
+use super::request::drain;
 
 /// The most bytes that a body may have, and what to say of a larger one.
 #[derive(Clone)]
@@ -27,6 +26,7 @@ impl SizeLimit {
         if size > self.bytes { Err(ServiceError::TooLarge(self.refusal.clone())) } else { Ok(()) }
     }
 
+    /// Checks the size that the `Content-Length` header states, if there is one.
     pub(super) fn check_stated(&self, headers: &HeaderMap) -> Result<()> {
         let stated = || headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
         self.check(stated().unwrap_or(0))
@@ -34,26 +34,42 @@ impl SizeLimit {
 }
 
 impl Daemon {
-    /// Gives the file at its start. The file has no name, and lies in the data folder.
+    /// Writes the body to an unnamed file in the data folder, and returns the file rewound to its start.
     pub(super) async fn spool(&self, headers: &HeaderMap, body: Body, limit: &SizeLimit) -> Result<File> {
         let service = self.service.clone();
         let create = move || {
-            service.backend.ensure_room()?;
-            Ok(tempfile::tempfile_in(&service.inlet.safeguards().scratch).map_err(StoreError::from)?)
+            service.store().ensure_space()?;
+            Ok(tempfile::tempfile_in(&service.ingester().safeguards().scratch).map_err(StoreError::from)?)
         };
-        let mut file = match async { limit.check_stated(headers).map(|()| self.on_spool_thread(create))?.await }.await {
+        let created = match limit.check_stated(headers) {
+            Ok(()) => self.on_spool_thread(create).await,
+            Err(refusal) => Err(refusal),
+        };
+        let mut file = match created {
             Ok(file) => file,
-            Err(refusal) => return drain(headers, body).map(|()| Err(refusal)).await,
+            Err(refusal) => {
+                drain(headers, body).await;
+                return Err(refusal);
+            }
         };
-        let (mut pieces, mut size) = (body.into_data_stream(), 0);
+        let mut pieces = body.into_data_stream();
+        let mut size = 0;
         while let Some(piece) = pieces.next().await {
-            let piece = piece.map_err(broke_off)?;
+            let piece = piece.map_err(body_read_error)?;
             size += piece.len() as u64;
-            let write = move || Ok(file.write_all(&piece).map(|()| file).map_err(StoreError::from)?);
-            file = match async { limit.check(size).map(|()| self.on_spool_thread(write))?.await }.await {
+            let write = move || {
+                file.write_all(&piece).map_err(StoreError::from)?;
+                Ok(file)
+            };
+            let written = match limit.check(size) {
+                Ok(()) => self.on_spool_thread(write).await,
+                Err(refusal) => Err(refusal),
+            };
+            file = match written {
                 Ok(file) => file,
                 Err(refusal) => {
-                    return drain(&HeaderMap::new(), Body::from_stream(pieces)).map(|()| Err(refusal)).await;
+                    drain(&HeaderMap::new(), Body::from_stream(pieces)).await;
+                    return Err(refusal);
                 }
             };
         }
@@ -66,7 +82,7 @@ impl Daemon {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let _turn = self.spool_turns.acquire().await;
+        let _permit = self.spool_permits.acquire().await;
         tokio::task::spawn_blocking(work).await.map_err(|error| StoreError::Failed(error.to_string()))?
     }
 }

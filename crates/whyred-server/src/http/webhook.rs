@@ -1,4 +1,4 @@
-//! `/webhooks/github`
+//! Handles `/webhooks/github`, which stores what a payload says and has its run fetched.
 
 use std::collections::HashMap;
 
@@ -9,18 +9,17 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use whyred_ingester::pull::{Nudge, is_signed};
-use whyred_ingester::{Given, Intake, OnFailure};
+use whyred_ingester::pull::{RunUpdate, is_signed};
+use whyred_ingester::{FileIngester, IngestOptions, OnFailure};
+use whyred_service::{Result, Service, ServiceError};
 
-use super::State;
-use super::problem::json_body;
-use crate::error::Result;
-use crate::{Service, ServiceError};
+use super::daemon::State;
+use super::problem::{ApiResult, json_body};
 
 const SOURCE: &str = "webhook:github";
 /// Parsed JSON takes about this many times the size of its text.
 const JSON_GROWTH: usize = 16;
-/// Even a job with 1,000 steps takes far less.
+/// The limit for one part of a payload. Even a job with 1,000 steps takes far less.
 const MAX_PART_SIZE: ByteSize = ByteSize::mib(4);
 
 /// The parts of a payload that are parsed. The others, such as the commits of a push, take no memory.
@@ -50,13 +49,14 @@ impl Parts {
     }
 }
 
-/// What a payload says is stored before the answer. The job's log follows when its source has fetched it.
-pub(super) async fn receive(daemon: State, headers: HeaderMap, body: Body) -> Result<Json<Value>> {
+/// Verifies a payload, and stores its facts before it answers. The job's log follows when its source has fetched it.
+pub(super) async fn receive(daemon: State, headers: HeaderMap, body: Body) -> ApiResult<Json<Value>> {
     let secrets = daemon.sources.webhook_secrets.clone();
     if secrets.is_empty() {
         return Err(ServiceError::Forbidden(
             "webhooks are off; set webhook_secret under [[github]] in the config".to_owned(),
-        ));
+        )
+        .into());
     }
     let signature =
         headers.get("x-hub-signature-256").and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned();
@@ -68,20 +68,24 @@ pub(super) async fn receive(daemon: State, headers: HeaderMap, body: Body) -> Re
             ));
         }
         let payload = parse(&body)?;
-        let Some(nudge) = Nudge::of_payload(&payload) else { return Ok(false) };
+        let Some(run_update) = RunUpdate::of_payload(&payload) else { return Ok(false) };
         store(service, &payload)?;
-        if Nudge::is_urgent(&payload) {
-            shared.sources.nudge(service, &nudge)?;
+        if RunUpdate::is_urgent(&payload) {
+            shared.sources.forward_run_update(service, &run_update)?;
         }
         Ok(true)
     };
-    let stored = daemon.take_push(&headers, body, JSON_GROWTH, check_and_store).await;
-    let gauge = daemon.service.inlet.gauge(SOURCE);
-    let is_stored = stored.inspect(|_| gauge.catch_up()).inspect_err(|error| gauge.fail(error))?;
+    let stored = daemon.with_pushed_body(&headers, body, JSON_GROWTH, check_and_store).await;
+    let reporter = daemon.service.ingester().reporter(SOURCE);
+    match &stored {
+        Ok(_) => reporter.catch_up(),
+        Err(error) => reporter.fail(error),
+    }
+    let is_stored = stored?;
     Ok(Json(json!({ "stored": is_stored })))
 }
 
-/// The body is JSON, or a form with the JSON in its field `payload`.
+/// Parses a body that is JSON, or a form with the JSON in its field `payload`.
 fn parse(body: &[u8]) -> Result<Value> {
     let form =
         body.starts_with(b"payload=").then(|| serde_urlencoded::from_bytes::<HashMap<String, String>>(body).ok());
@@ -93,7 +97,7 @@ fn parse(body: &[u8]) -> Result<Value> {
 fn store(service: &Service, payload: &Value) -> Result<()> {
     // A run needs the workflow that stands beside it, since `run-name` replaces the name in the run itself.
     let subject = payload.get("workflow_job").unwrap_or(payload);
-    let mut ingestion = service.inlet.begin(Given::default(), OnFailure::StoreNothing);
+    let mut ingestion = service.ingester().begin(IngestOptions::default(), OnFailure::StoreNothing);
     ingestion.add_github_reply(&subject.to_string())?;
     match ingestion.finish()?.failed.pop() {
         Some(problem) => Err(ServiceError::Invalid(problem.reason)),

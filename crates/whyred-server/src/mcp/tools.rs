@@ -1,4 +1,4 @@
-//! The tools: their arguments, and their replies as text within a budget.
+//! Defines the MCP tools: their arguments, and their replies as text within a size budget.
 
 use std::fmt::Write;
 
@@ -6,29 +6,34 @@ use rmcp::schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use whyred_model::Source;
+use whyred_service::wording::markdown::{code, heading, write_section};
+use whyred_service::wording::{axes, count, day, job_facts, sanitized, sections};
+use whyred_service::{FailuresRequest, LogRange, RankedFailure, SearchRequest};
 use whyred_store::{Group, Hit};
 
-use super::{Answer, Lookup};
-use crate::wording::markdown::{code, heading, write_section};
-use crate::wording::{axes, count, day, harmless, job_facts, sections};
-use crate::{FailuresRequest, LogRange, RankedFailure, SearchRequest};
+use super::lookup::{Answer, Lookup};
 
 const DEFAULT_BUDGET: usize = 16_000;
 const BUDGETS: std::ops::RangeInclusive<usize> = 2000..=200_000;
-/// For the last sentence, which may hold a cursor.
+/// This much of the budget is kept for the last sentence, which may hold a cursor.
 const RESERVE: usize = 600;
 const JOBS_OFFERED: usize = 10;
 const MAX_LINE_BYTES: usize = 500;
 const DEFAULT_LINES: u64 = 200;
 const MAX_LINES: u64 = 10_000;
 
-pub(super) trait Call: DeserializeOwned + JsonSchema + 'static {
+/// An MCP tool. The implementing type holds its arguments, and its doc comments go into the tool's schema.
+pub(super) trait McpTool: DeserializeOwned + JsonSchema + 'static {
+    /// The name by which a client calls the tool.
     const NAME: &str;
+    /// The text that tells a model when and how to use the tool.
     const DESCRIPTION: &str;
 
+    /// Runs the tool and returns its reply as text.
     fn answer(self, lookup: &dyn Lookup) -> Answer<String>;
 }
 
+// The arguments of the tool `search`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(crate = "rmcp::schemars")]
@@ -45,6 +50,7 @@ pub(super) struct Search {
     max_bytes: Option<usize>,
 }
 
+// The arguments of the tool `explain`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(crate = "rmcp::schemars")]
@@ -55,6 +61,7 @@ pub(super) struct Explain {
     max_bytes: Option<usize>,
 }
 
+// The arguments of the tool `list_failures`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(crate = "rmcp::schemars")]
@@ -67,6 +74,7 @@ pub(super) struct Failures {
     max_bytes: Option<usize>,
 }
 
+// The arguments of the tool `read_log`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(crate = "rmcp::schemars")]
@@ -84,7 +92,7 @@ pub(super) struct ReadLog {
 /// Text that stays within a budget.
 struct Reply {
     text: String,
-    room: usize,
+    capacity: usize,
 }
 
 impl Reply {
@@ -92,18 +100,18 @@ impl Reply {
         let budget = max_bytes.unwrap_or(DEFAULT_BUDGET).clamp(*BUDGETS.start(), *BUDGETS.end());
         let notes = Some(warnings.join("; ")).filter(|notes| !notes.is_empty());
         let notes = notes.map(|notes| format!("Note: {}\n", clipped(&notes))).unwrap_or_default();
-        Self { text: format!("{}\n{notes}\n", clipped(heading)), room: budget - RESERVE }
+        Self { text: format!("{}\n{notes}\n", clipped(heading)), capacity: budget - RESERVE }
     }
 
-    /// Adds items while they fit, and counts them. The first is cut if need be, so that going on gets somewhere.
+    /// Adds items while they fit, and returns their number. The first is cut if need be, so that paging makes progress.
     fn take(&mut self, items: impl IntoIterator<Item = String>) -> usize {
         let mut taken = 0;
         for item in items {
-            let room = self.room.saturating_sub(self.text.len());
-            if item.len() > room {
+            let capacity = self.capacity.saturating_sub(self.text.len());
+            if item.len() > capacity {
                 if taken == 0 {
-                    let kept = item.floor_char_boundary(room);
-                    let advice = if self.room + RESERVE < *BUDGETS.end() { "; raise max_bytes" } else { "" };
+                    let kept = item.floor_char_boundary(capacity);
+                    let advice = if self.capacity + RESERVE < *BUDGETS.end() { "; raise max_bytes" } else { "" };
                     _ = writeln!(self.text, "{}\n[{} bytes left out{advice}]", &item[..kept], item.len() - kept);
                 }
                 return taken.max(1);
@@ -114,6 +122,7 @@ impl Reply {
         taken
     }
 
+    /// Returns the text, with a last sentence on how many items were left out and how to get them.
     fn end(self, left_out: u64, noun: &str, advice: &str) -> Answer<String> {
         let last =
             if left_out == 0 { String::new() } else { format!("\n\nLeft out: {}. {advice}", count(left_out, noun)) };
@@ -121,7 +130,7 @@ impl Reply {
     }
 }
 
-impl Call for Search {
+impl McpTool for Search {
     const NAME: &str = "search";
     const DESCRIPTION: &str = "Find CI jobs by log text and fields, newest first. Paste a log line as it is, or combine: \
         bare words (a phrase, in that order on one line), words:\"in any order\", \"exact text\", /regex/, \
@@ -136,7 +145,7 @@ impl Call for Search {
         let found = lookup.search(&request)?;
         let heading = format!("Matching jobs: {}. Read as: {}", found.total, found.query);
         let mut reply = Reply::new(max_bytes, &heading, &found.warnings);
-        let stages = found.stages();
+        let stages = &found.query.typed().stages;
         if let Some(groups) = &found.groups {
             let left_out = groups.len() - reply.take(groups.iter().map(group));
             if stages.limit == Some(groups.len()) && left_out == 0 {
@@ -165,7 +174,7 @@ impl Call for Search {
     }
 }
 
-impl Call for Explain {
+impl McpTool for Explain {
     const NAME: &str = "explain";
     const DESCRIPTION: &str = "Say why a CI run or job is red: each distinct failure with the log lines that show it, \
         the matrix values that it is confined to, whether it is new, flaky, inherited or known, and which jobs were \
@@ -198,7 +207,7 @@ impl Call for Explain {
     }
 }
 
-impl Call for Failures {
+impl McpTool for Failures {
     const NAME: &str = "list_failures";
     const DESCRIPTION: &str = "Rank distinct CI failures by the runs that they hit, with first and last seen, matrix \
         values and verdict.";
@@ -212,7 +221,7 @@ impl Call for Failures {
     }
 }
 
-impl Call for ReadLog {
+impl McpTool for ReadLog {
     const NAME: &str = "read_log";
     const DESCRIPTION: &str = "Read a range of a job's log, with line numbers and without times and colours.";
 
@@ -222,7 +231,7 @@ impl Call for ReadLog {
         let page = lookup.log_page(self.id.trim(), LogRange { from: Some(from), to: Some(to), raw: false })?;
         let mut reply = Reply::new(self.max_bytes, &format!("The log has {}.", count(page.total, "line")), &[]);
         // A line that is asked for alone gets the whole budget.
-        let text = |text: &str| if from == to { harmless(text).into_owned() } else { clipped(text) };
+        let text = |text: &str| if from == to { sanitized(text).into_owned() } else { clipped(text) };
         let shown = reply.take(page.lines.iter().map(|line| format!("{}: {}\n", line.line, text(&line.text)))) as u64;
         let next = from.saturating_add(shown);
         reply.end((page.total + 1).saturating_sub(next), "later line", &format!("To go on, call with from {next}."))
@@ -241,9 +250,13 @@ fn hit(hit: &Hit) -> String {
         let start = found.ranges.first().filter(|[_, end]| *end > MAX_LINE_BYTES).map_or(0, |[start, _]| *start);
         let start = found.text.floor_char_boundary(start.saturating_sub(MAX_LINE_BYTES / 5));
         let place = if found.source == Source::Log { found.line.to_string() } else { format!("{:?}", found.source) };
-        found.before.iter().for_each(|line| _ = writeln!(text, "  {}- {}", line.line, clipped(&line.text)));
+        for line in &found.before {
+            _ = writeln!(text, "  {}- {}", line.line, clipped(&line.text));
+        }
         _ = writeln!(text, "  {place}: {}{}", if start > 0 { "…" } else { "" }, clipped(&found.text[start..]));
-        found.after.iter().for_each(|line| _ = writeln!(text, "  {}- {}", line.line, clipped(&line.text)));
+        for line in &found.after {
+            _ = writeln!(text, "  {}- {}", line.line, clipped(&line.text));
+        }
     }
     text + if hit.more_matches { "  [more lines match]\n" } else { "" }
 }
@@ -274,8 +287,9 @@ fn failure(failure: &RankedFailure) -> String {
     )
 }
 
+/// Makes control characters sanitized, and cuts the text to [`MAX_LINE_BYTES`].
 pub(super) fn clipped(text: &str) -> String {
-    let text = text.split('\n').map(harmless).collect::<Vec<_>>().join("\n");
+    let text = text.split('\n').map(sanitized).collect::<Vec<_>>().join("\n");
     match text.floor_char_boundary(MAX_LINE_BYTES) {
         kept if kept == text.len() => text,
         kept => format!("{}… [{} more bytes]", &text[..kept], text.len() - kept),

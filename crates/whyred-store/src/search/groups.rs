@@ -12,10 +12,10 @@ use utoipa::ToSchema;
 use whyred_model::Conclusion;
 use whyred_query::{Aggregate, Field, Sort, SortKey};
 
-use super::Search;
 use super::order::{Value, compare};
 use super::plan::{Outcome, Plan};
-use crate::{JobNo, Result, Roster, Snapshot, StoreError};
+use super::request::Search;
+use crate::{JobNo, JobQuery, JobRows, Result, Snapshot, StoreError};
 
 const TIME_KEY: &str = "time";
 /// 5 January 1970, in microseconds. Buckets count from here, so that weeks start on Mondays.
@@ -25,7 +25,6 @@ const FEW: usize = 32;
 const SPARE_GROUPS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Group {
     /// The value of each field, or null. For a timeline, `time` is the start of the bucket.
     pub key: IndexMap<String, Option<String>>,
@@ -49,21 +48,25 @@ type Bounded<T> = std::result::Result<T, TooManyGroups>;
 type Partition = BTreeMap<Vec<usize>, RoaringBitmap>;
 type Key = IndexMap<String, Option<String>>;
 
+/// Runs the query's aggregation, if it has one that makes groups.
 pub(super) fn aggregate(
-    snapshot: &dyn Snapshot,
+    snapshot: &Snapshot<'_>,
     search: &Search<'_>,
     outcome: &Outcome,
     warnings: &mut Vec<String>,
 ) -> Result<Bounded<Option<Vec<Group>>>> {
     let stages = &search.query.stages;
-    let roster = snapshot.roster()?;
-    let has_limit = stages.limit.is_some_and(|limit| limit <= search.max_groups);
-    let most = search.max_groups.saturating_mul(if has_limit { SPARE_GROUPS } else { 1 });
-    let counted = |(key, jobs)| summarise(&roster, key, &jobs, None);
-    let mut groups: Vec<Group> = match &stages.aggregate {
+    let aggregate = match &stages.aggregate {
         None => return Ok(Ok(None)),
         Some(Aggregate::Count(fields)) if fields.is_empty() => return Ok(Ok(None)),
-        Some(Aggregate::Count(fields)) => {
+        Some(aggregate) => aggregate,
+    };
+    let rows = snapshot.rows(&outcome.matched)?;
+    let has_limit = stages.limit.is_some_and(|limit| limit <= search.max_groups);
+    let most = search.max_groups.saturating_mul(if has_limit { SPARE_GROUPS } else { 1 });
+    let counted = |(key, jobs)| summarise(&rows, key, &jobs, None);
+    let mut groups: Vec<Group> = match aggregate {
+        Aggregate::Count(fields) => {
             let Ok(parts) = partition(snapshot, fields, &outcome.matched, most, warnings)? else {
                 return Ok(Err(TooManyGroups));
             };
@@ -71,10 +74,10 @@ pub(super) fn aggregate(
             groups.sort_by_key(|group| Reverse(group.count));
             groups
         }
-        Some(Aggregate::Rate(fields)) => {
-            let population = population(snapshot, search, warnings)? & &outcome.searched;
+        Aggregate::Rate(fields) => {
+            let population = population(snapshot, search, warnings)? - &outcome.unsearched;
             let rated = |(key, jobs): (Key, RoaringBitmap)| {
-                summarise(&roster, key, &(&jobs & &outcome.matched), Some(jobs.len()))
+                summarise(&rows, key, &(&jobs & &outcome.matched), Some(jobs.len()))
             };
             let Ok(parts) = partition(snapshot, fields, &population, most, warnings)? else {
                 return Ok(Err(TooManyGroups));
@@ -83,8 +86,7 @@ pub(super) fn aggregate(
             groups.sort_by_key(|group| Reverse((millionths(group), group.count)));
             groups
         }
-        Some(Aggregate::Timeline(step)) => buckets(&roster, &outcome.matched, *step).map(counted).collect(),
-        Some(other) => return Err(StoreError::Failed(format!("the stage {other:?} cannot be run"))),
+        Aggregate::Timeline(step) => buckets(&rows, *step).map(counted).collect(),
     };
     if let Some(Sort { key, descending }) = &stages.sort {
         groups.sort_by(|one, other| compare(&sort_value(one, key), &sort_value(other, key), *descending));
@@ -95,7 +97,7 @@ pub(super) fn aggregate(
 
 /// A job with several values of a field is in the group of each; one with none is in the group of null.
 fn partition(
-    snapshot: &dyn Snapshot,
+    snapshot: &Snapshot<'_>,
     fields: &[Field],
     jobs: &RoaringBitmap,
     most: usize,
@@ -103,13 +105,12 @@ fn partition(
 ) -> Result<Bounded<Vec<(Key, RoaringBitmap)>>> {
     let fields: Vec<&Field> =
         fields.iter().map(|field| (field.to_string(), field)).collect::<IndexMap<_, _>>().into_values().collect();
-    let columns =
-        fields.iter().map(|field| snapshot.column_among(&field.column(), jobs)).collect::<Result<Vec<_>>>()?;
+    let columns = fields.iter().map(|field| snapshot.values_among(field, jobs)).collect::<Result<Vec<_>>>()?;
     // Values go by their positions in their columns, and null by the position after the last.
     let mut groups = Partition::from([(Vec::new(), jobs.clone())]);
     for (field, column) in fields.iter().zip(&columns) {
-        let present = column.iter().map(|(_, having)| having & jobs).enumerate();
-        let mut values: Vec<(usize, RoaringBitmap)> = present.filter(|(_, having)| !having.is_empty()).collect();
+        let mut values: Vec<(usize, RoaringBitmap)> =
+            column.iter().map(|(_, having)| having.clone()).enumerate().collect();
         if values.is_empty() && !jobs.is_empty() {
             let advice = if matches!(field, Field::Axis(_)) {
                 "; values without an axis name go by position, as in matrix.1"
@@ -122,15 +123,18 @@ fn partition(
         let Ok(parts) = subdivide(groups, &values, most) else { return Ok(Err(TooManyGroups)) };
         groups = parts;
     }
-    let value = |((field, column), position): ((&&Field, &std::sync::Arc<crate::Column>), usize)| {
-        (field.to_string(), column.get(position).map(|(value, _)| value.clone()))
-    };
-    Ok(Ok(groups
-        .into_iter()
-        .map(|(key, jobs)| (fields.iter().zip(&columns).zip(key).map(value).collect(), jobs))
-        .collect()))
+    let mut named = Vec::new();
+    for (positions, jobs) in groups {
+        let mut key = Key::new();
+        for ((field, column), position) in fields.iter().zip(&columns).zip(positions) {
+            key.insert(field.to_string(), column.get(position).map(|(value, _)| value.clone()));
+        }
+        named.push((key, jobs));
+    }
+    Ok(Ok(named))
 }
 
+/// Splits each group by the values of one more field, into at most `most` groups in all.
 fn subdivide(groups: Partition, values: &[(usize, RoaringBitmap)], most: usize) -> Bounded<Partition> {
     let longer = |key: &[usize], position: usize| [key, &[position]].concat();
     let mut parts = Partition::new();
@@ -162,16 +166,15 @@ fn subdivide(groups: Partition, values: &[(usize, RoaringBitmap)], most: usize) 
 }
 
 /// The jobs that ran to an end, among those that the query's filters on place and time let through.
-fn population(snapshot: &dyn Snapshot, search: &Search<'_>, warnings: &mut Vec<String>) -> Result<RoaringBitmap> {
-    let scope = Plan::new(snapshot, &search.query.filter.scope(), search.now, search.deadline.for_hits())?.run()?;
-    let in_scope = if scope.is_out_of_time { return Err(StoreError::OutOfTime) } else { scope.matched };
-    let conclusions = snapshot.column(&Field::Conclusion.column())?;
-    let ended_in = |conclusion: Conclusion| {
-        let having = conclusions.iter().find(|(name, _)| name == conclusion.name());
-        having.map_or_else(RoaringBitmap::new, |(_, jobs)| jobs & &in_scope)
+fn population(snapshot: &Snapshot<'_>, search: &Search<'_>, warnings: &mut Vec<String>) -> Result<RoaringBitmap> {
+    let scope = search.query.filter.scope();
+    let ended_in = |conclusions: &[Conclusion]| {
+        let within = JobQuery::ended_in(conclusions);
+        let outcome = Plan::new(snapshot, &scope, within, search.now, search.deadline.for_hits())?.run()?;
+        if outcome.is_out_of_time { Err(StoreError::OutOfTime) } else { Ok(outcome.matched) }
     };
-    let (passed, failed) =
-        (ended_in(Conclusion::Success), ended_in(Conclusion::Failure) | ended_in(Conclusion::TimedOut));
+    let passed = ended_in(&[Conclusion::Success])?;
+    let failed = ended_in(&[Conclusion::Failure, Conclusion::TimedOut])?;
     if passed.is_empty() {
         warnings.push(if failed.is_empty() {
             "none of these jobs is known to have passed or failed, so there is no rate".to_owned()
@@ -182,10 +185,10 @@ fn population(snapshot: &dyn Snapshot, search: &Search<'_>, warnings: &mut Vec<S
     Ok(passed | failed)
 }
 
-/// Empty buckets are left out.
-fn buckets(roster: &Roster, jobs: &RoaringBitmap, step: SignedDuration) -> impl Iterator<Item = (Key, RoaringBitmap)> {
+/// Sorts jobs into periods of the length `step`. Empty periods are left out.
+fn buckets(rows: &JobRows, step: SignedDuration) -> impl Iterator<Item = (Key, RoaringBitmap)> {
     let mut buckets: BTreeMap<i128, RoaringBitmap> = BTreeMap::new();
-    for row in roster.rows(jobs) {
+    for row in rows.iter() {
         let created = i128::from(row.created);
         buckets.entry(created - (created - FIRST_MONDAY).rem_euclid(step.as_micros())).or_default().insert(row.no);
     }
@@ -193,9 +196,9 @@ fn buckets(roster: &Roster, jobs: &RoaringBitmap, step: SignedDuration) -> impl 
     buckets.into_iter().map(move |(start, jobs)| (Key::from([(TIME_KEY.to_owned(), text(start))]), jobs))
 }
 
-fn summarise(roster: &Roster, key: Key, jobs: &RoaringBitmap, of: Option<u64>) -> Group {
+fn summarise(rows: &JobRows, key: Key, jobs: &RoaringBitmap, of: Option<u64>) -> Group {
     let (mut runs, mut first, mut last) = (HashSet::default(), i64::MAX, i64::MIN);
-    for row in roster.rows(jobs) {
+    for row in rows.of(jobs) {
         runs.insert(row.run_id);
         (first, last) = (first.min(row.created), last.max(row.created));
     }
@@ -215,6 +218,5 @@ fn sort_value(group: &Group, key: &SortKey) -> Option<Value> {
         SortKey::Rate => number(millionths(group)?),
         SortKey::Field(Field::Created) => Some(Value::Number(group.last_seen?.as_microsecond())),
         SortKey::Field(field) => group.key.get(&field.to_string())?.as_deref().map(Value::of),
-        _ => None,
     }
 }

@@ -1,4 +1,4 @@
-//! A matching job with the lines that made it match.
+//! Builds the hits of a search: each matching job with the lines that made it match.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
@@ -11,21 +11,22 @@ use utoipa::ToSchema;
 use whyred_model::{Job, JobSummary, NumberedLine, Source};
 use whyred_query::{Expr, Field, Term, TextColumn, error_details};
 
+use super::paste;
+use super::request::{MAX_TERMS_SHOWN, Search};
 use super::term::{LINES_PER_CHECK, TermSearch};
-use super::{MAX_TERMS_SHOWN, Search, paste};
 use crate::{Deadline, JobRow, LogReader, Result, Snapshot, StoreError};
 
 const WINDOW_BYTES: usize = 2000;
 const BYTES_BEFORE_MATCH: usize = 300;
 /// The log text of one reply, shared evenly among its hits.
 const REPLY_BYTES: usize = 32 << 20;
-/// What a line takes besides its text.
+/// The estimated bytes that a line takes in a reply besides its text.
 const LINE_OVERHEAD: usize = 48;
-/// What a matching range takes.
+/// The estimated bytes that a matching range takes in a reply.
 const RANGE_BYTES: usize = 16;
 
+/// A job that matches a search, with the lines that made it match.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Hit {
     #[serde(flatten)]
     pub summary: JobSummary,
@@ -36,8 +37,8 @@ pub struct Hit {
     pub more_matches: bool,
 }
 
+/// One matching line, with its highlights and its context.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Match {
     pub source: Source,
     /// Counts from 1 within the source.
@@ -56,20 +57,20 @@ pub struct Match {
     pub after: Vec<NumberedLine>,
 }
 
+/// Locates the quoted part of a very long line, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Window {
     pub offset: usize,
     pub line_length: usize,
 }
 
-/// A hit, and why it has no lines if its log could not be read or time ran out.
+/// A hit, with the error that left it without lines if its log could not be read or time ran out.
 pub type Described = (Hit, Option<StoreError>);
 
-/// Each row comes with the number of lines at the start of its log that are passed over.
+/// Builds a hit for each row. A row comes with the number of lines to skip at the start of its log.
 pub(super) fn describe(
-    snapshot: &dyn Snapshot,
-    rows: &[(&JobRow, u64)],
+    snapshot: &Snapshot<'_>,
+    rows: &[(JobRow, u64)],
     mut terms: Vec<&mut TermSearch>,
     search: &Search<'_>,
 ) -> Result<Vec<Described>> {
@@ -81,27 +82,34 @@ pub(super) fn describe(
         pasted_lines.iter().filter(is_no_term).map(|line| TermSearch::new(line, true)).collect();
 
     // A snapshot stays on its thread, so all that needs it comes first.
-    let (mut jobs, deadline) = (Vec::new(), search.deadline.for_hits());
+    let deadline = search.deadline.for_hits();
+    let mut jobs = Vec::new();
     snapshot.preload(&rows.iter().map(|(row, _)| row.no).collect())?;
-    for &(row, skipped) in rows {
-        let prepared = terms.iter_mut().try_for_each(|term| term.prepare(snapshot, row, deadline));
-        let prepared =
-            prepared.and_then(|()| other_lines.iter_mut().try_for_each(|line| line.prepare(snapshot, row, deadline)));
-        let open = |()| if terms.is_empty() { Ok(LogReader::default()) } else { LogReader::open(snapshot, row.no) };
-        jobs.push(((row, skipped), snapshot.job(row.no)?, prepared.and_then(open)));
+    for (row, skipped) in rows {
+        let mut open_log = || {
+            if terms.is_empty() {
+                return Ok(LogReader::default());
+            }
+            let places = snapshot.logs().chunk_places(row)?;
+            for term in terms.iter_mut().map(|term| &mut **term).chain(&mut other_lines) {
+                term.prepare(snapshot, &places, deadline)?;
+            }
+            LogReader::of_chunks(snapshot, &places)
+        };
+        jobs.push((*skipped, snapshot.job(row.no)?, open_log()));
     }
     let terms: Vec<&TermSearch> = terms.into_iter().map(|term| &*term).collect();
     let search_for = |line: &Term| terms.iter().copied().chain(&other_lines).find(|search| search.term == *line);
     let pasted: Vec<&TermSearch> = pasted_lines.iter().filter_map(search_for).collect();
-    let describe = |((row, skipped), job, log): ((&JobRow, u64), Arc<Job>, Result<LogReader>)| {
+    let describe = |(skipped, job, log): (u64, Arc<Job>, Result<LogReader>)| {
         let described = log.and_then(|log| {
-            let place = match paste::locate(&pasted, row, &log, search.deadline) {
+            let place = match paste::locate(&pasted, &log, search.deadline) {
                 // The time that is left for the hits is better spent on quoting their first lines.
                 Err(StoreError::OutOfTime) => None,
                 located => located?,
             };
             let mut quoter = Quoter { log: &log, terms: &terms, search, budget: REPLY_BYTES / rows.len() };
-            quoter.hit(row, skipped, &job, place)
+            quoter.hit(skipped, &job, place)
         });
         match described {
             Ok(hit) => (hit, None),
@@ -120,35 +128,35 @@ struct Quoter<'a> {
     budget: usize,
 }
 
-/// Matching lines by their numbers. Each has a pair for every term that it holds: how many matches of that term come
-/// before it, and the term's index.
+/// Matching lines by their numbers. A line has a pair for each term that it matches: the number of earlier matches of
+/// that term, and the term's index.
 type MatchingLines = BTreeMap<u64, Vec<(usize, usize)>>;
 
 impl Quoter<'_> {
-    /// `place` is where a paste stands in the log. Its lines come first.
-    fn hit(&mut self, row: &JobRow, skipped: u64, job: &Job, place: Option<RangeInclusive<u64>>) -> Result<Hit> {
+    /// Builds the job's hit. `place` is where a paste was found in the log, and its lines are quoted first.
+    fn hit(&mut self, skipped: u64, job: &Job, place: Option<RangeInclusive<u64>>) -> Result<Hit> {
         let (max_matches, deadline) = (self.search.max_matches, self.search.deadline.for_hits());
         // One more than is shown tells whether there are more.
         let enough = max_matches + 1;
-        let mut beside_log = Vec::new();
+        let mut outside_log = Vec::new();
         if skipped == 0 {
-            beside_log.extend(matches_beside_log(job, self.terms, enough, deadline)?);
-            beside_log.extend(matching_tests(job, self.terms, &self.search.query.filter, enough, deadline)?);
+            outside_log.extend(name_and_annotation_matches(job, self.terms, enough, deadline)?);
+            outside_log.extend(matching_tests(job, self.terms, &self.search.query.filter, enough, deadline)?);
         }
-        let (mut in_place, mut elsewhere) = (MatchingLines::new(), self.matching_lines(row, skipped, job, enough)?);
+        let (mut in_place, mut elsewhere) = (MatchingLines::new(), self.matching_lines(skipped, job, enough)?);
         if let Some(place) = place {
-            in_place = self.matching_lines(row, place.start() - 1, job, enough)?;
+            in_place = self.matching_lines(place.start() - 1, job, enough)?;
             in_place.retain(|number, _| place.contains(number));
             elsewhere.retain(|number, _| !in_place.contains_key(number));
         }
-        let found = in_place.len() + beside_log.len() + elsewhere.len();
+        let found = in_place.len() + outside_log.len() + elsewhere.len();
 
         let mut matches = Vec::new();
         self.quote_into(&mut matches, in_place.into_iter().take(max_matches))?;
-        for beside in beside_log.into_iter().take(max_matches - matches.len()) {
+        for found_outside in outside_log.into_iter().take(max_matches - matches.len()) {
             if self.budget > 0 {
-                self.budget = self.budget.saturating_sub(beside.size());
-                matches.push(beside);
+                self.budget = self.budget.saturating_sub(found_outside.size());
+                matches.push(found_outside);
             }
         }
         // Each term gets its turn before any gets a second.
@@ -160,18 +168,18 @@ impl Quoter<'_> {
         Ok(Hit { summary: job.summary.clone(), more_matches: found > matches.len(), matches })
     }
 
-    /// At least the first `limit` matching lines of each term, after the `skipped` first lines of the log.
-    fn matching_lines(&self, row: &JobRow, skipped: u64, job: &Job, limit: usize) -> Result<MatchingLines> {
+    /// Returns at least the first `limit` matching lines of each term, after the first `skipped` lines of the log.
+    fn matching_lines(&self, skipped: u64, job: &Job, limit: usize) -> Result<MatchingLines> {
         let (mut lines, deadline) = (MatchingLines::new(), self.search.deadline.for_hits());
         for (term_index, term) in self.terms.iter().enumerate() {
             deadline.check()?;
-            let mut numbers = term.matching_lines(row, self.log, skipped, limit, deadline)?;
+            let mut numbers = term.matching_lines(self.log, skipped, limit, deadline)?;
             if term.matcher.text_columns().contains(&TextColumn::ErrorDetail) {
                 for (number, text) in error_details(job).filter(|&(number, _)| number > skipped) {
                     deadline.check()?;
-                    numbers.extend(
-                        term.matcher.is_match(text, TextColumn::ErrorDetail, &|| deadline.check())?.then_some(number),
-                    );
+                    if term.matcher.is_match(text, TextColumn::ErrorDetail, &|| deadline.check())? {
+                        numbers.push(number);
+                    }
                 }
                 numbers.sort_unstable();
             }
@@ -221,8 +229,13 @@ impl Quoter<'_> {
     }
 }
 
-/// An annotation that a job has twice is shown once.
-fn matches_beside_log(job: &Job, terms: &[&TermSearch], limit: usize, deadline: Deadline<'_>) -> Result<Vec<Match>> {
+/// Returns up to `limit` matches in the job's name and annotations. A repeated line is returned once.
+fn name_and_annotation_matches(
+    job: &Job,
+    terms: &[&TermSearch],
+    limit: usize,
+    deadline: Deadline<'_>,
+) -> Result<Vec<Match>> {
     let name = job.summary.job.iter().map(|name| (Source::Name, 1, TextColumn::Name, name.as_str()));
     let annotations = (job.annotation_lines())
         .map(|(number, annotation, line)| (Source::Annotation, number, TextColumn::Annotation(annotation.level), line));
@@ -243,7 +256,7 @@ fn matches_beside_log(job: &Job, terms: &[&TermSearch], limit: usize, deadline: 
     Ok(matches)
 }
 
-/// Where the terms that search `column` match one of its lines. None if none of them does.
+/// Returns the byte ranges at which the terms that search `column` match `text`, or None if no term matches.
 fn ranges_in(
     text: &str,
     column: TextColumn,
@@ -259,7 +272,7 @@ fn ranges_in(
     Ok(ranges)
 }
 
-/// The failed tests that `test:` or `error:` asked for.
+/// Returns up to `limit` failed tests that `test:` or `error:` asked for.
 fn matching_tests(
     job: &Job,
     terms: &[&TermSearch],
@@ -283,11 +296,13 @@ fn matching_tests(
 }
 
 impl Match {
-    /// About how many bytes it takes in a reply.
+    /// Estimates the bytes that the match takes in a reply.
     fn size(&self) -> usize {
         let texts = self.before.iter().chain(&self.after).map(|line| &line.text).chain([&self.text]);
         texts.map(|text| text.len() + LINE_OVERHEAD).sum::<usize>() + self.ranges.len() * RANGE_BYTES
     }
+
+    /// Builds a match, and merges overlapping ranges. A very long line is cut to a window around its longest range.
     fn new(source: Source, line: u64, text: &str, mut found: Vec<Range<usize>>) -> Self {
         found.sort_by_key(|range| range.start);
         let anchor = found.iter().rev().max_by_key(|range| range.len()).map_or(0, |range| range.start);

@@ -1,114 +1,111 @@
-//! The query executor: filters, then candidate blocks, then lines, then jobs.
+//! The query executor. The job index answers filters, the block index proposes blocks, and the matcher decides on lines.
 
 mod groups;
 mod hits;
 mod order;
 mod paste;
 mod plan;
+mod request;
+mod segment_search;
 mod term;
+mod unreadable;
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use roaring::RoaringBitmap;
-use whyred_query::{Expr, Query, Term};
+use whyred_query::{Expr, Term};
 
 pub use self::groups::Group;
 pub use self::hits::{Described, Hit, Match, Window};
 pub use self::order::Position;
 use self::plan::Plan;
+use self::request::MAX_TERMS_SHOWN;
+pub use self::request::Search;
 use self::term::TermSearch;
-use crate::error::unless_unreadable;
-use crate::{Deadline, JobRow, LogReader, Result, Snapshot, StoreError, Undiagnosed};
+use crate::deadline::Deadline;
+use crate::error::{Result, StoreError};
+use crate::job_query::JobQuery;
+use crate::job_row::{JobNo, JobRow};
+use crate::known::{IssueMatches, match_issues};
+use crate::log::LogReader;
+use crate::snapshot::{Snapshot, Undiagnosed};
 
-/// Of a long paste, only the first terms have their lines looked up.
-const MAX_TERMS_SHOWN: usize = 50;
-
-#[non_exhaustive]
-pub struct Search<'a> {
-    /// With its saved queries replaced by their filters.
-    pub query: &'a Query,
-    /// What `since:` counts back from.
-    pub now: Timestamp,
-    pub deadline: Deadline<'a>,
-    pub limit: usize,
-    /// Where the page before ended.
-    pub after: Option<&'a Position>,
-    /// The most matching lines per hit.
-    pub max_matches: usize,
-    /// Lines before and after each.
-    pub context: u64,
-    pub max_groups: usize,
-    /// A term for each line of a paste of several. A hit's matches then start where most of them stand together.
-    pub pasted_lines: &'a [Term],
-}
-
-#[non_exhaustive]
+/// The result of a search.
 pub struct Found {
     pub total: u64,
+    /// All matching jobs, on every page.
     pub jobs: RoaringBitmap,
     /// Some jobs were not searched: time ran out, or they cannot be read, or they have no diagnosis yet.
     pub partial: bool,
     /// Only the newest jobs were searched.
     pub is_out_of_time: bool,
     pub hits: Vec<Hit>,
+    /// Where this page ends, if more hits follow.
     pub next: Option<Position>,
     pub groups: Option<Vec<Group>>,
-    /// There are more than `max_groups`, and none is given.
+    /// There are more groups than `max_groups`, so none is returned.
     pub has_too_many_groups: bool,
     pub warnings: Vec<String>,
 }
 
-impl<'a> Search<'a> {
-    /// One that gives no hits.
-    pub fn new(query: &'a Query, now: Timestamp, deadline: Deadline<'a>, max_groups: usize) -> Self {
-        Self { query, now, deadline, limit: 0, after: None, max_matches: 0, context: 0, max_groups, pasted_lines: &[] }
-    }
+/// The jobs that [`matching`] has found.
+pub struct Matching {
+    pub jobs: RoaringBitmap,
+    /// The deadline passed before all jobs were searched.
+    pub partial: bool,
+    /// The jobs that are not known to match or not to.
+    pub unsearched: RoaringBitmap,
 }
 
-pub fn search(snapshot: &dyn Snapshot, search: &Search<'_>) -> Result<Found> {
-    match search_among(snapshot, search, None) {
-        Err(error @ StoreError::Unavailable(_)) => match snapshot.settle_for_reachable()? {
-            Some(reachable) => search_among(snapshot, search, Some((reachable, error))),
+/// Runs a search. If part of the backend is down, it searches the jobs that can be reached, and says so.
+pub fn search(snapshot: &Snapshot<'_>, search: &Search<'_>) -> Result<Found> {
+    match search_reachable(snapshot, search, None) {
+        Err(error @ StoreError::Unavailable(_)) => match snapshot.give_up_on_unreachable()? {
+            Some(unreachable) => search_reachable(snapshot, search, Some((unreachable, error))),
             None => Err(error),
         },
         found => found,
     }
 }
 
-/// `reachable` has the only jobs that can be searched, and the reason.
-fn search_among(
-    snapshot: &dyn Snapshot,
+/// `unreachable` has the jobs that cannot be searched, and the reason.
+fn search_reachable(
+    snapshot: &Snapshot<'_>,
     search: &Search<'_>,
-    reachable: Option<(RoaringBitmap, StoreError)>,
+    unreachable: Option<(RoaringBitmap, StoreError)>,
 ) -> Result<Found> {
-    let roster = snapshot.roster()?;
-    let mut plan = Plan::new(snapshot, &search.query.filter, search.now, search.deadline)?;
+    let mut plan = Plan::new(snapshot, &search.query.filter, JobQuery::ALL, search.now, search.deadline)?;
     let mut outcome = plan.run()?;
-    if let Some((reachable, cause)) = reachable {
-        outcome.matched &= &reachable;
-        outcome.searched &= &reachable;
-        outcome.unreadable.jobs |= roster.all() - reachable;
+    if let Some((jobs, cause)) = unreachable {
+        outcome.matched -= &jobs;
+        outcome.unsearched |= &jobs;
+        outcome.unreadable.jobs |= jobs;
         outcome.unreadable.causes.insert(cause);
     }
     let mut warnings = Vec::new();
     let groups = groups::aggregate(snapshot, search, &outcome, &mut warnings)?;
-    let (page, next) = order::page(snapshot, &roster, &outcome.matched, search)?;
-    let page: Vec<(&JobRow, u64)> = page.into_iter().map(|row| (row, 0)).collect();
+    let sort = search.query.stages.sort.as_ref();
+    let (page, next) = order::page(snapshot, &outcome.matched, sort, search.after, search.limit)?;
+    let page: Vec<(JobRow, u64)> = page.into_iter().map(|row| (row, 0)).collect();
     let terms = plan.wanted_terms().take(MAX_TERMS_SHOWN).collect();
-    let (hits, errors): (Vec<Hit>, Vec<_>) = hits::describe(snapshot, &page, terms, search)?.into_iter().unzip();
-    let (late, errors): (Vec<_>, Vec<_>) =
-        errors.into_iter().flatten().partition(|error| *error == StoreError::OutOfTime);
-    errors
-        .into_iter()
-        .try_for_each(|error| unless_unreadable::<()>(Err(error), &mut outcome.unreadable.causes).map(drop))?;
+    let mut hits = Vec::new();
+    let mut unquoted_hits = 0;
+    for (hit, error) in hits::describe(snapshot, &page, terms, search)? {
+        hits.push(hit);
+        match error {
+            Some(StoreError::OutOfTime) => unquoted_hits += 1,
+            Some(error) => outcome.unreadable.note(error)?,
+            None => {}
+        }
+    }
     warnings.extend(outcome.unreadable.warning());
-    if !late.is_empty() {
-        let hits = whyred_triage::count(late.len() as u64, "hit");
+    if unquoted_hits > 0 {
+        let hits = whyred_triage::count(unquoted_hits, "hit");
         warnings.push(format!("there was no time left (search.timeout) to quote the lines of {hits}"));
     }
     let undiagnosed = snapshot.undiagnosed().and_then(Undiagnosed::warning);
-    let partial = outcome.searched.len() < roster.all().len() || undiagnosed.is_some();
+    let partial = !outcome.unsearched.is_empty() || undiagnosed.is_some();
     warnings.extend(undiagnosed);
     Ok(Found {
         total: outcome.matched.len(),
@@ -123,56 +120,56 @@ fn search_among(
     })
 }
 
-/// Hits for jobs that are known to match, each without this many lines at the start of its log.
-pub fn hits_after(snapshot: &dyn Snapshot, search: &Search<'_>, jobs: &[(&JobRow, u64)]) -> Result<Vec<Described>> {
-    let mut plan = Plan::new(snapshot, &search.query.filter, search.now, search.deadline)?;
+/// Returns hits for jobs that are known to match. Each job comes with how many lines at the start of its log to skip.
+pub fn hits_after(snapshot: &Snapshot<'_>, search: &Search<'_>, jobs: &[(JobRow, u64)]) -> Result<Vec<Described>> {
+    let no_jobs = JobQuery::Or(Vec::new());
+    let mut plan = Plan::new(snapshot, &search.query.filter, no_jobs, search.now, search.deadline)?;
     hits::describe(snapshot, jobs, plan.wanted_terms().take(MAX_TERMS_SHOWN).collect(), search)
 }
 
-/// The numbers of the first `limit` lines of a job's log that hold any of `terms`.
+/// Returns the numbers of the first `limit` lines of a job's log that hold any of `terms`.
 pub fn matching_lines(
-    snapshot: &dyn Snapshot,
-    row: &JobRow,
+    snapshot: &Snapshot<'_>,
+    job: JobNo,
     terms: &[Term],
     limit: usize,
     deadline: Deadline<'_>,
 ) -> Result<Vec<u64>> {
-    let (log, mut numbers) = (LogReader::open(snapshot, row.no)?, BTreeSet::new());
+    let log = LogReader::open(snapshot, job)?;
+    let places: Vec<_> = log.chunks().map(|(place, _)| *place).collect();
+    let mut numbers = BTreeSet::new();
     for term in terms.iter().take(MAX_TERMS_SHOWN) {
         let mut search = TermSearch::new(term, true);
-        search.prepare(snapshot, row, deadline)?;
-        numbers.extend(search.matching_lines(row, &log, 0, limit, deadline)?);
+        search.prepare(snapshot, &places, deadline)?;
+        numbers.extend(search.matching_lines(&log, 0, limit, deadline)?);
     }
     Ok(numbers.into_iter().take(limit).collect())
 }
 
-#[non_exhaustive]
-pub struct Matching {
-    pub jobs: RoaringBitmap,
-    /// The deadline passed before all were searched.
-    pub partial: bool,
-    /// The jobs that are not known to match or not to.
-    pub unsearched: RoaringBitmap,
-}
-
-/// Those of `jobs` that can be read, and match.
+/// Finds the jobs that meet both `filter` and `within`. Damaged jobs are left out, and jobs out of reach are an error.
 pub fn matching(
-    snapshot: &dyn Snapshot,
+    snapshot: &Snapshot<'_>,
     filter: &Expr,
-    jobs: &RoaringBitmap,
+    within: JobQuery,
     now: Timestamp,
     deadline: Deadline<'_>,
 ) -> Result<Matching> {
-    let outcome = Plan::new(snapshot, filter, now, deadline)?.within(jobs).run()?;
-    // Whoever follows the store would never come back to the jobs that were out of reach.
-    if let Some(passing) = outcome.unreadable.causes.into_iter().find(|cause| !matches!(cause, StoreError::Damaged(_)))
-    {
-        return Err(passing);
-    }
-    Ok(Matching { partial: outcome.is_out_of_time, unsearched: jobs - outcome.searched, jobs: outcome.matched })
+    let outcome = plan::run_among(snapshot, filter, within, now, deadline)?;
+    Ok(Matching { jobs: outcome.matched, partial: outcome.is_out_of_time, unsearched: outcome.unsearched })
 }
 
-/// How many jobs match, or at least as many as were found by the deadline.
-pub fn count(snapshot: &dyn Snapshot, filter: &Expr, now: Timestamp, deadline: Deadline<'_>) -> Result<u64> {
-    Ok(Plan::new(snapshot, filter, now, deadline)?.run()?.matched.len())
+/// Counts the jobs that match, or as many of them as are found by the deadline.
+pub fn count(snapshot: &Snapshot<'_>, filter: &Expr, now: Timestamp, deadline: Deadline<'_>) -> Result<u64> {
+    Ok(Plan::new(snapshot, filter, JobQuery::ALL, now, deadline)?.run()?.matched.len())
+}
+
+/// Returns, for the query of each known issue, its matches among those of `jobs` that have a diagnosis.
+pub fn match_known_issues(
+    snapshot: &Snapshot<'_>,
+    queries: &[Expr],
+    jobs: &RoaringBitmap,
+    now: Timestamp,
+    deadline: Deadline<'_>,
+) -> Result<Vec<IssueMatches>> {
+    match_issues(snapshot, queries, jobs, &plan::issue_runner(snapshot, now, deadline), deadline)
 }

@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 use whyred_model::JobId;
 use whyred_query::{Field, Sort, SortKey};
 
-use super::Search;
-use crate::{JobRow, Result, Roster, Snapshot};
+use crate::error::Result;
+use crate::job_query::{JobQuery, Number};
+use crate::job_row::{JobRow, Order};
+use crate::snapshot::Snapshot;
 
 /// A job's place in an order. It depends on that job alone, so pages hold still while others arrive.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,47 +40,60 @@ pub(super) fn compare<T: Ord>(one: &Option<T>, other: &Option<T>, descending: bo
     }
 }
 
-/// The page's jobs, and its last position if more follow.
-pub(super) fn page<'a>(
-    snapshot: &dyn Snapshot,
-    roster: &'a Roster,
-    jobs: &'a RoaringBitmap,
-    search: &Search<'_>,
-) -> Result<(Vec<&'a JobRow>, Option<Position>)> {
-    let (field, descending) = match &search.query.stages.sort {
+/// Returns up to `limit` of the jobs that come `after` a position, and the position of the last if more follow.
+pub(super) fn page(
+    snapshot: &Snapshot<'_>,
+    jobs: &RoaringBitmap,
+    sort: Option<&Sort>,
+    after: Option<&Position>,
+    limit: usize,
+) -> Result<(Vec<JobRow>, Option<Position>)> {
+    if limit == 0 || jobs.is_empty() {
+        return Ok((Vec::new(), None));
+    }
+    let (field, descending) = match sort {
         Some(Sort { key: SortKey::Field(field), descending }) => (field, *descending),
         _ => (&Field::Created, true),
     };
+    // A job with several values of the field sorts by the first.
     let mut values = HashMap::default();
     if field.has_column() {
-        for (value, having) in snapshot.column(&field.column())?.iter() {
-            for job in having & jobs {
-                values.entry(job).or_insert_with(|| Value::of(value));
+        for (value, having) in snapshot.values_among(field, jobs)? {
+            for job in having {
+                values.entry(job).or_insert_with(|| Value::of(&value));
             }
         }
     }
-    let position = |row: &'a JobRow| {
+    let mut with_position = |row: &JobRow| {
         let value = match field {
             Field::Created => Some(Value::Number(row.created)),
             Field::Duration => row.duration.map(|seconds| Value::Number(seconds.into())),
             _ => values.remove(&row.no),
         };
-        (Position(value, row.created, row.id), row)
+        (Position(value, row.created, row.id), *row)
     };
     let order = |one: &Position, other: &Position| {
         compare(&one.0, &other.0, descending).then(other.1.cmp(&one.1)).then(one.2.cmp(&other.2))
     };
-    let is_ahead = |(position, _): &(Position, _)| search.after.is_none_or(|after| order(after, position).is_lt());
-    let mut ahead: Vec<(Position, &JobRow)> = match (field, descending) {
-        (Field::Created, true) => {
-            roster.newest_of(jobs).map(position).filter(is_ahead).take(search.limit + 1).collect()
+    let is_ahead = |(position, _): &(Position, JobRow)| after.is_none_or(|after| order(after, position).is_lt());
+    let mut ahead = Vec::new();
+    if *field == Field::Created && descending {
+        // The job index has this order, so only about one page of rows is read.
+        let not_newer =
+            JobQuery::Range(Number::Created, i64::MIN..after.map_or(i64::MAX, |after| after.1.saturating_add(1)));
+        for rows in snapshot.in_order(not_newer.and(JobQuery::among(jobs)), Order::NewestFirst, limit + 2) {
+            ahead.extend(rows?.iter().map(&mut with_position).filter(is_ahead));
+            if ahead.len() > limit {
+                break;
+            }
         }
-        _ => roster.rows(jobs).map(position).filter(is_ahead).collect(),
-    };
-    let has_more = ahead.len() > search.limit;
+    } else {
+        ahead.extend(snapshot.rows(jobs)?.iter().map(with_position).filter(is_ahead));
+    }
+    let has_more = ahead.len() > limit;
     if has_more {
-        ahead.select_nth_unstable_by(search.limit, |(one, _), (other, _)| order(one, other));
-        ahead.truncate(search.limit);
+        ahead.select_nth_unstable_by(limit, |(one, _), (other, _)| order(one, other));
+        ahead.truncate(limit);
     }
     ahead.sort_unstable_by(|(one, _), (other, _)| order(one, other));
     let next = ahead.last().filter(|_| has_more).map(|(position, _)| position.clone());

@@ -1,10 +1,10 @@
-//! Finds the place in a log where most lines of a paste stand together.
+//! Finds the place in a log that best matches a paste, which is a query of several lines copied from a log.
 
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
 use super::term::TermSearch;
-use crate::{Deadline, JobRow, LogReader, Result};
+use crate::{Deadline, LogReader, Result};
 
 /// The most matching lines of one log that are weighed, shared evenly among the pasted lines.
 const MAX_OCCURRENCES: usize = 1 << 20;
@@ -15,20 +15,19 @@ const STARTS_PER_CHECK: usize = 1024;
 /// How well a place fits the paste. Each field only decides where those before it are equal.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Fit {
-    /// How many of the pasted lines it has.
+    /// The number of pasted lines that the place contains.
     present: usize,
-    /// How many of them follow one another in the paste's order, each on a line of its own.
+    /// The number of pasted lines that appear in the paste's order, each on a line of its own.
     in_order: usize,
-    /// The distance from its first line to its last.
+    /// The distance from the place's first line to its last. A smaller distance is better.
     spread: Reverse<u64>,
 }
 
-/// The lines of a job's log that fit the paste best, or None if no two pasted lines are near one another.
+/// Returns the lines of a log that fit the paste best, or None if no two pasted lines are near one another.
 ///
-/// `pasted` has a search for each pasted line, which must be prepared for `row`.
+/// `pasted` has a search for each pasted line, which must be prepared for `log`.
 pub(super) fn locate(
     pasted: &[&TermSearch],
-    row: &JobRow,
     log: &LogReader,
     deadline: Deadline<'_>,
 ) -> Result<Option<RangeInclusive<u64>>> {
@@ -36,21 +35,23 @@ pub(super) fn locate(
     for line in pasted {
         deadline.check()?;
         let limit = MAX_OCCURRENCES / pasted.len();
-        let numbers = line.matching_lines(row, log, 0, limit, deadline)?;
+        let numbers = line.matching_lines(log, 0, limit, deadline)?;
         // A list that was cut short would favour the start of the log, so such a common line has no say.
         occurrences.push((numbers.len() < limit).then_some(numbers));
     }
-    let reach = 2 * pasted.len() as u64 + SPARE_LINES;
+    let window = 2 * pasted.len() as u64 + SPARE_LINES;
     let common = occurrences.iter().filter(|numbers| numbers.is_none()).count();
-    let telling: Vec<Vec<u64>> = occurrences.into_iter().flatten().collect();
-    let best = best_place(&telling, reach, deadline)?;
+    let selective: Vec<Vec<u64>> = occurrences.into_iter().flatten().collect();
+    let best = best_place(&selective, window, deadline)?;
     Ok(best.filter(|(fit, _)| fit.present + common > 1).map(|(_, place)| place))
 }
 
-/// `occurrences` has the ascending numbers of the log lines that hold each pasted line. Of equal places the first wins.
+/// Slides a window over the log, and returns the place that fits best. Of equally good places, the first wins.
+///
+/// `occurrences` has, for each pasted line, the ascending numbers of the log lines that contain it.
 fn best_place(
     occurrences: &[Vec<u64>],
-    reach: u64,
+    window: u64,
     deadline: Deadline<'_>,
 ) -> Result<Option<(Fit, RangeInclusive<u64>)>> {
     let mut remaining: Vec<&[u64]> = occurrences.iter().map(Vec::as_slice).collect();
@@ -60,7 +61,7 @@ fn best_place(
         if round % STARTS_PER_CHECK == 0 {
             deadline.check()?;
         }
-        let fit = fit_from(&remaining, start, reach);
+        let fit = fit_from(&remaining, start, window);
         if best.as_ref().is_none_or(|(best_fit, _)| fit > *best_fit) {
             best = Some((fit, start..=start + fit.spread.0));
         }
@@ -75,12 +76,12 @@ fn best_place(
     Ok(best)
 }
 
-/// Judges the `reach` lines from `start` on. No list in `remaining` has an earlier line.
-fn fit_from(remaining: &[&[u64]], start: u64, reach: u64) -> Fit {
+/// Scores the `window` lines from `start` on. No list in `remaining` may have an earlier line.
+fn fit_from(remaining: &[&[u64]], start: u64, window: u64) -> Fit {
     let (mut present, mut in_order) = (0, 0);
     let (mut last_line, mut next_free_line) = (start, start);
     for numbers in remaining {
-        let mut near = numbers.iter().copied().take_while(|&number| number < start + reach).peekable();
+        let mut near = numbers.iter().copied().take_while(|&number| number < start + window).peekable();
         let Some(&first) = near.peek() else { continue };
         present += 1;
         let next_in_order = near.find(|&number| number >= next_free_line);

@@ -1,204 +1,313 @@
-//! Turns an expression into sets of jobs and searches for text, and combines them.
-
-use std::sync::Arc;
+//! Splits a query into the parts that the job index answers and the parts that read logs, and combines their results.
 
 use jiff::Timestamp;
-use roaring::{MultiOps, RoaringBitmap};
+use roaring::RoaringBitmap;
 use whyred_query::{Expr, Field, Filter};
 
-use super::term::{TermSearch, Unreadable};
+use super::term::TermSearch;
+use super::unreadable::Unreadable;
+use crate::deadline::Deadline;
+use crate::error::{Result, StoreError};
+use crate::job_document::UNREADABLE_COLUMN;
+use crate::job_query::{JobQuery, Number};
+use crate::job_row::{JobNo, JobRows, Order};
 use crate::known::known_jobs;
+use crate::snapshot::Snapshot;
 use crate::verdicts::with_verdict;
-use crate::{Deadline, Result, Roster, Snapshot, StoreError};
 
 /// Jobs are searched newest first in growing batches, so that a deadline leaves an exact answer for the newest.
 const FIRST_BATCH: usize = 64;
+const BATCH_GROWTH: usize = 8;
 const LARGEST_BATCH: usize = 4096;
-/// A filter reads no log, so this many are applied even after the deadline.
-const FEW_FILTERS: usize = 16;
+/// The job index cannot be interrupted, so it gets at most this many filters in one query. They read no log, and are
+/// applied even after the deadline.
+const FILTERS_PER_QUERY: usize = 16;
 
+/// A query that is ready to run on one snapshot.
 pub(super) struct Plan<'a> {
-    snapshot: &'a dyn Snapshot,
-    roster: Arc<Roster>,
+    snapshot: &'a Snapshot<'a>,
+    /// The jobs to search among.
+    within: JobQuery,
     root: Node,
     terms: Vec<TermSearch>,
-    filters_applied: usize,
+    /// The time that `since:` counts back from.
+    now: Timestamp,
     deadline: Deadline<'a>,
 }
 
+/// The result of running a plan.
 #[derive(Default)]
 pub(super) struct Outcome {
     pub(super) matched: RoaringBitmap,
-    /// The jobs that are known to match or not to.
-    pub(super) searched: RoaringBitmap,
+    /// The jobs that are not known to match or not to, because time ran out or they cannot be read.
+    pub(super) unsearched: RoaringBitmap,
     pub(super) is_out_of_time: bool,
     pub(super) unreadable: Unreadable,
 }
 
-/// Whatever needs no text has become a set by the time the plan runs.
+/// A part of a plan. In `And` and `Or`, what the job index answers comes first, as one node.
 enum Node {
-    Jobs(RoaringBitmap),
+    Index(JobQuery),
+    /// A filter beyond [`FILTERS_PER_QUERY`], which gets a query of its own.
+    LateFilter(JobQuery),
+    /// A text term, by its position among the plan's terms.
     Term(usize),
     And(Vec<Node>),
     Or(Vec<Node>),
     Not(Box<Node>),
-    /// The queries of the known issues, and the time that they count back from.
-    Known(Vec<Expr>, Timestamp),
-    /// A filter that there was no time left to apply.
+    /// The jobs whose faults are all covered by the known issues that have these queries.
+    Known(Vec<Expr>),
+    /// A verdict that there was no time left to work out.
     OutOfTime,
 }
 
+/// Turns an expression into nodes.
+struct Compiler<'p, 'a> {
+    plan: &'p mut Plan<'a>,
+    /// Verdicts are only worked out for these jobs, since no other job can match the whole query.
+    verdict_scope: JobQuery,
+    filters_seen: usize,
+}
+
 impl<'a> Plan<'a> {
+    /// Plans a search for the jobs that meet both `filter` and `within`.
     pub(super) fn new(
-        snapshot: &'a dyn Snapshot,
+        snapshot: &'a Snapshot<'a>,
         filter: &Expr,
+        within: JobQuery,
         now: Timestamp,
         deadline: Deadline<'a>,
     ) -> Result<Self> {
-        let (roster, root) = (snapshot.roster()?, Node::Or(Vec::new()));
-        let mut plan = Self { snapshot, roster, root, terms: Vec::new(), filters_applied: 0, deadline };
-        plan.root = plan.compile(filter, now, true)?;
+        let mut verdict_scope = within.clone();
+        for part in filter.conjuncts().iter().take(FILTERS_PER_QUERY) {
+            if let Expr::Filter(filter) = part
+                && filter.verdicts().next().is_none()
+            {
+                verdict_scope = verdict_scope.and(index_query(filter, now));
+            }
+        }
+        let mut plan = Self { snapshot, within, root: Node::Index(JobQuery::ALL), terms: Vec::new(), now, deadline };
+        plan.root = Compiler { plan: &mut plan, verdict_scope, filters_seen: 0 }.compile(filter, true)?;
         Ok(plan)
     }
 
-    pub(super) fn within(self, jobs: &RoaringBitmap) -> Self {
-        Self { root: Node::And(vec![Node::Jobs(jobs.clone()), self.root]), ..self }
-    }
-
-    /// The terms that the query asks for, rather than against.
+    /// Returns the terms that the query asks for, rather than against.
     pub(super) fn wanted_terms(&mut self) -> impl Iterator<Item = &mut TermSearch> {
         self.terms.iter_mut().filter(|term| term.is_wanted)
     }
 
+    /// Finds the matching jobs.
     pub(super) fn run(&mut self) -> Result<Outcome> {
-        let everything = self.roster.all();
-        let possible = match &self.root {
-            Node::Jobs(jobs) => {
-                return Ok(Outcome { matched: jobs.clone(), searched: everything.clone(), ..Outcome::default() });
-            }
-            Node::And(parts) if let Some(Node::Jobs(jobs)) = parts.first() => jobs,
-            _ => everything,
+        let (indexed, rest) = match &self.root {
+            Node::Index(query) => (query.clone(), &[][..]),
+            Node::And(parts) if let [Node::Index(query), rest @ ..] = &parts[..] => (query.clone(), rest),
+            root => (JobQuery::ALL, std::slice::from_ref(root)),
         };
-        let mut outcome = Outcome { searched: everything - possible, ..Outcome::default() };
-        let mut waiting = self.roster.newest_of(possible).map(|row| row.no);
-        let mut batch_size = FIRST_BATCH;
+        let possible = self.within.clone().and(indexed);
         let mut evaluator = Evaluator {
             snapshot: self.snapshot,
-            roster: &self.roster,
             terms: &mut self.terms,
+            now: self.now,
             deadline: self.deadline,
             unreadable: Unreadable::default(),
         };
-        loop {
-            let batch: RoaringBitmap = waiting.by_ref().take(batch_size).collect();
-            if batch.is_empty() {
-                break;
-            }
-            match evaluator.matching(&self.root, batch.clone()) {
-                Ok(matched) => outcome.matched |= matched,
-                Err(StoreError::OutOfTime) => {
-                    outcome.is_out_of_time = true;
-                    break;
-                }
-                Err(error) => return Err(error),
-            }
-            outcome.searched |= batch;
-            batch_size = (batch_size * 8).min(LARGEST_BATCH);
+        let mut outcome = if rest.is_empty() {
+            Outcome { matched: self.snapshot.find(&possible)?, ..Outcome::default() }
+        } else {
+            evaluator.search_newest_first(&possible, rest)?
+        };
+        outcome.unreadable = evaluator.unreadable;
+        let damaged = self.snapshot.find(&JobQuery::has(UNREADABLE_COLUMN).and(self.within.clone()))?;
+        if !damaged.is_empty() {
+            outcome.unreadable.jobs |= damaged;
+            outcome.unreadable.causes.insert(StoreError::Damaged("a job's records cannot be read".to_owned()));
         }
         // Under a negation, a job that cannot be read would pass for one that lacks the text.
-        outcome.matched -= &evaluator.unreadable.jobs;
-        outcome.searched -= &evaluator.unreadable.jobs;
-        Ok(Outcome { unreadable: evaluator.unreadable, ..outcome })
-    }
-
-    fn compile(&mut self, expr: &Expr, now: Timestamp, is_wanted: bool) -> Result<Node> {
-        Ok(match expr {
-            Expr::Filter(filter) => {
-                self.filters_applied += 1;
-                if self.filters_applied > FEW_FILTERS && self.deadline.has_passed() {
-                    return Ok(Node::OutOfTime);
-                }
-                match self.with_verdict(filter) {
-                    Err(StoreError::OutOfTime) => Node::OutOfTime,
-                    judged => Node::Jobs(judged? | self.passing(filter, now)?),
-                }
-            }
-            Expr::Text(term) => {
-                self.terms.push(TermSearch::new(term, is_wanted));
-                Node::Term(self.terms.len() - 1)
-            }
-            Expr::Known(queries) => Node::Known(queries.clone(), now),
-            Expr::Not(inner) => match self.compile(inner, now, !is_wanted)? {
-                Node::Jobs(jobs) => Node::Jobs(self.roster.all() - jobs),
-                inner => Node::Not(Box::new(inner)),
-            },
-            Expr::And(parts) | Expr::Or(parts) => {
-                let is_and = matches!(expr, Expr::And(_));
-                let mut known = if is_and { self.roster.all().clone() } else { RoaringBitmap::new() };
-                let mut nodes = Vec::new();
-                for part in parts {
-                    match self.compile(part, now, is_wanted)? {
-                        Node::Jobs(jobs) if is_and => known &= jobs,
-                        Node::Jobs(jobs) => known |= jobs,
-                        node => nodes.push(node),
-                    }
-                }
-                if nodes.is_empty() {
-                    return Ok(Node::Jobs(known));
-                }
-                nodes.insert(0, Node::Jobs(known));
-                if is_and { Node::And(nodes) } else { Node::Or(nodes) }
-            }
-            other => return Err(StoreError::Failed(format!("`{other}` was not replaced by a filter"))),
-        })
-    }
-
-    fn with_verdict(&self, filter: &Filter) -> Result<RoaringBitmap> {
-        filter
-            .verdicts()
-            .try_fold(RoaringBitmap::new(), |jobs, kind| Ok(jobs | with_verdict(self.snapshot, kind, self.deadline)?))
-    }
-
-    fn passing(&self, filter: &Filter, now: Timestamp) -> Result<RoaringBitmap> {
-        let field = filter.field();
-        if *field == Field::Created {
-            return Ok(filter.ranges(now).map(|period| self.roster.created_within(period)).union());
-        } else if !field.has_column() {
-            let ranges: Vec<_> = filter.ranges(now).collect();
-            let passes = |seconds: u32| ranges.iter().any(|range| range.contains(&seconds.into()));
-            let rows = self.roster.rows(self.roster.all());
-            return Ok(rows.filter(|row| row.duration.is_some_and(passes)).map(|row| row.no).collect());
-        }
-        Ok(self.snapshot.passing(&field.column(), filter)? | self.snapshot.passing(&field.alias_column(), filter)?)
+        outcome.matched -= &outcome.unreadable.jobs;
+        outcome.unsearched |= &outcome.unreadable.jobs;
+        Ok(outcome)
     }
 }
 
+/// Finds those of the jobs in `within` that can be read and that match. It fails if a job is out of reach for now.
+pub(super) fn run_among(
+    snapshot: &Snapshot<'_>,
+    filter: &Expr,
+    within: JobQuery,
+    now: Timestamp,
+    deadline: Deadline<'_>,
+) -> Result<Outcome> {
+    let outcome = Plan::new(snapshot, filter, within, now, deadline)?.run()?;
+    // Whoever follows the store would never come back to the jobs that were out of reach.
+    match outcome.unreadable.causes.iter().find(|cause| !matches!(cause, StoreError::Damaged(_))) {
+        Some(temporary) => Err(temporary.clone()),
+        None => Ok(outcome),
+    }
+}
+
+/// Returns a function that runs the queries of known issues.
+pub(super) fn issue_runner<'a>(
+    snapshot: &'a Snapshot<'a>,
+    now: Timestamp,
+    deadline: Deadline<'a>,
+) -> impl Fn(&Expr, &RoaringBitmap) -> Result<(RoaringBitmap, bool)> {
+    move |query, jobs| {
+        let outcome = run_among(snapshot, query, JobQuery::among(jobs), now, deadline)?;
+        Ok((outcome.matched, outcome.is_out_of_time))
+    }
+}
+
+/// Translates a filter for the job index, apart from any verdicts that it names.
+fn index_query(filter: &Filter, now: Timestamp) -> JobQuery {
+    if filter.field().has_column() {
+        return JobQuery::passing(filter);
+    }
+    let number = if *filter.field() == Field::Created { Number::Created } else { Number::Duration };
+    JobQuery::Or(filter.ranges(now).map(|range| JobQuery::Range(number, range)).collect())
+}
+
+impl Compiler<'_, '_> {
+    /// `is_wanted` is false under an odd number of negations.
+    fn compile(&mut self, expr: &Expr, is_wanted: bool) -> Result<Node> {
+        Ok(match expr {
+            Expr::Filter(filter) => match self.compile_filter(filter) {
+                Err(StoreError::OutOfTime) => Node::OutOfTime,
+                node => node?,
+            },
+            Expr::Text(term) => {
+                self.plan.terms.push(TermSearch::new(term, is_wanted));
+                Node::Term(self.plan.terms.len() - 1)
+            }
+            Expr::Known(queries) => Node::Known(queries.clone()),
+            Expr::Not(inner) => match self.compile(inner, !is_wanted)? {
+                Node::Index(query) => Node::Index(query.negated()),
+                inner => Node::Not(Box::new(inner)),
+            },
+            Expr::And(parts) => self.compile_parts(parts, is_wanted, JobQuery::And, Node::And)?,
+            Expr::Or(parts) => self.compile_parts(parts, is_wanted, JobQuery::Or, Node::Or)?,
+            Expr::Saved(name) => {
+                return Err(StoreError::Failed(format!("`saved:{name}` was not replaced by its filter")));
+            }
+        })
+    }
+
+    fn compile_filter(&mut self, filter: &Filter) -> Result<Node> {
+        let Plan { snapshot, now, deadline, .. } = *self.plan;
+        let mut query = index_query(filter, now);
+        for kind in filter.verdicts() {
+            let jobs = with_verdict(snapshot, kind, &self.verdict_scope, deadline)?;
+            query = JobQuery::Or(vec![query, JobQuery::among(&jobs)]);
+        }
+        self.filters_seen += 1;
+        Ok(if self.filters_seen <= FILTERS_PER_QUERY { Node::Index(query) } else { Node::LateFilter(query) })
+    }
+
+    /// Compiles the parts of an `And` or an `Or`, and joins those that the job index answers into one query.
+    fn compile_parts(
+        &mut self,
+        parts: &[Expr],
+        is_wanted: bool,
+        join_queries: fn(Vec<JobQuery>) -> JobQuery,
+        join_nodes: fn(Vec<Node>) -> Node,
+    ) -> Result<Node> {
+        let mut queries = Vec::new();
+        let mut nodes = Vec::new();
+        for part in parts {
+            match self.compile(part, is_wanted)? {
+                Node::Index(query) => queries.push(query),
+                node => nodes.push(node),
+            }
+        }
+        let indexed = Node::Index(join_queries(queries));
+        if nodes.is_empty() {
+            return Ok(indexed);
+        }
+        nodes.insert(0, indexed);
+        Ok(join_nodes(nodes))
+    }
+}
+
+/// Takes the `count` jobs with the lowest ranks out of `waiting`.
+fn take_first<Rank: Ord>(waiting: &mut Vec<(Rank, JobNo)>, count: usize) -> RoaringBitmap {
+    if count < waiting.len() {
+        waiting.select_nth_unstable(count);
+    }
+    let mut jobs = Vec::from_iter(waiting.drain(..count.min(waiting.len())).map(|(_, job)| job));
+    jobs.sort_unstable();
+    RoaringBitmap::from_sorted_iter(jobs).expect("the jobs are sorted and distinct")
+}
+
+/// Applies nodes to batches of jobs.
 struct Evaluator<'a> {
-    snapshot: &'a dyn Snapshot,
-    roster: &'a Roster,
+    snapshot: &'a Snapshot<'a>,
     terms: &'a mut [TermSearch],
+    now: Timestamp,
     deadline: Deadline<'a>,
     unreadable: Unreadable,
 }
 
 impl Evaluator<'_> {
-    /// Each part only looks at the jobs that the parts before it left undecided.
-    fn matching(&mut self, node: &Node, jobs: RoaringBitmap) -> Result<RoaringBitmap> {
+    /// Finds those of the `possible` jobs that meet all `nodes`, newest first until the deadline.
+    fn search_newest_first(&mut self, possible: &JobQuery, nodes: &[Node]) -> Result<Outcome> {
+        let snapshot = self.snapshot;
+        let mut outcome = Outcome { unsearched: snapshot.find(possible)?, ..Outcome::default() };
+        // The rows of a few jobs are read at once, which spares the index from sorting them.
+        let pages: Box<dyn Iterator<Item = Result<JobRows>>> = if outcome.unsearched.len() <= LARGEST_BATCH as u64 {
+            Box::new(std::iter::once(snapshot.rows(&outcome.unsearched)))
+        } else {
+            let pages = snapshot.in_order(possible.clone(), Order::NewestFirst, LARGEST_BATCH);
+            Box::new(pages.map(|page| page.map(JobRows::new)))
+        };
+        let mut batch_size = FIRST_BATCH;
+        for rows in pages {
+            let rows = rows?;
+            let mut waiting = Vec::from_iter(rows.iter().map(|row| (row.rank(), row.no)));
+            while !waiting.is_empty() {
+                let jobs = take_first(&mut waiting, batch_size);
+                match self.matching_all(nodes, &rows, jobs.clone()) {
+                    Ok(matched) => outcome.matched |= matched,
+                    Err(StoreError::OutOfTime) => return Ok(Outcome { is_out_of_time: true, ..outcome }),
+                    Err(error) => return Err(error),
+                }
+                outcome.unsearched -= jobs;
+                batch_size = (batch_size * BATCH_GROWTH).min(LARGEST_BATCH);
+            }
+        }
+        Ok(outcome)
+    }
+
+    /// Returns those of `jobs` that meet all `nodes`. Each node only looks at the jobs that met those before it.
+    fn matching_all(&mut self, nodes: &[Node], rows: &JobRows, jobs: RoaringBitmap) -> Result<RoaringBitmap> {
+        nodes.iter().try_fold(jobs, |left, node| self.matching(node, rows, left))
+    }
+
+    /// Returns those of `jobs` that meet `node`. `rows` has the rows of at least these jobs.
+    fn matching(&mut self, node: &Node, rows: &JobRows, jobs: RoaringBitmap) -> Result<RoaringBitmap> {
         if jobs.is_empty() {
             return Ok(jobs);
         }
+        let Self { snapshot, now, deadline, .. } = *self;
         match node {
-            Node::Jobs(passing) => Ok(jobs & passing),
-            Node::OutOfTime => Err(StoreError::OutOfTime),
-            Node::Known(queries, now) => known_jobs(self.snapshot, queries, &jobs, *now, self.deadline),
-            Node::Term(index) => {
-                self.terms[*index].matching(self.snapshot, self.roster, &jobs, self.deadline, &mut self.unreadable)
+            Node::Index(query) if query.is_all() => Ok(jobs),
+            Node::Index(query) => snapshot.find(&JobQuery::among(&jobs).and(query.clone())),
+            Node::LateFilter(query) => {
+                deadline.check()?;
+                snapshot.find(&JobQuery::among(&jobs).and(query.clone()))
             }
-            Node::Not(inner) => Ok(&jobs - self.matching(inner, jobs.clone())?),
-            Node::And(parts) => parts.iter().try_fold(jobs, |left, part| self.matching(part, left)),
-            Node::Or(parts) => parts
-                .iter()
-                .try_fold(RoaringBitmap::new(), |matched, part| Ok(self.matching(part, &jobs - &matched)? | matched)),
+            Node::OutOfTime => Err(StoreError::OutOfTime),
+            Node::Known(queries) => {
+                known_jobs(snapshot, queries, &jobs, &issue_runner(snapshot, now, deadline), deadline)
+            }
+            Node::Term(index) => self.terms[*index].matching(snapshot, rows, &jobs, deadline, &mut self.unreadable),
+            Node::Not(inner) => Ok(&jobs - self.matching(inner, rows, jobs.clone())?),
+            Node::And(parts) => self.matching_all(parts, rows, jobs),
+            Node::Or(parts) => {
+                let mut matched = RoaringBitmap::new();
+                for part in parts {
+                    matched |= self.matching(part, rows, &jobs - &matched)?;
+                }
+                Ok(matched)
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A decoded block: its lines in their searchable form, and the way back to their raw form.
+//! Decoded blocks hold lines in their searchable form. Patches turn those lines back into their raw form.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -6,10 +6,11 @@ use std::sync::OnceLock;
 use super::Patch;
 use crate::Result;
 
+/// The decompressed text of one block.
 pub(crate) struct Block {
-    /// Each line is followed by LF.
+    /// The searchable lines, each followed by LF.
     pub(crate) text: String,
-    /// Most blocks are only searched, which needs none of these.
+    /// The offset of each line's end. It is computed on demand, because most blocks are only searched.
     ends: OnceLock<Vec<u32>>,
 }
 
@@ -28,6 +29,7 @@ impl Block {
         &self.text[self.bounds(index)]
     }
 
+    /// Applies the block's encoded patches, and returns the lines in their raw form.
     pub(super) fn patched(&self, mut patches: &[u8]) -> Result<RawBlock> {
         let text = self.text.as_bytes();
         let mut bytes = Vec::with_capacity(text.len() + patches.len());
@@ -35,7 +37,7 @@ impl Block {
         while !patches.is_empty() {
             let patch: Patch<'_>;
             (patch, patches) = postcard::take_from_bytes(patches)?;
-            line += patch.lines_on;
+            line += patch.line_delta;
             let at = self.bounds(line).start + patch.at;
             bytes.extend_from_slice(&text[copied..at]);
             bytes.extend_from_slice(patch.raw);
@@ -60,6 +62,7 @@ fn line_ends(bytes: &[u8]) -> Vec<u32> {
     memchr::memchr_iter(b'\n', bytes).map(|end| end as u32).collect()
 }
 
+/// Returns the byte range of a line, without its LF.
 fn bounds(ends: &[u32], index: u32) -> Range<usize> {
     let start = index.checked_sub(1).map_or(0, |previous| ends[previous as usize] + 1);
     start as usize..ends[index as usize] as usize

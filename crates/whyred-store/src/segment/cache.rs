@@ -1,33 +1,33 @@
-//! A bounded cache of decoded blocks and pages, shared by all segments. It holds no query's results.
+//! Caches decoded blocks, pages and dictionaries for all segments, within a memory bound. It holds no query results.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use quick_cache::{OptionsBuilder, Weighter};
+use quick_cache::{OptionsBuilder, UnitWeighter, Weighter};
 
 use super::Run;
 use super::block::Block;
 use crate::Result;
 
-/// A segment's serial number, and a block or a page of it.
+/// A segment's serial number, and the number of one of its blocks or pages.
 type Key = (u64, u32);
 
-/// A search reads a few segments at a time.
+/// The number of cached dictionaries. A search reads only a few segments at a time.
 const DICTIONARIES: usize = 8;
 
+/// The cache that all segments of a store share.
 pub struct Cache {
-    dictionaries: Mutex<VecDeque<(u64, Arc<Vec<u8>>)>>,
+    dictionaries: quick_cache::sync::Cache<u64, Arc<Vec<u8>>>,
     blocks: quick_cache::sync::Cache<Key, Arc<Block>, BySize>,
     runs: quick_cache::sync::Cache<Key, Arc<Vec<Run>>, BySize>,
 }
 
+/// Weighs a cached block or page by its size in bytes.
 #[derive(Clone)]
 struct BySize;
 
 impl Weighter<Key, Arc<Block>> for BySize {
     fn weight(&self, _: &Key, block: &Arc<Block>) -> u64 {
-        // A sixteenth more for the line ends that it may come to hold.
+        // A sixteenth is added for the offsets of the line ends, which may be computed later.
         (block.text.len() + block.text.len() / 16) as u64 + 64
     }
 }
@@ -38,8 +38,8 @@ impl Weighter<Key, Arc<Vec<Run>>> for BySize {
     }
 }
 
-/// With one shard, a large entry has all of the room to fit in.
-fn weighed<T: Clone>(bytes: u64, usual_size: u64) -> quick_cache::sync::Cache<Key, T, BySize>
+/// Builds a cache of at most `bytes`. It has a single shard, so that a large entry can use the whole capacity.
+fn cache_by_size<T: Clone>(bytes: u64, usual_size: u64) -> quick_cache::sync::Cache<Key, T, BySize>
 where
     BySize: Weighter<Key, T>,
 {
@@ -58,36 +58,46 @@ where
     )
 }
 
+/// Builds a cache of at most [`DICTIONARIES`] dictionaries, keyed by their segments' serial numbers.
+fn dictionary_cache() -> quick_cache::sync::Cache<u64, Arc<Vec<u8>>> {
+    // By default only one place would be left for new entries, and segments that are read together would compete for it.
+    let options = OptionsBuilder::new()
+        .shards(1)
+        .estimated_items_capacity(DICTIONARIES)
+        .weight_capacity(DICTIONARIES as u64)
+        .hot_allocation(0.5)
+        .build()
+        .expect("both capacities are set");
+    quick_cache::sync::Cache::with_options(options, UnitWeighter, Default::default(), Default::default())
+}
+
 impl Cache {
+    /// Builds a cache that divides `bytes` evenly between blocks and pages. Dictionaries take up to 8 MiB more.
     pub fn new(bytes: u64) -> Self {
         let (block_bytes, run_bytes) = (bytes / 2, bytes / 2);
         Self {
-            dictionaries: Mutex::default(),
-            blocks: weighed(block_bytes, 128 << 10),
-            runs: weighed(run_bytes, 64 << 10),
+            dictionaries: dictionary_cache(),
+            blocks: cache_by_size(block_bytes, 128 << 10),
+            runs: cache_by_size(run_bytes, 64 << 10),
         }
     }
 
     pub fn clear(&self) {
-        self.dictionaries.lock().clear();
+        self.dictionaries.clear();
         self.blocks.clear();
         self.runs.clear();
     }
 
     pub(super) fn dictionary(&self, segment: u64, load: impl FnOnce() -> Result<Vec<u8>>) -> Result<Arc<Vec<u8>>> {
-        let mut latest = self.dictionaries.lock();
-        let known = latest.iter().position(|(own, _)| *own == segment).and_then(|position| latest.remove(position));
-        let dictionary = known.map_or_else(|| load().map(Arc::new), |(_, dictionary)| Ok(dictionary))?;
-        latest.push_front((segment, dictionary.clone()));
-        latest.truncate(DICTIONARIES);
-        Ok(dictionary)
+        self.dictionaries.get_or_insert_with(&segment, || load().map(Arc::new))
     }
 
     pub(super) fn block(&self, key: Key, load: impl FnOnce() -> Result<Block>) -> Result<Arc<Block>> {
         self.blocks.get_or_insert_with(&key, || load().map(Arc::new))
     }
 
-    pub(super) fn known_block(&self, key: Key) -> Option<Arc<Block>> {
+    /// Returns a block if it is cached, and never loads it.
+    pub(super) fn cached_block(&self, key: Key) -> Option<Arc<Block>> {
         self.blocks.get(&key)
     }
 

@@ -1,30 +1,33 @@
-//! The part of writing a chunk that needs no segment, and so can be done on another thread.
+//! Prepares a chunk for writing. This work needs no segment, so it can run on another thread.
 
 use whyred_model::Digest;
 use whyred_model::line::{self, RawLine};
 
-use super::frames::Packed;
+use super::frames::CompressedFrame;
 use super::prefixes::PrefixWriter;
 use crate::Result;
 
+/// A piece of one log, split into line bodies and compressed prefixes, and ready to be added to a segment.
 pub struct Chunk {
     pub(super) digest: Digest,
     pub(super) raw_size: u64,
-    pub(super) prefixes: [Packed; 3],
+    pub(super) prefixes: [CompressedFrame; 3],
     bodies: Vec<u8>,
     ends: Vec<u32>,
 }
 
 impl Chunk {
     pub fn new(digest: Digest, raw: &[u8]) -> Result<Self> {
-        let (mut prefixes, mut bodies, mut ends) = (PrefixWriter::default(), Vec::with_capacity(raw.len()), Vec::new());
+        let mut prefixes = PrefixWriter::default();
+        let mut bodies = Vec::with_capacity(raw.len());
+        let mut ends = Vec::new();
         for raw_line in line::split(raw) {
             let parts = RawLine::parse(raw_line);
             prefixes.push(&parts);
             bodies.extend_from_slice(parts.body);
             ends.push(bodies.len() as u32);
         }
-        let [shapes, classes, low_bits] = prefixes.finish()?.map(|part| Packed::new(&part));
+        let [shapes, classes, low_bits] = prefixes.finish()?.map(|part| CompressedFrame::new(&part));
         Ok(Self { digest, raw_size: raw.len() as u64, prefixes: [shapes?, classes?, low_bits?], bodies, ends })
     }
 

@@ -1,4 +1,4 @@
-//! Picks samples of a segment's text, so that its blocks need not each spell out what many of them say.
+//! Builds a segment's zstd dictionary from samples of its text, so that text which many blocks share is stored once.
 //!
 //! zstd's own trainer does no better on logs, and takes as long as the compression itself.
 
@@ -13,10 +13,12 @@ const MAX_BYTES: usize = 1 << 20;
 const SAMPLE_BYTES: usize = 512;
 const SAMPLE_DISTANCE: usize = 24 << 10;
 const GRAM_BYTES: usize = 6;
-/// A sample is taken if it has this many grams that no earlier one has. Those with digits seldom recur, and do not count.
+/// A sample is taken if it has this many n-grams that no earlier sample has. N-grams with digits seldom recur, and do
+/// not count.
 const MIN_NEW_GRAMS: usize = 80;
 const TABLE_SIZE: usize = 1 << 21;
 
+/// Returns the dictionary for these blocks. It is empty if there are too few blocks to profit from one.
 pub(super) fn sample(blocks: &[OpenBlock]) -> String {
     let mut dictionary = String::new();
     if blocks.len() < MIN_BLOCKS {
@@ -29,7 +31,12 @@ pub(super) fn sample(blocks: &[OpenBlock]) -> String {
             let grams = sample.as_bytes().split(u8::is_ascii_digit).flat_map(|words| words.windows(GRAM_BYTES));
             let slots = grams.map(|gram| FixedState::default().hash_one(gram) as usize % TABLE_SIZE);
             new.clear();
-            new.extend(slots.filter(|&slot| !std::mem::replace(&mut seen[slot], true)));
+            for slot in slots {
+                if !seen[slot] {
+                    seen[slot] = true;
+                    new.push(slot);
+                }
+            }
             if new.len() >= MIN_NEW_GRAMS && dictionary.len() + sample.len() <= MAX_BYTES {
                 dictionary.push_str(sample);
             } else {

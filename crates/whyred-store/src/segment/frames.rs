@@ -17,28 +17,30 @@ thread_local! {
     static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(with_checksums(Compressor::new(LEVEL)));
 }
 
-/// A frame that has no place yet.
+/// A zstd frame that has not been written to a segment yet.
 #[derive(Default)]
-pub(super) struct Packed {
+pub(super) struct CompressedFrame {
     stored: Vec<u8>,
     size: usize,
 }
 
-impl Packed {
+impl CompressedFrame {
     pub(super) fn new(content: &[u8]) -> Result<Self> {
-        COMPRESSOR.with_borrow_mut(|compressor| Self::by(compressor, content))
+        COMPRESSOR.with_borrow_mut(|compressor| Self::compress(compressor, content))
     }
 
-    pub(super) fn all(texts: &[&[u8]], dictionary: &[u8]) -> Result<Vec<Self>> {
+    /// Compresses each text as a frame of its own. With a dictionary, the texts are compressed in parallel.
+    pub(super) fn compress_all(texts: &[&[u8]], dictionary: &[u8]) -> Result<Vec<Self>> {
         if dictionary.is_empty() {
             return texts.iter().map(|text| Self::new(text)).collect();
         }
         let dictionary = EncoderDictionary::copy(dictionary, LEVEL);
         let compressor = || with_checksums(Compressor::with_prepared_dictionary(&dictionary));
-        let pack = |compressor: &mut Compressor<'_>, text: &&[u8]| Self::by(compressor, text);
+        let pack = |compressor: &mut Compressor<'_>, text: &&[u8]| Self::compress(compressor, text);
         in_background(|| texts.par_iter().with_min_len(4).map_init(compressor, pack).collect())
     }
 
+    /// Appends the frame to a segment's bytes, and returns its location.
     pub(super) fn append_to(self, output: &mut Vec<u8>) -> Frame {
         let frame =
             Frame { offset: output.len() as u64, stored_size: self.stored.len() as u64, size: self.size as u64 };
@@ -46,7 +48,7 @@ impl Packed {
         if self.size == 0 { Frame::default() } else { frame }
     }
 
-    fn by(compressor: &mut Compressor<'_>, content: &[u8]) -> Result<Self> {
+    fn compress(compressor: &mut Compressor<'_>, content: &[u8]) -> Result<Self> {
         if content.is_empty() {
             return Ok(Self::default());
         }
@@ -56,7 +58,8 @@ impl Packed {
     }
 }
 
-fn with_checksums(made: Result<Compressor<'_>>) -> Compressor<'_> {
-    let with = made.and_then(|mut made| made.set_parameter(CParameter::ChecksumFlag(true)).map(|()| made));
-    with.expect("zstd takes these settings")
+fn with_checksums(compressor: Result<Compressor<'_>>) -> Compressor<'_> {
+    let mut compressor = compressor.expect("zstd takes these settings");
+    compressor.set_parameter(CParameter::ChecksumFlag(true)).expect("zstd takes these settings");
+    compressor
 }

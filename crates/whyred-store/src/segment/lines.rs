@@ -1,4 +1,4 @@
-//! The distinct lines of a segment that is being built.
+//! Deduplicates the lines of a segment that is being built, and collects them in blocks.
 
 use std::hash::BuildHasher;
 
@@ -10,19 +10,21 @@ use super::{Patch, Run};
 use crate::Result;
 
 const BLOCK_BYTES: usize = 120 << 10;
-/// For the line that takes a block over its size.
+/// Extra capacity for the line that takes a block over its size.
 const SPARE_BYTES: usize = 4 << 10;
 
+/// Interns line bodies: each distinct body gets the next line number, and is appended to the last block.
 #[derive(Default)]
-pub(super) struct Lines {
+pub(super) struct DistinctLines {
     pub(super) blocks: Vec<OpenBlock>,
-    /// What the blocks hold, in bytes.
+    /// The number of bytes that the blocks hold.
     pub(super) size: usize,
-    known: Vec<Known>,
+    entries: Vec<LineEntry>,
     numbers: HashTable<u32>,
     hasher: RandomState,
 }
 
+/// A block that has not been compressed yet.
 #[derive(Default)]
 pub(super) struct OpenBlock {
     pub(super) lines: Run,
@@ -33,66 +35,73 @@ pub(super) struct OpenBlock {
     bodies: Vec<u8>,
 }
 
-struct Known {
+/// Says where a distinct line is stored, and how it was last used.
+struct LineEntry {
     hash: u32,
-    /// The line that came after it last time.
-    follower: u32,
+    /// The line that followed this one the last time it occurred.
+    next_line: u32,
     last_chunk: u32,
     block: u16,
-    /// It lies in its block's `bodies`, and not in its `text`.
+    /// True if the body is stored in its block's `bodies`, and false if it is in the block's `text`.
     is_patched: bool,
     start: u32,
     length: u32,
 }
 
-impl Lines {
+impl DistinctLines {
     pub(super) fn len(&self) -> u32 {
-        self.known.len() as u32
+        self.entries.len() as u32
     }
 
-    /// Notes that the newest chunk has this line, and gives its block.
-    pub(super) fn use_in(&mut self, number: u32, slot: u32) -> u32 {
-        self.known[number as usize].last_chunk = slot;
-        self.known[number as usize].block.into()
+    /// Records that the chunk in `slot`, which is the newest, uses a line. Returns the line's block.
+    pub(super) fn record_use(&mut self, number: u32, slot: u32) -> u32 {
+        self.entries[number as usize].last_chunk = slot;
+        self.entries[number as usize].block.into()
     }
 
+    /// Returns the last chunk that uses each of these lines, run-length encoded as pairs of length and slot.
     pub(super) fn last_chunks(&self, lines: &Run) -> Vec<(u32, u32)> {
-        let known = &self.known[lines.start as usize..lines.end as usize];
-        known
+        let entries = &self.entries[lines.start as usize..lines.end as usize];
+        entries
             .chunk_by(|one, other| one.last_chunk == other.last_chunk)
             .map(|alike| (alike.len() as u32, alike[0].last_chunk))
             .collect()
     }
 
-    /// Adds the line if it is new. Logs repeat whole passages, so the line before often tells without a search.
+    /// Returns a line's number, and adds the line if it is new.
+    ///
+    /// Logs repeat whole passages, so the line that last followed `previous` is tried before the hash table.
     pub(super) fn number_of(&mut self, body: &[u8], previous: Option<u32>) -> Result<u32> {
         let Some(previous) = previous.map(|number| number as usize) else { return self.look_up(body) };
-        let guess = self.known[previous].follower;
-        if !self.is(&self.known[guess as usize], body) {
-            self.known[previous].follower = self.look_up(body)?;
+        let guess = self.entries[previous].next_line;
+        if !self.has_body(&self.entries[guess as usize], body) {
+            self.entries[previous].next_line = self.look_up(body)?;
         }
-        Ok(self.known[previous].follower)
+        Ok(self.entries[previous].next_line)
     }
 
     fn look_up(&mut self, body: &[u8]) -> Result<u32> {
         // The table wants 64 bits, and 32 are all that is worth keeping per line.
         let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
         let hash = self.hasher.hash_one(body) as u32;
-        if let Some(&number) = self.numbers.find(spread(hash), |&number| self.is(&self.known[number as usize], body)) {
+        if let Some(&number) =
+            self.numbers.find(spread(hash), |&number| self.has_body(&self.entries[number as usize], body))
+        {
             return Ok(number);
         }
         let number = self.len();
         self.add(body, hash)?;
-        self.numbers.insert_unique(spread(hash), number, |&number| spread(self.known[number as usize].hash));
+        self.numbers.insert_unique(spread(hash), number, |&number| spread(self.entries[number as usize].hash));
         Ok(number)
     }
 
-    fn is(&self, known: &Known, body: &[u8]) -> bool {
-        known.length as usize == body.len() && {
-            let block = &self.blocks[usize::from(known.block)];
-            let bytes = if known.is_patched { &block.bodies } else { block.text.as_bytes() };
-            bytes[known.start as usize..][..body.len()] == *body
+    fn has_body(&self, entry: &LineEntry, body: &[u8]) -> bool {
+        if entry.length as usize != body.len() {
+            return false;
         }
+        let block = &self.blocks[usize::from(entry.block)];
+        let bytes = if entry.is_patched { &block.bodies } else { block.text.as_bytes() };
+        bytes[entry.start as usize..][..body.len()] == *body
     }
 
     fn add(&mut self, body: &[u8], hash: u32) -> Result<()> {
@@ -111,9 +120,9 @@ impl Lines {
         let text = line::clean_body(body, |edit| edits.push(edit));
         let is_patched = !edits.is_empty();
         let start = if is_patched { block.bodies.len() } else { block.text.len() };
-        self.known.push(Known {
+        self.entries.push(LineEntry {
             hash,
-            follower: 0,
+            next_line: 0,
             last_chunk: 0,
             block: index as u16,
             is_patched,
@@ -129,8 +138,9 @@ impl Lines {
             block.bodies.extend_from_slice(body);
         }
         for edit in edits {
-            let lines_on = number - std::mem::replace(&mut block.last_patched_line, number);
-            let patch = Patch { lines_on, at: edit.clean.start, replaced: edit.clean.len(), raw: &body[edit.raw] };
+            let line_delta = number - block.last_patched_line;
+            block.last_patched_line = number;
+            let patch = Patch { line_delta, at: edit.clean.start, replaced: edit.clean.len(), raw: &body[edit.raw] };
             postcard::to_io(&patch, &mut block.patches)?;
         }
         Ok(())

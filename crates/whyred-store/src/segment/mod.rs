@@ -1,4 +1,4 @@
-//! A segment: immutable log text, each distinct line once.
+//! A segment is an immutable file of log text, which stores each distinct line once.
 //!
 //! ```text
 //! magic | zstd frames of prefixes, pages, the dictionary and blocks | zstd frame of the directory | its Frame
@@ -29,17 +29,18 @@ pub use self::chunk::Chunk;
 pub use self::reader::{Blob, Segment};
 pub use self::writer::{Packer, SegmentWriter};
 
-/// Its last byte is the version of this layout.
+/// Every segment starts with these bytes. The last byte is the version of the layout.
 const MAGIC: &[u8; 8] = b"whyred\0\x01";
-/// The directory's offset and both its sizes, each as eight bytes, lowest first.
+/// The footer holds the directory's offset, compressed size and uncompressed size, each as a little-endian `u64`.
 const FOOTER_BYTES: usize = 24;
 
 /// Consecutive line numbers of a segment.
 pub(crate) type Run = Range<u32>;
 
+/// The table of contents of a segment.
 #[derive(Default, Serialize, Deserialize)]
 struct Directory {
-    /// Text that the frame of every block's text can refer to.
+    /// The zstd dictionary with which the text of every block is compressed.
     dictionary: Frame,
     is_large: bool,
     pages: Vec<Frame>,
@@ -48,12 +49,13 @@ struct Directory {
 }
 
 impl Directory {
-    /// For a line beyond the last block, the block after it.
+    /// Returns the block that holds a line. For a line beyond the last block, returns the number of blocks.
     fn block_of(&self, number: u32) -> u32 {
         self.blocks.partition_point(|block| block.lines.end <= number) as u32
     }
 }
 
+/// The location of a zstd frame in a segment. `stored_size` is its compressed size, and `size` its uncompressed size.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Frame {
     offset: u64,
@@ -61,37 +63,39 @@ struct Frame {
     size: u64,
 }
 
+/// The directory's entry for one block.
 #[derive(Serialize, Deserialize)]
 struct BlockEntry {
     lines: Run,
     /// The lines, each followed by LF.
     text: Frame,
-    /// One [`Patch`] after another.
+    /// The block's encoded [`Patch`]es, one after another.
     patches: Frame,
-    /// Stretches of its lines, each as its length and the last chunk that has them.
+    /// For each line, the slot of the last chunk that uses it, run-length encoded as pairs of length and slot.
     last_chunks: Frame,
 }
 
+/// The directory's entry for one chunk. Its position in the directory is the chunk's slot.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ChunkEntry {
     digest: [u8; 16],
     pub(crate) raw_size: u64,
     pub(crate) lines: u32,
-    /// The blocks that hold its lines, in order.
+    /// The blocks that hold the chunk's lines, in ascending order.
     pub(crate) blocks: Vec<u32>,
-    /// The lines that it was the first to have. It has none beyond them.
+    /// The lines that this chunk added to the segment. The chunk uses no line with a higher number.
     pub(crate) new_lines: Run,
     page: u32,
-    /// Its part of the page.
+    /// The positions of the chunk's runs within its page.
     runs: Range<u32>,
     prefixes: [Frame; 3],
 }
 
-/// Puts back what the searchable form of a line dropped.
+/// Restores what the searchable form of a line dropped: the `replaced` bytes at offset `at` become `raw`.
 #[derive(Serialize, Deserialize)]
 struct Patch<'a> {
-    /// Lines since the block's start or the previous patch.
-    lines_on: u32,
+    /// The number of lines since the previous patch, or since the block's start.
+    line_delta: u32,
     at: usize,
     replaced: usize,
     raw: &'a [u8],

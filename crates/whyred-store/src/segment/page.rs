@@ -1,4 +1,4 @@
-//! The runs of a few chunks, stored together.
+//! A page stores the runs of a few neighbouring chunks, so that they compress together.
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Run;
 
+/// The stored form of a page.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Page {
-    /// The segment's number of lines before these chunks.
+    /// The number of lines that the segment had before this page's chunks.
     first_new_line: u32,
-    /// Each run's start plus one, or 0 if it starts at the first line not yet used; and its length.
+    /// The start and length of each run. The start is stored plus one, or as 0 if it is the first line not used yet.
     runs: Vec<(u32, u32)>,
     #[serde(skip)]
     next_new_line: u32,
@@ -24,6 +25,7 @@ pub(crate) struct Runs {
 }
 
 impl Page {
+    /// Returns the empty page that comes after this one.
     pub(super) fn following(&self) -> Self {
         Self { first_new_line: self.next_new_line, runs: Vec::new(), next_new_line: self.next_new_line }
     }

@@ -1,17 +1,19 @@
-//! Stores what surrounds the bodies of a chunk's lines: BOMs, times and line endings.
+//! Stores what surrounds the bodies of a chunk's lines: byte order marks, timestamps and line endings.
 //!
-//! Lines of one minute share a shape, so only their seconds are kept, as differences. A difference's length and
-//! first three bits are its class, which compresses well. Its other bits are noise, and are packed apart.
+//! Lines of the same minute differ only in their seconds, so the rest, their shape, is run-length encoded. The seconds
+//! are delta encoded. A delta's bit length and first three bits form its class, which compresses well. Its other bits
+//! are noise, and are bit-packed separately.
 
 use serde::{Deserialize, Serialize};
 use whyred_model::line::{RawLine, Stamp};
 
 use crate::{Result, StoreError};
 
-/// Among the classes, it says that the next difference counts from 0, as at the start of a minute.
+/// This class says that the next delta counts from 0, as it does at the start of a minute.
 const RESTART: u8 = u8::MAX;
 const LEADING_BITS: u32 = 3;
 
+/// Everything around a line's body except the seconds of its timestamp.
 #[derive(Serialize, Deserialize)]
 struct Shape<'a> {
     lead: &'a [u8],
@@ -21,8 +23,8 @@ struct Shape<'a> {
 }
 
 impl Shape<'_> {
-    /// The parts are so short that a call to `memcmp` would cost more than all else here.
-    fn is(&self, other: &Self) -> bool {
+    /// Compares two shapes inline. Their parts are so short that calls to `memcmp` would dominate the encoding time.
+    fn equals(&self, other: &Self) -> bool {
         let is_same = |ours: &[u8], theirs: &[u8]| match (ours.first_chunk::<16>(), theirs.first_chunk::<16>()) {
             _ if ours.len() != theirs.len() => false,
             (Some(one), Some(other)) => one == other && ours[16..].iter().eq(&theirs[16..]),
@@ -35,31 +37,34 @@ impl Shape<'_> {
     }
 }
 
+/// Encodes the prefixes and endings of one chunk's lines.
 #[derive(Default)]
 pub(super) struct PrefixWriter<'a> {
     /// Each shape with the number of lines in a row that have it.
     shapes: Vec<(Shape<'a>, u32)>,
     classes: Vec<u8>,
     low_bits: Vec<u8>,
-    waiting: Bits,
+    waiting: BitBuffer,
     last_ticks: u64,
 }
 
-/// Those that make no whole byte yet, lowest first.
+/// A queue of bits that wait to be written or read, lowest bit first.
 #[derive(Default)]
-struct Bits {
+struct BitBuffer {
     value: u64,
     count: u32,
 }
 
-impl Bits {
+impl BitBuffer {
     fn put(&mut self, value: u64, count: u32) {
-        (self.value, self.count) = (self.value | value << self.count, self.count + count);
+        self.value |= value << self.count;
+        self.count += count;
     }
 
     fn take(&mut self, count: u32) -> u64 {
         let taken = self.value & ((1 << count) - 1);
-        (self.value, self.count) = (self.value >> count, self.count - count);
+        self.value >>= count;
+        self.count -= count;
         taken
     }
 }
@@ -69,15 +74,16 @@ impl<'a> PrefixWriter<'a> {
         let fraction_digits = line.stamp.map(|stamp| stamp.fraction_digits);
         let shape = Shape { lead: line.lead, fraction_digits, tail: line.tail, ending: line.ending };
         match self.shapes.last_mut() {
-            Some((last, count)) if last.is(&shape) => *count += 1,
+            Some((last, count)) if last.equals(&shape) => *count += 1,
             _ => self.shapes.push((shape, 1)),
         }
         if let Some(stamp) = line.stamp {
             let mut difference = stamp.ticks.wrapping_sub(self.last_ticks);
-            if stamp.ticks < std::mem::replace(&mut self.last_ticks, stamp.ticks) {
+            if stamp.ticks < self.last_ticks {
                 self.classes.push(RESTART);
                 difference = stamp.ticks;
             }
+            self.last_ticks = stamp.ticks;
             let low_count = (u64::BITS - difference.leading_zeros()).saturating_sub(LEADING_BITS);
             self.classes.push((low_count * 4) as u8 + (difference >> low_count) as u8);
             self.waiting.put(difference & ((1 << low_count) - 1), low_count);
@@ -87,6 +93,7 @@ impl<'a> PrefixWriter<'a> {
         }
     }
 
+    /// Returns the three encoded streams: shapes, classes and low bits.
     pub(super) fn finish(mut self) -> Result<[Vec<u8>; 3]> {
         self.low_bits.extend(&self.waiting.value.to_le_bytes()[..self.waiting.count.div_ceil(8) as usize]);
         Ok([postcard::to_stdvec(&self.shapes)?, self.classes, self.low_bits])
@@ -100,11 +107,15 @@ pub(super) fn restore(
     mut write_body: impl FnMut(&mut Vec<u8>) -> Result<()>,
 ) -> Result<()> {
     let [shapes, classes, low_bits] = parts;
-    let (mut classes, mut low_bits, mut waiting, mut ticks) = (classes.iter(), low_bits.iter(), Bits::default(), 0);
+    let mut classes = classes.iter();
+    let mut low_bits = low_bits.iter();
+    let mut waiting = BitBuffer::default();
+    let mut ticks = 0;
     let mut next_ticks = || {
         let mut class = *classes.next()?;
         if class == RESTART {
-            (class, ticks) = (*classes.next()?, 0);
+            class = *classes.next()?;
+            ticks = 0;
         }
         let low_count = u32::from(class / 4).saturating_sub(1);
         while waiting.count < low_count {

@@ -16,7 +16,7 @@ use super::page::{Page, Runs};
 use super::{Cache, ChunkEntry, Directory, FOOTER_BYTES, Frame, MAGIC, Run, prefixes};
 use crate::{Result, StoreError};
 
-/// No frame is near this, so a larger size is damage and not a reason to allocate.
+/// No valid frame comes near this size, so a larger size is reported as damage instead of being allocated.
 const MAX_FRAME_BYTES: u64 = 1 << 30;
 const MAX_SCRATCH_BYTES: usize = 1 << 20;
 
@@ -29,8 +29,10 @@ thread_local! {
 
 /// Bytes that can be read at any offset.
 pub trait Blob: Send + Sync {
+    /// Returns the number of bytes in the blob.
     fn size(&self) -> u64;
-    /// Fails with [`StoreError::Damaged`] only if the bytes are not there, and not if reading them failed.
+    /// Fills `buffer` from `offset`. Fails with [`StoreError::Damaged`] if the bytes do not exist, and with another
+    /// error if reading them failed.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()>;
 }
 
@@ -45,9 +47,10 @@ impl Blob for Arc<Vec<u8>> {
     }
 }
 
+/// An open segment. It keeps its directory in memory, and reads everything else on demand.
 pub struct Segment {
     name: String,
-    /// Tells this segment's entries in the cache from those of all others.
+    /// A number that is unique within the process, and identifies this segment's entries in the cache.
     serial: u64,
     blob: Box<dyn Blob>,
     cache: Arc<Cache>,
@@ -55,7 +58,7 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// `name` is for error messages.
+    /// Opens a segment by reading its directory. `name` appears in error messages.
     pub fn open(name: String, blob: Box<dyn Blob>, cache: Arc<Cache>) -> Result<Self> {
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
         let mut segment = Self { name, serial, blob, cache, directory: Directory::default() };
@@ -75,31 +78,33 @@ impl Segment {
         self.directory.blocks.len() as u32
     }
 
-    /// The size of its chunks as raw log.
+    /// Returns the total size of the segment's chunks as raw log text.
     pub fn raw_size(&self) -> u64 {
         self.directory.chunks.iter().map(|chunk| chunk.raw_size).sum()
     }
 
-    /// Whether it is near a limit on a segment, so that merging it would gain little.
+    /// Returns true if the segment is nearly full, so that merging it would gain little.
     pub fn is_large(&self) -> bool {
         self.directory.is_large
     }
 
-    /// Of its chunks, in the order of their slots.
+    /// Returns the digests of the segment's chunks, in the order of their slots.
     pub fn digests(&self) -> impl Iterator<Item = Digest> {
         self.directory.chunks.iter().map(|chunk| Digest::from_bytes(chunk.digest))
     }
 
-    /// Shows a block's searchable lines, each followed by LF. They only go into the cache if `look` says so: most are
-    /// searched once and in vain, and a buffer that is used over and over is much faster to fill than a new one.
-    pub fn scan_block(&self, block: u32, look: impl FnOnce(&str) -> bool) -> Result<()> {
-        if let Some(known) = self.cache.known_block((self.serial, block)) {
-            look(&known.text);
+    /// Calls `inspect` with a block's searchable lines, each followed by LF.
+    ///
+    /// The block is cached only if `inspect` returns true. Most blocks are searched once without a match, and a reused
+    /// buffer is much faster to fill than a new one.
+    pub fn scan_block(&self, block: u32, inspect: impl FnOnce(&str) -> bool) -> Result<()> {
+        if let Some(known) = self.cache.cached_block((self.serial, block)) {
+            inspect(&known.text);
             return Ok(());
         }
         let mut bytes = SCRATCH.take();
         let text = self.block_text(block, &mut bytes)?;
-        if look(text) && text.len() <= MAX_SCRATCH_BYTES {
+        if inspect(text) && text.len() <= MAX_SCRATCH_BYTES {
             self.cache.block((self.serial, block), || Ok(Block::new(text.to_owned())))?;
         }
         if bytes.capacity() <= MAX_SCRATCH_BYTES {
@@ -117,6 +122,7 @@ impl Segment {
         simdutf8::basic::from_utf8(buffer).map_err(|error| self.damage(error))
     }
 
+    /// Returns a chunk's bytes exactly as they were written.
     pub fn raw_chunk(&self, slot: u32) -> Result<Vec<u8>> {
         let chunk = self.chunk(slot)?;
         let [shapes, classes, low_bits] = chunk.prefixes.map(|frame| self.frame(frame));
@@ -132,7 +138,7 @@ impl Segment {
         Ok(raw)
     }
 
-    /// Passes on some of a chunk's lines in their searchable form.
+    /// Calls `each` with `take` of a chunk's lines in their searchable form, after skipping `skip` lines.
     pub(crate) fn visit_lines(&self, slot: u32, skip: usize, take: usize, mut each: impl FnMut(&str)) -> Result<()> {
         let mut blocks = HashMap::default();
         let (mut lines, mut current) = (0..0, None);
@@ -145,12 +151,15 @@ impl Segment {
                     Entry::Vacant(new) => Arc::clone(new.insert(self.block(block)?)),
                 });
             }
-            current.iter().for_each(|block| each(block.line(number - lines.start)));
+            if let Some(block) = &current {
+                each(block.line(number - lines.start));
+            }
         }
         Ok(())
     }
 
-    /// The same lines with their escapes, but without prefix and ending.
+    /// Does what [`Self::visit_lines`] does, but with line bodies: raw lines with their escape sequences, and without
+    /// prefix and line ending.
     pub(crate) fn visit_bodies(&self, slot: u32, skip: usize, take: usize, mut each: impl FnMut(&[u8])) -> Result<()> {
         let mut blocks = HashMap::default();
         for number in self.runs(slot)?.iter().cloned().flatten().skip(skip).take(take) {
@@ -164,7 +173,9 @@ impl Segment {
         let lines = match blocks.entry(block) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                new.insert(self.block(block)?.patched(&self.frame(self.directory.blocks[block as usize].patches)?)?)
+                let searchable = self.block(block)?;
+                let patches = self.frame(self.directory.blocks[block as usize].patches)?;
+                new.insert(searchable.patched(&patches)?)
             }
         };
         Ok(lines.line(index))
@@ -185,7 +196,8 @@ impl Segment {
         })
     }
 
-    /// The last chunk that has a line of this block for which `is_wanted` holds, which is asked of whole stretches.
+    /// Returns the slot of the last chunk that uses a wanted line of this block. `is_wanted` is called with ranges of
+    /// lines, and says whether a range has such a line.
     pub(crate) fn last_chunk_with(&self, block: u32, is_wanted: impl Fn(&Run) -> bool) -> Result<u32> {
         let entry = &self.directory.blocks[block as usize];
         let (mut start, mut last) = (entry.lines.start, 0);
@@ -210,7 +222,7 @@ impl Segment {
         self.directory.blocks.last().map_or(0, |block| block.lines.end)
     }
 
-    /// The line numbers of a chunk, in its order.
+    /// Returns a chunk's lines in order, as runs of the segment's line numbers.
     pub(crate) fn runs(&self, slot: u32) -> Result<Runs> {
         let chunk = self.chunk(slot)?;
         let page = self.cache.runs((self.serial, chunk.page), || {
@@ -219,15 +231,17 @@ impl Segment {
         Ok(Runs { page, part: chunk.runs.start as usize..chunk.runs.end as usize })
     }
 
-    /// A line's block, and its index there.
+    /// Returns the block that holds a line, and the line's index within that block.
     fn locate(&self, number: u32) -> (u32, u32) {
         let block = self.block_of(number);
         (block, number - self.block_lines(block).start)
     }
 
+    /// Reads and decompresses a frame that uses no dictionary.
     fn frame(&self, frame: Frame) -> Result<Vec<u8>> {
         let mut content = Vec::new();
-        self.decompress(frame, &[], &mut content).map(|()| content)
+        self.decompress(frame, &[], &mut content)?;
+        Ok(content)
     }
 
     fn decompress(&self, frame: Frame, dictionary: &[u8], content: &mut Vec<u8>) -> Result<()> {

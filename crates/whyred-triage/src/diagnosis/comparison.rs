@@ -9,75 +9,80 @@ use indexmap::IndexSet;
 use whyred_model::{BaseComparison, Conclusion, Diagnosis, Job, Source};
 
 use super::block::{Block, is_frame};
-use super::finding::{Candidates, DIAGNOSTIC, Finding, GUESS, Hit, MIN_WEIGHT, is_bland};
+use super::finding::{Candidates, Finding, Hit, MIN_SCORE};
+use super::job_analysis::JobAnalysis;
+use super::line::{Line, is_vague};
+use super::log_analysis::LogAnalysis;
 use super::mask::{self, Mask};
 use super::region::{self, Region};
-use super::restatement::is_stock_sentence;
-use super::study::Study;
-use super::transcript::Line;
-use super::{Analysis, exit, stoppage, tally};
+use super::secondary_errors::is_generic_message;
+use super::{error_counts, exit, termination};
 use crate::rules::Role;
+use crate::rules::priority::{DIAGNOSTIC, KNOWN_MESSAGE};
 use crate::wording::clipped;
 
+/// The most differences that a comparison lists.
 const MAX_LISTED: usize = 10;
 const MAX_LISTED_BYTES: usize = 240;
 /// The last lines of a step are compared whatever they look like, since a tool need not use the word `error`.
 const LAST_LINES: usize = 20;
-/// So many are compared if no line says more than that the step failed.
+/// This many of a step's last lines are compared if no line says more than that the step failed.
 const LAST_LINES_WITHOUT_CAUSE: usize = 1000;
-/// Without an error, or a passing job to tell what is usual, fewer lines than this prove nothing.
+/// Without an error line or a passing job as a baseline, fewer equal lines than this do not prove a shared fault.
 const MIN_LINES_OF_PROOF: usize = 2;
 
-/// What the failed steps of the base branch's job hold.
-struct Base<'a, 'r> {
+/// The contents of the failed steps of the base branch's job, indexed for look-ups.
+struct BaseFailure<'a, 'r> {
     mask: &'a Mask,
     lines: Vec<&'a Line<'r>>,
     texts: HashSet<&'a str>,
-    /// Masking is slow, and most lines are in both logs letter for letter. So the keys are made when first needed.
+    /// The masked form of each line. It is built on first use, since masking is slow and most lines match verbatim.
     keys: OnceCell<HashSet<String>>,
     /// The key of each failed test together with its message.
     test_messages: HashSet<(String, String)>,
-    /// For the key of each diagnostic, the places in the source that it is reported for.
-    places: HashMap<String, HashSet<&'a str>>,
+    /// Maps the key of each diagnostic to the source locations that it is reported for.
+    locations: HashMap<String, HashSet<&'a str>>,
     exit_codes: Vec<i64>,
 }
 
-/// What the comparison has found so far.
+/// The result of the comparison so far.
 struct Differences<'a> {
     diagnosis: &'a Diagnosis,
-    /// What the base branch's job lacks.
+    /// The titles of the faults and the lines that the base branch's job lacks.
     titles: IndexSet<String>,
     has_shared_fault: bool,
 }
 
-/// None if the two jobs have nothing in common, or if nothing shows why the job failed.
+/// Lists the faults of a job that its failure on the base branch lacks.
+///
+/// Returns `None` if the two jobs share no fault, or if nothing shows why the job failed.
 pub(super) fn compare(
-    (job, own): (&Job, &Analysis<'_>),
+    (job, own): (&Job, &JobAnalysis<'_>),
     diagnosis: &Diagnosis,
-    (base_job, theirs): (&Job, &Analysis<'_>),
+    (base_job, theirs): (&Job, &JobAnalysis<'_>),
     mask: &Mask,
 ) -> Option<BaseComparison> {
-    let base = Base::new(theirs, mask);
+    let base = BaseFailure::new(theirs, mask);
     let mut differences = Differences { diagnosis, titles: IndexSet::new(), has_shared_fault: false };
-    for study in [&own.of_log, &own.of_annotations] {
-        let mut places = HashMap::default();
-        for (position, region) in study.regions.iter().enumerate() {
-            let finding = study.findings.iter().find(|(index, _)| *index == position).map(|(_, finding)| finding);
-            base.compare_errors(study, region, &mut places, &mut differences);
-            if study.transcript.source == Source::Log {
-                base.compare_ending(study, region, finding, &mut differences);
+    for analysis in [&own.of_log, &own.of_annotations] {
+        let mut locations = HashMap::default();
+        for (position, region) in analysis.regions.iter().enumerate() {
+            let finding = analysis.finding_in(position);
+            base.compare_errors(analysis, region, &mut locations, &mut differences);
+            if analysis.parsed.source == Source::Log {
+                base.compare_ending(analysis, region, finding, &mut differences);
             }
         }
-        for [first, last] in study.transcript.gaps() {
+        for [first, last] in analysis.parsed.gaps() {
             differences.titles.insert(format!("lines {first} to {last}, which are too many to compare"));
         }
     }
     let their_tests: HashSet<String> = theirs.failed_tests(base_job).iter().map(|name| mask::test_key(name)).collect();
-    for name in diagnosis.tests.iter().filter(|name| !their_tests.contains(&mask::test_key(name))) {
-        // The test's own report has usually been listed already.
-        if differences.titles.is_empty() {
-            differences.titles.insert(name.clone());
-        }
+    // A failed test's report has usually been listed already, so its name is only a fallback.
+    if differences.titles.is_empty()
+        && let Some(name) = diagnosis.tests.iter().find(|name| !their_tests.contains(&mask::test_key(name)))
+    {
+        differences.titles.insert(name.clone());
     }
     if differences.titles.is_empty() {
         compare_totals(own.main(), theirs.main(), &mut differences);
@@ -89,42 +94,49 @@ pub(super) fn compare(
     differences.has_shared_fault.then_some(BaseComparison { job: base_job.summary.id, not_covered })
 }
 
-/// A higher closing count tells of a new fault, even if the lines that describe it look like old ones.
-fn compare_totals(own: &Study<'_>, theirs: &Study<'_>, differences: &mut Differences<'_>) {
-    let their_totals = tally::totals(theirs.failed_lines());
+/// Lists each summary line that counts more errors than on the base branch. A higher count shows a new fault, even if
+/// the lines that describe it look like old ones.
+fn compare_totals(own: &LogAnalysis<'_>, theirs: &LogAnalysis<'_>, differences: &mut Differences<'_>) {
+    let their_totals = error_counts::totals(theirs.failed_lines());
     let is_higher = |(noun, total): &(String, u64)| *total > their_totals.get(noun).copied().unwrap_or(0);
-    for (noun, _) in tally::totals(own.failed_lines().filter(|line| !line.is_usual)).into_iter().filter(is_higher) {
-        let counts_it = |line: &&Line<'_>| tally::counts(line).iter().any(|(counted, _)| *counted == noun);
+    for (noun, _) in
+        error_counts::totals(own.failed_lines().filter(|line| !line.is_in_baseline)).into_iter().filter(is_higher)
+    {
+        let counts_it = |line: &&Line<'_>| error_counts::counts(line).iter().any(|(counted, _)| *counted == noun);
         if let Some(line) = own.failed_lines().filter(counts_it).last() {
             differences.titles.insert(clipped(line.body(), MAX_LISTED_BYTES));
         }
     }
 }
 
-impl<'a, 'r> Base<'a, 'r> {
-    fn new(analysis: &'a Analysis<'r>, mask: &'a Mask) -> Self {
-        let studies = [&analysis.of_log, &analysis.of_annotations];
-        let endings = |study: &'a Study<'r>| {
-            study.regions.iter().filter_map(|region| Some(&study.transcript.lines[region.ending?]))
+impl<'a, 'r> BaseFailure<'a, 'r> {
+    fn new(job: &'a JobAnalysis<'r>, mask: &'a Mask) -> Self {
+        let analyses = [&job.of_log, &job.of_annotations];
+        let endings = |analysis: &'a LogAnalysis<'r>| {
+            analysis.regions.iter().filter_map(|region| Some(&analysis.parsed.lines[region.ending?]))
         };
         let lines: Vec<&Line<'r>> =
-            studies.iter().flat_map(|study| study.failed_lines().chain(endings(study))).collect();
-        let mut places: HashMap<String, HashSet<&str>> = HashMap::default();
-        for (line, place) in lines.iter().filter_map(|line| Some((line, diagnostic_place(line)?))) {
-            places.entry(key(line, mask)).or_default().insert(place);
+            analyses.iter().flat_map(|analysis| analysis.failed_lines().chain(endings(analysis))).collect();
+        let mut locations: HashMap<String, HashSet<&str>> = HashMap::default();
+        for line in &lines {
+            if let Some(location) = diagnostic_location(line) {
+                locations.entry(key(line, mask)).or_default().insert(location);
+            }
         }
         let mut test_messages = HashSet::default();
-        for (study, region) in studies.iter().flat_map(|study| study.regions.iter().map(move |region| (study, region)))
-        {
-            let candidates = Candidates::new(&study.transcript.lines, region);
-            let reports = candidates.hits.iter().filter(|hit| hit.rule.names_tests());
-            test_messages.extend(reports.filter_map(|&hit| test_message(&candidates, hit, mask)));
+        for analysis in analyses {
+            for region in &analysis.regions {
+                let candidates = Candidates::new(&analysis.parsed.lines, region);
+                let reports = candidates.hits.iter().filter(|hit| hit.rule.names_tests());
+                test_messages.extend(reports.filter_map(|&hit| test_message(&candidates, hit, mask)));
+            }
         }
-        let exit_codes = studies.into_iter().flat_map(endings).filter_map(region::exit_code).collect();
+        let exit_codes = analyses.into_iter().flat_map(endings).filter_map(region::exit_code).collect();
         let texts = lines.iter().map(|line| line.body().trim()).collect();
-        Self { mask, lines, texts, keys: OnceCell::new(), test_messages, places, exit_codes }
+        Self { mask, lines, texts, keys: OnceCell::new(), test_messages, locations, exit_codes }
     }
 
+    /// Returns true if the base branch's job has this line, verbatim or masked. A line without letters always counts.
     fn has(&self, line: &Line<'_>) -> bool {
         let keys = || self.keys.get_or_init(|| self.lines.iter().map(|line| key(line, self.mask)).collect());
         self.texts.contains(line.body().trim())
@@ -134,29 +146,34 @@ impl<'a, 'r> Base<'a, 'r> {
 
     /// Compares each line that looks like an error, with the rest of its block.
     ///
-    /// `places` collects where the job's diagnostics are reported, since the same message in one more place is new.
+    /// `locations` collects where the job's diagnostics are reported, since the same message in one more location is a
+    /// new fault.
     fn compare_errors<'s>(
         &self,
-        study: &'s Study<'_>,
+        analysis: &'s LogAnalysis<'_>,
         region: &Region,
-        places: &mut HashMap<String, HashSet<&'s str>>,
+        locations: &mut HashMap<String, HashSet<&'s str>>,
         differences: &mut Differences<'_>,
     ) {
-        let (lines, source) = (&study.transcript.lines, study.transcript.source);
+        let lines = &analysis.parsed.lines;
+        let source = analysis.parsed.source;
         let candidates = Candidates::new(lines, region);
         let mut compared_up_to = 0;
-        for &hit in candidates.hits.iter().filter(|hit| hit.weight >= MIN_WEIGHT || hit.rule.is_about_errors()) {
+        for &hit in candidates.hits.iter().filter(|hit| hit.score >= MIN_SCORE || hit.rule.is_about_errors()) {
             let anchor = &lines[hit.index];
-            let is_in_more_places = diagnostic_place(anchor).is_some_and(|place| {
+            let is_in_more_locations = diagnostic_location(anchor).is_some_and(|location| {
                 let key = key(anchor, self.mask);
-                let allowed = self.places.get(&key).map_or(0, HashSet::len);
-                let own = places.entry(key).or_default();
-                own.insert(place) && own.len() > allowed
+                let allowed = self.locations.get(&key).map_or(0, HashSet::len);
+                let own = locations.entry(key).or_default();
+                own.insert(location) && own.len() > allowed
             });
             // The line that names a test also has its position in the run, which changes as tests are added.
-            let test = hit.rule.names_tests().then(|| test_message(&candidates, hit, self.mask)).flatten();
-            let is_shared = test.map_or_else(|| self.has(anchor), |test| self.test_messages.contains(&test));
-            if !is_shared || is_in_more_places {
+            let test = if hit.rule.names_tests() { test_message(&candidates, hit, self.mask) } else { None };
+            let is_shared = match test {
+                Some(test) => self.test_messages.contains(&test),
+                None => self.has(anchor),
+            };
+            if !is_shared || is_in_more_locations {
                 differences.add_fault(anchor, source);
                 continue;
             }
@@ -176,37 +193,32 @@ impl<'a, 'r> Base<'a, 'r> {
     /// Compares how a step ends: its last lines, the reports of its failure, and its exit code.
     fn compare_ending(
         &self,
-        study: &Study<'_>,
+        analysis: &LogAnalysis<'_>,
         region: &Region,
         finding: Option<&Finding<'_>>,
         differences: &mut Differences<'_>,
     ) {
-        let lines = &study.transcript.lines;
+        let lines = &analysis.parsed.lines;
         let own = &lines[region.lines.clone()];
-        let telling = finding.filter(|finding| finding.is_telling()).map(|finding| &lines[finding.telling.anchor]);
-        let names_cause = telling.is_some_and(|line| {
+        let primary = finding.filter(|finding| finding.is_significant()).map(|finding| &lines[finding.primary.anchor]);
+        let names_cause = primary.is_some_and(|line| {
             line.fault_priority().is_some()
-                && !is_bland(line)
-                && !is_stock_sentence(line.body())
-                && tally::counts(line).is_empty()
+                && !is_vague(line)
+                && !is_generic_message(line.body())
+                && error_counts::counts(line).is_empty()
         });
         let limit = if names_cause { LAST_LINES } else { LAST_LINES_WITHOUT_CAUSE };
         // Some tools fail on a warning.
-        let is_evidence = |&index: &usize| lines[index].is_output() || (telling.is_none() && lines[index].is_warning());
-        // Where a rule knows the kind of message, it also knows where that starts.
-        let known =
-            finding.map(|finding| &finding.telling).filter(|block| names_cause && block.rule.spec.priority >= GUESS);
-        // A tool's diagnostic says what it is about. Any other error may leave that to the line before it.
-        let lead = |block: &Block<'_>| {
-            let before = (region.lines.start..block.lines.start).rfind(|&index| lines[index].is_output());
-            before.filter(|_| block.rule.spec.priority < DIAGNOSTIC).unwrap_or(block.lines.start)
+        let is_evidence = |&index: &usize| lines[index].is_output() || (primary.is_none() && lines[index].is_warning());
+        let start = match finding {
+            Some(finding) if names_cause => start_of_cause(lines, region, &finding.primary),
+            _ => region.lines.start,
         };
-        let start = known.map_or(region.lines.start, lead);
         let last_lines = (start..region.lines.end).rev().filter(is_evidence).take(limit);
         let last_lines: Vec<&Line<'_>> =
             last_lines.filter(|&index| is_comparable(lines, index)).map(|index| &lines[index]).collect();
-        let is_report = |line: &&Line<'_>| line.role() == Some(Role::Aftermath) && !line.is_usual;
-        let reports = own.iter().filter(is_report).filter(|line| tally::counts(line).is_empty());
+        let is_report = |line: &&Line<'_>| line.role() == Some(Role::Aftermath) && !line.is_in_baseline;
+        let reports = own.iter().filter(is_report).filter(|line| error_counts::counts(line).is_empty());
         let mut is_same = true;
         for line in last_lines.iter().copied().rev().chain(reports).filter(|line| !self.has(line)) {
             differences.add_line(line, Source::Log);
@@ -216,19 +228,19 @@ impl<'a, 'r> Base<'a, 'r> {
         let ending = region.ending.map(|index| &lines[index]);
         let is_same_ending = match ending.and_then(region::exit_code) {
             // Some tools exit with their number of failures.
-            Some(code) => self.exit_codes.contains(&code) || (telling.is_some() && exit::meaning(code).is_none()),
+            Some(code) => self.exit_codes.contains(&code) || (primary.is_some() && exit::meaning(code).is_none()),
             None => ending.is_none_or(|line| self.has(line)),
         };
-        if let Some(ending) = ending.filter(|_| !is_same_ending) {
+        if !is_same_ending && let Some(ending) = ending {
             differences.titles.insert(clipped(ending.body(), MAX_LISTED_BYTES));
         }
         let enough = if differences.diagnosis.compared_with.is_empty() { MIN_LINES_OF_PROOF } else { 1 };
         // A notice that the job was stopped names the fault by itself.
-        let is_notice = ending.is_some_and(|line| stoppage::class_of(line.body()).is_some());
+        let is_notice = ending.is_some_and(|line| termination::class_of(line.body()).is_some());
         let has_proof = is_notice || finding.is_some() || last_lines.len() >= enough;
         if has_proof {
             // Where an error names the fault, that error is what the two jobs must share.
-            let is_the_fault = is_notice || telling.is_none_or(|line| line.fault_priority().is_none());
+            let is_the_fault = is_notice || primary.is_none_or(|line| line.fault_priority().is_none());
             differences.has_shared_fault |= is_the_fault && is_same && is_same_ending;
         } else if let Some(ending) = ending {
             differences.titles.insert(format!("a step that failed without saying why, at line {}", ending.number));
@@ -237,20 +249,24 @@ impl<'a, 'r> Base<'a, 'r> {
 }
 
 impl Differences<'_> {
-    /// The title of the job's fault that this line belongs to.
+    /// Returns the title of the job's fault that this line belongs to.
     fn fault_at(&self, line: &Line<'_>, source: Source) -> Option<&str> {
         let mut faults = self.diagnosis.faults.iter().filter(|fault| fault.source == source);
         let holds_it = |[first, last]: [u64; 2]| (first..=last).contains(&line.number);
         faults.find(|fault| fault.all_lines().any(holds_it)).map(|fault| fault.title.as_str())
     }
 
-    /// Lists the fault that starts on this line.
+    /// Lists the fault whose block holds this line, or else the line itself.
     fn add_fault(&mut self, line: &Line<'_>, source: Source) {
-        let mut faults = self.diagnosis.faults.iter().filter(|fault| fault.source == source);
-        let holds_it = |[first, last]: [u64; 2]| (first..=last).contains(&line.number);
-        match faults.find(|fault| self.titles.len() < MAX_LISTED && holds_it(fault.lines)) {
-            Some(fault) => _ = self.titles.insert(fault.title.clone()),
-            None => self.add_line(line, source),
+        if self.titles.len() >= MAX_LISTED {
+            return;
+        }
+        let holds_line = |[first, last]: [u64; 2]| (first..=last).contains(&line.number);
+        let fault = self.diagnosis.faults.iter().find(|fault| fault.source == source && holds_line(fault.lines));
+        if let Some(fault) = fault {
+            self.titles.insert(fault.title.clone());
+        } else {
+            self.add_line(line, source);
         }
     }
 
@@ -264,24 +280,43 @@ impl Differences<'_> {
     }
 }
 
-/// False for a line that names a test, which is compared by that name. Also false for the frames of a stack trace
-/// below the first, which vary with the runtime's version and with timing.
+/// Returns the index of the first line that can be part of the cause that `primary` names.
+fn start_of_cause(lines: &[Line<'_>], region: &Region, primary: &Block<'_>) -> usize {
+    let priority = primary.rule.spec.priority;
+    if priority < KNOWN_MESSAGE {
+        // A keyword does not say where its message starts.
+        return region.lines.start;
+    }
+    if priority >= DIAGNOSTIC {
+        return primary.lines.start;
+    }
+    // Unlike a tool's diagnostic, such an error may leave it to the line before it to say what it is about.
+    let before = (region.lines.start..primary.lines.start).rfind(|&index| lines[index].is_output());
+    before.unwrap_or(primary.lines.start)
+}
+
+/// Returns false for a line that names a test, which is compared by that name. Also returns false for the frames of a
+/// stack trace below the first, which vary with the runtime's version and with timing.
 fn is_comparable(lines: &[Line<'_>], index: usize) -> bool {
     let is_deep_frame = index > 0 && is_frame(&lines[index]) && is_frame(&lines[index - 1]);
     !is_deep_frame && lines[index].rule.is_none_or(|rule| !rule.names_tests())
 }
 
+/// Returns the form in which lines are compared: masked, and without error counts.
 fn key(line: &Line<'_>, mask: &Mask) -> String {
-    mask.suited_to(line).line_key(&tally::without_counts(line.body()))
+    mask.for_line(line).line_key(&error_counts::without_counts(line.body()))
 }
 
-/// The place in the source that a compiler or a linter reports on this line.
-fn diagnostic_place<'a>(line: &'a Line<'_>) -> Option<&'a str> {
+/// Returns the source location that a compiler or a linter reports on this line.
+fn diagnostic_location<'a>(line: &'a Line<'_>) -> Option<&'a str> {
     let is_diagnostic = line.fault_priority() >= Some(DIAGNOSTIC) && line.rule.is_some_and(|rule| !rule.names_tests());
-    is_diagnostic.then(|| mask::source_place(line.body())).flatten().map(|(_, place)| place)
+    if !is_diagnostic {
+        return None;
+    }
+    mask::source_location(line.body()).map(|(_, location)| location)
 }
 
-/// The keys of a failed test's name and of its message.
+/// Returns the keys of a failed test's name and of its message.
 fn test_message<'r>(candidates: &Candidates<'_, 'r>, hit: Hit<'r>, mask: &Mask) -> Option<(String, String)> {
     let block = candidates.block(hit);
     Some((mask::test_key(block.test.as_ref()?), mask.line_key(block.detail().unwrap_or_default())))

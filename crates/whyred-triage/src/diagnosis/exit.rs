@@ -1,8 +1,8 @@
-//! What exit codes mean.
+//! Translates exit codes into signals, shell conventions and Windows statuses.
 
 use whyred_model::Class;
 
-/// A shell reports a signal as 128 plus its number. These have the same numbers on Linux and macOS.
+/// The signals that have the same numbers on Linux and macOS. A shell reports a signal as 128 plus its number.
 const SIGNALS: [(i64, &str, Class); 11] = [
     (1, "SIGHUP, a hang-up", Class::Unknown),
     (2, "SIGINT, an interrupt", Class::Unknown),
@@ -17,6 +17,7 @@ const SIGNALS: [(i64, &str, Class); 11] = [
     (15, "SIGTERM, a request to stop", Class::Unknown),
 ];
 
+/// The other exit codes with a conventional meaning, including Windows NTSTATUS values.
 const OTHERS: [(u32, &str, Class); 17] = [
     (124, "how timeout(1) reports that time ran out", Class::Timeout),
     (126, "a command that is not executable", Class::Config),
@@ -37,6 +38,7 @@ const OTHERS: [(u32, &str, Class); 17] = [
     (0xC000_0409, "STATUS_STACK_BUFFER_OVERRUN, which an abort also gives", Class::Crash),
 ];
 
+/// Returns a description of an exit code and the class of failure that it implies, if the code is a known one.
 pub(crate) fn meaning(code: i64) -> Option<(String, Class)> {
     // Python reports a signal as its negative.
     let signal = SIGNALS.iter().find(|&&(number, ..)| code == 128 + number || (number > 3 && code == -number));
@@ -49,7 +51,7 @@ pub(crate) fn meaning(code: i64) -> Option<(String, Class)> {
     Some((if status > 0xFFFF { format!("0x{status:08X}, {name}") } else { name.to_owned() }, class))
 }
 
-/// `exit code 139 (SIGSEGV, a segmentation fault)`
+/// Formats an exit code with its meaning, as in `exit code 139 (SIGSEGV, a segmentation fault)`.
 pub(super) fn describe(code: i64) -> String {
     meaning(code).map_or_else(|| format!("exit code {code}"), |(meaning, _)| format!("exit code {code} ({meaning})"))
 }

@@ -1,14 +1,16 @@
-//! The names of a job's failed tests.
+//! Extracts the names of failed tests from a log, and compares names that test runners spell differently.
 
 use indexmap::{IndexMap, IndexSet};
 
 use super::block::Block;
+use super::line::Line;
 use super::region::Region;
-use super::transcript::Line;
 use crate::rules::Rule;
 
+/// The most failed tests that are listed for one job.
 pub(super) const MAX_TESTS: usize = 20_000;
 
+/// Returns the distinct names of the tests that failed in `regions`.
 pub(super) fn names(lines: &[Line<'_>], regions: &[Region]) -> Vec<String> {
     let mut names: IndexSet<String> = IndexSet::new();
     for region in regions {
@@ -38,11 +40,12 @@ pub(super) fn names(lines: &[Line<'_>], regions: &[Region]) -> Vec<String> {
     names.iter().filter(|name| !parents.contains(name.as_str())).take(MAX_TESTS).cloned().collect()
 }
 
+/// Returns true if `name` is a Go subtest of `parent`, as `TestA/b` is of `TestA`.
 pub(super) fn is_subtest(name: &str, parent: &str) -> bool {
     name.strip_prefix(parent).is_some_and(|rest| rest.starts_with('/'))
 }
 
-/// The words of a test's name, without the separators in which runners differ.
+/// Splits a test's name into words, dropping the separators in which test runners differ.
 pub(crate) fn name_parts(name: &str) -> Vec<&str> {
     name.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|part| !part.is_empty()).collect()
 }

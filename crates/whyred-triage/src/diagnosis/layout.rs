@@ -4,22 +4,25 @@ use std::ops::Range;
 
 use whyred_model::Class;
 
-use super::finding::LOUD;
+use super::line::Line;
 use super::region::Region;
-use super::transcript::Line;
+use crate::rules::priority::STRONG_KEYWORD;
 
-/// One of these, raised while another exception is handled, is a bug in the handler and no consequence.
+/// These exceptions, when raised while another is being handled, are bugs in the handler and so faults of their own.
 const BUGS: [&str; 7] =
     ["AttributeError", "ImportError", "IndexError", "KeyError", "NameError", "TypeError", "UnboundLocalError"];
 
+/// The structure of a failed step, as ranges of line indexes.
 pub(super) struct Layout {
     pub(super) lines: Range<usize>,
+    /// The lines from a test runner's first result to its last.
     pub(super) test_run: Range<usize>,
-    /// Each run of Python exceptions of which one led to the next.
+    /// The lines of each chain of Python exceptions in which one led to the next.
     pub(super) exception_chains: Vec<Range<usize>>,
 }
 
 impl Layout {
+    /// Finds the test run and the exception chains in `region`.
     pub(super) fn new(lines: &[Line<'_>], region: &Region) -> Self {
         Self {
             lines: region.lines.clone(),
@@ -29,10 +32,10 @@ impl Layout {
     }
 }
 
-/// The lines from a test runner's first result to its last. Tests print errors on purpose, and the runner says which failed.
+/// Finds the step's test run. Errors within it are often printed on purpose, and the runner says which tests failed.
 fn test_run(lines: &[Line<'_>], region: &Region) -> Range<usize> {
     let is_result = |&index: &usize| {
-        lines[index].rule.is_some_and(|rule| rule.spec.class == Class::Test && rule.spec.priority >= LOUD)
+        lines[index].rule.is_some_and(|rule| rule.spec.class == Class::Test && rule.spec.priority >= STRONG_KEYWORD)
     };
     let mut results = region.lines.clone().filter(is_result);
     let first = results.next().unwrap_or_default();
@@ -55,8 +58,10 @@ fn exception_chains(lines: &[Line<'_>], region: &Region) -> Vec<Range<usize>> {
             };
             let end = (index + 1..region.lines.end).find(is_exception).unwrap_or(index) + 1;
             let is_bug = BUGS.iter().any(|bug| lines[end - 1].body().trim_start().starts_with(bug));
+            if is_bug {
+                continue;
+            }
             match chains.last_mut() {
-                _ if is_bug => {}
                 Some(chain) if chain.contains(&traceback) => chain.end = end,
                 _ => chains.push(traceback..end),
             }

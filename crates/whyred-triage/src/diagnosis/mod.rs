@@ -1,44 +1,52 @@
-//! Why one job failed, from its own text and that of related jobs.
+//! Diagnoses why one job failed, from its own text and that of related jobs.
+//!
+//! [`diagnose`] runs these stages:
+//!
+//! 1. `parsed_log` reads the failed steps and matches each line to a rule.
+//! 2. `false_positives`, `post_failure`, `baseline` and `boilerplate` discount the lines that are not the cause.
+//! 3. `region` finds each failed step's output, and `finding` scores its errors and picks the primary one.
+//! 4. `block` and `mask` turn that error into a title and a signature, and `class` and `excerpt` describe it.
+//! 5. `faults` groups all errors into faults, and `comparison` checks them against the base branch.
 
-mod acquittal;
-mod analysis;
+mod baseline;
 mod block;
+mod boilerplate;
 mod class;
 mod comparison;
-mod epilogue;
+mod error_counts;
 mod excerpt;
 pub(crate) mod exit;
 mod failed_tests;
+mod false_positives;
 mod faults;
 mod finding;
 mod gate;
+mod job_analysis;
 mod layout;
+mod line;
+mod log_analysis;
 mod mask;
-mod prefix;
+mod parsed_log;
+mod post_failure;
 mod random;
 mod region;
-mod restatement;
-mod stock;
-mod stoppage;
-mod study;
-mod tally;
+mod secondary_errors;
+mod termination;
 #[cfg(test)]
 mod tests;
-mod transcript;
-mod usual;
 
 use whyred_model::{CauseKind, Class, Conclusion, Diagnosis, Job, Signature, Source, messages};
 
-use self::analysis::Analysis;
 pub(crate) use self::failed_tests::name_parts;
+use self::job_analysis::JobAnalysis;
 use self::mask::Mask;
-use self::stoppage::Stoppage;
-pub(crate) use self::transcript::{body, suspect_lines};
+pub(crate) use self::parsed_log::ranges_to_examine;
+use self::termination::Termination;
 use crate::{LogText, Related, Rules};
 
-/// Whether [`diagnose`] can have anything to say.
+/// Returns false for a job that [`diagnose`] is sure to give no diagnosis, so that its log need not be read.
 pub fn may_have_failed(job: &Job) -> bool {
-    let was_stopped = || job.annotations.iter().any(|annotation| stoppage::class_of(&annotation.message).is_some());
+    let was_stopped = || job.annotations.iter().any(|annotation| termination::class_of(&annotation.message).is_some());
     match job.summary.conclusion {
         Conclusion::Failure | Conclusion::TimedOut | Conclusion::Unknown => true,
         Conclusion::Cancelled => was_stopped(),
@@ -46,7 +54,10 @@ pub fn may_have_failed(job: &Job) -> bool {
     }
 }
 
-/// None unless the job failed, or its outcome is unknown and its text shows a fault.
+/// Works out why a job failed: its excerpt, signature, class, faults and failed tests.
+///
+/// Returns `None` unless the job failed, or its outcome is unknown and its text shows a fault. The only errors are
+/// those of reading a log.
 pub fn diagnose<L: LogText>(
     rules: &Rules,
     job: &Job,
@@ -57,27 +68,31 @@ pub fn diagnose<L: LogText>(
         return Ok(None);
     }
     let mask = Mask::new([job]);
-    let mut analysis = Analysis::new(rules, job, log, &related.passing, &mask)?;
-    analysis.discount_stock_lines(rules, related, &mask)?;
-    let (study, of_log) = (analysis.main(), &analysis.of_log);
-    if job.summary.conclusion == Conclusion::Unknown && !study.shows_failure() {
+    let mut analysis = JobAnalysis::new(rules, job, log, &related.passing, &mask)?;
+    analysis.discount_boilerplate(rules, related, &mask)?;
+    let main = analysis.main();
+    if job.summary.conclusion == Conclusion::Unknown && !main.shows_failure() {
         return Ok(None);
     }
     let mut diagnosis = Diagnosis::blank(rules.digest());
     diagnosis.tests = analysis.failed_tests(job);
     diagnosis.compared_with = related.passing.iter().map(|(job, _)| job.summary.id).collect();
-    let doubtful = study.quote(job, &mask, &mut diagnosis);
-    if study.transcript.source == Source::Log {
-        let confirmed = analysis.confirm(doubtful, &diagnosis.faults, rules, related, &mask)?;
+    let possible = main.fill_diagnosis(job, &mask, &mut diagnosis);
+    if main.parsed.source == Source::Log {
+        let confirmed = analysis.confirm_faults(possible, &diagnosis.faults, rules, related, &mask)?;
         diagnosis.faults.extend(confirmed);
         let reported = analysis.faults_of_annotations(&diagnosis.faults, &mask);
         diagnosis.faults.extend(reported);
     }
-    let notice = Stoppage::find(of_log).or_else(|| Stoppage::find(&analysis.of_annotations));
-    if let Some(notice) = notice.filter(|_| !study.broke_before_it_stopped()) {
-        notice.explain(job, &mask, of_log, &mut diagnosis);
-    } else if study.is_gate(job) || failed_downstream(job) {
-        (diagnosis.signature, diagnosis.class, diagnosis.generic) = (None, Class::Unknown, false);
+    let termination = Termination::find(&analysis.of_log).or_else(|| Termination::find(&analysis.of_annotations));
+    if let Some(termination) = termination
+        && !main.failed_before_last_step()
+    {
+        termination.explain(job, &mask, &analysis.of_log, &mut diagnosis);
+    } else if main.is_gate(job) || failed_downstream(job) {
+        diagnosis.signature = None;
+        diagnosis.class = Class::Unknown;
+        diagnosis.generic = false;
     } else if diagnosis.signature.is_none() {
         name_generic(job, &mut diagnosis);
     }
@@ -85,18 +100,21 @@ pub fn diagnose<L: LogText>(
         diagnosis.class = Class::Timeout;
     }
     // Two downstream pipelines can fail for quite different reasons, of which their trigger jobs show nothing.
-    if let Some((base_job, base_log)) = related.on_base.filter(|_| !failed_downstream(job)) {
-        let on_base = Analysis::new(rules, base_job, base_log, &[], &mask)?;
+    if let Some((base_job, base_log)) = related.on_base
+        && !failed_downstream(job)
+    {
+        let on_base = JobAnalysis::new(rules, base_job, base_log, &[], &mask)?;
         diagnosis.on_base = comparison::compare((job, &analysis), &diagnosis, (base_job, &on_base), &mask);
     }
     Ok(Some(diagnosis))
 }
 
-/// Whether it is one of GitLab's trigger jobs, which only repeats the outcome of the pipeline that it started.
+/// Returns true for a GitLab trigger job, which only repeats the outcome of the pipeline that it started.
 fn failed_downstream(job: &Job) -> bool {
     job.annotations.iter().any(|annotation| messages::cause(&annotation.message) == Some(CauseKind::Upstream))
 }
 
+/// Gives a title and a signature to a failure that no line explains. The signature is shared only within the run.
 fn name_generic(job: &Job, diagnosis: &mut Diagnosis) {
     let has_timed_out = job.summary.conclusion == Conclusion::TimedOut;
     diagnosis.generic = true;

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+/// The lengths that a random name can have.
 const LENGTHS: RangeInclusive<usize> = 5..=32;
 /// For each letter from `a` to `z`, the letters that often follow it in the words of CI logs.
 #[rustfmt::skip]
@@ -11,7 +12,7 @@ const COMMON_SUCCESSORS: [&str; 26] = [
     "abceilmopstu", "acdefghijklmnoprstuvy", "abcdfgijklmnoprstuvwxy", "acdefhiloprstuy", "u", "abcdefgiklmnoprstuvwy",
     "acefhiklmnopstuvwy", "abcdefhilmnoprstuwy", "abcdefgilmnoprstx", "aeio", "aehinors", "aceipt", "aeilmnpst", "aeio",
 ];
-/// A name that holds one of these is no accident, however hard it is to pronounce.
+/// A name that contains one of these is not random, however hard it is to pronounce.
 const ABBREVIATIONS: [&str; 22] = [
     "arm", "bsd", "cfg", "cmd", "css", "fmt", "gtk", "html", "http", "jdk", "msg", "msvc", "npm", "phql", "pkg", "rpc",
     "sdk", "sql", "src", "ssl", "tls", "xml",
@@ -20,8 +21,9 @@ const MIN_ID_LENGTH: usize = 12;
 /// Python's `tempfile` adds this many characters to `tmp`.
 const TEMPFILE_LENGTH: usize = 8;
 
-/// `before` is the text in front of the word. Only the end of a longer name is taken for random, since a word that
-/// stands alone is likelier to be the odd name of a real thing.
+/// Returns true if `word` looks generated. `before` is the text in front of it.
+///
+/// Only the end of a longer name counts as random, since a word on its own is more likely the odd name of a real thing.
 pub(super) fn is_random_name(word: &str, before: &str) -> bool {
     if before.ends_with("tmp.") {
         return LENGTHS.contains(&word.len());
@@ -39,12 +41,13 @@ pub(super) fn is_random_name(word: &str, before: &str) -> bool {
     (is_id || (is_suffix && end == word)) && looks_random(end)
 }
 
-/// Whether it has more capitals than a name in camel case has.
+/// Returns true if the word mixes cases and has more capitals than camel case would give it.
 fn mixes_cases(word: &str) -> bool {
     let capitals = word.bytes().filter(u8::is_ascii_uppercase).count();
     capitals * 3 > word.len() && word.bytes().filter(u8::is_ascii_lowercase).count() * 4 > word.len()
 }
 
+/// Returns true for a word without vowels, or with many pairs of letters that are rare in real words.
 fn looks_random(word: &str) -> bool {
     let lower = word.to_ascii_lowercase();
     if !LENGTHS.contains(&word.len()) || ABBREVIATIONS.iter().any(|known| lower.contains(known)) {
@@ -52,9 +55,9 @@ fn looks_random(word: &str) -> bool {
     }
     // A word such as `int64` or `sha256` ends in a number. Digits elsewhere count as rare letters.
     let stem = word.trim_end_matches(|letter: char| letter.is_ascii_digit());
-    let is_rare = |pair: &&[u8]| match pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase() {
-        true => mixes_cases(word),
-        false => is_rare_pair(pair[0], pair[1]),
+    let is_rare = |pair: &&[u8]| {
+        let starts_capital = pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase();
+        if starts_capital { mixes_cases(word) } else { is_rare_pair(pair[0], pair[1]) }
     };
     let rare_pairs = stem.as_bytes().windows(2).filter(is_rare).count();
     let has_no_vowel = stem.len() + 1 >= *LENGTHS.start() && !lower.contains(['a', 'e', 'i', 'o', 'u', 'y']);

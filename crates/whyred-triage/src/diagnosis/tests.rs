@@ -1,12 +1,15 @@
+//! Tests of whole diagnoses, on small made-up logs.
+
 use whyred_model::{JobId, Log, Record};
 
-use super::transcript::Transcript;
+use super::parsed_log::ParsedLog;
 use super::*;
 use crate::rules::Role;
 
 fn failed_job(name: &str, log: &str) -> Job {
     let mut record = Record::default();
-    (record.stated.name, record.stated.conclusion) = (Some(name.to_owned()), Some(Conclusion::Failure));
+    record.stated.name = Some(name.to_owned());
+    record.stated.conclusion = Some(Conclusion::Failure);
     record.log.insert(Log::default()).lines = log.lines().count() as u64;
     Job::merge(JobId(1), Vec::new(), &[&record])
 }
@@ -34,8 +37,8 @@ fn each_rule_explains_its_example() {
                 wrong.push(format!("{name}: {:?} quotes {quoted:#?}", found.rule));
             }
         } else {
-            let Ok(transcript) = Transcript::of_log(&failed_job("job", example), &example, rules.table());
-            let found = transcript.lines[0].rule.map(|rule| &rule.spec.name);
+            let Ok(parsed) = ParsedLog::of_log(&failed_job("job", example), &example, rules.table());
+            let found = parsed.lines[0].rule.map(|rule| &rule.spec.name);
             if found != Some(name) {
                 wrong.push(format!("{name}: its example falls under {found:?}"));
             }
@@ -275,7 +278,7 @@ fn the_cause_names_the_failure_and_not_what_surrounds_it() {
     }
 }
 
-/// Pieces of the rules' examples, shuffled and cut anywhere.
+/// The logs are pieces of the rules' examples, shuffled and cut anywhere.
 #[test]
 fn any_log_gives_at_most_thirty_of_its_own_lines_in_order() {
     let rules = Rules::default();
@@ -358,8 +361,8 @@ fn a_wrapper_is_named_by_the_cause_inside_it() {
         "CAUSE\n+ dump_logs\ncat: /var/log/mesh: No such file or directory\nerror: the daemon is not running",
     ];
     for (position, wrapper) in wrappers.into_iter().enumerate() {
-        let is_epilogue = position == wrappers.len() - 1;
-        for cause in ["KeyError: 'idler'", "the idler is loose"].into_iter().take(if is_epilogue { 1 } else { 2 }) {
+        let is_post_failure = position == wrappers.len() - 1;
+        for cause in ["KeyError: 'idler'", "the idler is loose"].into_iter().take(if is_post_failure { 1 } else { 2 }) {
             let log = wrapper.replace("CAUSE", cause).replace("LINE", &"=".repeat(80));
             let found = diagnosis(&Rules::default(), "job", &log);
             assert!(found.title.contains(cause), "{log}\n{}", found.title);

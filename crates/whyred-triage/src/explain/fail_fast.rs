@@ -1,12 +1,14 @@
-//! GitHub's fail-fast key: how a cancellation notice names the job that caused it.
+//! Matches jobs to the key by which GitHub's fail-fast notice names the job that caused a cancellation.
 
 use whyred_model::{JobSummary, Matrix};
 
+/// GitHub cuts a key to this many characters.
 const KEY_LIMIT: usize = 25;
 
 /// How well a job fits a key, the best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fit {
+    /// The key is the one that the job's matrix values give.
     Exact,
     /// The key ends in the number that GitHub gives to the second and later jobs whose keys collide.
     Numbered,
@@ -14,12 +16,13 @@ pub(super) enum Fit {
     Partial,
 }
 
-/// The key in `… because "KEY" failed`. The newer wording puts the job's id and a dot before it.
+/// Extracts the key from `… because "KEY" failed`. The newer wording puts the job's id and a dot before the key.
 pub(super) fn key_in(notice: &str) -> Option<&str> {
     let (_, quoted) = notice.split_once('"')?;
     quoted.rsplit_once('"')?.0.rsplit('.').next()
 }
 
+/// Returns how well the job's matrix values fit the key, or `None` if they do not.
 pub(super) fn fit(key: &str, job: &JobSummary) -> Option<Fit> {
     // A caller and the workflow that it calls can each have a matrix.
     let parts = Matrix::of_parts(job.job.as_deref().unwrap_or_default()).map(|(_, matrix)| matrix);
@@ -41,6 +44,7 @@ fn fit_matrix(key: &str, matrix: &Matrix) -> Option<Fit> {
     }
 }
 
+/// Builds the key of these matrix values as GitHub does, before it is cut.
 fn uncut_key(values: &[String]) -> String {
     let safe = |unit: u16| u8::try_from(unit).ok().filter(|byte| byte.is_ascii_alphanumeric() || *byte == b'-');
     let key: String = values.join("_").encode_utf16().map(|unit| safe(unit).map_or('_', char::from)).collect();

@@ -1,6 +1,7 @@
-//! A run's jobs, sorted into failures and their consequences.
+//! Explains a run: groups its jobs by failure, and finds the jobs that were only cancelled or failed as a consequence.
 
 mod cause;
+mod explanation;
 mod fail_fast;
 mod only_in;
 mod summary;
@@ -8,14 +9,12 @@ mod summary;
 use std::cmp::Reverse;
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 use whyred_model::{
-    CauseKind, Class, Conclusion, Diagnosis, ExcerptLine, Job, JobId, JobSummary, Level, RunId, Signature, Source,
-    VerdictKind,
+    CauseKind, Conclusion, Diagnosis, ExcerptLine, Job, JobSummary, Level, Signature, Source, VerdictKind,
 };
 
 pub use self::cause::Cause;
+pub use self::explanation::{ExplainedJob, Failure, RunExplanation};
 pub use self::only_in::Separator;
 use crate::diagnosis::exit;
 use crate::{Evidence, History, KnownIssue, LogText, Verdict, count};
@@ -24,61 +23,11 @@ const TESTS_SHOWN: usize = 10;
 const TOLERATED_SHOWN: usize = 5;
 const MAX_TOLERATED_BYTES: usize = 1000;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
-pub struct RunExplanation {
-    pub run_id: RunId,
-    pub summary: String,
-    /// The one with the most jobs first. Jobs whose failure was tolerated are in none.
-    pub failures: Vec<Failure>,
-    /// The failures' jobs, then those that have a cause, then the rest.
-    pub jobs: Vec<ExplainedJob>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
-pub struct Failure {
-    pub signature: Signature,
-    pub title: String,
-    pub class: Class,
-    /// Nothing tells more than an exit code.
-    pub generic: bool,
-    /// Oldest first.
-    pub jobs: Vec<JobId>,
-    /// The values that set these jobs apart from their siblings.
-    pub only_in: Vec<Separator>,
-    /// The axes that make no difference, since it fails on all their values.
-    pub regardless_of: Vec<Separator>,
-    pub verdict: Verdict,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct ExplainedJob {
-    #[serde(flatten)]
-    pub summary: JobSummary,
-    /// Null for a job that passed, or broke by itself.
-    pub cause: Option<Cause>,
-    /// That of its failure.
-    pub signature: Option<Signature>,
-    /// What went wrong in it, in one line.
-    #[serde(default)]
-    pub failure_title: Option<String>,
-    /// The step that the excerpt is from.
-    pub step: Option<String>,
-    /// What `exit_code` stands for, if it is a signal or a status with a name.
-    pub exit_meaning: Option<String>,
-    pub excerpt: Vec<ExcerptLine>,
-    pub failed_test_count: usize,
-    /// The first ten.
-    pub failed_tests: Vec<String>,
-    /// The first errors of a job that passed in spite of them.
-    pub tolerated: Vec<ExcerptLine>,
-    pub verdict: Option<Verdict>,
-    #[serde(skip)]
-    has_empty_log: bool,
-}
-
-/// `run` holds each job of one run, diagnosed, with its log. It must not be empty.
+/// Explains a run. `run` holds each of its jobs, already diagnosed, with the job's log.
+///
+/// # Panics
+///
+/// Panics if `run` is empty.
 pub fn explain<L: LogText>(
     run: &[(&Job, &L)],
     history: &History,
@@ -93,9 +42,12 @@ pub fn explain<L: LogText>(
     }
     let mut groups: IndexMap<Signature, (&Diagnosis, Vec<&ExplainedJob>)> = IndexMap::new();
     for (explained, (job, _)) in jobs.iter().zip(&run) {
-        let signature = explained.signature.filter(|_| !job.summary.failure_tolerated);
-        if let Some((signature, diagnosis)) = signature.zip(job.diagnosis.as_ref()) {
-            groups.entry(signature).or_insert((diagnosis, Vec::new())).1.push(explained);
+        if !job.summary.failure_tolerated
+            && let Some(signature) = explained.signature
+            && let Some(diagnosis) = &job.diagnosis
+        {
+            let (_, members) = groups.entry(signature).or_insert((diagnosis, Vec::new()));
+            members.push(explained);
         }
     }
     let mut failures: Vec<Failure> = groups
@@ -108,21 +60,6 @@ pub fn explain<L: LogText>(
         (rank.unwrap_or(usize::MAX), job.cause.is_none())
     });
     Ok(RunExplanation { run_id: run[0].0.summary.run_id, summary: summary::summary(&jobs), failures, jobs })
-}
-
-impl RunExplanation {
-    /// Keeps one job, which comes first, with its failure, its cause and what that cancelled.
-    pub fn narrow_to(&mut self, id: JobId) {
-        let Some(job) = self.jobs.iter().find(|job| job.summary.id == id) else { return };
-        let culprits = |job: &ExplainedJob| -> Vec<JobId> {
-            job.cause.iter().flat_map(|cause| cause.job.iter().chain(&cause.candidates)).copied().collect()
-        };
-        let mut kept = [vec![id], culprits(job)].concat();
-        self.failures.retain(|failure| failure.jobs.iter().any(|member| kept.contains(member)));
-        kept.extend(self.failures.iter().flat_map(|failure| &failure.jobs));
-        self.jobs.retain(|job| kept.contains(&job.summary.id) || culprits(job).contains(&id));
-        self.jobs.sort_by_key(|job| job.summary.id != id);
-    }
 }
 
 fn explain_job(job: &Job, cause: Option<Cause>, history: &History, issues: &[KnownIssue]) -> ExplainedJob {
@@ -148,6 +85,7 @@ fn explain_job(job: &Job, cause: Option<Cause>, history: &History, issues: &[Kno
     }
 }
 
+/// Returns the first errors of a job that passed in spite of them, from its log or else from its annotations.
 fn tolerated<L: LogText>(job: &Job, log: &L) -> Result<Vec<ExcerptLine>, L::Error> {
     let mut errors = Vec::new();
     if job.summary.conclusion != Conclusion::Success {
@@ -166,6 +104,7 @@ fn tolerated<L: LogText>(job: &Job, log: &L) -> Result<Vec<ExcerptLine>, L::Erro
     Ok(errors)
 }
 
+/// Describes the failure that `members` share, in contrast to the other jobs of the `run`.
 fn failure(signature: Signature, diagnosis: &Diagnosis, members: &[&ExplainedJob], run: &[ExplainedJob]) -> Failure {
     // A job that was stopped from outside may have been about to fail this way too.
     let is_contrast = |job: &&ExplainedJob| {
@@ -187,7 +126,8 @@ fn failure(signature: Signature, diagnosis: &Diagnosis, members: &[&ExplainedJob
     }
 }
 
-/// An excuse counts only if it holds for every job, so that none hides a real break.
+/// Merges the verdicts of a failure's jobs. An excuse counts only if it holds for every job, so that it cannot hide a
+/// real break.
 fn shared_verdict(members: &[&ExplainedJob]) -> Verdict {
     let verdicts: Vec<&Verdict> = members.iter().filter_map(|job| job.verdict.as_ref()).collect();
     let Some(&first) = verdicts.first() else { return Verdict::default() };
@@ -201,7 +141,9 @@ fn shared_verdict(members: &[&ExplainedJob]) -> Verdict {
         let proofs = judged.iter().flat_map(|verdict| &verdict.evidence).filter(is_of_kind);
         if holders == judged.len() {
             shared.kind = shared.kind.min(kind);
-            proofs.for_each(|evidence| add_evidence(&mut shared.evidence, evidence.clone()));
+            for evidence in proofs {
+                add_evidence(&mut shared.evidence, evidence.clone());
+            }
             continue;
         }
         for evidence in proofs {
@@ -209,12 +151,15 @@ fn shared_verdict(members: &[&ExplainedJob]) -> Verdict {
             add_evidence(&mut shared.partial_matches, Evidence { text, ..evidence.clone() });
         }
         let partial_matches = judged.iter().flat_map(|verdict| &verdict.partial_matches).filter(is_of_kind);
-        partial_matches.for_each(|evidence| add_evidence(&mut shared.partial_matches, evidence.clone()));
+        for evidence in partial_matches {
+            add_evidence(&mut shared.partial_matches, evidence.clone());
+        }
     }
     shared
 }
 
-/// Keeps one entry for each verdict and known issue, with the faults that the first partial match leaves.
+/// Adds evidence to a list that has one entry for each verdict and known issue. An entry keeps the first list of
+/// uncovered faults that it is given.
 fn add_evidence(list: &mut Vec<Evidence>, evidence: Evidence) {
     match list.iter_mut().find(|known| (known.kind, &known.saved) == (evidence.kind, &evidence.saved)) {
         Some(known) if known.not_covered.is_empty() => known.not_covered = evidence.not_covered,

@@ -1,4 +1,4 @@
-//! The smallest set of matrix values that separates a failure's jobs from their siblings.
+//! Finds the smallest set of matrix values that separates a failure's jobs from their siblings.
 
 use std::collections::BTreeSet;
 
@@ -8,34 +8,37 @@ use whyred_model::{JobSummary, Matrix};
 
 use crate::names::{self, ValueKind};
 
-/// The axis of values that are words of the jobs' names.
+/// The name of the axis whose values are words of the jobs' names.
 const NAME_AXIS: &str = "job";
-/// Every subset of this many axes is tried.
+/// The most axes that are considered, since every subset of them is tried.
 const MAX_AXES: usize = 12;
 
+/// A matrix axis, with the values on which a failure occurs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Separator {
     /// The axis's name, its position from 1, or `job` for words of the jobs' names.
     pub axis: String,
     pub values: Vec<String>,
 }
 
+/// The axes that explain where a failure occurs, and those that do not.
 #[derive(Default)]
 pub(super) struct Separation {
+    /// The fewest axes whose values tell the failing jobs from all of their siblings.
     pub(super) only_in: Vec<Separator>,
-    /// The axes on all of whose values it fails.
+    /// The axes on all of whose values the failure occurs.
     pub(super) regardless_of: Vec<Separator>,
 }
 
-/// Each job's value on one axis.
+/// The value that each failing job and each other job has on one axis.
 struct Axis<'a> {
     name: String,
     failing: Vec<Option<&'a str>>,
     others: Vec<Option<&'a str>>,
 }
 
-/// `others` are the run's jobs that passed, or failed in another way.
+/// Finds the matrix values, or else the words of names, that tell the `failing` jobs from the `others`. Those are the
+/// run's jobs that passed, or failed in another way.
 pub(super) fn separate(failing: &[&JobSummary], others: &[&JobSummary]) -> Separation {
     let has_matrix = |job: &&JobSummary| !job.matrix.values.is_empty();
     let in_matrix: Vec<&JobSummary> = failing.iter().copied().filter(has_matrix).collect();
@@ -61,7 +64,7 @@ pub(super) fn separate(failing: &[&JobSummary], others: &[&JobSummary]) -> Separ
     Separation { only_in, regardless_of: Vec::new() }
 }
 
-/// A `name:` template puts the values anywhere in a job's name.
+/// Returns the job's name without its matrix values, which a `name:` template can put anywhere in the name.
 fn family(job: &JobSummary) -> String {
     let name = job.job.as_deref().unwrap_or_default();
     let mut values: Vec<&String> = job.matrix.axes.values().collect();
@@ -76,6 +79,7 @@ fn words(job: &JobSummary) -> Vec<&str> {
     job.job.iter().flat_map(|name| names::words(name)).collect()
 }
 
+/// Builds an axis for each matrix value of the first failing job.
 fn matrix_axes<'a>(failing: &[&'a JobSummary], siblings: &[&'a JobSummary]) -> Vec<Axis<'a>> {
     let first = &failing[0].matrix;
     let axis = |position: usize| {
@@ -96,14 +100,15 @@ fn matrix_axes<'a>(failing: &[&'a JobSummary], siblings: &[&'a JobSummary]) -> V
     (0..first.values.len()).filter_map(axis).collect()
 }
 
-/// Of equal values, the first has the first axis that claims one.
+/// Returns the name of the axis of the value at `position`. Equal values are paired with their axes in order.
 fn axis_name(matrix: &Matrix, position: usize) -> Option<&str> {
     let value = &matrix.values[position];
     let equals_before = matrix.values[..position].iter().filter(|other| *other == value).count();
-    matrix.axes.iter().filter(|(_, claimed)| *claimed == value).nth(equals_before).map(|(name, _)| name.as_str())
+    matrix.axes.iter().filter(|(_, of_axis)| *of_axis == value).nth(equals_before).map(|(name, _)| name.as_str())
 }
 
-/// The axes of jobs whose names differ only in words such as `linux`, `arm64` or `3.12`. Each name is a list of words.
+/// Builds axes for jobs whose names differ only in words such as `linux`, `arm64` or `3.12`. Each name is a list of
+/// words.
 fn value_word_axes<'a>(failing: &[Vec<&'a str>], others: &[Vec<&'a str>]) -> Vec<Axis<'a>> {
     let stem = |name: &[&str]| {
         name.iter().filter(|word| names::value_kind(word).is_none()).map(|word| word.to_lowercase()).collect::<Vec<_>>()
@@ -128,11 +133,14 @@ fn value_word_axes<'a>(failing: &[Vec<&'a str>], others: &[Vec<&'a str>]) -> Vec
     kinds.iter().enumerate().filter_map(axis).collect()
 }
 
-/// A word of no known kind that the run itself shows to be a value: several failing jobs have it, and each has a twin
+/// Finds a word of no known kind that acts as a matrix value: several failing jobs have it, and each has a counterpart
 /// with one and the same other word in its place. One pair proves nothing, as `Lint docs` and `Build docs` show.
 fn swapped_word(failing: &[Vec<&str>], others: &[Vec<&str>]) -> Option<Separator> {
     let failing: BTreeSet<&Vec<&str>> = failing.iter().collect();
-    let first = failing.first().filter(|_| failing.len() > 1)?;
+    if failing.len() < 2 {
+        return None;
+    }
+    let first = failing.first()?;
     let other_names: BTreeSet<&Vec<&str>> = others.iter().collect();
     let separates = |&(word, replacement): &(&str, &str)| {
         let has_twin = |name: &&Vec<&str>| {
@@ -145,28 +153,24 @@ fn swapped_word(failing: &[Vec<&str>], others: &[Vec<&str>]) -> Option<Separator
     Some(Separator { axis: NAME_AXIS.to_owned(), values: vec![word.to_owned()] })
 }
 
-/// The two words in which two names differ, if they are otherwise the same.
+/// Returns the two words in which two names differ, if the names are otherwise the same.
 fn only_difference<'a>(one: &[&'a str], other: &[&'a str]) -> Option<(&'a str, &'a str)> {
     let mut differences = one.iter().copied().zip(other.iter().copied()).filter(|(ours, theirs)| ours != theirs);
-    differences.next().filter(|_| one.len() == other.len() && differences.next().is_none())
+    let first = differences.next()?;
+    let is_only = one.len() == other.len() && differences.next().is_none();
+    is_only.then_some(first)
 }
 
+/// Solves a small set cover by brute force: finds the fewest axes that together rule out every sibling.
 fn smallest(mut axes: Vec<Axis<'_>>) -> Separation {
     axes.retain(|axis| axis.failing.iter().all(Option::is_some) && !axis.others.is_empty());
     let rules_out = |axis: &Axis<'_>, sibling: usize| !axis.failing.contains(&axis.others[sibling]);
     let (mut useful, idle): (Vec<&Axis<'_>>, Vec<&Axis<'_>>) =
         axes.iter().partition(|axis| (0..axis.others.len()).any(|sibling| rules_out(axis, sibling)));
     useful.truncate(MAX_AXES);
-    let separator = |axis: &Axis<'_>| Separator {
-        axis: axis.name.clone(),
-        values: axis
-            .failing
-            .iter()
-            .flatten()
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .map(|&value| value.to_owned())
-            .collect(),
+    let separator = |axis: &Axis<'_>| {
+        let distinct: BTreeSet<&str> = axis.failing.iter().flatten().copied().collect();
+        Separator { axis: axis.name.clone(), values: distinct.into_iter().map(str::to_owned).collect() }
     };
     let separators: Vec<Separator> = useful.iter().map(|axis| separator(axis)).collect();
     // For each sibling, a bit for each axis that rules it out.

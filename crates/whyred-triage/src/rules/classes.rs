@@ -1,4 +1,4 @@
-//! The hints that give a failure its class where no rule knows one.
+//! Guesses a failure's class from its title or its command, by the hints in `rules/classes.toml`.
 
 use std::sync::LazyLock;
 
@@ -8,6 +8,7 @@ use whyred_model::Class;
 
 pub(super) const HINTS: &str = include_str!("../../rules/classes.toml");
 
+/// The contents of `rules/classes.toml`. In each list, the first hint that matches wins.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Hints {
@@ -15,6 +16,7 @@ struct Hints {
     commands: Vec<Hint>,
 }
 
+/// A regex whose match suggests a class.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Hint {
@@ -28,12 +30,12 @@ static PARSED: LazyLock<Hints> = LazyLock::new(|| toml::from_str(HINTS).expect("
 static MESSAGES: LazyLock<Vec<(Regex, Class)>> = LazyLock::new(|| compile(&PARSED.messages));
 static COMMANDS: LazyLock<Vec<(Regex, Class)>> = LazyLock::new(|| compile(&PARSED.commands));
 
-/// The class that the words of a failure's title point to.
+/// Returns the class that the words of a failure's title suggest.
 pub(crate) fn class_of_message(title: &str) -> Option<Class> {
     first_match(&MESSAGES, title)
 }
 
-/// The class that a command or the name of a step points to.
+/// Returns the class that a command or the name of a step suggests.
 pub(crate) fn class_of_command(command: &str) -> Option<Class> {
     first_match(&COMMANDS, command)
 }

@@ -1,6 +1,7 @@
-//! The rules in force: the built-in ones from `rules/*.toml`, and the user's.
+//! The rules that classify log lines: the built-in ones from `rules/*.toml`, and the user's.
 
 mod classes;
+pub(crate) mod priority;
 mod rule;
 mod table;
 
@@ -12,8 +13,9 @@ use whyred_model::Digest;
 pub(crate) use self::classes::{class_of_command, class_of_message};
 pub use self::rule::RuleSpec;
 pub(crate) use self::rule::{Role, Rule};
-pub(crate) use self::table::{Scratch, Table};
+pub(crate) use self::table::{RuleTable, Scratch};
 
+/// The source of the built-in rules.
 const TABLES: [&str; 6] = [
     include_str!("../../rules/ci.toml"),
     include_str!("../../rules/compilers.toml"),
@@ -22,18 +24,20 @@ const TABLES: [&str; 6] = [
     include_str!("../../rules/system.toml"),
     include_str!("../../rules/general.toml"),
 ];
-/// Raise it with any change to the code that changes a diagnosis, so that stores ask to be reindexed.
+/// Raise this version with any change to the code that changes a diagnosis, so that stores ask to be reindexed.
 const METHOD_VERSION: u32 = 3;
 
-/// Holds the user's rules, and builds the table on first use, which a search never pays for.
+/// The built-in rules together with the user's. They are compiled on first use, so a search never pays for that.
 #[derive(Default)]
 pub struct Rules {
     own: Vec<RuleSpec>,
-    table: OnceLock<Table>,
+    table: OnceLock<RuleTable>,
 }
 
 impl Rules {
-    /// A rule of the same name as a built-in one replaces it.
+    /// Adds the user's rules to the built-in ones. A rule with the name of a built-in one replaces it.
+    ///
+    /// Fails with a message for the user if a rule is invalid, or if two have the same name.
     pub fn new(own: Vec<RuleSpec>) -> Result<Self, String> {
         for (index, spec) in own.iter().enumerate() {
             if own[..index].iter().any(|earlier| earlier.name == spec.name) {
@@ -44,15 +48,15 @@ impl Rules {
         Ok(Self { own, table: OnceLock::new() })
     }
 
-    /// Differs between any two sets of rules that can give different diagnoses.
+    /// Returns a hash that differs between any two sets of rules that can give different diagnoses.
     pub fn digest(&self) -> Digest {
         static BUILT_IN: LazyLock<Digest> =
             LazyLock::new(|| Digest::of_value(&(METHOD_VERSION, TABLES, classes::HINTS)));
         Digest::of_value(&(*BUILT_IN, &self.own))
     }
 
-    /// The same rules, without the table and the compiled regexes that these may have come to hold.
-    pub fn unprepared(&self) -> Self {
+    /// Returns a copy of the rules without their compiled form. Dropping the copy frees whatever it compiled.
+    pub fn uncompiled_copy(&self) -> Self {
         Self { own: self.own.clone(), table: OnceLock::new() }
     }
 
@@ -61,7 +65,8 @@ impl Rules {
         self.table();
     }
 
-    pub(crate) fn table(&self) -> &Table {
+    /// Returns the compiled rules, and builds them on the first call.
+    pub(crate) fn table(&self) -> &RuleTable {
         #[derive(Deserialize)]
         struct File {
             rules: Vec<RuleSpec>,
@@ -70,7 +75,7 @@ impl Rules {
             let built_in = TABLES.iter().flat_map(|text| toml::from_str::<File>(text).expect("tested").rules);
             let kept = built_in.filter(|spec| !self.own.iter().any(|own| own.name == spec.name));
             let own = self.own.iter().map(|spec| Rule::new(spec.clone(), true));
-            Table::new(own.chain(kept.map(|spec| Rule::new(spec, false))).collect())
+            RuleTable::new(own.chain(kept.map(|spec| Rule::new(spec, false))).collect())
         })
     }
 }

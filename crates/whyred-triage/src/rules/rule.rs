@@ -1,17 +1,14 @@
-//! One rule: as it is written, and with its regexes.
+//! One rule, both as it is written in TOML and with its lazily compiled regexes.
 
 use std::sync::OnceLock;
 
 use regex::bytes::{Match, Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use whyred_model::Class;
-use whyred_query::Needs;
+use whyred_query::Prefilter;
 
-use crate::diagnosis::body;
-
-const MAX_PRIORITY: u8 = 100;
-/// The priority of words such as `failed` and `invalid`.
-const ERROR_WORDS: u8 = 28;
+use super::priority::{MAX_PRIORITY, WEAK_KEYWORD};
+use crate::prefix::body;
 
 /// A rule as it is written. `docs/rules.md` describes each key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,28 +28,34 @@ pub struct RuleSpec {
     from: Option<String>,
     continues: Option<String>,
     until: Option<String>,
-    /// The block holds another tool's output, which has the cause.
+    /// True if the block holds another tool's output, which has the cause.
     #[serde(default)]
     pub(crate) wraps: bool,
     pub(crate) example: Option<String>,
 }
 
+/// What a line that a rule matches means for the diagnosis.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Role {
+    /// The line says what went wrong.
     #[default]
     Fault,
-    /// It reports that something else failed, as make does after the compiler.
+    /// The line reports that something else failed, as make does after the compiler.
     Aftermath,
+    /// The line is no evidence, even if it looks like an error.
     Noise,
-    /// What came before was an attempt that is being repeated.
+    /// The line ends an attempt that is then repeated.
     Retry,
+    /// The line starts a step.
     StepStart,
+    /// The line ends a step that failed, and may give its exit code.
     StepFailure,
-    /// The job's own work is over.
+    /// The line starts the job's clean-up, after its own work.
     Cleanup,
 }
 
+/// A rule that is ready for matching, with a [`Pattern`] for each regex of its [`RuleSpec`].
 pub(crate) struct Rule {
     pub(crate) spec: RuleSpec,
     pub(crate) pattern: Pattern,
@@ -63,7 +66,7 @@ pub(crate) struct Rule {
     pub(crate) until: Option<Pattern>,
 }
 
-/// Compiled on first use: a log needs few of them, and compiling all takes longer than reading it.
+/// A regex that is compiled on first use. A log needs few of them, and compiling all takes longer than reading the log.
 pub(crate) struct Pattern {
     source: String,
     /// The built-in rules do without Unicode classes, which are slow to compile.
@@ -80,12 +83,13 @@ fn class<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Class, D::Error> 
 }
 
 impl Rule {
+    /// Wraps a spec without compiling or validating its regexes. [`Self::check`] does both.
     pub(super) fn new(spec: RuleSpec, is_unicode: bool) -> Self {
         let pattern = |source: &String| Pattern { source: source.clone(), is_unicode, regex: OnceLock::new() };
         Self {
             pattern: pattern(&spec.pattern),
             followed_by: spec.followed_by.as_ref().map(pattern),
-            // It reads a whole block. The others would lose their fast start at `^` by this flag.
+            // `detail` runs on a whole block. The other patterns would lose their fast start at `^` in multi-line mode.
             detail: spec.detail.as_ref().map(|source| pattern(&format!("(?m){source}"))),
             from: spec.from.as_ref().map(pattern),
             continues: spec.continues.as_ref().map(pattern),
@@ -94,21 +98,22 @@ impl Rule {
         }
     }
 
-    /// The part of its name before the slash.
+    /// Returns the tool that the rule is for, which is the part of its name before the slash.
     pub(crate) fn tool(&self) -> &str {
         self.spec.name.split('/').next().unwrap_or_default()
     }
 
-    /// False for a rule that only knows words such as `please`, which are hints and not errors.
+    /// Returns false for a rule that only matches words such as `please`, which are hints and not errors.
     pub(crate) fn is_about_errors(&self) -> bool {
-        self.spec.priority >= ERROR_WORDS
+        self.spec.priority >= WEAK_KEYWORD
     }
 
+    /// Returns true if the rule captures the name of a test.
     pub(crate) fn names_tests(&self) -> bool {
         self.pattern.has_group("test") || self.detail.as_ref().is_some_and(|detail| detail.has_group("test"))
     }
 
-    /// A `$name` in its title that its pattern has no group for.
+    /// Returns a `$name` in the rule's title for which its pattern has no group.
     fn unknown_group(&self) -> Option<&str> {
         let is_known = |name: &str| {
             let is_numbered = name.parse().is_ok_and(|number: usize| number < self.pattern.regex().captures_len());
@@ -120,6 +125,7 @@ impl Rule {
         references.filter_map(|rest| rest.trim_start_matches('{').split(ends_name).next()).find(|name| !is_known(name))
     }
 
+    /// Compiles the rule's regexes and validates the rule. The error is a message for the rule's author.
     pub(crate) fn check(&self) -> Result<(), String> {
         let others = [
             ("followed_by", &self.followed_by),
@@ -151,26 +157,29 @@ impl Rule {
 }
 
 impl Pattern {
+    /// Returns true if the regex matches anywhere in `text`.
     pub(crate) fn is_match(&self, text: &str) -> bool {
         self.regex().is_match(text.as_bytes())
     }
 
-    /// What a named group matched.
+    /// Returns the trimmed text that a named group captured.
     pub(crate) fn group<'t>(&self, text: &'t str, name: &str) -> Option<&'t str> {
         Some(slice(text, self.regex().captures(text.as_bytes())?.name(name)?))
     }
 
-    /// What the groups matched whose names start with `prefix`, in the order of the pattern.
+    /// Returns the non-empty captures of the groups whose names start with `prefix`, in the order of the pattern.
     pub(crate) fn groups<'t>(&self, text: &'t str, prefix: &str) -> Vec<&'t str> {
         let Some(groups) = self.regex().captures(text.as_bytes()) else { return Vec::new() };
         let names = self.regex().capture_names().flatten().filter(|name| name.starts_with(prefix));
         names.filter_map(|name| Some(slice(text, groups.name(name)?))).filter(|found| !found.is_empty()).collect()
     }
 
+    /// Returns true if the regex has a capture group of this name.
     pub(crate) fn has_group(&self, name: &str) -> bool {
         self.regex().capture_names().any(|own| own == Some(name))
     }
 
+    /// Returns the compiled regex. It panics on an invalid pattern, which [`Rule::check`] rules out.
     pub(crate) fn regex(&self) -> &Regex {
         self.regex.get_or_init(|| self.compile().expect("every rule is checked"))
     }
@@ -179,12 +188,14 @@ impl Pattern {
         RegexBuilder::new(&self.source).unicode(self.is_unicode).build()
     }
 
-    pub(super) fn needs(&self) -> Needs {
+    /// Returns the literal texts that a line must contain for the regex to match.
+    pub(super) fn prefilter(&self) -> Prefilter {
         let hir = regex_syntax::ParserBuilder::new().unicode(self.is_unicode).utf8(false).build().parse(&self.source);
-        Needs::of_hir(&hir.expect("every rule is checked"))
+        Prefilter::of_hir(&hir.expect("every rule is checked"))
     }
 }
 
+/// Returns the trimmed text of a match. A regex on bytes can match part of a character, so the range is widened.
 fn slice<'t>(text: &'t str, found: Match<'_>) -> &'t str {
     text[text.floor_char_boundary(found.start())..text.ceil_char_boundary(found.end())].trim()
 }

@@ -1,9 +1,10 @@
-//! The flags that tell of the jobs in files.
+//! Defines the flags that set the fields of the jobs in files.
 
 use std::path::PathBuf;
 
 use clap::Args;
 
+// The field flags that `ingest` and `explain` share. A doc comment here would go into the help text.
 #[derive(Args)]
 #[command(next_help_heading = "Fields, which beat what the files say")]
 pub(crate) struct FieldArgs {
@@ -61,7 +62,7 @@ pub(crate) struct FieldArgs {
 }
 
 impl FieldArgs {
-    /// Under the names of the HTTP API's parameters.
+    /// Returns the given fields under the names of the HTTP API's parameters.
     pub(crate) fn pairs(&self) -> Vec<(String, String)> {
         let single = [
             ("repo", &self.repo),
@@ -79,10 +80,14 @@ impl FieldArgs {
             ("conclusion", &self.conclusion),
             ("time", &self.time),
         ];
-        (single.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))))
-            .chain(self.matrix.iter().map(|pair| ("matrix", pair)))
-            .chain(self.label.iter().map(|pair| ("label", pair)))
-            .map(|(name, value)| (name.to_owned(), value.clone()))
-            .collect()
+        let mut pairs = Vec::new();
+        for (name, value) in single {
+            if let Some(value) = value {
+                pairs.push((name.to_owned(), value.clone()));
+            }
+        }
+        pairs.extend(self.matrix.iter().map(|pair| ("matrix".to_owned(), pair.clone())));
+        pairs.extend(self.label.iter().map(|pair| ("label".to_owned(), pair.clone())));
+        pairs
     }
 }

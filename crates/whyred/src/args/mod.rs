@@ -1,4 +1,5 @@
-//! The commands and flags as they are typed. The help text comes from here.
+//! Defines the commands and flags as they are typed. Doc comments here become the help text, so notes for developers
+//! are plain comments.
 
 mod fields;
 mod query;
@@ -6,12 +7,12 @@ mod query;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use whyred_model::time;
-use whyred_server::Scope;
+use whyred_service::Scope;
 
 pub(crate) use self::fields::FieldArgs;
-use crate::config::{LogFormat, LogLevel};
+use crate::log_options::{LogFormat, LogLevel};
 
 const EXIT_STATUS: &str = "Exit status: 0 done, 1 a search or a delete matched nothing, 2 error.";
 const QUERY_EXAMPLES: &str = "Examples:
@@ -39,6 +40,7 @@ pub(crate) struct Cli {
     pub(crate) global: GlobalArgs,
 }
 
+// The flags that every command takes.
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct GlobalArgs {
@@ -123,6 +125,7 @@ pub(crate) enum Command {
     },
 }
 
+// The store that `migrate` copies to.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Destination {
     Cluster,
@@ -190,6 +193,7 @@ pub(crate) struct SyncArgs {
     pub(crate) api_url: Option<String>,
 }
 
+/// Parses `--since`, which is a duration or a past date, into a duration.
 fn period(text: &str) -> Result<Duration, String> {
     let until_now = |_| time::parse_moment(text).map(|start| jiff::Timestamp::now().duration_since(start));
     let span = time::parse_duration(text).or_else(until_now).ok().and_then(|span| span.try_into().ok());
@@ -257,6 +261,7 @@ pub(crate) enum SearchFormat {
     Jsonl,
 }
 
+// The flags of `saved add` that give the query an alert.
 #[derive(Args)]
 #[command(next_help_heading = "Alert")]
 pub(crate) struct AlertArgs {
@@ -274,6 +279,7 @@ pub(crate) struct AlertArgs {
     pub(crate) cooldown: Option<String>,
 }
 
+// The paging flags that `search` and `saved run` share.
 #[derive(Args)]
 pub(crate) struct PageArgs {
     /// Jobs to show [default: 20]
@@ -381,8 +387,8 @@ pub(crate) enum SavedCommand {
 }
 
 impl Cli {
-    /// Exits by itself on `--help` and on arguments that do not fit.
+    /// Parses the process's arguments. It exits the process on `--help` and on invalid arguments.
     pub(crate) fn from_env() -> Self {
-        Self::parse_from(query::set_apart(std::env::args_os().collect()))
+        Self::parse_from(query::separate_from_flags(&Self::command(), std::env::args_os().collect()))
     }
 }

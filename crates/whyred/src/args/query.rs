@@ -1,15 +1,13 @@
-//! Tells the words of a query from flags.
+//! Separates the words of a query from flags.
 
 use std::ffi::OsString;
 
-use clap::{Arg, CommandFactory};
+use clap::{Arg, Command};
 
-use super::Cli;
-
-/// A query may start with `-`, as `-DFOO=ON` and `-branch:main` do. So after `search`, `failures` or `delete`, whatever
-/// is not one of its flags moves behind a `--`. clap's own leniency would swallow the flags that follow.
-pub(super) fn set_apart(arguments: Vec<OsString>) -> Vec<OsString> {
-    let root = Cli::command();
+/// Returns the arguments with the query's words moved behind a `--`. A query may start with `-`, as `-DFOO=ON` and
+/// `-branch:main` do. So after `search`, `failures` or `delete`, whatever is not one of the command's flags counts as
+/// the query. clap's own leniency would swallow the flags that follow.
+pub(super) fn separate_from_flags(root: &Command, arguments: Vec<OsString>) -> Vec<OsString> {
     let flags_of = |command| {
         root.get_arguments().chain(root.find_subcommand(command).into_iter().flat_map(|own| own.get_arguments()))
     };

@@ -1,29 +1,37 @@
-//! `whyred search --follow`
+//! Implements `whyred search --follow`.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use whyred_server::TailRequest;
+use whyred_service::TailRequest;
 
 use crate::args::SearchArgs;
 use crate::config::Settings;
-use crate::render::{self, Output};
-use crate::{Ending, target};
+use crate::exit_status::ExitStatus;
+use crate::render::Output;
+use crate::{render, target};
 
 /// Without a daemon, the data folder is opened this often, and is free for other commands in between.
 const INTERVAL: Duration = Duration::from_millis(300);
 
-pub(super) fn follow(q: String, args: &SearchArgs, settings: &Settings, output: &Output) -> Result<Ending> {
+/// Prints new matches as they come, until the user interrupts or the daemon at `--url` stops.
+pub(super) fn follow(q: String, args: &SearchArgs, settings: &Settings, output: &Output) -> Result<ExitStatus> {
     let SearchArgs { page, strict, literal, .. } = args;
-    let mut request = TailRequest::default();
-    (request.q, request.strict, request.literal) = (q, *strict, *literal);
-    (request.limit, request.context, request.max_matches) = (page.limit.unwrap_or(0), page.context, page.max_matches);
+    let mut request = TailRequest {
+        q,
+        limit: page.limit.unwrap_or(0),
+        context: page.context,
+        max_matches: page.max_matches,
+        strict: *strict,
+        literal: *literal,
+    };
     let mut tail = None;
     let mut is_announced = output.is_json;
     loop {
         // The store is let go before anything is printed.
         let hits = target::connect(settings)?.tail(&request, &mut tail)?;
-        if !std::mem::replace(&mut is_announced, true) {
+        if !is_announced {
+            is_announced = true;
             output.note("Waiting for new matches; Ctrl-C stops");
         }
         for hit in hits {

@@ -1,21 +1,22 @@
-//! `whyred ingest`
+//! Implements `whyred ingest`.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use whyred_ingester::{IngestReport, given_facts};
+use whyred_ingester::{IngestReport, facts_from_fields};
 
-use super::input::{self, Input};
 use crate::args::IngestArgs;
 use crate::config::Settings;
-use crate::render::{self, Output};
-use crate::{Ending, memory, target};
+use crate::exit_status::ExitStatus;
+use crate::input::Input;
+use crate::render::Output;
+use crate::{input, render, target};
 
-pub(crate) fn ingest(args: &IngestArgs, settings: &Settings, output: &Output) -> Result<Ending> {
+pub(crate) fn ingest(args: &IngestArgs, settings: &Settings, output: &Output) -> Result<ExitStatus> {
     let fields = args.fields.pairs();
-    given_facts(&fields).map_err(|why| anyhow::anyhow!("--{why}"))?;
+    facts_from_fields(&fields).map_err(|why| anyhow::anyhow!("--{why}"))?;
     if args.tee {
         ensure!(args.paths == [Path::new("-")], "--tee reads standard input only; write `whyred ingest - --tee`");
         return super::tee::tee(fields, settings, output);
@@ -25,7 +26,7 @@ pub(crate) fn ingest(args: &IngestArgs, settings: &Settings, output: &Output) ->
         target::connect(settings)?.ingest(inputs, &fields, &workflows, progress)
     })?;
     let printed = if output.is_json { output.json(&report) } else { Ok(()) };
-    if report.failed.is_empty() { printed.map(|()| Ending::Done) } else { Ok(Ending::Faulty) }
+    if report.failed.is_empty() { printed.map(|()| ExitStatus::Done) } else { Ok(ExitStatus::Failed) }
 }
 
 /// Runs an ingestion under a progress bar, and tells how it went.
@@ -35,7 +36,6 @@ pub(super) fn with_progress(
     work: impl FnOnce(Vec<Input>, &ProgressBar) -> Result<IngestReport>,
 ) -> Result<IngestReport> {
     let inputs = paths.iter().map(|path| Input::new(path)).collect::<Result<Vec<_>>>()?;
-    memory::keep_returning();
     let started = Instant::now();
     let names = input::names(&inputs);
     let style = ProgressStyle::with_template("{msg:9} {wide_bar} {bytes} of {total_bytes}")?;
@@ -45,7 +45,7 @@ pub(super) fn with_progress(
     progress.enable_steady_tick(Duration::from_millis(100));
     let mut report = work(inputs, &progress)?;
     progress.finish_and_clear();
-    input::complain_if_nothing_was_read(&mut report, names);
+    input::fail_if_nothing_was_read(&mut report, names);
     render::ingest_report(&report, started.elapsed(), output);
     Ok(report)
 }

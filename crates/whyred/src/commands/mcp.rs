@@ -1,48 +1,49 @@
-//! `whyred mcp`
+//! Implements `whyred mcp`.
 
 use std::error::Error;
 
-use whyred_server::{
-    ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, Lookup, SearchReply, SearchRequest,
-};
+use whyred_server::Lookup;
+use whyred_service::{ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest};
 
-use crate::Ending;
 use crate::config::Settings;
-use crate::target::{self, Target};
+use crate::exit_status::ExitStatus;
+use crate::target;
+use crate::target::operations::{Explain, Operation, ReadLog};
 
+/// The result of a tool's call, as [`Lookup`] requires it.
 type Answer<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
-/// Connects for each call, so that other commands and a daemon get their turns on the folder.
-struct Store(Settings);
+/// Answers the MCP tools. It connects for each call, so that other commands and a daemon can use the folder in between.
+struct ReconnectingLookup(Settings);
 
-pub(crate) fn mcp(settings: Settings) -> anyhow::Result<Ending> {
+pub(crate) fn mcp(settings: Settings) -> anyhow::Result<ExitStatus> {
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?
-        .block_on(whyred_server::serve_mcp(Store(settings)))?;
-    Ok(Ending::Done)
+        .block_on(whyred_server::serve_mcp(ReconnectingLookup(settings)))?;
+    Ok(ExitStatus::Done)
 }
 
-impl Store {
-    fn ask<T>(&self, question: impl FnOnce(&dyn Target) -> anyhow::Result<T>) -> Answer<T> {
-        target::connect(&self.0).and_then(|target| question(&*target)).map_err(|error| format!("{error:#}").into())
+impl ReconnectingLookup {
+    fn call<O: Operation>(&self, operation: O) -> Answer<O::Reply> {
+        target::connect(&self.0).and_then(|target| target.call(operation)).map_err(|error| format!("{error:#}").into())
     }
 }
 
-impl Lookup for Store {
+impl Lookup for ReconnectingLookup {
     fn search(&self, request: &SearchRequest) -> Answer<SearchReply> {
-        self.ask(|target| target.search(request))
+        self.call(request.clone())
     }
 
     fn explain(&self, id: &str) -> Answer<ExplainReply> {
-        self.ask(|target| target.explain(id))
+        self.call(Explain { id })
     }
 
     fn failures(&self, request: &FailuresRequest) -> Answer<FailuresReply> {
-        self.ask(|target| target.failures(request))
+        self.call(request.clone())
     }
 
     fn log_page(&self, id: &str, range: LogRange) -> Answer<LogPage> {
-        self.ask(|target| target.log_page(id, range))
+        self.call(ReadLog { id, range })
     }
 }

@@ -1,17 +1,17 @@
-//! `whyred migrate`
+//! Implements `whyred migrate`.
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use whyred_store::Backend;
+use whyred_store::Store;
 use whyred_store::migration::{self, Migrated};
 
-use crate::Ending;
 use crate::args::Destination;
 use crate::config::Settings;
-use crate::render::{Output, count, harmless, size};
+use crate::exit_status::ExitStatus;
+use crate::render::{Output, count, sanitized, size};
 use crate::target::DataFolder;
 
-pub(crate) fn migrate(to: Destination, settings: &Settings, output: &Output) -> Result<Ending> {
+pub(crate) fn migrate(to: Destination, settings: &Settings, output: &Output) -> Result<ExitStatus> {
     ensure!(settings.url.is_none(), "migrate works on a data folder, not on a daemon; name one with --data");
     ensure!(
         settings.has_cluster(),
@@ -28,22 +28,23 @@ pub(crate) fn migrate(to: Destination, settings: &Settings, output: &Output) -> 
         stores.reverse();
     }
     let [(from, source), (to, target)] = stores;
-    ensure!(migration::unfinished_migration(&*from)?.is_none(), "{source} is itself only part of a store");
-    let migrated = with_progress(&*from, &*to, &source).with_context(|| format!("cannot migrate to {target}"))?;
-    migration::finish(&*to)?;
+    ensure!(migration::unfinished_migration(&from)?.is_none(), "{source} is itself only part of a store");
+    let migrated = with_progress(&from, &to, &source).with_context(|| format!("cannot migrate to {target}"))?;
+    migration::finish(&to)?;
     let text = || {
         format!(
             "Copied {} ({}) and {} to {}, and verified them\n",
             count(migrated.jobs, "job"),
             size(migrated.log_bytes),
             count(migrated.saved_queries, "saved query"),
-            harmless(&target)
+            sanitized(&target)
         )
     };
-    output.reply(&migrated, text).map(|()| Ending::Done)
+    output.reply(&migrated, text).map(|()| ExitStatus::Done)
 }
 
-pub(super) fn with_progress(from: &dyn Backend, to: &dyn Backend, source: &str) -> Result<Migrated> {
+/// Copies one store into another under a progress bar. `source` describes `from` in messages.
+pub(super) fn with_progress(from: &Store, to: &Store, source: &str) -> Result<Migrated> {
     let style = ProgressStyle::with_template("{msg:9} {wide_bar} {human_pos} of {human_len} jobs")?;
     let bar = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
     let show = |doing: &'static str, done, all| {

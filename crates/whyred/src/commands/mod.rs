@@ -1,4 +1,4 @@
-//! One module per command.
+//! Implements the commands, each in its own module. A command prints its output and returns its exit status.
 
 mod backup;
 mod check;
@@ -7,10 +7,11 @@ mod explain;
 mod follow;
 mod help;
 mod ingest;
-mod input;
+
 mod log;
 mod mcp;
 mod migrate;
+mod restore;
 mod saved;
 mod search;
 mod serve;
@@ -19,13 +20,14 @@ mod sync;
 mod tee;
 mod token;
 
-pub(crate) use self::backup::{backup, restore};
+pub(crate) use self::backup::backup;
 pub(crate) use self::check::{check, reindex};
 pub(crate) use self::delete::delete;
 pub(crate) use self::explain::{explain, failures};
 pub(crate) use self::help::{completions, man};
 pub(crate) use self::ingest::ingest;
-pub(crate) use self::input::{Content, Input, feed};
+pub(crate) use self::restore::restore;
+
 pub(crate) use self::log::log;
 pub(crate) use self::mcp::mcp;
 pub(crate) use self::migrate::migrate;

@@ -1,20 +1,23 @@
-//! `whyred saved`, and the TOML file that saved queries travel in.
+//! Implements `whyred saved`, and the TOML file that saved queries are exported to and imported from.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use whyred_server::{SavedList, SavedReply};
+use whyred_service::{SavedList, SavedReply};
 use whyred_store::{Alert, SavedQuery};
 
 use super::search;
 use crate::args::{AlertArgs, SavedCommand};
 use crate::config::{Settings, read_text};
-use crate::render::{self, Output, count};
-use crate::{Ending, target};
+use crate::exit_status::ExitStatus;
+use crate::render::{Output, count};
+use crate::target::operations::{ImportSaved, ListSaved, PutSaved, RemoveSaved, RunSaved};
+use crate::{render, target};
 
-/// A table per query, in the order of their names, so that a change makes a small diff.
+/// The TOML file of saved queries. It has a table for each, in the order of their names, so a change makes a small
+/// diff.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SavedFile {
@@ -22,6 +25,7 @@ struct SavedFile {
     saved: BTreeMap<String, Entry>,
 }
 
+/// One saved query in a [`SavedFile`], without its name.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Entry {
@@ -34,45 +38,45 @@ struct Entry {
 
 impl Entry {
     fn named(self, name: String) -> SavedQuery {
-        let mut saved = SavedQuery::new(name, self.query);
-        (saved.description, saved.issue, saved.remedy, saved.alert) =
-            (self.description, self.issue, self.remedy, self.alert);
-        saved
+        let Self { query, description, issue, remedy, alert } = self;
+        SavedQuery { name, query, description, issue, remedy, alert }
     }
 }
 
-pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output) -> Result<Ending> {
+pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output) -> Result<ExitStatus> {
     let connect = || target::connect(settings);
     match command {
         SavedCommand::Run { name, page } => {
-            let reply = connect()?.saved_results(&name, &search::page(&page))?;
+            let reply = connect()?.call(RunSaved { name: &name, page: search::page(&page) })?;
             return search::show(&reply, output);
         }
         SavedCommand::Add { name, query, description, issue, remedy, alert } => {
             let entry = Entry { query, description, issue, remedy, alert: alert_of(alert) };
-            let reply = connect()?.put_saved(entry.named(name))?;
+            let reply = connect()?.call(PutSaved(entry.named(name)))?;
             let verb = if reply.replaced { "Replaced" } else { "Saved" };
             output.reply(&reply, || format!("{verb} {0}; use it in a query as saved:{0}\n", reply.saved.name))?;
             warn(std::slice::from_ref(&reply), output);
         }
         SavedCommand::List => {
-            let list = connect()?.saved_queries()?;
+            let list = connect()?.call(ListSaved)?;
             output.reply(&list, || render::saved_queries(&list.saved))?;
             if list.saved.is_empty() && !output.is_json {
                 output.note("No query is saved; add one with `whyred saved add NAME QUERY`");
             }
         }
         SavedCommand::Rm { name } => {
-            connect()?.remove_saved(&name)?;
+            connect()?.call(RemoveSaved { name: &name })?;
             if !output.is_json {
-                output.print(&format!("Removed {}\n", render::harmless(&name)))?;
+                output.print(&format!("Removed {}\n", render::sanitized(&name)))?;
             }
         }
         SavedCommand::Export => {
-            let list = connect()?.saved_queries()?;
+            let list = connect()?.call(ListSaved)?;
             let entry = |SavedQuery { name, query, description, issue, remedy, alert, .. }| {
                 let mut entry = Entry { query, description, issue, remedy, alert };
-                entry.alert.iter_mut().for_each(|alert| alert.since = None);
+                if let Some(alert) = &mut entry.alert {
+                    alert.since = None;
+                }
                 (name, entry)
             };
             let text = toml::to_string(&SavedFile { saved: list.saved.iter().cloned().map(entry).collect() })?;
@@ -80,7 +84,7 @@ pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output)
         }
         SavedCommand::Import { file } => {
             let list = read_file(&file).with_context(|| file.display().to_string())?;
-            let reply = connect()?.import_saved(list)?;
+            let reply = connect()?.call(ImportSaved(list))?;
             let replaced = reply.saved.iter().filter(|saved| saved.replaced).count();
             output.reply(&reply, || {
                 format!(
@@ -92,15 +96,19 @@ pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output)
             warn(&reply.saved, output);
         }
     }
-    Ok(Ending::Done)
+    Ok(ExitStatus::Done)
 }
 
+/// Returns the alert that the flags describe, or None if they name no webhook.
 fn alert_of(AlertArgs { alert: webhooks, threshold, window, cooldown }: AlertArgs) -> Option<Alert> {
-    let mut alert = Alert::default();
-    alert.webhooks = webhooks;
-    alert.threshold = threshold.unwrap_or(alert.threshold);
-    alert.window = window.unwrap_or(alert.window);
-    alert.cooldown = cooldown.unwrap_or(alert.cooldown);
+    let default = Alert::default();
+    let alert = Alert {
+        webhooks,
+        threshold: threshold.unwrap_or(default.threshold),
+        window: window.unwrap_or(default.window),
+        cooldown: cooldown.unwrap_or(default.cooldown),
+        since: None,
+    };
     (!alert.webhooks.is_empty()).then_some(alert)
 }
 
@@ -111,6 +119,8 @@ fn read_file(path: &Path) -> Result<SavedList> {
 
 fn warn(replies: &[SavedReply], output: &Output) {
     for reply in replies {
-        reply.warnings.iter().for_each(|warning| output.warn(&format!("{}: {warning}", reply.saved.name)));
+        for warning in &reply.warnings {
+            output.warn(&format!("{}: {warning}", reply.saved.name));
+        }
     }
 }

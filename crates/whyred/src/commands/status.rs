@@ -1,16 +1,18 @@
-//! `whyred status`
+//! Implements `whyred status`.
 
 use anyhow::Result;
 use whyred_ingester::SourceStatus;
 
 use crate::config::Settings;
-use crate::render::{self, Output, count, number, size};
-use crate::{Ending, target};
+use crate::exit_status::ExitStatus;
+use crate::render::{Output, count, number, size};
+use crate::target::operations::GetStatus;
+use crate::{render, target};
 
-pub(crate) fn status(settings: &Settings, output: &Output) -> Result<Ending> {
-    let status = target::connect(settings)?.status()?;
+pub(crate) fn status(settings: &Settings, output: &Output) -> Result<ExitStatus> {
+    let status = target::connect(settings)?.call(GetStatus)?;
     if output.is_json {
-        return output.json(&status).map(|()| Ending::Done);
+        return output.json(&status).map(|()| ExitStatus::Done);
     }
     let usage = &status.usage;
     let mut conclusions: Vec<_> = status.conclusions.iter().collect();
@@ -45,10 +47,11 @@ pub(crate) fn status(settings: &Settings, output: &Output) -> Result<Ending> {
     ];
     for source in &status.sources {
         rows.push(("Source", source_state(source)));
-        let error = source.last_error.as_ref().zip(source.last_error_at);
-        rows.extend(error.map(|(error, time)| ("", format!("  last error, {} UTC: {error}", render::minute(time)))));
+        if let (Some(error), Some(time)) = (&source.last_error, source.last_error_at) {
+            rows.push(("", format!("  last error, {} UTC: {error}", render::minute(time))));
+        }
     }
-    output.print(&render::labelled(&rows)).map(|()| Ending::Done)
+    output.print(&render::labelled(&rows)).map(|()| ExitStatus::Done)
 }
 
 fn source_state(source: &SourceStatus) -> String {

@@ -1,83 +1,24 @@
-//! The settings of a store on OpenSearch and S3.
+//! Checks the settings of a store on OpenSearch and S3.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use bytesize::ByteSize;
 use reqwest::Url;
-use serde::Deserialize;
 use whyred_opensearch::Cluster;
 
-use super::secret::Secret;
-use super::{Settings, duration, positive, read_text, size};
+use super::settings::{Endpoints, Secret, Settings};
+use super::values::read_text;
 
 const MAX_NAME_LENGTH: usize = 100;
 const SHORTEST_TIME: Duration = Duration::from_secs(1);
-
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct ClusterSettings {
-    name: String,
-    opensearch: Endpoints,
-    username: Option<String>,
-    password: Option<Secret>,
-    ca_file: Option<PathBuf>,
-    #[serde(deserialize_with = "positive")]
-    shards: usize,
-    replicas: u32,
-    bucket: String,
-    s3_endpoint: Option<String>,
-    s3_region: Option<String>,
-    s3_access_key: Option<Secret>,
-    s3_secret_key: Option<Secret>,
-    #[serde(deserialize_with = "size")]
-    cache_size: ByteSize,
-    #[serde(deserialize_with = "duration")]
-    timeout: Duration,
-    #[serde(deserialize_with = "duration")]
-    lease_time: Duration,
-    #[serde(deserialize_with = "duration")]
-    sweep_interval: Duration,
-}
-
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(untagged, expecting = r#"write it as "https://HOST:9200", or as a list of such"#)]
-enum Endpoints {
-    One(String),
-    Several(Vec<String>),
-}
-
-impl Default for ClusterSettings {
-    fn default() -> Self {
-        let cluster = Cluster::new("whyred".to_owned(), Vec::new(), String::new());
-        Self {
-            name: cluster.name,
-            opensearch: Endpoints::Several(Vec::new()),
-            username: None,
-            password: None,
-            ca_file: None,
-            shards: cluster.shards as usize,
-            replicas: cluster.replicas,
-            bucket: cluster.bucket,
-            s3_endpoint: None,
-            s3_region: None,
-            s3_access_key: None,
-            s3_secret_key: None,
-            cache_size: ByteSize(cluster.cache_size),
-            timeout: cluster.timeout,
-            lease_time: cluster.lease_time,
-            sweep_interval: cluster.sweep_interval,
-        }
-    }
-}
 
 impl Settings {
     pub(crate) fn has_cluster(&self) -> bool {
         self.cluster.is_some()
     }
 
-    /// The cluster's name and where it is, or else the data folder.
+    /// Describes the store for messages: the cluster with its bucket, or else the data folder.
     pub(crate) fn store_name(&self) -> Result<String> {
         Ok(match &self.cluster {
             Some(cluster) => {
@@ -87,10 +28,11 @@ impl Settings {
         })
     }
 
-    /// None for the embedded store.
+    /// Returns the checked settings of the cluster, or None if the store is embedded.
     pub(crate) fn cluster(&self) -> Result<Option<Cluster>> {
         let Some(own) = &self.cluster else { return Ok(None) };
-        let (name, bucket) = (own.name.trim(), own.bucket.trim().trim_start_matches("s3://").trim_end_matches('/'));
+        let name = own.name.trim();
+        let bucket = own.bucket.trim().trim_start_matches("s3://").trim_end_matches('/');
         let is_plain = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || "-_".contains(letter);
         ensure!(
             name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain) && name.len() <= MAX_NAME_LENGTH,
@@ -110,20 +52,21 @@ impl Settings {
         {
             ensure!(time >= SHORTEST_TIME, "cluster.{setting}: it must be at least 1s");
         }
-        let reveal = |setting, secret: &Option<Secret>| {
-            secret.as_ref().map(|secret| self.reveal(secret)).transpose().context(setting)
+        let read_secret = |setting, secret: &Option<Secret>| {
+            secret.as_ref().map(|secret| self.read_secret(secret)).transpose().context(setting)
         };
         let read_authorities = |file: &PathBuf| {
             read_text(&self.path(file))
                 .map(String::into_bytes)
                 .with_context(|| format!("cluster.ca_file: cannot read {}", file.display()))
         };
-        let (access_key, secret_key) = ("cluster.s3_access_key", "cluster.s3_secret_key");
+        let access_key = "cluster.s3_access_key";
+        let secret_key = "cluster.s3_secret_key";
         let nodes = endpoints.iter().map(|url| endpoint(url).context("cluster.opensearch")).collect::<Result<_>>()?;
         let mut cluster = Cluster::new(name.to_owned(), nodes, bucket.to_owned());
         cluster.login = both(
             ("cluster.username", own.username.clone()),
-            ("cluster.password", reveal("cluster.password", &own.password)?),
+            ("cluster.password", read_secret("cluster.password", &own.password)?),
         )?;
         cluster.authorities = own.ca_file.as_ref().map(read_authorities).transpose()?;
         cluster.shards = own.shards as u32;
@@ -131,8 +74,8 @@ impl Settings {
         cluster.s3_endpoint = own.s3_endpoint.as_deref().map(endpoint).transpose().context("cluster.s3_endpoint")?;
         cluster.s3_region = own.s3_region.as_ref().map(|region| region.trim().to_owned());
         cluster.s3_key = both(
-            (access_key, reveal(access_key, &own.s3_access_key)?),
-            (secret_key, reveal(secret_key, &own.s3_secret_key)?),
+            (access_key, read_secret(access_key, &own.s3_access_key)?),
+            (secret_key, read_secret(secret_key, &own.s3_secret_key)?),
         )?;
         cluster.cache_size = own.cache_size.as_u64();
         cluster.timeout = own.timeout;
@@ -149,6 +92,7 @@ fn endpoint(text: &str) -> Result<Url> {
     url.with_context(|| format!("`{text}` is no address; write it as https://HOST:PORT"))
 }
 
+/// Returns the values of two settings that go together. Fails if only one of them is set.
 fn both(one: (&str, Option<String>), other: (&str, Option<String>)) -> Result<Option<(String, String)>> {
     match (one, other) {
         ((set, Some(_)), (unset, None)) | ((unset, None), (set, Some(_))) => {

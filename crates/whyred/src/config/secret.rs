@@ -1,22 +1,13 @@
-//! A setting that need not stand in the config file itself.
-
-use std::path::PathBuf;
+//! Reads secret settings, which need not stand in the config file itself, and keeps them out of error messages.
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
 
-use super::{Settings, read_text, variable};
-
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(untagged, expecting = r#"write it as "TEXT", { env = "VARIABLE" } or { file = "PATH" }"#)]
-pub(super) enum Secret {
-    Text(String),
-    Variable { env: String },
-    File { file: PathBuf },
-}
+use super::settings::{Secret, Settings};
+use super::values::{read_text, variable};
 
 impl Settings {
-    pub(super) fn reveal(&self, secret: &Secret) -> Result<String> {
+    /// Returns a secret's value from the config file, a variable or another file. Fails if the value is empty.
+    pub(super) fn read_secret(&self, secret: &Secret) -> Result<String> {
         let text = match secret {
             Secret::Text(text) => text.clone(),
             Secret::Variable { env } => variable(env).with_context(|| format!("the variable {env} is not set"))?,
@@ -29,7 +20,7 @@ impl Settings {
     }
 }
 
-/// The parser's message quotes the faulty line, which may hold a secret.
+/// Masks secrets in a TOML error. The parser's message quotes the faulty line, which may hold one.
 pub(super) fn without_secrets(error: toml::de::Error) -> anyhow::Error {
     let hide = |line: &str| {
         let is_quoted = line.split_once('|').is_some_and(|(number, _)| number.trim().parse::<u32>().is_ok());

@@ -1,82 +1,19 @@
-//! The settings of sources, and the sources that they make.
+//! Checks the settings of sources, and builds the sources from them.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::Deserialize;
 use whyred_ingester::pull::{App, Credentials, Provider, Source};
 use whyred_ingester::{Shipping, Watch};
 use whyred_server::Sources;
 
-use super::secret::Secret;
-use super::{Settings, duration, variable};
+use super::settings::{AppSettings, ForgeSettings, Settings};
+use super::values::variable;
 use crate::args::{ServeArgs, SyncArgs};
 
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct ForgeSettings {
-    repos: Vec<String>,
-    api_url: Option<String>,
-    token: Option<Secret>,
-    app: Option<AppSettings>,
-    webhook_secret: Option<Secret>,
-    #[serde(deserialize_with = "duration")]
-    since: Duration,
-    #[serde(deserialize_with = "duration")]
-    interval: Duration,
-    passing_logs: bool,
-    comment: bool,
-}
-
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct AppSettings {
-    /// A number, or a client id.
-    id: toml::Value,
-    key: Secret,
-}
-
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct WatchSettings {
-    path: PathBuf,
-    pattern: Option<String>,
-}
-
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct ShipperSettings {
-    message: Vec<String>,
-    fields: toml::Table,
-}
-
-impl Default for ForgeSettings {
-    fn default() -> Self {
-        Self {
-            repos: Vec::new(),
-            api_url: None,
-            token: None,
-            app: None,
-            webhook_secret: None,
-            since: Duration::from_hours(30 * 24),
-            interval: Duration::from_secs(15),
-            passing_logs: true,
-            comment: false,
-        }
-    }
-}
-
-impl Default for ShipperSettings {
-    fn default() -> Self {
-        let message = ["message", "log", "msg", "Body", "body.text", "body"].map(str::to_owned).into();
-        Self { message, fields: toml::Table::new() }
-    }
-}
-
 impl Settings {
-    /// Those of the config, and those that the flags add.
+    /// Returns the sources of the config file, and those that the flags add.
     pub(crate) fn sources(&self, flags: &ServeArgs) -> Result<Sources> {
         let by_flag = ForgeSettings { repos: flags.github.clone(), ..ForgeSettings::default() };
         let github = self
@@ -84,7 +21,8 @@ impl Settings {
             .iter()
             .chain(Some(&by_flag).filter(|_| !flags.github.is_empty()))
             .map(|entry| (Provider::Github, entry));
-        let (mut pulls, mut webhook_secrets): (Vec<(Source, Duration)>, _) = (Vec::new(), Vec::new());
+        let mut pulls: Vec<(Source, Duration)> = Vec::new();
+        let mut webhook_secrets = Vec::new();
         for (provider, entry) in github.chain(self.gitlab.iter().map(|entry| (Provider::Gitlab, entry))) {
             let table = provider.name();
             ensure!(
@@ -106,14 +44,9 @@ impl Settings {
                 );
                 pulls.push((source, entry.interval));
             }
-            webhook_secrets.extend(
-                entry
-                    .webhook_secret
-                    .as_ref()
-                    .map(|secret| self.reveal(secret))
-                    .transpose()
-                    .context("webhook_secret")?,
-            );
+            if let Some(secret) = &entry.webhook_secret {
+                webhook_secrets.push(self.read_secret(secret).context("webhook_secret")?);
+            }
         }
         let mut watches: Vec<Watch> = Vec::new();
         let configured = self.watch.iter().map(|watch| (self.path(&watch.path), watch.pattern.as_deref()));
@@ -127,33 +60,32 @@ impl Settings {
         flatten("", &self.shippers.fields, &mut attributes)?;
         let shipping =
             Shipping::new(self.shippers.message.clone(), attributes).map_err(|why| anyhow!("shippers.fields.{why}"))?;
-        let mut sources = Sources::new(shipping);
-        (sources.pulls, sources.watches, sources.webhook_secrets) = (pulls, watches, webhook_secrets);
-        Ok(sources)
+        Ok(Sources { pulls, watches, shipping, webhook_secrets })
     }
 
-    /// Those on whose pull requests the daemon comments.
+    /// Returns the sources on whose pull requests the daemon comments.
     pub(super) fn commented(&self) -> Result<Vec<Source>> {
         let entries = self.github.iter().filter(|entry| entry.comment);
         let repos = entries.flat_map(|entry| entry.repos.iter().map(move |repo| (entry, repo)));
         repos.map(|(entry, repo)| self.source(Provider::Github, entry, entry.api_url.as_deref(), repo)).collect()
     }
 
-    /// It has the settings of the config's entry for the repository or its owner, if there is one.
+    /// Returns the source for `whyred sync`, with the config's settings for the repository or its owner, if there are
+    /// any.
     pub(crate) fn source_to_sync(&self, provider: Provider, args: &SyncArgs) -> Result<Source> {
-        let names_it = |name: &String| {
+        let names_repo = |name: &String| {
             [Some(args.repo.as_str()), args.repo.split('/').next()]
                 .into_iter()
                 .flatten()
                 .any(|own| own.eq_ignore_ascii_case(name))
         };
         // An entry's token is for its own server only.
-        let is_its = |entry: &&ForgeSettings| {
-            entry.repos.iter().any(names_it) && (args.api_url.is_none() || args.api_url == entry.api_url)
+        let applies = |entry: &&ForgeSettings| {
+            entry.repos.iter().any(names_repo) && (args.api_url.is_none() || args.api_url == entry.api_url)
         };
-        let (entries, default) =
-            (if provider == Provider::Github { &self.github } else { &self.gitlab }, ForgeSettings::default());
-        let entry = entries.iter().find(is_its).unwrap_or(&default);
+        let entries = if provider == Provider::Github { &self.github } else { &self.gitlab };
+        let default = ForgeSettings::default();
+        let entry = entries.iter().find(applies).unwrap_or(&default);
         let mut source =
             self.source(provider, entry, args.api_url.as_deref().or(entry.api_url.as_deref()), &args.repo)?;
         source.since = args.since.unwrap_or(entry.since);
@@ -161,28 +93,31 @@ impl Settings {
     }
 
     fn source(&self, provider: Provider, entry: &ForgeSettings, api_url: Option<&str>, repo: &str) -> Result<Source> {
-        let usual: &[&str] =
+        let token_variables: &[&str] =
             if provider == Provider::Github { &["GITHUB_TOKEN", "GH_TOKEN"] } else { &["GITLAB_TOKEN"] };
         let credentials = match (&entry.token, &entry.app) {
             (Some(_), Some(_)) => bail!("[[github]] has a token and an app; keep one of them"),
-            (Some(token), None) => Credentials::Token(self.reveal(token).context("token")?),
+            (Some(token), None) => Credentials::Token(self.read_secret(token).context("token")?),
             (None, Some(AppSettings { id, key })) => {
                 let id = id.as_str().map_or_else(|| id.to_string(), str::to_owned);
-                Credentials::App(App::new(id, &self.reveal(key).context("app.key")?)?)
+                Credentials::App(App::new(id, &self.read_secret(key).context("app.key")?)?)
             }
             (None, None) => {
-                let token = usual.iter().find_map(|name| variable(name)).map(|token| token.trim().to_owned());
-                Credentials::Token(token.with_context(|| format!("set {} to a token that may read {repo}", usual[0]))?)
+                let token = token_variables.iter().find_map(|name| variable(name)).map(|token| token.trim().to_owned());
+                Credentials::Token(
+                    token.with_context(|| format!("set {} to a token that may read {repo}", token_variables[0]))?,
+                )
             }
         };
         let mut source = Source::new(provider, api_url, repo, credentials)?;
-        (source.since, source.passing_logs) = (entry.since, entry.passing_logs);
+        source.since = entry.since;
+        source.passing_logs = entry.passing_logs;
         source.max_yaml_aliases = self.ingest.max_yaml_aliases;
         Ok(source)
     }
 }
 
-/// In TOML, `matrix.os = "…"` is a table in a table.
+/// Collects a table's strings under dotted keys. In TOML, `matrix.os = "…"` is a table in a table.
 fn flatten(prefix: &str, table: &toml::Table, out: &mut BTreeMap<String, String>) -> Result<()> {
     for (key, value) in table {
         match value {

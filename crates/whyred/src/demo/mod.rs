@@ -1,18 +1,19 @@
-//! The sample history of `serve --demo`: the last days of a made-up C++ project on six configurations.
+//! Generates the sample history of `serve --demo`: the last days of a made-up C++ project on six configurations.
 
-mod faults;
+mod sample_logs;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use whyred_ingester::{Intake, OnFailure};
+use whyred_ingester::{FileIngester, OnFailure};
 use whyred_model::Digest;
-use whyred_server::{AppendRequest, SearchRequest, Service};
+use whyred_query::{Expr, Field, Filter, Query, Stages};
+use whyred_service::{AppendRequest, Service};
 use whyred_store::{Alert, SavedQuery};
 
-use self::faults::{CANCELLED, CLONE, CRASH, DISK, Fault, LINK, RATIO, log};
+use self::sample_logs::{CANCELLED, CLONE, CRASH, DISK, LINK, RATIO, SampleFailure, log};
 
 const REPO: &str = "example/widgets";
 const FIRST_RUN: u32 = 101;
@@ -29,8 +30,8 @@ const SPRINGS: Branch = ("inline-springs", Some("17"));
 const GEARS: Branch = ("faster-gears", Some("18"));
 const CAMS: Branch = ("add-cams", Some("19"));
 
-/// Each run's branch, and its faults with a part of the names of the jobs that they hit. A clone that broke is run again.
-const RUNS: [(Branch, &[(&str, Fault)]); 14] = [
+/// Each run's branch and failures. A failure hits the jobs whose names contain its text. A failed clone is run again.
+const RUNS: [(Branch, &[(&str, SampleFailure)]); 14] = [
     (MAIN, &[]),
     (MAIN, &[("macos-15, g++", CLONE)]),
     (SPRINGS, &[("clang++", LINK)]),
@@ -47,31 +48,29 @@ const RUNS: [(Branch, &[(&str, Fault)]); 14] = [
     (CAMS, &[("macos", RATIO), ("ubuntu-24.04, clang++", CRASH), ("windows-2025, g++", DISK), ("windows", CANCELLED)]),
 ];
 
-/// The last run starts now, which raises the sample alert. A folder that has the history already is left as it is.
+/// Ingests the sample history, unless the store has it already. The last run starts now, which raises the sample alert.
 pub(crate) fn load(service: &Arc<Service>) -> Result<()> {
-    let mut is_there = SearchRequest::default();
-    is_there.q = format!("repo:{REPO} label.data:sample");
-    is_there.strict = true;
-
-    if service.search(&is_there)?.total > 0 {
+    let filters = [Filter::equal_to(&Field::Repo, REPO), Filter::equal_to(&Field::Label("data".to_owned()), "sample")];
+    let filter = Expr::and(filters.into_iter().flatten().map(Expr::Filter));
+    if service.count_matches(&Query { filter, stages: Stages::default() })? > 0 {
         return Ok(());
     }
     if service.saved_queries()?.saved.is_empty() {
         saved_queries().into_iter().try_for_each(|saved| service.put_saved(saved).map(drop))?;
     }
     let now = Timestamp::now();
-    for (index, (branch, faults)) in (0..).zip(RUNS) {
+    for (index, (branch, failures)) in (0..).zip(RUNS) {
         let start = now - SignedDuration::from_hours(HOURS_APART * (RUNS.len() as i64 - 1 - i64::from(index)));
         let configurations = SYSTEMS.into_iter().flat_map(|os| COMPILERS.map(|compiler| (os, compiler)));
         for (position, (os, compiler)) in (0..).zip(configurations) {
             let name = format!("build ({os}, {compiler})");
-            let fault = faults.iter().find(|(part, _)| name.contains(part)).map(|&(_, fault)| fault);
-            let retry = (fault == Some(CLONE)).then_some(("2", None, 1800));
-            for (attempt, fault, delay) in [("1", fault, position)].into_iter().chain(retry) {
+            let failure = failures.iter().find(|(part, _)| name.contains(part)).map(|&(_, failure)| failure);
+            let retry = (failure == Some(CLONE)).then_some(("2", None, 1800));
+            for (attempt, failure, delay) in [("1", failure, position)].into_iter().chain(retry) {
                 let own = [("attempt", attempt), ("matrix.os", os), ("matrix.compiler", compiler)];
                 let fields = fields("CI", FIRST_RUN + index, branch, &own);
                 let mut ingestion = service.begin_ingest(&fields, &Default::default(), OnFailure::StoreNothing)?;
-                let text = log(&name, start + SignedDuration::from_secs(delay), 9 + 2 * position, fault);
+                let text = log(&name, start + SignedDuration::from_secs(delay), 9 + 2 * position, failure);
                 ingestion.add_file("demo", text.as_bytes())?;
                 ingestion.finish()?;
             }
@@ -80,6 +79,7 @@ pub(crate) fn load(service: &Arc<Service>) -> Result<()> {
     start_live_job(service.clone())
 }
 
+/// Returns the commands that a new user can try on the sample history.
 pub(crate) fn advice(url: &str) -> String {
     let program = std::env::args().next().unwrap_or_default();
     format!(
@@ -99,7 +99,8 @@ pub(crate) fn advice(url: &str) -> String {
 }
 
 fn fields(workflow: &str, run: u32, (branch, pr): Branch, own: &[(&str, &str)]) -> Vec<(String, String)> {
-    let (sha, run) = (Digest::of_value(&run).to_string(), run.to_string());
+    let sha = Digest::of_value(&run).to_string();
+    let run = run.to_string();
     let common = [
         ("repo", REPO),
         ("workflow", workflow),
@@ -115,25 +116,30 @@ fn fields(workflow: &str, run: u32, (branch, pr): Branch, own: &[(&str, &str)]) 
 
 fn saved_queries() -> [SavedQuery; 2] {
     let text = |text: &str| Some(text.to_owned());
-    let mut alerting = SavedQuery::new("infrastructure".to_owned(), r#""early EOF" OR no space left"#.to_owned());
-    alerting.description = text("The runner's network or disk let the job down");
-    alerting.alert = Some(Alert::default());
-
-    let query = r#"error:"No space left on device" matrix.os:windows-*"#;
-    let mut known = SavedQuery::new("windows-disk".to_owned(), query.to_owned());
-    known.description = text("The Windows runners fill their disks");
-    known.issue = text("https://example.com/widgets/issues/12");
-    known.remedy = text("Run the job again; the runners are cleaned every hour.");
+    let alerting = SavedQuery {
+        name: "infrastructure".to_owned(),
+        query: r#""early EOF" OR no space left"#.to_owned(),
+        description: text("The runner's network or disk let the job down"),
+        alert: Some(Alert::default()),
+        ..SavedQuery::default()
+    };
+    let known = SavedQuery {
+        name: "windows-disk".to_owned(),
+        query: r#"error:"No space left on device" matrix.os:windows-*"#.to_owned(),
+        description: text("The Windows runners fill their disks"),
+        issue: text("https://example.com/widgets/issues/12"),
+        remedy: text("Run the job again; the runners are cleaned every hour."),
+        alert: None,
+    };
     [alerting, known]
 }
 
-/// A job that prints a line each second for an hour, and then passes.
+/// Starts a job that prints a line each second for an hour, and then passes.
 fn start_live_job(service: Arc<Service>) -> Result<()> {
     let append = move |round: u32| {
         let conclusion = if round == LIVE_LINES { "success" } else { "running" };
         let fields = fields("Soak", 7, MAIN, &[("job", "soak"), ("conclusion", conclusion)]);
-        let mut request = AppendRequest::new("demo-soak".to_owned(), fields);
-        request.end = round == LIVE_LINES;
+        let request = AppendRequest { stream: "demo-soak".to_owned(), offset: None, end: round == LIVE_LINES, fields };
         let line = format!("round {round} of {LIVE_LINES}: {} turns, \x1b[32mno wear\x1b[0m\n", round * 1200);
         service.append(&request, line.into_bytes()).map(drop)
     };

@@ -1,21 +1,23 @@
-//! An explanation for a terminal.
+//! Renders the explanation of a run for a terminal.
 
 use std::fmt::Write;
 
 use whyred_model::ExcerptLine;
-use whyred_server::wording::{
+use whyred_service::wording::{
     Section, abridged, exit_code, gutter, run_facts, sections, shortened, shown_text, tags, worth_showing,
 };
 use whyred_triage::{Evidence, RunExplanation};
 
-use super::hits::{axes, mark, plain};
-use super::{BOLD, CYAN, DIM, GREEN, Output, RED, YELLOW};
+use super::hits::{axes, conclusion_symbol, plain};
+use super::output::Output;
+use super::style::{BOLD, CYAN, DIM, GREEN, RED, YELLOW};
 
 const INDENT: &str = "   ";
-/// A long line wraps, but no further than this.
+/// A long line may wrap onto this many rows, and is shortened beyond that.
 const ROWS_PER_LINE: usize = 3;
 
-/// Ids are only of use where a store knows them.
+/// Renders the explanations of runs. `shows_ids` is false for files, since ids are only of use where a store knows
+/// them.
 pub(crate) fn text(runs: &[RunExplanation], shows_ids: bool, output: &Output) -> String {
     let (shown, rest) = worth_showing(runs);
     let mut parts: Vec<String> = Vec::new();
@@ -29,7 +31,9 @@ pub(crate) fn text(runs: &[RunExplanation], shows_ids: bool, output: &Output) ->
         }
         parts.push(out);
     }
-    parts.extend(rest.map(|rest| format!("{rest}\n")));
+    if let Some(rest) = rest {
+        parts.push(format!("{rest}\n"));
+    }
     parts.join("\n\n")
 }
 
@@ -44,15 +48,20 @@ fn write_section(out: &mut String, number: usize, section: &Section<'_>, shows_i
         }
         None => _ = writeln!(out, "\n{YELLOW}{}{YELLOW:#}", section.heading),
     }
-    section.evidence.iter().for_each(|(label, evidence)| write_evidence(out, label, evidence));
-    section.facts.iter().for_each(|fact| _ = writeln!(out, "{INDENT}{fact}"));
+    for (label, evidence) in &section.evidence {
+        write_evidence(out, label, evidence);
+    }
+    for fact in &section.facts {
+        _ = writeln!(out, "{INDENT}{fact}");
+    }
     for job in &section.jobs {
-        let (summary, exit) = (&job.summary, exit_code(job, section).map(|exit| format!("  {DIM}{exit}{DIM:#}")));
+        let summary = &job.summary;
+        let exit = exit_code(job, section).map(|exit| format!("  {DIM}{exit}{DIM:#}"));
         let name = plain(summary.display_name());
         _ = writeln!(
             out,
             "{INDENT}{} {name}{}{}{}",
-            mark(summary.conclusion),
+            conclusion_symbol(summary.conclusion),
             axes(summary),
             exit.unwrap_or_default(),
             id(&summary.id)
@@ -61,10 +70,14 @@ fn write_section(out: &mut String, number: usize, section: &Section<'_>, shows_i
     if section.more_jobs > 0 {
         _ = writeln!(out, "{INDENT}  {DIM}and {} more{DIM:#}", section.more_jobs);
     }
-    section.consequences.iter().for_each(|sentence| _ = writeln!(out, "{INDENT}{YELLOW}⊘{YELLOW:#} {sentence}"));
+    for sentence in &section.consequences {
+        _ = writeln!(out, "{INDENT}{YELLOW}⊘{YELLOW:#} {sentence}");
+    }
     if let Some((heading, names)) = &section.tests {
         _ = writeln!(out, "\n{INDENT}{DIM}{heading}{DIM:#}");
-        names.iter().for_each(|name| _ = writeln!(out, "{INDENT}  {}", shortened(name, ROWS_PER_LINE * width)));
+        for name in names.iter() {
+            _ = writeln!(out, "{INDENT}  {}", shortened(name, ROWS_PER_LINE * width));
+        }
     }
     for (caption, _, lines) in &section.excerpts {
         out.push('\n');

@@ -1,30 +1,39 @@
-//! Failures, ranked.
+//! Renders the ranked list of failures.
 
 use std::fmt::Write;
 
 use anyhow::Result;
 use whyred_model::VerdictKind;
-use whyred_server::wording::{count, day, number, shortened};
-use whyred_server::{FailuresReply, RankedFailure, ValueCount};
+use whyred_service::wording::{count, day, number, shortened};
+use whyred_service::{FailuresReply, RankedFailure, ValueCount};
 
 use super::hits::plain;
-use super::{BOLD, CYAN, DIM, Output, RED};
+use super::output::Output;
+use super::style::{BOLD, CYAN, DIM, RED};
 
 const VALUES_SHOWN: usize = 4;
 
 pub(crate) fn failures_reply(reply: &FailuresReply, output: &Output) -> Result<()> {
-    let query = if reply.query.is_empty() { String::new() } else { format!(" · {}", plain(&reply.query)) };
+    let query = match reply.query.as_str() {
+        "" => String::new(),
+        query => format!(" · {}", plain(query)),
+    };
     if reply.total == 0 {
         output.note(&format!("No failure is stored{}{query}", if query.is_empty() { "" } else { " for" }));
     } else {
         let mut text = String::new();
         let runs_width = reply.failures.first().map_or(0, |failure| count(failure.runs, "run").len());
-        reply.failures.iter().for_each(|failure| write(&mut text, failure, runs_width, output.width));
-        let (shown, total) = (reply.failures.len() as u64, count(reply.total, "failure"));
+        for failure in &reply.failures {
+            write(&mut text, failure, runs_width, output.width);
+        }
+        let shown = reply.failures.len() as u64;
+        let total = count(reply.total, "failure");
         let found = if shown < reply.total { format!("{} of {total} (-n shows more)", number(shown)) } else { total };
         output.print(&format!("{text}{DIM}{found}{query}{DIM:#}\n"))?;
     }
-    reply.warnings.iter().for_each(|warning| output.warn(warning));
+    for warning in &reply.warnings {
+        output.warn(warning);
+    }
     Ok(())
 }
 
@@ -49,8 +58,8 @@ fn write(out: &mut String, failure: &RankedFailure, runs_width: usize, width: us
     ];
     let facts = shortened(&plain(&facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")), columns);
     _ = writeln!(out, "{:runs_width$}  {DIM}{facts}{DIM:#}", "");
-    let excuse = failure.verdict.partial_matches.first();
-    for title in excuse.into_iter().flat_map(|evidence| &evidence.not_covered).take(1) {
+    let partial_match = failure.verdict.partial_matches.first();
+    for title in partial_match.into_iter().flat_map(|evidence| &evidence.not_covered).take(1) {
         let line = shortened(&plain(&format!("The latest job also has: {title}")), columns);
         _ = writeln!(out, "{:runs_width$}  {RED}{line}{RED:#}", "");
     }

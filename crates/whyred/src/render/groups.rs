@@ -1,24 +1,25 @@
-//! Counts, rates and timelines as a table with bars.
+//! Renders counts, rates and timelines as a table with bars.
 
 use std::fmt::Write;
 
 use unicode_width::UnicodeWidthStr;
-use whyred_server::wording::{day, harmless, minute, number, shortened};
+use whyred_service::wording::{day, minute, number, sanitized, shortened};
 use whyred_store::Group;
 
-use super::{BOLD, CYAN, DIM};
+use super::style::{BOLD, CYAN, DIM};
 
 const BAR_COLUMNS: usize = 20;
 const MAX_VALUE_COLUMNS: usize = 60;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 
+/// One column of the table. Numbers are aligned to the right.
 struct Column {
     heading: String,
     cells: Vec<String>,
     is_number: bool,
 }
 
-/// `groups` must not be empty.
+/// Renders the groups as a table. `groups` must not be empty.
 pub(super) fn table(groups: &[Group]) -> String {
     let column = |heading: &str, is_number, cell: &dyn Fn(&Group) -> String| Column {
         heading: heading.to_owned(),
@@ -32,11 +33,11 @@ pub(super) fn table(groups: &[Group]) -> String {
         |value: &Option<String>| match value.as_ref().map(|text| (text, text.parse().ok().filter(|_| is_timeline))) {
             Some((_, Some(time))) if is_daily => day(time),
             Some((_, Some(time))) => minute(time),
-            Some((text, None)) => shortened(&harmless(text), MAX_VALUE_COLUMNS),
+            Some((text, None)) => shortened(&sanitized(text), MAX_VALUE_COLUMNS),
             None => "(none)".to_owned(),
         };
     let mut columns: Vec<Column> =
-        groups[0].key.keys().map(|name| column(&harmless(name), false, &|group| value(&group.key[name]))).collect();
+        groups[0].key.keys().map(|name| column(&sanitized(name), false, &|group| value(&group.key[name]))).collect();
     columns.push(column("jobs", true, &|group| number(group.count)));
     let most = groups.iter().map(|group| group.count).max().unwrap_or_default();
     let share = |group: &Group| group.count as f64 / group.of.unwrap_or(most).max(1) as f64;
@@ -70,7 +71,7 @@ pub(super) fn table(groups: &[Group]) -> String {
     lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
 }
 
-/// Anything above zero shows.
+/// Draws a bar for a share from 0 to 1. It rounds up, so that anything above zero shows.
 fn bar(share: f64) -> String {
     let eighths = (share * (BAR_COLUMNS * 8) as f64).ceil() as usize;
     format!("{}{}", "█".repeat(eighths / 8), EIGHTHS[eighths % 8])

@@ -1,25 +1,26 @@
-//! A job with its matching lines.
+//! Renders a search hit, which is a job with its matching lines.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use anstyle::Style;
 use whyred_model::{Conclusion, JobSummary, Source};
-use whyred_server::wording::{self, fitting, harmless, job_facts, shortened};
+use whyred_service::wording::{self, fitting, job_facts, sanitized, shortened};
 use whyred_store::{Hit, Match};
 
-use super::{BOLD, CYAN, DIM, GREEN, RED, YELLOW};
+use super::style::{BOLD, CYAN, DIM, GREEN, RED, YELLOW};
 
 const HIGHLIGHT: Style = RED.bold();
 const GUTTER: usize = 10;
 
+/// Writes a hit's heading and its matches, for a terminal of this width.
 pub(super) fn write(out: &mut String, hit: &Hit, width: usize) {
     let job = &hit.summary;
     let name = job.display_name();
     let in_name = hit.matches.iter().find(|found| found.source == Source::Name && found.window.is_none());
     let name = highlighted(name, in_name.map_or(&[], |found| &found.ranges), BOLD);
-    _ = writeln!(out, "{} {name}{}  {CYAN}{}{CYAN:#}", mark(job.conclusion), axes(job), job.id);
-    _ = writeln!(out, "  {DIM}{}{DIM:#}", harmless(&job_facts(job).join(" · ")));
+    _ = writeln!(out, "{} {name}{}  {CYAN}{}{CYAN:#}", conclusion_symbol(job.conclusion), axes(job), job.id);
+    _ = writeln!(out, "  {DIM}{}{DIM:#}", sanitized(&job_facts(job).join(" · ")));
 
     let columns = width - GUTTER - 2;
     // The place of a paste comes first, so lines of the log may stand on both sides of the annotations.
@@ -56,8 +57,9 @@ fn write_log_lines(out: &mut String, matches: &[Match], columns: usize, last_lin
     }
 }
 
-pub(super) fn mark(conclusion: Conclusion) -> String {
-    let (mark, colour) = match conclusion {
+/// Returns the coloured symbol for a conclusion.
+pub(super) fn conclusion_symbol(conclusion: Conclusion) -> String {
+    let (symbol, colour) = match conclusion {
         Conclusion::Success => ('✓', GREEN),
         Conclusion::Failure | Conclusion::TimedOut => ('✗', RED),
         Conclusion::Cancelled => ('⊘', YELLOW),
@@ -65,14 +67,15 @@ pub(super) fn mark(conclusion: Conclusion) -> String {
         Conclusion::Skipped => ('-', DIM),
         Conclusion::Unknown => ('?', DIM),
     };
-    format!("{colour}{mark}{colour:#}")
+    format!("{colour}{symbol}{colour:#}")
 }
 
+/// Returns a job's matrix values in brackets, or an empty string if it has none.
 pub(super) fn axes(job: &JobSummary) -> String {
-    if job.matrix.axes.is_empty() { String::new() } else { format!(" [{}]", harmless(&wording::axes(job))) }
+    if job.matrix.axes.is_empty() { String::new() } else { format!(" [{}]", sanitized(&wording::axes(job))) }
 }
 
-/// As much of the line as fits, with its longest match in sight.
+/// Returns as much of a matching line as fits, with its longest match in sight.
 fn windowed(found: &Match, columns: usize) -> String {
     let text = found.text.as_str();
     let [from, to] = found.ranges.iter().rev().max_by_key(|[from, to]| to - from).copied().unwrap_or_default();
@@ -111,7 +114,7 @@ fn highlighted(text: &str, ranges: &[[usize; 2]], style: Style) -> String {
     format!("{out}{style}{}{style:#}", plain(&text[done..]))
 }
 
-/// A tab's width depends on where it falls, which would spoil the window.
+/// Makes text safe to print, and replaces tabs. A tab's width depends on where it falls, which would spoil the layout.
 pub(super) fn plain(text: &str) -> String {
-    harmless(text).replace('\t', " ")
+    sanitized(text).replace('\t', " ")
 }

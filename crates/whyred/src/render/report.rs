@@ -1,20 +1,27 @@
-//! The closing summary of an ingestion.
+//! Renders the closing summary of an ingestion.
 
 use std::time::Duration;
 
 use whyred_ingester::IngestReport;
-use whyred_server::wording::{count, number, size};
+use whyred_service::wording::{count, number, size};
 
-use super::Output;
+use super::output::Output;
 
 const MAX_SKIPPED_SHOWN: usize = 5;
 
+/// Prints an ingestion's warnings and errors, and its summary unless JSON was asked for.
 pub(crate) fn ingest_report(report: &IngestReport, elapsed: Duration, output: &Output) {
     for file in &report.files {
-        file.warnings.iter().for_each(|warning| output.warn(&format!("{}: {warning}", file.name)));
+        for warning in &file.warnings {
+            output.warn(&format!("{}: {warning}", file.name));
+        }
     }
-    report.unused_workflows.iter().for_each(|file| output.warn(&format!("{}: {}", file.name, file.reason)));
-    report.failed.iter().for_each(|file| output.error(&format!("{}: {}", file.name, file.reason)));
+    for file in &report.unused_workflows {
+        output.warn(&format!("{}: {}", file.name, file.reason));
+    }
+    for file in &report.failed {
+        output.error(&format!("{}: {}", file.name, file.reason));
+    }
     if output.is_json {
         return;
     }

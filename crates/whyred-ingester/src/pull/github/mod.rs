@@ -1,8 +1,9 @@
-//! GitHub Actions, on github.com and Enterprise Server.
+//! Pulls from GitHub Actions, on github.com and on Enterprise Server.
 
 mod pull_request;
 mod repos;
 mod run_list;
+pub(super) mod urls;
 mod workflow_files;
 
 use std::collections::{BTreeSet, HashMap};
@@ -10,54 +11,59 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use quick_cache::unsync::Cache;
-use reqwest::{StatusCode, Url};
+use reqwest::StatusCode;
 use serde::Deserialize;
 use whyred_formats::Workflows;
 use whyred_formats::github::{Annotation, Job, Run};
 use whyred_model::{Conclusion, Facts};
 
 use self::run_list::RunPage;
+use self::urls::repo_url;
 use self::workflow_files::WorkflowFiles;
-use super::api::PAGE_SIZE;
+use super::api::{Api, PAGE_SIZE};
+use super::error::{PullError, Result};
 use super::forge::{Description, FetchedLog, Forge, ForgeRun, Gap, ListedJob};
 use super::refusals::Refusals;
-use super::{Api, PullError, Result};
 
 /// GitHub ends a request after ten seconds with a 502, and a full page of a large run's jobs can take that long each time.
 const JOB_PAGE_SIZES: [usize; 3] = [PAGE_SIZE, 30, 10];
-/// More than the runs that are under way at a time.
-const RUNS_REMEMBERED: usize = 512;
+/// The capacity of the cache of run details. It exceeds the number of runs that are under way at a time.
+const CACHED_RUNS: usize = 512;
 
+/// Implements [`Forge`] on GitHub's REST API.
 pub(super) struct Github {
     api: Api,
     refusals: Refusals,
     workflow_files: WorkflowFiles,
-    /// By the run's id. Only those without gaps are kept.
+    /// Cached details by the run's id. Only details without gaps are cached.
     details: Cache<u64, Arc<RunDetails>>,
-    /// By the repository's name.
-    repos: HashMap<String, RepoMemory>,
+    /// The cache of each repository, by its name.
+    repos: HashMap<String, RepoCache>,
 }
 
+/// Caches what was learned about one repository, until [`Forge::forget`].
 #[derive(Default)]
-struct RepoMemory {
-    /// By the workflow's id. None for one that GitHub does not know.
+struct RepoCache {
+    /// Names by the workflow's id. A name is None if GitHub does not know the workflow.
     workflow_names: HashMap<u64, Option<String>>,
     /// The index in [`JOB_PAGE_SIZES`] of the size that last worked.
     job_page_size: usize,
 }
 
-/// What takes further requests about a run.
+/// The facts about a run that take further requests to learn.
 struct RunDetails {
     facts: Facts,
     workflows: Arc<Workflows>,
     gaps: BTreeSet<Gap>,
 }
 
+/// One page of GitHub's list of a run's jobs.
 #[derive(Deserialize)]
 struct JobPage {
     jobs: Vec<Job>,
 }
 
+/// The part of GitHub's JSON for a workflow that is read.
 #[derive(Deserialize)]
 struct Workflow {
     name: String,
@@ -127,7 +133,8 @@ impl Forge for Github {
                 record,
             }
         };
-        Ok(Job::find_copies(pages.into_iter().flat_map(|page| page.jobs).collect()).into_iter().map(listed).collect())
+        let jobs = pages.into_iter().flat_map(|page| page.jobs).collect();
+        Ok(Job::find_copies(jobs).into_iter().map(listed).collect())
     }
 
     fn describe(&mut self, repo: &str, run: &Run, jobs: &mut Vec<ListedJob>) -> Result<Description> {
@@ -140,18 +147,22 @@ impl Forge for Github {
             let mut own = std::mem::replace(&mut job.record.api, details.facts.clone());
             // A job's `workflow_name` may be the run's title, and its `head_branch` does not show a fork.
             own.workflow = None;
-            own.branch.take_if(|_| details.facts.branch.is_some());
+            if details.facts.branch.is_some() {
+                own.branch = None;
+            }
             job.record.api.overlay(own);
             details.workflows.apply_to(&mut job.record);
         }
         if run.has_failed() && !is_explained_by(run, jobs) {
             jobs.push(ListedJob::of_run_failure(run.failure_record(details.facts.clone(), !jobs.is_empty())));
         }
-        let mut of_run = None;
+        let mut run_facts = None;
         if run.has_passed() && jobs.iter().any(went_wrong) {
-            of_run.insert(details.facts.clone()).passed_attempt = Some(run.run_attempt.unwrap_or(1));
+            let mut facts = details.facts.clone();
+            facts.passed_attempt = Some(run.run_attempt.unwrap_or(1));
+            run_facts = Some(facts);
         }
-        Ok(Description { gaps: details.gaps.clone(), of_run })
+        Ok(Description { gaps: details.gaps.clone(), run_facts })
     }
 
     fn annotate(&mut self, repo: &str, job: &mut ListedJob) -> Result<bool> {
@@ -170,7 +181,7 @@ impl Forge for Github {
         Ok(match reply.status {
             StatusCode::GONE => FetchedLog::Gone,
             StatusCode::NOT_FOUND => FetchedLog::Missing,
-            _ => reply.into_body(&url)?.map_or(FetchedLog::Missing, FetchedLog::Here),
+            _ => reply.into_body(&url)?.map_or(FetchedLog::Missing, FetchedLog::Found),
         })
     }
 
@@ -186,15 +197,21 @@ impl Forge for Github {
 
 impl Github {
     pub(super) fn new(api: Api) -> Self {
-        let (refusals, workflow_files, repos) = Default::default();
-        Self { api, refusals, workflow_files, details: Cache::new(RUNS_REMEMBERED), repos }
+        Self {
+            api,
+            refusals: Refusals::default(),
+            workflow_files: WorkflowFiles::default(),
+            details: Cache::new(CACHED_RUNS),
+            repos: HashMap::new(),
+        }
     }
 
-    /// Tries smaller pages where the server fails, and starts with the size that worked from then on.
+    /// Lists a run's jobs. If the server fails, it tries smaller pages, and remembers the size that worked.
     fn job_pages(&mut self, repo: &str, run: u64) -> Result<Option<Vec<JobPage>>> {
         let url = repo_url(&self.api, repo, &format!("actions/runs/{run}/jobs"), &[("filter", "all")]);
         let remembered = &mut self.repos.entry(repo.to_owned()).or_default().job_page_size;
-        let (mut index, retries) = (*remembered, self.api.retries);
+        let mut index = *remembered;
+        let retries = self.api.retries;
         loop {
             let is_smallest = index + 1 == JOB_PAGE_SIZES.len();
             self.api.retries = if is_smallest { retries } else { retries.min(1) };
@@ -202,16 +219,22 @@ impl Github {
             self.api.retries = retries;
             match pages {
                 Err(PullError::Unavailable(_)) if !is_smallest => index += 1,
-                pages => return pages.inspect(|_| *remembered = index),
+                Err(error) => return Err(error),
+                Ok(pages) => {
+                    *remembered = index;
+                    return Ok(pages);
+                }
             }
         }
     }
 
+    /// Fetches a run's workflow name, pull request and workflow file, unless they are cached.
     fn details(&mut self, repo: &str, run: &Run) -> Result<Arc<RunDetails>> {
         if let Some(known) = self.details.get(&run.id) {
             return Ok(known.clone());
         }
-        let (mut facts, mut gaps) = (run.facts(), BTreeSet::new());
+        let mut facts = run.facts();
+        let mut gaps = BTreeSet::new();
         facts.repo.get_or_insert_with(|| repo.to_owned());
         let names = &mut self.repos.entry(repo.to_owned()).or_default().workflow_names;
         let look_up = |api: &mut Api| workflow_name(api, repo, run, names);
@@ -228,12 +251,17 @@ impl Github {
             match self.refusals.if_possible(&mut self.api, (repo, Gap::PullRequest), find)? {
                 Some(Some(found)) => (facts.pr, facts.base) = found,
                 Some(None) => {}
-                None => gaps.extend(facts.pr.is_none().then_some(Gap::PullRequest)),
+                None if facts.pr.is_none() => {
+                    gaps.insert(Gap::PullRequest);
+                }
+                None => {}
             }
         }
         let load = |api: &mut Api| self.workflow_files.load(api, repo, run);
         let workflows = self.refusals.if_possible(&mut self.api, (repo, Gap::WorkflowFile), load)?;
-        gaps.extend(workflows.is_none().then_some(Gap::WorkflowFile));
+        if workflows.is_none() {
+            gaps.insert(Gap::WorkflowFile);
+        }
         let details = Arc::new(RunDetails { facts, workflows: workflows.unwrap_or_default(), gaps });
         if details.gaps.is_empty() {
             self.details.insert(run.id, details.clone());
@@ -242,7 +270,8 @@ impl Github {
     }
 }
 
-/// The run's own `name` will not do, since `run-name` replaces it. `names` has those that were looked up before.
+/// Looks up the name of a run's workflow, with `names` as a cache. The run's own `name` will not do, since `run-name`
+/// replaces it.
 fn workflow_name(
     api: &mut Api,
     repo: &str,
@@ -263,7 +292,7 @@ fn went_wrong(job: &ListedJob) -> bool {
     job.record.api.conclusion.is_some_and(|ending| ending.is_red() || ending == Conclusion::Cancelled)
 }
 
-/// Whether one of its jobs accounts for a run's failure, or may yet do so.
+/// Returns true if one of the jobs accounts for the run's failure, or may yet do so.
 fn is_explained_by(run: &Run, jobs: &[ListedJob]) -> bool {
     // The run may have been started again since it was listed.
     let jobs = || jobs.iter().filter(|job| run.run_attempt.is_none() || job.record.api.attempt <= run.run_attempt);
@@ -272,9 +301,4 @@ fn is_explained_by(run: &Run, jobs: &[ListedJob]) -> bool {
         jobs().any(|other| other.record.api.name == own.name && other.record.api.attempt > own.attempt)
     };
     jobs().any(|job| !job.is_over || (went_wrong(job) && !job.record.api.is_tolerated && !was_run_again(job)))
-}
-
-/// The address of `path` below a repository.
-pub(super) fn repo_url(api: &Api, repo: &str, path: &str, query: &[(&str, &str)]) -> Url {
-    api.url(["repos"].into_iter().chain(repo.split('/')).chain(path.split('/')), query)
 }

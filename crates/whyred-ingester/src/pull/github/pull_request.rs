@@ -7,12 +7,14 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use whyred_formats::github::{Run, pull_request_among};
 
-use super::repo_url;
-use crate::pull::{Api, Result};
+use super::urls::repo_url;
+use crate::pull::api::Api;
+use crate::pull::error::Result;
 
 /// A run can be created a while after its pull request was closed, as that of the `closed` event is.
 const START_DELAY: SignedDuration = SignedDuration::from_mins(2);
 
+/// The fields of GitHub's JSON for a pull request that help to match it to a run.
 #[derive(Deserialize)]
 struct PullRequest {
     number: u64,
@@ -23,6 +25,7 @@ struct PullRequest {
     base: Option<Side>,
 }
 
+/// The head or the base of a pull request.
 #[derive(Deserialize)]
 struct Side {
     #[serde(rename = "ref")]
@@ -30,7 +33,8 @@ struct Side {
     sha: Option<String>,
 }
 
-/// The number and the base branch, each as far as it is certain. None if no pull request has the run's branch.
+/// Returns the pull request's number and base branch, each only if it is certain. Returns None if no pull request has
+/// the run's branch.
 pub(super) fn find(api: &mut Api, repo: &str, run: &Run) -> Result<Option<(Option<u64>, Option<String>)>> {
     let url = match (run.head_owner(), &run.head_branch, &run.head_sha) {
         (Some(owner), Some(branch), _) => {
@@ -58,7 +62,7 @@ pub(super) fn find(api: &mut Api, repo: &str, run: &Run) -> Result<Option<(Optio
     Ok(Some(pull_request_among(&Vec::from_iter(candidates.into_iter().filter_map(number_and_base)))))
 }
 
-/// Keeps those that fit, if any does.
+/// Keeps only the candidates that fit, unless none does.
 fn prefer(candidates: &mut Vec<PullRequest>, fits: impl Fn(&PullRequest) -> bool) {
     if candidates.iter().any(&fits) {
         candidates.retain(fits);

@@ -4,13 +4,17 @@ use indexmap::IndexSet;
 use serde::Deserialize;
 use whyred_formats::github::Repository;
 
-use crate::pull::{Api, Credentials, PullError, Result};
+use crate::pull::api::Api;
+use crate::pull::error::{PullError, Result};
+use crate::pull::source::Credentials;
 
+/// One page of the repositories that an App's installation can access.
 #[derive(Deserialize)]
 struct InstalledPage {
     repositories: Vec<Repository>,
 }
 
+/// Returns the full names of the repositories of an organisation or a person.
 pub(super) fn of_owner(api: &mut Api, owner: &str) -> Result<Vec<String>> {
     if let Some(pages) = api.pages::<Vec<Repository>>(api.url(["orgs", owner, "repos"], &[]))? {
         return Ok(pages.into_iter().flatten().map(|repository| repository.full_name).collect());
@@ -25,7 +29,7 @@ pub(super) fn of_owner(api: &mut Api, owner: &str) -> Result<Vec<String>> {
     Ok(all.filter(is_owned).collect::<IndexSet<_>>().into_iter().collect())
 }
 
-/// The repositories that the credentials were given access to, among which are a person's private ones.
+/// Returns the repositories that the credentials can access, which include a person's private ones.
 fn granted(api: &mut Api) -> Result<Vec<Repository>> {
     if matches!(api.source.credentials, Credentials::Token(_)) {
         let url = api.url(["user", "repos"], &[("affiliation", "owner,collaborator")]);

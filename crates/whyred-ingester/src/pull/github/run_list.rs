@@ -8,9 +8,9 @@ use reqwest::{StatusCode, Url};
 use serde::Deserialize;
 use whyred_formats::github::Run;
 
-use super::repo_url;
-use crate::pull::api::PAGE_SIZE;
-use crate::pull::{Api, PullError, Result};
+use super::urls::repo_url;
+use crate::pull::api::{Api, PAGE_SIZE};
+use crate::pull::error::{PullError, Result};
 
 /// A list with a filter ends after this many runs.
 const LIST_CAP: usize = 1000;
@@ -19,21 +19,24 @@ const SMALL_PAGE_SIZE: usize = 20;
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
 
+/// The request for one page of a list of runs.
 pub(in crate::pull) struct RunPage {
     url: Url,
     list: List,
 }
 
+/// Says which list a page belongs to, and so where the listing ends.
 #[derive(Clone, Copy)]
 enum List {
     /// All runs, the newest first, down to those created at this time.
     Unfiltered { since: Timestamp },
     /// The runs that are under way. A re-run of an old run is among them.
     InProgress,
-    /// The runs created in a period of seconds, of which earlier pages had `listed`.
+    /// The runs created in a period, given in Unix seconds. Earlier pages had `listed` of them.
     Created { period: [i64; 2], listed: usize },
 }
 
+/// The body of one page of runs.
 #[derive(Deserialize)]
 struct Reply {
     total_count: usize,
@@ -41,6 +44,7 @@ struct Reply {
 }
 
 impl RunPage {
+    /// Returns the first pages of the newest runs and of the runs in progress.
     pub(super) fn recent(api: &Api, repo: &str, since: Timestamp) -> Vec<Self> {
         let url = list_url(api, repo, &[("status", "in_progress")], PAGE_SIZE);
         vec![Self::unfiltered(api, repo, since, SMALL_PAGE_SIZE), Self { url, list: List::InProgress }]
@@ -52,7 +56,7 @@ impl RunPage {
         Self::created_in(api, repo, period)
     }
 
-    /// The runs on this page, and the pages that it leads to.
+    /// Returns the runs on this page and the pages to fetch next. A period that reaches [`LIST_CAP`] is split in half.
     pub(super) fn fetch(self, api: &mut Api, repo: &str) -> Result<(Vec<Run>, Vec<Self>)> {
         let page = match api.page(&self.url) {
             // A full page can take GitHub too long each time. The list then starts again with small ones.
@@ -67,13 +71,17 @@ impl RunPage {
         }
         let Reply { total_count, workflow_runs: runs } = page.json(&self.url)?.ok_or_else(|| not_found(repo))?;
         let mut created = runs.iter().filter_map(|run| run.created_at);
-        let next = |list| Vec::from_iter(page.next.clone().filter(|_| !runs.is_empty()).map(|url| Self { url, list }));
+        let next = |list| match &page.next {
+            Some(url) if !runs.is_empty() => vec![Self { url: url.clone(), list }],
+            _ => Vec::new(),
+        };
         let further = match self.list {
             List::Unfiltered { since } if created.any(|time| time < since) => Vec::new(),
             List::Unfiltered { .. } | List::InProgress => next(self.list),
             List::Created { period: [first, last], listed } => {
                 let ignores_filter = created.any(|created| created < time(first - 1) || created > time(last + 1));
-                let (listed, middle) = (listed + runs.len(), first.midpoint(last));
+                let listed = listed + runs.len();
+                let middle = first.midpoint(last);
                 let is_capped = total_count.max(listed) >= LIST_CAP;
                 if ignores_filter || (is_capped && last - first <= 1) {
                     without_filter(first)

@@ -9,17 +9,20 @@ use serde::Deserialize;
 use whyred_formats::Workflows;
 use whyred_formats::github::Run;
 
-use super::repo_url;
-use crate::pull::{Api, PullError, Result};
+use super::urls::repo_url;
+use crate::pull::api::Api;
+use crate::pull::error::{PullError, Result};
 
-/// By the files and their commits.
+/// A cache of parsed workflows, keyed by their files and commits.
 pub(super) struct WorkflowFiles(Cache<String, Arc<Workflows>>);
 
+/// A file as the contents API sends it in JSON, in base64.
 #[derive(Deserialize)]
 struct EncodedFile {
     content: String,
 }
 
+/// An item of GitHub's list of commits.
 #[derive(Deserialize)]
 struct Commit {
     sha: String,
@@ -32,6 +35,7 @@ impl Default for WorkflowFiles {
 }
 
 impl WorkflowFiles {
+    /// Returns the run's workflow with those that it calls. The result is empty if the run names no file or commit.
     pub(super) fn load(&mut self, api: &mut Api, repo: &str, run: &Run) -> Result<Arc<Workflows>> {
         let Some(own_path) = run.workflow_path() else { return Ok(Arc::default()) };
         let Some(own_sha) = commit_of_workflow(api, repo, run)? else { return Ok(Arc::default()) };
@@ -52,21 +56,27 @@ impl WorkflowFiles {
             match file(api, home, &format!(".github/{name}"), sha) {
                 // The token need not reach into another repository, and the run's own file is still of use.
                 Err(error @ PullError::Forbidden(_)) => {
-                    api.gauge.warn(&error);
+                    api.reporter.warn(&error);
                     None
                 }
                 fetched => fetched.map_err(|error| failure = Some(error)).ok()?,
             }
         });
-        workflows.problems.iter().for_each(|(path, why)| api.gauge.warn(&format!("{repo}/{path}: {why}")));
-        let workflows = Arc::new(failure.map_or(Ok(workflows), Err)?);
+        for (path, why) in &workflows.problems {
+            api.reporter.warn(&format!("{repo}/{path}: {why}"));
+        }
+        if let Some(error) = failure {
+            return Err(error);
+        }
+        let workflows = Arc::new(workflows);
         self.0.insert(key, workflows.clone());
         Ok(workflows)
     }
 }
 
-/// A `pull_request_target` run is listed under the pull request's head, but runs the default branch's file.
-/// The run does not name that commit, so it is taken to be the branch's last one before the run.
+/// Returns the commit that the run's workflow file came from. A `pull_request_target` run is listed under the pull
+/// request's head, but runs the default branch's file. The run does not name that commit, so it is taken to be the
+/// branch's last one before the run.
 fn commit_of_workflow(api: &mut Api, repo: &str, run: &Run) -> Result<Option<String>> {
     if run.event.as_deref() != Some("pull_request_target") {
         return Ok(run.head_sha.clone());
@@ -76,6 +86,7 @@ fn commit_of_workflow(api: &mut Api, repo: &str, run: &Run) -> Result<Option<Str
     Ok(api.json::<Vec<Commit>>(&url)?.into_iter().flatten().next().map(|commit| commit.sha))
 }
 
+/// Fetches the text of a file at a commit. Returns None if the server does not have it.
 fn file(api: &mut Api, repo: &str, path: &str, sha: &str) -> Result<Option<String>> {
     let url = repo_url(api, repo, &format!("contents/{path}"), &[("ref", sha)]);
     let page = api.page(&url)?;

@@ -5,9 +5,9 @@ use whyred_model::{Annotation, Facts, Level, messages};
 /// The label that holds the reason.
 pub(super) const LABEL: &str = "failure_reason";
 
-/// These say nothing but that the job failed.
+/// These reasons only say that the job failed.
 const EMPTY_REASONS: [&str; 2] = ["script_failure", "unknown_failure"];
-/// The runner reports these, and its log has the details. An annotation beside the log would read as a second fault.
+/// The runner reports these, and its log has the details. An annotation beside the log would read as a second failure.
 const REASONS_OF_RUNNER: [&str; 5] = [
     "job_execution_timeout",
     "runner_system_failure",
@@ -42,15 +42,19 @@ const MEANINGS: [(&str, &str); 22] = [
     ("reached_", "a limit on downstream pipelines was reached"),
 ];
 
-/// The message for a reason that only GitLab's server knows of.
+/// Returns the message for a reason that only GitLab's server knows of, and that the log therefore lacks.
 pub(super) fn message_beside_log(reason: &str) -> Option<String> {
     message(reason).filter(|_| !REASONS_OF_RUNNER.contains(&reason))
 }
 
-/// Gives a job that has no log the message for any reason, unless it has a message.
+/// Annotates a job that has no log with its failure reason, unless the job has an annotation already.
 pub(super) fn stand_in_for_log(facts: &mut Facts) {
-    let message = facts.labels.get(LABEL).and_then(|reason| message(reason)).filter(|_| facts.annotations.is_empty());
-    facts.annotations.extend(message.map(|message| Annotation::new(Level::Error, message, None, None)));
+    if facts.annotations.is_empty()
+        && let Some(reason) = facts.labels.get(LABEL)
+        && let Some(message) = message(reason)
+    {
+        facts.annotations.push(Annotation::new(Level::Error, message, None, None));
+    }
 }
 
 fn message(reason: &str) -> Option<String> {

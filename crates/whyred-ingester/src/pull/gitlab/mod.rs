@@ -1,4 +1,4 @@
-//! GitLab CI. A pipeline is a run, and each retry of a job is its next attempt.
+//! Pulls from GitLab CI. A pipeline is a run, and each retry of a job is its next attempt.
 
 mod failure_reason;
 mod replies;
@@ -13,22 +13,23 @@ use whyred_formats::{Workflows, run_failure};
 use whyred_model::{Conclusion, Record};
 
 use self::replies::{Job, MergeRequest, Pipeline, Project};
-use super::api::PAGE_SIZE;
+use super::api::{Api, PAGE_SIZE};
+use super::error::{PullError, Result};
 use super::forge::{Description, FetchedLog, Forge, Gap, ListedJob};
 use super::refusals::Refusals;
-use super::{Api, PullError, Result};
 
 const DEFINITION: &str = ".gitlab-ci.yml";
 /// The route of a pipeline's trigger jobs, and the name that it had before GitLab 19.2.
 const TRIGGER_ROUTES: [&str; 2] = ["trigger_jobs", "bridges"];
 const HOUR: i64 = 3600;
 
+/// Implements [`Forge`] on GitLab's REST API.
 pub(super) struct Gitlab {
     api: Api,
     refusals: Refusals,
-    /// By their addresses.
+    /// A cache of parsed `.gitlab-ci.yml` files, by their addresses.
     definitions: Cache<Url, Arc<Workflows>>,
-    /// By the pipeline's id. None for one that GitLab does not know.
+    /// A cache of merge requests by the pipeline's id. A value is None if GitLab does not know the merge request.
     merge_requests: Cache<u64, Option<MergeRequest>>,
     /// The index in [`TRIGGER_ROUTES`] of the route that this server has.
     trigger_route: usize,
@@ -75,7 +76,8 @@ impl Forge for Gitlab {
         if page.status == StatusCode::FORBIDDEN && self.project(repo)?.is_some_and(|project| !project.has_ci()) {
             return Ok(Default::default());
         }
-        Ok((page.json(&url)?.ok_or_else(|| not_found(repo))?, Vec::from_iter(page.next.clone())))
+        let pipelines = page.json(&url)?.ok_or_else(|| not_found(repo))?;
+        Ok((pipelines, Vec::from_iter(page.next.clone())))
     }
 
     fn run(&mut self, repo: &str, id: u64) -> Result<Option<Pipeline>> {
@@ -91,15 +93,18 @@ impl Forge for Gitlab {
             let (id, earlier_ends) = if is_trigger { job.end_among(stored) } else { (job.id, 0) };
             let attempt = attempts.entry(job.name.clone()).or_default();
             *attempt += 1 + earlier_ends;
-            let (has_started, mut api) = (job.started_at.is_some(), job.facts(pipeline));
-            (api.repo, api.attempt) = (Some(repo.to_owned()), Some(*attempt));
+            let has_started = job.started_at.is_some();
+            let mut api = job.facts(pipeline);
+            api.repo = Some(repo.to_owned());
+            api.attempt = Some(*attempt);
             if earlier_ends > 0 {
                 api.provider_job_id = api.provider_job_id.map(|own| format!("{own}-{}", earlier_ends + 1));
             }
             if is_trigger {
                 failure_reason::stand_in_for_log(&mut api);
             }
-            let (is_over, record) = (api.conclusion.is_some(), Record::of_api(api));
+            let is_over = api.conclusion.is_some();
+            let record = Record::of_api(api);
             ListedJob { id, is_over, may_have_log: !is_trigger, has_started, record, check_id: None }
         };
         Ok(jobs.into_values().filter(|(job, _)| !job.is_dormant(pipeline)).map(listed).collect())
@@ -140,7 +145,7 @@ impl Forge for Gitlab {
         if log.is_none() {
             failure_reason::stand_in_for_log(&mut job.record.api);
         }
-        Ok(log.map_or(FetchedLog::Missing, FetchedLog::Here))
+        Ok(log.map_or(FetchedLog::Missing, FetchedLog::Found))
     }
 
     fn refusals(&self, repo: &str) -> BTreeSet<Gap> {
@@ -155,7 +160,8 @@ impl Forge for Gitlab {
 
 impl Gitlab {
     pub(super) fn new(api: Api) -> Self {
-        let (definitions, merge_requests) = (Cache::new(32), Cache::new(512));
+        let definitions = Cache::new(32);
+        let merge_requests = Cache::new(512);
         Self { api, refusals: Refusals::default(), definitions, merge_requests, trigger_route: 0 }
     }
 
@@ -167,7 +173,7 @@ impl Gitlab {
         self.api.json(&self.api.url(["projects", path], &[]))
     }
 
-    /// None if the server has no such route.
+    /// Lists a pipeline's jobs under `route`. Returns None if the server has no such route.
     fn list(&mut self, repo: &str, pipeline: &Pipeline, route: &str) -> Result<Option<Vec<Job>>> {
         let url = self.url(repo, &format!("pipelines/{}/{route}", pipeline.id), &[("include_retried", "true")]);
         Ok(self.api.pages::<Vec<Job>>(url)?.map(|pages| pages.into_iter().flatten().collect()))
@@ -183,27 +189,33 @@ impl Gitlab {
         Ok(Vec::new())
     }
 
-    /// The job that stands for a failed pipeline. It is fetched by itself, since the lists leave out `yaml_errors`.
+    /// Returns the job that stands for a failed pipeline. It fetches the pipeline again, since lists omit
+    /// `yaml_errors`.
     fn failure_of(&mut self, repo: &str, id: u64, has_jobs: bool) -> Result<Option<ListedJob>> {
         let Some(pipeline) = self.run(repo, id)?.filter(Pipeline::has_failed) else { return Ok(None) };
         let mut facts = pipeline.facts();
-        (facts.repo, facts.created, facts.url) = (Some(repo.to_owned()), pipeline.created_at, pipeline.web_url);
+        facts.repo = Some(repo.to_owned());
+        facts.created = pipeline.created_at;
+        facts.url = pipeline.web_url;
         let what = if has_jobs { "although none of its jobs made it fail" } else { "before it started any job" };
         let cause = pipeline.yaml_errors.map(|errors| format!(": {errors}")).unwrap_or_default();
         Ok(Some(ListedJob::of_run_failure(run_failure::record(facts, format!("The pipeline failed {what}{cause}")))))
     }
 
-    /// None if it cannot be fetched now.
+    /// Returns a pipeline's merge request: None if it cannot be fetched now, and `Some(None)` if it does not exist.
     fn merge_request(&mut self, repo: &str, pipeline: u64, number: u64) -> Result<Option<Option<MergeRequest>>> {
         if let Some(known) = self.merge_requests.get(&pipeline) {
             return Ok(Some(known.clone()));
         }
         let url = self.url(repo, &format!("merge_requests/{number}"), &[]);
         let fetched = self.refusals.if_possible(&mut self.api, (repo, Gap::PullRequest), |api| api.json(&url))?;
-        Ok(fetched.inspect(|request| self.merge_requests.insert(pipeline, request.clone())))
+        if let Some(request) = &fetched {
+            self.merge_requests.insert(pipeline, request.clone());
+        }
+        Ok(fetched)
     }
 
-    /// None if it cannot be fetched now.
+    /// Returns the parsed `.gitlab-ci.yml` at a commit, or None if it cannot be fetched now.
     fn definition(&mut self, repo: &str, sha: &str) -> Result<Option<Arc<Workflows>>> {
         let url = self.url(repo, &format!("repository/files/{DEFINITION}/raw"), &[("ref", sha)]);
         if let Some(known) = self.definitions.get(&url) {
@@ -216,11 +228,16 @@ impl Gitlab {
             }
             let text = page.status.is_success().then(|| String::from_utf8_lossy(&page.body).into_owned());
             let definition = Workflows::load([DEFINITION], api.source.max_yaml_aliases, |_| text.clone());
-            definition.problems.iter().for_each(|(path, why)| api.gauge.warn(&format!("{repo}/{path}: {why}")));
+            for (path, why) in &definition.problems {
+                api.reporter.warn(&format!("{repo}/{path}: {why}"));
+            }
             Ok(Arc::new(definition))
         };
         let definition = self.refusals.if_possible(&mut self.api, (repo, Gap::WorkflowFile), load)?;
-        Ok(definition.inspect(|definition| self.definitions.insert(url, definition.clone())))
+        if let Some(definition) = &definition {
+            self.definitions.insert(url, definition.clone());
+        }
+        Ok(definition)
     }
 }
 

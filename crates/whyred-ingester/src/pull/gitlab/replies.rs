@@ -1,4 +1,4 @@
-//! What GitLab's REST API says of projects, pipelines, jobs and merge requests.
+//! Decodes the projects, pipelines, jobs and merge requests of GitLab's REST API, and turns them into facts.
 
 use std::collections::BTreeSet;
 
@@ -9,15 +9,17 @@ use whyred_model::{Annotation, Conclusion, Digest, Facts, Level, is_web_link, me
 use super::failure_reason;
 use crate::pull::forge::ForgeRun;
 
+/// A project, which is GitLab's word for a repository.
 #[derive(Deserialize)]
 pub(super) struct Project {
     pub(super) path_with_namespace: String,
     builds_access_level: Option<String>,
     repository_access_level: Option<String>,
-    /// Older servers have only this. It is also false for a caller who may not see the jobs.
+    /// The only switch that older servers send. It is also false for a caller who may not see the jobs.
     jobs_enabled: Option<bool>,
 }
 
+/// A pipeline, which is GitLab's word for a run.
 #[derive(Clone, Deserialize)]
 pub(in crate::pull) struct Pipeline {
     pub(super) id: u64,
@@ -56,6 +58,7 @@ pub(super) struct Job {
     downstream_pipeline: Option<Downstream>,
 }
 
+/// A merge request, which is GitLab's word for a pull request.
 #[derive(Clone, Deserialize)]
 pub(super) struct MergeRequest {
     target_branch: String,
@@ -65,6 +68,7 @@ pub(super) struct MergeRequest {
     author: Option<User>,
 }
 
+/// The pipeline that a trigger job started.
 #[derive(Deserialize)]
 struct Downstream {
     id: u64,
@@ -72,16 +76,19 @@ struct Downstream {
     web_url: Option<String>,
 }
 
+/// The runner that executed a job.
 #[derive(Deserialize)]
 struct Runner {
     description: Option<String>,
 }
 
+/// The user who started a job or opened a merge request.
 #[derive(Clone, Deserialize)]
 struct User {
     username: Option<String>,
 }
 
+/// The commit that a job ran on.
 #[derive(Deserialize)]
 struct Commit {
     title: Option<String>,
@@ -89,7 +96,7 @@ struct Commit {
 }
 
 impl Project {
-    /// Switching the repository off switches CI/CD off too.
+    /// Returns true if the project has CI/CD switched on. Switching the repository off switches CI/CD off too.
     pub(super) fn has_ci(&self) -> bool {
         match self.builds_access_level.as_deref() {
             Some(level) => level != "disabled" && self.repository_access_level.as_deref() != Some("disabled"),
@@ -111,14 +118,14 @@ impl ForgeRun for Pipeline {
         self.updated_at
     }
 
-    /// One that waits for a person changes its version when they act.
+    /// A pipeline that waits for a person counts as over, since its version changes when they act.
     fn is_over(&self) -> bool {
         ["success", "failed", "canceled", "skipped", "manual"].contains(&self.status.as_str())
     }
 }
 
 impl Pipeline {
-    /// An external pipeline only holds the statuses that other systems report, and is none of GitLab CI's.
+    /// Returns true if GitLab CI failed the pipeline. An external pipeline only holds the statuses of other systems.
     pub(super) fn has_failed(&self) -> bool {
         self.status == "failed" && self.source.as_deref() != Some("external")
     }
@@ -127,37 +134,39 @@ impl Pipeline {
         self.git_ref.as_deref()?.strip_prefix("refs/merge-requests/")?.split('/').next()?.parse().ok()
     }
 
-    /// None for a child pipeline, which is defined in another file than `.gitlab-ci.yml`.
+    /// Returns the commit of the pipeline's `.gitlab-ci.yml`, or None for a child pipeline, which another file defines.
     pub(super) fn commit_of_definition(&self) -> Option<&str> {
         self.sha.as_deref().filter(|_| self.source.as_deref() != Some("parent_pipeline"))
     }
 
-    /// What holds for all its jobs.
+    /// Returns the facts that hold for all jobs of the pipeline.
     pub(super) fn facts(&self) -> Facts {
-        let mut facts = Facts::default();
-        facts.provider_run_id = Some(self.id.to_string());
-        facts.workflow = self.name.clone();
-        facts.run = self.iid.map(|number| number.to_string());
-        facts.pr = self.merge_request_number();
-        facts.branch = self.git_ref.clone().filter(|_| facts.pr.is_none());
-        facts.sha = self.sha.clone();
-        facts.event = self.source.clone();
-        facts
+        let pr = self.merge_request_number();
+        Facts {
+            provider_run_id: Some(self.id.to_string()),
+            workflow: self.name.clone(),
+            run: self.iid.map(|number| number.to_string()),
+            pr,
+            branch: self.git_ref.clone().filter(|_| pr.is_none()),
+            sha: self.sha.clone(),
+            event: self.source.clone(),
+            ..Facts::default()
+        }
     }
 
-    /// Whether it tests a merge request's head merged into the target branch.
+    /// Returns true if the pipeline tests a merge request's head merged into the target branch.
     fn tests_merged_result(&self) -> bool {
         self.merge_request_number().is_some() && self.git_ref.as_ref().is_some_and(|name| name.ends_with("/merge"))
     }
 }
 
 impl Job {
-    /// Such a job has not run, and may still be started under the same id.
+    /// Returns true if the job has not run, and may still be started under the same id.
     pub(super) fn is_dormant(&self, pipeline: &Pipeline) -> bool {
         ["manual", "skipped"].contains(&self.status.as_str()) || (pipeline.is_over() && self.status == "created")
     }
 
-    /// For a trigger job: an id for the way in which it has ended, and how many other ends of it are among `stored`.
+    /// Returns an id for this ending of a trigger job, and the number of its other endings among `stored`.
     ///
     /// When a job of its downstream pipeline is retried, a trigger job starts again under the same id. So each of its ends
     /// counts as an attempt, under an id that has the job's own in its upper bits and a hash of the end in the lower.
@@ -167,7 +176,7 @@ impl Job {
         (id, stored.range(first..=first | 0xffff).filter(|&&other| other != id).count() as u32)
     }
 
-    /// They have a conclusion once the job is over.
+    /// Returns the job's facts. They have a conclusion once the job is over.
     pub(super) fn facts(self, pipeline: &Pipeline) -> Facts {
         let conclusion = match (self.status.as_str(), self.failure_reason.as_deref().unwrap_or_default()) {
             ("failed", reason) if reason.contains("timeout") => Some(Conclusion::TimedOut),
@@ -195,7 +204,9 @@ impl Job {
         facts.created = self.started_at.or(self.created_at);
         facts.duration = self.duration.map(|seconds| seconds as u32);
         facts.labels = labels.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
-        facts.annotations.extend(message.map(|message| Annotation::new(Level::Error, message, None, None)));
+        if let Some(message) = message {
+            facts.annotations.push(Annotation::new(Level::Error, message, None, None));
+        }
         facts
     }
 }
@@ -210,7 +221,7 @@ impl Downstream {
 }
 
 impl MergeRequest {
-    /// Gives a job its branches. A fork's is `AUTHOR:BRANCH`, so that it is not taken for the project's own.
+    /// Sets a job's branch and base. A fork's branch is `AUTHOR:BRANCH`, so that it is not taken for the project's own.
     pub(super) fn apply_to(&self, facts: &mut Facts) {
         let author = self.author.as_ref().and_then(|author| author.username.as_deref()).unwrap_or("unknown");
         let is_of_fork = self.source_project_id != self.target_project_id;

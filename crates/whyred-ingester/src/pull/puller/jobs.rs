@@ -8,24 +8,19 @@ use whyred_model::messages::Meaning;
 
 use super::background::REQUESTS_PER_JOB;
 use super::repo::{Backoff, OpenRun};
-use super::{Puller, RepoNo};
+use super::state::{Puller, QueuedJob, RepoNo};
+use crate::pull::error::{PullError, Result};
 use crate::pull::forge::{FetchedLog, Forge, ForgeRun, Gap, ListedJob};
 use crate::pull::reply::Body;
-use crate::pull::{PullError, Result};
 
 /// How long after a job's end its log may still turn up.
 const LOG_DELAY: SignedDuration = SignedDuration::from_mins(15);
 
-pub(super) struct QueuedJob {
-    repo: RepoNo,
-    run: u64,
-    job: ListedJob,
-}
-
 impl<F: Forge> Puller<'_, F> {
-    /// Takes the jobs of an open run that have ended. Returns the requests that it spent on listing them.
-    pub(super) fn look_at_run(&mut self, repo: RepoNo, id: u64) -> Result<u64> {
-        let (name, spent_before) = (self.repos[repo].name.clone(), self.forge.api().spent());
+    /// Lists an open run's jobs, and fetches or queues those that have ended. Returns the requests spent on listing.
+    pub(super) fn fetch_run(&mut self, repo: RepoNo, id: u64) -> Result<u64> {
+        let name = self.repos[repo].name.clone();
+        let spent_before = self.forge.api().spent();
         let known = self.open_run(repo, id).run.clone();
         let listed = self.list_jobs(repo, id, known);
         let cost = self.forge.api().spent() - spent_before;
@@ -37,13 +32,18 @@ impl<F: Forge> Puller<'_, F> {
             }
             Err(error) => Err(error),
         };
-        let error = taken.err().map(|error| self.contain(&format!("{name}, run {id}"), error)).transpose()?;
-        let (now, open) = (self.now(), self.open_run(repo, id));
-        open.backoff = error.map(|error| Backoff::after(open.backoff.as_ref(), Some(error), now));
-        self.repos[repo].settle(id, now);
+        let error = match taken {
+            Ok(()) => None,
+            Err(error) => Some(self.isolate_error(&format!("{name}, run {id}"), error)?),
+        };
+        let now = self.now();
+        let open = self.open_run(repo, id);
+        open.backoff = error.map(|error| Backoff::after(open.backoff.take(), Some(error), now));
+        self.repos[repo].reschedule(id, now);
         Ok(cost)
     }
 
+    /// Fetches a passing job from the queue, and reschedules its run.
     pub(super) fn fetch_queued(&mut self, QueuedJob { repo, run, job }: QueuedJob) -> Result<()> {
         // The run may have been deleted meanwhile.
         let Some(open) = self.repos[repo].open.get_mut(&run) else { return Ok(()) };
@@ -54,7 +54,7 @@ impl<F: Forge> Puller<'_, F> {
             return fetched;
         }
         let now = self.now();
-        self.repos[repo].settle(run, now);
+        self.repos[repo].reschedule(run, now);
         Ok(())
     }
 
@@ -63,20 +63,21 @@ impl<F: Forge> Puller<'_, F> {
         self.repos[repo].with_gaps.remove(&id);
         match self.try_to_fill_gaps(repo, id) {
             Err(error @ PullError::Fatal(_)) => return Err(error),
-            // The mark still has the gaps, so the next sweep comes back to them.
-            Err(error) => self.gauge.warn(&error),
+            // The checkpoint still has the gaps, so the next sweep comes back to them.
+            Err(error) => self.reporter.warn(&error),
             Ok(()) => {}
         }
         Ok(())
     }
 
     fn try_to_fill_gaps(&mut self, repo: RepoNo, id: u64) -> Result<()> {
-        let (name, gaps) = (self.repos[repo].name.clone(), self.repos[repo].marks[&id].gaps.clone());
+        let name = self.repos[repo].name.clone();
+        let gaps = self.repos[repo].checkpoints[&id].gaps.clone();
         if gaps.is_subset(&self.forge.refusals(&name)) {
             return Ok(());
         }
         let Some((run, mut jobs)) = self.list_jobs(repo, id, None)? else {
-            self.repos[repo].change_mark(id, |mark| mark.gaps.clear());
+            self.repos[repo].change_checkpoint(id, |checkpoint| checkpoint.gaps.clear());
             return Ok(());
         };
         let mut gaps_left = self.forge.describe(&name, &run, &mut jobs)?.gaps;
@@ -90,7 +91,7 @@ impl<F: Forge> Puller<'_, F> {
                 self.delivery.add_job(job.record, None::<Body>)?;
             }
         }
-        self.repos[repo].change_mark(id, |mark| mark.gaps.retain(|gap| gaps_left.contains(gap)));
+        self.repos[repo].change_checkpoint(id, |checkpoint| checkpoint.gaps.retain(|gap| gaps_left.contains(gap)));
         Ok(())
     }
 
@@ -98,10 +99,12 @@ impl<F: Forge> Puller<'_, F> {
         self.repos[repo].open.entry(id).or_default()
     }
 
-    /// The run and its jobs, or None if it was deleted. The run is the older of the two, so if it is over, no job is left out.
+    /// Returns the run and its jobs, or None if the run was deleted. The run is read before the jobs, so if it is over,
+    /// no job is left out.
     fn list_jobs(&mut self, repo: RepoNo, id: u64, known: Option<F::Run>) -> Result<Option<(F::Run, Vec<ListedJob>)>> {
-        let (name, none) = (&self.repos[repo].name, BTreeSet::new());
-        let stored = self.repos[repo].marks.get(&id).map_or(&none, |mark| &mark.stored_jobs);
+        let name = &self.repos[repo].name;
+        let none = BTreeSet::new();
+        let stored = self.repos[repo].checkpoints.get(&id).map_or(&none, |checkpoint| &checkpoint.stored_jobs);
         let mut unchanged_jobs = None;
         if let Some(run) = known {
             let jobs = self.forge.jobs(name, &run, stored)?;
@@ -119,15 +122,18 @@ impl<F: Forge> Puller<'_, F> {
         Ok(Some((run, jobs)))
     }
 
+    /// Fetches, queues or defers each job of a run that has ended and is not stored. Failed jobs go first.
     fn take_jobs(&mut self, repo: RepoNo, run: F::Run, mut jobs: Vec<ListedJob>) -> Result<()> {
-        let (id, now) = (run.id(), self.now());
+        let id = run.id();
+        let now = self.now();
         let has_ended = run.is_over() && jobs.iter().all(|job| job.is_over);
         let open = self.open_run(repo, id);
-        (open.run, open.ended_at_version) = (Some(run.clone()), None);
+        open.run = Some(run.clone());
+        open.ended_at_version = None;
         let known = &self.repos[repo];
         if run.is_over() || jobs.iter().any(|job| job.is_over && !known.has_stored(id, job.id)) {
             let description = self.forge.describe(&known.name, &run, &mut jobs)?;
-            self.delivery.add_runs(description.of_run);
+            self.delivery.add_runs(description.run_facts);
             self.repos[repo].add_gaps(id, description.gaps);
         }
         jobs.retain(|job| job.is_over && !self.repos[repo].has_stored(id, job.id));
@@ -141,13 +147,18 @@ impl<F: Forge> Puller<'_, F> {
         open.job_backoffs.retain(|job, _| open.missing.contains(job));
         // This run's failed jobs are being fetched, so no requests need be kept for it.
         self.repos[repo].backlog.remove(&id);
-        let taken =
-            jobs.into_iter().try_for_each(|job| self.take_job(repo, id, job).and_then(|()| self.deliver_if_due()));
-        taken.inspect_err(|_| self.repos[repo].add_to_backlog(id))?;
+        for job in jobs {
+            let taken = self.take_job(repo, id, job).and_then(|()| self.deliver_if_due());
+            if taken.is_err() {
+                self.repos[repo].add_to_backlog(id);
+                return taken;
+            }
+        }
         self.open_run(repo, id).ended_at_version = has_ended.then(|| run.version());
         Ok(())
     }
 
+    /// Fetches a failed job at once. A passing job is queued if there are requests to spare, and deferred otherwise.
     fn take_job(&mut self, repo: RepoNo, run: u64, mut job: ListedJob) -> Result<()> {
         let was_deferred = self.open_run(repo, run).deferred.contains(&job.id);
         if job.may_have_log && job.record.api.conclusion == Some(Conclusion::Cancelled) && !was_deferred {
@@ -181,7 +192,8 @@ impl<F: Forge> Puller<'_, F> {
 
     /// Stores the job with whatever can be fetched of it. If something is missing, the job is tried again later.
     fn fetch_job(&mut self, repo: RepoNo, run: u64, mut job: ListedJob) -> Result<()> {
-        let (name, now) = (self.repos[repo].name.clone(), self.now());
+        let name = self.repos[repo].name.clone();
+        let now = self.now();
         let wants_log = self.source.passing_logs || job.record.api.conclusion != Some(Conclusion::Success);
         let annotated = if job.may_have_log { self.annotate(repo, run, &mut job) } else { Ok(()) };
         let fetched =
@@ -189,26 +201,26 @@ impl<F: Forge> Puller<'_, F> {
         let api = &job.record.api;
         let ran_for = SignedDuration::from_secs(api.duration.unwrap_or_default().into());
         let has_just_ended = api.created.is_some_and(|start| now.duration_since(start) < ran_for + LOG_DELAY);
-        let (log, is_whole) = match fetched {
-            Ok(FetchedLog::Here(log)) => (Some(log), Ok(true)),
+        let (log, is_complete) = match fetched {
+            Ok(FetchedLog::Found(log)) => (Some(log), Ok(true)),
             Ok(FetchedLog::Gone) => (None, Ok(true)),
             Ok(FetchedLog::Missing) => (None, Ok(!(job.has_started && has_just_ended))),
             Err(error) => (None, Err(error)),
         };
         // Whatever becomes of its log, the job itself can be searched from now on.
         self.delivery.add_job(job.record, log)?;
-        let (is_whole, error) = match annotated.and(is_whole) {
-            Ok(is_whole) => (is_whole, None),
-            Err(error) => (false, Some(self.contain(&format!("{name}, run {run}"), error)?)),
+        let (is_complete, error) = match annotated.and(is_complete) {
+            Ok(is_complete) => (is_complete, None),
+            Err(error) => (false, Some(self.isolate_error(&format!("{name}, run {run}"), error)?)),
         };
         let open = self.open_run(repo, run);
         let earlier = open.job_backoffs.remove(&job.id);
         open.deferred.remove(&job.id);
-        if is_whole {
+        if is_complete {
             open.missing.remove(&job.id);
-            self.repos[repo].change_mark(run, |mark| _ = mark.stored_jobs.insert(job.id));
+            self.repos[repo].change_checkpoint(run, |checkpoint| _ = checkpoint.stored_jobs.insert(job.id));
         } else {
-            open.job_backoffs.insert(job.id, Backoff::after(earlier.as_ref(), error, now));
+            open.job_backoffs.insert(job.id, Backoff::after(earlier, error, now));
         }
         Ok(())
     }

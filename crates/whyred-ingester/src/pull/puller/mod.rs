@@ -8,6 +8,7 @@ mod background;
 mod jobs;
 mod polling;
 mod repo;
+mod state;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -15,18 +16,17 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use self::jobs::QueuedJob;
-use self::polling::Polling;
-use self::repo::{Repo, RunMark};
-use super::delivery::Delivery;
+use self::repo::{Repo, RunCheckpoint};
+pub(super) use self::state::Puller;
+use self::state::{Polling, RepoNo};
+use super::delivery::{Delivery, DeliverySink, KEY_PREFIX};
+use super::error::{PullError, Result};
 use super::forge::Forge;
-use super::{Depot, Nudge, PullError, Result, Source};
-use crate::inlet::decode_marks;
-use crate::{FileProblem, Gauge, IngestReport};
+use super::source::Source;
+use super::webhook::RunUpdate;
+use crate::entries::decode_entries;
+use crate::{FileProblem, IngestReport, StatusReporter};
 
-pub(super) const MARKS: &str = "pull/";
-/// For clocks that differ, and lists that lag.
-const OVERLAP: SignedDuration = SignedDuration::from_mins(10);
 const DELIVERY_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
 const DELIVERY_BYTES: u64 = 32 << 20;
 /// With so few requests left, the next job may have to wait for an hour, so what is fetched is stored first.
@@ -34,34 +34,30 @@ const FEW_REQUESTS: u64 = 10;
 /// An idle daemon checks this often whether requests have become spare.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
-/// An index into [`Puller::repos`].
-type RepoNo = usize;
-
-pub(super) struct Puller<'a, F: Forge> {
-    source: &'a Source,
-    forge: F,
-    depot: &'a dyn Depot,
-    gauge: &'a Gauge,
-    repos: Vec<Repo<F>>,
-    /// None for a single pull, which has background work only.
-    polling: Option<Polling>,
-    /// Passing jobs for whose logs there are requests to spare.
-    queue: VecDeque<QueuedJob>,
-    delivery: Delivery,
-    delivered_at: Timestamp,
-    /// A delivery was not stored, so the marks in memory claim too much.
-    has_lost_delivery: bool,
-    report: IngestReport,
-}
-
 impl<'a, F: Forge> Puller<'a, F> {
-    pub(super) fn new(source: &'a Source, mut forge: F, depot: &'a dyn Depot, gauge: &'a Gauge) -> Self {
-        forge.api().spares_last_requests = true;
-        let (repos, polling, queue, delivery, has_lost_delivery, report) = Default::default();
-        let delivered_at = source.clock.now();
-        Self { source, forge, depot, gauge, repos, polling, queue, delivery, delivered_at, has_lost_delivery, report }
+    pub(super) fn new(
+        source: &'a Source,
+        mut forge: F,
+        sink: &'a dyn DeliverySink,
+        reporter: &'a StatusReporter,
+    ) -> Self {
+        forge.api().reserves_last_requests = true;
+        Self {
+            source,
+            forge,
+            sink,
+            reporter,
+            repos: Vec::new(),
+            polling: None,
+            queue: VecDeque::new(),
+            delivery: Delivery::default(),
+            delivered_at: source.clock.now(),
+            has_lost_delivery: false,
+            report: IngestReport::default(),
+        }
     }
 
+    /// Fetches everything that is due, stores it, and returns the report.
     pub(super) fn pull_once(mut self) -> Result<IngestReport> {
         let result = self.fetch_all();
         let problem = |(name, reason): (String, &String)| FileProblem { name, reason: reason.clone() };
@@ -69,15 +65,16 @@ impl<'a, F: Forge> Puller<'a, F> {
         let last_reason = self.report.failed.last().map(|problem| problem.reason.clone());
         self.update_backlog();
         match result.as_ref().err().map(PullError::to_string).or(last_reason) {
-            Some(error) => self.gauge.update(|status| {
-                (status.last_error, status.last_error_at) = (Some(error), Some(Timestamp::now()));
+            Some(error) => self.reporter.update(|status| {
+                status.last_error = Some(error);
+                status.last_error_at = Some(Timestamp::now());
                 status.is_failing = true;
             }),
-            None => self.gauge.catch_up(),
+            None => self.reporter.catch_up(),
         }
         // A mistyped name would otherwise stay among the sources for good.
-        if self.repos.iter().any(|repo| repo.swept_at.or(repo.cursor).is_some() || !repo.marks.is_empty()) {
-            self.delivery.add_marks(self.gauge.to_marks());
+        if self.repos.iter().any(|repo| repo.swept_at.or(repo.cursor).is_some() || !repo.checkpoints.is_empty()) {
+            self.delivery.add_checkpoints(self.reporter.to_entries());
         }
         let delivered = if self.has_lost_delivery { Ok(()) } else { self.deliver() };
         result.and(delivered)?;
@@ -85,17 +82,18 @@ impl<'a, F: Forge> Puller<'a, F> {
         Ok(self.report)
     }
 
-    pub(super) fn keep_pulling(mut self, interval: Duration, nudges: &Receiver<Nudge>) {
+    /// Polls and does background work for as long as this process holds the source's lease.
+    pub(super) fn keep_pulling(mut self, interval: Duration, run_updates: &Receiver<RunUpdate>) {
         // What fails is tried again in a later step, and meanwhile holds up nothing else.
         self.forge.api().retries = 1;
         self.polling = Some(Polling::new(interval, self.now()));
-        while self.depot.is_in_charge(self.gauge) {
+        while self.sink.holds_lease(self.reporter) {
             let wait = self.step().unwrap_or_else(|error| {
                 self.recover_from(&error);
                 interval
             });
-            match self.source.clock.wait_for_nudge(nudges, wait) {
-                Ok(first) => self.note_nudges([first].into_iter().chain(nudges.try_iter())),
+            match self.source.clock.wait_for_run_update(run_updates, wait) {
+                Ok(first) => self.note_run_updates([first].into_iter().chain(run_updates.try_iter())),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
@@ -112,8 +110,14 @@ impl<'a, F: Forge> Puller<'a, F> {
             self.deliver_if_due()?;
         }
         // A source of one repository that cannot be listed has nothing to report but that.
-        let backoff = self.repos.first().and_then(|repo| repo.sweep_backoff.as_ref()).filter(|_| names.len() == 1);
-        backoff.and_then(|backoff| backoff.error.clone()).map_or(Ok(()), |error| Err(PullError::Fatal(error)))
+        if names.len() == 1
+            && let Some(repo) = self.repos.first()
+            && let Some(backoff) = &repo.sweep_backoff
+            && let Some(error) = &backoff.error
+        {
+            return Err(PullError::Fatal(error.clone()));
+        }
+        Ok(())
     }
 
     /// Does one poll and one piece of background work, as far as either is due. Returns how long to wait afterwards.
@@ -123,17 +127,24 @@ impl<'a, F: Forge> Puller<'a, F> {
             self.deliver()?;
         }
         let has_worked = self.work_in_background()?;
-        if has_worked { self.deliver_if_due() } else { self.deliver() }?;
+        if has_worked {
+            self.deliver_if_due()?;
+        } else {
+            self.deliver()?;
+        }
         self.end_round_if_done()?;
         Ok(if has_polled || has_worked { Duration::ZERO } else { self.time_to_next_poll().min(LONGEST_WAIT) })
     }
 
-    /// After an error that stops the whole source, stores what was fetched, or else starts again from the stored marks.
+    /// After an error that stops the whole source, stores what was fetched, or else starts again from the stored checkpoints.
     fn recover_from(&mut self, error: &PullError) {
-        self.gauge.fail(error);
+        self.reporter.fail(error);
         self.abandon_round();
         if self.has_lost_delivery || self.deliver().is_err() {
-            (self.repos, self.queue, self.delivery, self.has_lost_delivery) = Default::default();
+            self.repos.clear();
+            self.queue.clear();
+            self.delivery = Delivery::default();
+            self.has_lost_delivery = false;
             self.polling = self.polling.take().map(|polling| Polling::new(polling.interval, self.now()));
         }
     }
@@ -142,34 +153,34 @@ impl<'a, F: Forge> Puller<'a, F> {
         self.source.clock.now()
     }
 
-    /// Loads the repository's marks when it is first met.
+    /// Returns the index of a repository, and loads its checkpoints if the puller has not seen it before.
     fn repo(&mut self, name: &str) -> Result<RepoNo> {
         if let Some(known) = self.repos.iter().position(|repo| repo.name.eq_ignore_ascii_case(name)) {
             return Ok(known);
         }
         let Source { provider, base, .. } = self.source;
-        let prefix = format!("{MARKS}{}/{}/{}:", provider.name(), base.authority(), name.to_lowercase());
+        let prefix = format!("{KEY_PREFIX}{}/{}/{}:", provider.name(), base.authority(), name.to_lowercase());
         let runs = format!("{prefix}run/");
-        let runs: BTreeMap<String, RunMark> =
-            decode_marks(&runs, self.depot.marks(&runs)?).map_err(PullError::Fatal)?;
-        let runs = runs.into_iter().filter_map(|(id, mark)| Some((id.parse().ok()?, mark))).collect();
+        let runs: BTreeMap<String, RunCheckpoint> =
+            decode_entries(&runs, self.sink.checkpoints(&runs)?).map_err(PullError::Fatal)?;
+        let runs = runs.into_iter().filter_map(|(id, checkpoint)| Some((id.parse().ok()?, checkpoint))).collect();
         let time = |key: &str| -> Result<Option<Timestamp>> {
             let key = format!("{prefix}{key}");
-            Ok(decode_marks(&key, self.depot.marks(&key)?).map_err(PullError::Fatal)?.into_values().next())
+            Ok(decode_entries(&key, self.sink.checkpoints(&key)?).map_err(PullError::Fatal)?.into_values().next())
         };
         let covered = [time("covered_since")?, time("cursor")?];
         self.repos.push(Repo::new(name, prefix, runs, covered));
         Ok(self.repos.len() - 1)
     }
 
-    /// Gives the message of an error that concerns one repository, run or job. Fails if it stops the whole source.
-    fn contain(&mut self, subject: &str, error: PullError) -> Result<String> {
+    /// Returns the message of an error that concerns one repository, run or job. Fails if it stops the whole source.
+    fn isolate_error(&mut self, subject: &str, error: PullError) -> Result<String> {
         match error {
             PullError::Fatal(_) => Err(error),
             PullError::Unavailable(_) if self.forge.api().is_down() => Err(error.into_fatal()),
             PullError::Unavailable(why) | PullError::Forbidden(why) | PullError::Unusable(why) => {
                 if self.polling.is_some() {
-                    self.gauge.fail(&format!("{subject}: {why}"));
+                    self.reporter.fail(&format!("{subject}: {why}"));
                 }
                 Ok(why)
             }
@@ -180,7 +191,10 @@ impl<'a, F: Forge> Puller<'a, F> {
         let backlog = self.repos.iter().map(|repo| repo.backlog.len() as u64).sum();
         let open_runs = self.repos.iter().flat_map(|repo| repo.open.values());
         let deferred_logs = open_runs.map(|open| open.deferred.len() as u64).sum();
-        self.gauge.update(|status| (status.backlog, status.deferred_logs) = (backlog, deferred_logs));
+        self.reporter.update(|status| {
+            status.backlog = backlog;
+            status.deferred_logs = deferred_logs;
+        });
     }
 
     fn deliver_if_due(&mut self) -> Result<()> {
@@ -193,19 +207,26 @@ impl<'a, F: Forge> Puller<'a, F> {
         }
     }
 
+    /// Stores the jobs that were fetched since the last delivery, with the checkpoints that have changed.
     fn deliver(&mut self) -> Result<()> {
         let mut delivery = std::mem::take(&mut self.delivery);
         for repo in &mut self.repos {
             repo.advance_cursor();
-            delivery.add_marks(std::mem::take(&mut repo.unsaved));
+            delivery.add_checkpoints(std::mem::take(&mut repo.unsaved));
         }
         if !delivery.is_empty() {
-            let stored = delivery.into_reader().map_err(PullError::from).and_then(|reader| self.depot.deliver(reader));
-            let report = stored.inspect_err(|_| self.has_lost_delivery = true).map_err(PullError::into_fatal)?;
+            let stored = delivery.into_reader().map_err(PullError::from).and_then(|reader| self.sink.deliver(reader));
+            let report = match stored {
+                Ok(report) => report,
+                Err(error) => {
+                    self.has_lost_delivery = true;
+                    return Err(error.into_fatal());
+                }
+            };
             if self.polling.is_none() {
                 self.report.append(report);
             } else if let Some(FileProblem { name, reason }) = report.failed.first() {
-                self.gauge.fail(&format!("{name}: {reason}"));
+                self.reporter.fail(&format!("{name}: {reason}"));
             }
         }
         self.update_backlog();

@@ -1,0 +1,156 @@
+//! Decodes a file to UTF-8, refuses binary files, and reads the text whole or as masked lines.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use bytesize::ByteSize;
+use encoding_rs::{Encoding, UTF_8, UTF_16BE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use whyred_model::line;
+
+use crate::error::ReadError;
+use crate::joined_lines::JoinedLines;
+use crate::safeguards::Safeguards;
+
+/// This many bytes at the start of a text decide its format.
+const HEAD_BYTES: u64 = 64 << 10;
+
+/// Lists binary formats that users may try to ingest: the offset of the magic bytes, those bytes, and a description.
+const KNOWN_BINARIES: [(usize, &[u8], &str); 8] = [
+    (257, b"ustar\0", "a tar archive; unpack it first"),
+    (257, b"ustar  \0", "a tar archive; unpack it first"),
+    (0, b"\xfd7zXZ\0", "compressed with xz; unpack it first"),
+    (4, b"1AY&SY", "compressed with bzip2; unpack it first"),
+    (0, b"7z\xbc\xaf", "a 7z archive; unpack it first"),
+    (0, b"%PDF-", "a PDF"),
+    (0, b"\x89PNG", "an image"),
+    (0, b"\xff\xd8\xff", "an image"),
+];
+
+/// An input is a stream of bytes: a file, or a decompressor around one.
+pub(crate) type Input<'a> = Box<dyn Read + 'a>;
+
+/// A text is a file in UTF-8, of which only the head has been read. Bytes of an unknown encoding are left as they are.
+pub(crate) struct Text<'a> {
+    /// The first [`HEAD_BYTES`] of the text.
+    pub(crate) head: Vec<u8>,
+    rest: Input<'a>,
+    safeguards: &'a Safeguards,
+}
+
+impl<'a> Text<'a> {
+    /// Works like [`Self::open`] for bytes that are already in memory.
+    pub(crate) fn from_bytes(bytes: &'a [u8], safeguards: &'a Safeguards) -> Result<Self, ReadError> {
+        Self::open(Box::new(bytes), safeguards)
+    }
+
+    /// Wraps what is known to be a log in UTF-8, without decoding or checking it. Its head is empty.
+    pub(crate) fn of_log(rest: Input<'a>, safeguards: &'a Safeguards) -> Self {
+        Self { head: Vec::new(), rest, safeguards }
+    }
+
+    /// Reads the head of `bytes`, decoding UTF-16 if it has a byte order mark. Fails for a binary or an empty file.
+    pub(crate) fn open(bytes: Input<'a>, safeguards: &'a Safeguards) -> Result<Self, ReadError> {
+        let mut rest: Input<'a> = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bytes));
+        let head = read_head(&mut rest, HEAD_BYTES)?;
+        let known =
+            KNOWN_BINARIES.iter().find(|(at, magic, _)| head.get(*at..).is_some_and(|bytes| bytes.starts_with(magic)));
+        if let Some((_, _, what)) = known {
+            return Err(ReadError::Binary(format!("it is binary ({what})")));
+        }
+        if is_binary(&head) {
+            return Err(ReadError::Binary("it is binary, or UTF-16 without a byte order mark".to_owned()));
+        }
+        // A blank line can still hold the three bytes of a byte order mark.
+        let is_blank = |raw: &[u8]| raw.trim_ascii().len() <= 3 && line::clean(raw).trim().is_empty();
+        if (head.len() as u64) < HEAD_BYTES && line::split(&head).all(is_blank) {
+            return Err(ReadError::Empty);
+        }
+        Ok(Self { head, rest, safeguards })
+    }
+
+    /// Passes each raw line, with its LF, to `on_line`. GitLab's continued lines are joined, and secrets are masked.
+    pub(crate) fn for_each_line(
+        self,
+        mut on_line: impl FnMut(&[u8]) -> Result<(), ReadError>,
+    ) -> Result<(), ReadError> {
+        let joined = JoinedLines::new(Cursor::new(self.head).chain(self.rest));
+        let mut input = BufReader::with_capacity(HEAD_BYTES as usize, joined);
+        let mut raw = Vec::new();
+        let mut masker = self.safeguards.secrets.masker();
+        let limit = self.safeguards.limits.max_line_size;
+        let mut pass_on = |raw: &[u8]| {
+            if raw.len() as u64 > limit && raw.strip_suffix(b"\n").unwrap_or(raw).len() as u64 > limit {
+                return Err(ReadError::Unreadable(format!(
+                    "a line is longer than {} (ingest.max_line_size)",
+                    ByteSize(limit)
+                )));
+            }
+            on_line(raw)
+        };
+        loop {
+            // The whole lines in the buffer need no copy.
+            let buffer = input.buffer();
+            let whole = memchr::memrchr(b'\n', buffer).map_or(0, |last| last + 1);
+            line::split(&masker.lines(&buffer[..whole])).try_for_each(&mut pass_on)?;
+            input.consume(whole);
+            // The next line crosses the end of the buffer, so it is copied.
+            raw.clear();
+            raw.shrink_to(HEAD_BYTES as usize);
+            if input.by_ref().take(limit.saturating_add(1)).read_until(b'\n', &mut raw)? == 0 {
+                return Ok(());
+            }
+            pass_on(&masker.lines(&raw))?;
+        }
+    }
+
+    /// Reads the whole text into memory, up to `max_report_size`. This is for pages and reports, and masks no secrets.
+    pub(crate) fn into_bytes(self) -> Result<Vec<u8>, ReadError> {
+        let mut bytes = self.head;
+        let limit = self.safeguards.limits.max_report_size;
+        self.rest.take(limit).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > limit {
+            let why = format!("a summary or report can be at most {} (ingest.max_report_size)", ByteSize(limit));
+            return Err(ReadError::Unreadable(why));
+        }
+        Ok(bytes)
+    }
+}
+
+/// Decodes the next piece of a growing file whose first bytes are `file_start`.
+///
+/// Returns the piece in UTF-8, and the number of its bytes that were consumed. An incomplete UTF-16 character at the
+/// end is left for the next piece.
+pub fn decode_piece(file_start: &[u8], mut piece: Vec<u8>) -> (Vec<u8>, usize) {
+    let Some((encoding, _)) = Encoding::for_bom(file_start).filter(|&(encoding, _)| encoding != UTF_8) else {
+        let length = piece.len();
+        return (piece, length);
+    };
+    piece.truncate(piece.len() / 2 * 2);
+    let last_high_byte = piece.last_chunk().map(|&[first, second]| if encoding == UTF_16BE { first } else { second });
+    let ends_in_first_surrogate = matches!(last_high_byte, Some(0xd8..=0xdb));
+    if ends_in_first_surrogate {
+        piece.truncate(piece.len() - 2);
+    }
+    let (decoded, _had_errors) = encoding.decode_with_bom_removal(&piece);
+    (decoded.into_owned().into_bytes(), piece.len())
+}
+
+/// Splits a text that was copied from a page or a terminal into clean lines. This is lossy, and so not for logs.
+pub(crate) fn summary_lines(bytes: &[u8]) -> Vec<String> {
+    let pieces = |raw| line::clean(raw).split('\r').map(|piece| piece.replace('\u{a0}', " ")).collect::<Vec<_>>();
+    line::split(bytes).flat_map(pieces).collect()
+}
+
+/// Reads up to `limit` bytes from the start of `bytes`.
+pub(crate) fn read_head(bytes: &mut Input<'_>, limit: u64) -> io::Result<Vec<u8>> {
+    let mut taken = Vec::with_capacity(limit as usize);
+    bytes.take(limit).read_to_end(&mut taken)?;
+    Ok(taken)
+}
+
+/// Guesses from the share of control bytes. Real logs have the odd NUL, while in binary data a tenth or more are such.
+fn is_binary(head: &[u8]) -> bool {
+    let is_control = |byte: &&u8| matches!(byte, 0..=6 | 0x0e..=0x1a | 0x1c..=0x1f);
+    let controls = || head.iter().filter(is_control).count();
+    line::RawLine::parse(head).stamp.is_none() && controls() > (head.len() / 20).max(3)
+}

@@ -1,0 +1,201 @@
+//! Writes records, and the rows of jobs and diagnoses that derive from them.
+
+use rusqlite::Connection;
+use whyred_model::{Digest, Facts, Job, JobId};
+use whyred_store::records::stream_of;
+use whyred_store::{
+    Diagnosed, Diagnoses, JobNo, RecordNo, Records, Result as StoreResult, StoredRecord, Transaction, UniqueKey,
+};
+use whyred_triage::{Outline, Timeline};
+
+use super::jobs::{load_diagnosis, load_records, run_facts};
+use super::packing::pack;
+use super::sqlite::{Result, Sql, checksum, damaged};
+
+/// The catalogue's tables within a write transaction.
+pub(crate) struct Tables<'a>(pub(crate) &'a Connection);
+
+/// The columns of the table `jobs` that follow from a job's records, in the order of [`DERIVED_COLUMNS`].
+pub(crate) type JobValues = (i64, i64, i64, Option<u32>, i64, i64, Vec<u8>, String, i64, Option<String>);
+pub(crate) const DERIVED_COLUMNS: &str =
+    "id, run_id, created, duration, log_lines, log_bytes, chunks, conclusion, repo, provider_run";
+
+impl Tables<'_> {
+    /// See [`whyred_store::Catalogue::put_diagnoses`].
+    pub(crate) fn put_diagnoses(&self, diagnoses: &Diagnoses) -> Result<()> {
+        for diagnosed in &diagnoses.jobs {
+            if self.is_unchanged(diagnosed.no, diagnoses.as_of)? {
+                self.put_diagnosis(diagnosed, diagnoses.as_of)?;
+            }
+        }
+        for &job in &diagnoses.unread {
+            self.make_stale(job)?;
+        }
+        if diagnoses.are_last {
+            self.0.run("DELETE FROM stale WHERE generation < ?", [diagnoses.as_of as i64])?;
+        }
+        Ok(())
+    }
+
+    /// Makes a job due for a diagnosis.
+    pub(crate) fn make_stale(&self, job: JobNo) -> Result<()> {
+        self.0.run("INSERT OR REPLACE INTO stale SELECT ?, generation FROM state", [job]).map(drop)
+    }
+
+    fn put_diagnosis(&self, Diagnosed { no, baselines, diagnosis }: &Diagnosed, as_of: u64) -> Result<()> {
+        self.0.run("DELETE FROM stale WHERE job = ?", [no])?;
+        self.0.run("DELETE FROM baselines WHERE job = ?", [no])?;
+        for baseline in baselines {
+            self.0.run("INSERT INTO baselines VALUES (?, ?)", [no, baseline])?;
+            if !self.is_unchanged(*baseline, as_of)? {
+                self.make_stale(*no)?;
+            }
+        }
+        if load_diagnosis(self.0, *no)? == *diagnosis {
+            return Ok(());
+        }
+        // The job index, tails and alerts all learn of the new diagnosis by this number.
+        self.0.run("UPDATE jobs SET changed = (SELECT generation + 1 FROM state) WHERE no = ?", [no])?;
+        match diagnosis {
+            Some(diagnosis) => self.0.run("INSERT OR REPLACE INTO diagnoses VALUES (?, ?)", (no, pack(diagnosis)?))?,
+            None => self.0.run("DELETE FROM diagnoses WHERE job = ?", [no])?,
+        };
+        Ok(())
+    }
+
+    /// Returns true if the job exists, and has not become stale since the generation `as_of`.
+    fn is_unchanged(&self, job: JobNo, as_of: u64) -> Result<bool> {
+        let sql = "SELECT no FROM jobs WHERE no = ?1 AND NOT EXISTS (SELECT 1 FROM stale WHERE job = ?1 AND generation >= ?2)";
+        Ok(self.0.value::<JobNo>(sql, (job, as_of as i64))?.is_some())
+    }
+
+    fn run(&self, sql: &str, values: impl rusqlite::Params) -> StoreResult<()> {
+        Ok(self.0.run(sql, values).map(drop)?)
+    }
+}
+
+impl Transaction for Tables<'_> {
+    fn find(&mut self, key: UniqueKey) -> StoreResult<Option<RecordNo>> {
+        Ok(match key {
+            UniqueKey::Content(digest) => {
+                self.0.value("SELECT no FROM records WHERE digest = ?", [digest.to_bytes()])?
+            }
+            UniqueKey::Stream(name) => self.0.value("SELECT no FROM records WHERE stream = ?", [name.to_bytes()])?,
+            UniqueKey::Id(id) => self.0.value("SELECT no FROM records WHERE id = ?", [id.0 as i64])?,
+        })
+    }
+
+    fn job_of(&mut self, record: RecordNo) -> StoreResult<JobNo> {
+        let job = self.0.value("SELECT job FROM records WHERE no = ?", [record])?;
+        Ok(job.ok_or_else(|| damaged("a record is missing"))?)
+    }
+
+    fn version_of(&mut self, job: JobNo) -> StoreResult<(JobId, u64)> {
+        let row = self.0.all("SELECT id, changed FROM jobs WHERE no = ?", [job], |row| row.try_into())?.pop();
+        let (id, changed): (i64, i64) = row.ok_or_else(|| damaged("a record has no job"))?;
+        Ok((JobId(id as u64), changed as u64))
+    }
+
+    fn records_of(&mut self, job: JobNo) -> StoreResult<Records> {
+        Ok(load_records(self.0, "job = ?", job)?.into_iter().collect())
+    }
+
+    fn put_record(&mut self, replaced: Option<RecordNo>, digest: Digest, new: &StoredRecord) -> StoreResult<RecordNo> {
+        let id = new.id.map(|id| id.0 as i64);
+        let stream = stream_of(&new.record).map(Digest::to_bytes);
+        let row = (replaced, digest.to_bytes(), pack(&new.record)?, id, stream);
+        self.run("INSERT OR REPLACE INTO records VALUES (?, ?, ?, 0, ?, ?)", row)?;
+        Ok(self.0.last_insert_rowid() as RecordNo)
+    }
+
+    fn drop_record(&mut self, record: RecordNo) -> StoreResult<()> {
+        self.run("DELETE FROM records WHERE no = ?", [record])
+    }
+
+    fn set_id(&mut self, record: RecordNo, id: Option<JobId>) -> StoreResult<bool> {
+        let id = id.map(|id| id.0 as i64);
+        Ok(self.0.run("UPDATE OR IGNORE records SET id = ? WHERE no = ?", (id, record))? == 1)
+    }
+
+    fn holders_of(&mut self, key: Digest) -> StoreResult<Vec<RecordNo>> {
+        Ok(self.0.all("SELECT record FROM keys WHERE digest = ?", [key.to_bytes()], |row| row.get(0))?)
+    }
+
+    fn add_key(&mut self, key: Digest, record: RecordNo, max_holders: u32) -> StoreResult<()> {
+        let sql = "INSERT OR IGNORE INTO keys SELECT ?1, ?2 WHERE (SELECT count(*) FROM keys WHERE digest = ?1) < ?3";
+        self.run(sql, (key.to_bytes(), record, max_holders))
+    }
+
+    fn drop_key(&mut self, key: Digest, record: RecordNo) -> StoreResult<()> {
+        self.run("DELETE FROM keys WHERE digest = ? AND record = ?", (key.to_bytes(), record))
+    }
+
+    fn count_use(&mut self, chunk: Digest, change: i64) -> StoreResult<()> {
+        self.run("UPDATE chunks SET uses = uses + ? WHERE digest = ?", (change, chunk.to_bytes()))
+    }
+
+    fn drop_chunk(&mut self, chunk: Digest) -> StoreResult<()> {
+        self.run("DELETE FROM chunks WHERE digest = ?", [chunk.to_bytes()])
+    }
+
+    fn run_facts(&mut self, run: &str) -> StoreResult<Vec<Facts>> {
+        Ok(run_facts(self.0, "run = ?", [run])?)
+    }
+
+    fn set_run_facts(&mut self, run: &str, facts: &[Facts]) -> StoreResult<()> {
+        self.run("DELETE FROM run_facts WHERE run = ?", [run])?;
+        for facts in facts {
+            let json = serde_json::to_string(facts).expect("facts are plain data");
+            self.run("INSERT OR IGNORE INTO run_facts VALUES (?, ?, ?)", (run, &json, checksum([run, &json])))?;
+        }
+        Ok(())
+    }
+
+    fn jobs_of_run(&mut self, run: &str) -> StoreResult<Vec<JobNo>> {
+        Ok(self.0.all("SELECT no FROM jobs WHERE provider_run = ?", [run], |row| row.get(0))?)
+    }
+
+    fn retract(&mut self, job: JobNo) -> StoreResult<()> {
+        self.run("DELETE FROM jobs WHERE no = ?", [job])?;
+        self.run("INSERT OR REPLACE INTO departed SELECT ?, generation + 1 FROM state", [job])?;
+        self.run("DELETE FROM diagnoses WHERE job = ?", [job])?;
+        self.run("DELETE FROM baselines WHERE job = ?", [job])?;
+        self.run("INSERT OR REPLACE INTO stale SELECT job, generation FROM baselines, state WHERE baseline = ?", [job])
+    }
+
+    fn publish(&mut self, members: &[RecordNo], job: &Job) -> StoreResult<()> {
+        let no = members[0];
+        for &member in members {
+            self.run("UPDATE records SET job = ?1 WHERE no = ?2 AND job != ?1", [no, member])?;
+        }
+        let (id, run_id, created, duration, lines, bytes, chunks, conclusion, repo, run) = job_values(self.0, job)?;
+        self.run(
+            "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, (SELECT generation + 1 FROM state), ?, ?, ?, ?)",
+            (no, id, run_id, created, duration, lines, bytes, chunks, conclusion, repo, run),
+        )?;
+        self.run("DELETE FROM departed WHERE job = ?", [no])?;
+        Ok(self.make_stale(no)?)
+    }
+}
+
+/// Returns the values that the table `jobs` must hold for a job.
+pub(crate) fn job_values(connection: &Connection, job: &Job) -> Result<JobValues> {
+    let mut chunks = Vec::new();
+    for chunk in job.log.iter().flat_map(|log| &log.chunks) {
+        let chunk_no = connection.value::<u32>("SELECT no FROM chunks WHERE digest = ?", [chunk.to_bytes()])?;
+        chunks.extend(chunk_no.ok_or_else(|| damaged(format_args!("chunk {chunk} is missing")))?.to_le_bytes());
+    }
+    let summary = &job.summary;
+    Ok((
+        summary.id.0 as i64,
+        summary.run_id.0 as i64,
+        summary.created.as_microsecond(),
+        summary.duration,
+        job.log.as_ref().map_or(0, |log| log.lines as i64),
+        job.log.as_ref().map_or(0, |log| log.bytes as i64),
+        chunks,
+        summary.conclusion.to_string(),
+        Timeline::Repo.of(&Outline::of(job)).map_or(0, |timeline| timeline.0 as i64),
+        job.provider_run_id.clone(),
+    ))
+}

@@ -1,0 +1,103 @@
+//! Defines the settings of a source: where it pulls from, and with which credentials.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::Url;
+
+use super::app::App;
+use super::clock::{Clock, SystemClock};
+use super::error::{PullError, Result};
+
+/// The kind of CI system that a source pulls from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Provider {
+    Github,
+    Gitlab,
+}
+
+/// The means by which a source authenticates.
+#[derive(Clone)]
+pub enum Credentials {
+    Token(String),
+    App(App),
+}
+
+/// A repository, or all repositories of an owner, whose jobs are fetched from a CI system's API.
+#[derive(Clone)]
+pub struct Source {
+    pub(super) provider: Provider,
+    pub(super) base: Url,
+    /// A repository or project, or the organisation or group that holds them.
+    pub(super) scope: String,
+    pub(super) credentials: Credentials,
+    /// How far back the first pull goes.
+    pub since: Duration,
+    /// If false, passing jobs are stored without their logs.
+    pub passing_logs: bool,
+    pub max_yaml_aliases: usize,
+    pub clock: Arc<dyn Clock>,
+}
+
+impl Provider {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Github => "github",
+            Self::Gitlab => "gitlab",
+        }
+    }
+}
+
+impl Source {
+    /// Validates the settings. `scope` may be a pasted web address. Without `api_url`, the server is github.com or
+    /// gitlab.com.
+    pub fn new(provider: Provider, api_url: Option<&str>, scope: &str, credentials: Credentials) -> Result<Self> {
+        let (default, max_parts) = match provider {
+            Provider::Github => ("https://api.github.com", 2),
+            Provider::Gitlab => ("https://gitlab.com/api/v4", usize::MAX),
+        };
+        let api_url = api_url.unwrap_or(default).trim();
+        let base = Url::parse(api_url).ok().filter(|base| ["http", "https"].contains(&base.scheme()));
+        let base =
+            base.ok_or_else(|| PullError::Fatal(format!("`{api_url}` is no API's URL; write it as {default}")))?;
+        let path = match scope.trim().split_once("://") {
+            Some((_, host_and_path)) => host_and_path.split_once('/').map_or("", |(_, path)| path),
+            None => scope.trim(),
+        };
+        let path = path.trim_end_matches("/*").trim_matches('/').trim_end_matches(".git");
+        let is_name = |part: &str| {
+            !part.trim_matches('.').is_empty()
+                && part.chars().all(|letter| letter.is_alphanumeric() || "-_.".contains(letter))
+        };
+        if !path.split('/').all(is_name) || path.split('/').count() > max_parts {
+            return Err(PullError::Fatal(format!(
+                "`{scope}` is no repository; write OWNER/REPO, or OWNER for all of them"
+            )));
+        }
+        if matches!(&credentials, Credentials::Token(token) if !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err(PullError::Fatal("the token holds spaces or other characters that no token has".to_owned()));
+        }
+        let since = Duration::from_hours(30 * 24);
+        Ok(Self {
+            provider,
+            base,
+            scope: path.to_owned(),
+            credentials,
+            since,
+            passing_logs: true,
+            max_yaml_aliases: whyred_formats::ReadLimits::default().max_yaml_aliases,
+            clock: Arc::new(SystemClock),
+        })
+    }
+
+    /// Returns the name of the source's status and lease, such as `github:acme/app`.
+    pub fn name(&self) -> String {
+        format!("{}:{}", self.provider.name(), self.scope)
+    }
+
+    /// Returns true if this source pulls the given repository on GitHub.
+    pub fn covers(&self, repo: &str) -> bool {
+        let owner = repo.split('/').next().unwrap_or_default();
+        self.provider == Provider::Github && [repo, owner].iter().any(|name| name.eq_ignore_ascii_case(&self.scope))
+    }
+}

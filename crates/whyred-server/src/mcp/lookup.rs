@@ -1,0 +1,38 @@
+//! Defines the reads that the MCP tools need, so that they can run on a local service or on a remote daemon.
+
+use whyred_service::{
+    ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest, Service,
+};
+
+/// The result of a tool's call. An error's message goes to the model.
+pub(super) type Answer<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// The source of the data that the MCP tools return. Its methods block.
+pub trait Lookup: Send + Sync + 'static {
+    /// Runs a search and returns one page of its results.
+    fn search(&self, request: &SearchRequest) -> Answer<SearchReply>;
+    /// Explains the run with this id, or one job's part of its run.
+    fn explain(&self, id: &str) -> Answer<ExplainReply>;
+    /// Ranks failures by the runs that they hit.
+    fn failures(&self, request: &FailuresRequest) -> Answer<FailuresReply>;
+    /// Returns a range of a job's log as numbered lines.
+    fn log_page(&self, id: &str, range: LogRange) -> Answer<LogPage>;
+}
+
+impl Lookup for Service {
+    fn search(&self, request: &SearchRequest) -> Answer<SearchReply> {
+        Ok(self.search(request)?)
+    }
+
+    fn explain(&self, id: &str) -> Answer<ExplainReply> {
+        Ok(self.explain(id)?)
+    }
+
+    fn failures(&self, request: &FailuresRequest) -> Answer<FailuresReply> {
+        Ok(self.failures(request)?)
+    }
+
+    fn log_page(&self, id: &str, range: LogRange) -> Answer<LogPage> {
+        Ok(self.log_page(id, range)?)
+    }
+}

@@ -1,0 +1,87 @@
+//! Lists the fields that a query can use, and counts their values.
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use whyred_query::{Aggregate, Expr, Field, Filter, Query, Stages};
+use whyred_store::JobQuery;
+
+use crate::Service;
+use crate::error::{Result, ServiceError};
+
+const DEFAULT_VALUES: usize = 100;
+
+/// The fields that a query can use, including the matrix axes and labels of stored jobs.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct FieldList {
+    pub fields: Vec<FieldEntry>,
+}
+
+/// A field that a query can use.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct FieldEntry {
+    pub name: String,
+    /// True if the field's values can be listed and counted. Times and durations cannot.
+    pub countable: bool,
+}
+
+/// A request for the values of one field.
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ValuesRequest {
+    /// Only count jobs that match this query.
+    #[serde(alias = "query")]
+    q: String,
+    /// Only list values that start with this text, ignoring case.
+    prefix: String,
+    /// The most values to list. The default is 100.
+    limit: Option<usize>,
+}
+
+/// The values of one field.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct ValueList {
+    /// The values, the most common first.
+    values: Vec<ValueCount>,
+    /// Not all jobs were counted, as in a search that is `partial`.
+    partial: bool,
+}
+
+/// A field's value, and the number of jobs that have it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ValueCount {
+    pub value: String,
+    pub count: u64,
+}
+
+impl Service {
+    /// Lists the fixed fields, and the matrix axes and labels that stored jobs have.
+    pub fn fields(&self) -> Result<FieldList> {
+        let names = self.snapshot()?.keyed_fields(&JobQuery::ALL)?;
+        let keyed = names.iter().filter_map(|name| Field::from_name(name));
+        let entry = |field: Field| FieldEntry { name: field.to_string(), countable: field.has_column() };
+        Ok(FieldList { fields: Field::fixed().chain(keyed).map(entry).collect() })
+    }
+
+    /// Counts the jobs that have each value of a field.
+    pub fn field_values(&self, name: &str, request: &ValuesRequest) -> Result<ValueList> {
+        let field = Field::from_name(name).filter(Field::has_column);
+        let field = field.ok_or_else(|| {
+            ServiceError::NotFound(format!("`{name}` is not a countable field; /api/v1/fields lists them"))
+        })?;
+        let filter = self.expand_saved(&self.parse(&request.q)?.query.filter)?;
+        // The prefix is part of the filter, because an aggregation keeps only a limited number of groups.
+        let narrowing = Filter::equal_to(&field, &format!("{}*", request.prefix)).map(Expr::Filter);
+        let filter = Expr::and(narrowing.into_iter().chain([filter]));
+        let mut query = Query { filter, stages: Stages::default() };
+        query.stages.aggregate = Some(Aggregate::Count(vec![field]));
+        query.stages.limit = Some(self.limits.max_groups);
+        let found = whyred_store::search(&self.snapshot_for(&query)?, &self.search_without_hits(&query))?;
+        self.check_groups(&found)?;
+        let prefix = whyred_model::fold(&request.prefix);
+        let values = (found.groups.into_iter().flatten())
+            .filter_map(|group| Some(ValueCount { value: group.key.into_values().next()??, count: group.count }))
+            .filter(|entry| whyred_model::fold(&entry.value).starts_with(&prefix));
+        Ok(ValueList { values: values.take(request.limit.unwrap_or(DEFAULT_VALUES)).collect(), partial: found.partial })
+    }
+}

@@ -1,0 +1,290 @@
+//! Suggests what nearly matched when a query finds nothing.
+
+use jiff::Timestamp;
+use whyred_query::{Expr, Field, Filter, Pattern, Query, Scope, TOLERATED, Term, suggest_filter, suggest_stage};
+use whyred_store::{Deadline, JobQuery, Order, Result, Snapshot};
+
+/// A query with more parts than this is pasted text, and taking it apart helps nobody.
+const MAX_PARTS: usize = 12;
+const MAX_SUGGESTIONS: usize = 3;
+/// A query that is longer than this is not repeated in a hint.
+const MAX_QUOTED_BYTES: usize = 300;
+const MIN_SIMILARITY: f64 = 0.7;
+/// Nearly every run has its own id, commit and title, so near misses for those come from this many of the newest jobs.
+const JOBS_SAMPLED: usize = 10_000;
+
+/// Runs variations of a query against one snapshot, within the request's deadline.
+struct Hinter<'a> {
+    snapshot: &'a Snapshot<'a>,
+    now: Timestamp,
+    deadline: Deadline<'a>,
+}
+
+/// Returns hints for a filter that matched no job, such as similar values and looser queries.
+pub(crate) fn near_misses(
+    snapshot: &Snapshot<'_>,
+    filter: &Expr,
+    now: Timestamp,
+    deadline: Deadline<'_>,
+) -> Result<Vec<String>> {
+    if !snapshot.any(&JobQuery::ALL)? {
+        if snapshot.undiagnosed().is_some() {
+            return Ok(Vec::new());
+        }
+        return Ok(vec!["the store is empty; add logs with `whyred ingest PATH`".to_owned()]);
+    }
+    let hinter = Hinter { snapshot, now, deadline };
+    let mut hints = Vec::new();
+    for leaf in filter.leaves().into_iter().take(MAX_PARTS).take_while(|_| !deadline.has_passed()) {
+        match leaf {
+            Expr::Filter(filter) => hints.extend(hinter.other_values(filter)?),
+            Expr::Text(Term { pattern: Pattern::Phrase(words), .. }) if words.len() <= MAX_PARTS => {
+                hints.extend(mistyped_syntax(words))
+            }
+            Expr::Text(term @ Term { scope: Scope::Error, .. }) => {
+                let anywhere = Expr::text(term.pattern.clone());
+                if hinter.count(leaf)? > 0 {
+                    continue;
+                }
+                let count = hinter.count(&anywhere)?;
+                if count > 0 {
+                    hints.push(format!("`error:` only searches error lines; `{anywhere}` finds {}", jobs(count)));
+                }
+            }
+            Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::Text(_) | Expr::Saved(_) | Expr::Known(_) => {}
+        }
+    }
+    let in_any_order = hinter.words_in_any_order(filter)?;
+    if hints.is_empty() && filter.conjuncts().len() <= MAX_PARTS {
+        hints.extend(hinter.looser_queries(filter.conjuncts(), in_any_order.is_none())?);
+    }
+    hints.extend(in_any_order);
+    // A count that was cut short would give a false hint.
+    Ok(if deadline.has_passed() { Vec::new() } else { hints })
+}
+
+/// Returns a hint if the query negates text but logs hold it literally. A pasted `NOT FOUND` reads as a negation, which
+/// finds every job but those that printed it.
+pub(crate) fn negated_paste(
+    snapshot: &Snapshot<'_>,
+    text: &str,
+    filter: &Expr,
+    now: Timestamp,
+    deadline: Deadline<'_>,
+) -> Result<Option<String>> {
+    if !filter.conjuncts().iter().any(|part| matches!(part, Expr::Not(inner) if matches!(**inner, Expr::Text(_)))) {
+        return Ok(None);
+    }
+    let count = whyred_store::count(snapshot, &Query::literal(text).filter, now, deadline)?;
+    Ok((count > 0)
+        .then(|| format!("this was read as a negation; as literal text (--literal) it finds {}", jobs(count))))
+}
+
+/// Returns a hint for each bare word that was probably meant as syntax.
+pub(crate) fn mistyped_syntax(words: &[String]) -> Vec<String> {
+    let hint = |(index, word): (usize, &String)| {
+        let meant = match word.as_str() {
+            "or" | "and" | "not" if words.len() == 1 => word.to_uppercase(),
+            "|" => format!("| {}", suggest_stage(words.get(index + 1)?)?),
+            _ if word.starts_with("-(") => format!("NOT {}", &word[1..]),
+            _ if word.starts_with('“') => word.replace(['“', '”'], "\""),
+            _ => suggest_filter(word)?,
+        };
+        Some(format!("`{word}` was searched as text; did you mean `{meant}`?"))
+    };
+    words.iter().enumerate().filter_map(hint).collect()
+}
+
+impl Hinter<'_> {
+    fn count(&self, filter: &Expr) -> Result<u64> {
+        whyred_store::count(self.snapshot, filter, self.now, self.deadline)
+    }
+
+    /// Suggests the values that jobs have instead, if no job passes this filter.
+    fn other_values(&self, filter: &Filter) -> Result<Option<String>> {
+        let field = filter.field();
+        if self.count(&Expr::Filter(filter.clone()))? > 0 {
+            return Ok(None);
+        }
+        if filter.verdicts().next().is_some() {
+            let needs =
+                "a verdict needs the job's repository, `flaky` also its commit, and `inherited` its base branch";
+            return Ok(Some(format!("no job has `{filter}`; {needs}")));
+        }
+        if *field == Field::Conclusion && filter.values().iter().all(|value| value.eq_ignore_ascii_case(TOLERATED)) {
+            let needs = "a log does not show that, so it takes the CI system's API or the workflow file";
+            return Ok(Some(format!("no job has `{filter}`; {needs}")));
+        }
+        if !field.has_column() {
+            return Ok(Some(format!("no job has `{filter}`; {}", self.extremes(field)?)));
+        }
+        let mut candidates = JobQuery::has(field.column());
+        if matches!(field, Field::Id | Field::Sha | Field::Run | Field::Title) {
+            let newest = self.snapshot.first(&JobQuery::ALL, Order::NewestFirst, JOBS_SAMPLED)?;
+            if newest.len() == JOBS_SAMPLED {
+                candidates = JobQuery::among(&newest.iter().map(|row| row.no).collect());
+            }
+        }
+        let column = self.snapshot.values(&field.column(), &candidates)?;
+        if column.is_empty() && !self.snapshot.any(&JobQuery::has(field.column()))? {
+            return self.other_keys(filter).map(Some);
+        }
+        let similarity = |value: &str| filter.values().iter().map(|typed| similarity(typed, value)).fold(0.0, f64::max);
+        let mut ranked: Vec<(f64, u64, &str)> = column
+            .iter()
+            .take_while(|_| !self.deadline.has_passed())
+            .map(|(value, jobs)| (similarity(value), jobs.len(), value.as_str()))
+            .collect();
+        ranked.sort_by(|one, other| other.0.total_cmp(&one.0).then(other.1.cmp(&one.1)));
+        ranked.retain(|(similarity, ..)| *similarity >= MIN_SIMILARITY || column.len() <= MAX_SUGGESTIONS);
+        let written = |(_, count, value): (f64, u64, &str)| {
+            Some(format!("`{}` ({})", Filter::equal_to(field, value)?, jobs(count)))
+        };
+        let suggestions: Vec<String> = ranked.into_iter().take(MAX_SUGGESTIONS).filter_map(written).collect();
+        Ok(Some(match &suggestions[..] {
+            [] if matches!(field, Field::Id | Field::Sha | Field::Run | Field::Signature) => {
+                format!("no job has `{filter}`")
+            }
+            [] => format!("no job has `{filter}`; `| count by {field}` lists the values"),
+            _ => format!("no job has `{filter}`; did you mean {}?", suggestions.join(" or ")),
+        }))
+    }
+
+    /// Describes the range of the stored jobs' start times or durations.
+    fn extremes(&self, field: &Field) -> Result<String> {
+        let range = if *field == Field::Created {
+            let first_day = |order| -> Result<Option<String>> {
+                let time = self.snapshot.first(&JobQuery::ALL, order, 1)?.first().and_then(|row| row.created_at());
+                Ok(time.map(|time| time.strftime("%Y-%m-%d").to_string()))
+            };
+            first_day(Order::OldestFirst)?.zip(first_day(Order::NewestFirst)?)
+        } else {
+            let rows = self.snapshot.rows(&self.snapshot.find(&JobQuery::ALL)?)?;
+            let seconds = || rows.iter().filter_map(|row| row.duration);
+            seconds()
+                .min()
+                .zip(seconds().max())
+                .map(|(shortest, longest)| (format!("{shortest}s"), format!("{longest}s")))
+        };
+        Ok(range.map_or_else(
+            || format!("no job's {field} is known"),
+            |(low, high)| format!("they range from {low} to {high}"),
+        ))
+    }
+
+    /// Returns the hint for a field that no job has at all. For an axis or a label, it lists those that exist.
+    fn other_keys(&self, filter: &Filter) -> Result<String> {
+        let field = filter.field();
+        let family = match field {
+            Field::Axis(_) => "matrix.",
+            Field::Label(_) => "label.",
+            Field::Test => return Ok("no stored job shows a failed test".to_owned()),
+            Field::Class | Field::Signature => return Ok("no stored job has a failure".to_owned()),
+            Field::Repo
+            | Field::Workflow
+            | Field::Branch
+            | Field::Base
+            | Field::Event
+            | Field::Actor
+            | Field::Runner
+            | Field::Pr
+            | Field::Run
+            | Field::Attempt
+            | Field::Id
+            | Field::Job
+            | Field::Step
+            | Field::Title
+            | Field::Sha
+            | Field::Conclusion
+            | Field::Exit
+            | Field::Duration
+            | Field::Created
+            | Field::Matrix => {
+                return Ok(format!("no job has any `{field}`: the files did not tell, and it was not given with them"));
+            }
+        };
+        let names: Vec<String> = self
+            .snapshot
+            .keyed_fields(&JobQuery::ALL)?
+            .into_iter()
+            .filter(|name| name.starts_with(family))
+            .take(MAX_PARTS)
+            .collect();
+        let mut hint = format!("no job has `{field}`");
+        if !names.is_empty() {
+            hint += &format!("; there are {}", names.join(", "));
+        }
+        if let Some(any_axis) =
+            Filter::equal_to(&Field::Matrix, &filter.values()[0]).filter(|_| matches!(field, Field::Axis(_)))
+        {
+            let count = self.count(&Expr::Filter(any_axis.clone()))?;
+            if count > 0 {
+                hint += &format!("; `{any_axis}` finds {}", jobs(count));
+            }
+        }
+        Ok(hint)
+    }
+
+    /// Says how many jobs the query finds with `words:"…"` in place of its phrases, if it finds any.
+    fn words_in_any_order(&self, filter: &Expr) -> Result<Option<String>> {
+        let loose = filter.with_words_in_any_order();
+        if loose == *filter {
+            return Ok(None);
+        }
+        let count = self.count(&loose)?;
+        if count == 0 {
+            return Ok(None);
+        }
+        let mut query = loose.to_string();
+        if query.len() > MAX_QUOTED_BYTES {
+            query = "words:\"…\"".to_owned();
+        }
+        Ok(Some(format!("bare words are a phrase; `{query}` takes them in any order, and finds {}", jobs(count))))
+    }
+
+    /// Tries the query without each of its parts. With `splits_words`, it first tries a part's words on separate lines.
+    fn looser_queries(&self, parts: &[Expr], splits_words: bool) -> Result<Vec<String>> {
+        let mut hints = Vec::new();
+        for (index, part) in parts.iter().enumerate() {
+            let others = Expr::and(parts[..index].iter().chain(&parts[index + 1..]).cloned());
+            if let Expr::Text(Term { pattern: Pattern::Phrase(words) | Pattern::Words(words), .. }) = part
+                && splits_words
+                && (2..=MAX_PARTS).contains(&words.len())
+            {
+                let apart = Expr::and(words.iter().map(|word| Expr::text(Pattern::Exact(word.clone()))));
+                let count = self.count(&Expr::and([apart.clone(), others.clone()]))?;
+                if count > 0 {
+                    hints.push(format!(
+                        "no line holds all these words, but `{apart}` finds them on separate lines in {}",
+                        jobs(count)
+                    ));
+                    continue;
+                }
+            }
+            if parts.len() == 1 {
+                continue;
+            }
+            let count = self.count(&others)?;
+            if count > 0 {
+                hints.push(format!("without `{part}` the query finds {}", jobs(count)));
+            }
+        }
+        hints.truncate(MAX_SUGGESTIONS);
+        Ok(hints)
+    }
+}
+
+/// Scores a value from 0 to 1. A value that contains the typed text, as `acme/widgets` contains `widgets`, scores high
+/// whatever its length.
+fn similarity(typed: &str, value: &str) -> f64 {
+    let letters = |text: &str| {
+        text.chars().filter(|letter| letter.is_alphanumeric()).take(100).collect::<String>().to_lowercase()
+    };
+    let (typed, value) = (letters(typed), letters(value));
+    let is_part = typed.len() > 1 && value.contains(&typed);
+    strsim::normalized_damerau_levenshtein(&typed, &value).max(if is_part { 0.8 } else { 0.0 })
+}
+
+fn jobs(count: u64) -> String {
+    crate::wording::count(count, "job")
+}

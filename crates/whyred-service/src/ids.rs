@@ -1,0 +1,107 @@
+//! Finds the job or the run that a user's id means.
+
+use std::collections::BTreeMap;
+
+use roaring::RoaringBitmap;
+use whyred_model::{JobId, JobSummary, RUN_FAILURE_LABEL, RunId};
+use whyred_query::Field;
+use whyred_store::{JobNo, JobQuery, Snapshot};
+
+use crate::diagnosed_snapshot::undiagnosed_warning;
+use crate::error::{Result, ServiceError};
+
+const MAX_RUNS_LISTED: usize = 5;
+
+/// Finds a job by whyred's id, old or current, or by the provider's id.
+pub fn find_job(snapshot: &Snapshot<'_>, id: &str) -> Result<JobNo> {
+    if let Ok(job_id) = id.parse()
+        && let Some(job) = snapshot.resolve(job_id)?
+    {
+        return Ok(job);
+    }
+    let job = snapshot.find(&JobQuery::is(Field::Id.alias_column(), id))?.min();
+    job.ok_or_else(|| missing(snapshot, format!("there is no job `{id}`; use the id that a search shows")))
+}
+
+/// Finds a run by whyred's id, old or current, by the provider's id, or by a number that only one run has. If several
+/// attempts match, it returns the last.
+pub(crate) fn find_run(snapshot: &Snapshot<'_>, id: &str) -> Result<RunId> {
+    if let Ok(current) = id.parse()
+        && !jobs_of_run(snapshot, current)?.is_empty()
+    {
+        return Ok(current);
+    }
+    let number = id.trim_start_matches('#');
+    let by_id_or_number = [Field::Run.alias_column(), Field::Run.column()].map(|column| JobQuery::is(column, number));
+    let jobs = snapshot.find(&JobQuery::Or(by_id_or_number.into()))?;
+    let one_of_each: BTreeMap<RunId, JobNo> = snapshot.rows(&jobs)?.iter().map(|row| (row.run_id, row.no)).collect();
+    let mut runs = BTreeMap::new();
+    for (run_id, no) in one_of_each {
+        let job = snapshot.job(no)?;
+        let name =
+            [&job.summary.repo, &job.summary.workflow].into_iter().flatten().cloned().collect::<Vec<_>>().join(" ");
+        let latest = runs.entry(name).or_insert((job.summary.attempt, run_id));
+        *latest = (job.summary.attempt, run_id).max(*latest);
+    }
+    let listed = runs.iter().take(MAX_RUNS_LISTED).map(|(name, (_, run_id))| format!("{run_id} ({name})"));
+    match runs.values().collect::<Vec<_>>()[..] {
+        [] => Err(missing(snapshot, format!("there is no run `{id}`; use the `run_id` of a search hit"))),
+        [&(_, run_id)] => Ok(run_id),
+        _ => Err(ServiceError::Invalid(format!(
+            "{} runs go by `{id}`; use the id of one, such as {}",
+            runs.len(),
+            listed.collect::<Vec<_>>().join(", ")
+        ))),
+    }
+}
+
+/// Finds the run that `id` names. If `id` names a job instead, returns the job's run and the job.
+pub fn find_run_or_job(snapshot: &Snapshot<'_>, id: &str) -> Result<(RunId, Option<JobId>)> {
+    match (find_run(snapshot, id), find_job(snapshot, id)) {
+        (Err(ServiceError::NotFound(_)), Err(ServiceError::NotFound(_))) => Err(ServiceError::NotFound(format!(
+            "there is no run or job `{id}`; use a run's number, or the id that a search shows"
+        ))),
+        (Err(ServiceError::NotFound(_) | ServiceError::Unavailable(_)), job) => {
+            let job = snapshot.job(job?)?;
+            Ok((job.summary.run_id, Some(job.summary.id)))
+        }
+        (run, _) => Ok((run?, None)),
+    }
+}
+
+/// Returns the error for something that a snapshot lacks: `Unavailable` if undiagnosed jobs were left out, or else
+/// `NotFound`.
+pub(crate) fn missing(snapshot: &Snapshot<'_>, why: String) -> ServiceError {
+    undiagnosed_warning(snapshot).map_or(ServiceError::NotFound(why), ServiceError::Unavailable)
+}
+
+/// Returns the jobs of the run that has this id now.
+pub fn jobs_of_run(snapshot: &Snapshot<'_>, run_id: RunId) -> Result<RoaringBitmap> {
+    // The column also has the ids that a job's run had before.
+    let candidates = snapshot.find(&JobQuery::is(Field::Run.alias_column(), run_id))?;
+    Ok(snapshot.rows(&candidates)?.iter().filter(|row| row.run_id == run_id).map(|row| row.no).collect())
+}
+
+/// Adds to the jobs of an attempt those that failed in an earlier one and were not run again.
+pub fn with_unretried_failures(snapshot: &Snapshot<'_>, mut jobs: RoaringBitmap) -> Result<RoaringBitmap> {
+    let Some(own) = jobs.min().map(|no| snapshot.job(no)).transpose()? else { return Ok(jobs) };
+    let Some(run) = own.provider_run_id.as_ref().filter(|_| own.summary.attempt > Some(1)) else { return Ok(jobs) };
+    let mut earlier = Vec::new();
+    for no in snapshot.find(&JobQuery::is(Field::Run.alias_column(), run))? {
+        let job = snapshot.job(no)?;
+        if job.summary.repo == own.summary.repo && job.summary.attempt <= own.summary.attempt {
+            earlier.push((no, job));
+        }
+    }
+    // The failure of a run as a whole ends with its attempt.
+    let may_stand = |job: &JobSummary| job.conclusion.is_red() && !job.labels.contains_key(RUN_FAILURE_LABEL);
+    for (no, job) in earlier.iter().filter(|(_, job)| may_stand(&job.summary)) {
+        let was_run_again = earlier
+            .iter()
+            .any(|(_, other)| other.summary.job == job.summary.job && other.summary.attempt > job.summary.attempt);
+        if !was_run_again {
+            jobs.insert(*no);
+        }
+    }
+    Ok(jobs)
+}

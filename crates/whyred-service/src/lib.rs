@@ -1,0 +1,66 @@
+//! Implements the operations behind every command, route and page, on typed requests and with no HTTP.
+//!
+//! The command line calls [`Service`] in process, and the server calls it for each request, so both give the same replies.
+
+mod alert_rule;
+mod browse;
+mod deletion;
+mod diagnosed_snapshot;
+mod diagnoser;
+mod error;
+mod explain;
+mod export;
+mod failures;
+mod fields;
+mod freshness;
+mod hints;
+pub mod ids;
+mod ingest;
+mod keyring;
+mod limits;
+pub mod links;
+mod outbox;
+mod permit;
+mod query_checks;
+mod reply_query;
+mod retention;
+mod saved;
+mod saved_library;
+mod saved_text;
+mod search;
+mod service;
+mod setup;
+mod signatures;
+mod status;
+mod tail;
+pub mod token_text;
+mod tokens;
+mod upkeep;
+mod verdict_watch;
+pub mod wording;
+mod worker;
+
+pub use alert_rule::AlertRule;
+pub use browse::{LogPage, LogRange, Run};
+pub use deletion::{DeleteReply, DeleteRequest};
+pub use diagnosed_snapshot::undiagnosed_warning;
+pub use error::{Result, ServiceError};
+pub use explain::{ExplainReply, explain_unstored};
+pub use export::{Export, ExportFormat};
+pub use failures::{FailureDetail, FailuresReply, FailuresRequest, RankedFailure};
+pub use fields::{FieldEntry, FieldList, ValueCount, ValueList, ValuesRequest};
+pub use ingest::AppendRequest;
+pub use keyring::{Keyring, Scope, Token};
+pub use limits::Limits;
+pub use outbox::OUTBOX_PREFIX;
+pub use permit::Permit;
+pub use reply_query::ReplyQuery;
+pub use saved::{SavedList, SavedReply};
+pub use search::{SearchReply, SearchRequest};
+pub use service::Service;
+pub use setup::{Retention, Setup};
+pub use status::Status;
+pub use tail::{Tail, TailRequest};
+pub use tokens::{NewToken, TokenList, TokenRequest};
+pub use upkeep::Reindexed;
+pub use worker::spawn_worker;

@@ -1,0 +1,54 @@
+//! Builds the relative URLs of the web pages.
+
+use whyred_model::{JobId, JobSummary, RunId, Signature, Source};
+use whyred_store::Hit;
+
+/// The parameter value that stands for the jobs that lack a field.
+pub const NONE: &str = "(none)";
+
+/// Adds a query string to a path. Parameters with empty values are left out.
+pub fn with_query(path: &str, parameters: &[(&str, &str)]) -> String {
+    let given: Vec<_> = parameters.iter().filter(|(_, value)| !value.is_empty()).collect();
+    match serde_urlencoded::to_string(given).unwrap_or_default() {
+        query if query.is_empty() => path.to_owned(),
+        query => format!("{path}?{query}"),
+    }
+}
+
+pub fn search(query: &str) -> String {
+    with_query("/", &[("q", query)])
+}
+
+pub fn run(id: RunId) -> String {
+    format!("/runs/{id}")
+}
+
+pub fn job(id: JobId) -> String {
+    format!("/jobs/{id}")
+}
+
+/// Links to one line of a job's log. `find` is the text to highlight.
+pub fn line(id: JobId, line: u64, find: &str) -> String {
+    with_query(&job(id), &[("lines", &line.to_string()), ("find", find)])
+}
+
+/// Links to a hit's first matching log line, or to its job if no log line matched.
+pub fn hit(hit: &Hit, find: &str) -> String {
+    let first = hit.matches.iter().find(|found| found.source == Source::Log);
+    first.map_or_else(|| job(hit.summary.id), |found| line(hit.summary.id, found.line, find))
+}
+
+pub fn failure(signature: Signature) -> String {
+    format!("/failures/{signature}")
+}
+
+/// Links to the history of the job's workflow on the job's branch.
+pub fn history(job: &JobSummary) -> String {
+    let fields = [("repo", &job.repo), ("workflow", &job.workflow), ("branch", &job.branch)];
+    with_query("/history", &fields.map(|(name, value)| (name, value.as_deref().unwrap_or(NONE))))
+}
+
+/// Links to the form that edits a saved query.
+pub fn saved(name: &str) -> String {
+    with_query("/saved/edit", &[("name", name)])
+}

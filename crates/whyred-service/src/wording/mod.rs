@@ -1,0 +1,11 @@
+//! Puts replies into words that the terminal, the pages, Markdown and notices share.
+
+mod explanation;
+pub mod markdown;
+mod summaries;
+mod text;
+
+pub use self::explanation::{Section, exit_code, gutter, run_facts, sections, shown_text, tags, worth_showing};
+pub use self::summaries::{alert, axes, job_facts, run_name};
+pub use self::text::{abridged, day, duration, fitting, json, minute, sanitized, short_sha, shortened, size};
+pub use whyred_triage::{count, number};

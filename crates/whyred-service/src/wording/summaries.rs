@@ -1,0 +1,46 @@
+//! Describes jobs, runs and alerts in short phrases.
+
+use whyred_model::JobSummary;
+use whyred_store::Alert;
+
+use super::text::{duration, minute, short_sha};
+
+/// Names a job's run, as in `CI #104 attempt 2`.
+pub fn run_name(job: &JobSummary) -> Option<String> {
+    let attempt =
+        job.attempt.filter(|&attempt| attempt > 1).map(|attempt| format!(" attempt {attempt}")).unwrap_or_default();
+    match (&job.workflow, &job.run) {
+        (workflow, Some(run)) => Some(format!("{} #{run}{attempt}", workflow.as_deref().unwrap_or("run"))),
+        (workflow, None) => workflow.clone(),
+    }
+}
+
+/// Returns short phrases that say how a job ended, and where and when it ran.
+pub fn job_facts(job: &JobSummary) -> Vec<String> {
+    let exit = job.exit_code.map(|code| format!(", exit {code}")).unwrap_or_default();
+    let facts = [
+        Some(format!("{}{exit}{}", job.conclusion, if job.failure_tolerated { ", tolerated" } else { "" })),
+        job.repo.clone(),
+        run_name(job),
+        job.pr.map(|number| format!("PR {number}")).or_else(|| job.branch.clone()),
+        job.sha.as_deref().map(short_sha),
+        Some(minute(job.created)),
+        job.duration.map(duration),
+    ];
+    facts.into_iter().flatten().collect()
+}
+
+/// Formats a job's matrix axes, as in `os=linux, cc=clang`.
+pub fn axes(job: &JobSummary) -> String {
+    job.matrix.axes.iter().map(|(axis, value)| format!("{axis}={value}")).collect::<Vec<_>>().join(", ")
+}
+
+/// Describes an alert's rule, as in `on 3 matches within 1h, at most every 10m, to team`.
+pub fn alert(alert: &Alert) -> String {
+    let when = match alert.threshold {
+        1 => "on any new match".to_owned(),
+        matches => format!("on {matches} matches within {}", alert.window),
+    };
+    let to = if alert.webhooks.is_empty() { "no webhook".to_owned() } else { alert.webhooks.join(", ") };
+    format!("{when}, at most every {}, to {to}", alert.cooldown)
+}

@@ -1,0 +1,105 @@
+//! The index: the part of a backend that finds jobs by their fields, and blocks of log by their text.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use roaring::RoaringBitmap;
+use whyred_model::{Job, JobId};
+use whyred_query::Prefilter;
+use whyred_triage::{Outline, TimelineId};
+
+use crate::error::Result;
+use crate::health::Totals;
+use crate::job_query::JobQuery;
+use crate::job_row::{JobNo, JobRow, Order};
+use crate::segment::Segment;
+use crate::segment_info::{ChunkPlace, NewSegment, SegmentId};
+use crate::write::Purge;
+
+/// The distinct values of a column in sorted order, each with the jobs that have it.
+pub type Column = Vec<(String, RoaringBitmap)>;
+
+/// Holds the job index and the block index. Both are derived from the catalogue and the segments.
+pub trait Index: Send + Sync {
+    /// Returns a reader of the store as it is at the latest commit. Later commits do not change what it sees.
+    fn reader(&self) -> Result<Box<dyn StoreReader + '_>>;
+
+    /// Indexes the blocks of a segment, and returns the bytes that this adds to the segment's size.
+    fn index_blocks(&self, segment: &NewSegment) -> Result<u64>;
+
+    /// Erases what the indexes still hold of removed jobs.
+    fn erase(&self, purge: &Purge) -> Result<()>;
+
+    /// Builds everything that is derived anew, while reads and writes go on. Every diagnosis becomes stale.
+    fn rebuild(&self) -> Result<()>;
+}
+
+/// Answers queries about the jobs at one commit. The cost of a call follows what it touches, not the store's size.
+pub trait JobIndex {
+    /// Returns the numbers of the jobs that match.
+    fn find(&self, query: &JobQuery) -> Result<RoaringBitmap>;
+
+    /// Returns the rows of the first `limit` jobs that match, in this order.
+    fn first(&self, query: &JobQuery, order: Order, limit: usize) -> Result<Vec<JobRow>>;
+
+    /// Returns the values that the matching jobs have in a column, each with those of them that have it.
+    fn values(&self, column: &str, query: &JobQuery) -> Result<Column>;
+
+    /// Returns the values that the matching jobs have in a column that has few values.
+    fn distinct(&self, column: &str, query: &JobQuery) -> Result<BTreeSet<String>> {
+        Ok(self.values(column, query)?.into_iter().map(|(value, _)| value).collect())
+    }
+
+    /// Returns the rows of those of these jobs that exist, in any order.
+    fn rows(&self, jobs: &RoaringBitmap) -> Result<Vec<JobRow>>;
+
+    /// Returns the outlines of those of these jobs that exist and are not damaged, in any order.
+    fn outlines(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, Outline)>>;
+}
+
+/// Reads a store as it was at one commit. A reader never writes.
+pub trait StoreReader {
+    /// Returns the number of the commit. It rises with each commit that changes what a search sees.
+    fn generation(&self) -> u64;
+
+    /// Returns the job index as of this commit.
+    fn job_index(&self) -> Result<&dyn JobIndex>;
+
+    /// Returns up to `limit` jobs that have changed since diagnoses were last brought up to date.
+    fn stale(&self, limit: u32) -> Result<RoaringBitmap>;
+
+    /// Returns sums over all jobs, if the backend keeps them ready.
+    fn totals(&self) -> Result<Option<Totals>> {
+        Ok(None)
+    }
+
+    /// Counts the runs on a repository's timeline that started before `time`, if the backend keeps a list of runs.
+    fn runs_before(&self, _repo: TimelineId, _time: i64) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// Returns the number of the job that has, or once had, this id.
+    fn resolve(&self, id: JobId) -> Result<Option<JobNo>>;
+
+    /// Loads a job with its diagnosis.
+    fn job(&self, job: JobNo) -> Result<Arc<Job>>;
+
+    /// Announces that these jobs are about to be loaded, so that a remote backend can fetch them in one request.
+    fn preload(&self, _jobs: &RoaringBitmap) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns where the chunks of a job's log are, in the order of the log.
+    fn chunk_places(&self, job: &JobRow) -> Result<Arc<[ChunkPlace]>>;
+
+    /// Opens a segment that holds a chunk of this commit.
+    fn segment(&self, segment: SegmentId) -> Result<Arc<Segment>>;
+
+    /// Returns at least every block of a segment that meets the prefilter, or None if all blocks must be scanned.
+    fn candidates(&self, segment: SegmentId, prefilter: &Prefilter) -> Result<Option<RoaringBitmap>>;
+
+    /// Returns the jobs that cannot be reached, if part of the backend is down. Later answers leave those jobs out.
+    fn give_up_on_unreachable(&self) -> Result<Option<RoaringBitmap>> {
+        Ok(None)
+    }
+}

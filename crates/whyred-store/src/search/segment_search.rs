@@ -1,0 +1,193 @@
+//! Searches one segment for one text term. A block is read once at most, and only when a chunk needs it.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use roaring::RoaringBitmap;
+use whyred_query::{Matcher, Prefilter};
+
+use crate::deadline::Deadline;
+use crate::error::{Result, StoreError};
+use crate::segment::{Run, Segment};
+use crate::segment_info::SegmentId;
+use crate::snapshot::Snapshot;
+
+/// This many of the first blocks with a match go into the cache, since the hits will quote them.
+const BLOCKS_KEPT: u64 = 48;
+
+/// The matches of a term that have been found in one segment so far. Several threads can search with it at once.
+pub(super) struct SegmentSearch {
+    segment: Arc<Segment>,
+    /// The matches of each block, set once the block is read. A block that is not a candidate starts out set to no
+    /// matches.
+    blocks: Vec<OnceLock<Result<Option<BlockMatches>>>>,
+    /// A bit for each line, set once its block has been read and it matched.
+    matching_lines: Vec<AtomicU64>,
+    blocks_kept: AtomicU64,
+}
+
+/// Summarises the matching lines of one block.
+#[derive(Clone)]
+struct BlockMatches {
+    /// The range from the first matching line to the last.
+    span: Run,
+    /// The slot of the last chunk that uses any of the matching lines.
+    last_chunk: u32,
+}
+
+impl SegmentSearch {
+    /// Asks the block index for candidate blocks. Returns None if the segment has none.
+    pub(super) fn new(snapshot: &Snapshot<'_>, id: SegmentId, prefilter: &Prefilter) -> Result<Option<Self>> {
+        let candidates = snapshot.logs().candidates(id, prefilter)?;
+        if candidates.as_ref().is_some_and(RoaringBitmap::is_empty) {
+            return Ok(None);
+        }
+        let segment = snapshot.logs().segment(id)?;
+        let is_candidate = |block| candidates.as_ref().is_none_or(|blocks| blocks.contains(block));
+        let state = |block| if is_candidate(block) { OnceLock::new() } else { OnceLock::from(Ok(None)) };
+        let blocks = (0..segment.block_count()).map(state).collect();
+        let matching_lines = (0..segment.line_count().div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
+        Ok(Some(Self { segment, blocks, matching_lines, blocks_kept: AtomicU64::new(0) }))
+    }
+
+    /// Returns the span of a block's matches. Returns `Some(None)` if the chunk in `slot` cannot have any of them, and
+    /// None if the block has not been read successfully.
+    fn known_span(&self, block: u32, slot: u32) -> Option<Option<Run>> {
+        let matches = self.blocks[block as usize].get()?.as_ref().ok()?;
+        Some(matches.as_ref().filter(|matches| slot <= matches.last_chunk).map(|matches| matches.span.clone()))
+    }
+
+    /// Returns false if what is known rules out a match in a chunk.
+    pub(super) fn may_match(&self, slot: u32) -> bool {
+        let is_ruled_out = |&block: &u32| self.known_span(block, slot) == Some(None);
+        !self.segment.chunk(slot).is_ok_and(|chunk| chunk.blocks.iter().all(is_ruled_out))
+    }
+
+    /// Returns true if a chunk has a matching line.
+    pub(super) fn chunk_matches(&self, matcher: &Matcher, slot: u32, deadline: Deadline<'_>) -> Result<bool> {
+        let segment = &*self.segment;
+        let chunk = segment.chunk(slot)?;
+        let has_match_in = |span: Run| {
+            let own = span.start.max(chunk.new_lines.start)..span.end.min(chunk.new_lines.end);
+            let Run { start, end } = span;
+            let overlaps = move |run: &&Run| (run.start < end) & (start < run.end);
+            // The chunk's runs are only needed for lines that an earlier chunk added to the segment.
+            let by_runs = || {
+                // Most groups of runs have no overlap. Counting finds that out without branching.
+                let is_near = |runs: &&[Run]| runs.iter().filter(overlaps).count() > 0;
+                Ok(segment
+                    .runs(slot)?
+                    .chunks(32)
+                    .filter(is_near)
+                    .flatten()
+                    .filter(overlaps)
+                    .any(|run| self.any_matches(run)))
+            };
+            if !own.is_empty() && self.any_matches(&own) {
+                return Ok::<_, StoreError>(true);
+            }
+            if span.start < chunk.new_lines.start { by_runs() } else { Ok(false) }
+        };
+        // The blocks that were read for other jobs often decide the answer.
+        let mut unread = Vec::new();
+        let mut known: Option<Run> = None;
+        for &block in &chunk.blocks {
+            match self.known_span(block, slot) {
+                Some(Some(span)) => known = Some(known.map_or(span.start, |known| known.start)..span.end),
+                Some(None) => {}
+                None => unread.push(block),
+            }
+        }
+        if known.map_or(Ok(false), has_match_in)? {
+            return Ok(true);
+        }
+        for block in unread {
+            self.read_block(matcher, block, deadline)?;
+            if self.known_span(block, slot).flatten().map_or(Ok(false), has_match_in)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Returns the positions of a chunk's first `limit` matching lines within the chunk.
+    pub(super) fn matching_indexes(
+        &self,
+        matcher: &Matcher,
+        slot: u32,
+        limit: usize,
+        deadline: Deadline<'_>,
+    ) -> Result<Vec<u64>> {
+        let segment = &*self.segment;
+        let mut indexes = Vec::new();
+        let mut run_index = 0;
+        let (mut block_lines, mut span) = (0..0, None);
+        let possible = |&block: &u32| self.known_span(block, slot).unwrap_or_else(|| Some(segment.block_lines(block)));
+        let possible: Vec<Run> = segment.chunk(slot)?.blocks.iter().filter_map(possible).collect();
+        let is_possible = |run: &Run| {
+            let next = possible.get(possible.partition_point(|span| span.end <= run.start));
+            next.is_some_and(|span| span.start < run.end)
+        };
+        for run in segment.runs(slot)?.iter() {
+            let mut start = if is_possible(run) { run.start } else { run.end };
+            while start < run.end {
+                if indexes.len() == limit {
+                    return Ok(indexes);
+                }
+                if !block_lines.contains(&start) {
+                    let block = segment.block_of(start);
+                    (block_lines, span) = (segment.block_lines(block), self.read_block(matcher, block, deadline)?);
+                }
+                let end = block_lines.end.min(run.end);
+                let in_span = span.iter().flat_map(|span| start.max(span.start)..end.min(span.end));
+                let matching = in_span.filter(|&number| self.any_matches(&(number..number + 1)));
+                indexes.extend(
+                    matching.map(|number| run_index + u64::from(number - run.start)).take(limit - indexes.len()),
+                );
+                start = end;
+            }
+            run_index += u64::from(run.end - run.start);
+        }
+        Ok(indexes)
+    }
+
+    /// Searches a block unless it has been searched already, and returns the span of its matches.
+    fn read_block(&self, matcher: &Matcher, block: u32, deadline: Deadline<'_>) -> Result<Option<Run>> {
+        if self.blocks[block as usize].get().is_none() {
+            deadline.check()?;
+        }
+        let read = || {
+            let segment = &*self.segment;
+            let first_line = segment.block_lines(block).start;
+            let (mut span, mut searched): (Option<Run>, _) = (None, Ok(()));
+            segment.scan_block(block, |text| {
+                // The outcome is kept, so a block that is begun gets the time that the hits would give it.
+                searched = matcher.find_in_block(text, &|| deadline.for_hits().check(), |index| {
+                    let number = first_line + index as u32;
+                    // The `OnceLock` publishes these bits to whoever sees the block as read.
+                    self.matching_lines[number as usize / 64].fetch_or(1 << (number % 64), Ordering::Relaxed);
+                    let span = span.get_or_insert(number..number);
+                    *span = span.start.min(number)..span.end.max(number + 1);
+                });
+                span.is_some() && self.blocks_kept.fetch_add(1, Ordering::Relaxed) < BLOCKS_KEPT
+            })?;
+            searched?;
+            let last_chunk = || segment.last_chunk_with(block, |lines| self.any_matches(lines));
+            span.map(|span| Ok(BlockMatches { span, last_chunk: last_chunk()? })).transpose()
+        };
+        Ok(self.blocks[block as usize].get_or_init(read).clone()?.map(|matches| matches.span))
+    }
+
+    /// Returns true if any line of a non-empty run has been found to match.
+    fn any_matches(&self, run: &Run) -> bool {
+        let (first, last) = (run.start as usize, run.end as usize - 1);
+        let word = |index: usize| self.matching_lines[index].load(Ordering::Relaxed);
+        let (from_first, up_to_last) = (u64::MAX << (first % 64), u64::MAX >> (63 - last % 64));
+        if first / 64 == last / 64 {
+            return word(first / 64) & from_first & up_to_last != 0;
+        }
+        word(first / 64) & from_first != 0
+            || word(last / 64) & up_to_last != 0
+            || (first / 64 + 1..last / 64).any(|index| word(index) != 0)
+    }
+}

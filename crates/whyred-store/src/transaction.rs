@@ -1,0 +1,92 @@
+//! Defines the catalogue transaction that each backend implements, and in which records are turned into jobs.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use whyred_model::{Digest, Facts, Job, JobId, Record};
+
+use crate::error::Result;
+use crate::job_row::JobNo;
+
+/// A record's number within its store. A job has the number of its oldest record.
+pub type RecordNo = u32;
+/// Records by their numbers.
+pub type Records = BTreeMap<RecordNo, StoredRecord>;
+/// Reads a chunk of log text that is stored, or that the commit under way brings.
+pub type ReadChunk<'a> = &'a dyn Fn(Digest) -> Result<Vec<u8>>;
+
+/// A record with its place in the store.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StoredRecord {
+    pub record: Record,
+    pub job: JobNo,
+    /// The job id that this record was given when it started a job.
+    pub id: Option<JobId>,
+}
+
+/// A key that at most one record has.
+#[derive(Clone, Copy)]
+pub enum UniqueKey {
+    /// The digest of the record.
+    Content(Digest),
+    /// The digest of the name of the record's stream.
+    Stream(Digest),
+    /// The id of the job that the record started.
+    Id(JobId),
+}
+
+/// A catalogue within one transaction. Reads see the transaction's own writes.
+pub trait Transaction {
+    /// Returns the record that has this key.
+    fn find(&mut self, key: UniqueKey) -> Result<Option<RecordNo>>;
+
+    /// Returns the job that a record belongs to.
+    fn job_of(&mut self, record: RecordNo) -> Result<JobNo>;
+
+    /// Returns a job's id, and the first generation in which the job was as it is now.
+    fn version_of(&mut self, job: JobNo) -> Result<(JobId, u64)>;
+
+    /// Returns the records of a job.
+    fn records_of(&mut self, job: JobNo) -> Result<Records>;
+
+    /// Stores a record in place of `replaced`, or under a number that no other record has had. Returns its number.
+    ///
+    /// The record has no job until one is published with it.
+    fn put_record(&mut self, replaced: Option<RecordNo>, digest: Digest, record: &StoredRecord) -> Result<RecordNo>;
+
+    /// Removes a record with its unique keys.
+    fn drop_record(&mut self, record: RecordNo) -> Result<()>;
+
+    /// Gives a record an id, or takes its id away. Returns false, and changes nothing, if another record has the id.
+    fn set_id(&mut self, record: RecordNo, id: Option<JobId>) -> Result<bool>;
+
+    /// Returns the records that are listed under a key. Records of the same job find each other by such shared keys.
+    fn holders_of(&mut self, key: Digest) -> Result<Vec<RecordNo>>;
+
+    /// Lists a record under a key, unless `max_holders` records are listed there already.
+    fn add_key(&mut self, key: Digest, record: RecordNo, max_holders: u32) -> Result<()>;
+
+    /// Takes a record off the list of a key.
+    fn drop_key(&mut self, key: Digest, record: RecordNo) -> Result<()>;
+
+    /// Adds `change` to a chunk's reference count, which is the number of records that use the chunk.
+    fn count_use(&mut self, chunk: Digest, change: i64) -> Result<()>;
+
+    /// Removes a chunk from the catalogue. Its bytes stay in their segment until the segment is rewritten.
+    fn drop_chunk(&mut self, chunk: Digest) -> Result<()>;
+
+    /// Returns the facts about the run with this provider's id, in the order of their JSON.
+    fn run_facts(&mut self, run: &str) -> Result<Vec<Facts>>;
+
+    /// Replaces the facts about the run with this provider's id.
+    fn set_run_facts(&mut self, run: &str, facts: &[Facts]) -> Result<()>;
+
+    /// Returns the jobs of the run with this provider's id.
+    fn jobs_of_run(&mut self, run: &str) -> Result<Vec<JobNo>>;
+
+    /// Takes a job and its diagnosis out of searches. The jobs that were compared with it become stale.
+    fn retract(&mut self, job: JobNo) -> Result<()>;
+
+    /// Makes `job` the job of these records, which are in rising order. The job becomes searchable and stale.
+    fn publish(&mut self, members: &[RecordNo], job: &Job) -> Result<()>;
+}

@@ -1,0 +1,154 @@
+//! Draws jobs over time, as a histogram whose bars narrow the query or as a small trend chart.
+
+use askama::Template;
+use jiff::{SignedDuration, Timestamp};
+use roaring::RoaringBitmap;
+use whyred_query::Field;
+use whyred_service::wording::{count, day, minute, number};
+
+use crate::facet_counts::FacetCounts;
+use crate::refiner::{Refiner, having};
+
+const HOUR: i64 = 3600;
+const DAY: i64 = 24 * HOUR;
+const WEEK: i64 = 7 * DAY;
+const STEPS: [i64; 10] = [60, 300, 900, HOUR, 3 * HOUR, 6 * HOUR, DAY, WEEK, 4 * WEEK, 13 * WEEK];
+/// The origin of the buckets in seconds since 1970, which is the same as for `timeline`.
+const FIRST_MONDAY: i64 = 4 * DAY;
+const MAX_BARS: i64 = 60;
+const MIN_BARS: i64 = 12;
+/// The most bars for a bucket length that the query chose with `timeline`.
+const MAX_CHOSEN_BARS: i64 = 400;
+const TREND_BARS: i64 = 30;
+
+/// A date histogram of jobs, in which the failed share of each bar is red.
+#[derive(Template)]
+#[template(path = "histogram.html")]
+pub(crate) struct Histogram {
+    bars: Vec<Bar>,
+    /// The width of a bar, in percent.
+    width: f64,
+    step: String,
+    /// The number of jobs in the tallest bar.
+    most: String,
+    /// The labels at both ends of the time axis.
+    ends: [String; 2],
+}
+
+/// One bucket of a histogram. Its position and heights are in percent.
+struct Bar {
+    left: f64,
+    height: f64,
+    red_height: f64,
+    label: String,
+    link: String,
+}
+
+/// A sparkline of the number of jobs over a period.
+#[derive(Template)]
+#[template(path = "trend.html")]
+pub(crate) struct Trend {
+    /// The position and the height of each bar that has jobs, in a box of 120 by 24.
+    bars: Vec<(usize, u64)>,
+    label: String,
+}
+
+impl Histogram {
+    /// Builds the histogram, or returns `None` if there are no jobs. `step` is the bucket length that the query asked
+    /// for.
+    pub(crate) fn new(
+        facet_counts: &FacetCounts<'_>,
+        jobs: &RoaringBitmap,
+        step: Option<SignedDuration>,
+        refiner: &Refiner,
+    ) -> Option<Self> {
+        let [first, last] = period(facet_counts, jobs)?;
+        let chosen =
+            step.map(|step| step.as_secs()).filter(|&step| step > 0 && (last - first) / step < MAX_CHOSEN_BARS);
+        let fitting = STEPS.into_iter().find(|step| (last - first) / step < MAX_BARS);
+        let step = chosen.or(fitting).unwrap_or(((last - first) / MAX_BARS / WEEK + 1) * WEEK);
+        let floor = |time: i64| time - (time - FIRST_MONDAY).rem_euclid(step);
+        let length = ((floor(last) - floor(first)) / step + 1).max(MIN_BARS);
+        let start = floor(last) - (length - 1) * step;
+        let buckets = buckets(facet_counts, jobs, start, step, length);
+        let most = buckets.iter().map(RoaringBitmap::len).max()?;
+        let time = |second| Timestamp::from_second(second).unwrap_or_default();
+        let name = |second| if step % DAY == 0 { day(time(second)) } else { minute(time(second)) };
+        let width = 100.0 / length as f64;
+        // Even one job among thousands shows.
+        let height = |jobs: u64| if jobs == 0 { 0.0 } else { (jobs as f64 * 100.0 / most as f64).max(3.0) };
+        let bar = |(index, jobs): (i64, &RoaringBitmap)| {
+            let from = start + index * step;
+            let tally = facet_counts.tally(jobs);
+            let range = match step {
+                DAY => name(from),
+                _ if step % DAY == 0 => format!("{}..{}", name(from), name(from + step - 1)),
+                _ => format!("{}..{}", time(from), time(from + step - 1)),
+            };
+            Bar {
+                left: index as f64 * width,
+                height: height(jobs.len()),
+                red_height: height(tally.red()),
+                label: format!("{}: {}", name(from), tally.words()),
+                link: refiner.and(having(&Field::Created, Some(&range))),
+            }
+        };
+        Some(Self {
+            bars: (0..).zip(&buckets).filter(|(_, jobs)| !jobs.is_empty()).map(bar).collect(),
+            width,
+            step: step_name(step),
+            most: number(most),
+            ends: [name(start), name(last)],
+        })
+    }
+}
+
+impl Trend {
+    /// Builds the sparkline for a period in seconds since 1970, which includes both ends.
+    pub(crate) fn new(facet_counts: &FacetCounts<'_>, jobs: &RoaringBitmap, [first, last]: [i64; 2]) -> Self {
+        let step = (last - first) / TREND_BARS + 1;
+        let counts: Vec<u64> =
+            buckets(facet_counts, jobs, first, step, TREND_BARS).iter().map(RoaringBitmap::len).collect();
+        let most = counts.iter().copied().max().unwrap_or_default();
+        let bars = counts.iter().enumerate().filter(|(_, jobs)| **jobs > 0);
+        let [from, to] = [first, last].map(|second| day(Timestamp::from_second(second).unwrap_or_default()));
+        let (earlier, later) = counts.split_at(counts.len() / 2);
+        let [earlier, later] = [earlier, later].map(|half| count(half.iter().sum(), "job"));
+        Self {
+            bars: bars.map(|(index, jobs)| (index * 4, (jobs * 22).div_ceil(most).max(2))).collect(),
+            label: format!("From {from} to {to}: {earlier} in the first half, {later} in the second"),
+        }
+    }
+}
+
+/// Returns the start times of the oldest and the newest job, in seconds since 1970.
+pub(crate) fn period(facet_counts: &FacetCounts<'_>, jobs: &RoaringBitmap) -> Option<[i64; 2]> {
+    let times = || facet_counts.rows.of(jobs).map(|row| row.created.div_euclid(1_000_000));
+    Some([times().min()?, times().max()?])
+}
+
+/// Sorts jobs into `length` buckets of `step` seconds from `start`. Jobs outside the buckets are left out.
+fn buckets(
+    facet_counts: &FacetCounts<'_>,
+    jobs: &RoaringBitmap,
+    start: i64,
+    step: i64,
+    length: i64,
+) -> Vec<RoaringBitmap> {
+    let mut buckets = vec![RoaringBitmap::new(); length as usize];
+    for row in facet_counts.rows.of(jobs) {
+        let index = usize::try_from((row.created.div_euclid(1_000_000) - start).div_euclid(step));
+        if let Some(bucket) = index.ok().and_then(|index| buckets.get_mut(index)) {
+            bucket.insert(row.no);
+        }
+    }
+    buckets
+}
+
+fn step_name(step: i64) -> String {
+    let units = [(WEEK, "week"), (DAY, "day"), (HOUR, "hour"), (60, "minute")];
+    match units.into_iter().find(|(length, _)| step % length == 0).unwrap_or((1, "second")) {
+        (length, unit) if length == step => unit.to_owned(),
+        (length, unit) => format!("{} {unit}s", step / length),
+    }
+}

@@ -1,0 +1,255 @@
+//! Renders `/history`, a table of jobs by commits that shows where each streak of failures began.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use askama::Template;
+use roaring::RoaringBitmap;
+use serde::Deserialize;
+use whyred_model::Conclusion;
+use whyred_query::{Expr, Field};
+use whyred_service::links::{self, NONE};
+use whyred_service::wording::{count, short_sha};
+use whyred_service::{Result, Service, ServiceError};
+use whyred_store::{JobNo, JobQuery, JobRow, Order, Snapshot};
+
+use crate::facet_counts::{FacetCounts, ValueBuckets, union_of};
+use crate::html::{Html, word};
+use crate::natural_order::natural_key;
+use crate::page::Choice;
+use crate::{Page, welcome};
+
+const TAB: &str = "History";
+const COMMITS_PER_PAGE: usize = 16;
+const MAX_JOBS: usize = 300;
+const MAX_CHOICES: usize = 500;
+
+/// The query string of the history page. An empty field is chosen automatically.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Parameters {
+    repo: String,
+    workflow: String,
+    branch: String,
+    /// The number of newest commits to skip.
+    skip: usize,
+}
+
+/// The history page.
+#[derive(Template)]
+#[template(path = "history.html")]
+struct History {
+    /// The label, parameter name and choices of each drop-down list.
+    pickers: Vec<(&'static str, &'static str, Vec<Choice>)>,
+    /// The columns, newest commit first.
+    commits: Vec<Commit>,
+    rows: Vec<Row>,
+    left_out: Option<String>,
+    newer: Option<String>,
+    older: Option<String>,
+}
+
+/// The heading of one column.
+#[derive(Clone)]
+struct Commit {
+    name: String,
+    day: String,
+    link: String,
+}
+
+/// The outcomes of one job across commits.
+struct Row {
+    name: String,
+    /// The job's current streak of failures: the introductory words, the first commit's name, and a link to the job
+    /// there.
+    streak: Option<(&'static str, String, String)>,
+    cells: Vec<Option<Cell>>,
+}
+
+/// The outcome of one job at one commit.
+#[derive(Clone)]
+struct Cell {
+    conclusion: Conclusion,
+    icon: Html,
+    starts_streak: bool,
+    /// True if the job passed after failing on the same commit.
+    was_retried: bool,
+    link: String,
+}
+
+/// Renders the history of one workflow on one branch.
+pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
+    let snapshot = &service.snapshot()?;
+    let Some(newest) = snapshot.first(&JobQuery::ALL, Order::NewestFirst, 1)?.pop() else {
+        return Ok(welcome::page().with_warnings(service.source_warnings(&Expr::and([]))?));
+    };
+    let (repo, jobs, repos) =
+        choose_value(snapshot, &Field::Repo, &snapshot.find(&JobQuery::ALL)?, &parameters.repo, |_, jobs| {
+            jobs.contains(newest.no)
+        })?;
+    if ![&repo, ""].iter().any(|known| known.eq_ignore_ascii_case(&parameters.repo)) {
+        return Err(ServiceError::NotFound(format!("no job of the repository `{}` is stored", parameters.repo)));
+    }
+    let (branch, mut jobs, branches) = choose_value(snapshot, &Field::Branch, &jobs, &parameters.branch, |name, _| {
+        ["main", "master"].contains(&name)
+    })?;
+    // A fork's branch can have the name of the repository's own.
+    let of_pull_requests = union_of(&snapshot.values_among(&Field::Pr, &jobs)?);
+    if ["main", "master"].contains(&branch.as_str()) && of_pull_requests != jobs {
+        jobs -= of_pull_requests;
+    }
+    let (workflow, jobs, workflows) =
+        choose_value(snapshot, &Field::Workflow, &jobs, &parameters.workflow, |_, _| false)?;
+    let facet_counts = &FacetCounts::new(snapshot, &jobs)?;
+    let (commits, runs_of_jobs) = group_by_commit_and_job(facet_counts, &jobs)?;
+
+    let shown = commits.len().saturating_sub(parameters.skip.saturating_add(COMMITS_PER_PAGE))
+        ..commits.len().saturating_sub(parameters.skip);
+    let row = |(name, runs): (String, BTreeMap<usize, Vec<&JobRow>>)| {
+        let (cells, streak) = cells_and_streak(facet_counts, &runs);
+        let has_passed = cells.values().any(|cell| cell.conclusion == Conclusion::Success);
+        let lead = if has_passed { "red since" } else { "red since at least" };
+        let streak = streak.map(|index| (lead, commits[index].name.clone(), cells[&index].link.clone()));
+        Row { name, streak, cells: shown.clone().rev().map(|index| cells.get(&index).cloned()).collect() }
+    };
+    let mut rows: Vec<Row> =
+        runs_of_jobs.into_iter().map(row).filter(|row| row.cells.iter().any(Option::is_some)).collect();
+    rows.sort_by_cached_key(|row| {
+        let was_red = row.cells.iter().flatten().any(|cell| cell.conclusion.is_red() || cell.was_retried);
+        (row.streak.is_none(), !was_red, natural_key(&row.name))
+    });
+    let left_out = rows.len().saturating_sub(MAX_JOBS) as u64;
+    rows.truncate(MAX_JOBS);
+    let at = |skip: usize| {
+        links::with_query(
+            "/history",
+            &[("repo", &repo), ("branch", &branch), ("workflow", &workflow), ("skip", &skip.to_string())],
+        )
+    };
+    let page = History {
+        pickers: vec![
+            ("Repository", "repo", repos),
+            ("Branch", "branch", branches),
+            ("Workflow", "workflow", workflows),
+        ],
+        commits: commits[shown.clone()].iter().rev().cloned().collect(),
+        rows,
+        left_out: (left_out > 0).then(|| count(left_out, "more job")),
+        newer: (parameters.skip > 0).then(|| at(parameters.skip.saturating_sub(COMMITS_PER_PAGE))),
+        older: (shown.start > 0).then(|| at(parameters.skip + COMMITS_PER_PAGE)),
+    };
+    Ok(Page::new(TAB, &format!("History of {repo}"), &page).with_warnings(service.source_warnings_for(Some(&repo))?))
+}
+
+/// Chooses a field's value: the wanted one if these jobs have it, else the usual one, else the commonest. Returns the
+/// value, its jobs and the choices for a drop-down list.
+fn choose_value(
+    snapshot: &Snapshot<'_>,
+    field: &Field,
+    jobs: &RoaringBitmap,
+    wanted: &str,
+    is_usual: impl Fn(&str, &RoaringBitmap) -> bool,
+) -> Result<(String, RoaringBitmap, Vec<Choice>)> {
+    let mut split: ValueBuckets = snapshot.values_among(field, jobs)?;
+    let without_value = jobs - union_of(&split);
+    if !without_value.is_empty() {
+        split.push((NONE.to_owned(), without_value));
+    }
+    split.sort_by_key(|(value, jobs)| {
+        (!value.eq_ignore_ascii_case(wanted), !is_usual(value, jobs), Reverse(jobs.len()))
+    });
+    split.truncate(MAX_CHOICES);
+    let (value, jobs) = split.first().cloned().unwrap_or_default();
+    split.sort_by_cached_key(|(value, _)| natural_key(value));
+    let choices = Choice::list(split.into_iter().map(|(value, _)| (value.clone(), value)), &value);
+    Ok((value, jobs, choices))
+}
+
+/// A job's runs by the positions of their commits, oldest first.
+type Runs<'a> = BTreeMap<usize, Vec<&'a JobRow>>;
+
+/// A job's name and runs.
+type Series<'a> = (String, Runs<'a>);
+
+/// Returns the commits, oldest first, and the runs of each job. A run with no commit gets a column of its own.
+fn group_by_commit_and_job<'a>(
+    facet_counts: &'a FacetCounts<'_>,
+    jobs: &RoaringBitmap,
+) -> Result<(Vec<Commit>, Vec<Series<'a>>)> {
+    let shas = facet_counts.values(&Field::Sha, jobs)?;
+    let numbers = facet_counts.values(&Field::Run, jobs)?;
+    let names = facet_counts.values(&Field::Job, jobs)?;
+    let by_position = (1..).map(|position: u32| facet_counts.values(&Field::Axis(position.to_string()), jobs));
+    let axes =
+        by_position.take_while(|axis| !axis.as_ref().is_ok_and(HashMap::is_empty)).collect::<Result<Vec<_>>>()?;
+    let first =
+        |values: &HashMap<JobNo, Vec<Arc<str>>>, row: &JobRow| values.get(&row.no).map(|values| values[0].clone());
+    let mut rows = Vec::from_iter(facet_counts.rows.iter());
+    rows.sort_unstable_by_key(|row| Reverse(row.rank()));
+    let oldest_first = || rows.iter().copied();
+    // A job that checked nothing out has the commit of its run.
+    let sha_of_run: HashMap<_, _> = oldest_first().filter_map(|row| Some((row.run_id, first(&shas, row)?))).collect();
+    let mut commits = Vec::new();
+    let mut positions = HashMap::new();
+    // The runs are grouped by job name, and then by matrix values.
+    let mut runs: HashMap<_, HashMap<_, Runs<'a>>> = HashMap::new();
+    for row in oldest_first() {
+        let sha = sha_of_run.get(&row.run_id).map(|sha| short_sha(sha));
+        let position = *positions.entry(sha.clone().ok_or(row.run_id)).or_insert_with(|| {
+            let name = sha.or_else(|| first(&numbers, row).map(|number| format!("#{number}")));
+            let day = row.created_at().map(|time| time.strftime("%b %-d").to_string()).unwrap_or_default();
+            commits.push(Commit { name: name.unwrap_or_else(|| "run".to_owned()), day, link: links::run(row.run_id) });
+            commits.len() - 1
+        });
+        let name = first(&names, row).unwrap_or_else(|| "unnamed job".into());
+        let values: Vec<Arc<str>> = axes.iter().filter_map(|axis| first(axis, row)).collect();
+        runs.entry(name).or_default().entry(values).or_default().entry(position).or_default().push(row);
+    }
+    let mut labelled = Vec::new();
+    for (name, variants) in runs {
+        let is_alone = variants.len() == 1;
+        for (values, runs) in variants {
+            let says_all = values.is_empty() || (is_alone && values.iter().all(|value| name.contains(&**value)));
+            labelled.push((if says_all { name.to_string() } else { format!("{name} ({})", values.join(", ")) }, runs));
+        }
+    }
+    Ok((commits, labelled))
+}
+
+/// Returns a job's cells, and the position where its streak began if it is failing now. A cancelled run neither starts
+/// nor ends a streak.
+fn cells_and_streak(facet_counts: &FacetCounts<'_>, runs: &Runs<'_>) -> (HashMap<usize, Cell>, Option<usize>) {
+    let mut cells = HashMap::new();
+    let mut streak = None;
+    for (&position, tries) in runs {
+        let has_ended = |row: &&&JobRow| {
+            facet_counts.conclusion(row.no).is_red() || facet_counts.conclusion(row.no) == Conclusion::Success
+        };
+        let Some(last) = tries.iter().rfind(has_ended).or(tries.last()) else { continue };
+        let conclusion = facet_counts.conclusion(last.no);
+        let has_passed = conclusion == Conclusion::Success;
+        let starts_streak = conclusion.is_red() && streak.is_none();
+        if starts_streak {
+            streak = Some(position);
+        } else if has_passed {
+            streak = None;
+        }
+        let was_retried = has_passed && tries.iter().any(|row| facet_counts.conclusion(row.no).is_red());
+        cells.insert(
+            position,
+            Cell { conclusion, icon: Html::icon(conclusion), starts_streak, was_retried, link: links::job(last.id) },
+        );
+    }
+    (cells, streak)
+}
+
+impl Cell {
+    fn label(&self) -> String {
+        match (self.starts_streak, self.was_retried) {
+            (true, _) => format!("{}, which began a red streak", word(self.conclusion)),
+            (_, true) => "passed after a failure on the same commit".to_owned(),
+            _ => word(self.conclusion).to_owned(),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Renders the web pages. Each page is a function from the service and its parameters to HTML, by a template in
+//! `templates/`.
+//!
+//! The public modules are the pages and their assets, which `whyred-server` routes to. The others are parts of pages.
+
+pub mod assets;
+pub mod completion;
+pub mod failures;
+pub mod history;
+pub mod job;
+pub mod login;
+pub mod run;
+pub mod saved;
+pub mod search;
+pub mod status;
+
+mod badges;
+mod card;
+mod chart;
+mod facet_counts;
+mod facets;
+mod grid;
+mod groups;
+mod hits;
+mod html;
+mod log_line;
+mod natural_order;
+mod page;
+mod refiner;
+mod search_box;
+mod welcome;
+
+pub use page::Page;
