@@ -14,7 +14,7 @@ pub struct Cost {
     pub peak_megabytes: f64,
 }
 
-/// Without the flag that cargo adds.
+/// Returns the arguments of the benchmark, without the flag that cargo adds.
 pub fn arguments() -> Vec<String> {
     std::env::args().skip(1).filter(|argument| argument != "--bench").collect()
 }
@@ -28,7 +28,7 @@ pub fn queries(path: &str) -> Vec<(String, Option<u64>)> {
     std::fs::read_to_string(path).unwrap().lines().skip(1).filter(|line| !line.trim().is_empty()).map(row).collect()
 }
 
-/// In milliseconds.
+/// Returns the milliseconds that `work` takes, and its result.
 pub fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
     let started = Instant::now();
     let result = work();
@@ -91,11 +91,18 @@ impl Cost {
 }
 
 impl Daemon {
-    /// In megabytes, from Linux's `/proc`: `VmRSS` is what it has now, and `VmHWM` its peak.
+    /// Returns the daemon's memory in megabytes, from Linux's `/proc`. `VmRSS` is what it has now, and `VmHWM` its peak.
     pub fn memory(&self, figure: &str) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
         let kibibytes: f64 = status.split_once(figure).unwrap().1.split_whitespace().nth(1).unwrap().parse().unwrap();
         kibibytes * 1024.0 / 1e6
+    }
+
+    /// Returns the CPU time that the daemon has used so far. Linux's `/proc` counts it in hundredths of a second.
+    pub fn cpu_milliseconds(&self) -> f64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id())).unwrap();
+        let user_and_system = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
+        user_and_system.map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
     }
 
     /// The milliseconds until the reply's last byte, and the reply.
