@@ -7,8 +7,7 @@ use std::convert::Infallible;
 use whyred_query::{Expr, Matcher, Query, QueryLimits, parse_stored, parse_within, upgrade_query};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let mut limits = QueryLimits::default();
-    limits.regex_size = 1 << 20;
+    let limits = QueryLimits { regex_size: 1 << 20, ..QueryLimits::default() };
     let Ok(parsed) = parse_within(text, limits) else { return };
     let printed = parsed.query.to_string();
     assert_eq!(parse_stored(&printed).map(|parsed| parsed.query).as_ref(), Ok(&parsed.query), "{printed:?}");
