@@ -21,9 +21,9 @@ use crate::catalogue::jobs::generation;
 use crate::files::index_error;
 
 /// Erasing a job rewrites its segment, so this bounds the time that takes. Smaller segments would slow every query.
-const MAX_SEGMENT_JOBS: u32 = 24_000;
+const MAX_SEGMENT_JOBS: u32 = 48_000;
 /// A large backlog is committed in batches of this many jobs, which bounds memory.
-const JOBS_PER_COMMIT: usize = MAX_SEGMENT_JOBS as usize / 2;
+const JOBS_PER_COMMIT: usize = MAX_SEGMENT_JOBS as usize / 4;
 const WRITER_MEMORY: usize = 64 << 20;
 /// Outlines are read one at a time, so the blocks that are decompressed for each are small.
 const STORE_BLOCK_BYTES: usize = 2048;
