@@ -180,7 +180,9 @@ fn a_restore_that_is_killed_at_any_step_can_be_run_again() {
         scratch.run(&restore).expect(2).complains(&["already holds a store"]);
     }
     // A store that was used after such a kill is no longer the restore's to report on, or to replace.
-    let (scratch, _) = killed_at(calls);
+    let scratch = Scratch::embedded();
+    let mut killed_at_last_step = shim.with_lasting_fault(&scratch, &restore, "unlink", "data/restore.ending", KILL);
+    assert_ne!(Ran::of(killed_at_last_step.spawn().unwrap()).status, 0);
     scratch.ingest("later\n", &["--job", "later"]);
     scratch.run(&restore).expect(2).complains(&["already holds a store"]);
     scratch.expect_totals(&[("", 3)]);
