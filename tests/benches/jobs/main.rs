@@ -18,31 +18,98 @@ use whyred_tests::{Daemon, Scratch};
 use self::history::{Job, fill};
 
 const ROUNDS: u64 = 21;
-const DELETIONS: u64 = 5;
-const UPLOADS: u64 = 500;
+const FEW_ROUNDS: u64 = 5;
+const UPLOADS_PER_ROUND: u64 = 300;
 const ALERTS: u64 = 20;
-const ALERT_SECONDS: u64 = 40;
-
-/// Named figures for one store, in the order in which they were measured.
-type Figures = Vec<(&'static str, f64)>;
+const ALERT_SECONDS_PER_ROUND: u64 = 8;
 
 /// A store under test.
 struct Subject {
     scratch: Scratch,
+    daemon: Option<Daemon>,
     jobs: u64,
     /// The number of the next job to upload.
     next_job: u64,
 }
 
+/// The small store and the large one.
+struct Comparison([Subject; 2]);
+
 fn main() {
     let arguments = measure::arguments();
     let size = |position: usize, default| arguments.get(position).map_or(default, |jobs| jobs.parse().unwrap());
     let sizes = [size(0, 10_000), size(1, 1_000_000)];
-    let subjects = sizes.map(|jobs| Subject::new(jobs, arguments.get(2).map(Path::new)));
-    let [small, large] = subjects.map(Subject::measure);
+    let mut stores = Comparison(sizes.map(|jobs| Subject::new(jobs, arguments.get(2).map(Path::new))));
     println!("{:44} {:>9} {:>9} {:>6}", "jobs", sizes[0], sizes[1], "ratio");
-    for ((name, small), (_, large)) in small.into_iter().zip(large) {
+    stores.compare("whyred search id:… as a process, ms", ROUNDS, Subject::time_process);
+    for subject in &mut stores.0 {
+        subject.daemon = Some(subject.scratch.serve(&[]));
+    }
+    compare_requests(&mut stores);
+    stores.compare("CPU to ingest one more job, ms", FEW_ROUNDS, |subject, _| subject.cpu_per_upload());
+    stores.compare("CPU with 20 alerts and a job a second, ms/s", FEW_ROUNDS, |subject, _| subject.cpu_of_alerts());
+    stores.compare("deleting one job, ms", FEW_ROUNDS, |subject, round| {
+        subject.upload();
+        let job = subject.stored_job(4 * round);
+        timed(|| delete(subject.daemon(), &job)).0
+    });
+    stores.compare("longest upload during delete, ms", 1, |subject, _| {
+        let jobs = Vec::from_iter((0..FEW_ROUNDS).map(|round| subject.stored_job(4 * round + 1)));
+        subject.longest_upload_during(|daemon| jobs.iter().for_each(|job| delete(daemon, job)))
+    });
+    stores.compare("longest upload during reindex, ms", 1, |subject, _| {
+        subject.longest_upload_during(|daemon| _ = daemon.post("reindex", ""))
+    });
+}
+
+fn compare_requests(stores: &mut Comparison) {
+    let search = |daemon: &Daemon, query: String, expected: u64| {
+        let (milliseconds, total) = daemon.timed_search(&query);
+        assert_eq!(total, expected, "{query}");
+        milliseconds
+    };
+    stores.after_uploads("an id: search, ms", |daemon, job| search(daemon, format!("id:{}", job.provider_id()), 1));
+    stores.after_uploads("text within one run:, ms", |daemon, job| {
+        search(daemon, format!("run:{} \"orphan processes\"", job.provider_run_id()), 20)
+    });
+    stores.after_uploads("a red run's page, ms", |daemon, job| {
+        daemon.timed_get(&format!("/runs/{}", job.provider_run_id())).0
+    });
+    stores.after_uploads("a red run's explanation, ms", |daemon, job| {
+        daemon.timed_get(&format!("runs/{}/explain", job.provider_run_id())).0
+    });
+    stores.after_uploads("/metrics, ms", |daemon, _| daemon.timed_get("/metrics").0);
+    stores.compare("heap after those, MB", 1, |subject, _| subject.daemon().memory("RssAnon"));
+    stores.after_uploads("a filtered count by matrix.os, ms", |daemon, job| {
+        daemon.timed_search(&format!("repo:{} is:failure | count by matrix.os", job.repo())).0
+    });
+    stores.after_uploads("failures since:7d, ms", |daemon, _| daemon.timed_get("failures?q=since:7d").0);
+}
+
+fn upload(daemon: &Daemon, job: &Job) {
+    let fields = serde_urlencoded::to_string(job.fields()).unwrap();
+    assert_eq!(daemon.post(&format!("ingest?{fields}"), job.log())["added"], 1);
+}
+
+fn delete(daemon: &Daemon, job: &Job) {
+    let body = json!({"q": format!("id:{}", job.provider_id())}).to_string();
+    assert_eq!(daemon.post("delete", body)["deleted"], 1);
+}
+
+impl Comparison {
+    /// Prints each store's median. The stores take turns, so that a machine whose speed drifts slows both alike.
+    fn compare(&mut self, name: &str, rounds: u64, measure: impl Fn(&mut Subject, u64) -> f64) {
+        let pairs = Vec::from_iter((0..rounds).map(|round| self.0.each_mut().map(|subject| measure(subject, round))));
+        let [small, large] = [0, 1].map(|store| median(pairs.iter().map(|pair| pair[store])));
         println!("{name:44} {small:9.1} {large:9.1} {:6.2}", large / small);
+    }
+
+    /// Compares a request that comes right after an upload. Each round asks about another failed job.
+    fn after_uploads(&mut self, name: &str, request: impl Fn(&Daemon, &Job) -> f64) {
+        self.compare(name, ROUNDS, |subject, round| {
+            subject.upload();
+            request(subject.daemon(), &subject.failed_job(round))
+        });
     }
 }
 
@@ -64,21 +131,11 @@ impl Subject {
         }
         assert_eq!(scratch.search("| count")["total"], jobs);
         assert!(std::process::Command::new("sync").status().unwrap().success());
-        Self { scratch, jobs, next_job: jobs }
+        Self { scratch, daemon: None, jobs, next_job: jobs }
     }
 
-    fn measure(mut self) -> Figures {
-        let mut figures = self.time_process();
-        let daemon = self.scratch.serve(&[]);
-        figures.extend(self.time_lookups(&daemon));
-        figures.push(("heap after those, MB", daemon.memory("RssAnon")));
-        figures.extend(self.time_aggregations(&daemon));
-        figures.push(("CPU to ingest one more job, ms", self.cpu_per_upload(&daemon)));
-        figures.push(("CPU with 20 alerts and a job a second, ms/s", self.cpu_of_alerts(&daemon)));
-        figures.extend(self.time_deleting(&daemon));
-        let (milliseconds, longest_wait) = self.while_uploading(&daemon, || _ = daemon.post("reindex", ""));
-        figures.extend([("reindex, s", milliseconds / 1000.0), ("longest upload during reindex, ms", longest_wait)]);
-        figures
+    fn daemon(&self) -> &Daemon {
+        self.daemon.as_ref().unwrap()
     }
 
     /// Returns a stored job, at the same share of the history in either store.
@@ -96,69 +153,30 @@ impl Subject {
         Job::starting_now(self.next_job)
     }
 
-    fn upload(&mut self, daemon: &Daemon) {
+    fn upload(&mut self) {
         let job = self.new_job();
-        let fields = serde_urlencoded::to_string(job.fields()).unwrap();
-        assert_eq!(daemon.post(&format!("ingest?{fields}"), job.log())["added"], 1);
+        upload(self.daemon(), &job);
     }
 
-    fn time_process(&mut self) -> Figures {
-        let mut times = Vec::new();
-        for round in 0..ROUNDS {
-            let log = self.new_job().log();
-            self.scratch.ingest(log, &[]);
-            let query = format!("id:{}", self.stored_job(round).provider_id());
-            let (milliseconds, reply) = timed(|| self.scratch.search(&query));
-            assert_eq!(reply["total"], 1);
-            times.push(milliseconds);
-        }
-        vec![("whyred search id:… as a process, ms", median(times))]
+    fn time_process(&mut self, round: u64) -> f64 {
+        let log = self.new_job().log();
+        self.scratch.ingest(log, &[]);
+        let query = format!("id:{}", self.stored_job(round).provider_id());
+        let (milliseconds, reply) = timed(|| self.scratch.search(&query));
+        assert_eq!(reply["total"], 1);
+        milliseconds
     }
 
-    /// Returns the median time of a request that comes right after an upload. `request` checks its own reply.
-    fn after_uploads(&mut self, daemon: &Daemon, request: impl Fn(&Job) -> f64) -> f64 {
-        median((0..ROUNDS).map(|round| {
-            self.upload(daemon);
-            request(&self.failed_job(round))
-        }))
+    /// Returns the CPU time of an upload, with its share of the compactions and index commits that follow.
+    fn cpu_per_upload(&mut self) -> f64 {
+        let before = self.daemon().cpu_milliseconds();
+        (0..UPLOADS_PER_ROUND).for_each(|_| self.upload());
+        sleep(Duration::from_secs(2));
+        (self.daemon().cpu_milliseconds() - before) / UPLOADS_PER_ROUND as f64
     }
 
-    fn time_lookups(&mut self, daemon: &Daemon) -> Figures {
-        let search = |query: String, expected: u64| {
-            let (milliseconds, total) = daemon.timed_search(&query);
-            assert_eq!(total, expected, "{query}");
-            milliseconds
-        };
-        let by_id = |job: &Job| search(format!("id:{}", job.provider_id()), 1);
-        let in_run = |job: &Job| search(format!("run:{} \"orphan processes\"", job.provider_run_id()), 20);
-        let page = |job: &Job| daemon.timed_get(&format!("/runs/{}", job.provider_run_id())).0;
-        let explanation = |job: &Job| daemon.timed_get(&format!("runs/{}/explain", job.provider_run_id())).0;
-        vec![
-            ("an id: search, ms", self.after_uploads(daemon, by_id)),
-            ("text within one run:, ms", self.after_uploads(daemon, in_run)),
-            ("a red run's page, ms", self.after_uploads(daemon, page)),
-            ("a red run's explanation, ms", self.after_uploads(daemon, explanation)),
-            ("/metrics, ms", self.after_uploads(daemon, |_| daemon.timed_get("/metrics").0)),
-        ]
-    }
-
-    fn time_aggregations(&mut self, daemon: &Daemon) -> Figures {
-        let count = |job: &Job| daemon.timed_search(&format!("repo:{} is:failure | count by matrix.os", job.repo())).0;
-        vec![
-            ("a filtered count by matrix.os, ms", self.after_uploads(daemon, count)),
-            ("failures since:7d, ms", self.after_uploads(daemon, |_| daemon.timed_get("failures?q=since:7d").0)),
-        ]
-    }
-
-    /// Includes the compactions and index commits that the uploads cause.
-    fn cpu_per_upload(&mut self, daemon: &Daemon) -> f64 {
-        let before = daemon.cpu_milliseconds();
-        (0..UPLOADS).for_each(|_| self.upload(daemon));
-        sleep(Duration::from_secs(3));
-        (daemon.cpu_milliseconds() - before) / UPLOADS as f64
-    }
-
-    fn cpu_of_alerts(&mut self, daemon: &Daemon) -> f64 {
+    /// Returns the daemon's CPU time in each second while it has alerts, and gets one job a second.
+    fn cpu_of_alerts(&mut self) -> f64 {
         for alert in 0..ALERTS {
             let query = match alert % 4 {
                 0 => format!("\"{}\"", history::fault_message(alert)),
@@ -167,48 +185,35 @@ impl Subject {
                 _ => format!("repo:acme/app-{} is:new", alert / 2),
             };
             let body = json!({"query": query, "alert": {}}).to_string();
-            assert!(daemon.call(Method::PUT, &format!("saved/alert-{alert}"), body).0 < 300);
+            assert!(self.daemon().call(Method::PUT, &format!("saved/alert-{alert}"), body).0 < 300);
         }
-        let before = daemon.cpu_milliseconds();
-        for _ in 0..ALERT_SECONDS {
-            self.upload(daemon);
+        let before = self.daemon().cpu_milliseconds();
+        for _ in 0..ALERT_SECONDS_PER_ROUND {
+            self.upload();
             sleep(Duration::from_secs(1));
         }
-        let used = daemon.cpu_milliseconds() - before;
-        (0..ALERTS).for_each(|alert| _ = daemon.call(Method::DELETE, &format!("saved/alert-{alert}"), ""));
-        used / ALERT_SECONDS as f64
+        let used = self.daemon().cpu_milliseconds() - before;
+        (0..ALERTS).for_each(|alert| _ = self.daemon().call(Method::DELETE, &format!("saved/alert-{alert}"), ""));
+        used / ALERT_SECONDS_PER_ROUND as f64
     }
 
-    fn time_deleting(&mut self, daemon: &Daemon) -> Figures {
-        let delete = |job: Job| {
-            let body = json!({"q": format!("id:{}", job.provider_id())}).to_string();
-            assert_eq!(daemon.post("delete", body)["deleted"], 1);
-        };
-        let mut times = Vec::new();
-        for round in 0..DELETIONS {
-            self.upload(daemon);
-            times.push(timed(|| delete(self.stored_job(4 * round))).0);
-        }
-        let others = Vec::from_iter((0..DELETIONS).map(|round| self.stored_job(4 * round + 1)));
-        let (_, longest_wait) = self.while_uploading(daemon, || others.into_iter().for_each(delete));
-        vec![("deleting one job, ms", median(times)), ("longest upload during delete, ms", longest_wait)]
-    }
-
-    /// Returns how long `work` takes, and the longest time that an upload takes meanwhile.
-    fn while_uploading(&mut self, daemon: &Daemon, work: impl FnOnce()) -> (f64, f64) {
+    /// Returns the longest time that an upload takes while `work` runs.
+    fn longest_upload_during(&mut self, work: impl FnOnce(&Daemon)) -> f64 {
+        let (daemon, next_job) = (self.daemon.as_ref().unwrap(), &mut self.next_job);
         let is_done = AtomicBool::new(false);
         scope(|scope| {
             let uploads = scope.spawn(|| {
                 let mut longest: f64 = 0.0;
                 while !is_done.load(Ordering::Relaxed) {
-                    longest = longest.max(timed(|| self.upload(daemon)).0);
+                    *next_job += 1;
+                    longest = longest.max(timed(|| upload(daemon, &Job::starting_now(*next_job))).0);
                     sleep(Duration::from_millis(50));
                 }
                 longest
             });
-            let milliseconds = timed(work).0;
+            work(daemon);
             is_done.store(true, Ordering::Relaxed);
-            (milliseconds, uploads.join().unwrap())
+            uploads.join().unwrap()
         })
     }
 }
