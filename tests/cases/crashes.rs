@@ -1,6 +1,7 @@
 //! Nothing acknowledged is lost, altered or doubled by `kill -9` or an I/O error. See docs/operations.md for long runs.
 
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 use std::process::Stdio;
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -180,7 +181,13 @@ fn an_error_in_any_read_write_sync_or_rename_loses_nothing() {
     }
     std::thread::scope(|scope| {
         for share in cases.chunks(cases.len().div_ceil(5)) {
-            scope.spawn(|| share.iter().for_each(|&(at, errno)| _ = shim.survive(at, errno)));
+            let (shim, calls) = (&shim, &calls);
+            scope.spawn(move || {
+                for &(at, errno) in share {
+                    let outcome = std::panic::catch_unwind(AssertUnwindSafe(|| shim.survive(at, errno)));
+                    assert!(outcome.is_ok(), "that came of error {errno} in call {at}, near `{}`", calls[at - 1]);
+                }
+            });
         }
     });
     println!("{} calls, {} faults", calls.len(), cases.len());

@@ -8,6 +8,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use whyred_tests::{Daemon, Ran, Scratch, eventually};
 
+use crate::old_stores::HIDDEN_LOGS;
 use crate::samples::{long_log, noise};
 
 pub(crate) const EIO: i32 = 5;
@@ -94,6 +95,7 @@ fn a_job_that_cannot_be_read_is_not_judged_until_it_can() {
         assert_eq!(daemon.call(Method::GET, &path, "").0, 503, "{path}");
     }
     assert_eq!(daemon.get("runs/2/explain")["runs"][0]["failures"][0]["class"], "link");
+    assert_eq!(daemon.call(Method::POST, "delete", json!({"q": "job:build -class:compile"}).to_string()).0, 503);
     scratch
         .run(&["delete", "--yes", "job:build -class:compile"])
         .expect(2)
@@ -134,6 +136,31 @@ fn a_search_does_not_wait_while_an_index_is_rebuilt() {
     fs::remove_file(scratch.path(FAULT_FLAG)).unwrap();
     eventually("the index", || scratch.path(index).join("checksum").exists());
     eventually("the whole answer", || daemon.get("search?q=snapped")["total"] == 1);
+}
+
+#[test]
+fn a_read_of_the_catalogue_that_fails_once_keeps_no_job_from_being_migrated_or_indexed() {
+    let shim = Shim::build();
+    let format_1 = fs::read(format!("{HIDDEN_LOGS}/catalogue.db")).unwrap();
+    let migrated = Scratch::embedded();
+    migrated.write("data/catalogue.db", &format_1).run(&["status"]).expect(0);
+    // A catalogue that stands alone in its folder has its job index built by the next command.
+    for catalogue in [fs::read(migrated.path("data/catalogue.db")).unwrap(), format_1] {
+        let opened_with_error_at = |at| {
+            let scratch = Scratch::embedded();
+            scratch.write("data/catalogue.db", &catalogue);
+            let ran = Ran::of(shim.command(&scratch, &["search", "job:twice"], at, EIO).spawn().unwrap());
+            assert!(!ran.stderr.contains("damaged"), "call {at}: {}", ran.stderr);
+            scratch
+        };
+        let trace = fs::read_to_string(opened_with_error_at(0).path("trace")).unwrap();
+        let reads: Vec<_> = (1..).zip(trace.lines()).filter(|&(_, call)| call == "read /catalogue.db").collect();
+        assert!(reads.len() > 5);
+        for (at, _) in reads {
+            let reply = opened_with_error_at(at).search("job:twice");
+            assert!(reply["total"] == 2 && reply["partial"] == false, "call {at}: {reply}");
+        }
+    }
 }
 
 #[test]

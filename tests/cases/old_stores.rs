@@ -14,7 +14,7 @@ use crate::stand_in::github::{Github, Run, TOKEN};
 use crate::traces::files_with;
 
 const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/stores");
-const HIDDEN_LOGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/hidden-logs/backup");
+pub(crate) const HIDDEN_LOGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/hidden-logs/backup");
 /// A source's place is stored under its address or path, so these two never change.
 const GITHUB: &str = "127.0.0.1:17733";
 const WATCHED: &str = "/tmp/whyred-old-stores";

@@ -170,7 +170,8 @@ impl Service {
         if found.is_out_of_time {
             return Err(invalid("the query ran out of time (search.timeout), so nothing was deleted; add a filter"));
         } else if found.partial {
-            return Err(invalid(&format!("nothing was deleted: {}", found.warnings.join("; "))));
+            let why = format!("nothing was deleted: {}", found.warnings.join("; "));
+            return Err(if found.met_damage { StoreError::Failed(why) } else { StoreError::Unavailable(why) }.into());
         }
         found.jobs.remove_range((std::ops::Bound::Excluded(last), std::ops::Bound::Unbounded));
         if let Some(ids) = among {

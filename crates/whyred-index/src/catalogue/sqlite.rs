@@ -1,7 +1,7 @@
 //! Opens the SQLite catalogue, and checks that this version can read it.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
@@ -16,6 +16,8 @@ pub(crate) const KNOWN_FORMATS: RangeInclusive<u32> = 1..=FORMAT_VERSION;
 pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 /// "whyr" in ASCII.
 const APPLICATION_ID: u32 = 0x7768_7972;
+/// `EIO` and `ENXIO`, which have these numbers on every Unix. SQLite reports a read that fails with one as corruption.
+const DEVICE_ERRORS: [i32; 2] = [5, 6];
 
 /// The tables that the job index is built from.
 pub(crate) const JOB_TABLES: &str = include_str!("job_tables.sql");
@@ -50,6 +52,10 @@ impl From<rusqlite::Error> for CatalogueError {
             matches!(error, rusqlite::Error::FromSqlConversionFailure(..) | rusqlite::Error::InvalidColumnType(..));
         if code == Some(ErrorCode::DiskFull) || extended_code == Some(rusqlite::ffi::SQLITE_IOERR_SHMSIZE) {
             Self::Other(StoreError::Full)
+        } else if code == Some(ErrorCode::DatabaseCorrupt)
+            && let Some(cause) = last_device_error()
+        {
+            Self::Other(StoreError::Unavailable(format!("{FILE_NAME} cannot be read: {cause}")))
         } else if has_wrong_type || matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)) {
             Self::Damaged(error.to_string())
         } else {
@@ -64,8 +70,8 @@ impl From<StoreError> for CatalogueError {
     }
 }
 
-impl From<std::io::Error> for CatalogueError {
-    fn from(error: std::io::Error) -> Self {
+impl From<io::Error> for CatalogueError {
+    fn from(error: io::Error) -> Self {
         Self::Other(error.into())
     }
 }
@@ -78,6 +84,15 @@ impl From<CatalogueError> for StoreError {
             CatalogueError::Other(error) => error,
         }
     }
+}
+
+/// Returns the error of this thread's last failed system call, if a device caused it.
+///
+/// Only `errno` tells such an error from real corruption. The difference matters, since the job index and the migration
+/// pass over a damaged job for good, whereas a failed read may succeed the next time.
+fn last_device_error() -> Option<io::Error> {
+    let error = io::Error::last_os_error();
+    (cfg!(unix) && DEVICE_ERRORS.contains(&error.raw_os_error()?)).then_some(error)
 }
 
 /// Returns the error for a catalogue that is damaged in this way.

@@ -40,6 +40,8 @@ pub struct Found {
     pub partial: bool,
     /// Only the newest jobs were searched.
     pub is_out_of_time: bool,
+    /// The search met damaged data, so trying again does not make it whole.
+    pub met_damage: bool,
     pub hits: Vec<Hit>,
     /// Where this page ends, if more hits follow.
     pub next: Option<Position>,
@@ -112,6 +114,7 @@ fn search_reachable(
         jobs: outcome.matched,
         partial,
         is_out_of_time: outcome.is_out_of_time,
+        met_damage: outcome.unreadable.causes.iter().any(|cause| matches!(cause, StoreError::Damaged(_))),
         hits,
         next,
         has_too_many_groups: groups.is_err(),
