@@ -6,9 +6,10 @@
 mod grams;
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread;
 
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
@@ -27,6 +28,7 @@ const FIELD: Field = Field::from_field_id(0);
 const FILTERS_FILE: &str = "long-grams";
 /// The CRC-32 of all other files, some of which tantivy gives none. It is written last.
 const CHECKSUM_FILE: &str = "checksum";
+const CHECKSUM_BUFFER: usize = 64 << 10;
 /// The memory budget only sizes the writer's table of terms, of which there are few.
 const WRITER_MEMORY: usize = 4 << 20;
 /// A trigram in more than one of this many blocks rules out too few to be worth its space.
@@ -155,12 +157,18 @@ impl BlockIndex {
     }
 }
 
-fn checksum(folder: &Path) -> std::io::Result<[u8; 4]> {
+/// Returns the CRC-32 of an index's files. They pass through a small buffer, since fresh memory is slower to fill.
+fn checksum(folder: &Path) -> io::Result<[u8; 4]> {
     let mut hasher = crc32fast::Hasher::new();
     for entry in walkdir::WalkDir::new(folder).min_depth(1).sort_by_file_name() {
         let entry = entry?;
-        if entry.file_name() != CHECKSUM_FILE {
-            hasher.update(&fs::read(entry.path())?);
+        if entry.file_name() == CHECKSUM_FILE {
+            continue;
+        }
+        let mut file = BufReader::with_capacity(CHECKSUM_BUFFER, fs::File::open(entry.path())?);
+        while !file.fill_buf()?.is_empty() {
+            hasher.update(file.buffer());
+            file.consume(CHECKSUM_BUFFER);
         }
     }
     Ok(hasher.finalize().to_le_bytes())
@@ -174,17 +182,13 @@ fn write(folder: &Path, blocks: &[Grams]) -> tantivy::Result<()> {
     let builder = Index::builder().schema(schema.build());
     // With a single segment, a document's id is its block's number.
     let mut writer = builder.single_segment_index_writer(MmapDirectory::open(folder)?, WRITER_MEMORY)?;
-    for block in blocks {
-        let mut has_term = [false; TERMS];
-        for &trigram in block.trigrams.iter().filter(|&&trigram| !counts.is_common(trigram)) {
-            has_term[usize::from(term_of(trigram))] = true;
-        }
-        let mut document = TantivyDocument::new();
-        for (term, _) in (0..=u16::MAX).zip(has_term).filter(|&(_, is_present)| is_present) {
-            document.add_bytes(FIELD, &term.to_be_bytes());
-        }
-        writer.add_document(document)?;
-    }
+    // The writer uses one core, so another makes its documents.
+    let (sender, documents) = mpsc::sync_channel(BLOCKS_PER_TASK);
+    thread::scope(|scope| {
+        let counts = &counts;
+        scope.spawn(move || blocks.iter().try_for_each(|block| sender.send(document_of(block, counts)).ok()));
+        documents.into_iter().try_for_each(|document| writer.add_document(document))
+    })?;
     let index = writer.finalize()?;
 
     let end = |total: &mut usize, block: &Grams| {
@@ -193,10 +197,23 @@ fn write(folder: &Path, blocks: &[Grams]) -> tantivy::Result<()> {
     };
     let mut file = index.directory().open_write(Path::new(FILTERS_FILE))?;
     let lists = postcard::to_stdvec(&(counts.common, Vec::from_iter(blocks.iter().scan(0, end))));
-    file.write_all(&lists.map_err(std::io::Error::other)?)?;
+    file.write_all(&lists.map_err(io::Error::other)?)?;
     blocks.iter().try_for_each(|block| file.write_all(&block.filter))?;
     file.terminate()?;
     Ok(index.directory().sync_directory()?)
+}
+
+/// Returns a document with the term of each rare trigram of a block.
+fn document_of(block: &Grams, counts: &TrigramCounts) -> TantivyDocument {
+    let mut has_term = [false; TERMS];
+    for &trigram in block.trigrams.iter().filter(|&&trigram| !counts.is_common(trigram)) {
+        has_term[usize::from(term_of(trigram))] = true;
+    }
+    let mut document = TantivyDocument::new();
+    for (term, _) in (0..=u16::MAX).zip(has_term).filter(|&(_, is_present)| is_present) {
+        document.add_bytes(FIELD, &term.to_be_bytes());
+    }
+    document
 }
 
 /// How many blocks of a segment have each trigram.
