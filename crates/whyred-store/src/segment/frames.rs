@@ -1,14 +1,14 @@
 //! Compresses the parts of a segment.
 
 use std::cell::RefCell;
-use std::io::Result;
+use std::io::{Error, Result};
 
 use rayon::prelude::*;
 use zstd::bulk::Compressor;
 use zstd::dict::EncoderDictionary;
 use zstd::zstd_safe::CParameter;
 
-use super::Frame;
+use super::{Frame, MAX_FRAME_BYTES};
 use crate::in_background;
 
 const LEVEL: i32 = 3;
@@ -21,7 +21,7 @@ thread_local! {
 #[derive(Default)]
 pub(super) struct CompressedFrame {
     stored: Vec<u8>,
-    size: usize,
+    size: u32,
 }
 
 impl CompressedFrame {
@@ -42,8 +42,7 @@ impl CompressedFrame {
 
     /// Appends the frame to a segment's bytes, and returns its location.
     pub(super) fn append_to(self, output: &mut Vec<u8>) -> Frame {
-        let frame =
-            Frame { offset: output.len() as u64, stored_size: self.stored.len() as u64, size: self.size as u64 };
+        let frame = Frame { offset: output.len() as u64, stored_size: self.stored.len() as u32, size: self.size };
         output.extend(self.stored);
         if self.size == 0 { Frame::default() } else { frame }
     }
@@ -53,8 +52,11 @@ impl CompressedFrame {
             return Ok(Self::default());
         }
         let mut stored = compressor.compress(content)?;
+        if content.len().max(stored.len()) > MAX_FRAME_BYTES as usize {
+            return Err(Error::other("a part of a segment is too large to be read again"));
+        }
         stored.shrink_to_fit();
-        Ok(Self { stored, size: content.len() })
+        Ok(Self { stored, size: content.len() as u32 })
     }
 }
 

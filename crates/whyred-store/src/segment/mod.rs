@@ -33,6 +33,8 @@ pub use self::writer::{Packer, SegmentWriter};
 const MAGIC: &[u8; 8] = b"whyred\0\x01";
 /// The footer holds the directory's offset, compressed size and uncompressed size, each as a little-endian `u64`.
 const FOOTER_BYTES: usize = 24;
+/// No valid frame comes near this size, so a larger size is reported as damage instead of being allocated.
+const MAX_FRAME_BYTES: u32 = 1 << 30;
 
 /// Consecutive line numbers of a segment.
 pub(crate) type Run = Range<u32>;
@@ -59,8 +61,8 @@ impl Directory {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Frame {
     offset: u64,
-    stored_size: u64,
-    size: u64,
+    stored_size: u32,
+    size: u32,
 }
 
 /// The directory's entry for one block.
@@ -76,13 +78,15 @@ struct BlockEntry {
 }
 
 /// The directory's entry for one chunk. Its position in the directory is the chunk's slot.
+///
+/// An open segment keeps thousands of these in memory, so the fields are no wider than they need to be.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ChunkEntry {
     digest: [u8; 16],
     pub(crate) raw_size: u64,
     pub(crate) lines: u32,
     /// The blocks that hold the chunk's lines, in ascending order.
-    pub(crate) blocks: Vec<u32>,
+    pub(crate) blocks: Box<[u32]>,
     /// The lines that this chunk added to the segment. The chunk uses no line with a higher number.
     pub(crate) new_lines: Run,
     page: u32,

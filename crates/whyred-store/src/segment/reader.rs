@@ -13,11 +13,9 @@ use zstd::zstd_safe::{DCtx, get_error_name};
 
 use super::block::{Block, RawBlock};
 use super::page::{Page, Runs};
-use super::{Cache, ChunkEntry, Directory, FOOTER_BYTES, Frame, MAGIC, Run, prefixes};
+use super::{Cache, ChunkEntry, Directory, FOOTER_BYTES, Frame, MAGIC, MAX_FRAME_BYTES, Run, prefixes};
 use crate::{Result, StoreError};
 
-/// No valid frame comes near this size, so a larger size is reported as damage instead of being allocated.
-const MAX_FRAME_BYTES: u64 = 1 << 30;
 const MAX_SCRATCH_BYTES: usize = 1 << 20;
 
 static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
@@ -70,6 +68,7 @@ impl Segment {
             return Err(segment.damage("it does not start as a segment of this version does"));
         }
         let [offset, stored_size, size] = std::array::from_fn(|index| u64::from_le_bytes(footer.as_chunks().0[index]));
+        let [stored_size, size] = [stored_size, size].map(|size| u32::try_from(size).unwrap_or(u32::MAX));
         segment.directory = postcard::from_bytes(&segment.frame(Frame { offset, stored_size, size })?)?;
         Ok(segment)
     }
@@ -187,7 +186,7 @@ impl Segment {
 
     pub(crate) fn block(&self, block: u32) -> Result<Arc<Block>> {
         self.cache.block((self.serial, block), || {
-            if self.directory.blocks[block as usize].text.size <= MAX_SCRATCH_BYTES as u64 {
+            if self.directory.blocks[block as usize].text.size as usize <= MAX_SCRATCH_BYTES {
                 return SCRATCH.with_borrow_mut(|buffer| Ok(Block::new(self.block_text(block, buffer)?.to_owned())));
             }
             let mut bytes = Vec::new();

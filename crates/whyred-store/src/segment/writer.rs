@@ -95,13 +95,12 @@ impl SegmentWriter {
         self.page.push(run);
         blocks.sort_unstable();
         blocks.dedup();
-        blocks.shrink_to_fit();
         self.raw_size += chunk.raw_size;
         self.directory.chunks.push(ChunkEntry {
             digest: chunk.digest.to_bytes(),
             raw_size: chunk.raw_size,
             lines,
-            blocks,
+            blocks: blocks.into(),
             new_lines: first_new_line..self.lines.len(),
             page: self.directory.pages.len() as u32,
             runs: first_run..self.page.len(),
@@ -127,7 +126,8 @@ impl SegmentWriter {
             self.directory.blocks.push(BlockEntry { lines: block.lines, text, patches, last_chunks });
         }
         let frame = self.append(&postcard::to_stdvec(&self.directory)?)?;
-        self.output.extend([frame.offset, frame.stored_size, frame.size].into_iter().flat_map(u64::to_le_bytes));
+        self.output
+            .extend([frame.offset, frame.stored_size.into(), frame.size.into()].into_iter().flat_map(u64::to_le_bytes));
         Ok(self.output)
     }
 
