@@ -120,3 +120,20 @@ fn uploads_during_reindex_and_delete_are_found_at_once_and_stay() {
     scratch.expect_totals(&[("branch:kept", uploaded), ("-branch:kept", 0)]);
     scratch.run(&["check"]).expect(0);
 }
+
+#[test]
+fn a_command_closes_the_catalogue_before_it_exits_even_on_a_busy_machine() {
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| {
+                let scratch = Scratch::embedded();
+                scratch.ingest("gear jam\n", &[]);
+                for _ in 0..15 {
+                    scratch.search("");
+                    let side_files = ["data/catalogue.db-wal", "data/catalogue.db-shm"];
+                    assert!(side_files.iter().all(|name| !scratch.path(name).exists()));
+                }
+            });
+        }
+    });
+}

@@ -40,6 +40,7 @@ impl Backend for EmbeddedBackend {
 
     fn upkeep(&self) -> Result<()> {
         self.segments.empty_unused_cache();
+        self.readers.close_spare_connections();
         self.keep_reserve();
         let is_quiet = self.idle_time() >= QUIET_AFTER;
         self.indexer.upkeep(is_quiet, self.disk.available())?;

@@ -2,44 +2,40 @@
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
 
-use r2d2::{ManageConnection, NopErrorHandler, Pool, PooledConnection};
+use object_pool::{Pool, ReusableOwned};
 use rusqlite::Connection;
 use whyred_store::StoreError;
 
 use super::sqlite::{self, Result, Sql};
 
-/// A request may hold several snapshots, so a tight limit could deadlock. The limits on requests bound the real number.
-const MAX_CONNECTIONS: u32 = 1024;
-const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Upkeep leaves this many idle connections open. Each has its own cache of pages.
+const KEPT_CONNECTIONS: usize = 4;
 
 /// A pool of connections that read.
-pub(crate) struct Readers(Pool<Connector>);
+///
+/// It has no limit, since a request may hold several snapshots and could deadlock. The limits on requests bound its size.
+/// It has no thread of its own either, so every connection closes with the store, and SQLite then removes its side files.
+pub(crate) struct Readers {
+    folder: PathBuf,
+    idle: Arc<Pool<Connection>>,
+}
 
 /// A connection in a read transaction. It sees one commit, and goes back to the pool when it is dropped.
-pub(crate) struct ReadTransaction(PooledConnection<Connector>);
-
-/// Opens connections to the catalogue in this folder.
-struct Connector(PathBuf);
+pub(crate) struct ReadTransaction(ReusableOwned<Connection>);
 
 impl Readers {
     pub(crate) fn new(folder: &Path) -> Self {
-        let builder = Pool::builder()
-            .max_size(MAX_CONNECTIONS)
-            .min_idle(Some(1))
-            .idle_timeout(Some(IDLE_TIMEOUT))
-            .max_lifetime(None)
-            .connection_timeout(CONNECT_TIMEOUT)
-            .test_on_check_out(false)
-            .error_handler(Box::new(NopErrorHandler));
-        Self(builder.build_unchecked(Connector(folder.to_owned())))
+        Self { folder: folder.to_owned(), idle: Arc::new(Pool::from_vec(Vec::new())) }
     }
 
     /// Starts a read transaction. It sees the commit that is the latest when it first reads.
     pub(crate) fn begin(&self) -> Result<ReadTransaction> {
-        let connection = self.0.get().map_err(|error| StoreError::Unavailable(error.to_string()))?;
+        let connection = match self.idle.try_pull_owned() {
+            Some(connection) => connection,
+            None => ReusableOwned::new(self.idle.clone(), self.connect()?),
+        };
         connection.run("BEGIN", [])?;
         Ok(ReadTransaction(connection))
     }
@@ -47,6 +43,20 @@ impl Readers {
     /// Runs a query that gives one number. A query that gives no row counts as 0.
     pub(crate) fn number(&self, sql: &str) -> Result<u64> {
         Ok(self.begin()?.value::<i64>(sql, [])?.unwrap_or_default() as u64)
+    }
+
+    /// Closes the idle connections that a burst of requests has left behind.
+    pub(crate) fn close_spare_connections(&self) {
+        while self.idle.len() > KEPT_CONNECTIONS
+            && let Some(spare) = self.idle.try_pull()
+        {
+            drop(spare.detach());
+        }
+    }
+
+    /// Opens a connection. A failure is worth a retry, since the usual cause is a lack of file descriptors.
+    fn connect(&self) -> whyred_store::Result<Connection> {
+        sqlite::connect(&self.folder).map_err(|error| StoreError::Unavailable(StoreError::from(error).to_string()))
     }
 }
 
@@ -58,20 +68,9 @@ impl Deref for ReadTransaction {
     }
 }
 
-impl ManageConnection for Connector {
-    type Connection = Connection;
-    type Error = StoreError;
-
-    fn connect(&self) -> whyred_store::Result<Connection> {
-        Ok(sqlite::connect(&self.0)?)
-    }
-
-    fn is_valid(&self, _: &mut Connection) -> whyred_store::Result<()> {
-        Ok(())
-    }
-
-    /// The pool calls this for each connection that comes back, so the transaction is ended here.
-    fn has_broken(&self, connection: &mut Connection) -> bool {
-        connection.run("ROLLBACK", []).is_err()
+impl Drop for ReadTransaction {
+    fn drop(&mut self) {
+        // This fails only if an error has already ended the transaction.
+        _ = self.0.run("ROLLBACK", []);
     }
 }
