@@ -119,6 +119,7 @@ impl Subject {
         let scratch = Scratch::default();
         let kept = keep_in.map(|folder| folder.join(jobs.to_string()));
         let copy = |from: &Path, to: &Path| {
+            std::fs::create_dir_all(to.parent().unwrap()).unwrap();
             assert!(std::process::Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
         };
         match kept {
