@@ -71,6 +71,37 @@ fn an_index_that_is_lost_damaged_or_outdated_changes_no_answer() {
 }
 
 #[test]
+fn damage_to_a_large_index_changes_no_answer() {
+    let scratch = Scratch::embedded();
+    let mut rng = fastrand::Rng::with_seed(1);
+    for job in 0..8 {
+        let mut flags = vec![format!("--job=job-{job}"), "--branch=trunk".to_owned()];
+        for axis in 0..20 {
+            let value = String::from_iter((0..4000).map(|_| rng.alphanumeric()));
+            flags.push(format!("--matrix=axis{axis}={value}"));
+        }
+        scratch.ingest("it has run\n", &Vec::from_iter(flags.iter().map(String::as_str)));
+    }
+    let files = files_below(&scratch.path(INDEX));
+    assert!(files.iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() > 5 << 20);
+
+    // The files stay readable, so only their checksums show that the branch has another name.
+    let mut changed_names = 0;
+    for file in files {
+        let mut bytes = fs::read(&file).unwrap();
+        while let Some(start) = bytes.windows(5).position(|window| window == b"trunk") {
+            bytes[start..start + 5].copy_from_slice(b"trunc");
+            changed_names += 1;
+        }
+        fs::write(&file, bytes).unwrap();
+    }
+    assert!(changed_names > 0);
+    let group = &scratch.search("| count by branch")["groups"][0];
+    assert_eq!((&group["key"]["branch"], &group["count"]), (&json!("trunk"), &json!(8)));
+    scratch.run(&["check"]).expect(0);
+}
+
+#[test]
 fn deleted_jobs_leave_no_trace_in_the_catalogue_or_the_index() {
     let scratch = Scratch::embedded();
     let daemon = scratch.serve(&[]);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
 use roaring::RoaringBitmap;
@@ -18,7 +18,7 @@ use crate::catalogue::jobs::{forgotten_generation, generation};
 use crate::catalogue::pool::{ReadTransaction, Readers};
 use crate::catalogue::sqlite::{self, Sql};
 use crate::catalogue::writer::Writer as CatalogueWriter;
-use crate::files::{index_error, remove_folder, size_below, sync_folder};
+use crate::files::{index_error, remove_folder, sync_folder};
 
 pub(crate) const FOLDER_NAME: &str = "jobs.index";
 /// A rebuild writes here, beside the live index.
@@ -27,8 +27,6 @@ const NEW_FOLDER_NAME: &str = "jobs.index.new";
 const USUAL_DELTA: u64 = 256;
 /// A writer that brings the delta to this many jobs commits it, which slows senders down and bounds memory.
 const LARGEST_DELTA: usize = 4096;
-/// The checksums of an index of up to this size are verified when it is opened, and of a larger one by the first upkeep.
-const VERIFIED_ON_OPENING: u64 = 4 << 20;
 /// tantivy does not always tell that an error was a full disk. With less space than this, any error counts as that.
 const LITTLE_SPACE: u64 = 1 << 20;
 
@@ -46,7 +44,6 @@ pub(crate) struct Indexer {
     rebuilding: Mutex<()>,
     /// About how many jobs this process has changed since it last committed the delta.
     changes: AtomicUsize,
-    is_verified: AtomicBool,
 }
 
 /// The committed index and a read transaction of the catalogue that go together.
@@ -68,7 +65,6 @@ impl Indexer {
             writing: Mutex::default(),
             rebuilding: Mutex::default(),
             changes: AtomicUsize::new(0),
-            is_verified: AtomicBool::new(false),
         };
         if data.join(NEW_FOLDER_NAME).exists() {
             remove_folder(&data.join(NEW_FOLDER_NAME))?;
@@ -133,16 +129,9 @@ impl Indexer {
         }
     }
 
-    /// Verifies the index once, and commits the delta if that is due and there is disk space for it.
+    /// Commits the delta if that is due and there is disk space for it.
     pub(crate) fn upkeep(&self, is_quiet: bool, available_space: u64) -> Result<()> {
         let Some(writing) = self.writing.try_lock() else { return Ok(()) };
-        if !self.is_verified.swap(true, Ordering::Relaxed)
-            && let Err(error) = committed::verify(&self.folder())
-        {
-            drop(writing);
-            tracing::warn!(%error, "rebuilding the job index");
-            return self.rebuild();
-        }
         let is_due = self.backlog()? >= if is_quiet { 1 } else { USUAL_DELTA };
         if is_due && available_space >= 2 * LITTLE_SPACE { self.catch_up(&writing, None) } else { Ok(()) }
     }
@@ -205,10 +194,8 @@ impl Indexer {
     /// Opens the index on disk, and fails if it is damaged or does not belong to this catalogue.
     fn open_committed(&self) -> Result<Committed> {
         let folder = self.folder();
-        if size_below(&folder) <= VERIFIED_ON_OPENING {
-            committed::verify(&folder).map_err(index_error)?;
-            self.is_verified.store(true, Ordering::Relaxed);
-        }
+        // tantivy does not check what it reads, so a damaged file would give wrong answers and no error.
+        committed::verify(&folder).map_err(index_error)?;
         let committed = Committed::open(&folder, &Committed::default()).map_err(index_error)?;
         let catalogue = self.readers.begin()?;
         let possible = forgotten_generation(&catalogue)?..=generation(&catalogue)?;
