@@ -25,9 +25,20 @@ fn upload(daemon: &Daemon, number: u64, time: &str) -> u16 {
     daemon.call(Method::POST, &format!("ingest?job=gear-{number}&run={number}&conclusion=failure&time={time}"), body).0
 }
 
+/// Returns a path that leads into the daemon's own mount namespace.
+fn path_for(daemon: &Daemon, scratch: &Scratch, name: &str) -> String {
+    format!("/proc/{}/root{}", daemon.process.id(), scratch.path(name).display())
+}
+
+/// Waits until upkeep has no more space to give back. Its last step in a quiet store empties the write-ahead log.
+fn wait_for_upkeep(scratch: &Scratch, daemon: &Daemon) {
+    let log = path_for(daemon, scratch, "data/catalogue.db-wal");
+    eventually("upkeep", || std::fs::metadata(&log).unwrap().len() == 0);
+}
+
 /// As another program would.
 fn fill_to_the_last_byte(scratch: &Scratch, daemon: &Daemon) -> String {
-    let path = format!("/proc/{}/root{}", daemon.process.id(), scratch.path("data/other").display());
+    let path = path_for(daemon, scratch, "data/other");
     let mut file = std::fs::File::options().create(true).append(true).open(&path).unwrap();
     while file.write_all(&[0; 4096]).is_ok() {}
     path
@@ -75,11 +86,13 @@ fn a_disk_that_another_program_fills_is_recovered_from_by_itself_or_by_deleting(
     let daemon = serve_on_small_disk(&scratch, "");
     (0..14).for_each(|number| assert_eq!(upload(&daemon, number, "2026-03-03"), 200));
     eventually("folding", || daemon.get("status")["pending_writes"].as_u64().unwrap() <= 1);
+    wait_for_upkeep(&scratch, &daemon);
     let filler = fill_to_the_last_byte(&scratch, &daemon);
     expect_reads_but_no_writes(&daemon, 14);
     std::fs::remove_file(filler).unwrap();
     assert_eq!(upload(&daemon, 14, "2026-03-03"), 200);
 
+    wait_for_upkeep(&scratch, &daemon);
     fill_to_the_last_byte(&scratch, &daemon);
     expect_reads_but_no_writes(&daemon, 15);
     assert_eq!(daemon.get("status")["disk_full"], true);
