@@ -65,7 +65,7 @@ impl Cluster {
     pub fn contents(&self) -> Vec<(String, Vec<u8>)> {
         self.ask(Method::POST, "NAME-*/_refresh", &Value::Null);
         let documents = |index: &str| self.ask(Method::GET, &format!("NAME-{index}/_search?size=10000"), &Value::Null);
-        let indices = ["catalogue", "jobs"].map(|index| (index.to_owned(), documents(index).to_string().into_bytes()));
+        let indices = ["v2.entries", "v2.catalogue", "v2.jobs"].map(|index| (index.to_owned(), documents(index).to_string().into_bytes()));
         self.objects()
             .into_iter()
             .map(|key| (key.clone(), self.in_bucket(Method::GET, &key, Vec::new())))

@@ -132,6 +132,10 @@ impl StoreReader for Reader<'_> {
         Ok(jobs.into_iter().collect())
     }
 
+    fn last_arrival(&self) -> Result<u64> {
+        Ok(jobs::last_number(self.catalogue())?.into())
+    }
+
     fn totals(&self) -> Result<Option<Totals>> {
         Ok(Some(jobs::totals(self.catalogue())?))
     }

@@ -82,7 +82,7 @@ impl<'a> Ingestion<'a> {
     /// Commits the open segment and `entries`, and also the records of the waiting files if `with_records` is true.
     fn commit(&mut self, with_records: bool, entries: Entries) -> Result<()> {
         let segment = self.segment.take().map(BackgroundSegmentWriter::finish).transpose()?;
-        let mut write = Write { segment, entries, ..Write::default() };
+        let mut write = Write { segment, entries, ingestion: self.pins.id(), ..Write::default() };
 
         let mut files = Vec::new();
         if with_records {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsCredentialProvider};
 use object_store::path::Path;
 use object_store::{BackoffConfig, ClientConfigKey, Error, ObjectStore, ObjectStoreExt, RetryConfig};
 use quick_cache::Weighter;
@@ -46,9 +46,7 @@ impl Bucket {
     /// Connects to the bucket. A new store gets its marker object, and an existing store must already have it.
     pub(crate) fn open(cluster: &Cluster, store: &str, is_new: bool) -> Result<Self> {
         let recorder = RequestRecorder::default();
-        let client = build_client(cluster, recorder.clone())
-            .map_err(|error| StoreError::Failed(format!("cluster.bucket: {}", root_cause(&error))))?;
-        let client = Arc::new(client);
+        let client = Arc::new(build_client(cluster, recorder.clone()).map_err(bad_setting)?);
         let pages = Cache::with_weighter((cluster.cache_size / PAGE_BYTES) as usize + 1, cluster.cache_size, BySize);
         let bucket = Self { client: client.clone(), folder: format!("{}/{store}", cluster.name), pages };
         let (marker, name) = (bucket.path(MARKER), Path::from(cluster.name.as_str()));
@@ -148,6 +146,15 @@ impl Bucket {
     }
 }
 
+/// Returns the source of the credentials that open the bucket.
+pub(crate) fn credentials(cluster: &Cluster) -> Result<AwsCredentialProvider> {
+    Ok(build_client(cluster, RequestRecorder::default()).map_err(bad_setting)?.credentials().clone())
+}
+
+fn bad_setting(error: Error) -> StoreError {
+    StoreError::Failed(format!("cluster.bucket: {}", root_cause(&error)))
+}
+
 fn build_client(cluster: &Cluster, recorder: RequestRecorder) -> object_store::Result<AmazonS3> {
     let backoff = BackoffConfig { max_backoff: LONGEST_PAUSE, ..BackoffConfig::default() };
     let mut options = object_store::ClientOptions::new().with_timeout_disabled().with_read_timeout(cluster.timeout);
@@ -157,6 +164,8 @@ fn build_client(cluster: &Cluster, recorder: RequestRecorder) -> object_store::R
     let mut builder = AmazonS3Builder::from_env()
         .with_client_options(options)
         .with_http_connector(recorder)
+        // Not every S3 store has the request that deletes many objects, and objects are deleted singly anyway.
+        .with_disable_bulk_delete(true)
         .with_bucket_name(&cluster.bucket)
         .with_retry(RetryConfig { backoff, max_retries: 10, retry_timeout: cluster.timeout });
     if let Some(endpoint) = &cluster.s3_endpoint {

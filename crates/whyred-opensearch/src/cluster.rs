@@ -13,12 +13,17 @@ pub struct Cluster {
     pub opensearch: Vec<Url>,
     /// The user name and password for OpenSearch.
     pub login: Option<(String, String)>,
+    /// If set, requests to OpenSearch are signed for Amazon OpenSearch Service in this region.
+    pub opensearch_region: Option<String>,
     /// Certificates in PEM, which are trusted beside the system's.
     pub authorities: Option<Vec<u8>>,
     /// The number of shards that each index is created with.
     pub shards: u32,
     /// The number of replicas that each index is created with.
     pub replicas: u32,
+    /// New jobs go to a new index once the current one is this old, and has had at least `rollover_min_jobs` jobs.
+    pub rollover_age: Duration,
+    pub rollover_min_jobs: u32,
     pub bucket: String,
     /// The endpoint, the region and the key override the `AWS_` environment variables.
     pub s3_endpoint: Option<Url>,
@@ -42,9 +47,12 @@ impl Cluster {
             name,
             opensearch,
             login: None,
+            opensearch_region: None,
             authorities: None,
             shards: 3,
             replicas: 1,
+            rollover_age: Duration::from_hours(30 * 24),
+            rollover_min_jobs: 100_000,
             bucket,
             s3_endpoint: None,
             s3_region: None,

@@ -1,18 +1,23 @@
 //! The OpenSearch client. It retries transient failures: a lost node, a timeout, or too much load.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use backon::{BackoffBuilder, BlockingRetryable, ExponentialBuilder};
 use bytes::Bytes;
+use jiff::Timestamp;
 use reqwest::{Certificate, Client, Method, StatusCode, Url, header, redirect};
-use serde_json::Value;
+use serde_json::{Value, json};
 use whyred_store::{Result, StoreError};
 
 use crate::cluster::Cluster;
 use crate::errors::{EngineError, EngineResult, is_unknown_issuer, root_cause};
+use crate::indices::Names;
 use crate::runtime::run_blocking;
+use crate::signing::Signer;
 
+pub(crate) const TOO_MANY_BUCKETS: &str = "too_many_buckets_exception";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The pauses between retries. Jitter adds up to as much again, so they grow from 10-20 ms to 1-2 s.
 const RETRY_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -20,10 +25,12 @@ const RETRY_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(1))
     .with_jitter()
     .without_max_times();
-const BULK_BYTES: usize = 2 << 20;
 /// A search that misses a shard is repeated twice, in which time a replica can take over.
 const SEARCH_BACKOFF: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_times(2);
+/// A daemon whose clock is within this many microseconds of OpenSearch's goes by its own.
+const CLOCK_TOLERANCE: i64 = 2_000_000;
+const NO_CREDENTIALS: &str = "found no AWS credentials to sign a request to";
 const MAX_REASON_LENGTH: usize = 300;
 
 /// A blocking OpenSearch client that fails over from one node to the next.
@@ -33,7 +40,11 @@ pub(crate) struct Engine {
     /// The position in `endpoints` of the node that gets the next request.
     current: AtomicUsize,
     login: Option<(String, String)>,
+    signer: Option<Signer>,
     pub(crate) timeout: Duration,
+    pub(crate) names: Names,
+    /// The microseconds by which OpenSearch's clock is ahead of this machine's.
+    clock_offset: AtomicI64,
 }
 
 /// A response from OpenSearch. `json` is null if the body was not JSON.
@@ -52,14 +63,20 @@ impl Reply {
         }
     }
 
-    fn error_message(&self) -> String {
-        format!("OpenSearch answers {}{}", self.status, reason(&self.json["error"]))
+    /// Returns true if the response is an error of this type, or one that was caused by it.
+    pub(crate) fn is_error(&self, kind: &str) -> bool {
+        let error = &self.json["error"];
+        error["type"] == kind || error["caused_by"]["type"] == kind || error["root_cause"][0]["type"] == kind
+    }
+
+    pub(crate) fn error_message(&self) -> String {
+        format!("OpenSearch answers {}{}", self.status, reason(self.json.get("error").unwrap_or(&self.json["message"])))
     }
 }
 
 impl Engine {
     /// Builds the client. Fails with the name of the setting at fault unless some endpoint answers as OpenSearch does.
-    pub(crate) fn connect(cluster: &Cluster) -> Result<Self> {
+    pub(crate) fn connect(cluster: &Cluster, signer: Option<Signer>) -> Result<Self> {
         let failed = |setting: &str, why: String| StoreError::Failed(format!("cluster.{setting}: {why}"));
         let authorities = Certificate::from_pem_bundle(cluster.authorities.as_deref().unwrap_or_default());
         let authorities = authorities.ok().filter(|found| found.is_empty() == cluster.authorities.is_none());
@@ -74,7 +91,10 @@ impl Engine {
             endpoints: cluster.opensearch.clone(),
             current: AtomicUsize::new(0),
             login: cluster.login.clone(),
+            signer,
             timeout: cluster.timeout,
+            names: Names::new(&cluster.name),
+            clock_offset: AtomicI64::new(0),
         };
         let first = fastrand::usize(..engine.endpoints.len().max(1));
         let mut refusal = None;
@@ -84,6 +104,10 @@ impl Engine {
                 Ok(reply) if reply.json["version"]["number"].is_string() => {
                     return Ok(Self { current: AtomicUsize::new(position), ..engine });
                 }
+                Ok(reply @ Reply { status: StatusCode::FORBIDDEN, .. }) if engine.signer.is_some() => failed(
+                    "opensearch_region",
+                    format!("{url} does not take the signed request: {}", reply.error_message()),
+                ),
                 Ok(Reply { status: status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), .. }) => {
                     let why = if engine.login.is_some() { "does not take them" } else { "asks for them" };
                     failed("username and cluster.password", format!("{url} {why} ({status})"))
@@ -91,7 +115,7 @@ impl Engine {
                 Ok(reply) => {
                     failed("opensearch", format!("{url} answers {}, but not as OpenSearch does", reply.status))
                 }
-                Err(error) if is_unknown_issuer(&error) => failed("ca_file", cannot_reach(url, &error)),
+                Err(error) if is_unknown_issuer(&*error) => failed("ca_file", cannot_reach(url, &error)),
                 // A node that is down tells less than one that refuses.
                 Err(error) => {
                     connection_failure = cannot_reach(url, &error);
@@ -119,6 +143,15 @@ impl Engine {
             let endpoint = &self.endpoints[position];
             let why = match self.send_once(endpoint, &method, path, &body) {
                 Ok(reply) if !is_transient(reply.status.as_u16().into()) => return Ok(reply),
+                // OpenSearch gives this refusal the status of an overload.
+                Ok(reply) if reply.is_error(TOO_MANY_BUCKETS) => return Ok(reply),
+                // A point in time does not come back once it has gone with its node.
+                Ok(reply) if path.starts_with("_search") && reply.is_error("search_phase_execution_exception") => {
+                    if reply.status != StatusCode::TOO_MANY_REQUESTS {
+                        return Ok(Reply { status: StatusCode::NOT_FOUND, ..reply });
+                    }
+                    reply.error_message()
+                }
                 Ok(reply) => reply.error_message(),
                 Err(error) => cannot_reach(endpoint, &error),
             };
@@ -127,18 +160,52 @@ impl Engine {
         })
     }
 
-    /// Runs a search. It fails if a shard does not answer, unless `allow_partial` is set.
-    pub(crate) fn search(&self, index: &str, request: &Value, allow_partial: bool) -> Result<Value> {
-        let path = format!("{index}/_search?allow_partial_search_results=true&request_cache=false");
+    /// Sends a request once, for something that OpenSearch does by itself in the end if the request fails.
+    pub(crate) fn try_once(&self, method: Method, path: &str, body: String) {
+        _ = self.send_once(&self.endpoints[self.current.load(Ordering::Relaxed)], &method, path, &body.into());
+    }
+
+    /// Searches the latest state of an index. It fails if a shard does not answer.
+    pub(crate) fn search(&self, index: &str, request: &Value) -> Result<Value> {
         retry_with(SEARCH_BACKOFF, || {
-            let reply = self.call(Method::POST, &path, request.to_string())?.ok()?;
-            let [total, successful] = ["total", "successful"].map(|name| reply["_shards"][name].as_u64().unwrap_or(0));
-            if allow_partial || (successful == total && total > 0 && reply["timed_out"] == false) {
-                return Ok(reply);
-            }
-            let missing = total - successful;
-            Err(EngineError::Transient(format!("{missing} of the {total} shards of {index} did not answer")))
+            let reply = self.search_reachable(index, request)?;
+            missing_shards(&reply).map_or(Ok(reply), |why| Err(EngineError::Transient(format!("{why} in {index}"))))
         })
+    }
+
+    /// Searches the latest state of those shards of an index that answer.
+    pub(crate) fn search_reachable(&self, index: &str, request: &Value) -> EngineResult<Value> {
+        let path = format!("{index}/_search?allow_partial_search_results=true&request_cache=false");
+        self.call(Method::POST, &path, request.to_string())?.ok()
+    }
+
+    /// Counts the documents that match a query.
+    pub(crate) fn count(&self, index: &str, query: Value) -> Result<u64> {
+        total_of(&self.search(index, &json!({"query": query, "size": 0, "track_total_hits": true}))?)
+    }
+
+    /// Returns the time in microseconds since 1970, by a clock that all daemons share to within a few seconds.
+    pub(crate) fn now(&self) -> u64 {
+        (Timestamp::now().as_microsecond() + self.clock_offset.load(Ordering::Relaxed)) as u64
+    }
+
+    /// Compares this machine's clock with OpenSearch's, and makes [`Self::now`] follow OpenSearch's if they differ.
+    pub(crate) fn read_clock(&self) -> Result<()> {
+        let now = json!({"date_range": {"field": "none", "ranges": [{"from": "now"}]}});
+        let before = Timestamp::now().as_microsecond();
+        let reply = self.search(&self.names.entries, &json!({"size": 0, "aggs": {"now": now}}))?;
+        let theirs = reply["aggregations"]["now"]["buckets"][0]["from"].as_f64();
+        let theirs = theirs.ok_or_else(|| unexpected_reply("no time"))? as i64 * 1000;
+        let offset = theirs - theirs.clamp(before, Timestamp::now().as_microsecond().max(before));
+        self.clock_offset.store(if offset.abs() > CLOCK_TOLERANCE { offset } else { 0 }, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Returns the microseconds after its stamp by which a write has either taken effect or been given up.
+    ///
+    /// A writer sends nothing in the second half of this time, which leaves room for retries and for clocks that differ.
+    pub(crate) fn write_window(&self) -> u64 {
+        4 * self.timeout.as_micros() as u64 + 2 * CLOCK_TOLERANCE as u64
     }
 
     /// Makes all earlier writes to an index visible to searches on every replica.
@@ -152,55 +219,7 @@ impl Engine {
         })
     }
 
-    /// Sends actions in batches. Each action is its lines of the bulk protocol, and must be idempotent.
-    pub(crate) fn bulk(&self, mut actions: &[String]) -> Result<()> {
-        while !actions.is_empty() {
-            let mut waiting = Vec::new();
-            let mut size = 0;
-            while size < BULK_BYTES
-                && let Some(action) = actions.split_off_first()
-            {
-                size += action.len();
-                waiting.push(action.as_str());
-            }
-            self.retry(|| self.send_bulk(&mut waiting))?;
-        }
-        Ok(())
-    }
-
-    /// Sends one bulk request. If it fails with a transient error, `waiting` holds the actions to retry.
-    fn send_bulk(&self, waiting: &mut Vec<&str>) -> EngineResult<()> {
-        let path = "_bulk?require_alias=true&filter_path=items.*.status,items.*.error";
-        let reply = self.call(Method::POST, path, waiting.concat())?.ok()?;
-        let items = reply["items"].as_array().filter(|items| items.len() == waiting.len());
-        let items = items.ok_or_else(|| unexpected_reply("a bulk reply that lacks items"))?;
-        let mut retry_reason = None;
-        for (action, item) in std::mem::take(waiting).into_iter().zip(items) {
-            let (kind, outcome) = item
-                .as_object()
-                .and_then(|item| item.iter().next())
-                .ok_or_else(|| unexpected_reply("an empty item"))?;
-            let (status, error) = (outcome["status"].as_u64().unwrap_or(0), &outcome["error"]);
-            let why = || format!("OpenSearch answers a write with {status}{}", reason(error));
-            match (kind.as_str(), status) {
-                (_, 200..300) => {}
-                // The document is already at this version or a later one.
-                ("index" | "delete", 409) => {}
-                ("delete" | "update", 404) if error["type"] != "index_not_found_exception" => {}
-                _ if status == 409 || is_transient(status) => {
-                    waiting.push(action);
-                    retry_reason = Some(why());
-                }
-                _ => return Err(StoreError::Unavailable(why()).into()),
-            }
-        }
-        match retry_reason {
-            Some(why) => Err(EngineError::Transient(why)),
-            None => Ok(()),
-        }
-    }
-
-    fn send_once(&self, endpoint: &Url, method: &Method, path: &str, body: &Bytes) -> reqwest::Result<Reply> {
+    fn send_once(&self, endpoint: &Url, method: &Method, path: &str, body: &Bytes) -> anyhow::Result<Reply> {
         let url = format!("{}/{path}", endpoint.as_str().trim_end_matches('/'));
         let mut request = self.client.request(method.clone(), url).timeout(self.timeout / 2);
         if !body.is_empty() {
@@ -209,9 +228,13 @@ impl Engine {
         if let Some((user, password)) = &self.login {
             request = request.basic_auth(user, Some(password));
         }
+        let (client, signer, mut request) = (self.client.clone(), self.signer.clone(), request.build()?);
         let (status, body) = run_blocking(async move {
-            let response = request.send().await?;
-            Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
+            if let Some(signer) = signer {
+                signer.sign(&mut request).await.context(NO_CREDENTIALS)?;
+            }
+            let response = client.execute(request).await?;
+            anyhow::Ok((response.status(), response.bytes().await?))
         })?;
         Ok(Reply { status, json: serde_json::from_slice(&body).unwrap_or_default() })
     }
@@ -233,8 +256,21 @@ fn retry_with<T>(backoff: impl BackoffBuilder, operation: impl FnMut() -> Engine
 }
 
 /// Describes a request that got no response.
-fn cannot_reach(endpoint: &Url, error: &reqwest::Error) -> String {
-    format!("cannot reach OpenSearch at {endpoint}: {}", root_cause(error))
+fn cannot_reach(endpoint: &Url, error: &anyhow::Error) -> String {
+    let what = error.downcast_ref::<&str>().copied().unwrap_or("cannot reach OpenSearch at");
+    format!("{what} {endpoint}: {}", root_cause(&**error))
+}
+
+/// Says how many shards are missing from the reply to a search, if any are.
+pub(crate) fn missing_shards(reply: &Value) -> Option<String> {
+    let [total, successful] = ["total", "successful"].map(|name| reply["_shards"][name].as_u64().unwrap_or(0));
+    let is_whole = successful == total && total > 0 && reply["timed_out"] != true;
+    (!is_whole).then(|| format!("{} of the {total} shards did not answer", total - successful))
+}
+
+/// Returns the number of documents that a search has matched.
+pub(crate) fn total_of(reply: &Value) -> Result<u64> {
+    reply["hits"]["total"]["value"].as_u64().ok_or_else(|| unexpected_reply("no total"))
 }
 
 /// Returns the error for a response that does not have the expected shape.
@@ -243,7 +279,7 @@ pub(crate) fn unexpected_reply(what: &str) -> StoreError {
 }
 
 /// Returns true if a request that got this HTTP status is worth retrying.
-fn is_transient(status: u64) -> bool {
+pub(crate) fn is_transient(status: u64) -> bool {
     matches!(status, 408 | 429 | 500..600)
 }
 

@@ -1,70 +1,127 @@
-//! Creates the three indices. Writes go through aliases, so that no write can recreate a deleted index as an empty one.
+//! Names and creates the indices. Writes go through aliases, so that none can recreate a deleted index as an empty one.
 
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
-use crate::columns::VALUE_FIELDS;
+use crate::columns;
 use crate::engine::Engine;
 use crate::errors::EngineResult;
 
-/// This index holds the head, the catalogue's rows and the leases.
-pub(crate) const ROWS: &str = "catalogue";
-/// This index holds the versions of jobs and segments, each valid from one commit until another.
-pub(crate) const VERSIONS: &str = "jobs";
-/// This index holds the trigrams of each block.
-pub(crate) const BLOCKS: &str = "blocks";
-
-/// Tombstones must outlast a daemon that stalls while it applies a commit. Otherwise its late writes could undo newer
-/// deletes.
-const DELETES_REMEMBERED_FOR: &str = "30m";
-
-pub(crate) fn alias(name: &str, index: &str) -> String {
-    format!("{name}-{index}")
+/// The aliases of a store's indices. A store's name has no dot, so no other store has any of them.
+pub(crate) struct Names {
+    /// Key-value entries, saved queries, leases and the store's own description. This index has one shard, so that
+    /// the entries of one write arrive together.
+    pub(crate) entries: String,
+    /// The keys of jobs, the facts of runs, segments, and the notes of unfinished work.
+    pub(crate) catalogue: String,
+    /// The jobs of all periods.
+    pub(crate) jobs: String,
+    /// The block index of all periods.
+    pub(crate) blocks: String,
 }
 
-/// Creates an index with its alias, unless it exists.
-pub(crate) fn create(engine: &Engine, cluster: &Cluster, index: &str) -> EngineResult<()> {
-    let alias = alias(&cluster.name, index);
-    if engine.call(Method::HEAD, &format!("_alias/{alias}"), "")?.status.is_success() {
-        return Ok(());
+/// One of a store's indices. Jobs and blocks have an index for each period.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Index {
+    Entries,
+    Catalogue,
+    Jobs(u32),
+    Blocks(u32),
+}
+
+impl Names {
+    pub(crate) fn new(store: &str) -> Self {
+        let [entries, catalogue, jobs, blocks] =
+            ["entries", "catalogue", "jobs", "blocks"].map(|kind| format!("{store}-v2.{kind}"));
+        Self { entries, catalogue, jobs, blocks }
     }
+
+    /// Returns the alias through which one index is written.
+    pub(crate) fn alias(&self, index: Index) -> String {
+        match index {
+            Index::Entries | Index::Catalogue => self.family(index).0.to_owned(),
+            Index::Jobs(period) | Index::Blocks(period) => format!("{}.{period}", self.family(index).0),
+        }
+    }
+
+    /// Returns the name of the index itself.
+    pub(crate) fn index(&self, index: Index) -> String {
+        let (family, period) = self.family(index);
+        format!("{family}-{period:04}")
+    }
+
+    /// Returns the alias that searches use, and the index's period.
+    fn family(&self, index: Index) -> (&str, u32) {
+        match index {
+            Index::Entries => (&self.entries, 0),
+            Index::Catalogue => (&self.catalogue, 0),
+            Index::Jobs(period) => (&self.jobs, period),
+            Index::Blocks(period) => (&self.blocks, period),
+        }
+    }
+}
+
+/// Creates an index with its aliases, unless it exists.
+pub(crate) fn create(engine: &Engine, cluster: &Cluster, index: Index) -> EngineResult<()> {
+    let names = &engine.names;
     let settings = json!({
-        "number_of_shards": cluster.shards,
+        "number_of_shards": if index == Index::Entries { 1 } else { cluster.shards },
         "number_of_replicas": cluster.replicas,
-        // A commit counts on these two, whatever the cluster's defaults are.
+        // An acknowledgement counts on these two, whatever the cluster's defaults are.
         "replication.type": "DOCUMENT",
         "translog.durability": "request",
-        "gc_deletes": DELETES_REMEMBERED_FOR,
-        // Whoever needs to see a commit asks for a refresh.
+        // Whoever needs a write to be seen asks for a refresh.
         "refresh_interval": "30s",
     });
-    let request = json!({"aliases": {&alias: {}}, "settings": settings, "mappings": mappings(index)});
-    match engine.call(Method::PUT, &format!("{alias}-1"), request.to_string())? {
-        reply if reply.json["error"]["type"] == "resource_already_exists_exception" => Ok(()),
+    let aliases = json!({names.alias(index): {}, names.family(index).0: {}});
+    let request = json!({"aliases": aliases, "settings": settings, "mappings": mappings(index)});
+    match engine.call(Method::PUT, &names.index(index), request.to_string())? {
+        reply if reply.is_error("resource_already_exists_exception") => Ok(()),
         reply => reply.ok().map(drop),
     }
 }
 
-fn mappings(index: &str) -> Value {
+/// Returns true if there is an index or an alias of this name.
+pub(crate) fn exists(engine: &Engine, name: &str) -> EngineResult<bool> {
+    match engine.call(Method::HEAD, name, "")? {
+        reply if reply.status == StatusCode::NOT_FOUND => Ok(false),
+        reply => reply.ok().map(|_| true),
+    }
+}
+
+/// Deletes an index by its own name, if it exists.
+pub(crate) fn delete(engine: &Engine, name: &str) -> EngineResult<()> {
+    match engine.call(Method::DELETE, name, "")? {
+        reply if reply.is_error("index_not_found_exception") => Ok(()),
+        reply => reply.ok().map(drop),
+    }
+}
+
+fn mappings(index: Index) -> Value {
     let (long, summed) = (json!({"type": "long"}), json!({"type": "long", "index": false}));
-    let terms = json!({"type": "keyword", "doc_values": false});
+    let (terms, sorted) = (json!({"type": "keyword", "doc_values": false}), json!({"type": "keyword", "index": false}));
+    let (keyword, payload) = (json!({"type": "keyword"}), json!({"type": "binary", "doc_values": true}));
+    // OpenSearch skips the shards that lie outside a range only for a field of this type.
+    let date = json!({"type": "date", "format": "epoch_millis"});
+    // The daemon has case-folded the text and made the tokens, so the engine only splits them.
+    let grams = json!({"type": "text", "analyzer": "whitespace", "index_options": "docs", "norms": false});
     let mut properties = match index {
-        ROWS => json!({"listed": terms, "order": {"type": "keyword", "index": false}}),
-        VERSIONS => json!({
-            "serial": long, "no": {"type": "integer"}, "born": long, "died": long, "word": summed, "bit": summed,
-            "row": {"type": "binary", "doc_values": true}, "columns": terms, "folded": terms,
-        }),
-        // The daemon has case-folded the text and made the tokens, so the engine only splits them.
-        _ => json!({
-            "segment": long, "word": summed, "bit": summed,
-            "grams": {"type": "text", "analyzer": "whitespace", "index_options": "docs", "norms": false},
+        Index::Entries => json!({"key": terms, "order": sorted}),
+        Index::Catalogue => json!({"kind": terms, "order": sorted, "due": long, "size": summed, "last_job": long}),
+        Index::Blocks(_) => json!({"segment": long, "block": summed, "made": date, "grams": grams}),
+        Index::Jobs(_) => json!({
+            "no": {"type": "integer"}, "id": summed, "run": long, "arrival": long, "log_lines": summed, "log_bytes": summed,
+            "created": long, "created_date": date, "ended": long, "duration": long, "changed": long,
+            "written": long, "nonce": summed, "is_stale": {"type": "boolean"}, "baselines": long, "timelines": long,
+            "provider_run": keyword, "run_facts": terms, "receipts": keyword, "segments": long, "chunks": terms,
+            "columns": terms, "folded": terms, "long_columns": keyword, "grams": grams,
+            "row": payload, "outline": payload, "texts": payload,
         }),
     };
-    if index == VERSIONS {
-        for field in 0..VALUE_FIELDS {
-            properties[format!("v{field}")] = json!({"type": "keyword", "index": false});
-        }
+    if let Index::Jobs(_) = index {
+        columns::value_fields().for_each(|field| properties[field] = keyword.clone());
     }
-    json!({"dynamic": false, "_source": {"enabled": index != BLOCKS}, "properties": properties})
+    let source = if let Index::Blocks(_) = index { json!({"enabled": false}) } else { json!({"includes": ["value"]}) };
+    json!({"dynamic": false, "_source": source, "properties": properties})
 }

@@ -1,111 +1,260 @@
-//! Answers queries about jobs from the daemon's job table, its cached columns, and OpenSearch.
+//! Answers queries about jobs. OpenSearch filters, sorts and pages, unless the rows at hand settle the answer.
 
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
 use roaring::{MultiOps, RoaringBitmap};
-use whyred_query::Field;
-use whyred_store::{Column, JobIndex, JobNo, JobQuery, JobRow, Order, Result, ValueTest};
+use serde_json::{Value, json};
+use whyred_model::Digest;
+use whyred_query::{Field, TextColumn};
+use whyred_store::{
+    Aggregation, Bucket, BucketKey, JobIndex, JobNo, JobQuery, JobRow, JobSet, Order, Position, Result, SortValue,
+    StoreReader, UNREADABLE_COLUMN,
+};
 use whyred_triage::Outline;
 
-use crate::reader::Reader;
-use crate::versions::among;
+use crate::columns::{Column, IndexedValue, digest_of, sort_key, sort_value};
+use crate::documents::{hits_of, scan};
+use crate::engine::{total_of, unexpected_reply};
+use crate::query_dsl::all_of;
+use crate::reader::{HITS_PER_PAGE, Reader};
+use crate::stored_job::{Row, Texts, by_number, is_only_text, number_of, sortable_id};
+use crate::view::CacheKey;
 
-/// These fields have about as many values as there are runs, so the daemon does not keep their whole columns.
-const LARGE_FIELDS: [Field; 5] = [Field::Id, Field::Sha, Field::Run, Field::Title, Field::Pr];
-/// An intersection walks both sets. For a set of up to this size, looking up each job is faster.
-const FEW_JOBS: u64 = 256;
+/// The most rows that are fetched to answer a query in the daemon.
+const FEW_JOBS: usize = 256;
+/// A column with more distinct values than this is listed job by job.
+const FEW_VALUES: usize = 10_000;
 
 impl Reader<'_> {
-    /// Returns the jobs in `within` that match the query.
-    fn matching(&self, query: &JobQuery, within: &RoaringBitmap) -> Result<RoaringBitmap> {
-        if within.is_empty() {
-            return Ok(RoaringBitmap::new());
+    /// Returns the rows of the matching jobs, if the query only picks from known jobs by their rows.
+    fn answer_locally(&self, query: &JobQuery) -> Result<Option<Vec<JobRow>>> {
+        let Some(jobs) = self.known_superset(query) else { return Ok(None) };
+        let is_missing = |&no: &JobNo| self.cached(&CacheKey::Field("row", no)).is_none();
+        if !jobs.is_empty() && (!self.is_local(query) || jobs.iter().filter(is_missing).nth(FEW_JOBS).is_some()) {
+            return Ok(None);
         }
-        Ok(match query {
-            JobQuery::And(parts) => {
-                // A range is tested job by job, so it comes last.
-                let mut parts: Vec<&JobQuery> = parts.iter().collect();
-                parts.sort_by_key(|part| matches!(part, JobQuery::Range(..)));
-                let mut left: Option<RoaringBitmap> = None;
-                for part in parts {
-                    left = Some(self.matching(part, left.as_ref().unwrap_or(within))?);
-                }
-                left.unwrap_or_else(|| within.clone())
-            }
-            JobQuery::Or(parts) => parts.iter().map(|part| self.matching(part, within)).union()?,
-            JobQuery::Not(inner) => within - self.matching(inner, within)?,
-            JobQuery::Among(jobs) => common(jobs, within),
-            JobQuery::Value(column, test) => {
-                self.passing(column, test)?.iter().map(|jobs| common(jobs, within)).union()
-            }
-            JobQuery::Range(number, range) => {
-                let rows = self.table().entries(within).map(|entry| &entry.row);
-                rows.filter(|row| number.of(row).is_some_and(|number| range.contains(&number)))
-                    .map(|row| row.no)
-                    .collect()
-            }
-            JobQuery::OnTimeline(timelines) => common(&self.table().on_timelines(timelines), within),
-            JobQuery::MayHold(_) => within.clone(),
-        })
+        Ok(Some(self.rows(&jobs)?.into_iter().filter(|row| self.holds(query, row)).collect()))
     }
 
-    /// Returns the jobs of each value of a column that passes a test.
-    fn passing(&self, column: &str, test: &ValueTest) -> Result<Vec<RoaringBitmap>> {
-        let values: Arc<Column> = match test {
-            ValueTest::Filter(filter) => self.proposed_values(column, filter)?,
-            ValueTest::Is(_) | ValueTest::IsNot(_) | ValueTest::StartsWith(_) => self.column(column)?,
-        };
-        let candidates = match test {
-            ValueTest::Is(wanted) => {
-                let position = values.binary_search_by(|(value, _)| value.cmp(wanted));
-                position.map_or(&[][..], |position| &values[position..=position])
+    /// Returns at least the matching jobs, if that takes no request.
+    fn known_superset(&self, query: &JobQuery) -> Option<RoaringBitmap> {
+        match query {
+            JobQuery::And(parts) => {
+                parts.iter().filter_map(|part| self.known_superset(part)).min_by_key(RoaringBitmap::len)
             }
-            ValueTest::Filter(_) | ValueTest::IsNot(_) | ValueTest::StartsWith(_) => &values[..],
+            JobQuery::Or(parts) => {
+                Some(parts.iter().map(|part| self.known_superset(part)).collect::<Option<Vec<_>>>()?.union())
+            }
+            JobQuery::Among(jobs) => Some(RoaringBitmap::clone(jobs)),
+            JobQuery::OnTimeline(wanted) => {
+                let known = self.timelines.borrow();
+                Some(wanted.iter().map(|timeline| known.get(timeline)).collect::<Option<Vec<_>>>()?.union())
+            }
+            // A job's records and its fields are one document, so no job is indexed without its records.
+            JobQuery::Value(column, _) => (column == UNREADABLE_COLUMN).then(RoaringBitmap::new),
+            JobQuery::Not(_) | JobQuery::Range(..) | JobQuery::MayHold(_) => None,
+        }
+    }
+
+    /// Returns true if [`Self::holds`] can apply the query.
+    fn is_local(&self, query: &JobQuery) -> bool {
+        match query {
+            JobQuery::And(parts) | JobQuery::Or(parts) => parts.iter().all(|part| self.is_local(part)),
+            JobQuery::Not(inner) => self.is_local(inner),
+            JobQuery::Among(_) | JobQuery::Range(..) => true,
+            JobQuery::OnTimeline(wanted) => {
+                wanted.iter().all(|timeline| self.timelines.borrow().contains_key(timeline))
+            }
+            JobQuery::Value(..) | JobQuery::MayHold(_) => false,
+        }
+    }
+
+    fn holds(&self, query: &JobQuery, row: &JobRow) -> bool {
+        match query {
+            JobQuery::And(parts) => parts.iter().all(|part| self.holds(part, row)),
+            JobQuery::Or(parts) => parts.iter().any(|part| self.holds(part, row)),
+            JobQuery::Not(inner) => !self.holds(inner, row),
+            JobQuery::Among(jobs) => jobs.contains(row.no),
+            JobQuery::Range(number, range) => number.of(row).is_some_and(|number| range.contains(&number)),
+            JobQuery::OnTimeline(wanted) => {
+                wanted.iter().any(|timeline| self.timelines.borrow()[timeline].contains(row.no))
+            }
+            JobQuery::Value(..) | JobQuery::MayHold(_) => unreachable!("the query is local"),
+        }
+    }
+
+    /// Returns the first `limit` hits of a search that is sorted by `sort` and then by number, each with its row.
+    fn sorted_hits(
+        &self,
+        query: Value,
+        mut sort: Vec<Value>,
+        after: Option<Vec<Value>>,
+        limit: usize,
+    ) -> Result<Vec<(Value, JobRow)>> {
+        sort.push("no".into());
+        let mut request = json!({"query": query, "sort": sort, "stored_fields": "_none_", "docvalue_fields": ["row"], "track_total_hits": false});
+        if let Some(mut after) = after {
+            after.push(i32::MAX.into());
+            request["search_after"] = after.into();
+        }
+        let mut found = Vec::new();
+        while found.len() < limit {
+            let size = HITS_PER_PAGE.min(limit - found.len());
+            request["size"] = size.into();
+            let reply = self.search(&request)?;
+            let hits = hits_of(&reply)?;
+            for hit in hits {
+                let row = postcard::from_bytes::<Row>(&self.payload_in(hit, "row")?)?;
+                found.push((hit["sort"][0].clone(), row.of_job(number_of(hit)?)));
+            }
+            let Some(last) = hits.get(size - 1) else { break };
+            request["search_after"] = last["sort"].clone();
+        }
+        Ok(found)
+    }
+
+    /// Returns the values that the jobs which match a query of OpenSearch's have in a column, each with its jobs.
+    pub(crate) fn values_where(&self, name: &str, query: Value) -> Result<whyred_store::Column> {
+        let column = Column::of(name);
+        let mut request = by_number(all_of([column.is_present(), query]), HITS_PER_PAGE);
+        request["docvalue_fields"] = json!([column.field]);
+        let mut jobs_by_term: BTreeMap<String, RoaringBitmap> = BTreeMap::new();
+        scan(request, &|request| self.search(request), |hit| {
+            let terms = hit["fields"][&column.field].as_array().into_iter().flatten().filter_map(Value::as_str);
+            for term in terms.filter(|term| column.value_in(term).is_some()) {
+                jobs_by_term.entry(term.to_owned()).or_default().insert(number_of(hit)?);
+            }
+            Ok(())
+        })?;
+        let with_value = |(term, jobs): (String, RoaringBitmap)| Ok((self.value_of(name, &term)?, jobs));
+        Ok(Vec::from_iter(jobs_by_term.into_iter().map(with_value).collect::<Result<BTreeMap<_, _>>>()?))
+    }
+
+    /// Returns the value that a term of a column stands for. A long value is read from a job that has it.
+    pub(crate) fn value_of(&self, name: &str, term: &str) -> Result<String> {
+        let column = Column::of(name);
+        let value = match column.value_in(term) {
+            Some(IndexedValue::Whole(value)) => Some(value.to_owned()),
+            Some(IndexedValue::Long(digest)) => {
+                let reply = self.search(&by_number(column.has_long_value(digest), 1))?;
+                let job = hits_of(&reply)?.first().map(|hit| self.job(number_of(hit)?)).transpose()?;
+                job.iter()
+                    .flat_map(|job| whyred_query::columns(job))
+                    .map(|(_, value)| value)
+                    .find(|value| digest_of(value) == digest)
+            }
+            None => None,
         };
-        Ok(candidates.iter().filter(|(value, _)| test.accepts(value)).map(|(_, jobs)| jobs.clone()).collect())
+        value.ok_or_else(|| unexpected_reply("a value that no job has"))
     }
 }
 
 impl JobIndex for Reader<'_> {
     fn find(&self, query: &JobQuery) -> Result<RoaringBitmap> {
-        self.matching(query, self.table().all())
+        match self.answer_locally(query)? {
+            Some(rows) => Ok(rows.iter().map(|row| row.no).collect()),
+            None => self.fetch(self.translate(query)?, &[]),
+        }
+    }
+
+    fn select(&self, query: &JobQuery) -> Result<JobSet> {
+        Ok(JobSet::Matching(query.clone()))
+    }
+
+    fn count(&self, query: &JobQuery) -> Result<u64> {
+        let query = self.translate(query)?;
+        if let Some((_, count)) = self.last_count.borrow().as_ref().filter(|(counted, _)| *counted == query) {
+            return Ok(*count);
+        }
+        let count = total_of(&self.search(&json!({"query": query, "size": 0, "track_total_hits": true}))?)?;
+        self.last_count.replace(Some((query, count)));
+        Ok(count)
+    }
+
+    fn buckets(&self, aggregation: Aggregation<'_>, query: &JobQuery) -> Result<Option<Vec<Bucket>>> {
+        self.aggregate(aggregation, query)
+    }
+
+    fn sorted_by(
+        &self,
+        field: &Field,
+        is_descending: bool,
+        query: &JobQuery,
+        after: Option<&Position>,
+        limit: usize,
+    ) -> Result<Option<Vec<(Position, JobRow)>>> {
+        if !field.has_column() && self.answer_locally(query)?.is_some() {
+            return Ok(None);
+        }
+        // A job without a value comes last in both directions.
+        let (order, last_number) = if is_descending { ("desc", i64::MIN) } else { ("asc", i64::MAX) };
+        let after_value = after.and_then(|after| after.0.as_ref());
+        let (first_sort, after_key) = if field.has_column() {
+            let (sort, missing) = Column::of(&field.column()).sort(is_descending);
+            (sort, json!(after_value.map_or(missing.to_owned(), sort_key)))
+        } else {
+            let number = if let Some(SortValue::Number(number)) = after_value { *number } else { last_number };
+            (json!({field.column(): {"order": order, "missing": last_number}}), json!(number))
+        };
+        let sort = vec![first_sort, json!({"created": "desc"}), json!("id")];
+        let after = after.map(|&Position(_, created, id)| vec![after_key, created.into(), sortable_id(id).into()]);
+        let with_position = |(key, row): (Value, JobRow)| {
+            let number = key.as_i64().filter(|&number| number != last_number).map(SortValue::Number);
+            (Position(number.or_else(|| sort_value(key.as_str()?)), row.created, row.id), row)
+        };
+        Ok(Some(self.sorted_hits(self.translate(query)?, sort, after, limit)?.into_iter().map(with_position).collect()))
     }
 
     fn first(&self, query: &JobQuery, order: Order, limit: usize) -> Result<Vec<JobRow>> {
-        let mut rows = self.rows(&self.find(query)?)?;
+        let mut rows = match self.answer_locally(query)? {
+            Some(rows) => rows,
+            None => {
+                let (by_time, by_id) = if order == Order::NewestFirst { ("desc", "asc") } else { ("asc", "desc") };
+                let (query, sort) = (self.translate(query)?, vec![json!({"created": by_time}), json!({"id": by_id})]);
+                // Every text search starts with the newest jobs, so the view keeps such pages.
+                let key = CacheKey::Page(Digest::of_value(&(&query, &sort, limit)));
+                match self.cached(&key) {
+                    Some(numbers) => self.rows(&postcard::from_bytes::<Vec<JobNo>>(&numbers)?.into_iter().collect())?,
+                    None => {
+                        let rows =
+                            Vec::from_iter(self.sorted_hits(query, sort, None, limit)?.into_iter().map(|(_, row)| row));
+                        self.remember(key, postcard::to_stdvec(&Vec::from_iter(rows.iter().map(|row| row.no)))?.into());
+                        rows
+                    }
+                }
+            }
+        };
         order.keep_first(&mut rows, limit);
         Ok(rows)
     }
 
-    fn values(&self, column: &str, query: &JobQuery) -> Result<Column> {
-        let jobs = self.find(query)?;
-        if jobs.is_empty() {
-            return Ok(Column::new());
+    fn values(&self, column: &str, query: &JobQuery) -> Result<whyred_store::Column> {
+        let is_text = TextColumn::all().any(|text| text.column() == column);
+        if !is_only_text(column) && !(is_text && self.known_superset(query).is_some()) {
+            return self.values_where(column, self.translate(query)?);
         }
-        if LARGE_FIELDS.iter().any(|field| field.column() == column) {
-            return self.column_where(column, among(&jobs));
+        let mut values: BTreeMap<String, RoaringBitmap> = BTreeMap::new();
+        for (no, mut texts) in self.payloads::<Texts>("texts", &self.find(query)?)? {
+            texts.remove(column).into_iter().flatten().for_each(|line| _ = values.entry(line).or_default().insert(no));
         }
-        let mut values = Column::new();
-        for (value, having) in self.column(column)?.iter() {
-            let having = common(having, &jobs);
-            if !having.is_empty() {
-                values.push((value.clone(), having));
-            }
-        }
-        Ok(values)
+        Ok(Vec::from_iter(values))
+    }
+
+    fn distinct(&self, column: &str, query: &JobQuery) -> Result<BTreeSet<String>> {
+        let aggregation =
+            Aggregation { keys: &[BucketKey::Column(column.to_owned())], has_statistics: false, most: FEW_VALUES };
+        Ok(match self.aggregate(aggregation, query)?.filter(|buckets| buckets.len() <= FEW_VALUES) {
+            Some(buckets) => buckets.into_iter().filter_map(|mut bucket| bucket.key.pop()?).collect(),
+            None => self.values(column, query)?.into_iter().map(|(value, _)| value).collect(),
+        })
     }
 
     fn rows(&self, jobs: &RoaringBitmap) -> Result<Vec<JobRow>> {
-        Ok(self.table().entries(jobs).map(|entry| entry.row).collect())
+        Ok(self.payloads::<Row>("row", jobs)?.iter().map(|(no, row)| row.of_job(*no)).collect())
     }
 
     fn outlines(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, Outline)>> {
-        let migrated = self.table().entries(jobs).filter(|entry| !entry.outline.is_empty());
-        migrated.map(|entry| Ok((entry.row.no, postcard::from_bytes(&entry.outline)?))).collect()
+        let outlines = self.payloads::<Option<Outline>>("outline", jobs)?;
+        Ok(outlines.into_iter().filter_map(|(no, outline)| Some((no, outline?))).collect())
     }
-}
-
-/// Returns the jobs that are in both sets.
-fn common(one: &RoaringBitmap, other: &RoaringBitmap) -> RoaringBitmap {
-    if one.len() > FEW_JOBS { one & other } else { one.iter().filter(|&job| other.contains(job)).collect() }
 }

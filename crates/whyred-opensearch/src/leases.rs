@@ -9,11 +9,13 @@ use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 use whyred_model::Digest;
 use whyred_store::Result;
 
-use crate::catalogue::{Catalogue, Revision};
+use crate::documents::{Address, Condition, Document, Revision};
+use crate::engine::Engine;
+use crate::indices::Names;
 
 const TRIES_PER_TERM: u32 = 5;
 
@@ -22,7 +24,7 @@ pub(crate) struct SharedLeases(Arc<Leases>);
 
 /// The state that [`SharedLeases`] shares with the renewing thread.
 struct Leases {
-    catalogue: Arc<Catalogue>,
+    engine: Arc<Engine>,
     /// A random id that identifies this process.
     holder: String,
     term: Duration,
@@ -32,6 +34,22 @@ struct Leases {
     /// Acquiring a lease holds this lock for reading, and resigning holds it for writing. So no lease is acquired after
     /// resigning.
     taking: RwLock<()>,
+}
+
+/// The document of a lease.
+#[derive(Serialize, Deserialize)]
+struct StoredLease {
+    /// The process that has the lease, or None if it has released it.
+    holder: Option<String>,
+    term: Duration,
+}
+
+impl Document for StoredLease {
+    type Key = str;
+
+    fn address(names: &Names, task: &str) -> Address {
+        (names.entries.clone(), format!("lease-{}", Digest::of_bytes(task.as_bytes())))
+    }
 }
 
 /// What this process knows about the lease of one task.
@@ -55,10 +73,10 @@ impl whyred_store::Leases for SharedLeases {
 }
 
 impl SharedLeases {
-    pub(crate) fn new(catalogue: Arc<Catalogue>, term: Duration) -> Self {
+    pub(crate) fn new(engine: Arc<Engine>, term: Duration) -> Self {
         let (tasks, has_resigned, taking) = Default::default();
         let holder = format!("{:032x}", fastrand::u128(..));
-        Self(Arc::new(Leases { catalogue, holder, term, tasks, renewing: Once::new(), has_resigned, taking }))
+        Self(Arc::new(Leases { engine, holder, term, tasks, renewing: Once::new(), has_resigned, taking }))
     }
 }
 
@@ -84,10 +102,11 @@ impl Leases {
     fn resign(&self) {
         self.has_resigned.store(true, Ordering::Relaxed);
         let _blocks_acquiring = self.taking.write();
-        let release = |task: &str| match self.catalogue.get(&id_of(task), "_source=true")? {
-            Some((source, revision)) if source["holder"] == self.holder => {
-                self.catalogue.compare_and_swap(&id_of(task), &json!({}), Some(revision)).map(drop)
-            }
+        let release = |task: &str| match self.engine.get::<StoredLease>(task)? {
+            Some(read) if read.value.holder.as_ref() == Some(&self.holder) => self
+                .engine
+                .store(task, &StoredLease { holder: None, ..read.value }, Condition::At(read.revision))
+                .map(drop),
             _ => Ok(()),
         };
         let held = self.held();
@@ -110,28 +129,27 @@ impl Leases {
 
     /// Renews a lease, or takes it if it is free or has expired.
     fn acquire(&self, task: &str) -> Result<()> {
-        let current = self.catalogue.get(&id_of(task), "_source=true")?;
-        let held_by_other = current
-            .as_ref()
-            .filter(|(source, _)| source["holder"].as_str().is_some_and(|holder| holder != self.holder));
-        if let Some((source, revision)) = held_by_other {
+        let current = self.engine.get::<StoredLease>(task)?;
+        let holder = current.as_ref().and_then(|read| read.value.holder.as_ref());
+        let is_new = holder != Some(&self.holder);
+        if let Some(other) = current.as_ref().filter(|_| holder.is_some() && is_new) {
             let mut tasks = self.tasks.lock();
             let lease = tasks.entry(task.to_owned()).or_default();
-            let (_, since) = lease.seen.filter(|(seen, _)| seen == revision).unwrap_or((*revision, Instant::now()));
+            let (_, since) =
+                lease.seen.filter(|(seen, _)| *seen == other.revision).unwrap_or((other.revision, Instant::now()));
             lease.held_until = None;
-            lease.seen = Some((*revision, since));
-            if since.elapsed() < source["term"].as_u64().map_or(self.term, Duration::from_millis) {
+            lease.seen = Some((other.revision, since));
+            if since.elapsed() < other.value.term {
                 return Ok(());
             }
         }
-        // A new holder must see the previous holder's last commit, even if that is still in progress.
-        let is_new = current.as_ref().is_none_or(|(source, _)| source["holder"] != self.holder);
-        if is_new {
-            self.catalogue.settled_state()?;
+        // A new holder must see the checkpoints of the previous holder's last appends.
+        if is_new && current.is_some() {
+            self.engine.settle_appends()?;
         }
         let start = Instant::now();
-        let source = json!({"task": task, "holder": self.holder, "term": self.term.as_millis() as u64});
-        if self.catalogue.compare_and_swap(&id_of(task), &source, current.map(|(_, revision)| revision))?.is_some() {
+        let lease = StoredLease { holder: Some(self.holder.clone()), term: self.term };
+        if self.engine.store(task, &lease, Condition::unchanged(&current))? {
             self.tasks.lock().entry(task.to_owned()).or_default().held_until = Some(start + self.term * 4 / 5);
             if is_new {
                 tracing::info!(task, "took charge");
@@ -147,8 +165,4 @@ fn keep_renewing(leases: &Weak<Leases>, interval: Duration) {
         let Some(leases) = leases.upgrade() else { return };
         leases.held().iter().for_each(|task| leases.try_acquire(task));
     }
-}
-
-fn id_of(task: &str) -> String {
-    format!("lease-{}", Digest::of_bytes(task.as_bytes()))
 }

@@ -1,7 +1,7 @@
-//! The cluster backend keeps the catalogue and the indices in OpenSearch, and the segments in an S3 bucket.
+//! The cluster backend keeps jobs and indices in OpenSearch, and the segments in an S3 bucket.
 //!
-//! A commit takes effect by a compare-and-swap on one document, the head. Searches read versioned documents (MVCC), so
-//! they never see half a commit. Whatever a daemon holds in memory is a cache.
+//! Each job is one document, which holds its records and is changed by compare-and-swap. There is no commit that spans
+//! jobs. A search reads a point in time. Whatever a daemon holds in memory is a cache of bounded size.
 
 // The backend, and its settings.
 mod backend;
@@ -10,37 +10,46 @@ mod store;
 
 // The clients of OpenSearch and of the bucket.
 mod bucket;
+mod documents;
 mod engine;
 mod errors;
 mod query_dsl;
 mod request_recorder;
 mod runtime;
+mod signing;
 
 // The layout of the indices.
 mod blocks;
 mod columns;
+mod entries;
 mod indices;
-mod rows;
-mod versions;
+mod job_keys;
+mod periods;
+mod stored_job;
 
 // The write path.
-mod catalogue;
+mod diagnoses;
+mod intents;
+mod new_text;
+mod publishing;
 mod segments;
-mod transaction;
-mod writing;
+mod update;
+mod working_set;
+mod write_plan;
 
 // The read path.
+mod aggregation;
 mod job_index;
-mod job_table;
-mod listing;
 mod reader;
+mod translation;
 mod view;
 
 // Maintenance.
 mod checking;
+mod format_1;
 mod leases;
+mod removal;
 mod sweeping;
-mod upgrade;
 
 pub use cluster::Cluster;
 pub use store::ClusterBackend;

@@ -1,202 +1,159 @@
-//! Reads the cluster as of one generation. OpenSearch evaluates filters and groups jobs by their values.
+//! Reads the cluster as of one view, and caches what it fetches.
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
 
+use base64::Engine as _;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use foldhash::HashMap;
-use roaring::{MultiOps, RoaringBitmap};
+use roaring::RoaringBitmap;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use whyred_model::{Job, JobId};
-use whyred_query::{Field, Filter, Prefilter};
-use whyred_store::{ChunkPlace, Column, JobIndex, JobNo, JobRow, Result, Segment, SegmentId, StoreError, StoreReader};
+use whyred_query::{Field, Prefilter};
+use whyred_store::{ChunkPlace, JobIndex, JobNo, JobRow, Result, Segment, SegmentId, StoreError, StoreReader};
+use whyred_triage::{Outline, Timeline, TimelineId};
 
 use crate::blocks;
-use crate::catalogue::State;
-use crate::columns::{ColumnTag, IndexedValue, digest_of, numbers_by_value};
-use crate::engine::unexpected_reply;
-use crate::job_table::JobTable;
-use crate::listing::Listing;
-use crate::query_dsl::{all_of, any_of};
-use crate::rows::{self, ColumnState};
+use crate::columns::Column;
+use crate::documents::{buckets_of, hits_of, scan};
+use crate::engine::{Reply, unexpected_reply};
+use crate::query_dsl::{exists, term, terms};
+use crate::segments::SegmentRef;
 use crate::store::ClusterBackend;
-use crate::versions::{alive_at, between};
-use crate::view::View;
+use crate::stored_job::{Row, by_number, job_in, number_of};
+use crate::translation::among;
+use crate::view::{CacheKey, PayloadCache, View};
 
-const JOBS_PER_REQUEST: usize = 500;
+/// OpenSearch returns at most 10,000 hits at a time.
+pub(crate) const HITS_PER_PAGE: usize = 10_000;
+const JOBS_PER_PAGE: usize = 500;
 const JOBS_KEPT: usize = 4096;
-/// The index is asked about this many segments at once, going back in time as a search does.
-const SEGMENTS_PER_REQUEST: usize = 64;
+const CACHE_BYTES: usize = 32 << 20;
+const TIMELINES_PER_REQUEST: usize = 20_000;
+/// A timeline is loaded whole if it has at most this many jobs for each time that it is to be read.
+const JOBS_PER_TIMELINE_READ: u64 = 24;
+/// OpenSearch gives binary fields back with or without padding, depending on its version.
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
 
 /// The block index's answer for each segment. None means that the whole segment must be scanned.
 type Candidates = HashMap<SegmentId, Result<Option<RoaringBitmap>>>;
 
-/// A snapshot of the cluster at one generation. It caches what it fetches for as long as it lives.
+/// A snapshot of the cluster.
 pub(crate) struct Reader<'a> {
     store: &'a ClusterBackend,
-    state: State,
-    view: View,
-    taken_at: Instant,
-    /// True if searches may leave out the shards that do not answer.
-    allow_partial: Cell<bool>,
-    column_states: OnceCell<Arc<Listing>>,
-    columns: RefCell<HashMap<String, Arc<Column>>>,
+    pub(crate) view: Arc<View>,
+    /// True once the caller has been told that the view lacks shards.
+    allows_missing: Cell<bool>,
+    cache: RefCell<PayloadCache>,
     jobs: RefCell<HashMap<JobNo, Arc<Job>>>,
-    ids: RefCell<HashMap<JobId, JobNo>>,
+    /// The last query that was counted, and its count.
+    pub(crate) last_count: RefCell<Option<(Value, u64)>>,
+    /// All jobs of some timelines.
+    pub(crate) timelines: RefCell<HashMap<TimelineId, RoaringBitmap>>,
+    /// The segments of the jobs whose places have been asked for.
+    segments: RefCell<HashMap<SegmentId, SegmentRef>>,
     candidates: RefCell<HashMap<Prefilter, Candidates>>,
-    /// The candidate values that OpenSearch has returned, by column name and filter text.
-    proposed: RefCell<HashMap<(String, String), Arc<Column>>>,
 }
 
 impl<'a> Reader<'a> {
-    pub(crate) fn new(store: &'a ClusterBackend, state: State, view: View) -> Self {
-        let (allow_partial, column_states, columns, jobs, ids, candidates, proposed) = Default::default();
-        Self {
-            store,
-            state,
-            view,
-            taken_at: Instant::now(),
-            allow_partial,
-            column_states,
-            columns,
-            jobs,
-            ids,
-            candidates,
-            proposed,
+    pub(crate) fn new(store: &'a ClusterBackend, view: Arc<View>) -> Self {
+        let (allows_missing, jobs, last_count, timelines, segments, candidates) = Default::default();
+        let cache = RefCell::new(PayloadCache::new(CACHE_BYTES));
+        Self { store, view, allows_missing, cache, jobs, last_count, timelines, segments, candidates }
+    }
+
+    /// Runs a search that OpenSearch may refuse.
+    pub(crate) fn try_search(&self, request: &Value) -> Result<Reply> {
+        match &self.view.missing {
+            Some(why) if !self.allows_missing.get() => Err(StoreError::Unavailable(why.clone())),
+            _ => self.view.search(request),
         }
     }
 
-    pub(crate) fn table(&self) -> &JobTable {
-        &self.view.jobs
+    pub(crate) fn search(&self, request: &Value) -> Result<Value> {
+        Ok(self.try_search(request)?.ok()?)
     }
 
-    /// Returns a whole column, which the daemon keeps and brings up to date.
-    pub(crate) fn column(&self, name: &str) -> Result<Arc<Column>> {
-        if let Some(known) = self.columns.borrow().get(name) {
-            return Ok(known.clone());
-        }
-        let column = match self.column_state(name)? {
-            Some(state) => self.load_column(name, state.changed)?,
-            None => Arc::default(),
-        };
-        self.columns.borrow_mut().insert(name.to_owned(), column.clone());
-        Ok(column)
+    /// Returns the jobs that match a query, and caches these binary fields of theirs.
+    pub(crate) fn fetch(&self, query: Value, fields: &[&'static str]) -> Result<RoaringBitmap> {
+        let mut request = by_number(query, HITS_PER_PAGE);
+        request["docvalue_fields"] = json!(fields);
+        let mut jobs = RoaringBitmap::new();
+        scan(request, &|request| self.search(request), |hit| {
+            jobs.insert(number_of(hit)?);
+            fields.iter().try_for_each(|field| self.payload_in(hit, field).map(drop))
+        })?;
+        Ok(jobs)
     }
 
-    /// Asks OpenSearch for at least those values of a column that a filter accepts, each with its jobs.
-    pub(crate) fn proposed_values(&self, column: &str, filter: &Filter) -> Result<Arc<Column>> {
-        let key = (column.to_owned(), filter.to_string());
-        if let Some(known) = self.proposed.borrow().get(&key) {
-            return Ok(known.clone());
-        }
-        let values = Arc::new(self.column_where(column, ColumnTag::of(column).candidates_for(filter))?);
-        self.proposed.borrow_mut().insert(key, values.clone());
-        Ok(values)
+    /// Returns a binary field from a hit, and caches it.
+    pub(crate) fn payload_in(&self, hit: &Value, field: &'static str) -> Result<Arc<[u8]>> {
+        let bytes = hit["fields"][field][0].as_str().and_then(|text| BASE64.decode(text).ok());
+        let payload: Arc<[u8]> = bytes.ok_or_else(|| unexpected_reply("a job without its row"))?.into();
+        self.remember(CacheKey::Field(field, number_of(hit)?), payload.clone());
+        Ok(payload)
     }
 
-    fn column_states(&self) -> Result<&Listing> {
-        if let Some(known) = self.column_states.get() {
-            return Ok(known);
-        }
-        // Another request may have brought the view further than this one's state.
-        let state =
-            if self.state.generation < self.view.generation { &self.store.catalogue.state()? } else { &self.state };
-        let listing = self.store.listings.texts(&self.store.catalogue, state, rows::COLUMN)?;
-        Ok(self.column_states.get_or_init(|| listing))
+    pub(crate) fn remember(&self, key: CacheKey, payload: Arc<[u8]>) {
+        self.view.cache.lock().insert(key.clone(), payload.clone());
+        self.cache.borrow_mut().insert(key, payload);
     }
 
-    fn column_state(&self, name: &str) -> Result<Option<ColumnState>> {
-        self.column_states()?.get(name).map(|json| rows::decode(name, json)).transpose()
+    pub(crate) fn cached(&self, key: &CacheKey) -> Option<Arc<[u8]>> {
+        self.cache.borrow().get(key).or_else(|| self.view.cache.lock().get(key))
     }
 
-    /// Fails if a sweep may have deleted versions that this snapshot reads.
-    fn ensure_unswept(&self) -> Result<()> {
-        let is_old = self.taken_at.elapsed() >= self.store.cluster.sweep_interval / 2;
-        if is_old && self.store.catalogue.state()?.horizon.generation > self.view.generation {
-            return Err(StoreError::Unavailable("it took longer than cluster.sweep_interval; try again".to_owned()));
-        }
-        Ok(())
-    }
-
-    fn jobs_by(&self, query: Value, field: Option<&str>) -> Result<BTreeMap<String, RoaringBitmap>> {
-        let catalogue = &self.store.catalogue;
-        let sets = numbers_by_value(&catalogue.engine, &catalogue.versions, query, field, self.allow_partial.get())?;
-        self.ensure_unswept()?;
-        Ok(sets)
-    }
-
-    /// Returns a column's values, restricted to the jobs that match `condition`.
-    pub(crate) fn column_where(&self, name: &str, condition: Value) -> Result<Column> {
-        if self.column_state(name)?.is_none() {
-            return Ok(Column::new());
-        }
-        let tag = ColumnTag::of(name);
-        let query = all_of([alive_at(self.view.generation), tag.is_present(), condition]);
-        let mut column = Column::new();
-        for (term, jobs) in self.jobs_by(query, Some(&tag.field))? {
-            // A job that was deleted while the view was made is not in the job table.
-            let jobs: RoaringBitmap = jobs.iter().filter(|&job| self.view.jobs.all().contains(job)).collect();
-            let value = match (tag.value_in(&term), jobs.min()) {
-                (Some(IndexedValue::Whole(value)), Some(_)) => Some(value.to_owned()),
-                (Some(IndexedValue::Long(digest)), Some(holder)) => whyred_query::columns(&*self.job(holder)?)
-                    .into_iter()
-                    .map(|(_, value)| value)
-                    .find(|value| digest_of(value) == digest),
-                _ => None,
-            };
-            column.extend(value.map(|value| (value, jobs)));
-        }
-        column.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
-        Ok(column)
-    }
-
-    /// Loads a column that the commit `changed` last changed. If the daemon has cached an earlier generation of the
-    /// column, only the difference is fetched.
-    fn load_column(&self, name: &str, changed: u64) -> Result<Arc<Column>> {
-        let (cache, generation) = (&self.store.columns, self.view.generation);
-        let column = match cache.get(name) {
-            Some((known, column)) if known == generation || changed <= known.min(generation) => return Ok(column),
-            Some((known, column)) if (self.state.horizon.generation..generation).contains(&known) => {
-                let left = all_of([alive_at(known), between("died", known, generation)]);
-                let left = self.jobs_by(left, None)?.into_values().union();
-                let mut merged: BTreeMap<String, RoaringBitmap> =
-                    self.column_where(name, between("born", known, generation))?.into_iter().collect();
-                for (value, jobs) in column.iter() {
-                    *merged.entry(value.clone()).or_default() |= jobs - &left;
-                }
-                merged.into_iter().filter(|(_, jobs)| !jobs.is_empty()).collect()
-            }
-            _ => self.column_where(name, all_of([]))?,
-        };
-        let column = Arc::new(column);
-        if !self.allow_partial.get() && cache.peek(name).is_none_or(|(known, _)| known < generation) {
-            cache.insert(name.to_owned(), (generation, column.clone()));
-        }
-        Ok(column)
-    }
-
-    /// Fetches the jobs that match `condition` into this reader's cache.
-    fn load_jobs(&self, condition: Value) -> Result<()> {
-        let catalogue = &self.store.catalogue;
-        let mut jobs = self.jobs.borrow_mut();
-        let mut ids = self.ids.borrow_mut();
-        if jobs.len() >= 2 * JOBS_KEPT {
-            jobs.clear();
-            ids.clear();
-        }
-        let query = all_of([alive_at(self.view.generation), condition]);
-        let request =
-            json!({"query": query, "size": JOBS_PER_REQUEST, "_source": ["no", "job"], "track_total_hits": false});
-        let reply = catalogue.engine.search(&catalogue.versions, &request, self.allow_partial.get())?;
-        for hit in reply["hits"]["hits"].as_array().ok_or_else(|| unexpected_reply("no hits"))? {
-            if let Some((no, json)) = hit["_source"]["no"].as_u64().zip(hit["_source"]["job"].as_str()) {
-                let job: Job = rows::decode(&rows::job(no as JobNo), json)?;
-                ids.extend(job.aliases.iter().chain([&job.summary.id]).map(|&id| (id, no as JobNo)));
-                jobs.insert(no as JobNo, Arc::new(job));
+    /// Decodes a binary field of those of these jobs that exist.
+    pub(crate) fn payloads<T: DeserializeOwned>(
+        &self,
+        field: &'static str,
+        jobs: &RoaringBitmap,
+    ) -> Result<Vec<(JobNo, T)>> {
+        let (mut found, mut missing) = (Vec::new(), RoaringBitmap::new());
+        for no in jobs {
+            match self.cached(&CacheKey::Field(field, no)) {
+                Some(payload) => found.push((no, postcard::from_bytes(&payload)?)),
+                None => _ = missing.insert(no),
             }
         }
-        self.ensure_unswept()
+        // A query names only the jobs of its own page, so that a long list is not sent again for each page.
+        for page in Vec::from_iter(missing).chunks(HITS_PER_PAGE) {
+            let mut request = by_number(among(&page.iter().collect()), page.len());
+            request["docvalue_fields"] = json!([field]);
+            for hit in hits_of(&self.search(&request)?)? {
+                found.push((number_of(hit)?, postcard::from_bytes(&self.payload_in(hit, field)?)?));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Returns the segments in which the logs of these jobs are, and notes them for [`StoreReader::segment`].
+    fn segments_of(&self, rows: &[(JobNo, Row)]) -> BTreeSet<SegmentRef> {
+        let segments: BTreeSet<SegmentRef> =
+            rows.iter().flat_map(|(_, row)| &row.places).map(|place| place.segment).collect();
+        self.segments.borrow_mut().extend(segments.iter().map(|segment| (segment.id, *segment)));
+        segments
+    }
+
+    fn segment_ref(&self, id: SegmentId) -> Result<SegmentRef> {
+        self.segments.borrow().get(&id).copied().ok_or(StoreError::Outdated)
+    }
+
+    /// Asks the block index about those of these segments that it has not been asked about, all at once.
+    fn ask_block_index(&self, mut segments: BTreeSet<SegmentRef>, prefilter: &Prefilter) {
+        let mut all = self.candidates.borrow_mut();
+        let known = all.entry(prefilter.clone()).or_default();
+        segments.retain(|segment| !known.contains_key(&segment.id));
+        let answers = blocks::candidates(&self.store.engine, &segments, prefilter);
+        for SegmentRef { id, blocks, .. } in segments {
+            let answer = answers.as_ref().map(|answers| answers.get(&id).cloned()).map_err(StoreError::clone);
+            known.insert(id, if blocks.is_some() { answer } else { Ok(None) });
+        }
     }
 }
 
@@ -205,9 +162,26 @@ impl StoreReader for Reader<'_> {
         self.view.generation
     }
 
+    fn watermark(&self) -> u64 {
+        self.view.watermark
+    }
+
+    fn last_arrival(&self) -> Result<u64> {
+        let request = json!({"query": exists("no"), "sort": [{"arrival": "desc"}], "size": 1, "stored_fields": "_none_", "track_total_hits": false});
+        Ok(hits_of(&self.search(&request)?)?.first().and_then(|hit| hit["sort"][0].as_u64()).unwrap_or(0))
+    }
+
+    /// A job that was compared with a stale job counts as stale too.
     fn stale(&self, limit: u32) -> Result<RoaringBitmap> {
-        let stale = self.view.stale.iter().filter(|&(_, &commit)| commit > self.state.diagnosed);
-        Ok(stale.map(|(&job, _)| job).take(limit as usize).collect())
+        if !self.view.has_stale_jobs {
+            return Ok(RoaringBitmap::new());
+        } else if limit == 1 {
+            let reply = self.view.search(&by_number(term("is_stale", true), 1))?.ok()?;
+            return hits_of(&reply)?.iter().map(number_of).collect();
+        }
+        let marked = self.fetch(term("is_stale", true), &[])?;
+        let dependants = self.fetch(terms("baselines", &marked), &[])?;
+        Ok((marked | dependants).into_iter().take(limit as usize).collect())
     }
 
     fn job_index(&self) -> Result<&dyn JobIndex> {
@@ -215,16 +189,30 @@ impl StoreReader for Reader<'_> {
     }
 
     fn chunk_places(&self, job: &JobRow) -> Result<Arc<[ChunkPlace]>> {
-        Ok(self.view.jobs.get(job.no).map(|entry| entry.chunks.clone()).unwrap_or_default())
+        let rows = self.payloads::<Row>("row", &RoaringBitmap::from([job.no]))?;
+        self.segments_of(&rows);
+        let places = rows.iter().flat_map(|(_, row)| &row.places);
+        Ok(places.map(|place| ChunkPlace { segment: place.segment.id, slot: place.slot }).collect())
     }
 
     fn resolve(&self, id: JobId) -> Result<Option<JobNo>> {
-        if !self.ids.borrow().contains_key(&id) {
-            self.load_jobs(any_of(
-                [Field::Id.column(), Field::Id.alias_column()].map(|name| ColumnTag::of(&name).has(&id.to_string())),
-            ))?;
+        Ok(self.resolve_all(&[id])?.min())
+    }
+
+    fn resolve_all(&self, ids: &[JobId]) -> Result<RoaringBitmap> {
+        let with_id = |column: String| Column::of(&column).has_any(ids.iter().map(JobId::to_string));
+        let current = self.fetch(with_id(Field::Id.column()), &["row"])?;
+        if current.len() >= ids.len() as u64 {
+            return Ok(current);
         }
-        Ok(self.ids.borrow().get(&id).copied())
+        // The column of aliases also has the providers' ids, which can look alike.
+        let candidates = self.fetch(with_id(Field::Id.alias_column()), &[])?;
+        self.preload(&candidates)?;
+        let mut jobs = current;
+        for no in candidates {
+            jobs.extend(self.job(no)?.aliases.iter().any(|alias| ids.contains(alias)).then_some(no));
+        }
+        Ok(jobs)
     }
 
     fn job(&self, job: JobNo) -> Result<Arc<Job>> {
@@ -233,40 +221,71 @@ impl StoreReader for Reader<'_> {
         known.ok_or_else(|| StoreError::Unavailable("a job was deleted meanwhile; try again".to_owned()))
     }
 
+    fn preload(&self, jobs: &RoaringBitmap) -> Result<()> {
+        let mut known = self.jobs.borrow_mut();
+        if known.len() >= 2 * JOBS_KEPT {
+            known.retain(|&no, _| jobs.contains(no));
+        }
+        let missing = Vec::from_iter(jobs.iter().filter(|job| !known.contains_key(job)).take(JOBS_KEPT));
+        for page in missing.chunks(JOBS_PER_PAGE) {
+            let query = among(&page.iter().collect());
+            let request = json!({"query": query, "sort": ["no"], "size": page.len(), "docvalue_fields": ["row"], "track_total_hits": false});
+            for hit in hits_of(&self.search(&request)?)? {
+                self.payload_in(hit, "row")?;
+                known.insert(number_of(hit)?, Arc::new(job_in(hit)?.job()?));
+            }
+        }
+        Ok(())
+    }
+
+    fn preload_timelines(&self, timelines: &[TimelineId]) -> Result<()> {
+        let mut reads: BTreeMap<i64, u64> = BTreeMap::new();
+        timelines.iter().for_each(|timeline| *reads.entry(timeline.0 as i64).or_default() += 1);
+        let mut known = std::mem::take(&mut *self.timelines.borrow_mut());
+        known.retain(|timeline, _| reads.remove(&(timeline.0 as i64)).is_some());
+        for ids in Vec::from_iter(reads.keys().copied()).chunks(TIMELINES_PER_REQUEST) {
+            let sizes = json!({"terms": {"field": "timelines", "include": ids, "size": ids.len()}});
+            let reply = self.search(&json!({"query": terms("timelines", ids), "size": 0, "aggs": {"sizes": sizes}}))?;
+            let mut short: BTreeSet<i64> = ids.iter().copied().collect();
+            for bucket in buckets_of(&reply["aggregations"]["sizes"])? {
+                let (id, size) = bucket["key"]
+                    .as_i64()
+                    .zip(bucket["doc_count"].as_u64())
+                    .ok_or_else(|| unexpected_reply("half a bucket"))?;
+                if size > JOBS_PER_TIMELINE_READ * reads.get(&id).copied().unwrap_or(0) {
+                    short.remove(&id);
+                }
+            }
+            let jobs = self.fetch(terms("timelines", &short), &["row", "outline"])?;
+            let mut members: HashMap<_, _> =
+                short.iter().map(|&id| (TimelineId(id as u64), RoaringBitmap::new())).collect();
+            for (no, outline) in self.payloads::<Option<Outline>>("outline", &jobs)? {
+                for timeline in outline.iter().flat_map(Timeline::all_of) {
+                    members.entry(timeline).and_modify(|jobs| _ = jobs.insert(no));
+                }
+            }
+            known.extend(members);
+        }
+        self.timelines.replace(known);
+        Ok(())
+    }
+
+    fn preload_candidates(&self, jobs: &RoaringBitmap, prefilter: &Prefilter) -> Result<()> {
+        self.ask_block_index(self.segments_of(&self.payloads("row", jobs)?), prefilter);
+        Ok(())
+    }
+
     fn segment(&self, segment: SegmentId) -> Result<Arc<Segment>> {
-        self.store.open_segment(&self.view.segment(segment)?.info)
+        self.store.open_segment(segment, self.segment_ref(segment)?.size)
     }
 
     fn candidates(&self, segment: SegmentId, prefilter: &Prefilter) -> Result<Option<RoaringBitmap>> {
-        if self.view.segment(segment)?.info.is_small {
-            return Ok(None);
-        }
-        let mut all = self.candidates.borrow_mut();
-        let known = all.entry(prefilter.clone()).or_default();
-        if !known.contains_key(&segment) {
-            let earlier = self.view.segments.range(..=segment).rev().map(|(_, meta)| meta);
-            let asked: Vec<_> = earlier.filter(|meta| !meta.info.is_small).take(SEGMENTS_PER_REQUEST).collect();
-            let answers = blocks::candidates(&self.store.catalogue, &asked, prefilter);
-            for meta in asked {
-                let answer = answers.as_ref().map(|answers| answers.get(&meta.info.id).cloned());
-                known.insert(meta.info.id, answer.map_err(StoreError::clone));
-            }
-        }
-        known[&segment].clone()
+        self.ask_block_index([self.segment_ref(segment)?].into(), prefilter);
+        self.candidates.borrow()[prefilter][&segment].clone()
     }
 
-    fn preload(&self, jobs: &RoaringBitmap) -> Result<()> {
-        let missing: Vec<JobNo> =
-            jobs.iter().filter(|job| !self.jobs.borrow().contains_key(job)).take(JOBS_KEPT).collect();
-        missing.chunks(JOBS_PER_REQUEST).try_for_each(|numbers| self.load_jobs(json!({"terms": {"no": numbers}})))
-    }
-
-    fn give_up_on_unreachable(&self) -> Result<Option<RoaringBitmap>> {
-        self.allow_partial.set(true);
-        let query = all_of([alive_at(self.view.generation), json!({"exists": {"field": "no"}})]);
-        let reachable = self.jobs_by(query, None)?.into_values().union();
-        // If all answer by now, a shard that fails again must not go unnoticed.
-        self.allow_partial.set(!self.view.jobs.all().is_subset(&reachable));
-        Ok(self.allow_partial.get().then(|| self.view.jobs.all() - reachable))
+    fn give_up_on_unreachable(&self) -> Option<StoreError> {
+        self.allows_missing.set(true);
+        self.view.missing.clone().map(StoreError::Unavailable)
     }
 }

@@ -1,44 +1,125 @@
-//! Writes segments to the bucket, opens them there, and replaces them.
+//! Lists the segments in the catalogue, opens them in the bucket, and replaces them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use whyred_model::Digest;
-use whyred_store::{Blob, NewSegment, Result, Segment, SegmentId, SegmentInfo, StoreError};
+use whyred_store::{Blob, NewSegment, Result, Segment, SegmentId, SegmentInfo, SegmentSelection, StoreError};
 
 use crate::blocks;
 use crate::bucket::Bucket;
-use crate::catalogue::Catalogue;
-use crate::rows::{self, ChunkState, SegmentState};
+use crate::documents::{Action, Address, Condition, Document, Refresh, hits_of};
+use crate::engine::Engine;
+use crate::indices::Names;
+use crate::query_dsl::{term, terms};
+use crate::removal::PurgeNote;
 use crate::store::ClusterBackend;
-use crate::transaction::Transaction;
-use crate::versions::{self, SegmentMeta, SegmentVersion};
+use crate::stored_job::{Place, job_in};
 
 /// A segment's id is the millisecond in which it was made, followed by this many random bits.
 const RANDOM_BITS: u32 = 21;
 
-/// A segment's object in the bucket, as bytes that can be read at any offset.
-struct Object {
-    bucket: Arc<Bucket>,
-    catalogue: Arc<Catalogue>,
-    id: SegmentId,
-    size: u64,
+/// What a reader needs to know of a segment. Each job keeps a copy for its chunks.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct SegmentRef {
+    pub(crate) id: SegmentId,
+    /// The size of the segment's object.
+    pub(crate) size: u64,
+    /// The number of blocks, or None for a small write, which has no block index.
+    pub(crate) blocks: Option<u32>,
 }
 
-/// Returns an id for a segment that is made now.
-pub(crate) fn new_id() -> SegmentId {
-    ((Timestamp::now().as_millisecond() as u64) << RANDOM_BITS) | fastrand::u64(..1 << RANDOM_BITS)
+/// The document of a segment.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SegmentState {
+    pub(crate) segment: SegmentRef,
+    pub(crate) raw_size: u64,
+    pub(crate) is_large: bool,
+    /// The CRC-32 of the segment's object.
+    pub(crate) checksum: u32,
+    pub(crate) status: Status,
 }
 
-/// Returns when a segment was made, in milliseconds since 1970.
-pub(crate) fn millisecond_of(id: SegmentId) -> i64 {
-    (id >> RANDOM_BITS) as i64
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Status {
+    /// A writer is still pointing jobs to the segment. After this time the writer counts as dead.
+    Writing {
+        due: u64,
+    },
+    Live,
+    /// The segment was replaced, and is kept until this time for the searches that are under way.
+    Retired {
+        due: u64,
+    },
+}
+
+/// The document that marks a segment as having chunks that no job uses.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DeadChunks(pub(crate) SegmentId);
+
+impl Document for SegmentState {
+    type Key = SegmentId;
+
+    fn address(names: &Names, id: &SegmentId) -> Address {
+        (names.catalogue.clone(), format!("segment/{id}"))
+    }
+
+    fn fields(&self, id: &SegmentId) -> Result<Value> {
+        let (kind, due) = match self.status {
+            Status::Writing { due } => ("writing", Some(due)),
+            Status::Live if self.segment.blocks.is_none() => ("small", None),
+            Status::Live => (if self.is_large { "large" } else { "medium" }, None),
+            Status::Retired { due } => ("retired", Some(due)),
+        };
+        Ok(json!({"kind": kind, "order": format!("{id:020}"), "due": due, "size": self.segment.size}))
+    }
+}
+
+impl Document for DeadChunks {
+    type Key = SegmentId;
+
+    fn address(names: &Names, id: &SegmentId) -> Address {
+        (names.catalogue.clone(), format!("dead/{id}"))
+    }
+
+    fn fields(&self, id: &SegmentId) -> Result<Value> {
+        Ok(json!({"kind": "dead", "order": format!("{id:020}")}))
+    }
+}
+
+/// The values of `kind` that live segments have.
+pub(crate) const LIVE_KINDS: [&str; 3] = ["small", "medium", "large"];
+
+impl SegmentState {
+    pub(crate) fn of(new: &NewSegment) -> Self {
+        let SegmentInfo { id, raw_size, is_small, is_large, .. } = new.info;
+        let segment =
+            SegmentRef { id, size: new.bytes.len() as u64, blocks: (!is_small).then(|| new.segment.block_count()) };
+        Self { segment, raw_size, is_large, checksum: new.checksum, status: Status::Writing { due: 0 } }
+    }
+
+    fn info(&self) -> SegmentInfo {
+        let SegmentRef { id, size, blocks } = self.segment;
+        SegmentInfo { id, raw_size: self.raw_size, size, is_small: blocks.is_none(), is_large: self.is_large }
+    }
+}
+
+/// Returns an id for a segment that is made at this time.
+pub(crate) fn new_id(now: u64) -> SegmentId {
+    ((now / 1000) << RANDOM_BITS) | fastrand::u64(..1 << RANDOM_BITS)
+}
+
+/// Returns when a segment was made, in microseconds since 1970.
+pub(crate) fn time_of(id: SegmentId) -> u64 {
+    (id >> RANDOM_BITS) * 1000
 }
 
 impl ClusterBackend {
     /// Opens a segment in the bucket, unless it is open.
-    pub(crate) fn open_segment(&self, &SegmentInfo { id, size, .. }: &SegmentInfo) -> Result<Arc<Segment>> {
-        let object = Object { bucket: self.bucket.clone(), catalogue: self.catalogue.clone(), id, size };
+    pub(crate) fn open_segment(&self, id: SegmentId, size: u64) -> Result<Arc<Segment>> {
+        let object = Object { bucket: self.bucket.clone(), engine: self.engine.clone(), id, size };
         self.open_segments.get_or_insert_with(&id, || self.read_segment(id, Box::new(object)).map(Arc::new))
     }
 
@@ -46,122 +127,152 @@ impl ClusterBackend {
         Segment::open(format!("segment {id}"), blob, self.cache.clone())
     }
 
-    /// Returns the slot and the digest of each chunk that the catalogue places in a segment.
-    pub(crate) fn chunks_placed_in(&self, info: &SegmentInfo) -> Result<Vec<(u32, Digest)>> {
-        let digests: Vec<Digest> = match self.open_segment(info) {
-            Ok(segment) => segment.digests().collect(),
-            // A damaged segment can still be dropped once its jobs are deleted.
-            Err(error) => {
-                let state = self.catalogue.read::<SegmentState>(&[rows::segment(info.id)])?.pop().flatten();
-                return if state.is_some_and(|state| state.chunks == 0) { Ok(Vec::new()) } else { Err(error) };
-            }
-        };
-        let states = self.catalogue.read::<ChunkState>(&Vec::from_iter(digests.iter().copied().map(rows::chunk)))?;
-        let mut chunks = Vec::new();
-        for (state, digest) in states.into_iter().zip(digests) {
-            if let Some(state) = state.filter(|state| state.segment == info.id) {
-                chunks.push((state.slot, digest));
-            }
-        }
-        Ok(chunks)
+    /// Returns the place at which some job has a chunk.
+    pub(crate) fn find_chunk(&self, chunk: Digest) -> Result<Option<Place>> {
+        let request =
+            json!({"query": term("chunks", chunk), "size": 1, "terminate_after": 1, "track_total_hits": false});
+        let reply = self.engine.search(&self.engine.names.jobs, &request)?;
+        Ok(hits_of(&reply)?.first().map(job_in).transpose()?.and_then(|job| job.places.get(&chunk).copied()))
     }
 
-    /// Removes a segment that is not live, and never will be, from the block index and the bucket.
+    /// Lists the segments of these kinds, oldest first, as of the last refresh of the catalogue.
+    pub(crate) fn segments_of_kinds(&self, kinds: &[&str]) -> Result<Vec<SegmentState>> {
+        self.engine.list(&self.engine.names.catalogue, terms("kind", kinds))
+    }
+
+    /// Lists live segments, oldest first.
+    pub(crate) fn list_segments(&self, selection: SegmentSelection) -> Result<Vec<SegmentInfo>> {
+        let engine = &self.engine;
+        engine.refresh(&engine.names.catalogue)?;
+        let states = match selection {
+            SegmentSelection::All => self.segments_of_kinds(&LIVE_KINDS)?,
+            SegmentSelection::Mergeable => self.segments_of_kinds(&LIVE_KINDS[..2])?,
+            SegmentSelection::Small => self.segments_of_kinds(&LIVE_KINDS[..1])?,
+            SegmentSelection::WithDeadChunks => {
+                let marks = engine.list::<DeadChunks>(&engine.names.catalogue, term("kind", "dead"))?;
+                let states = engine.get_all::<SegmentState>(marks.iter().map(|mark| &mark.0))?;
+                states.into_iter().flatten().map(|state| state.value).collect()
+            }
+        };
+        Ok(states.iter().filter(|state| state.status == Status::Live).map(SegmentState::info).collect())
+    }
+
+    /// Returns the slot and the digest of each chunk in a segment that a job uses.
+    pub(crate) fn chunks_in_use(&self, segment: SegmentId) -> Result<Vec<(u32, Digest)>> {
+        let mut chunks = BTreeMap::new();
+        self.engine.visit_stored_jobs(term("segments", segment), |_, job| {
+            let own = job.places.into_iter().filter(|(_, place)| place.segment.id == segment);
+            chunks.extend(own.map(|(chunk, place)| (place.slot, chunk)));
+            Ok(())
+        })?;
+        Ok(chunks.into_iter().collect())
+    }
+
+    /// Returns the action that keeps sweeps away from a new segment for one write, and for `longer` microseconds more.
+    pub(crate) fn announce(&self, state: &mut SegmentState, was_announced: bool, longer: u64) -> Result<Action> {
+        let now = self.engine.now();
+        let safe_until = match state.status {
+            Status::Writing { due } if was_announced => due,
+            _ => time_of(state.segment.id) + self.cluster.sweep_interval.as_micros() as u64,
+        };
+        if now > safe_until {
+            return Err(StoreError::Unavailable("a write took longer than cluster.sweep_interval allows".to_owned()));
+        }
+        state.status = Status::Writing { due: now + self.engine.write_window() + longer };
+        self.engine.put(&state.segment.id, state, Condition::Always)
+    }
+
+    /// Returns the actions that give a segment a status, and that mark it if it may have dead chunks.
+    pub(crate) fn set_status(&self, state: SegmentState, status: Status, has_dead_chunks: bool) -> Result<Vec<Action>> {
+        let id = state.segment.id;
+        let mark = has_dead_chunks.then(|| self.engine.put(&id, &DeadChunks(id), Condition::Always));
+        mark.into_iter().chain([self.engine.put(&id, &SegmentState { status, ..state }, Condition::Always)]).collect()
+    }
+
+    /// Points the jobs of the `old` segments to the `new` ones, and retires the old.
+    ///
+    /// Two daemons may do this at once. Each job then ends up in the segments of one of them.
+    pub(crate) fn replace(&self, old: &[SegmentId], new: &[NewSegment]) -> Result<()> {
+        let engine = &self.engine;
+        let old_states = engine.get_all::<SegmentState>(old)?.into_iter().flatten().map(|state| state.value);
+        let old_states = Vec::from_iter(old_states.filter(|state| state.status == Status::Live));
+        if old_states.len() != old.len() {
+            new.iter().try_for_each(|segment| self.remove_segment(segment.info.id))?;
+            return Err(StoreError::Outdated);
+        }
+        let mut states = Vec::from_iter(new.iter().map(SegmentState::of));
+        let mut places = BTreeMap::new();
+        for (state, new) in states.iter().zip(new) {
+            places.extend(
+                new.segment.digests().zip(0..).map(|(chunk, slot)| (chunk, Place { segment: state.segment, slot })),
+            );
+        }
+        // If this daemon dies halfway, the old segments keep copies of the chunks that have moved.
+        let mut marks =
+            old.iter().map(|id| engine.put(id, &DeadChunks(*id), Condition::Always)).collect::<Result<Vec<_>>>()?;
+        let (mut moved, mut is_complete, mut is_announced) = (BTreeSet::new(), true, false);
+        let mut announce = || {
+            let announced = states.iter_mut().map(|state| self.announce(state, is_announced, 0));
+            let actions = announced.chain(marks.drain(..).map(Ok)).collect::<Result<Vec<_>>>()?;
+            is_announced = true;
+            engine.bulk(&actions, Refresh::Later)
+        };
+        engine.visit_jobs(terms("segments", old), |jobs| {
+            announce()?;
+            // An edit that loses a race is made again, and the last one counts.
+            let mut moved_by_job: BTreeMap<_, Vec<Place>> = BTreeMap::new();
+            engine.edit_jobs(jobs, |no, job, _| {
+                for (chunk, place) in job.places.iter_mut().filter(|(_, place)| old.contains(&place.segment.id)) {
+                    is_complete &= places.contains_key(chunk);
+                    *place = places.get(chunk).copied().unwrap_or(*place);
+                }
+                moved_by_job.insert(no, job.places.values().copied().collect());
+            })?;
+            moved.extend(moved_by_job.into_values().flatten());
+            Ok(())
+        })?;
+
+        let mut actions = Vec::new();
+        for state in states {
+            let has_dead_chunks = places.values().any(|place| place.segment == state.segment && !moved.contains(place));
+            // A job may have been deleted while its text was copied.
+            actions.extend(has_dead_chunks.then(|| PurgeNote::default().action(engine)).transpose()?);
+            actions.extend(self.set_status(state, Status::Live, has_dead_chunks)?);
+        }
+        engine.bulk(&actions, Refresh::Later)?;
+        if !is_complete {
+            return Err(StoreError::Outdated);
+        }
+        let mut actions = Vec::new();
+        let retired = Status::Retired { due: engine.now() + self.cluster.sweep_interval.as_micros() as u64 };
+        for state in old_states {
+            actions.push(engine.delete::<DeadChunks>(&state.segment.id, Condition::Always));
+            actions.extend(self.set_status(state, retired, false)?);
+        }
+        engine.bulk(&actions, Refresh::Later).map(drop)
+    }
+
+    /// Removes a segment that no job uses from the block index and the bucket.
     pub(crate) fn remove_segment(&self, id: SegmentId) -> Result<()> {
         self.open_segments.remove(&id);
-        blocks::remove(&self.catalogue, id)?;
+        blocks::remove(&self.engine, id)?;
         self.bucket.remove(id)
     }
 }
 
-impl Catalogue {
-    /// Returns true if the catalogue lists a segment as live.
+impl Engine {
+    /// Returns true if the catalogue has a segment, and has not retired it.
     pub(crate) fn has_segment(&self, id: SegmentId) -> Result<bool> {
-        Ok(self.read_texts(&[rows::segment(id)])?.pop().flatten().is_some())
+        Ok(self.get::<SegmentState>(&id)?.is_some_and(|state| !matches!(state.value.status, Status::Retired { .. })))
     }
 }
 
-impl Transaction<'_> {
-    /// Makes a segment live, and returns the number of chunks that now point to it.
-    ///
-    /// The segment takes over the chunks of the `replaced` segments. If it replaces none, it gets the chunks that the
-    /// store lacks.
-    pub(crate) fn publish_segment(&mut self, segment: &NewSegment, replaced: &[SegmentId]) -> Result<usize> {
-        let SegmentInfo { id, is_small: is_pending, .. } = segment.info;
-        let mut chunks = Vec::new();
-        self.prefetch(segment.segment.digests().map(rows::chunk))?;
-        for (slot, digest) in (0..).zip(segment.segment.digests()) {
-            let uses = match self.get::<ChunkState>(&rows::chunk(digest))? {
-                Some(chunk) if replaced.contains(&chunk.segment) => chunk.uses,
-                None if replaced.is_empty() => 0,
-                _ => continue,
-            };
-            self.put(rows::chunk(digest), &ChunkState { segment: id, slot, uses });
-            chunks.push((digest.to_bytes(), slot));
-        }
-        let (born, count) = (self.state.commit, chunks.len());
-        self.put(rows::segment(id), &SegmentState { born, is_pending, chunks: count });
-        if count < segment.segment.digests().count() {
-            self.put(format!("{}{id}", rows::WITH_DEAD_CHUNKS), &id);
-        }
-        self.state.pending_writes += u64::from(is_pending);
-        self.actions.push(versions::begin_segment(
-            &self.catalogue.versions,
-            born,
-            &SegmentVersion {
-                meta: SegmentMeta {
-                    info: segment.info,
-                    checksum: segment.checksum,
-                    blocks: segment.segment.block_count(),
-                },
-                chunks,
-            },
-        )?);
-        Ok(count)
-    }
-
-    /// Notes a segment with chunks that no record uses yet, so that a sweep can drop them if their upload never
-    /// finishes.
-    pub(crate) fn note_unused_chunks(&mut self, segment: &NewSegment) -> Result<()> {
-        let id = segment.info.id;
-        let chunks: Vec<ChunkState> = self.get_all(segment.segment.digests().map(rows::chunk))?;
-        if chunks.iter().any(|chunk| chunk.segment == id && chunk.uses == 0) {
-            self.put(format!("{}{id}", rows::WITH_UNUSED_CHUNKS), &id);
-        }
-        Ok(())
-    }
-
-    /// Fails if a new segment is so old that a sweep may have deleted its object as garbage.
-    pub(crate) fn ensure_unswept(&self, segment: &NewSegment) -> Result<()> {
-        if millisecond_of(segment.info.id) < self.state.horizon.millisecond {
-            let why = "a write took longer than cluster.sweep_interval, or the daemons' clocks differ by that much";
-            return Err(StoreError::Unavailable(why.to_owned()));
-        }
-        Ok(())
-    }
-
-    /// Replaces segments after a compaction or a purge. Fails with [`StoreError::Outdated`] if an old segment is gone,
-    /// or has a live chunk that the new ones lack.
-    pub(crate) fn replace_segments(&mut self, old: &[SegmentId], new: &[NewSegment]) -> Result<()> {
-        let states: Vec<SegmentState> = self.get_all(old.iter().copied().map(rows::segment))?;
-        let mut moved = 0;
-        for segment in new {
-            self.ensure_unswept(segment)?;
-            moved += self.publish_segment(segment, old)?;
-            self.note_unused_chunks(segment)?;
-        }
-        if states.len() != old.len() || moved != states.iter().map(|state| state.chunks).sum::<usize>() {
-            return Err(StoreError::Outdated);
-        }
-        for (&id, state) in old.iter().zip(states) {
-            self.set(rows::segment(id), None);
-            self.set(format!("{}{id}", rows::WITH_DEAD_CHUNKS), None);
-            self.set(format!("{}{id}", rows::WITH_UNUSED_CHUNKS), None);
-            self.state.pending_writes -= u64::from(state.is_pending);
-            self.actions.push(versions::end(&self.catalogue.versions, id, state.born, self.state.commit));
-        }
-        Ok(())
-    }
+/// A segment's object in the bucket, as bytes that can be read at any offset.
+struct Object {
+    bucket: Arc<Bucket>,
+    engine: Arc<Engine>,
+    id: SegmentId,
+    size: u64,
 }
 
 impl Blob for Object {
@@ -172,7 +283,7 @@ impl Blob for Object {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         if self.bucket.read_at(self.id, self.size, offset, buffer)? {
             Ok(())
-        } else if self.catalogue.has_segment(self.id)? {
+        } else if self.engine.has_segment(self.id)? {
             Err(StoreError::Damaged("its object is missing".to_owned()))
         } else {
             Err(StoreError::Unavailable("a deletion moved some logs meanwhile".to_owned()))

@@ -1,110 +1,136 @@
-//! Collects garbage. A periodic sweep removes dead versions and segments once no snapshot can be reading them. A
-//! deletion that must leave no trace removes them at once.
+//! Finishes what dead daemons have left half done, and collects garbage.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use roaring::RoaringBitmap;
-use whyred_store::{Result, SegmentId, Transaction as _};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use whyred_store::{Result, SegmentId};
 
-use crate::catalogue::{State, SweepPoint};
-use crate::query_dsl::all_of;
-use crate::rows::{self, ChunkState, Removal};
-use crate::segments::millisecond_of;
+use crate::documents::{Action, Address, Condition, Document, Refresh, scan};
+use crate::indices::{self, Index, Names};
+use crate::periods::Counter;
+use crate::query_dsl::{all_of, compare, exists, not, term, terms};
+use crate::removal::PurgeNote;
+use crate::segments::{DeadChunks, SegmentState, Status, time_of};
 use crate::store::ClusterBackend;
-use crate::versions::{self, VersionKind, among, between};
 
-/// The searches that began before a deletion get this long to end.
-const READERS_GRACE: Duration = Duration::from_secs(1);
-/// An upload that has not named its chunks after this many sweep intervals is taken to have failed.
-const UPLOAD_INTERVALS: i64 = 24;
-const DELETES_AT_ONCE: usize = 5000;
+/// The time between two looks for abandoned writes.
+const REPAIR_INTERVAL: Duration = Duration::from_secs(2);
+const SEGMENTS_PER_REQUEST: usize = 2000;
+const TOMBSTONES_PER_REQUEST: usize = 5000;
+
+/// The document that says when the last sweep began.
+#[derive(Serialize, Deserialize)]
+struct LastSweep(u64);
+
+impl Document for LastSweep {
+    type Key = ();
+
+    fn address(names: &Names, (): &()) -> Address {
+        (names.entries.clone(), "sweep".to_owned())
+    }
+}
 
 impl ClusterBackend {
-    /// Empties the dead versions of these jobs, and removes all dead segments, without waiting for a sweep.
-    pub(crate) fn erase_traces(&self, jobs: &RoaringBitmap) -> Result<()> {
-        if jobs.is_empty() {
+    /// Repairs and sweeps, where either is due.
+    pub(crate) fn sweep_if_due(&self) -> Result<()> {
+        let engine = &self.engine;
+        if !self.repairs.is_due(REPAIR_INTERVAL) {
             return Ok(());
         }
-        let dead = between("died", 0, self.view()?.1.generation);
-        std::thread::sleep(READERS_GRACE);
-        let versions = self.catalogue.find(VersionKind::Job, all_of([dead.clone(), among(jobs)]))?;
-        let actions = versions.iter().map(|found| versions::empty(&self.catalogue.versions, found));
-        self.catalogue.engine.bulk(&Vec::from_iter(actions))?;
-        let stored: HashSet<SegmentId> = self.bucket.ids()?.into_iter().collect();
-        let mut segments = self.catalogue.find(VersionKind::Segment, dead)?;
-        segments.retain(|found| stored.contains(&found.serial));
-        segments.iter().try_for_each(|found| self.remove_segment(found.serial))
-    }
+        self.finish_abandoned_writes()?;
+        self.adopt_abandoned_segments()?;
 
-    /// Removes what was dead, or written and never published, when the last sweep began.
-    pub(crate) fn sweep_if_due(&self, state: &State) -> Result<()> {
-        let (now, interval) = (Timestamp::now().as_millisecond(), self.cluster.sweep_interval.as_millis() as i64);
-        if now - state.swept.millisecond < interval {
+        let (now, interval) = (engine.now(), self.cluster.sweep_interval.as_micros() as u64);
+        let last = engine.get::<LastSweep>(&())?;
+        let is_due = last.as_ref().is_none_or(|last| now > last.value.0 + interval);
+        if !is_due || !engine.store(&(), &LastSweep(now), Condition::unchanged(&last))? || last.is_none() {
             return Ok(());
         }
-        self.drop_unused_chunks(state, now - UPLOAD_INTERVALS * interval)?;
-        self.catalogue.transact(|transaction| {
-            let next = &mut transaction.state;
-            // Another daemon may have begun a sweep meanwhile.
-            if next.swept == state.swept {
-                next.horizon = next.swept;
-                next.swept = SweepPoint { generation: next.generation, millisecond: now };
+        self.remove_retired_segments(now)?;
+        // A writer announces its segment within one interval, or gives up.
+        self.remove_orphans(now - interval * 3 / 2)?;
+        self.remove_tombstones(now - engine.write_window())?;
+        self.drop_periods(i64::MIN)?;
+        for period in Counter::read(engine)?.value.closed_periods(engine) {
+            let index = &engine.names.index(Index::Blocks(period));
+            if indices::exists(engine, index)?
+                && engine.refresh(index).and_then(|()| engine.count(index, all_of([])))? == 0
+            {
+                indices::delete(engine, index)?;
             }
-            Ok(())
-        })?;
-        let (State { horizon, .. }, view) = self.view()?;
-        let lately_dead =
-            self.catalogue.find(VersionKind::Segment, between("died", horizon.generation, view.generation))?;
-        let kept: HashSet<SegmentId> =
-            view.segments.keys().copied().chain(lately_dead.iter().map(|found| found.serial)).collect();
-        self.catalogue.engine.refresh(&self.catalogue.blocks)?;
-        let is_garbage = |id: &SegmentId| millisecond_of(*id) < horizon.millisecond && !kept.contains(id);
-        // The catalogue has the last word, in case the index of versions has lost a document.
-        let garbage: Vec<SegmentId> = self.bucket.ids()?.into_iter().filter(is_garbage).collect();
-        let states = self.catalogue.read_texts(&Vec::from_iter(garbage.iter().copied().map(rows::segment)))?;
-        for (id, state) in garbage.into_iter().zip(states) {
-            if state.is_none() {
-                self.remove_segment(id)?;
-            }
-        }
-
-        let mut deletes = Vec::new();
-        for kind in [VersionKind::Job, VersionKind::Segment] {
-            self.catalogue.scan(kind, between("died", 0, horizon.generation), |found| {
-                deletes.push(versions::delete(&self.catalogue.versions, &found));
-                if deletes.len() < DELETES_AT_ONCE {
-                    Ok(())
-                } else {
-                    self.catalogue.engine.bulk(&std::mem::take(&mut deletes))
-                }
-            })?;
-        }
-        self.catalogue.engine.bulk(&deletes)
-    }
-
-    /// Drops the chunks of uploads that stored their text before the millisecond `before` and never finished.
-    fn drop_unused_chunks(&self, state: &State, before: i64) -> Result<()> {
-        let view = self.view()?.1;
-        for id in self.listings.values::<SegmentId>(&self.catalogue, state, rows::WITH_UNUSED_CHUNKS)?.into_values() {
-            let Some(meta) = view.segments.get(&id).filter(|_| millisecond_of(id) < before) else { continue };
-            let digests = Vec::from_iter(self.open_segment(&meta.info)?.digests());
-            self.catalogue.transact(|transaction| {
-                transaction.prefetch(digests.iter().copied().map(rows::chunk))?;
-                for &digest in &digests {
-                    if transaction
-                        .get::<ChunkState>(&rows::chunk(digest))?
-                        .is_some_and(|chunk| chunk.segment == id && chunk.uses == 0)
-                    {
-                        transaction.drop_chunk(digest)?;
-                        transaction.put(rows::removal(transaction.state.commit), &Removal { traceless: Vec::new() });
-                    }
-                }
-                transaction.set(format!("{}{id}", rows::WITH_UNUSED_CHUNKS), None);
-                Ok(())
-            })?;
         }
         Ok(())
+    }
+
+    /// Makes the segments of dead writers live, and has a purge drop the chunks that no job came to use.
+    fn adopt_abandoned_segments(&self) -> Result<()> {
+        let engine = &self.engine;
+        let overdue = all_of([term("kind", "writing"), compare("due", "lt", engine.now())]);
+        let mut actions = Vec::new();
+        for state in engine.list::<SegmentState>(&engine.names.catalogue, overdue)? {
+            actions.extend(self.set_status(state, Status::Live, true)?);
+        }
+        actions.extend((!actions.is_empty()).then(|| PurgeNote::default().action(engine)).transpose()?);
+        engine.bulk(&actions, Refresh::Later).map(drop)
+    }
+
+    /// Removes the retired segments that were to be kept until before this time.
+    pub(crate) fn remove_retired_segments(&self, before: u64) -> Result<()> {
+        let engine = &self.engine;
+        let retired = all_of([term("kind", "retired"), compare("due", "lt", before)]);
+        for batch in engine.list::<SegmentState>(&engine.names.catalogue, retired)?.chunks(SEGMENTS_PER_REQUEST) {
+            let in_use = self.segments_in_use(batch.iter().map(|state| state.segment.id))?;
+            let mut actions = Vec::new();
+            for state in batch {
+                let id = state.segment.id;
+                // A merge of two jobs can carry a place over while compaction moves it.
+                if in_use.contains(&id) {
+                    actions.extend(self.set_status(state.clone(), Status::Live, true)?);
+                    continue;
+                }
+                self.remove_segment(id)?;
+                actions.push(engine.delete::<SegmentState>(&id, Condition::Always));
+                actions.push(engine.delete::<DeadChunks>(&id, Condition::Always));
+            }
+            engine.bulk(&actions, Refresh::Later)?;
+        }
+        Ok(())
+    }
+
+    /// Removes the objects from before this time that were never announced.
+    fn remove_orphans(&self, before: u64) -> Result<()> {
+        let old = Vec::from_iter(self.bucket.ids()?.into_iter().filter(|&id| time_of(id) < before));
+        for batch in old.chunks(SEGMENTS_PER_REQUEST) {
+            let states = batch.iter().zip(self.engine.get_all::<SegmentState>(batch)?);
+            let orphans = Vec::from_iter(states.filter(|(_, state)| state.is_none()).map(|(&id, _)| id));
+            // The jobs have the last word, in case the catalogue has lost a document.
+            let in_use = self.segments_in_use(orphans.iter().copied())?;
+            orphans.into_iter().filter(|id| !in_use.contains(id)).try_for_each(|id| self.remove_segment(id))?;
+        }
+        Ok(())
+    }
+
+    /// Returns at least those of these segments that a job points to.
+    fn segments_in_use(&self, segments: impl Iterator<Item = SegmentId>) -> Result<BTreeSet<SegmentId>> {
+        self.engine.distinct_terms(&self.engine.names.jobs, "segments", terms("segments", segments))
+    }
+
+    /// Deletes the tombstones from before this time, which no reader or writer can still need.
+    fn remove_tombstones(&self, before: u64) -> Result<()> {
+        let engine = &self.engine;
+        let query = all_of([not(exists("no")), compare("written", "lt", before)]);
+        let request =
+            json!({"query": query, "sort": ["written", "nonce"], "size": TOMBSTONES_PER_REQUEST, "_source": false});
+        let mut actions = Vec::new();
+        scan(request, &|request| engine.search(&engine.names.jobs, request), |hit| {
+            let no = hit["_id"].as_str().and_then(|id| id.parse().ok());
+            actions.extend(no.map(|no| engine.delete::<crate::stored_job::StoredJob>(&no, Condition::Always)));
+            let full: Vec<Action> =
+                if actions.len() < TOMBSTONES_PER_REQUEST { Vec::new() } else { std::mem::take(&mut actions) };
+            engine.bulk(&full, Refresh::Later).map(drop)
+        })?;
+        engine.bulk(&actions, Refresh::Later).map(drop)
     }
 }

@@ -120,6 +120,17 @@ impl Filter {
         Some(globs)
     }
 
+    /// Returns the values that are patterns, each as the folded pieces between its `*`s.
+    pub fn patterns(&self) -> impl Iterator<Item = &[Vec<u8>]> {
+        self.tests.iter().filter_map(|test| if let Test::Glob(pieces) = test { Some(&pieces[..]) } else { None })
+    }
+
+    /// Returns the values that are ranges of whole numbers. A value of the column passes if it matches one of
+    /// [`Self::patterns`], or is a number in one of these.
+    pub fn number_ranges(&self) -> impl Iterator<Item = &Range<i64>> {
+        self.tests.iter().filter_map(|test| if let Test::Between(range) = test { Some(range) } else { None })
+    }
+
     /// Returns the ranges of durations in seconds, or of times in microseconds, that pass.
     pub fn ranges(&self, now: Timestamp) -> impl Iterator<Item = Range<i64>> {
         self.tests.iter().filter_map(move |test| match test {

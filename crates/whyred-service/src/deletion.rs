@@ -1,12 +1,13 @@
 //! Deletes the jobs that a query matches, and erases their text from the store.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
-use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_model::{JobId, JobSummary};
 use whyred_query::{Expr, Field, Pattern, Query, Stages, Term};
-use whyred_store::{Erasure, JobNo, JobQuery, Order, StoreError};
+use whyred_store::{Erasure, JobQuery, Order, StoreError};
 
 use crate::error::{Result, ServiceError};
 use crate::{Service, hints};
@@ -51,19 +52,20 @@ pub struct DeleteReply {
 /// The jobs that matched in one snapshot.
 struct MatchedJobs {
     reply: DeleteReply,
-    jobs: Vec<JobId>,
-    generation: u64,
+    /// Each job with its stamp in that snapshot.
+    jobs: Vec<(JobId, u64)>,
 }
 
 impl Service {
     /// Deletes the matching jobs, unless this is a dry run. When it succeeds, no file of the store holds their text.
     pub fn delete(&self, request: &DeleteRequest) -> Result<DeleteReply> {
-        let MatchedJobs { mut reply, mut jobs, generation } = self.match_for_deletion(request, None)?;
+        let MatchedJobs { mut reply, jobs: matched } = self.match_for_deletion(request, None)?;
         if request.dry_run {
             return Ok(reply);
         }
         let again = DeleteRequest { as_of: Some(reply.as_of.clone()), ..request.clone() };
-        let removal = self.remove_while_matching(&again, jobs.clone(), generation, &mut reply.deleted);
+        let mut jobs = Vec::from_iter(matched.iter().map(|&(id, _)| id));
+        let removal = self.remove_while_matching(&again, matched, &mut reply.deleted);
         // Even if that failed halfway, the jobs that are gone must leave no trace.
         if reply.deleted < jobs.len() as u64 {
             jobs = self.removed_ids(jobs)?;
@@ -85,28 +87,23 @@ impl Service {
     /// Keeps the ids that are no longer the current id of any job.
     fn removed_ids(&self, ids: Vec<JobId>) -> Result<Vec<JobId>> {
         let snapshot = self.snapshot()?;
-        let mut gone = Vec::new();
-        for id in ids {
-            let row = snapshot.resolve(id)?.map(|job| snapshot.row(job)).transpose()?.flatten();
-            if row.is_none_or(|row| row.id != id) {
-                gone.push(id);
-            }
-        }
-        Ok(gone)
+        let remaining = BTreeSet::from_iter(snapshot.rows(&snapshot.resolve_all(&ids)?)?.iter().map(|row| row.id));
+        Ok(ids.into_iter().filter(|id| !remaining.contains(id)).collect())
     }
 
-    /// Removes the `jobs` that matched in the snapshot of this generation, and counts them in `deleted`.
+    /// Removes the `jobs` that matched, and counts them in `deleted`.
     /// A job that has changed since is only removed if it still matches.
     fn remove_while_matching(
         &self,
         request: &DeleteRequest,
-        mut jobs: Vec<JobId>,
-        mut generation: u64,
+        mut jobs: Vec<(JobId, u64)>,
         deleted: &mut u64,
     ) -> Result<()> {
         for round in 1..=MAX_ROUNDS {
-            let as_of = if round == MAX_ROUNDS { u64::MAX } else { generation };
-            let removed = self.ingester.remove_jobs(&jobs, as_of, Erasure::Traces)?;
+            if round == MAX_ROUNDS {
+                jobs.iter_mut().for_each(|(_, stamp)| *stamp = u64::MAX);
+            }
+            let removed = self.ingester.remove_jobs(&jobs, Erasure::Traces)?;
             *deleted += removed;
             if removed == jobs.len() as u64 || round == MAX_ROUNDS {
                 break;
@@ -117,14 +114,13 @@ impl Service {
                 ))
             })?;
             jobs = matched.jobs;
-            generation = matched.generation;
         }
         Ok(())
     }
 
     /// Finds the jobs to delete, and refuses a query that may not mean what was intended. With `among`, only those jobs
     /// can match.
-    fn match_for_deletion(&self, request: &DeleteRequest, among: Option<&[JobId]>) -> Result<MatchedJobs> {
+    fn match_for_deletion(&self, request: &DeleteRequest, among: Option<&[(JobId, u64)]>) -> Result<MatchedJobs> {
         let invalid = |why: &str| ServiceError::Invalid(why.to_owned());
         let parsed = self.parse(&request.q)?;
         if parsed.query.filter.leaves().is_empty() {
@@ -160,42 +156,41 @@ impl Service {
                 )));
             }
         }
-        let (last, now): (JobNo, Timestamp) = match &request.as_of {
-            None => (snapshot.totals()?.last_job, Timestamp::now()),
+        let (last, now): (u64, Timestamp) = match &request.as_of {
+            None => (snapshot.last_arrival()?, Timestamp::now()),
             Some(text) => parse_as_of(text).ok_or_else(|| invalid("as_of: pass that of a dry run, unchanged"))?,
         };
         let mut search = self.search_without_hits(&query);
         search.now = now;
-        let mut found = whyred_store::search(snapshot, &search)?;
+        let found = whyred_store::search(snapshot, &search)?;
         if found.is_out_of_time {
             return Err(invalid("the query ran out of time (search.timeout), so nothing was deleted; add a filter"));
         } else if found.partial {
             let why = format!("nothing was deleted: {}", found.warnings.join("; "));
             return Err(if found.met_damage { StoreError::Failed(why) } else { StoreError::Unavailable(why) }.into());
         }
-        found.jobs.remove_range((std::ops::Bound::Excluded(last), std::ops::Bound::Unbounded));
+        let mut jobs = snapshot.list(&found.jobs)?;
         if let Some(ids) = among {
-            let numbers = ids.iter().filter_map(|&id| snapshot.resolve(id).transpose());
-            found.jobs &= numbers.collect::<whyred_store::Result<RoaringBitmap>>()?;
+            jobs &= snapshot.resolve_all(&Vec::from_iter(ids.iter().map(|&(id, _)| id)))?;
         }
-        let rows = snapshot.rows(&found.jobs)?;
-        let newest_first = rows.sorted(Order::NewestFirst);
+        let mut newest_first = snapshot.rows(&jobs)?.sorted(Order::NewestFirst);
+        newest_first.retain(|row| row.arrival <= last);
+        snapshot.preload(&newest_first.iter().take(JOBS_LISTED).map(|row| row.no).collect())?;
         let listed = newest_first.iter().take(JOBS_LISTED).map(|row| Ok(snapshot.job(row.no)?.summary.clone()));
         let reply = DeleteReply {
             query: parsed.query.to_string(),
-            total: found.jobs.len(),
-            log_bytes: rows.iter().map(|row| row.log_bytes).sum(),
+            total: newest_first.len() as u64,
+            log_bytes: newest_first.iter().map(|row| row.log_bytes).sum(),
             deleted: 0,
             as_of: format!("{last}@{now}"),
             jobs: listed.collect::<Result<_>>()?,
         };
-        let jobs = rows.iter().map(|row| row.id).collect();
-        Ok(MatchedJobs { reply, jobs, generation: snapshot.generation() })
+        Ok(MatchedJobs { reply, jobs: newest_first.iter().map(|row| (row.id, row.changed)).collect() })
     }
 }
 
-/// Parses `JOB@TIME`: the last job that a dry run saw, and the time that its relative ages counted from.
-fn parse_as_of(text: &str) -> Option<(JobNo, Timestamp)> {
+/// Parses `ARRIVAL@TIME`: the last arrival that a dry run saw, and the time that its relative ages counted from.
+fn parse_as_of(text: &str) -> Option<(u64, Timestamp)> {
     let (last, now) = text.split_once('@')?;
     Some((last.parse().ok()?, now.parse().ok()?))
 }

@@ -25,7 +25,7 @@ impl Service {
         if !first.has_stale()? {
             return Ok(first);
         }
-        let newest_at_start = first.totals()?.last_job;
+        let newest_at_start = first.last_arrival()?;
         drop(first);
         let end_of_waiting = self.started_at() + self.limits.search_timeout.mul_f64(WAITING_SHARE);
         let deadline = Deadline::new(end_of_waiting, &self.is_abandoned);
@@ -37,9 +37,11 @@ impl Service {
             // After a whole pass, a diagnosis only lacks the comparison with passing jobs that came during this call.
             let jobs =
                 if outcome.is_ok() { awaiting_first_diagnosis(&snapshot)? } else { awaiting_diagnosis(&snapshot)? };
-            let overdue = jobs.range(..=newest_at_start).collect::<roaring::RoaringBitmap>();
+            let rows = snapshot.rows(&jobs)?;
+            let overdue_rows = rows.iter().filter(|row| row.arrival <= newest_at_start);
+            let overdue: roaring::RoaringBitmap = overdue_rows.clone().map(|row| row.no).collect();
             if overdue.is_empty() || outcome.is_err() || passes == MAX_PASSES {
-                let overdue_runs = snapshot.rows(&overdue)?.iter().map(|row| row.run_id).collect();
+                let overdue_runs = overdue_rows.map(|row| row.run_id).collect();
                 let cause = outcome.err().filter(|error| *error != StoreError::OutOfTime);
                 return Ok(snapshot.without(Undiagnosed { jobs, overdue, overdue_runs, cause }));
             }

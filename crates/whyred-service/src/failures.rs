@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_model::{Class, ExcerptLine, JobId, JobSummary, Signature};
 use whyred_query::{Expr, Field};
-use whyred_store::{JobQuery, JobRow, JobRows, Order, Snapshot, count_runs, with_history};
+use whyred_store::{JobQuery, JobRow, JobRows, JobSet, Order, Snapshot, count_runs, with_history};
 use whyred_triage::Verdict;
 
 use crate::diagnosed_snapshot::undiagnosed_warning;
@@ -96,11 +96,7 @@ impl Service {
     }
 
     /// Ranks the failures in a diagnosed snapshot. Also returns all jobs that match the query.
-    pub fn failures_in(
-        &self,
-        snapshot: &Snapshot<'_>,
-        request: &FailuresRequest,
-    ) -> Result<(FailuresReply, RoaringBitmap)> {
+    pub fn failures_in(&self, snapshot: &Snapshot<'_>, request: &FailuresRequest) -> Result<(FailuresReply, JobSet)> {
         let search = SearchRequest { q: request.q.clone(), limit: Some(0), ..SearchRequest::default() };
         let (reply, matched) = self.search_in(snapshot, &search)?;
         let stages = &reply.query.typed().stages;
@@ -109,7 +105,7 @@ impl Service {
                 "failures are always ranked by runs, so the only stage is `| limit`; search has the others".to_owned(),
             ));
         }
-        let by_signature = snapshot.values_among(&Field::Signature, &matched)?;
+        let by_signature = snapshot.values(&Field::Signature.column(), &matched.query())?;
         let mut groups: Vec<RoaringBitmap> = by_signature.into_iter().map(|(_, jobs)| jobs).collect();
         let total = groups.len() as u64;
         let rows = snapshot.rows(&groups.iter().union())?;
@@ -188,6 +184,7 @@ impl Service {
         let matrix_values = snapshot.values_among(&Field::Matrix, &all_jobs)?;
         let latest: Vec<&JobRow> = groups.iter().filter_map(|jobs| newest(&rows, jobs)).collect();
         let issues = self.known_issues(snapshot, &latest.iter().map(|row| row.no).collect(), warnings)?;
+        snapshot.preload(&latest.iter().map(|row| row.no).collect())?;
         let latest_jobs = latest.iter().map(|row| snapshot.job(row.no)).collect::<whyred_store::Result<Vec<_>>>()?;
         let verdicts: Vec<Option<Verdict>> =
             with_history(snapshot, |history| latest_jobs.iter().map(|job| history.verdict(job, &issues)).collect())?;

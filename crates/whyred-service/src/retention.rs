@@ -13,12 +13,18 @@ use crate::setup::Retention;
 /// An oversized store is shrunk to this share of its limit, so that the next job does not trigger expiry again.
 const TARGET_SIZE_SHARE: f64 = 0.95;
 
+/// Returns the start of a job that has this age now, in microseconds since 1970. Without an age, no job is that old.
+fn cutoff(age: Option<Duration>) -> i64 {
+    age.and_then(|age| Timestamp::now().checked_sub(age).ok()).map_or(i64::MIN, Timestamp::as_microsecond)
+}
+
 impl Service {
     /// Removes the jobs that are too old, once per retention interval, and then the oldest jobs until the store fits.
     pub(crate) fn expire(&self) -> Result<()> {
         let mut next = self.next_expiry.lock();
         if Instant::now() >= *next {
             *next = Instant::now() + self.retention.interval;
+            self.drop_expired()?;
             self.discard(self.too_old()?, "age")?;
         }
         let Some(limit) = self.retention.max_size else { return Ok(()) };
@@ -36,15 +42,24 @@ impl Service {
         }
     }
 
+    /// Lets the store drop at once what is too old for any conclusion, where that costs less than removing each job.
+    fn drop_expired(&self) -> Result<()> {
+        let Retention { max_age, max_passing_age, .. } = self.retention;
+        let Some(max_age) = max_age else { return Ok(()) };
+        let dropped = self.ingester.drop_expired(cutoff(Some(max_age.max(max_passing_age.unwrap_or_default()))))?;
+        if dropped > 0 {
+            tracing::info!(jobs = dropped, by = "age", "expired");
+            self.store.purge()?;
+        }
+        Ok(())
+    }
+
     fn too_old(&self) -> Result<Vec<JobId>> {
         let Retention { max_age, max_passing_age, .. } = self.retention;
         if max_age.or(max_passing_age).is_none() {
             return Ok(Vec::new());
         }
-        let older_than = |age: Option<Duration>| {
-            let cutoff = age.and_then(|age| Timestamp::now().checked_sub(age).ok());
-            JobQuery::Range(Number::Created, i64::MIN..cutoff.map_or(i64::MIN, Timestamp::as_microsecond))
-        };
+        let older_than = |age| JobQuery::Range(Number::Created, i64::MIN..cutoff(age));
         let passed = JobQuery::ended_in(&[Conclusion::Success]);
         let old_passes = older_than(max_passing_age.or(max_age)).and(passed.clone());
         let old_others = older_than(max_age).and(passed.negated());
@@ -75,7 +90,8 @@ impl Service {
         if jobs.is_empty() {
             return Ok(0);
         }
-        let removed = self.ingester.remove_jobs(&jobs, u64::MAX, Erasure::Space)?;
+        let jobs = Vec::from_iter(jobs.into_iter().map(|id| (id, u64::MAX)));
+        let removed = self.ingester.remove_jobs(&jobs, Erasure::Space)?;
         tracing::info!(jobs = removed, by, "expired");
         self.store.purge()?;
         Ok(removed)

@@ -3,11 +3,10 @@
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::Timestamp;
-use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_query::{Expr, Field, Parsed, Pattern, Query, Term, without_gh_columns};
-use whyred_store::{Deadline, Found, Group, Hit, Position, Search, Snapshot};
+use whyred_store::{Deadline, Found, Group, Hit, JobSet, Position, Search, Snapshot};
 
 use crate::diagnosed_snapshot::undiagnosed_warning;
 use crate::error::{Result, ServiceError};
@@ -132,7 +131,7 @@ impl Service {
     }
 
     /// Runs a search in the given snapshot. Also returns all matching jobs, not only those on the page.
-    pub fn search_in(&self, snapshot: &Snapshot<'_>, request: &SearchRequest) -> Result<(SearchReply, RoaringBitmap)> {
+    pub fn search_in(&self, snapshot: &Snapshot<'_>, request: &SearchRequest) -> Result<(SearchReply, JobSet)> {
         let started = self.started_at();
         self.check_length(&request.q)?;
         if request.context > MAX_CONTEXT {

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 use whyred_model::Source;
 use whyred_query::Query;
-use whyred_store::{Deadline, Hit, JobNo, JobQuery, JobRow, Order, Search, Snapshot, StoreError, hits_after, matching};
+use whyred_store::{
+    ChangeFeed, Deadline, Hit, JobNo, JobQuery, JobRow, Order, Search, Snapshot, StoreError, hits_after, matching,
+};
 
 use crate::error::Result;
 use crate::search::MAX_MATCHES;
@@ -45,7 +47,7 @@ pub struct Tail {
     query: Query,
     context: u64,
     max_matches: usize,
-    generation: u64,
+    changes: ChangeFeed,
     /// The jobs that match, each with the number of its log lines that need no further search.
     known: HashMap<JobNo, u64>,
     /// The jobs that the next poll looks at even if they do not change. They had no diagnosis yet, or time ran out,
@@ -75,23 +77,24 @@ impl Tail {
             query,
             context,
             max_matches: max_matches.unwrap_or(DEFAULT_MATCHES).clamp(1, MAX_MATCHES),
-            generation: snapshot.generation(),
+            changes: ChangeFeed::starting_at(&snapshot)?,
             postponed: undiagnosed(&snapshot),
             jobs_per_poll: usize::MAX,
-            known: snapshot.rows(&jobs)?.iter().map(|row| (row.no, row.log_lines)).collect(),
+            known: snapshot.rows(&snapshot.list(&jobs)?)?.iter().map(|row| (row.no, row.log_lines)).collect(),
         };
         Ok((tail, reply.hits.into_iter().rev().collect()))
     }
 
     /// Returns the hits that are new since the last call. A call that fails changes nothing, so it can be repeated.
     pub fn poll(&mut self, service: &Service) -> Result<Vec<Hit>> {
-        if self.postponed.is_empty() && service.snapshot()?.generation() == self.generation {
+        if self.postponed.is_empty() && self.changes.is_at(&service.snapshot()?) {
             return Ok(Vec::new());
         }
         let snapshot = &service.snapshot_for(&self.query)?;
         // The wait for diagnoses must not use up the time for searching, or a backlog would keep every poll from it.
         let service = &service.with_new_deadline();
-        let changed = snapshot.find(&JobQuery::changed_after(self.generation))? | &self.postponed;
+        let (changed, changes) = self.changes.advance(snapshot, JobQuery::ALL)?;
+        let changed = changed | &self.postponed;
         let (verdicts, with_new_verdict) = self.verdicts.updated(snapshot, &changed, long_deadline(service))?;
         let mut due = snapshot.rows(&(changed | with_new_verdict))?.sorted(Order::OldestFirst);
         let mut postponed = undiagnosed(snapshot);
@@ -140,7 +143,7 @@ impl Tail {
                 news.push(hit);
             }
         }
-        self.generation = snapshot.generation();
+        self.changes = changes;
         self.postponed = postponed;
         self.verdicts = verdicts;
         Ok(news)

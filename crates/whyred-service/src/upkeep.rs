@@ -31,7 +31,7 @@ impl Service {
         }
         let snapshot = self.snapshot()?;
         let signatures = snapshot.values(&Field::Signature.column(), &JobQuery::ALL)?.len() as u64;
-        Ok(Reindexed { jobs: snapshot.totals()?.jobs(), signatures })
+        Ok(Reindexed { jobs: snapshot.count(&JobQuery::ALL)?, signatures })
     }
 
     /// Verifies the store and reports any damage.

@@ -3,15 +3,16 @@
 use jiff::Timestamp;
 use roaring::RoaringBitmap;
 use whyred_query::{Expr, Field, LOWERCASE_REPO_COLUMN};
-use whyred_store::{Deadline, JobQuery, Number, Result, Snapshot, Totals, matching};
+use whyred_store::{Deadline, JobQuery, Number, Result, Snapshot, matching};
 use whyred_triage::FLAKY_WITHIN;
 
 /// The jobs that passed each of a query's filters on verdicts in one snapshot.
 #[derive(Default)]
 pub(crate) struct VerdictWatch {
     filters: Vec<(Expr, RoaringBitmap)>,
-    /// The snapshot's totals, which tell a later snapshot whether jobs have been removed.
-    totals: Totals,
+    /// The snapshot's number of jobs and its last arrival, which tell a later snapshot whether jobs have been removed.
+    job_count: u64,
+    last_arrival: u64,
 }
 
 impl VerdictWatch {
@@ -22,7 +23,8 @@ impl VerdictWatch {
             if matches!(leaf, Expr::Filter(filter) if filter.verdicts().next().is_some()) {
                 let found = matching(snapshot, leaf, JobQuery::ALL, Timestamp::now(), deadline)?;
                 watch.filters.push((leaf.clone(), found.jobs));
-                watch.totals = snapshot.totals()?;
+                watch.job_count = snapshot.count(&JobQuery::ALL)?;
+                watch.last_arrival = snapshot.last_arrival()?;
             }
         }
         Ok(watch)
@@ -40,9 +42,9 @@ impl VerdictWatch {
         if self.filters.is_empty() {
             return Ok((Self::default(), RoaringBitmap::new()));
         }
-        let totals = snapshot.totals()?;
-        let added = snapshot.find(&JobQuery::among(changed))?.range_cardinality(self.totals.last_job + 1..);
-        let has_lost_jobs = totals.jobs() != self.totals.jobs() + added;
+        let job_count = snapshot.count(&JobQuery::ALL)?;
+        let added = snapshot.rows(changed)?.iter().filter(|row| row.arrival > self.last_arrival).count() as u64;
+        let has_lost_jobs = job_count != self.job_count + added;
         let affected = if has_lost_jobs { JobQuery::ALL } else { affected_by(snapshot, changed)? };
         let revisited = snapshot.find(&affected)?;
 
@@ -54,7 +56,7 @@ impl VerdictWatch {
             with_new_verdict |= &now ^ before;
             filters.push((filter.clone(), now));
         }
-        Ok((Self { filters, totals }, with_new_verdict))
+        Ok((Self { filters, job_count, last_arrival: snapshot.last_arrival()? }, with_new_verdict))
     }
 }
 

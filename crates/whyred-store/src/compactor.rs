@@ -36,7 +36,7 @@ impl Compactor {
     pub(crate) fn compact(&self, backend: &dyn Backend) -> Result<()> {
         let mut state = self.state.lock();
         while state.paused_until.is_none_or(|time| time <= Instant::now()) {
-            let mut segments = backend.segments(SegmentSelection::All)?;
+            let mut segments = backend.segments(SegmentSelection::Mergeable)?;
             segments.retain(|segment| !state.damaged.contains(&segment.id) && !state.reserved.contains(&segment.id));
             let due = merge_policy::due(&segments, backend.idle_time() >= QUIET_AFTER);
             segments.retain(|segment| due.contains(&segment.id));
@@ -86,7 +86,7 @@ impl Compactor {
 }
 
 /// Stores the bytes of a segment, and indexes its blocks unless it is a small write.
-pub(crate) fn store_segment(backend: &dyn Backend, bytes: Vec<u8>, min_indexed_size: u64) -> Result<NewSegment> {
+pub fn store_segment(backend: &dyn Backend, bytes: Vec<u8>, min_indexed_size: u64) -> Result<NewSegment> {
     let mut segment = backend.put(bytes, min_indexed_size)?;
     if !segment.info.is_small {
         segment.info.size += backend.index_blocks(&segment)?;

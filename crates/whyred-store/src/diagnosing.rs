@@ -49,6 +49,7 @@ pub(crate) fn diagnose_all(
 ) -> Result<Outcome> {
     // A snapshot stays on its thread, so everything that needs it is opened first.
     snapshot.preload(&jobs.iter().flat_map(|due| due.related.iter().chain([&due.job])).collect())?;
+    let rows = snapshot.rows(&jobs.iter().map(|due| due.job).collect())?;
     let mut outcome = Outcome::default();
     let mut open_jobs = Vec::new();
     for due in jobs.iter().take_while(|_| !must_stop()) {
@@ -70,6 +71,7 @@ pub(crate) fn diagnose_all(
                 let baselines: BTreeSet<JobNo> = due.related.iter().copied().collect();
                 outcome.diagnosed.push(Diagnosed {
                     no: due.job,
+                    changed: rows.get(due.job).map_or(0, |row| row.changed),
                     baselines: baselines.into_iter().collect(),
                     diagnosis,
                 });

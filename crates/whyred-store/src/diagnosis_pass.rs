@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use roaring::RoaringBitmap;
 use whyred_triage::Rules;
 
 use crate::diagnosing::diagnose_all;
 use crate::error::{Result, StoreError};
+use crate::job_row::JobRows;
 use crate::store::Store;
 use crate::write::Diagnoses;
 use crate::{signature_changes, stale};
@@ -27,21 +29,26 @@ pub fn update_diagnoses(store: &Store, rules: &Rules, must_stop: &(dyn Fn() -> b
     due.sort_unstable_by_key(|due| (!stale.contains(due.job), due.job));
 
     let mut unread = BTreeMap::new();
+    let mut needless = stale.clone();
     let mut rest = &due[..];
     loop {
         let batch = rest.split_off(..JOBS_PER_COMMIT.min(rest.len())).unwrap_or_default();
         let outcome = diagnose_all(&snapshot, rules, batch, must_stop)?;
+        needless -=
+            outcome.diagnosed.iter().map(|job| job.no).chain(outcome.unread.keys().copied()).collect::<RoaringBitmap>();
         unread.extend(outcome.unread);
         signature_changes::record(store, &outcome.changes)?;
         let is_cut_short = must_stop();
         let are_last = rest.is_empty() && !is_cut_short;
         let are_all_unread = unread.keys().copied().eq(&stale);
         if !outcome.diagnosed.is_empty() || (are_last && !are_all_unread) {
+            let needless = if are_last { snapshot.rows(&needless)? } else { JobRows::default() };
             store.catalogue().put_diagnoses(&Diagnoses {
                 jobs: outcome.diagnosed,
                 unread: if are_last { unread.keys().copied().collect() } else { Vec::new() },
                 as_of: snapshot.generation(),
                 are_last,
+                needless: needless.iter().map(|row| (row.no, row.changed)).collect(),
             })?;
         }
         if is_cut_short {

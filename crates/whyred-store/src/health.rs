@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_model::JobId;
 
-use crate::job_row::JobNo;
-
 /// The result of reading all that is stored.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Checked {
@@ -61,8 +59,6 @@ pub struct Totals {
     pub runs: u64,
     pub log_lines: u64,
     pub log_bytes: u64,
-    /// The highest job number. A job that is stored later gets a higher one.
-    pub last_job: JobNo,
 }
 
 impl Totals {

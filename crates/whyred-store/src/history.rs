@@ -14,7 +14,7 @@ use whyred_triage::{History, Outline, Outlines, Timeline, TimelineId, Timelines}
 use crate::error::{Result, StoreError};
 use crate::job_query::{JobQuery, Number};
 use crate::job_row::{JobNo, JobRow, Order};
-use crate::snapshot::{Pages, Snapshot, count_runs};
+use crate::snapshot::{Pages, Snapshot};
 
 /// Most questions are settled by the first few jobs of a timeline.
 const FIRST_PAGE: usize = 12;
@@ -112,8 +112,8 @@ impl<'a> StoredTimelines<'a> {
         {
             return Ok(runs);
         }
-        let rows = self.snapshot.rows(&self.snapshot.find(&JobQuery::on_timeline(timeline))?)?;
-        Ok(count_runs(rows.iter().filter(|row| row.created < time)))
+        let earlier = JobQuery::on_timeline(timeline).and(JobQuery::Range(Number::Created, i64::MIN..time));
+        Ok(self.snapshot.statistics(&earlier)?.runs)
     }
 
     fn or_note_error<T: Default>(&self, result: Result<T>) -> T {

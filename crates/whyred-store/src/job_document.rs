@@ -23,7 +23,7 @@ pub struct JobDocument {
 }
 
 impl JobDocument {
-    /// Builds the document of a job that last changed in the generation `changed`.
+    /// Builds the document of a job that last changed at the stamp `changed`.
     pub fn new(no: JobNo, job: &Job, changed: u64) -> Self {
         let mut columns: BTreeMap<String, Vec<String>> = BTreeMap::new();
         for (column, value) in whyred_query::columns(job) {

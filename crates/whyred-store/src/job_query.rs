@@ -104,9 +104,9 @@ impl JobQuery {
         Self::Value(RULES_COLUMN.to_owned(), ValueTest::IsNot(rules.to_string()))
     }
 
-    /// Matches the jobs that were added or changed after a generation.
-    pub fn changed_after(generation: u64) -> Self {
-        Self::Range(Number::Changed, generation as i64 + 1..i64::MAX)
+    /// Matches the jobs that were added or changed after a stamp.
+    pub fn changed_after(stamp: u64) -> Self {
+        Self::Range(Number::Changed, stamp as i64 + 1..i64::MAX)
     }
 
     /// Matches the jobs on one timeline.

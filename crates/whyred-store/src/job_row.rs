@@ -21,8 +21,10 @@ pub struct JobRow {
     pub duration: Option<u32>,
     pub log_lines: u64,
     pub log_bytes: u64,
-    /// The first generation in which the job was as it is now.
+    /// The stamp of the job's last change. Each change to a job gives it a higher stamp.
     pub changed: u64,
+    /// Orders jobs by when they were first stored.
+    pub arrival: u64,
 }
 
 /// An order of jobs by the time at which they started.
@@ -37,7 +39,7 @@ pub enum Order {
 pub struct JobRows(Vec<JobRow>);
 
 impl JobRow {
-    /// Takes the row of a job that last changed in the generation `changed`.
+    /// Takes the row of a job that last changed at the stamp `changed`, in a store that numbers jobs as they arrive.
     pub fn of(no: JobNo, job: &Job, changed: u64) -> Self {
         Self {
             no,
@@ -48,6 +50,7 @@ impl JobRow {
             log_lines: job.log.as_ref().map_or(0, |log| log.lines),
             log_bytes: job.log.as_ref().map_or(0, |log| log.bytes),
             changed,
+            arrival: no.into(),
         }
     }
 

@@ -4,11 +4,13 @@
 
 // What a backend implements, and the values that pass through its traits.
 mod backend;
+mod bucket;
 mod error;
 mod health;
 mod job_document;
 mod job_query;
 mod job_row;
+mod job_set;
 mod saved;
 mod segment_info;
 mod transaction;
@@ -31,9 +33,11 @@ mod store;
 mod upgrade;
 
 // The read path.
+mod change_feed;
 mod deadline;
 mod history;
 mod known;
+mod partition;
 mod search;
 mod snapshot;
 mod verdicts;
@@ -52,6 +56,9 @@ pub use backend::{
     Backend, BlobStore, Catalogue, ChunkPins, Column, Index, JobIndex, Leases, SegmentSelection, StoreReader,
 };
 pub use background::in_background;
+pub use bucket::{Aggregation, Bucket, BucketKey, Statistics};
+pub use change_feed::ChangeFeed;
+pub use compactor::store_segment;
 pub use deadline::Deadline;
 pub use diagnosis_pass::update_diagnoses;
 pub use error::{Result, StoreError};
@@ -61,6 +68,7 @@ pub use history::with_history;
 pub use job_document::{JobDocument, UNREADABLE_COLUMN};
 pub use job_query::{JobQuery, Number, ValueTest};
 pub use job_row::{JobNo, JobRow, JobRows, Order};
+pub use job_set::JobSet;
 pub use known::IssueMatches;
 pub use large_segment_permit::LargeSegmentPermit;
 pub use log::LogReader;
@@ -68,8 +76,8 @@ pub use merge_policy::QUIET_AFTER;
 pub use purger::freeing_space;
 pub use saved::{Alert, SavedQuery};
 pub use search::{
-    Described, Found, Group, Hit, Match, Matching, Position, Search, Window, count, hits_after, match_known_issues,
-    matching, matching_lines, search,
+    Described, Found, Group, Hit, Match, Matching, Position, Search, SortValue, Window, count, hits_after,
+    match_known_issues, matching, matching_lines, search,
 };
 pub use segment::{Blob, Cache, Chunk, Packer, Segment, SegmentWriter};
 pub use segment_info::{ChunkPlace, NewSegment, SMALL_WRITE, SegmentId, SegmentInfo};
@@ -79,5 +87,5 @@ pub use stale::{awaiting_diagnosis, awaiting_first_diagnosis};
 pub use store::Store;
 pub use transaction::{ReadChunk, RecordNo, Records, StoredRecord, Transaction, UniqueKey};
 pub use trigrams::{DistinctTrigrams, trigrams};
-pub use upgrade::{FORMAT_1_ALERT_STATES, upgrade_alert_state, upgrade_job, upgrade_saved_query};
-pub use write::{Change, Diagnosed, Diagnoses, Entries, Erasure, Purge, Stored, Write};
+pub use upgrade::{FORMAT_1_ALERT_STATES, shown_by_format_1, upgrade_alert_state, upgrade_job, upgrade_saved_query};
+pub use write::{Change, Diagnosed, Diagnoses, Entries, Erasure, Expired, Purge, Stored, StreamAppend, Write};

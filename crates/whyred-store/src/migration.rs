@@ -131,13 +131,18 @@ impl Copier<'_> {
         if !self.pins.pin(digest)?
             && let Some(full) = self.packer.add_chunk(digest, &self.from.read_chunk(digest)?)?
         {
-            self.to.commit(Write { segment: Some(full), ..std::mem::take(&mut self.write) })?;
+            self.commit(Some(full))?;
         }
         Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.to.commit(Write { segment: self.packer.flush()?, ..std::mem::take(&mut self.write) }).map(drop)
+        let segment = self.packer.flush()?;
+        self.commit(segment)
+    }
+
+    fn commit(&mut self, segment: Option<Vec<u8>>) -> Result<()> {
+        self.to.commit(Write { segment, ingestion: self.pins.id(), ..std::mem::take(&mut self.write) }).map(drop)
     }
 }
 
@@ -153,7 +158,7 @@ fn verify(from: &Store, to: &Store, progress: Progress<'_>) -> Result<(u64, u64)
     let jobs = Vec::from_iter(snapshot.find(&JobQuery::ALL)?);
     let log_bytes = snapshot.totals()?.log_bytes;
     drop(snapshot);
-    ensure_same(to.snapshot()?.totals()?.jobs() == jobs.len() as u64, &"the number of jobs")?;
+    ensure_same(to.snapshot()?.count(&JobQuery::ALL)? == jobs.len() as u64, &"the number of jobs")?;
     for (done, batch) in (0..).step_by(JOBS_PER_READ).zip(jobs.chunks(JOBS_PER_READ)) {
         progress("verifying", done, jobs.len() as u64);
         let (originals, copies) = (from.snapshot()?, to.snapshot()?);

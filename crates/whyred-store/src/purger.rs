@@ -32,15 +32,14 @@ impl Purger {
         &self,
         backend: &dyn Backend,
         compactor: &Compactor,
-        mut jobs: &[JobId],
-        as_of: u64,
+        mut jobs: &[(JobId, u64)],
         erasure: Erasure,
     ) -> Result<u64> {
         let mut batch_size = JOBS_PER_COMMIT;
         let mut removed = 0;
         while !jobs.is_empty() {
             let (batch, rest) = jobs.split_at(batch_size.min(jobs.len()));
-            match freeing_space(backend, || backend.remove_jobs(batch, as_of, erasure)) {
+            match freeing_space(backend, || backend.remove_jobs(batch, erasure)) {
                 Ok(count) => {
                     removed += count;
                     jobs = rest;

@@ -11,7 +11,7 @@ use crate::error::{Result, StoreError};
 use crate::job_row::JobNo;
 use crate::log_comparer::LogComparer;
 use crate::transaction::{ReadChunk, RecordNo, Records, StoredRecord, Transaction, UniqueKey};
-use crate::write::{Change, Stored, Write};
+use crate::write::{Change, Stored};
 
 /// A key that this many records share no longer identifies a job, and would make each new record load them all.
 const MAX_WEAK_KEY_HOLDERS: u32 = 8;
@@ -27,48 +27,25 @@ struct Added {
     notes: Vec<String>,
 }
 
-/// Stores a write's runs and records, whose chunks must be in the catalogue. Returns the job of each record.
-pub fn store(transaction: &mut dyn Transaction, write: &Write, read_chunk: ReadChunk<'_>) -> Result<Vec<Stored>> {
-    for run in &write.runs {
-        add_run(transaction, run)?;
-    }
+/// Stores records, whose chunks must be in the catalogue. Returns the job of each record.
+///
+/// Each record comes with the id that it had in the store that it is copied from, if any.
+pub fn store<'a>(
+    transaction: &mut dyn Transaction,
+    records: impl IntoIterator<Item = (&'a Record, Option<JobId>)>,
+    read_chunk: ReadChunk<'_>,
+) -> Result<Vec<Stored>> {
     let mut added = Vec::new();
-    for (position, record) in write.records.iter().enumerate() {
-        added.push(add(transaction, record, write.ids.get(&position).copied(), read_chunk)?);
+    for (record, earlier_id) in records {
+        added.push(add(transaction, record, earlier_id, read_chunk)?);
     }
     // A later record of the write may have moved an earlier one to another job.
     let mut stored = Vec::new();
     for Added { no, change, notes } in added {
         let job = transaction.job_of(no)?;
-        let (id, _) = transaction.version_of(job)?;
-        stored.push(Stored { id, change, notes });
+        stored.push(Stored { id: transaction.id_of(job)?, change, notes });
     }
     Ok(stored)
-}
-
-/// Removes a job, decrements the reference counts of its chunks, and returns the numbers of its records.
-///
-/// Returns None if there is no such job, or if the job has changed since the generation `as_of`.
-pub fn remove(transaction: &mut dyn Transaction, id: JobId, as_of: u64) -> Result<Option<Vec<RecordNo>>> {
-    let Some(record) = transaction.find(UniqueKey::Id(id))? else { return Ok(None) };
-    let no = transaction.job_of(record)?;
-    let (_, changed) = transaction.version_of(no)?;
-    if changed > as_of {
-        return Ok(None);
-    }
-    let records = transaction.records_of(no)?;
-    let run = merged(transaction, records.values())?.provider_run_id;
-    transaction.retract(no)?;
-    for (&no, stored) in &records {
-        unregister(transaction, no, &stored.record)?;
-        transaction.drop_record(no)?;
-    }
-    if let Some(run) = run
-        && transaction.jobs_of_run(&run)?.is_empty()
-    {
-        transaction.set_run_facts(&run, &[])?;
-    }
-    Ok(Some(records.into_keys().collect()))
 }
 
 /// Merges records into their job. The oldest record comes first, and gives the job its id.
@@ -136,22 +113,10 @@ fn merged<'a>(transaction: &mut dyn Transaction, members: impl Iterator<Item = &
     merge(members, |run| transaction.run_facts(run))
 }
 
-/// Undoes [`register`].
-fn unregister(transaction: &mut dyn Transaction, no: RecordNo, record: &Record) -> Result<()> {
+/// Takes a record off the lists of its keys, and decrements the reference counts of its chunks.
+pub fn unregister(transaction: &mut dyn Transaction, no: RecordNo, record: &Record) -> Result<()> {
     record.keys().into_iter().try_for_each(|key| transaction.drop_key(key.digest, no))?;
     chunks_of(record).into_iter().try_for_each(|chunk| transaction.count_use(chunk, -1))
-}
-
-/// Stores facts about a run, and applies them to the jobs that the run already has.
-fn add_run(transaction: &mut dyn Transaction, facts: &Facts) -> Result<()> {
-    let run = facts.provider_run_id.as_deref().unwrap_or_default();
-    let mut known = transaction.run_facts(run)?;
-    if known.contains(facts) {
-        return Ok(());
-    }
-    known.push(facts.clone());
-    transaction.set_run_facts(run, &known)?;
-    transaction.jobs_of_run(run)?.into_iter().try_for_each(|no| republish(transaction, no))
 }
 
 /// Stores a record, and sorts it and all records related to it into jobs.
@@ -176,10 +141,7 @@ fn add(
     }
     let old_keys = replaced.iter().flat_map(|(_, old)| old.record.keys());
     let mut related = related_to(transaction, record.keys().into_iter().chain(old_keys).collect())?;
-    let mut old_jobs: BTreeMap<JobNo, Vec<RecordNo>> = BTreeMap::new();
-    for (&no, stored) in &related {
-        old_jobs.entry(stored.job).or_default().push(no);
-    }
+    let mut old_jobs = members_by_job(&related);
 
     if let Some((no, old)) = &replaced {
         old_jobs.remove(&old.job);
@@ -233,6 +195,40 @@ fn add_again(transaction: &mut dyn Transaction, no: RecordNo, record: &Record) -
     transaction.put_record(Some(no), record.digest(), &records[&no])?;
     transaction.publish(&Vec::from_iter(records.into_keys()), &after)?;
     Ok(Added { no, change: Change::Merged, notes })
+}
+
+/// Sorts the records of these jobs, and all records related to them, into jobs again.
+///
+/// Writers that share a store call it for jobs that they may have grouped without seeing each other's records.
+pub fn regroup(transaction: &mut dyn Transaction, jobs: &BTreeSet<JobNo>, read_chunk: ReadChunk<'_>) -> Result<()> {
+    let mut doubtful = Records::new();
+    for &job in jobs {
+        doubtful.extend(transaction.records_of(job)?);
+    }
+    let mut done = BTreeSet::new();
+    for (no, stored) in &doubtful {
+        if done.contains(no) {
+            continue;
+        }
+        let mut related = related_to(transaction, stored.record.keys())?;
+        done.extend(related.keys().copied());
+        let mut trusted = members_by_job(&related);
+        for (job, _) in trusted.extract_if(.., |job, _| jobs.contains(job)) {
+            transaction.retract(job)?;
+        }
+        let trusted: Groups = trusted.into_values().collect();
+        let new_jobs = group(&related, &mut LogComparer::new(read_chunk, &related, trusted.iter().flatten()))?;
+        publish_groups(transaction, &mut related, &trusted, &new_jobs)?;
+    }
+    Ok(())
+}
+
+fn members_by_job(records: &Records) -> BTreeMap<JobNo, Vec<RecordNo>> {
+    let mut jobs: BTreeMap<JobNo, Vec<RecordNo>> = BTreeMap::new();
+    for (&no, stored) in records {
+        jobs.entry(stored.job).or_default().push(no);
+    }
+    jobs
 }
 
 /// Partitions records into jobs.

@@ -73,8 +73,7 @@ pub(crate) fn settle(store: &Store, rules: Digest) -> Result<()> {
     let mut finished = Entries::new();
     for (key, json) in pending {
         let (old, ids) = decode_pending(&key, &json)?;
-        let jobs =
-            ids.into_iter().filter_map(|id| snapshot.resolve(id).transpose()).collect::<Result<RoaringBitmap>>()?;
+        let jobs = snapshot.resolve_all(&ids)?;
         snapshot.preload(&jobs)?;
         let mut is_done = jobs.is_disjoint(&stale);
         for no in &jobs - &stale {

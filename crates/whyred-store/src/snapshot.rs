@@ -2,6 +2,7 @@
 //! have no diagnosis yet. Nothing that is worked out from a snapshot can tell of a job that it leaves out.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -12,10 +13,14 @@ use whyred_query::{Field, KEYED_FIELDS_COLUMN};
 use whyred_triage::{Outline, TimelineId};
 
 use crate::backend::{Column, StoreReader};
+use crate::bucket::{Aggregation, Bucket, BucketKey, Statistics};
 use crate::error::{Result, StoreError};
 use crate::health::Totals;
 use crate::job_query::{JobQuery, Number};
 use crate::job_row::{JobNo, JobRow, JobRows, Order};
+use crate::job_set::JobSet;
+use crate::partition;
+use crate::search::Position;
 
 /// Each page of [`Snapshot::in_order`] is this many times as long as the one before, up to the largest.
 const PAGE_GROWTH: usize = 8;
@@ -26,6 +31,8 @@ pub struct Snapshot<'a> {
     reader: Box<dyn StoreReader + 'a>,
     /// The jobs that the snapshot shows.
     scope: JobQuery,
+    /// Jobs that were found to lie within the scope, so that the index need not be asked about them again.
+    known_shown: RefCell<RoaringBitmap>,
     undiagnosed: Option<Undiagnosed>,
 }
 
@@ -59,12 +66,12 @@ impl Undiagnosed {
 impl<'a> Snapshot<'a> {
     /// Makes a snapshot that shows all jobs of a reader.
     pub fn new(reader: Box<dyn StoreReader + 'a>) -> Self {
-        Self { reader, scope: JobQuery::ALL, undiagnosed: None }
+        Self { reader, scope: JobQuery::ALL, known_shown: RefCell::default(), undiagnosed: None }
     }
 
     /// Leaves out the jobs that a token which is limited to these repositories may not see.
     pub fn confined_to(self, repos: &Repos) -> Self {
-        Self { scope: self.scope.and(JobQuery::in_repos(repos)), ..self }
+        Self { scope: self.scope.and(JobQuery::in_repos(repos)), known_shown: RefCell::default(), ..self }
     }
 
     /// Leaves out the jobs that have no diagnosis yet.
@@ -73,7 +80,7 @@ impl<'a> Snapshot<'a> {
             return self;
         }
         let scope = self.scope.and(JobQuery::among(&undiagnosed.jobs).negated());
-        Self { reader: self.reader, scope, undiagnosed: Some(undiagnosed) }
+        Self { reader: self.reader, scope, known_shown: RefCell::default(), undiagnosed: Some(undiagnosed) }
     }
 
     /// Returns the jobs that were left out because they have no diagnosis yet, if there are any.
@@ -81,9 +88,19 @@ impl<'a> Snapshot<'a> {
         self.undiagnosed.as_ref()
     }
 
-    /// Returns the number of the snapshot's commit.
+    /// Returns a number that two snapshots of one process share only if no job has changed between them.
     pub fn generation(&self) -> u64 {
         self.reader.generation()
+    }
+
+    /// See [`StoreReader::watermark`].
+    pub(crate) fn watermark(&self) -> u64 {
+        self.reader.watermark()
+    }
+
+    /// Returns a number that the [`JobRow::arrival`] of no job exceeds, and that of each job stored later will.
+    pub fn last_arrival(&self) -> Result<u64> {
+        self.reader.last_arrival()
     }
 
     /// Returns the jobs that have changed since diagnoses were last brought up to date. Some may be gone.
@@ -101,6 +118,62 @@ impl<'a> Snapshot<'a> {
     /// Returns the numbers of the jobs that match.
     pub fn find(&self, query: &JobQuery) -> Result<RoaringBitmap> {
         self.reader.job_index()?.find(&self.scoped(query))
+    }
+
+    /// Returns the jobs that match, without listing them where that is costly.
+    pub fn select(&self, query: &JobQuery) -> Result<JobSet> {
+        self.reader.job_index()?.select(&self.scoped(query))
+    }
+
+    /// Returns the numbers of the jobs in a set.
+    pub fn list(&self, jobs: &JobSet) -> Result<RoaringBitmap> {
+        match jobs {
+            JobSet::Listed(jobs) => Ok(RoaringBitmap::clone(jobs)),
+            JobSet::Matching(query) => self.find(query),
+        }
+    }
+
+    /// Counts the jobs in a set.
+    pub fn len_of(&self, jobs: &JobSet) -> Result<u64> {
+        match jobs {
+            JobSet::Listed(jobs) => Ok(jobs.len()),
+            JobSet::Matching(query) => self.count(query),
+        }
+    }
+
+    /// Counts the jobs that match.
+    pub fn count(&self, query: &JobQuery) -> Result<u64> {
+        self.reader.job_index()?.count(&self.scoped(query))
+    }
+
+    /// Returns sums and extremes over the jobs that match.
+    pub fn statistics(&self, query: &JobQuery) -> Result<Statistics> {
+        let all = Aggregation { keys: &[], has_statistics: true, most: 1 };
+        Ok(self
+            .buckets(all, &self.select(query)?)?
+            .and_then(|mut buckets| buckets.pop())
+            .unwrap_or_default()
+            .statistics)
+    }
+
+    /// Sorts jobs into buckets, in the order of their keys. Returns None if there are more buckets than are wanted.
+    pub fn buckets(&self, aggregation: Aggregation<'_>, jobs: &JobSet) -> Result<Option<Vec<Bucket>>> {
+        match self.reader.job_index()?.buckets(aggregation, &self.scoped(&jobs.query()))? {
+            Some(buckets) => Ok((buckets.len() <= aggregation.most).then_some(buckets)),
+            None => partition::buckets(self, aggregation, &self.list(jobs)?),
+        }
+    }
+
+    /// See [`crate::JobIndex::sorted_by`].
+    pub(crate) fn sorted_by(
+        &self,
+        field: &Field,
+        is_descending: bool,
+        jobs: &JobSet,
+        after: Option<&Position>,
+        limit: usize,
+    ) -> Result<Option<Vec<(Position, JobRow)>>> {
+        self.reader.job_index()?.sorted_by(field, is_descending, &self.scoped(&jobs.query()), after, limit)
     }
 
     /// Returns true if any job matches.
@@ -155,16 +228,13 @@ impl<'a> Snapshot<'a> {
         {
             return Ok(totals);
         }
-        let jobs = self.find(&JobQuery::ALL)?;
-        let rows = self.rows(&jobs)?;
-        let conclusions = self.values(&Field::Conclusion.column(), &JobQuery::ALL)?;
-        Ok(Totals {
-            conclusions: conclusions.into_iter().map(|(name, jobs)| (name, jobs.len())).collect(),
-            runs: count_runs(rows.iter()),
-            log_lines: rows.iter().map(|row| row.log_lines).sum(),
-            log_bytes: rows.iter().map(|row| row.log_bytes).sum(),
-            last_job: jobs.max().unwrap_or_default(),
-        })
+        let keys = &[BucketKey::Column(Field::Conclusion.column())];
+        let by_conclusion = Aggregation { keys, has_statistics: false, most: usize::from(u8::MAX) };
+        let buckets = self.buckets(by_conclusion, &self.select(&JobQuery::ALL)?)?.unwrap_or_default();
+        let conclusions =
+            buckets.into_iter().filter_map(|mut bucket| Some((bucket.key.pop()??, bucket.count))).collect();
+        let Statistics { runs, log_lines, log_bytes, .. } = self.statistics(&JobQuery::ALL)?;
+        Ok(Totals { conclusions, runs, log_lines, log_bytes })
     }
 
     /// Counts the runs on a repository's timeline that started before `time`, if that needs no pass over their jobs.
@@ -185,6 +255,11 @@ impl<'a> Snapshot<'a> {
         Ok(self.shown(&jobs)?.min())
     }
 
+    /// Returns the numbers of the jobs that have, or once had, these ids.
+    pub fn resolve_all(&self, ids: &[JobId]) -> Result<RoaringBitmap> {
+        Ok(self.shown(&self.reader.resolve_all(ids)?)?.into_owned())
+    }
+
     /// Loads a job with its diagnosis.
     pub fn job(&self, job: JobNo) -> Result<Arc<Job>> {
         if self.shown(&RoaringBitmap::from([job]))?.is_empty() {
@@ -195,11 +270,11 @@ impl<'a> Snapshot<'a> {
 
     /// Announces that these jobs are about to be loaded, so that a remote backend can fetch them in one request.
     pub fn preload(&self, jobs: &RoaringBitmap) -> Result<()> {
-        self.reader.preload(jobs)
+        self.reader.preload(&*self.shown(jobs)?)
     }
 
-    /// Returns the jobs that cannot be reached, if part of the backend is down. Later answers leave those jobs out.
-    pub(crate) fn give_up_on_unreachable(&self) -> Result<Option<RoaringBitmap>> {
+    /// See [`StoreReader::give_up_on_unreachable`].
+    pub(crate) fn give_up_on_unreachable(&self) -> Option<StoreError> {
         self.reader.give_up_on_unreachable()
     }
 
@@ -214,7 +289,12 @@ impl<'a> Snapshot<'a> {
 
     /// Drops the jobs that lie outside the scope.
     fn shown<'j>(&self, jobs: &'j RoaringBitmap) -> Result<Cow<'j, RoaringBitmap>> {
-        if self.scope.is_all() { Ok(Cow::Borrowed(jobs)) } else { self.find(&JobQuery::among(jobs)).map(Cow::Owned) }
+        if self.scope.is_all() || jobs.is_subset(&self.known_shown.borrow()) {
+            return Ok(Cow::Borrowed(jobs));
+        }
+        let shown = self.find(&JobQuery::among(jobs))?;
+        *self.known_shown.borrow_mut() |= &shown;
+        Ok(Cow::Owned(shown))
     }
 }
 

@@ -4,10 +4,11 @@
 //! stored long before. Those jobs are found here, so that the order of ingestion leaves no trace in the store.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use roaring::RoaringBitmap;
-use whyred_triage::{History, Related, TimelineId};
+use whyred_triage::{History, Outline, Related, Timeline, TimelineId};
 
 use crate::error::Result;
 use crate::history::StoredTimelines;
@@ -54,7 +55,7 @@ pub(crate) fn with_related(snapshot: &Snapshot<'_>, jobs: &RoaringBitmap) -> Res
     for batch in batches(jobs) {
         StoredTimelines::read(snapshot, |timelines| {
             let history = History::new(timelines);
-            for job in timelines.outlines(&batch)? {
+            for job in outlines_to_compare(snapshot, timelines, &batch)? {
                 let related = history.related(&job).map(|other| timelines.number_of(other));
                 due.push(Due { job: timelines.number_of(&job), related });
             }
@@ -67,18 +68,17 @@ pub(crate) fn with_related(snapshot: &Snapshot<'_>, jobs: &RoaringBitmap) -> Res
 /// Returns at least the jobs of [`due`].
 fn possibly_affected(snapshot: &Snapshot<'_>, stale: &RoaringBitmap) -> Result<RoaringBitmap> {
     if stale.len() > MANY_STALE_JOBS {
-        let suspects = snapshot.find(&JobQuery::suspects())?;
-        if suspects.len() <= stale.len() {
-            return Ok(suspects);
+        let suspects = snapshot.select(&JobQuery::suspects())?;
+        if snapshot.len_of(&suspects)? <= stale.len() {
+            return snapshot.list(&suspects);
         }
     }
     let mut periods: HashMap<TimelineId, Range<i64>> = HashMap::default();
     for batch in batches(stale) {
         StoredTimelines::read(snapshot, |timelines| {
             let history = History::new(timelines);
-            for (timeline, period) in
-                timelines.outlines(&batch)?.iter().flat_map(|job| history.periods_affected_by(job))
-            {
+            let jobs = outlines_to_compare(snapshot, timelines, &batch)?;
+            for (timeline, period) in jobs.iter().flat_map(|job| history.periods_affected_by(job)) {
                 let known = periods.entry(timeline).or_insert(period.clone());
                 *known = known.start.min(period.start)..known.end.max(period.end);
             }
@@ -90,6 +90,20 @@ fn possibly_affected(snapshot: &Snapshot<'_>, stale: &RoaringBitmap) -> Result<R
         affected |= snapshot.find(&JobQuery::Range(Number::Created, period).and(JobQuery::on_timeline(timeline)))?;
     }
     snapshot.find(&JobQuery::among(&affected).and(JobQuery::suspects()))
+}
+
+/// Returns the outlines of jobs, and announces the timelines on which their related jobs are looked for.
+fn outlines_to_compare(
+    snapshot: &Snapshot<'_>,
+    timelines: &StoredTimelines<'_>,
+    jobs: &RoaringBitmap,
+) -> Result<Vec<Arc<Outline>>> {
+    use Timeline::{MatrixPasses, MatrixSuspects, Passes, Run, Suspects};
+    let outlines = timelines.outlines(jobs)?;
+    let kinds = [Run, Passes, Suspects, MatrixPasses, MatrixSuspects];
+    let wanted = outlines.iter().flat_map(|job| kinds.into_iter().filter_map(|kind| kind.of(job)));
+    snapshot.logs().preload_timelines(&Vec::from_iter(wanted))?;
+    Ok(outlines)
 }
 
 fn batches(jobs: &RoaringBitmap) -> Vec<RoaringBitmap> {

@@ -6,7 +6,7 @@ use whyred_model::{Digest, JobId, Record};
 
 use crate::backend::{Backend, Catalogue, SegmentSelection};
 use crate::compactor::{Compactor, store_segment};
-use crate::error::Result;
+use crate::error::{Result, StoreError};
 use crate::health::{Checked, Usage};
 use crate::merge_policy::MAX_SMALL_WRITES;
 use crate::purger::Purger;
@@ -40,8 +40,14 @@ impl Store {
         Ok(Snapshot::new(self.backend.reader()?))
     }
 
-    /// Makes all of a write durable and searchable, or none of it. Returns the job of each record.
-    pub fn commit(&self, mut write: Write) -> Result<Vec<Stored>> {
+    /// Makes a write durable and searchable. Returns the job of each record.
+    pub fn commit(&self, write: Write) -> Result<Vec<Stored>> {
+        self.commit_appends(write)?.into_iter().map(|stored| stored.ok_or(StoreError::Outdated)).collect()
+    }
+
+    /// Does what [`Self::commit`] does, but leaves out the streams that another process has appended to first. Their
+    /// records get None.
+    pub fn commit_appends(&self, mut write: Write) -> Result<Vec<Option<Stored>>> {
         let backend = &*self.backend;
         let bytes = write.segment.take();
         if bytes.is_some() && backend.segments(SegmentSelection::Small)?.len() >= MAX_SMALL_WRITES {
@@ -79,10 +85,10 @@ impl Store {
 
     /// Removes jobs from searches, and returns how many there were.
     ///
-    /// A job that has changed since the generation `as_of` is kept. The text of the others stays on disk until
+    /// Each job comes with a stamp, and is kept if it has changed since. The text of the others stays on disk until
     /// [`Self::purge`], which [`Self::upkeep`] calls if nobody else has.
-    pub fn remove(&self, jobs: &[JobId], as_of: u64, erasure: Erasure) -> Result<u64> {
-        self.purger.remove(&*self.backend, &self.compactor, jobs, as_of, erasure)
+    pub fn remove(&self, jobs: &[(JobId, u64)], erasure: Erasure) -> Result<u64> {
+        self.purger.remove(&*self.backend, &self.compactor, jobs, erasure)
     }
 
     /// Erases the text of every job that has been removed so far.

@@ -8,7 +8,7 @@ use whyred_model::{Digest, Facts, Job, JobId, Record};
 use crate::error::Result;
 use crate::job_row::JobNo;
 
-/// A record's number within its store. A job has the number of its oldest record.
+/// A record's number, which is higher for a later record. In a transaction, a job has the number of its oldest record.
 pub type RecordNo = u32;
 /// Records by their numbers.
 pub type Records = BTreeMap<RecordNo, StoredRecord>;
@@ -25,7 +25,7 @@ pub struct StoredRecord {
 }
 
 /// A key that at most one record has.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum UniqueKey {
     /// The digest of the record.
     Content(Digest),
@@ -43,8 +43,8 @@ pub trait Transaction {
     /// Returns the job that a record belongs to.
     fn job_of(&mut self, record: RecordNo) -> Result<JobNo>;
 
-    /// Returns a job's id, and the first generation in which the job was as it is now.
-    fn version_of(&mut self, job: JobNo) -> Result<(JobId, u64)>;
+    /// Returns a job's id.
+    fn id_of(&mut self, job: JobNo) -> Result<JobId>;
 
     /// Returns the records of a job.
     fn records_of(&mut self, job: JobNo) -> Result<Records>;
@@ -53,9 +53,6 @@ pub trait Transaction {
     ///
     /// The record has no job until one is published with it.
     fn put_record(&mut self, replaced: Option<RecordNo>, digest: Digest, record: &StoredRecord) -> Result<RecordNo>;
-
-    /// Removes a record with its unique keys.
-    fn drop_record(&mut self, record: RecordNo) -> Result<()>;
 
     /// Gives a record an id, or takes its id away. Returns false, and changes nothing, if another record has the id.
     fn set_id(&mut self, record: RecordNo, id: Option<JobId>) -> Result<bool>;
@@ -70,19 +67,19 @@ pub trait Transaction {
     fn drop_key(&mut self, key: Digest, record: RecordNo) -> Result<()>;
 
     /// Adds `change` to a chunk's reference count, which is the number of records that use the chunk.
-    fn count_use(&mut self, chunk: Digest, change: i64) -> Result<()>;
+    ///
+    /// A catalogue that finds the users of a chunk by searching needs neither this nor [`Self::drop_chunk`].
+    fn count_use(&mut self, _chunk: Digest, _change: i64) -> Result<()> {
+        Ok(())
+    }
 
     /// Removes a chunk from the catalogue. Its bytes stay in their segment until the segment is rewritten.
-    fn drop_chunk(&mut self, chunk: Digest) -> Result<()>;
+    fn drop_chunk(&mut self, _chunk: Digest) -> Result<()> {
+        Ok(())
+    }
 
     /// Returns the facts about the run with this provider's id, in the order of their JSON.
     fn run_facts(&mut self, run: &str) -> Result<Vec<Facts>>;
-
-    /// Replaces the facts about the run with this provider's id.
-    fn set_run_facts(&mut self, run: &str, facts: &[Facts]) -> Result<()>;
-
-    /// Returns the jobs of the run with this provider's id.
-    fn jobs_of_run(&mut self, run: &str) -> Result<Vec<JobNo>>;
 
     /// Takes a job and its diagnosis out of searches. The jobs that were compared with it become stale.
     fn retract(&mut self, job: JobNo) -> Result<()>;

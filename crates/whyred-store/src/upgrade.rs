@@ -1,4 +1,4 @@
-//! Migrates jobs, saved queries and alerts from format 1 to format 2. Both backends use these functions.
+//! Migrates jobs, saved queries and alerts from format 1 to format 2.
 
 use std::collections::BTreeSet;
 
@@ -63,7 +63,7 @@ pub fn upgrade_job(transaction: &mut dyn Transaction, job: JobNo, read_chunk: Re
 
 /// Returns the record whose log format 1 showed. It preferred a whole log to a partial one, the later of two whole
 /// logs, and otherwise the longer log.
-fn shown_by_format_1(records: &Records) -> RecordNo {
+pub fn shown_by_format_1(records: &Records) -> RecordNo {
     let order = |record: &Record| {
         let quality = record.log.as_ref().map(|log| {
             let whole = log.complete.then(|| (log.verbatim, record.stated.created.map(|start| start.as_second())));

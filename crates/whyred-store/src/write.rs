@@ -10,7 +10,8 @@ use whyred_model::{Diagnosis, Digest, Facts, JobId, Record};
 use crate::job_row::JobNo;
 use crate::saved::SavedQuery;
 
-/// Changes that become durable and searchable together, or not at all.
+/// Changes to a store. On a data folder they happen together or not at all. On a cluster each job changes by itself,
+/// and the entries and saved queries follow once all jobs are durable.
 #[derive(Default)]
 pub struct Write {
     /// The bytes from [`crate::SegmentWriter::finish`]. They hold every chunk of the records that the store lacks.
@@ -19,8 +20,10 @@ pub struct Write {
     pub records: Vec<Record>,
     /// The ids that records had in the store that they are copied from, by their positions in `records`.
     pub ids: BTreeMap<usize, JobId>,
-    /// The digest of the record that each of these streams must still have. Only a shared store checks them.
-    pub expected: Vec<(Digest, Option<Digest>)>,
+    /// What goes with the record of each stream, by the digest of the stream's name.
+    pub appends: BTreeMap<Digest, StreamAppend>,
+    /// The [`crate::ChunkPins::id`] of the ingestion, if later writes may name the chunks of this one.
+    pub ingestion: Option<u64>,
     /// Facts about runs. Each applies to all jobs with its `provider_run_id`, whenever those arrive.
     pub runs: Vec<Facts>,
     pub entries: Entries,
@@ -28,6 +31,22 @@ pub struct Write {
     pub saved: Vec<SavedQuery>,
     /// The names of saved queries to remove.
     pub removed_saved: Vec<String>,
+}
+
+impl Write {
+    /// Returns each record with the id that it had in the store that it is copied from.
+    pub fn records_with_ids(&self) -> impl Iterator<Item = (&Record, Option<JobId>)> {
+        self.records.iter().enumerate().map(|(position, record)| (record, self.ids.get(&position).copied()))
+    }
+}
+
+/// The conditions of an append to a stream.
+#[derive(Default)]
+pub struct StreamAppend {
+    /// The digest of the record that the stream must still have. Only a shared store checks it.
+    pub expected: Option<Digest>,
+    /// The entries, such as receipts, that take effect if and only if the append does.
+    pub entries: Entries,
 }
 
 /// Changes to the key-value entries, which hold checkpoints, tokens and the states of alerts. None removes an entry.
@@ -63,11 +82,15 @@ pub struct Diagnoses {
     pub as_of: u64,
     /// True for the last batch: every job that was stale in the snapshot has now been dealt with.
     pub are_last: bool,
+    /// In the last batch, the stale jobs of the snapshot that needed no diagnosis, each with its stamp there.
+    pub needless: Vec<(JobNo, u64)>,
 }
 
 /// The outcome of diagnosing one job.
 pub struct Diagnosed {
     pub no: JobNo,
+    /// The job's stamp in the snapshot that the diagnosis was made from.
+    pub changed: u64,
     /// The jobs that this job was compared with. A change to one of them makes this job stale.
     pub baselines: Vec<JobNo>,
     /// None if the job shows no failure.
@@ -81,6 +104,14 @@ pub enum Erasure {
     Space = 1,
     /// No file keeps a trace of their text.
     Traces = 2,
+}
+
+/// The jobs that [`crate::Catalogue::drop_expired`] has removed.
+#[derive(Default)]
+pub struct Expired {
+    pub jobs: u64,
+    /// The digests of the names of those of their streams that have receipts.
+    pub streams: Vec<Digest>,
 }
 
 /// The removals whose text may still be stored.

@@ -92,6 +92,7 @@ pub fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
                 return Ok(Page::new(TAB, TAB, &page).with_status(StatusCode::BAD_REQUEST));
             }
         };
+    let matched = snapshot.list(&matched)?;
     let facet_counts = &FacetCounts::new(snapshot, &matched)?;
     // All failures share one period, so that their trends can be compared.
     let period = period(facet_counts, &matched).unwrap_or_default();

@@ -96,6 +96,7 @@ pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
             return Ok(Page::new(TAB, title, &search).with_status(StatusCode::BAD_REQUEST));
         }
     };
+    let jobs = snapshot.list(&jobs)?;
     let facet_counts = &FacetCounts::new(snapshot, &jobs)?;
     let read = reply.query.as_str();
     let view = if lists_runs { "runs" } else { parameters.view.as_str() };

@@ -7,7 +7,7 @@ use roaring::RoaringBitmap;
 use whyred_model::{Digest, Facts, JobId, Record};
 use whyred_store::{
     BlobStore, Catalogue, ChunkPins, Diagnoses, Erasure, JobNo, Leases, NewSegment, Purge, Result, SavedQuery,
-    SegmentId, SegmentInfo, SegmentSelection, StoreError, Stored, StoredRecord, Write, records,
+    SegmentId, SegmentInfo, SegmentSelection, StoreError, Stored, StoredRecord, Write,
 };
 
 use crate::catalogue::sqlite::{Sql, damaged};
@@ -20,7 +20,7 @@ use crate::store::{EmbeddedBackend, wait_for_readers};
 const TRUNCATE_TIMEOUT: Duration = Duration::from_millis(200);
 
 impl Catalogue for EmbeddedBackend {
-    fn publish(&self, write: Write, segment: Option<NewSegment>) -> Result<Vec<Stored>> {
+    fn publish(&self, write: Write, segment: Option<NewSegment>) -> Result<Vec<Option<Stored>>> {
         let new_segment = segment.as_ref().map(|segment| segment.info.id);
         let changes = write.records.len() + write.runs.len();
         let stored = self.writer.publish(write, segment, &|digest| self.read_chunk(digest));
@@ -32,7 +32,7 @@ impl Catalogue for EmbeddedBackend {
             self.keep_reserve();
         }
         self.indexer.note_changes(changes);
-        stored
+        Ok(stored?.into_iter().map(Some).collect())
     }
 
     fn put_diagnoses(&self, diagnoses: &Diagnoses) -> Result<()> {
@@ -41,13 +41,13 @@ impl Catalogue for EmbeddedBackend {
         Ok(())
     }
 
-    fn remove_jobs(&self, jobs: &[JobId], as_of: u64, erasure: Erasure) -> Result<u64> {
+    fn remove_jobs(&self, jobs: &[(JobId, u64)], erasure: Erasure) -> Result<u64> {
         let removed = self.writer.change_jobs(|tables| {
             let mut removed = 0;
             // A job has had the number of one of its records, and never another.
             let mut numbers = RoaringBitmap::new();
-            for &id in jobs {
-                if let Some(records) = records::remove(tables, id, as_of)? {
+            for &(id, as_of) in jobs {
+                if let Some(records) = tables.remove_job(id, as_of)? {
                     removed += 1;
                     numbers.extend(records);
                 }
@@ -118,6 +118,7 @@ impl Catalogue for EmbeddedBackend {
     fn segments(&self, selection: SegmentSelection) -> Result<Vec<SegmentInfo>> {
         let condition = match selection {
             SegmentSelection::All => "true",
+            SegmentSelection::Mergeable => "content IS NOT NULL OR NOT is_large",
             SegmentSelection::Small => "content IS NOT NULL",
             SegmentSelection::WithDeadChunks => "slots > (SELECT count(*) FROM chunks WHERE segment = id)",
         };

@@ -73,6 +73,7 @@ pub(crate) fn load_row(connection: &Connection, no: JobNo) -> Result<Option<JobR
             log_lines: unsigned(4)?,
             log_bytes: unsigned(5)?,
             changed: unsigned(6)?,
+            arrival: no.into(),
         })
     })?;
     Ok(rows.pop())
@@ -90,11 +91,15 @@ pub(crate) fn chunk_places(connection: &Connection, job: JobNo) -> Result<Arc<[C
     numbers.as_chunks().0.iter().map(place_of).collect()
 }
 
+/// Returns the highest job number. A job that is stored later gets a higher one.
+pub(crate) fn last_number(connection: &Connection) -> Result<JobNo> {
+    Ok(connection.value("SELECT coalesce(max(no), 0) FROM jobs", [])?.unwrap_or_default())
+}
+
 /// Reads the sums over all jobs.
 pub(crate) fn totals(connection: &Connection) -> Result<Totals> {
     let mut totals = Totals {
         runs: connection.value::<i64>("SELECT runs FROM state", [])?.unwrap_or_default() as u64,
-        last_job: connection.value("SELECT coalesce(max(no), 0) FROM jobs", [])?.unwrap_or_default(),
         ..Totals::default()
     };
     let sql = "SELECT conclusion, jobs, log_lines, log_bytes FROM totals WHERE jobs > 0";

@@ -2,7 +2,7 @@
 
 use rusqlite::Connection;
 use whyred_model::{Digest, Facts, Job, JobId};
-use whyred_store::records::stream_of;
+use whyred_store::records::{self, stream_of};
 use whyred_store::{
     Diagnosed, Diagnoses, JobNo, RecordNo, Records, Result as StoreResult, StoredRecord, Transaction, UniqueKey,
 };
@@ -37,12 +37,52 @@ impl Tables<'_> {
         Ok(())
     }
 
+    /// Stores facts about a run, and applies them to the jobs that the run already has.
+    pub(crate) fn add_run(&mut self, facts: &Facts) -> StoreResult<()> {
+        let run = facts.provider_run_id.as_deref().unwrap_or_default();
+        if self.run_facts(run)?.contains(facts) {
+            return Ok(());
+        }
+        let json = serde_json::to_string(facts).expect("facts are plain data");
+        self.run("INSERT OR IGNORE INTO run_facts VALUES (?, ?, ?)", (run, &json, checksum([run, &json])))?;
+        self.jobs_of_run(run)?.into_iter().try_for_each(|no| records::republish(self, no))
+    }
+
+    /// Removes a job, decrements the reference counts of its chunks, and returns the numbers of its records.
+    ///
+    /// Returns None if there is no such job, or if the job has changed since the generation `as_of`.
+    pub(crate) fn remove_job(&mut self, id: JobId, as_of: u64) -> StoreResult<Option<Vec<RecordNo>>> {
+        let Some(record) = self.find(UniqueKey::Id(id))? else { return Ok(None) };
+        let no = self.job_of(record)?;
+        let changed = self.0.value::<i64>("SELECT changed FROM jobs WHERE no = ?", [no])?;
+        if changed.ok_or_else(|| damaged("a record has no job"))? as u64 > as_of {
+            return Ok(None);
+        }
+        let members = self.records_of(no)?;
+        let run = records::merge(members.values(), |run| self.run_facts(run))?.provider_run_id;
+        self.retract(no)?;
+        for (&no, stored) in &members {
+            records::unregister(self, no, &stored.record)?;
+            self.run("DELETE FROM records WHERE no = ?", [no])?;
+        }
+        if let Some(run) = run
+            && self.jobs_of_run(&run)?.is_empty()
+        {
+            self.run("DELETE FROM run_facts WHERE run = ?", [run])?;
+        }
+        Ok(Some(members.into_keys().collect()))
+    }
+
+    fn jobs_of_run(&self, run: &str) -> Result<Vec<JobNo>> {
+        self.0.all("SELECT no FROM jobs WHERE provider_run = ?", [run], |row| row.get(0))
+    }
+
     /// Makes a job due for a diagnosis.
     pub(crate) fn make_stale(&self, job: JobNo) -> Result<()> {
         self.0.run("INSERT OR REPLACE INTO stale SELECT ?, generation FROM state", [job]).map(drop)
     }
 
-    fn put_diagnosis(&self, Diagnosed { no, baselines, diagnosis }: &Diagnosed, as_of: u64) -> Result<()> {
+    fn put_diagnosis(&self, Diagnosed { no, baselines, diagnosis, .. }: &Diagnosed, as_of: u64) -> Result<()> {
         self.0.run("DELETE FROM stale WHERE job = ?", [no])?;
         self.0.run("DELETE FROM baselines WHERE job = ?", [no])?;
         for baseline in baselines {
@@ -90,10 +130,9 @@ impl Transaction for Tables<'_> {
         Ok(job.ok_or_else(|| damaged("a record is missing"))?)
     }
 
-    fn version_of(&mut self, job: JobNo) -> StoreResult<(JobId, u64)> {
-        let row = self.0.all("SELECT id, changed FROM jobs WHERE no = ?", [job], |row| row.try_into())?.pop();
-        let (id, changed): (i64, i64) = row.ok_or_else(|| damaged("a record has no job"))?;
-        Ok((JobId(id as u64), changed as u64))
+    fn id_of(&mut self, job: JobNo) -> StoreResult<JobId> {
+        let id = self.0.value::<i64>("SELECT id FROM jobs WHERE no = ?", [job])?;
+        Ok(JobId(id.ok_or_else(|| damaged("a record has no job"))? as u64))
     }
 
     fn records_of(&mut self, job: JobNo) -> StoreResult<Records> {
@@ -106,10 +145,6 @@ impl Transaction for Tables<'_> {
         let row = (replaced, digest.to_bytes(), pack(&new.record)?, id, stream);
         self.run("INSERT OR REPLACE INTO records VALUES (?, ?, ?, 0, ?, ?)", row)?;
         Ok(self.0.last_insert_rowid() as RecordNo)
-    }
-
-    fn drop_record(&mut self, record: RecordNo) -> StoreResult<()> {
-        self.run("DELETE FROM records WHERE no = ?", [record])
     }
 
     fn set_id(&mut self, record: RecordNo, id: Option<JobId>) -> StoreResult<bool> {
@@ -140,19 +175,6 @@ impl Transaction for Tables<'_> {
 
     fn run_facts(&mut self, run: &str) -> StoreResult<Vec<Facts>> {
         Ok(run_facts(self.0, "run = ?", [run])?)
-    }
-
-    fn set_run_facts(&mut self, run: &str, facts: &[Facts]) -> StoreResult<()> {
-        self.run("DELETE FROM run_facts WHERE run = ?", [run])?;
-        for facts in facts {
-            let json = serde_json::to_string(facts).expect("facts are plain data");
-            self.run("INSERT OR IGNORE INTO run_facts VALUES (?, ?, ?)", (run, &json, checksum([run, &json])))?;
-        }
-        Ok(())
-    }
-
-    fn jobs_of_run(&mut self, run: &str) -> StoreResult<Vec<JobNo>> {
-        Ok(self.0.all("SELECT no FROM jobs WHERE provider_run = ?", [run], |row| row.get(0))?)
     }
 
     fn retract(&mut self, job: JobNo) -> StoreResult<()> {

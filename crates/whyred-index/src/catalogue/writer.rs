@@ -115,13 +115,16 @@ fn apply(connection: &Connection, batch: &[Request], read_chunk: ReadChunk<'_>) 
                 "INSERT OR IGNORE INTO chunks (digest, segment, slot) VALUES (?, ?, ?)",
             )?;
         }
-        replies.push(records::store(&mut Tables(connection), write, read_chunk)?);
+        let tables = &mut Tables(connection);
+        write.runs.iter().try_for_each(|run| tables.add_run(run))?;
+        replies.push(records::store(tables, write.records_with_ids(), read_chunk)?);
     }
     if connection.total_changes() != changes_before {
         next_generation(connection)?;
     }
     // No snapshot shows key-value entries or saved queries, so they alone start no generation.
     for (write, _) in batch {
+        write.appends.values().try_for_each(|append| entries::put(connection, &append.entries))?;
         entries::put(connection, &write.entries)?;
         saved::put(connection, &write.saved)?;
         for name in &write.removed_saved {

@@ -123,6 +123,7 @@ impl IndexSegment {
             log_lines: lines[index],
             log_bytes: bytes[index],
             changed: changed[index] as u64,
+            arrival: numbers[index],
         };
         Ok((0..docs.len()).map(row).collect())
     }

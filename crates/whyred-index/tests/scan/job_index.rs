@@ -117,7 +117,7 @@ fn the_job_index_agrees_with_the_jobs_through_changes_removals_and_restarts() {
         add_jobs(&store, rng, count);
         check_queries(&store, rng);
         let some = store.snapshot().unwrap().first(&JobQuery::ALL, Order::OldestFirst, 9).unwrap();
-        store.remove(&Vec::from_iter(some.iter().map(|row| row.id)), u64::MAX, Erasure::Traces).unwrap();
+        store.remove(&Vec::from_iter(some.iter().map(|row| (row.id, row.changed))), Erasure::Traces).unwrap();
         match round % 3 {
             0 => store.reindex().unwrap(),
             1 => store.upkeep().unwrap(),

@@ -99,6 +99,10 @@ impl StoreReader for Slow<'_> {
         self.inner.generation()
     }
 
+    fn last_arrival(&self) -> Result<u64> {
+        self.inner.last_arrival()
+    }
+
     fn stale(&self, limit: u32) -> Result<roaring::RoaringBitmap> {
         self.inner.stale(limit)
     }

@@ -16,13 +16,13 @@ const ENTRIES_PER_COMMIT: usize = 10_000;
 impl Ingester {
     /// Removes jobs as [`whyred_store::Store::remove`] does, along with their open streams and receipts. A deletion
     /// also leaves tombstones. A later append to a removed stream starts a new job.
-    pub fn remove_jobs(&self, jobs: &[JobId], as_of: u64, erasure: Erasure) -> whyred_store::Result<u64> {
+    pub fn remove_jobs(&self, jobs: &[(JobId, u64)], erasure: Erasure) -> whyred_store::Result<u64> {
         let is_deletion = erasure == Erasure::Traces;
         let _no_delivery = is_deletion.then(|| self.deletion_lock.write());
         let mut with_receipts = Vec::new();
         let mut tombstones = Vec::new();
         // A job that cannot be read must still be removable, and so must any job on a full disk.
-        _ = self.visit_records(jobs, |id, record| {
+        _ = self.visit_records(&Vec::from_iter(jobs.iter().map(|&(id, _)| id)), |id, record| {
             if record.stream.as_ref().is_some_and(|stream| stream.has_receipts) {
                 with_receipts.push(record.listing.digest);
             }
@@ -35,7 +35,7 @@ impl Ingester {
             tracing::warn!(%error, "cannot keep sources from fetching the deleted jobs again");
         }
         let mut state = self.streams.state.lock();
-        let removed = self.store.remove(jobs, as_of, erasure);
+        let removed = self.store.remove(jobs, erasure);
         // Receipts that stay behind only keep deleted lines from being stored again.
         if let Err(error) = self.drop_receipts(&with_receipts) {
             tracing::warn!(%error, "cannot drop receipts");
@@ -47,11 +47,17 @@ impl Ingester {
         removed
     }
 
+    /// Removes jobs as [`whyred_store::Catalogue::drop_expired`] does, along with their receipts. Returns their number.
+    pub fn drop_expired(&self, cutoff: i64) -> whyred_store::Result<u64> {
+        let expired = self.store.catalogue().drop_expired(cutoff)?;
+        self.drop_receipts(&expired.streams)?;
+        Ok(expired.jobs)
+    }
+
     /// Calls `visit` with each record of these jobs, and with the id of the record's job.
     fn visit_records(&self, jobs: &[JobId], mut visit: impl FnMut(JobId, Record)) -> whyred_store::Result<()> {
         let snapshot = self.store.snapshot()?;
-        let numbers = jobs.iter().filter_map(|&id| snapshot.resolve(id).transpose());
-        let rows = snapshot.rows(&numbers.collect::<whyred_store::Result<_>>()?)?;
+        let rows = snapshot.rows(&snapshot.resolve_all(jobs)?)?;
         drop(snapshot);
         let wanted: BTreeSet<&JobId> = jobs.iter().collect();
         let rows = Vec::from_iter(rows.iter().filter(|row| wanted.contains(&row.id)));

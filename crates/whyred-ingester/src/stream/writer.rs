@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use whyred_formats::Safeguards;
 use whyred_model::Digest;
-use whyred_store::{GroupCommit, SegmentWriter, Store, StoreError, Write};
+use whyred_store::{Entries, GroupCommit, SegmentWriter, Store, StoreError, Write};
 
 use super::append::{Append, AppendError, Appended, StreamState};
 use super::open::OpenStream;
@@ -29,6 +29,9 @@ const MAX_HELD_BYTES: usize = 64 << 20;
 
 /// The result of one append. If all of it was stored before, the stream is untouched and there is no [`Appended`].
 pub(super) type Outcome = Result<(Option<Appended>, Repeats), AppendError>;
+
+/// The stream of an append, whether any of the append was new, and its repeats.
+type Taken = (Digest, bool, Repeats);
 
 /// The open streams of a process, and the group commit that all their appends go through.
 pub(crate) struct Streams {
@@ -110,9 +113,11 @@ impl OpenStreams {
         // What is in memory runs ahead of the store until the commit, so it is put back only after that.
         let mut touched: HashMap<Digest, OpenStream> = HashMap::new();
         let mut take = |(name, mut append): (Digest, Append)| {
-            let repeats = drop_repeats(store, name, &mut append, &write.entries)?;
+            let no_entries = Entries::new();
+            let pending = write.appends.get(&name).map_or(&no_entries, |earlier| &earlier.entries);
+            let repeats = drop_repeats(store, name, &mut append, pending)?;
             if repeats.is_all_repeated {
-                return Ok((None, repeats));
+                return Ok((name, false, repeats));
             }
             let stream = match touched.entry(name) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -130,23 +135,28 @@ impl OpenStreams {
             if is_one_more && stream.stream_state == StreamState::Open {
                 sent_count += 1;
             }
-            write.entries.extend(entries);
-            Ok((Some(name), repeats))
+            write.appends.entry(name).or_default().entries.extend(entries);
+            Ok((name, true, repeats))
         };
-        let taken: Vec<Result<(Option<Digest>, Repeats), AppendError>> = batch.into_iter().map(&mut take).collect();
-        let names: BTreeSet<Digest> = taken.iter().flatten().filter_map(|(name, _)| *name).collect();
+        let taken: Vec<Result<Taken, AppendError>> = batch.into_iter().map(&mut take).collect();
+        let names: BTreeSet<Digest> = write.appends.keys().copied().collect();
         let refused = touched.extract_if(|name, _| !names.contains(name));
         self.open.extend(refused.filter(|(_, stream)| stream.is_sent));
         let replies = commit_streams(store, &mut touched, write);
-        if replies.is_ok() {
-            self.open.extend(touched.into_iter().filter(|(_, stream)| stream.stream_state == StreamState::Open));
+        if let Ok(replies) = &replies {
+            touched.retain(|name, stream| replies.contains_key(name) && stream.stream_state == StreamState::Open);
+            self.open.extend(touched);
         }
         self.bound_held_bytes();
         streams.open_count.store(self.open.len(), Ordering::Relaxed);
-        let outcome = |taken: Result<(Option<Digest>, Repeats), AppendError>| {
+        let outcome = |taken: Result<Taken, AppendError>| {
             let replies = replies.as_ref().map_err(StoreError::clone)?;
-            let (name, repeats) = taken?;
-            Ok((name.map(|name| replies[&name].clone()), repeats))
+            let (name, is_applied, repeats) = taken?;
+            // If another daemon came first, even a repeat is tried again, since what it repeats may not be stored.
+            if names.contains(&name) && !replies.contains_key(&name) {
+                return Err(StoreError::Outdated.into());
+            }
+            Ok((is_applied.then(|| replies[&name].clone()), repeats))
         };
         taken.into_iter().map(outcome).collect()
     }
@@ -163,7 +173,8 @@ impl OpenStreams {
     }
 }
 
-/// Adds the streams' new chunks and records to `write`, commits it, and returns the reply for each stream.
+/// Adds the streams' new chunks and records to `write`, commits it, and returns the reply for each stream that no
+/// other daemon has appended to first.
 fn commit_streams(
     store: &Store,
     streams: &mut HashMap<Digest, OpenStream>,
@@ -172,17 +183,21 @@ fn commit_streams(
     let mut segment = SegmentWriter::default();
     let mut has_chunks = false;
     for (name, stream) in streams.iter_mut() {
-        write.expected.push((*name, stream.stored));
+        let append = write.appends.entry(*name).or_default();
+        append.expected = stream.stored;
         write.records.push(stream.seal(store, &mut |digest, raw| {
             has_chunks = true;
             segment.add_chunk(digest, raw)
         })?);
         let (key, time) = json_entry(format!("{KEY_PREFIX}{name}"), &Timestamp::now());
-        write.entries.insert(key, time.filter(|_| stream.stream_state == StreamState::Open));
+        append.entries.insert(key, time.filter(|_| stream.stream_state == StreamState::Open));
     }
     write.segment = has_chunks.then(|| segment.finish()).transpose()?;
-    let reply = |((name, stream), stored): ((&Digest, &OpenStream), whyred_store::Stored)| {
-        (*name, Appended { id: stored.id, offset: stream.size(), ended: stream.stream_state == StreamState::Ended })
+    let reply = |((name, stream), stored): ((&Digest, &OpenStream), Option<whyred_store::Stored>)| {
+        Some((
+            *name,
+            Appended { id: stored?.id, offset: stream.size(), ended: stream.stream_state == StreamState::Ended },
+        ))
     };
-    Ok(streams.iter().zip(store.commit(write)?).map(reply).collect())
+    Ok(streams.iter().zip(store.commit_appends(write)?).filter_map(reply).collect())
 }

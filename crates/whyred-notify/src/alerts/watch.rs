@@ -38,8 +38,8 @@ struct LastSearch {
     generation: u64,
     /// The hash of the alert's filter.
     filter: Digest,
-    /// The jobs that did not match in this generation.
-    misses: RoaringBitmap,
+    /// The jobs that did not match, each with the stamp that it had.
+    misses: HashMap<JobNo, u64>,
 }
 
 /// The jobs that can raise an alert, because they have ended or grown lately.
@@ -50,7 +50,7 @@ struct FreshJob {
     id: JobId,
     /// When the job ended, or was last seen to grow.
     time: Timestamp,
-    /// The generation in which the job last changed.
+    /// The stamp of the job's last change.
     changed: u64,
     is_running: bool,
 }
@@ -167,16 +167,13 @@ impl AlertChecker<'_> {
         if let Some(last) =
             self.searched.get(key).filter(|last| last.filter == filter_hash && depends_on_job_alone(filter))
         {
-            due = unseen
-                .iter()
-                .filter(|job| !last.misses.contains(*job) || fresh[job].changed > last.generation)
-                .collect();
+            due = unseen.iter().filter(|job| last.misses.get(job) != Some(&fresh[job].changed)).collect();
         }
         let found = matching(snapshot, filter, JobQuery::among(&due), Timestamp::now(), self.service.deadline())?;
         if found.partial {
             return Err(ServiceError::Invalid("it ran out of time; add a filter, or raise search.timeout".to_owned()));
         }
-        let misses = unseen - &found.jobs - found.unsearched;
+        let misses = (unseen - &found.jobs - found.unsearched).iter().map(|job| (job, fresh[&job].changed)).collect();
         Ok((found.jobs, LastSearch { generation: snapshot.generation(), filter: filter_hash, misses }))
     }
 

@@ -9,7 +9,7 @@ use whyred_ingester::pull::{PullRequests, Source};
 use whyred_ingester::{StatusReporter, json_entry};
 use whyred_model::Digest;
 use whyred_service::{Result, Service};
-use whyred_store::{Entries, JobQuery, Number, SavedQuery};
+use whyred_store::{ChangeFeed, Entries, JobQuery, Number, SavedQuery};
 
 use super::content::{is_push_or_pull_request, pull_request_comment};
 use crate::time::is_since;
@@ -50,8 +50,8 @@ struct Commenter<'a> {
     since: Timestamp,
     site: Option<&'a str>,
     github: PullRequests,
-    /// The generation of the store up to which changed jobs have been added to `due`.
-    generation: u64,
+    /// The position up to which changed jobs have been added to `due`.
+    changes: ChangeFeed,
     known_issues: Vec<SavedQuery>,
     /// The pull requests whose comments may be out of date.
     due: BTreeSet<PullRequest>,
@@ -92,7 +92,7 @@ pub(crate) fn keep_commenting(
         since,
         site,
         github,
-        generation: 0,
+        changes: ChangeFeed::default(),
         known_issues: Vec::new(),
         due: BTreeSet::new(),
         pauses: HashMap::new(),
@@ -114,16 +114,18 @@ impl Commenter<'_> {
         known_issues.retain(|saved| saved.issue.is_some());
         if known_issues != self.known_issues {
             self.known_issues = known_issues;
-            self.generation = 0;
+            self.changes = ChangeFeed::default();
         }
         let snapshot = self.service.snapshot()?;
         let now = Timestamp::now();
-        if snapshot.generation() == self.generation {
+        if self.changes.is_at(&snapshot) {
             return Ok(());
         }
         let is_fresh = |end: Timestamp| is_since(end, self.since) && now.duration_since(end) <= FRESH_FOR;
         let ended_lately = JobQuery::Range(Number::Ended, (now - FRESH_FOR).as_microsecond()..i64::MAX);
-        let changed = snapshot.rows(&snapshot.find(&ended_lately.and(JobQuery::changed_after(self.generation)))?)?;
+        let (changed, changes) = self.changes.advance(&snapshot, ended_lately)?;
+        snapshot.preload(&changed)?;
+        let changed = snapshot.rows(&changed)?;
         for row in changed.iter().filter(|row| row.ended_at().is_some_and(is_fresh)) {
             let job = &snapshot.job(row.no)?.summary;
             let repo = job.repo.as_ref().filter(|repo| self.source.covers(repo) && job.conclusion.is_final());
@@ -141,7 +143,7 @@ impl Commenter<'_> {
                 self.due.insert((repo, PullRequestKey::Commit(sha.clone())));
             }
         }
-        self.generation = snapshot.generation();
+        self.changes = changes;
         Ok(())
     }
 

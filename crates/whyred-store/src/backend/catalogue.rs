@@ -9,22 +9,29 @@ use crate::job_row::JobNo;
 use crate::saved::SavedQuery;
 use crate::segment_info::{NewSegment, SegmentId, SegmentInfo};
 use crate::transaction::StoredRecord;
-use crate::write::{Diagnoses, Erasure, Purge, Stored, Write};
+use crate::write::{Diagnoses, Erasure, Expired, Purge, Stored, Write};
 
 /// Holds records, key-value entries and saved queries, and knows which segment has each chunk.
 ///
-/// Each method that writes is atomic. What it wrote is durable and searchable when it returns.
+/// What a method wrote is durable and searchable when it returns. Repeating a write that failed is harmless.
 pub trait Catalogue: Send + Sync {
-    /// Commits a write together with the segment that was made from its bytes. Returns the job of each record.
-    fn publish(&self, write: Write, segment: Option<NewSegment>) -> Result<Vec<Stored>>;
+    /// Commits a write together with the segment that was made from its bytes. Returns the job of each record, or
+    /// None for the record of a stream that another process has appended to first.
+    fn publish(&self, write: Write, segment: Option<NewSegment>) -> Result<Vec<Option<Stored>>>;
 
     /// Stores diagnoses. A job that has changed since they were made is passed over, and stays stale.
     fn put_diagnoses(&self, diagnoses: &Diagnoses) -> Result<()>;
 
     /// Removes jobs with all their records, notes that a purge is due, and returns how many jobs there were.
     ///
-    /// A job that has changed since the generation `as_of` is kept.
-    fn remove_jobs(&self, jobs: &[JobId], as_of: u64, erasure: Erasure) -> Result<u64>;
+    /// Each job comes with a stamp, and is kept if it has changed since.
+    fn remove_jobs(&self, jobs: &[(JobId, u64)], erasure: Erasure) -> Result<u64>;
+
+    /// Removes those of the jobs that started before `cutoff` that can be dropped together at little cost, and notes
+    /// that a purge is due. The time is in microseconds since 1970.
+    fn drop_expired(&self, _cutoff: i64) -> Result<Expired> {
+        Ok(Expired::default())
+    }
 
     /// Drops the chunks that no record uses, and returns the removals that wait for a purge, if there are any.
     fn begin_purge(&self) -> Result<Option<Purge>>;
@@ -74,6 +81,8 @@ pub trait Catalogue: Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SegmentSelection {
     All,
+    /// The small writes, and the segments that are not large.
+    Mergeable,
     /// The small writes. A shared catalogue may list them as this process last saw them.
     Small,
     /// The segments that hold a chunk which the catalogue no longer places there.
@@ -82,10 +91,15 @@ pub enum SegmentSelection {
 
 /// Keeps the chunks that an ingestion counts on from being purged, until it is dropped.
 pub trait ChunkPins: Send {
-    /// Pins a chunk, and returns true if the store has it.
+    /// Pins a chunk, and returns true if the ingestion need not bring it because the store has it.
     ///
     /// A catalogue that cannot keep a pinned chunk refuses the record that names it.
     fn pin(&mut self, digest: Digest) -> Result<bool>;
+
+    /// Returns the number by which the ingestion's writes name it, if the catalogue needs to tell them from others.
+    fn id(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// Chooses one of the processes that share a store for each task.

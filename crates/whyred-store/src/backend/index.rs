@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 use whyred_model::{Job, JobId};
-use whyred_query::Prefilter;
+use whyred_query::{Field, Prefilter};
 use whyred_triage::{Outline, TimelineId};
 
-use crate::error::Result;
+use crate::bucket::{Aggregation, Bucket};
+use crate::error::{Result, StoreError};
 use crate::health::Totals;
 use crate::job_query::JobQuery;
 use crate::job_row::{JobNo, JobRow, Order};
+use crate::job_set::JobSet;
+use crate::search::Position;
 use crate::segment::Segment;
 use crate::segment_info::{ChunkPlace, NewSegment, SegmentId};
 use crate::write::Purge;
@@ -39,6 +42,37 @@ pub trait JobIndex {
     /// Returns the numbers of the jobs that match.
     fn find(&self, query: &JobQuery) -> Result<RoaringBitmap>;
 
+    /// Returns the jobs that match, listed or not as suits the index.
+    fn select(&self, query: &JobQuery) -> Result<JobSet> {
+        self.find(query).map(JobSet::from)
+    }
+
+    /// Counts the jobs that match.
+    fn count(&self, query: &JobQuery) -> Result<u64> {
+        Ok(self.find(query)?.len())
+    }
+
+    /// Sorts the matching jobs into buckets, in the order of their keys with missing values last.
+    ///
+    /// Returns None if the index leaves that to the caller, who then works from [`Self::values`] and [`Self::rows`].
+    fn buckets(&self, _aggregation: Aggregation<'_>, _query: &JobQuery) -> Result<Option<Vec<Bucket>>> {
+        Ok(None)
+    }
+
+    /// Returns the first `limit` matching jobs that come `after` a position in the order of a field.
+    ///
+    /// Returns None if the index leaves that to the caller.
+    fn sorted_by(
+        &self,
+        _field: &Field,
+        _is_descending: bool,
+        _query: &JobQuery,
+        _after: Option<&Position>,
+        _limit: usize,
+    ) -> Result<Option<Vec<(Position, JobRow)>>> {
+        Ok(None)
+    }
+
     /// Returns the rows of the first `limit` jobs that match, in this order.
     fn first(&self, query: &JobQuery, order: Order, limit: usize) -> Result<Vec<JobRow>>;
 
@@ -59,8 +93,16 @@ pub trait JobIndex {
 
 /// Reads a store as it was at one commit. A reader never writes.
 pub trait StoreReader {
-    /// Returns the number of the commit. It rises with each commit that changes what a search sees.
+    /// Returns a number that two readers of one process share only if they see the same jobs.
     fn generation(&self) -> u64;
+
+    /// Returns a stamp up to which this reader sees every change that will ever be made.
+    fn watermark(&self) -> u64 {
+        self.generation()
+    }
+
+    /// Returns the highest [`JobRow::arrival`] of all jobs.
+    fn last_arrival(&self) -> Result<u64>;
 
     /// Returns the job index as of this commit.
     fn job_index(&self) -> Result<&dyn JobIndex>;
@@ -81,11 +123,26 @@ pub trait StoreReader {
     /// Returns the number of the job that has, or once had, this id.
     fn resolve(&self, id: JobId) -> Result<Option<JobNo>>;
 
+    /// Returns the numbers of the jobs that have, or once had, these ids.
+    fn resolve_all(&self, ids: &[JobId]) -> Result<RoaringBitmap> {
+        ids.iter().filter_map(|&id| self.resolve(id).transpose()).collect()
+    }
+
     /// Loads a job with its diagnosis.
     fn job(&self, job: JobNo) -> Result<Arc<Job>>;
 
     /// Announces that these jobs are about to be loaded, so that a remote backend can fetch them in one request.
     fn preload(&self, _jobs: &RoaringBitmap) -> Result<()> {
+        Ok(())
+    }
+
+    /// Announces that these timelines are about to be read, each as often as it is listed.
+    fn preload_timelines(&self, _timelines: &[TimelineId]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Announces that the logs of these jobs are about to be searched with this prefilter.
+    fn preload_candidates(&self, _jobs: &RoaringBitmap, _prefilter: &Prefilter) -> Result<()> {
         Ok(())
     }
 
@@ -98,8 +155,9 @@ pub trait StoreReader {
     /// Returns at least every block of a segment that meets the prefilter, or None if all blocks must be scanned.
     fn candidates(&self, segment: SegmentId, prefilter: &Prefilter) -> Result<Option<RoaringBitmap>>;
 
-    /// Returns the jobs that cannot be reached, if part of the backend is down. Later answers leave those jobs out.
-    fn give_up_on_unreachable(&self) -> Result<Option<RoaringBitmap>> {
-        Ok(None)
+    /// If part of the backend is down, returns the reason. Later answers then leave out the jobs that it holds, and
+    /// do not fail.
+    fn give_up_on_unreachable(&self) -> Option<StoreError> {
+        None
     }
 }

@@ -18,7 +18,7 @@ use whyred_query::{Expr, Term};
 
 pub use self::groups::Group;
 pub use self::hits::{Described, Hit, Match, Window};
-pub use self::order::Position;
+pub use self::order::{Position, SortValue};
 use self::plan::Plan;
 use self::request::MAX_TERMS_SHOWN;
 pub use self::request::Search;
@@ -27,6 +27,7 @@ use crate::deadline::Deadline;
 use crate::error::{Result, StoreError};
 use crate::job_query::JobQuery;
 use crate::job_row::{JobNo, JobRow};
+use crate::job_set::JobSet;
 use crate::known::{IssueMatches, match_issues};
 use crate::log::LogReader;
 use crate::snapshot::{Snapshot, Undiagnosed};
@@ -35,7 +36,7 @@ use crate::snapshot::{Snapshot, Undiagnosed};
 pub struct Found {
     pub total: u64,
     /// All matching jobs, on every page.
-    pub jobs: RoaringBitmap,
+    pub jobs: JobSet,
     /// Some jobs were not searched: time ran out, or they cannot be read, or they have no diagnosis yet.
     pub partial: bool,
     /// Only the newest jobs were searched.
@@ -62,30 +63,11 @@ pub struct Matching {
 
 /// Runs a search. If part of the backend is down, it searches the jobs that can be reached, and says so.
 pub fn search(snapshot: &Snapshot<'_>, search: &Search<'_>) -> Result<Found> {
-    match search_reachable(snapshot, search, None) {
-        Err(error @ StoreError::Unavailable(_)) => match snapshot.give_up_on_unreachable()? {
-            Some(unreachable) => search_reachable(snapshot, search, Some((unreachable, error))),
-            None => Err(error),
-        },
-        found => found,
-    }
-}
-
-/// `unreachable` has the jobs that cannot be searched, and the reason.
-fn search_reachable(
-    snapshot: &Snapshot<'_>,
-    search: &Search<'_>,
-    unreachable: Option<(RoaringBitmap, StoreError)>,
-) -> Result<Found> {
+    let unreachable = snapshot.give_up_on_unreachable();
     let mut plan = Plan::new(snapshot, &search.query.filter, JobQuery::ALL, search.now, search.deadline)?;
     let mut outcome = plan.run()?;
-    if let Some((jobs, cause)) = unreachable {
-        outcome.matched -= &jobs;
-        outcome.unsearched |= &jobs;
-        outcome.unreadable.jobs |= jobs;
-        outcome.unreadable.causes.insert(cause);
-    }
-    let mut warnings = Vec::new();
+    let is_incomplete = outcome.is_out_of_time || !outcome.unreadable.jobs.is_empty() || unreachable.is_some();
+    let mut warnings = Vec::from_iter(unreachable.map(|cause| format!("{cause}, so some jobs could not be searched")));
     let groups = groups::aggregate(snapshot, search, &outcome, &mut warnings)?;
     let sort = search.query.stages.sort.as_ref();
     let (page, next) = order::page(snapshot, &outcome.matched, sort, search.after, search.limit)?;
@@ -107,10 +89,10 @@ fn search_reachable(
         warnings.push(format!("there was no time left (search.timeout) to quote the lines of {hits}"));
     }
     let undiagnosed = snapshot.undiagnosed().and_then(Undiagnosed::warning);
-    let partial = !outcome.unsearched.is_empty() || undiagnosed.is_some();
+    let partial = is_incomplete || undiagnosed.is_some();
     warnings.extend(undiagnosed);
     Ok(Found {
-        total: outcome.matched.len(),
+        total: snapshot.len_of(&outcome.matched)?,
         jobs: outcome.matched,
         partial,
         is_out_of_time: outcome.is_out_of_time,
@@ -158,12 +140,13 @@ pub fn matching(
     deadline: Deadline<'_>,
 ) -> Result<Matching> {
     let outcome = plan::run_among(snapshot, filter, within, now, deadline)?;
-    Ok(Matching { jobs: outcome.matched, partial: outcome.is_out_of_time, unsearched: outcome.unsearched })
+    let (jobs, unsearched) = (snapshot.list(&outcome.matched)?, snapshot.list(&outcome.unsearched)?);
+    Ok(Matching { jobs, partial: outcome.is_out_of_time, unsearched })
 }
 
 /// Counts the jobs that match, or as many of them as are found by the deadline.
 pub fn count(snapshot: &Snapshot<'_>, filter: &Expr, now: Timestamp, deadline: Deadline<'_>) -> Result<u64> {
-    Ok(Plan::new(snapshot, filter, JobQuery::ALL, now, deadline)?.run()?.matched.len())
+    snapshot.len_of(&Plan::new(snapshot, filter, JobQuery::ALL, now, deadline)?.run()?.matched)
 }
 
 /// Returns, for the query of each known issue, its matches among those of `jobs` that have a diagnosis.

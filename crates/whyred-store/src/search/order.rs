@@ -11,22 +11,26 @@ use whyred_query::{Field, Sort, SortKey};
 use crate::error::Result;
 use crate::job_query::{JobQuery, Number};
 use crate::job_row::{JobRow, Order};
+use crate::job_set::JobSet;
 use crate::snapshot::Snapshot;
 
 /// A job's place in an order. It depends on that job alone, so pages hold still while others arrive.
+///
+/// It holds the job's value to sort by, its start and its id. Ties go to the later start, and then to the lower id.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Position(Option<Value>, i64, JobId);
+pub struct Position(pub Option<SortValue>, pub i64, pub JobId);
 
 /// Numbers sort as numbers, and before text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(untagged)]
-pub(super) enum Value {
+pub enum SortValue {
     Number(i64),
     Text(String),
 }
 
-impl Value {
-    pub(super) fn of(text: &str) -> Self {
+impl SortValue {
+    /// Returns what a value of a column sorts by.
+    pub fn of(text: &str) -> Self {
         text.parse().map_or_else(|_| Self::Text(text.to_lowercase()), Self::Number)
     }
 }
@@ -43,31 +47,47 @@ pub(super) fn compare<T: Ord>(one: &Option<T>, other: &Option<T>, descending: bo
 /// Returns up to `limit` of the jobs that come `after` a position, and the position of the last if more follow.
 pub(super) fn page(
     snapshot: &Snapshot<'_>,
-    jobs: &RoaringBitmap,
+    jobs: &JobSet,
     sort: Option<&Sort>,
     after: Option<&Position>,
     limit: usize,
 ) -> Result<(Vec<JobRow>, Option<Position>)> {
-    if limit == 0 || jobs.is_empty() {
+    if limit == 0 {
         return Ok((Vec::new(), None));
     }
     let (field, descending) = match sort {
         Some(Sort { key: SortKey::Field(field), descending }) => (field, *descending),
         _ => (&Field::Created, true),
     };
+    let ahead = match snapshot.sorted_by(field, descending, jobs, after, limit + 1)? {
+        Some(ahead) => ahead,
+        None => sort_listed(snapshot, &snapshot.list(jobs)?, (field, descending), after, limit + 1)?,
+    };
+    let next = ahead.get(limit).map(|_| ahead[limit - 1].0.clone());
+    Ok((ahead.into_iter().take(limit).map(|(_, row)| row).collect(), next))
+}
+
+/// Returns the first `limit` of the jobs that come `after` a position, for a job index that does not sort by fields.
+fn sort_listed(
+    snapshot: &Snapshot<'_>,
+    jobs: &RoaringBitmap,
+    (field, descending): (&Field, bool),
+    after: Option<&Position>,
+    limit: usize,
+) -> Result<Vec<(Position, JobRow)>> {
     // A job with several values of the field sorts by the first.
     let mut values = HashMap::default();
     if field.has_column() {
         for (value, having) in snapshot.values_among(field, jobs)? {
             for job in having {
-                values.entry(job).or_insert_with(|| Value::of(&value));
+                values.entry(job).or_insert_with(|| SortValue::of(&value));
             }
         }
     }
     let mut with_position = |row: &JobRow| {
         let value = match field {
-            Field::Created => Some(Value::Number(row.created)),
-            Field::Duration => row.duration.map(|seconds| Value::Number(seconds.into())),
+            Field::Created => Some(SortValue::Number(row.created)),
+            Field::Duration => row.duration.map(|seconds| SortValue::Number(seconds.into())),
             _ => values.remove(&row.no),
         };
         (Position(value, row.created, row.id), *row)
@@ -81,21 +101,19 @@ pub(super) fn page(
         // The job index has this order, so only about one page of rows is read.
         let not_newer =
             JobQuery::Range(Number::Created, i64::MIN..after.map_or(i64::MAX, |after| after.1.saturating_add(1)));
-        for rows in snapshot.in_order(not_newer.and(JobQuery::among(jobs)), Order::NewestFirst, limit + 2) {
+        for rows in snapshot.in_order(not_newer.and(JobQuery::among(jobs)), Order::NewestFirst, limit + 1) {
             ahead.extend(rows?.iter().map(&mut with_position).filter(is_ahead));
-            if ahead.len() > limit {
+            if ahead.len() >= limit {
                 break;
             }
         }
     } else {
         ahead.extend(snapshot.rows(jobs)?.iter().map(with_position).filter(is_ahead));
     }
-    let has_more = ahead.len() > limit;
-    if has_more {
+    if ahead.len() > limit {
         ahead.select_nth_unstable_by(limit, |(one, _), (other, _)| order(one, other));
         ahead.truncate(limit);
     }
     ahead.sort_unstable_by(|(one, _), (other, _)| order(one, other));
-    let next = ahead.last().filter(|_| has_more).map(|(position, _)| position.clone());
-    Ok((ahead.into_iter().map(|(_, row)| row).collect(), next))
+    Ok(ahead)
 }

@@ -11,6 +11,7 @@ use crate::error::{Result, StoreError};
 use crate::job_document::UNREADABLE_COLUMN;
 use crate::job_query::{JobQuery, Number};
 use crate::job_row::{JobNo, JobRows, Order};
+use crate::job_set::JobSet;
 use crate::known::known_jobs;
 use crate::snapshot::Snapshot;
 use crate::verdicts::with_verdict;
@@ -38,9 +39,9 @@ pub(super) struct Plan<'a> {
 /// The result of running a plan.
 #[derive(Default)]
 pub(super) struct Outcome {
-    pub(super) matched: RoaringBitmap,
+    pub(super) matched: JobSet,
     /// The jobs that are not known to match or not to, because time ran out or they cannot be read.
-    pub(super) unsearched: RoaringBitmap,
+    pub(super) unsearched: JobSet,
     pub(super) is_out_of_time: bool,
     pub(super) unreadable: Unreadable,
 }
@@ -112,7 +113,7 @@ impl<'a> Plan<'a> {
             unreadable: Unreadable::default(),
         };
         let mut outcome = if rest.is_empty() {
-            Outcome { matched: self.snapshot.find(&possible)?, ..Outcome::default() }
+            Outcome { matched: self.snapshot.select(&possible)?, ..Outcome::default() }
         } else {
             evaluator.search_newest_first(&possible, rest)?
         };
@@ -123,8 +124,9 @@ impl<'a> Plan<'a> {
             outcome.unreadable.causes.insert(StoreError::Damaged("a job's records cannot be read".to_owned()));
         }
         // Under a negation, a job that cannot be read would pass for one that lacks the text.
-        outcome.matched -= &outcome.unreadable.jobs;
-        outcome.unsearched |= &outcome.unreadable.jobs;
+        let unreadable = JobSet::from(outcome.unreadable.jobs.clone());
+        outcome.matched = outcome.matched.without(&unreadable);
+        outcome.unsearched = outcome.unsearched.or(&unreadable);
         Ok(outcome)
     }
 }
@@ -153,7 +155,7 @@ pub(super) fn issue_runner<'a>(
 ) -> impl Fn(&Expr, &RoaringBitmap) -> Result<(RoaringBitmap, bool)> {
     move |query, jobs| {
         let outcome = run_among(snapshot, query, JobQuery::among(jobs), now, deadline)?;
-        Ok((outcome.matched, outcome.is_out_of_time))
+        Ok((snapshot.list(&outcome.matched)?, outcome.is_out_of_time))
     }
 }
 
@@ -250,14 +252,18 @@ impl Evaluator<'_> {
     /// Finds those of the `possible` jobs that meet all `nodes`, newest first until the deadline.
     fn search_newest_first(&mut self, possible: &JobQuery, nodes: &[Node]) -> Result<Outcome> {
         let snapshot = self.snapshot;
-        let mut outcome = Outcome { unsearched: snapshot.find(possible)?, ..Outcome::default() };
-        // The rows of a few jobs are read at once, which spares the index from sorting them.
-        let pages: Box<dyn Iterator<Item = Result<JobRows>>> = if outcome.unsearched.len() <= LARGEST_BATCH as u64 {
-            Box::new(std::iter::once(snapshot.rows(&outcome.unsearched)))
-        } else {
-            let pages = snapshot.in_order(possible.clone(), Order::NewestFirst, LARGEST_BATCH);
-            Box::new(pages.map(|page| page.map(JobRows::new)))
+        let all = snapshot.select(possible)?;
+        let pages: Box<dyn Iterator<Item = Result<JobRows>>> = match &all {
+            // The rows of a few jobs are read at once, which spares the index from sorting them.
+            JobSet::Listed(jobs) if jobs.len() <= LARGEST_BATCH as u64 => {
+                Box::new(std::iter::once(snapshot.rows(jobs)))
+            }
+            JobSet::Listed(_) | JobSet::Matching(_) => {
+                let pages = snapshot.in_order(possible.clone(), Order::NewestFirst, LARGEST_BATCH);
+                Box::new(pages.map(|page| page.map(JobRows::new)))
+            }
         };
+        let (mut matched, mut searched) = (RoaringBitmap::new(), RoaringBitmap::new());
         let mut batch_size = FIRST_BATCH;
         for rows in pages {
             let rows = rows?;
@@ -265,15 +271,19 @@ impl Evaluator<'_> {
             while !waiting.is_empty() {
                 let jobs = take_first(&mut waiting, batch_size);
                 match self.matching_all(nodes, &rows, jobs.clone()) {
-                    Ok(matched) => outcome.matched |= matched,
-                    Err(StoreError::OutOfTime) => return Ok(Outcome { is_out_of_time: true, ..outcome }),
+                    Ok(found) => matched |= found,
+                    Err(StoreError::OutOfTime) => {
+                        let unsearched = all.without(&searched.into());
+                        let outcome = Outcome { matched: matched.into(), unsearched, ..Outcome::default() };
+                        return Ok(Outcome { is_out_of_time: true, ..outcome });
+                    }
                     Err(error) => return Err(error),
                 }
-                outcome.unsearched -= jobs;
+                searched |= jobs;
                 batch_size = (batch_size * BATCH_GROWTH).min(LARGEST_BATCH);
             }
         }
-        Ok(outcome)
+        Ok(Outcome { matched: matched.into(), ..Outcome::default() })
     }
 
     /// Returns those of `jobs` that meet all `nodes`. Each node only looks at the jobs that met those before it.

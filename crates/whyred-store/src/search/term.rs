@@ -50,7 +50,9 @@ impl TermSearch {
         deadline.check()?;
         let mut matched = self.matching_in_text_columns(snapshot, jobs, deadline)?;
         let mut in_doubt = Vec::new();
-        for row in rows.of(&(jobs - &matched)) {
+        let undecided = jobs - &matched;
+        snapshot.logs().preload_candidates(&undecided, &self.prefilter)?;
+        for row in rows.of(&undecided) {
             let places = snapshot.logs().chunk_places(row);
             match places.and_then(|places| self.prepare(snapshot, &places, deadline).map(|()| places)) {
                 Ok(places) if self.may_match(&places) => in_doubt.push((row.no, places)),

@@ -14,7 +14,7 @@ use crate::render::{Output, sanitized};
 use crate::target::DataFolder;
 
 /// A restore keeps this file in the data folder from just before it declares the store whole until it has reported that.
-/// The file has the backup's checksum and the store's generation, which tell a second run that nothing has changed since.
+/// The file has the backup's checksum and the store's totals, which tell a second run that nothing has changed since.
 const LAST_STEP_NOTE: &str = "restore.ending";
 
 /// Copies a backup into the store, checks it and builds its indexes. It can be run again after an interruption.
@@ -25,7 +25,8 @@ pub(crate) fn restore(from: &Path, settings: &Settings, output: &Output) -> Resu
     let note = path.join(LAST_STEP_NOTE);
     let store_name = settings.store_name()?;
     let note_for = |store: &Store| -> Result<String> {
-        Ok(format!("{} {}\n", whyred_index::backup_checksum(from)?, store.snapshot()?.generation()))
+        let snapshot = store.snapshot()?;
+        Ok(format!("{} {} {:?}\n", whyred_index::backup_checksum(from)?, snapshot.last_arrival()?, snapshot.totals()?))
     };
     // If the earlier try got as far as its last step, the store is whole and may be in use, so nothing replaces it.
     let complete = fs::read_to_string(&note).ok().and_then(|noted| {

@@ -69,6 +69,13 @@ impl Settings {
             ("cluster.password", read_secret("cluster.password", &own.password)?),
         )?;
         cluster.authorities = own.ca_file.as_ref().map(read_authorities).transpose()?;
+        cluster.opensearch_region = own.opensearch_region.as_ref().map(|region| region.trim().to_owned());
+        ensure!(
+            cluster.login.is_none() || cluster.opensearch_region.is_none(),
+            "cluster.opensearch_region: a signed request has no login, so leave out either this or cluster.username"
+        );
+        cluster.rollover_age = own.rollover_age;
+        cluster.rollover_min_jobs = own.rollover_min_jobs;
         cluster.shards = own.shards as u32;
         cluster.replicas = own.replicas;
         cluster.s3_endpoint = own.s3_endpoint.as_deref().map(endpoint).transpose().context("cluster.s3_endpoint")?;

@@ -239,6 +239,10 @@ pub(super) struct ClusterSettings {
     pub(super) lease_time: Duration,
     #[serde(deserialize_with = "duration")]
     pub(super) sweep_interval: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub(super) rollover_age: Duration,
+    pub(super) rollover_min_jobs: u32,
+    pub(super) opensearch_region: Option<String>,
 }
 
 /// The address of one OpenSearch node, or a list of them.
@@ -269,6 +273,9 @@ impl Default for ClusterSettings {
             timeout: cluster.timeout,
             lease_time: cluster.lease_time,
             sweep_interval: cluster.sweep_interval,
+            rollover_age: cluster.rollover_age,
+            rollover_min_jobs: cluster.rollover_min_jobs,
+            opensearch_region: None,
         }
     }
 }
