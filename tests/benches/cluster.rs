@@ -64,8 +64,8 @@ fn print_sizes(cluster: &Cluster, logs: &str) {
     let in_bucket: usize =
         cluster.objects().iter().map(|key| cluster.in_bucket(Method::GET, key, Vec::new()).len()).sum();
     println!("{:.1} MB of logs take {:.1} MB in the bucket", megabytes(Path::new(logs)), in_bucket as f64 / 1e6);
-    for index in ["blocks", "jobs", "catalogue"] {
-        let stats = &cluster.ask(Method::GET, &format!("NAME-{index}/_stats"), &Value::Null)["_all"]["primaries"];
+    for index in ["blocks", "jobs", "catalogue", "entries"] {
+        let stats = &cluster.ask(Method::GET, &format!("NAME-v2.{index}/_stats"), &Value::Null)["_all"]["primaries"];
         println!(
             "  and {:.1} MB in {} documents of {index}",
             stats["store"]["size_in_bytes"].as_f64().unwrap() / 1e6,

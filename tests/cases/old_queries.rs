@@ -28,24 +28,8 @@ fn lower_catalogue(scratch: &Scratch, name: &str) -> Vec<u8> {
 }
 
 fn lower_store(scratch: &Scratch) {
-    let Some(cluster) = scratch.cluster() else {
-        lower_catalogue(scratch, "data/catalogue.db");
-        fs::remove_dir_all(scratch.path("data/jobs.index")).unwrap();
-        return;
-    };
-    edit_head(cluster, "format", json!(1));
-}
-
-fn edit_head(cluster: &whyred_tests::engines::Cluster, key: &str, value: Value) {
-    let path = "NAME-catalogue/_doc/head";
-    let mut source = cluster.ask(Method::GET, path, &Value::Null)["_source"].take();
-    let mut head: Value = serde_json::from_str(source["head"].as_str().unwrap()).unwrap();
-    head["state"][key] = value.clone();
-    if head["next"].is_object() {
-        head["next"][key] = value;
-    }
-    source["head"] = json!(head.to_string());
-    assert_eq!(cluster.ask(Method::PUT, path, &source)["result"], "updated");
+    lower_catalogue(scratch, "data/catalogue.db");
+    fs::remove_dir_all(scratch.path("data/jobs.index")).unwrap();
 }
 
 fn with_saved_queries(scratch: Scratch) -> Scratch {
@@ -60,10 +44,6 @@ fn with_saved_queries(scratch: Scratch) -> Scratch {
 fn expect_same_meaning(scratch: &Scratch) {
     scratch.expect_totals(&[("saved:disk", 2), ("saved:nested", 1)]);
     scratch.run(&["saved", "add", "recent", "no space left"]).expect(0);
-    if let Some(cluster) = scratch.cluster() {
-        // A migration that was cut short among the jobs goes on after another daemon has finished it and saved this.
-        edit_head(cluster, "is_upgrading", json!(true));
-    }
     let saved = scratch.run(&["saved", "list", "--json"]).expect(0).json()["saved"].take();
     assert_eq!(
         strings(&saved, "query"),
@@ -75,7 +55,7 @@ fn expect_same_meaning(scratch: &Scratch) {
 
 #[test]
 fn the_bare_words_of_an_old_store_are_rewritten_once() {
-    let scratch = with_saved_queries(Scratch::default());
+    let scratch = with_saved_queries(Scratch::embedded());
     lower_store(&scratch);
     expect_same_meaning(&scratch);
 }
@@ -104,7 +84,7 @@ fn the_bare_words_of_an_old_backup_are_rewritten_and_those_of_a_new_one_are_not(
 
 #[test]
 fn an_alert_goes_on_where_it_stopped() {
-    let scratch = Scratch::default();
+    let scratch = Scratch::embedded();
     let alert_after = |daemon: &Daemon, notices: usize| {
         let alert = || daemon.get("alerts")["alerts"][0].take();
         eventually("the alert fires", || list(&alert()["notices"]).len() >= notices);

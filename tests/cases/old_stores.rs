@@ -1,18 +1,22 @@
-//! Data folders that earlier releases wrote open whole. docs/storage.md says how to add one.
+//! Data folders and clusters that earlier releases wrote open whole. docs/storage.md says how to add one.
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use reqwest::Method;
 use serde_json::{Value, json};
+use whyred_tests::engines::Cluster;
 use whyred_tests::{Ran, Scratch, eventually, files_below};
 
+use crate::cluster::proxy::{Cut, Proxy};
 use crate::samples::{EXIT_1, GH_VIEW, PAGE_TABLE, archived, job_log, list, strings, zipped};
 use crate::stand_in::StandIn;
 use crate::stand_in::github::{Github, Run, TOKEN};
 use crate::traces::files_with;
 
+const CLUSTERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/clusters");
 const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/stores");
 pub(crate) const HIDDEN_LOGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/hidden-logs/backup");
 /// A source's place is stored under its address or path, so these two never change.
@@ -48,6 +52,42 @@ fn the_store_of_each_release_opens_whole() {
         goes_on_where_it_stopped(&scratch, &then);
     }
     fs::remove_dir_all(WATCHED).unwrap();
+}
+
+#[test]
+#[ignore = "needs the engines"]
+fn the_cluster_of_each_release_migrates_whole() {
+    if let Some(name) = std::env::var_os("WHYRED_KEEP_CLUSTER") {
+        let (scratch, folder) = (Scratch::on(&Arc::default(), ""), Path::new(CLUSTERS).join(name));
+        write_store(&scratch);
+        fs::create_dir(&folder)
+            .and_then(|()| fs::copy(scratch.path("contents.json"), folder.join("contents.json")))
+            .unwrap();
+        return fs::write(folder.join("cluster.jsonl"), scratch.cluster().unwrap().export()).unwrap();
+    }
+    let folders = Vec::from_iter(fs::read_dir(CLUSTERS).unwrap().map(|entry| entry.unwrap().path()));
+    assert!(!folders.is_empty());
+    for folder in folders {
+        let cluster = Arc::<Cluster>::default();
+        cluster.import(&fs::read_to_string(folder.join("cluster.jsonl")).unwrap());
+        let then: Value = serde_json::from_slice(&fs::read(folder.join("contents.json")).unwrap()).unwrap();
+        // Each try is killed after a few more writes than the last one, until one gets through.
+        let proxy = Proxy::start(&cluster.opensearch[0]);
+        let behind_proxy = Scratch::on(&cluster, &format!("opensearch = '{}'\nlease_time = '2s'", proxy.url));
+        let upgrade = || behind_proxy.command(&["migrate", "--upgrade"]);
+        let kills = (1..).take_while(|&writes| proxy.kill_after(Cut { writes, halves_last: false }, upgrade())).count();
+        assert!(kills > 4, "{kills}");
+
+        let scratch = Scratch::on(&cluster, "");
+        for upkeep in ["status", "check", "reindex"] {
+            scratch.run(&[upkeep]).expect(0);
+            expect_all_of(&then["visible"], &visible(&scratch), upkeep);
+        }
+        let saved = scratch.run(&["migrate", "--upgrade", "--json"]).expect(0).json();
+        assert_eq!(saved, json!({"format_version": 2, "jobs": list(&then["visible"]["jobs"]).len()}));
+        goes_on_where_it_stopped(&scratch, &then);
+        assert_eq!(files_with(&scratch, "soon gone"), [""; 0]);
+    }
 }
 
 #[test]

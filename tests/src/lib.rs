@@ -2,6 +2,7 @@
 
 pub mod engines;
 pub mod measure;
+pub mod relay;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
 use serde_json::{Value, json};
-use whyred_model::{fold, fold_into};
+use whyred_model::fold_into;
 use whyred_query::Prefilter;
 use whyred_store::{DistinctTrigrams, Result, Segment, SegmentId, in_background, trigrams};
 
@@ -125,7 +125,9 @@ pub(crate) fn prefilter_query(prefilter: &Prefilter, clauses_left: &mut usize) -
     *clauses_left = clauses_left.saturating_sub(1);
     match prefilter {
         Prefilter::Text(text) => {
-            let grams = trigrams(text).step_by(text.len() / MAX_GRAMS_PER_TEXT + 1).take(*clauses_left);
+            let grams = trigrams(text).step_by(text.len() / MAX_GRAMS_PER_TEXT + 1);
+            // A block has no trigram that spans two lines.
+            let grams = grams.filter(|trigram| !trigram.to_le_bytes().contains(&b'\n')).take(*clauses_left);
             let terms = Vec::from_iter(grams.map(|trigram| term("grams", tokens([trigram]))));
             *clauses_left -= terms.len();
             all_of(terms)
@@ -147,13 +149,8 @@ pub(crate) fn prefilter_query(prefilter: &Prefilter, clauses_left: &mut usize) -
     }
 }
 
-/// Returns the tokens of a few lines, for which [`prefilter_query`] works as it does for a block.
-pub(crate) fn tokens_of_lines<'a>(lines: impl Iterator<Item = &'a String>) -> String {
-    tokens(lines.flat_map(|line| Vec::from_iter(trigrams(&fold(line)))))
-}
-
 /// Writes the distinct hashes of trigrams as three Base64 digits each, with spaces between them.
-fn tokens(trigrams: impl IntoIterator<Item = u32>) -> String {
+pub(crate) fn tokens(trigrams: impl IntoIterator<Item = u32>) -> String {
     let mut seen = [0u64; 1 << (TOKEN_BITS - 6)];
     let mut text = String::new();
     for trigram in trigrams {

@@ -22,8 +22,6 @@ use crate::view::CacheKey;
 
 /// The most rows that are fetched to answer a query in the daemon.
 const FEW_JOBS: usize = 256;
-/// A column with more distinct values than this is listed job by job.
-const FEW_VALUES: usize = 10_000;
 
 impl Reader<'_> {
     /// Returns the rows of the matching jobs, if the query only picks from known jobs by their rows.
@@ -241,9 +239,7 @@ impl JobIndex for Reader<'_> {
     }
 
     fn distinct(&self, column: &str, query: &JobQuery) -> Result<BTreeSet<String>> {
-        let aggregation =
-            Aggregation { keys: &[BucketKey::Column(column.to_owned())], has_statistics: false, most: FEW_VALUES };
-        Ok(match self.aggregate(aggregation, query)?.filter(|buckets| buckets.len() <= FEW_VALUES) {
+        Ok(match self.aggregate(Aggregation::counting(&[BucketKey::Column(column.to_owned())]), query)? {
             Some(buckets) => buckets.into_iter().filter_map(|mut bucket| bucket.key.pop()?).collect(),
             None => self.values(column, query)?.into_iter().map(|(value, _)| value).collect(),
         })

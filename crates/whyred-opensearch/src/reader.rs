@@ -196,7 +196,8 @@ impl StoreReader for Reader<'_> {
     }
 
     fn resolve(&self, id: JobId) -> Result<Option<JobNo>> {
-        Ok(self.resolve_all(&[id])?.min())
+        let loaded = self.jobs.borrow().iter().find(|(_, job)| job.summary.id == id).map(|(&no, _)| no);
+        if loaded.is_some() { Ok(loaded) } else { Ok(self.resolve_all(&[id])?.min()) }
     }
 
     fn resolve_all(&self, ids: &[JobId]) -> Result<RoaringBitmap> {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use whyred_model::{Diagnosis, Digest, Facts, Job, JobId, Record, RunId};
 use whyred_query::TextColumn;
 use whyred_store::records::{self, stream_of};
-use whyred_store::{JobDocument, JobNo, JobRow, Result, SegmentId, StoreError, StoredRecord};
+use whyred_store::{JobDocument, JobNo, JobRow, Result, SegmentId, StoreError, StoredRecord, trigrams};
 
 use crate::documents::{Address, Condition, Document, Refresh, decode, scan};
 use crate::engine::{Engine, unexpected_reply};
@@ -113,7 +113,8 @@ impl StoredJob {
 
     fn search_fields(&self, no: JobNo) -> Result<Value> {
         let job = self.job()?;
-        let JobDocument { row, outline, timelines, columns } = JobDocument::new(no, &job, self.changed);
+        let document = JobDocument::new(no, &job, self.changed);
+        let JobDocument { row, outline, timelines, columns } = &document;
         let place_of = |chunk| self.places.get(chunk).copied();
         let places = job.log.iter().flat_map(|log| &log.chunks).map(place_of).collect::<Option<_>>();
         let arrival = self.members[0].arrival;
@@ -139,7 +140,7 @@ impl StoredJob {
             "run_facts": Vec::from_iter(self.run_facts.iter().map(Digest::of_value)),
             "receipts": Vec::from_iter(with_receipts.filter_map(stream_of)),
             "segments": self.segments(), "chunks": Vec::from_iter(self.places.keys()),
-            "grams": blocks::tokens_of_lines(texts.values().flatten()),
+            "grams": blocks::tokens(trigrams(&document.folded_text())),
             "row": pack(&payload)?, "outline": pack(&outline)?, "texts": pack(&texts)?,
         });
         if let (Value::Object(fields), Value::Object(others)) = (&mut fields, others) {

@@ -126,7 +126,7 @@ impl Service {
 
     /// Returns a warning if any job was diagnosed by other rules than those in force.
     pub fn outdated_rules_warning(&self, snapshot: &Snapshot<'_>) -> Result<Option<String>> {
-        let jobs = snapshot.find(&JobQuery::diagnosed_by_other_rules(self.rules.digest()))?.len();
+        let jobs = snapshot.count(&JobQuery::diagnosed_by_other_rules(self.rules.digest()))?;
         Ok((jobs > 0).then(|| {
             format!("the rules have changed since they explained {}; run `whyred reindex`", count(jobs, "job"))
         }))

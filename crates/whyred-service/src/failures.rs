@@ -1,14 +1,15 @@
 //! Groups failed jobs by signature, and ranks the signatures by the number of runs that they hit.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use jiff::Timestamp;
-use roaring::{MultiOps, RoaringBitmap};
+use roaring::MultiOps;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_model::{Class, ExcerptLine, JobId, JobSummary, Signature};
 use whyred_query::{Expr, Field};
-use whyred_store::{JobQuery, JobRow, JobRows, JobSet, Order, Snapshot, count_runs, with_history};
+use whyred_store::{Aggregation, Bucket, BucketKey, JobQuery, JobRow, JobSet, Number, Order, Snapshot, with_history};
 use whyred_triage::Verdict;
 
 use crate::diagnosed_snapshot::undiagnosed_warning;
@@ -105,17 +106,16 @@ impl Service {
                 "failures are always ranked by runs, so the only stage is `| limit`; search has the others".to_owned(),
             ));
         }
-        let by_signature = snapshot.values(&Field::Signature.column(), &matched.query())?;
-        let mut groups: Vec<RoaringBitmap> = by_signature.into_iter().map(|(_, jobs)| jobs).collect();
+        let failed = snapshot.narrowed(&matched, JobQuery::has(Field::Signature.column()))?;
+        let mut groups = by_signature(snapshot, &failed)?;
         let total = groups.len() as u64;
-        let rows = snapshot.rows(&groups.iter().union())?;
-        let rank =
-            |jobs: &RoaringBitmap| (count_runs(rows.of(jobs)), jobs.len(), newest(&rows, jobs).map(|row| row.created));
-        groups.sort_by_cached_key(|jobs| Reverse(rank(jobs)));
+        groups.sort_by_key(|group| {
+            Reverse((group.statistics.runs, group.count, group.statistics.span.map(|(_, last)| last)))
+        });
         groups.truncate(request.limit.or(stages.limit).unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT));
         let mut warnings = reply.warnings;
         warnings.extend(self.outdated_rules_warning(snapshot)?);
-        let failures = self.describe(snapshot, &groups, &mut warnings)?;
+        let failures = self.describe(snapshot, &failed, &groups, &mut warnings)?;
         Ok((FailuresReply { query: reply.query, total, partial: reply.partial, warnings, failures }, matched))
     }
 
@@ -124,7 +124,7 @@ impl Service {
         let snapshot = &self.diagnosed_snapshot()?;
         let mut warnings = self.source_warnings(&Expr::and([]))?;
         let jobs = self.jobs_of_failure(snapshot, signature, &mut warnings)?;
-        let listed = snapshot.first(&JobQuery::among(&jobs), Order::NewestFirst, MAX_JOBS_LISTED)?;
+        let listed = snapshot.first(&jobs.query(), Order::NewestFirst, MAX_JOBS_LISTED)?;
         snapshot.preload(&listed.iter().map(|row| row.no).collect())?;
         let newest = listed.iter().map(|row| snapshot.job(row.no));
         let newest = newest.collect::<whyred_store::Result<Vec<_>>>()?;
@@ -138,7 +138,10 @@ impl Service {
         warnings.extend(undiagnosed_warning(snapshot));
         Ok(FailureDetail {
             excerpt: diagnosis.ok_or_else(missing)?.excerpt.clone(),
-            failure: self.describe(snapshot, &[jobs], &mut warnings)?.pop().ok_or_else(missing)?,
+            failure: self
+                .describe(snapshot, &jobs, &by_signature(snapshot, &jobs)?, &mut warnings)?
+                .pop()
+                .ok_or_else(missing)?,
             jobs: newest.iter().map(|job| job.summary.clone()).collect(),
             warnings,
         })
@@ -146,19 +149,15 @@ impl Service {
 
     /// Returns the jobs that have this signature. If new rules have replaced it, returns the jobs of its largest
     /// successor.
-    fn jobs_of_failure(
-        &self,
-        snapshot: &Snapshot<'_>,
-        text: &str,
-        warnings: &mut Vec<String>,
-    ) -> Result<RoaringBitmap> {
-        let Ok(signature) = text.parse::<Signature>() else { return Ok(RoaringBitmap::new()) };
+    fn jobs_of_failure(&self, snapshot: &Snapshot<'_>, text: &str, warnings: &mut Vec<String>) -> Result<JobSet> {
+        let Ok(signature) = text.parse::<Signature>() else { return Ok(JobSet::default()) };
         let successors = Successors::load(self, snapshot, &[signature].into())?;
         let mut parts = Vec::new();
         for part in [signature].into_iter().chain(successors.of(signature)) {
-            let jobs = snapshot.find(&JobQuery::is(Field::Signature.column(), part))?;
-            if !jobs.is_empty() {
-                parts.push((part, jobs));
+            let jobs = snapshot.select(&JobQuery::is(Field::Signature.column(), part))?;
+            let count = snapshot.len_of(&jobs)?;
+            if count > 0 {
+                parts.push((part, count, jobs));
             }
         }
         if parts.len() > 1 {
@@ -167,42 +166,56 @@ impl Service {
                 "the rules have split this failure into {count}; search for signature:{signature} to see all"
             ));
         }
-        parts.sort_by_key(|(part, jobs)| (*part != signature, Reverse(jobs.len())));
-        Ok(parts.into_iter().next().map(|(_, jobs)| jobs).unwrap_or_default())
+        parts.sort_by_key(|(part, count, _)| (*part != signature, Reverse(*count)));
+        Ok(parts.into_iter().next().map(|(.., jobs)| jobs).unwrap_or_default())
     }
 
-    /// Summarises each group of jobs as a failure. The jobs of a group must share a signature.
+    /// Summarises some of the buckets from [`by_signature`] for these jobs, each as a failure.
     fn describe(
         &self,
         snapshot: &Snapshot<'_>,
-        groups: &[RoaringBitmap],
+        jobs: &JobSet,
+        groups: &[Bucket],
         warnings: &mut Vec<String>,
     ) -> Result<Vec<RankedFailure>> {
-        let all_jobs = groups.iter().union();
-        let rows = snapshot.rows(&all_jobs)?;
-        let repos = snapshot.values_among(&Field::Repo, &all_jobs)?;
-        let matrix_values = snapshot.values_among(&Field::Matrix, &all_jobs)?;
-        let latest: Vec<&JobRow> = groups.iter().filter_map(|jobs| newest(&rows, jobs)).collect();
+        let with_signature =
+            |group: &Bucket| JobQuery::is(Field::Signature.column(), group.key[0].as_deref().unwrap_or_default());
+        let jobs = snapshot.narrowed(jobs, JobQuery::Or(groups.iter().map(with_signature).collect()))?;
+        let repos = snapshot.counts_by(&[Field::Signature, Field::Repo], &jobs)?;
+        let matrix_values = snapshot.counts_by(&[Field::Signature, Field::Matrix], &jobs)?;
+        // One query finds the newest job of every group, since the groups say when those jobs started.
+        let last_starts = groups
+            .iter()
+            .filter_map(|group| group.statistics.span)
+            .map(|(_, last)| JobQuery::Range(Number::Created, last..last + 1));
+        let candidates =
+            snapshot.values(&Field::Signature.column(), &jobs.query().and(JobQuery::Or(last_starts.collect())))?;
+        let rows = snapshot.rows(&candidates.iter().map(|(_, jobs)| jobs).union())?;
+        let candidates = HashMap::<_, _>::from_iter(candidates);
+        let newest = |group: &Bucket| rows.of(candidates.get(group.key[0].as_ref()?)?).min_by_key(|row| row.rank());
+        let (groups, latest): (Vec<&Bucket>, Vec<&JobRow>) =
+            groups.iter().filter_map(|group| Some((group, newest(group)?))).unzip();
         let issues = self.known_issues(snapshot, &latest.iter().map(|row| row.no).collect(), warnings)?;
         snapshot.preload(&latest.iter().map(|row| row.no).collect())?;
         let latest_jobs = latest.iter().map(|row| snapshot.job(row.no)).collect::<whyred_store::Result<Vec<_>>>()?;
         let verdicts: Vec<Option<Verdict>> =
             with_history(snapshot, |history| latest_jobs.iter().map(|job| history.verdict(job, &issues)).collect())?;
         let mut failures = Vec::new();
-        for ((jobs, job), verdict) in groups.iter().zip(latest_jobs).zip(verdicts) {
+        for ((group, job), verdict) in groups.into_iter().zip(latest_jobs).zip(verdicts) {
             let Some(diagnosis) = &job.diagnosis else { continue };
             let Some(signature) = diagnosis.signature else { continue };
+            let (first, last) = group.statistics.span.unzip();
             failures.push(RankedFailure {
                 signature,
                 title: diagnosis.title.clone(),
                 class: diagnosis.class,
                 generic: diagnosis.generic,
-                runs: count_runs(rows.of(jobs)),
-                count: jobs.len(),
-                first_seen: rows.of(jobs).min_by_key(|row| row.created).and_then(JobRow::created_at),
-                last_seen: newest(&rows, jobs).and_then(JobRow::created_at),
-                repos: commonest(&repos, jobs),
-                matrix: commonest(&matrix_values, jobs),
+                runs: group.statistics.runs,
+                count: group.count,
+                first_seen: first.and_then(|time| Timestamp::from_microsecond(time).ok()),
+                last_seen: last.and_then(|time| Timestamp::from_microsecond(time).ok()),
+                repos: commonest(&repos, group),
+                matrix: commonest(&matrix_values, group),
                 latest: job.summary.id,
                 verdict: verdict.unwrap_or_default(),
             });
@@ -211,16 +224,18 @@ impl Service {
     }
 }
 
-fn newest<'a>(rows: &'a JobRows, jobs: &'a RoaringBitmap) -> Option<&'a JobRow> {
-    rows.of(jobs).min_by_key(|row| row.rank())
+/// Sorts jobs that have a signature into a bucket for each signature.
+fn by_signature(snapshot: &Snapshot<'_>, jobs: &JobSet) -> Result<Vec<Bucket>> {
+    let keys = &[BucketKey::Column(Field::Signature.column())];
+    Ok(snapshot.buckets(Aggregation { has_statistics: true, ..Aggregation::counting(keys) }, jobs)?.unwrap_or_default())
 }
 
-/// Returns the values of a column that most of these jobs have.
-fn commonest(column: &[(String, RoaringBitmap)], jobs: &RoaringBitmap) -> Vec<ValueCount> {
-    let present = column.iter().filter(|(_, having)| !having.is_disjoint(jobs));
-    let mut values: Vec<ValueCount> = present
-        .map(|(value, having)| ValueCount { value: value.clone(), count: having.intersection_len(jobs) })
-        .collect();
+/// Returns the values that most jobs of a group have. `counts` are by signature and value.
+fn commonest(counts: &[Bucket], group: &Bucket) -> Vec<ValueCount> {
+    let own = counts.iter().filter(|bucket| bucket.key[0] == group.key[0]);
+    let mut values = Vec::from_iter(
+        own.filter_map(|bucket| Some(ValueCount { value: bucket.key[1].clone()?, count: bucket.count })),
+    );
     values.sort_by_key(|value| Reverse(value.count));
     values.truncate(MAX_VALUES_LISTED);
     values

@@ -1,8 +1,10 @@
 //! Suggests what nearly matched when a query finds nothing.
 
 use jiff::Timestamp;
-use whyred_query::{Expr, Field, Filter, Pattern, Query, Scope, TOLERATED, Term, suggest_filter, suggest_stage};
-use whyred_store::{Deadline, JobQuery, Order, Result, Snapshot};
+use whyred_query::{
+    Expr, Field, Filter, Pattern, Query, Scope, Sort, SortKey, TOLERATED, Term, suggest_filter, suggest_stage,
+};
+use whyred_store::{Deadline, JobQuery, Number, Order, Result, Snapshot};
 
 /// A query with more parts than this is pasted text, and taking it apart helps nobody.
 const MAX_PARTS: usize = 12;
@@ -125,7 +127,7 @@ impl Hinter<'_> {
                 candidates = JobQuery::among(&newest.iter().map(|row| row.no).collect());
             }
         }
-        let column = self.snapshot.values(&field.column(), &candidates)?;
+        let column = self.snapshot.value_counts(field, &self.snapshot.select(&candidates)?)?;
         if column.is_empty() && !self.snapshot.any(&JobQuery::has(field.column()))? {
             return self.other_keys(filter).map(Some);
         }
@@ -133,7 +135,7 @@ impl Hinter<'_> {
         let mut ranked: Vec<(f64, u64, &str)> = column
             .iter()
             .take_while(|_| !self.deadline.has_passed())
-            .map(|(value, jobs)| (similarity(value), jobs.len(), value.as_str()))
+            .map(|(value, jobs)| (similarity(value), *jobs, value.as_str()))
             .collect();
         ranked.sort_by(|one, other| other.0.total_cmp(&one.0).then(other.1.cmp(&one.1)));
         ranked.retain(|(similarity, ..)| *similarity >= MIN_SIMILARITY || column.len() <= MAX_SUGGESTIONS);
@@ -159,12 +161,13 @@ impl Hinter<'_> {
             };
             first_day(Order::OldestFirst)?.zip(first_day(Order::NewestFirst)?)
         } else {
-            let rows = self.snapshot.rows(&self.snapshot.find(&JobQuery::ALL)?)?;
-            let seconds = || rows.iter().filter_map(|row| row.duration);
-            seconds()
-                .min()
-                .zip(seconds().max())
-                .map(|(shortest, longest)| (format!("{shortest}s"), format!("{longest}s")))
+            let timed = self.snapshot.select(&JobQuery::Range(Number::Duration, 0..i64::MAX))?;
+            let extreme = |descending| -> Result<Option<String>> {
+                let sort = Sort { key: SortKey::Field(Field::Duration), descending };
+                let (rows, _) = whyred_store::page(self.snapshot, &timed, Some(&sort), None, 1)?;
+                Ok(rows.first().and_then(|row| row.duration).map(|seconds| format!("{seconds}s")))
+            };
+            extreme(false)?.zip(extreme(true)?)
         };
         Ok(range.map_or_else(
             || format!("no job's {field} is known"),

@@ -30,7 +30,7 @@ impl Service {
             Err(error) => return Err(error.into()),
         }
         let snapshot = self.snapshot()?;
-        let signatures = snapshot.values(&Field::Signature.column(), &JobQuery::ALL)?.len() as u64;
+        let signatures = snapshot.value_counts(&Field::Signature, &snapshot.select(&JobQuery::ALL)?)?.len() as u64;
         Ok(Reindexed { jobs: snapshot.count(&JobQuery::ALL)?, signatures })
     }
 

@@ -21,6 +21,13 @@ pub struct Aggregation<'a> {
     pub most: usize,
 }
 
+impl<'a> Aggregation<'a> {
+    /// Asks for the key and the count of every bucket.
+    pub fn counting(keys: &'a [BucketKey]) -> Self {
+        Self { keys, has_statistics: false, most: usize::MAX }
+    }
+}
+
 /// The jobs that share a value for each key of an [`Aggregation`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bucket {

@@ -113,7 +113,7 @@ impl<'a> StoredTimelines<'a> {
             return Ok(runs);
         }
         let earlier = JobQuery::on_timeline(timeline).and(JobQuery::Range(Number::Created, i64::MIN..time));
-        Ok(self.snapshot.statistics(&earlier)?.runs)
+        Ok(self.snapshot.statistics(&self.snapshot.select(&earlier)?)?.runs)
     }
 
     fn or_note_error<T: Default>(&self, result: Result<T>) -> T {

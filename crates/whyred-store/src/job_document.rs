@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use whyred_model::Job;
+use whyred_model::{Job, Level, fold};
+use whyred_query::TextColumn;
 use whyred_triage::{Outline, Timeline, TimelineId};
 
 use crate::job_query::JobQuery;
@@ -47,6 +48,25 @@ impl JobDocument {
     /// Returns the job's values in one column.
     pub fn values(&self, column: &str) -> &[String] {
         self.columns.get(column).map_or(&[], Vec::as_slice)
+    }
+
+    /// Returns the lines of the job's text columns, folded. An index answers [`JobQuery::MayHold`] from these.
+    ///
+    /// A term can ask for a marker such as `##[error]`, which these lines have as their kind and not as text. So each
+    /// line comes with its marker.
+    pub fn folded_text(&self) -> Vec<u8> {
+        let mut text = String::new();
+        for kind in TextColumn::all() {
+            let marker = match kind {
+                TextColumn::Name => "",
+                TextColumn::Annotation(level) => level.marker(),
+                TextColumn::ErrorDetail | TextColumn::Test => Level::Error.marker(),
+            };
+            for line in self.values(&kind.column()) {
+                text.extend([marker, line, "\n"]);
+            }
+        }
+        fold(&text)
     }
 
     /// Returns true if the job meets the query. This is the meaning of a query, which every index must agree with.

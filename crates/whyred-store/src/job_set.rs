@@ -33,7 +33,7 @@ impl JobSet {
     }
 
     /// Returns the jobs that are in either set.
-    pub(crate) fn or(&self, other: &Self) -> Self {
+    pub fn or(&self, other: &Self) -> Self {
         match (self, other) {
             (Self::Listed(ours), Self::Listed(theirs)) => Self::from(&**ours | &**theirs),
             _ => Self::Matching(JobQuery::Or(vec![self.query(), other.query()])),

@@ -146,14 +146,27 @@ impl<'a> Snapshot<'a> {
         self.reader.job_index()?.count(&self.scoped(query))
     }
 
-    /// Returns sums and extremes over the jobs that match.
-    pub fn statistics(&self, query: &JobQuery) -> Result<Statistics> {
+    /// Returns sums and extremes over some jobs.
+    pub fn statistics(&self, jobs: &JobSet) -> Result<Statistics> {
         let all = Aggregation { keys: &[], has_statistics: true, most: 1 };
-        Ok(self
-            .buckets(all, &self.select(query)?)?
-            .and_then(|mut buckets| buckets.pop())
-            .unwrap_or_default()
-            .statistics)
+        Ok(self.buckets(all, jobs)?.and_then(|mut buckets| buckets.pop()).unwrap_or_default().statistics)
+    }
+
+    /// Counts jobs by their values of these fields, in the order of the values. A missing value comes last.
+    pub fn counts_by(&self, fields: &[Field], jobs: &JobSet) -> Result<Vec<Bucket>> {
+        let keys = Vec::from_iter(fields.iter().map(|field| BucketKey::Column(field.column())));
+        Ok(self.buckets(Aggregation::counting(&keys), jobs)?.unwrap_or_default())
+    }
+
+    /// Returns the values that jobs have for a field, in order, each with the number of jobs that have it.
+    pub fn value_counts(&self, field: &Field, jobs: &JobSet) -> Result<Vec<(String, u64)>> {
+        let buckets = self.counts_by(std::slice::from_ref(field), jobs)?;
+        Ok(buckets.into_iter().filter_map(|mut bucket| Some((bucket.key.pop()??, bucket.count))).collect())
+    }
+
+    /// Returns those of these jobs that match a query.
+    pub fn narrowed(&self, jobs: &JobSet, query: JobQuery) -> Result<JobSet> {
+        self.select(&jobs.query().and(query))
     }
 
     /// Sorts jobs into buckets, in the order of their keys. Returns None if there are more buckets than are wanted.
@@ -228,12 +241,9 @@ impl<'a> Snapshot<'a> {
         {
             return Ok(totals);
         }
-        let keys = &[BucketKey::Column(Field::Conclusion.column())];
-        let by_conclusion = Aggregation { keys, has_statistics: false, most: usize::from(u8::MAX) };
-        let buckets = self.buckets(by_conclusion, &self.select(&JobQuery::ALL)?)?.unwrap_or_default();
-        let conclusions =
-            buckets.into_iter().filter_map(|mut bucket| Some((bucket.key.pop()??, bucket.count))).collect();
-        let Statistics { runs, log_lines, log_bytes, .. } = self.statistics(&JobQuery::ALL)?;
+        let all = self.select(&JobQuery::ALL)?;
+        let conclusions = self.value_counts(&Field::Conclusion, &all)?.into_iter().collect();
+        let Statistics { runs, log_lines, log_bytes, .. } = self.statistics(&all)?;
         Ok(Totals { conclusions, runs, log_lines, log_bytes })
     }
 

@@ -1,14 +1,17 @@
 //! Draws jobs over time, as a histogram whose bars narrow the query or as a small trend chart.
 
 use askama::Template;
+use indexmap::IndexMap;
 use jiff::{SignedDuration, Timestamp};
-use roaring::RoaringBitmap;
 use whyred_query::Field;
+use whyred_service::Result;
 use whyred_service::wording::{count, day, minute, number};
+use whyred_store::{Aggregation, Bucket, BucketKey, JobSet, Snapshot, Statistics};
 
-use crate::facet_counts::FacetCounts;
+use crate::facet_counts::Tally;
 use crate::refiner::{Refiner, having};
 
+const MICROSECONDS: i64 = 1_000_000;
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
 const WEEK: i64 = 7 * DAY;
@@ -54,15 +57,14 @@ pub(crate) struct Trend {
 }
 
 impl Histogram {
-    /// Builds the histogram, or returns `None` if there are no jobs. `step` is the bucket length that the query asked
-    /// for.
+    /// Builds the histogram of jobs that started within `period`. `step` is the bucket length that the query asked for.
     pub(crate) fn new(
-        facet_counts: &FacetCounts<'_>,
-        jobs: &RoaringBitmap,
+        snapshot: &Snapshot<'_>,
+        jobs: &JobSet,
+        [first, last]: [i64; 2],
         step: Option<SignedDuration>,
         refiner: &Refiner,
-    ) -> Option<Self> {
-        let [first, last] = period(facet_counts, jobs)?;
+    ) -> Result<Self> {
         let chosen =
             step.map(|step| step.as_secs()).filter(|&step| step > 0 && (last - first) / step < MAX_CHOSEN_BARS);
         let fitting = STEPS.into_iter().find(|step| (last - first) / step < MAX_BARS);
@@ -70,16 +72,19 @@ impl Histogram {
         let floor = |time: i64| time - (time - FIRST_MONDAY).rem_euclid(step);
         let length = ((floor(last) - floor(first)) / step + 1).max(MIN_BARS);
         let start = floor(last) - (length - 1) * step;
-        let buckets = buckets(facet_counts, jobs, start, step, length);
-        let most = buckets.iter().map(RoaringBitmap::len).max()?;
+        let mut counts = vec![IndexMap::new(); length as usize];
+        for (index, bucket) in buckets(snapshot, jobs, &Field::Conclusion, start, step, length)? {
+            counts[index].insert(bucket.key[0].clone().unwrap_or_default(), bucket.count);
+        }
+        let tallies = Vec::from_iter(counts.iter().map(Tally::from_counts));
+        let most = tallies.iter().map(Tally::total).max().unwrap_or_default();
         let time = |second| Timestamp::from_second(second).unwrap_or_default();
         let name = |second| if step % DAY == 0 { day(time(second)) } else { minute(time(second)) };
         let width = 100.0 / length as f64;
         // Even one job among thousands shows.
         let height = |jobs: u64| if jobs == 0 { 0.0 } else { (jobs as f64 * 100.0 / most as f64).max(3.0) };
-        let bar = |(index, jobs): (i64, &RoaringBitmap)| {
+        let bar = |(index, tally): (i64, &Tally)| {
             let from = start + index * step;
-            let tally = facet_counts.tally(jobs);
             let range = match step {
                 DAY => name(from),
                 _ if step % DAY == 0 => format!("{}..{}", name(from), name(from + step - 1)),
@@ -87,14 +92,14 @@ impl Histogram {
             };
             Bar {
                 left: index as f64 * width,
-                height: height(jobs.len()),
+                height: height(tally.total()),
                 red_height: height(tally.red()),
                 label: format!("{}: {}", name(from), tally.words()),
                 link: refiner.and(having(&Field::Created, Some(&range))),
             }
         };
-        Some(Self {
-            bars: (0..).zip(&buckets).filter(|(_, jobs)| !jobs.is_empty()).map(bar).collect(),
+        Ok(Self {
+            bars: (0..).zip(&tallies).filter(|(_, tally)| tally.total() > 0).map(bar).collect(),
             width,
             step: step_name(step),
             most: number(most),
@@ -104,11 +109,17 @@ impl Histogram {
 }
 
 impl Trend {
-    /// Builds the sparkline for a period in seconds since 1970, which includes both ends.
-    pub(crate) fn new(facet_counts: &FacetCounts<'_>, jobs: &RoaringBitmap, [first, last]: [i64; 2]) -> Self {
-        let step = (last - first) / TREND_BARS + 1;
-        let counts: Vec<u64> =
-            buckets(facet_counts, jobs, first, step, TREND_BARS).iter().map(RoaringBitmap::len).collect();
+    /// Builds the sparkline of some jobs for a period in seconds since 1970, which includes both ends.
+    pub(crate) fn of(snapshot: &Snapshot<'_>, jobs: &JobSet, period: [i64; 2]) -> Result<Self> {
+        // Every job has exactly one conclusion.
+        let by_conclusion = trend_buckets(snapshot, jobs, &Field::Conclusion, period)?;
+        Ok(Self::new(by_conclusion.iter(), period))
+    }
+
+    /// Builds the sparkline of some of the buckets from [`trend_buckets`].
+    pub(crate) fn new<'a>(buckets: impl Iterator<Item = &'a (usize, Bucket)>, [first, last]: [i64; 2]) -> Self {
+        let mut counts = [0; TREND_BARS as usize];
+        buckets.for_each(|(index, bucket)| counts[*index] += bucket.count);
         let most = counts.iter().copied().max().unwrap_or_default();
         let bars = counts.iter().enumerate().filter(|(_, jobs)| **jobs > 0);
         let [from, to] = [first, last].map(|second| day(Timestamp::from_second(second).unwrap_or_default()));
@@ -122,27 +133,38 @@ impl Trend {
 }
 
 /// Returns the start times of the oldest and the newest job, in seconds since 1970.
-pub(crate) fn period(facet_counts: &FacetCounts<'_>, jobs: &RoaringBitmap) -> Option<[i64; 2]> {
-    let times = || facet_counts.rows.of(jobs).map(|row| row.created.div_euclid(1_000_000));
-    Some([times().min()?, times().max()?])
+pub(crate) fn period(statistics: &Statistics) -> Option<[i64; 2]> {
+    let (first, last) = statistics.span?;
+    Some([first, last].map(|time| time.div_euclid(MICROSECONDS)))
 }
 
-/// Sorts jobs into `length` buckets of `step` seconds from `start`. Jobs outside the buckets are left out.
+/// Counts jobs by a field and by the bars of a sparkline.
+pub(crate) fn trend_buckets(
+    snapshot: &Snapshot<'_>,
+    jobs: &JobSet,
+    field: &Field,
+    [first, last]: [i64; 2],
+) -> Result<Vec<(usize, Bucket)>> {
+    buckets(snapshot, jobs, field, first, (last - first) / TREND_BARS + 1, TREND_BARS)
+}
+
+/// Counts jobs by a field and by `length` bars of `step` seconds from `start`. Returns each bucket with the position of
+/// its bar. Jobs outside the bars are left out.
 fn buckets(
-    facet_counts: &FacetCounts<'_>,
-    jobs: &RoaringBitmap,
+    snapshot: &Snapshot<'_>,
+    jobs: &JobSet,
+    field: &Field,
     start: i64,
     step: i64,
     length: i64,
-) -> Vec<RoaringBitmap> {
-    let mut buckets = vec![RoaringBitmap::new(); length as usize];
-    for row in facet_counts.rows.of(jobs) {
-        let index = usize::try_from((row.created.div_euclid(1_000_000) - start).div_euclid(step));
-        if let Some(bucket) = index.ok().and_then(|index| buckets.get_mut(index)) {
-            bucket.insert(row.no);
-        }
-    }
-    buckets
+) -> Result<Vec<(usize, Bucket)>> {
+    let (start, step) = (start * MICROSECONDS, step * MICROSECONDS);
+    let keys = [BucketKey::Column(field.column()), BucketKey::Period { length: step, offset: start }];
+    let with_position = |bucket: Bucket| {
+        let position = (bucket.key[1].as_ref()?.parse::<i64>().ok()? - start).div_euclid(step);
+        (0..length).contains(&position).then_some((position as usize, bucket))
+    };
+    Ok(snapshot.buckets(Aggregation::counting(&keys), jobs)?.into_iter().flatten().filter_map(with_position).collect())
 }
 
 fn step_name(step: i64) -> String {

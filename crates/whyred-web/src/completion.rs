@@ -124,13 +124,14 @@ fn values(service: &Service, name: &str, typed: &str) -> Result<Vec<Suggestion>>
         ("class", _) => Class::ALL.iter().map(|class| plain(class.name())).collect(),
         ("saved", _) => service.saved_queries()?.saved.iter().map(|saved| plain(&saved.name)).collect(),
         (_, Some(field)) if field.has_column() => {
-            let column = service.snapshot()?.values(&field.column(), &whyred_store::JobQuery::ALL)?;
+            let snapshot = service.snapshot()?;
+            let column = snapshot.value_counts(&field, &snapshot.select(&whyred_store::JobQuery::ALL)?)?;
             let typed = typed.to_lowercase();
             let mut values: Vec<_> = column.iter().filter(|(value, _)| value.to_lowercase().contains(&typed)).collect();
-            values.sort_by_key(|(value, jobs)| (!value.to_lowercase().starts_with(&typed), Reverse(jobs.len())));
-            let suggestion = |(value, jobs): &(String, roaring::RoaringBitmap)| {
+            values.sort_by_key(|(value, jobs)| (!value.to_lowercase().starts_with(&typed), Reverse(*jobs)));
+            let suggestion = |(value, jobs): &(String, u64)| {
                 let filter = Filter::equal_to(&field, value)?.to_string();
-                Some(Suggestion::new(filter.split_once(':')?.1, &count(jobs.len(), "job")))
+                Some(Suggestion::new(filter.split_once(':')?.1, &count(*jobs, "job")))
             };
             values.into_iter().filter_map(suggestion).take(MAX_SUGGESTIONS + 1).collect()
         }

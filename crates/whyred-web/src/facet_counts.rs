@@ -10,7 +10,7 @@ use whyred_model::Conclusion;
 use whyred_query::{Field, TOLERATED};
 use whyred_service::Result;
 use whyred_service::wording::number;
-use whyred_store::{JobNo, JobQuery, JobRows, Snapshot};
+use whyred_store::{JobNo, JobQuery, JobRows, JobSet, Snapshot};
 
 use crate::html::{Html, word};
 
@@ -84,26 +84,28 @@ impl<'a> FacetCounts<'a> {
         Ok(values)
     }
 
-    /// Groups these jobs by each of their matrix axes. Named axes come first. Positional axes follow if some job has no
-    /// named axis.
+    /// Groups these jobs by each of their [`axis_fields`].
     pub(crate) fn axes(&self, jobs: &RoaringBitmap) -> Result<Vec<(Field, ValueBuckets)>> {
-        let keyed_fields = self.snapshot.keyed_fields(&JobQuery::among(jobs))?;
-        let axes = keyed_fields.iter().filter_map(|name| name.strip_prefix("matrix."));
-        let (mut positions, names): (Vec<&str>, Vec<&str>) = axes.partition(|axis| axis.parse::<u32>().is_ok());
-        positions.sort_by_key(|position| position.len());
-        let split_by = |axis: &str| -> Result<(Field, ValueBuckets)> {
-            let field = Field::Axis(axis.to_owned());
-            let split = self.split(&field, jobs)?;
-            Ok((field, split))
-        };
-        let mut axes = names.into_iter().map(split_by).collect::<Result<Vec<_>>>()?;
-        let positions = positions.into_iter().map(split_by).collect::<Result<Vec<_>>>()?;
-        let named: RoaringBitmap = axes.iter().fold(RoaringBitmap::new(), |all, (_, split)| all | union_of(split));
-        if positions.first().is_some_and(|(_, split)| !union_of(split).is_subset(&named)) {
-            axes.extend(positions);
-        }
-        Ok(axes)
+        let fields = axis_fields(self.snapshot, &jobs.clone().into())?;
+        fields.into_iter().map(|field| self.split(&field, jobs).map(|split| (field, split))).collect()
     }
+}
+
+/// Returns the matrix axes of some jobs. Named axes come first. Positional axes follow if some job has no named axis.
+pub(crate) fn axis_fields(snapshot: &Snapshot<'_>, jobs: &JobSet) -> Result<Vec<Field>> {
+    let keyed_fields = snapshot.keyed_fields(&jobs.query())?;
+    let axes = keyed_fields.iter().filter_map(|name| name.strip_prefix("matrix."));
+    let (mut positions, names): (Vec<&str>, Vec<&str>) = axes.partition(|axis| axis.parse::<u32>().is_ok());
+    positions.sort_by_key(|position| position.len());
+    let field = |axis: &&str| Field::Axis((*axis).to_owned());
+    let has = |axis: &&str| JobQuery::has(field(axis).column());
+    let lacks_names = JobQuery::Or(names.iter().map(has).collect()).negated();
+    if let Some(first) = positions.first()
+        && !snapshot.any(&jobs.query().and(has(first)).and(lacks_names))?
+    {
+        positions.clear();
+    }
+    Ok(names.iter().chain(&positions).map(field).collect())
 }
 
 impl Tally {

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 
 use askama::Template;
-use roaring::RoaringBitmap;
 use whyred_query::{Expr, Field};
 use whyred_service::wording::number;
 use whyred_service::{Result, links};
+use whyred_store::{JobSet, Snapshot};
 
-use crate::facet_counts::{FacetCounts, ValueBuckets, union_of};
+use crate::facet_counts::axis_fields;
 use crate::html::{Html, word};
 use crate::refiner::{Refiner, having};
 
@@ -42,37 +42,40 @@ struct Entry {
 }
 
 impl Facets {
-    pub(crate) fn new(facet_counts: &FacetCounts<'_>, jobs: &RoaringBitmap, refiner: &Refiner) -> Result<Self> {
-        let of = |field: Field| facet_counts.split(&field, jobs).map(|split| (field, split));
+    /// Builds the facets of some jobs, of which there are `total`.
+    pub(crate) fn new(snapshot: &Snapshot<'_>, jobs: &JobSet, total: u64, refiner: &Refiner) -> Result<Self> {
+        let of = |field: Field| snapshot.value_counts(&field, jobs).map(|counts| (field, counts));
         let mut fields = vec![of(Field::Conclusion)?, of(Field::Repo)?, of(Field::Branch)?];
-        let (mut axes, positions): (Vec<_>, Vec<_>) =
-            facet_counts.axes(jobs)?.into_iter().partition(|(field, _)| !is_position(field));
-        axes.sort_by_cached_key(|(_, split)| Reverse(union_of(split).len()));
+        let (positions, axes): (Vec<_>, Vec<_>) = axis_fields(snapshot, jobs)?.into_iter().partition(is_position);
+        let mut axes = axes.into_iter().map(of).collect::<whyred_store::Result<Vec<_>>>()?;
+        axes.sort_by_cached_key(|(_, counts)| Reverse(counts.iter().map(|(_, count)| count).sum::<u64>()));
         fields.extend(axes.into_iter().take(AXES_SHOWN));
         // A position means something else in each repository's matrices.
         let (_, repos) = &fields[1];
         match repos.len() {
-            0 | 1 => fields.extend(positions.into_iter().take(AXES_SHOWN)),
+            0 | 1 => {
+                fields.extend(positions.into_iter().take(AXES_SHOWN).map(of).collect::<whyred_store::Result<Vec<_>>>()?)
+            }
             _ if positions.is_empty() => {}
             _ => fields.push(of(Field::Matrix)?),
         }
         let present = fields.into_iter().filter(|(_, split)| !split.is_empty());
-        Ok(Self(present.map(|(field, split)| Facet::new(&field, split, jobs.len(), refiner)).collect()))
+        Ok(Self(present.map(|(field, split)| Facet::new(&field, split, total, refiner)).collect()))
     }
 }
 
 impl Facet {
-    fn new(field: &Field, mut split: ValueBuckets, total: u64, refiner: &Refiner) -> Self {
-        split.sort_by_key(|(_, jobs)| Reverse(jobs.len()));
+    fn new(field: &Field, mut split: Vec<(String, u64)>, total: u64, refiner: &Refiner) -> Self {
+        split.sort_by_key(|(_, jobs)| Reverse(*jobs));
         let shown = if split.len() > VALUES_SHOWN + 1 { VALUES_SHOWN } else { split.len() };
-        let entry = |(value, jobs): &(String, RoaringBitmap)| {
+        let entry = |(value, jobs): &(String, u64)| {
             let filter = having(field, Some(value))?;
             let conclusion = value.parse().ok().filter(|_| *field == Field::Conclusion);
             Some(Entry {
                 icon: conclusion.map(Html::icon).unwrap_or_default(),
                 label: conclusion.map_or(value.as_str(), |conclusion| word(conclusion)).to_owned(),
-                count: number(jobs.len()),
-                share: (jobs.len() * 100).div_ceil(total),
+                count: number(*jobs),
+                share: (jobs * 100).div_ceil(total),
                 only: refiner.and([filter.clone()]),
                 without: refiner.and([Expr::Not(Box::new(filter))]),
             })

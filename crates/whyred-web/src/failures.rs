@@ -13,8 +13,7 @@ use whyred_store::SavedQuery;
 use crate::Page;
 use crate::badges::Badges;
 use crate::card::{EvidenceItem, Excerpt};
-use crate::chart::{Histogram, Trend, period};
-use crate::facet_counts::FacetCounts;
+use crate::chart::{Histogram, Trend, period, trend_buckets};
 use crate::grid::Grid;
 use crate::hits::{JobEntry, Origin};
 use crate::html::{Html, web_link};
@@ -92,14 +91,14 @@ pub fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
                 return Ok(Page::new(TAB, TAB, &page).with_status(StatusCode::BAD_REQUEST));
             }
         };
-    let matched = snapshot.list(&matched)?;
-    let facet_counts = &FacetCounts::new(snapshot, &matched)?;
     // All failures share one period, so that their trends can be compared.
-    let period = period(facet_counts, &matched).unwrap_or_default();
+    let period = period(&snapshot.statistics(&matched)?).unwrap_or_default();
+    let signatures = reply.failures.iter().map(|failure| JobQuery::is(Field::Signature.column(), failure.signature));
+    let listed = snapshot.narrowed(&matched, JobQuery::Or(signatures.collect()))?;
+    let buckets = trend_buckets(snapshot, &listed, &Field::Signature, period)?;
     let entry = |failure: &RankedFailure| {
-        let jobs = snapshot
-            .find(&JobQuery::is(Field::Signature.column(), failure.signature).and(JobQuery::among(&matched)))?;
-        Ok((Entry::new(failure), Trend::new(facet_counts, &jobs, period)))
+        let signature = Some(failure.signature.to_string());
+        (Entry::new(failure), Trend::new(buckets.iter().filter(|(_, bucket)| bucket.key[0] == signature), period))
     };
     let page = Failures {
         search_box: SearchBox::new(
@@ -108,7 +107,7 @@ pub fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
             &reply.warnings,
         ),
         total: Some(count(reply.total, "failure")),
-        entries: reply.failures.iter().map(entry).collect::<Result<_>>()?,
+        entries: reply.failures.iter().map(entry).collect(),
         more: (reply.total > limit as u64).then(|| {
             links::with_query(
                 "/failures",
@@ -124,15 +123,15 @@ pub fn one(service: &Service, signature: &str, parameters: &Parameters) -> Resul
     let detail = service.failure(signature)?;
     let failure = &detail.failure;
     let snapshot = &service.diagnosed_snapshot()?;
-    let jobs = snapshot.find(&JobQuery::is(Field::Signature.column(), failure.signature))?;
-    let facet_counts = &FacetCounts::new(snapshot, &jobs)?;
+    let jobs = snapshot.select(&JobQuery::is(Field::Signature.column(), failure.signature))?;
+    let period = period(&snapshot.statistics(&jobs)?);
     let refiner = &Refiner::of_value(&Field::Signature, &failure.signature.to_string());
     let Parameters { matrix, rows, columns, .. } = parameters;
     let page = Failure {
         entry: Entry::new(failure),
         evidence: failure.verdict.labelled_evidence().iter().map(EvidenceItem::new).collect(),
         excerpt: Excerpt::new(Html::sentence("from the newest job"), failure.latest, &detail.excerpt),
-        histogram: Histogram::new(facet_counts, &jobs, None, refiner),
+        histogram: period.map(|period| Histogram::new(snapshot, &jobs, period, None, refiner)).transpose()?,
         grid: crate::search::grid(service, snapshot, &jobs, refiner, [matrix, rows, columns])?,
         jobs: detail.jobs.iter().take(JOBS_SHOWN).map(|job| (JobEntry::new(job), Origin::of_job(job))).collect(),
         search: links::search(&refiner.query.to_string()),

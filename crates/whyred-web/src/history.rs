@@ -12,9 +12,9 @@ use whyred_query::{Expr, Field};
 use whyred_service::links::{self, NONE};
 use whyred_service::wording::{count, short_sha};
 use whyred_service::{Result, Service, ServiceError};
-use whyred_store::{JobNo, JobQuery, JobRow, Order, Snapshot};
+use whyred_store::{Bucket, JobNo, JobQuery, JobRow, JobSet, Order, Snapshot};
 
-use crate::facet_counts::{FacetCounts, ValueBuckets, union_of};
+use crate::facet_counts::FacetCounts;
 use crate::html::{Html, word};
 use crate::natural_order::natural_key;
 use crate::page::Choice;
@@ -23,6 +23,7 @@ use crate::{Page, welcome};
 const TAB: &str = "History";
 const COMMITS_PER_PAGE: usize = 16;
 const MAX_JOBS: usize = 300;
+const MAIN_BRANCHES: [&str; 2] = ["main", "master"];
 const MAX_CHOICES: usize = 500;
 
 /// The query string of the history page. An empty field is chosen automatically.
@@ -84,23 +85,21 @@ pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
     let Some(newest) = snapshot.first(&JobQuery::ALL, Order::NewestFirst, 1)?.pop() else {
         return Ok(welcome::page().with_warnings(service.source_warnings(&Expr::and([]))?));
     };
-    let (repo, jobs, repos) =
-        choose_value(snapshot, &Field::Repo, &snapshot.find(&JobQuery::ALL)?, &parameters.repo, |_, jobs| {
-            jobs.contains(newest.no)
-        })?;
+    let newest_repo = snapshot.job(newest.no)?.summary.repo.clone().unwrap_or_else(|| NONE.to_owned());
+    let all = snapshot.select(&JobQuery::ALL)?;
+    let (repo, jobs, repos) = choose_value(snapshot, &Field::Repo, &all, &parameters.repo, &[&newest_repo])?;
     if ![&repo, ""].iter().any(|known| known.eq_ignore_ascii_case(&parameters.repo)) {
         return Err(ServiceError::NotFound(format!("no job of the repository `{}` is stored", parameters.repo)));
     }
-    let (branch, mut jobs, branches) = choose_value(snapshot, &Field::Branch, &jobs, &parameters.branch, |name, _| {
-        ["main", "master"].contains(&name)
-    })?;
+    let (branch, mut jobs, branches) =
+        choose_value(snapshot, &Field::Branch, &jobs, &parameters.branch, &MAIN_BRANCHES)?;
     // A fork's branch can have the name of the repository's own.
-    let of_pull_requests = union_of(&snapshot.values_among(&Field::Pr, &jobs)?);
-    if ["main", "master"].contains(&branch.as_str()) && of_pull_requests != jobs {
-        jobs -= of_pull_requests;
+    let without_pull_requests = snapshot.narrowed(&jobs, JobQuery::has(Field::Pr.column()).negated())?;
+    if MAIN_BRANCHES.contains(&branch.as_str()) && snapshot.len_of(&without_pull_requests)? > 0 {
+        jobs = without_pull_requests;
     }
-    let (workflow, jobs, workflows) =
-        choose_value(snapshot, &Field::Workflow, &jobs, &parameters.workflow, |_, _| false)?;
+    let (workflow, jobs, workflows) = choose_value(snapshot, &Field::Workflow, &jobs, &parameters.workflow, &[])?;
+    let jobs = snapshot.list(&jobs)?;
     let facet_counts = &FacetCounts::new(snapshot, &jobs)?;
     let (commits, runs_of_jobs) = group_by_commit_and_job(facet_counts, &jobs)?;
 
@@ -147,23 +146,26 @@ pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
 fn choose_value(
     snapshot: &Snapshot<'_>,
     field: &Field,
-    jobs: &RoaringBitmap,
+    jobs: &JobSet,
     wanted: &str,
-    is_usual: impl Fn(&str, &RoaringBitmap) -> bool,
-) -> Result<(String, RoaringBitmap, Vec<Choice>)> {
-    let mut split: ValueBuckets = snapshot.values_among(field, jobs)?;
-    let without_value = jobs - union_of(&split);
-    if !without_value.is_empty() {
-        split.push((NONE.to_owned(), without_value));
-    }
-    split.sort_by_key(|(value, jobs)| {
-        (!value.eq_ignore_ascii_case(wanted), !is_usual(value, jobs), Reverse(jobs.len()))
+    usual: &[&str],
+) -> Result<(String, JobSet, Vec<Choice>)> {
+    let mut buckets = snapshot.counts_by(std::slice::from_ref(field), jobs)?;
+    let name = |bucket: &Bucket| bucket.key[0].as_deref().unwrap_or(NONE).to_owned();
+    buckets.sort_by_cached_key(|bucket| {
+        let name = name(bucket);
+        (!name.eq_ignore_ascii_case(wanted), !usual.contains(&name.as_str()), Reverse(bucket.count))
     });
-    split.truncate(MAX_CHOICES);
-    let (value, jobs) = split.first().cloned().unwrap_or_default();
-    split.sort_by_cached_key(|(value, _)| natural_key(value));
-    let choices = Choice::list(split.into_iter().map(|(value, _)| (value.clone(), value)), &value);
-    Ok((value, jobs, choices))
+    buckets.truncate(MAX_CHOICES);
+    let value = buckets.first().map(name).unwrap_or_default();
+    let having = match buckets.first().and_then(|bucket| bucket.key[0].as_ref()) {
+        Some(value) => JobQuery::is(field.column(), value),
+        None => JobQuery::has(field.column()).negated(),
+    };
+    let mut names = Vec::from_iter(buckets.iter().map(name));
+    names.sort_by_cached_key(|name| natural_key(name));
+    let choices = Choice::list(names.into_iter().map(|name| (name.clone(), name)), &value);
+    Ok((value, snapshot.narrowed(jobs, having)?, choices))
 }
 
 /// A job's runs by the positions of their commits, oldest first.

@@ -4,15 +4,17 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use askama::Template;
-use roaring::RoaringBitmap;
+use roaring::MultiOps;
 use whyred_model::{JobSummary, Level, RunId, Source};
 use whyred_service::wording::{duration, minute, run_name, short_sha};
 use whyred_service::{Result, ids, links};
-use whyred_store::{Hit, Match, Snapshot};
+use whyred_store::{Hit, JobSet, Match, Order, Snapshot};
 
 use crate::facet_counts::{FacetCounts, Tally};
 use crate::html::{Html, without_partial_words};
 
+/// A guess by which the first request for jobs usually covers a page of runs.
+const JOBS_PER_RUN: usize = 32;
 const LINE_BYTES: usize = 320;
 const BYTES_BEFORE_MATCH: usize = 100;
 
@@ -129,24 +131,27 @@ impl HitEntry {
 
 impl RunEntry {
     /// Returns a page of the runs that have one of `jobs`, newest first, and the number of all such runs.
-    pub(crate) fn list(
-        facet_counts: &FacetCounts<'_>,
-        jobs: &RoaringBitmap,
-        skip: usize,
-        take: usize,
-    ) -> Result<(Vec<Self>, usize)> {
+    pub(crate) fn list(snapshot: &Snapshot<'_>, jobs: &JobSet, skip: usize, take: usize) -> Result<Vec<Self>> {
+        let wanted = skip.saturating_add(take);
         let mut newest_starts: HashMap<RunId, i64> = HashMap::new();
-        for row in facet_counts.rows.of(jobs) {
-            let newest = newest_starts.entry(row.run_id).or_default();
-            *newest = row.created.max(*newest);
+        let mut last_start = i64::MAX;
+        'pages: for rows in snapshot.in_order(jobs.query(), Order::NewestFirst, JOBS_PER_RUN * take) {
+            for row in rows? {
+                // Runs that start at the same time are ordered by id, so all of them are needed.
+                if newest_starts.len() >= wanted && row.created < last_start {
+                    break 'pages;
+                }
+                newest_starts.entry(row.run_id).or_insert(row.created);
+                last_start = row.created;
+            }
         }
-        let total = newest_starts.len();
         let mut runs = Vec::from_iter(newest_starts);
         runs.sort_unstable_by_key(|&(id, newest)| (Reverse(newest), id));
+        let members = runs.into_iter().skip(skip).take(take).map(|(run_id, _)| ids::jobs_of_run(snapshot, run_id));
+        let members = members.collect::<std::result::Result<Vec<_>, _>>()?;
+        let facet_counts = FacetCounts::new(snapshot, &members.iter().union())?;
         let mut entries = Vec::new();
-        for (run_id, _) in runs.into_iter().skip(skip).take(take) {
-            let members = &ids::jobs_of_run(facet_counts.snapshot, run_id)?;
-            let facet_counts = FacetCounts::new(facet_counts.snapshot, members)?;
+        for members in &members {
             let first_failure =
                 (members - &facet_counts.tolerated).iter().find(|&job| facet_counts.conclusion(job).is_red());
             let representative = first_failure.or(members.min()).unwrap_or_default();
@@ -171,7 +176,7 @@ impl RunEntry {
                 tally,
             });
         }
-        Ok((entries, total))
+        Ok(entries)
     }
 }
 

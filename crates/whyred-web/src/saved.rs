@@ -12,7 +12,6 @@ use whyred_store::{Alert, JobQuery, Number, SavedQuery, matching};
 
 use crate::Page;
 use crate::chart::Trend;
-use crate::facet_counts::FacetCounts;
 use crate::html::{Html, web_link};
 
 const TAB: &str = "Saved";
@@ -95,7 +94,7 @@ pub fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
             run: links::search(&by_name.to_string()),
             edit: links::saved(&saved.name),
             issue: web_link(saved.issue.as_ref()),
-            trend: Trend::new(&FacetCounts::new(snapshot, &found.jobs)?, &found.jobs, period),
+            trend: Trend::of(snapshot, &found.jobs.clone().into(), period)?,
             recent: format!("{}{}", if found.partial { "at least " } else { "" }, count(found.jobs.len(), "job")),
             alert: status.map(|status| (wording::alert(&status.alert), status.is_firing)),
             saved,

@@ -3,14 +3,13 @@
 use askama::Template;
 use http::StatusCode;
 use jiff::Timestamp;
-use roaring::RoaringBitmap;
 use serde::Deserialize;
 use whyred_query::{Aggregate, Expr, Field};
 use whyred_service::wording::count;
 use whyred_service::{Result, SearchRequest, Service, links};
-use whyred_store::{JobQuery, Snapshot, matching};
+use whyred_store::{Bucket, JobQuery, JobSet, Snapshot, matching};
 
-use crate::chart::Histogram;
+use crate::chart::{Histogram, period};
 use crate::facet_counts::FacetCounts;
 use crate::facets::Facets;
 use crate::grid::{Grid, GridSpec, families};
@@ -96,8 +95,7 @@ pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
             return Ok(Page::new(TAB, title, &search).with_status(StatusCode::BAD_REQUEST));
         }
     };
-    let jobs = snapshot.list(&jobs)?;
-    let facet_counts = &FacetCounts::new(snapshot, &jobs)?;
+    let statistics = snapshot.statistics(&jobs)?;
     let read = reply.query.as_str();
     let view = if lists_runs { "runs" } else { parameters.view.as_str() };
     let Parameters { matrix, rows, columns, .. } = parameters;
@@ -118,11 +116,10 @@ pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
     if aggregate.is_some() {
         results.groups = Groups::new(reply.groups.as_deref().unwrap_or_default(), refiner);
     } else if lists_runs {
-        let (runs, total) = RunEntry::list(facet_counts, &jobs, parameters.skip, RUNS_PER_PAGE)?;
-        results.runs = runs;
-        results.total += &format!(" in {}", count(total as u64, "run"));
+        results.runs = RunEntry::list(snapshot, &jobs, parameters.skip, RUNS_PER_PAGE)?;
+        results.total += &format!(" in {}", count(statistics.runs, "run"));
         let skip = parameters.skip.saturating_add(RUNS_PER_PAGE);
-        results.next = (skip < total).then(|| next("skip", &skip.to_string()));
+        results.next = ((skip as u64) < statistics.runs).then(|| next("skip", &skip.to_string()));
     } else {
         let filter = service.expand_saved(&refiner.query.filter)?;
         let terms = filter.positive_leaves().into_iter().filter(|leaf| matches!(leaf, Expr::Text(_)));
@@ -135,10 +132,10 @@ pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
         results.views = views(&refiner.query.filter.to_string(), aggregate.is_none().then_some(lists_runs));
         results.actions = actions(read);
     }
-    if is_linkable && !jobs.is_empty() {
+    if let Some(period) = period(&statistics).filter(|_| is_linkable) {
         let step = if let Some(Aggregate::Timeline(step)) = aggregate { Some(*step) } else { None };
-        results.histogram = Histogram::new(facet_counts, &jobs, step, refiner);
-        results.facets = Some(Facets::new(facet_counts, &jobs, refiner)?);
+        results.histogram = Some(Histogram::new(snapshot, &jobs, period, step, refiner)?);
+        results.facets = Some(Facets::new(snapshot, &jobs, reply.total, refiner)?);
         if !is_blank && aggregate.is_none() && parameters.cursor.is_empty() && parameters.skip == 0 {
             results.grid = grid(service, snapshot, &jobs, refiner, [matrix, rows, columns])?;
             if let Some(grid) = &mut results.grid {
@@ -157,14 +154,24 @@ pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
 pub(crate) fn grid(
     service: &Service,
     snapshot: &Snapshot<'_>,
-    matched: &RoaringBitmap,
+    matched: &JobSet,
     refiner: &Refiner,
     [matrix, rows, columns]: [&str; 3],
 ) -> Result<Option<Grid>> {
     let filter = service.expand_saved(&refiner.query.filter)?;
     let names_a_run = |part: &&Expr| matches!(part, Expr::Filter(filter) if matches!(filter.field(), Field::Run | Field::Pr | Field::Sha));
     let scope = Expr::and(filter.conjuncts().iter().filter(names_a_run).cloned().chain([filter.scope()]));
-    let population = matching(snapshot, &scope, JobQuery::ALL, Timestamp::now(), service.deadline())?.jobs | matched;
+    // Only the matrix jobs of the repositories that have a matching one can be in a grid.
+    let in_matrix = JobQuery::has(Field::Axis("1".to_owned()).column());
+    let matched = snapshot.narrowed(matched, in_matrix.clone())?;
+    let in_repo = |bucket: Bucket| match &bucket.key[0] {
+        Some(repo) => JobQuery::is(Field::Repo.column(), repo),
+        None => JobQuery::has(Field::Repo.column()).negated(),
+    };
+    let in_repos = JobQuery::Or(snapshot.counts_by(&[Field::Repo], &matched)?.into_iter().map(in_repo).collect());
+    let matched = &snapshot.list(&matched)?;
+    let population =
+        matching(snapshot, &scope, in_matrix.and(in_repos), Timestamp::now(), service.deadline())?.jobs | matched;
     let facet_counts = &FacetCounts::new(snapshot, &population)?;
     let mut families = families(facet_counts, matched, &population)?;
     families.retain(|family| family.jobs.len() > 1);

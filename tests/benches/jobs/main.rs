@@ -6,12 +6,14 @@
 mod history;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use reqwest::Method;
 use serde_json::json;
+use whyred_tests::engines::Cluster;
 use whyred_tests::measure::{self, median, timed};
 use whyred_tests::{Daemon, Scratch};
 
@@ -46,6 +48,10 @@ fn main() {
         subject.daemon = Some(subject.scratch.serve(&[]));
     }
     compare_requests(&mut stores);
+    if stores.0[0].scratch.cluster().is_some() {
+        // The engines do most of the remaining work, and their CPU time is not the daemon's.
+        return;
+    }
     stores.compare("CPU to ingest one more job, ms", FEW_ROUNDS, |subject, _| subject.cpu_per_upload());
     stores.compare("CPU with 20 alerts and a job a second, ms/s", FEW_ROUNDS, |subject, _| subject.cpu_of_alerts());
     stores.compare("deleting one job, ms", FEW_ROUNDS, |subject, round| {
@@ -84,6 +90,8 @@ fn compare_requests(stores: &mut Comparison) {
         daemon.timed_search(&format!("repo:{} is:failure | count by matrix.os", job.repo())).0
     });
     stores.after_uploads("failures since:7d, ms", |daemon, _| daemon.timed_get("failures?q=since:7d").0);
+    stores.after_uploads("the front page, ms", |daemon, _| daemon.timed_get("/").0);
+    stores.compare("heap after those too, MB", 1, |subject, _| subject.daemon().memory("RssAnon"));
 }
 
 fn upload(daemon: &Daemon, job: &Job) {
@@ -117,6 +125,9 @@ impl Subject {
     /// Fills a store, or copies the one that an earlier run left in `keep_in`.
     fn new(jobs: u64, keep_in: Option<&Path>) -> Self {
         let scratch = Scratch::default();
+        if scratch.cluster().is_some() {
+            return Self::on_cluster(jobs, keep_in.is_some());
+        }
         let kept = keep_in.map(|folder| folder.join(jobs.to_string()));
         let copy = |from: &Path, to: &Path| {
             std::fs::create_dir_all(to.parent().unwrap()).unwrap();
@@ -133,6 +144,23 @@ impl Subject {
         assert_eq!(scratch.search("| count")["total"], jobs);
         assert!(std::process::Command::new("sync").status().unwrap().success());
         Self { scratch, daemon: None, jobs, next_job: jobs }
+    }
+
+    /// Fills a cluster, unless an earlier run has kept one of this size.
+    fn on_cluster(jobs: u64, is_kept: bool) -> Self {
+        let mut cluster = Cluster::default();
+        if is_kept {
+            cluster.name = format!("kept-jobs-{jobs}");
+        }
+        let cluster = Arc::new(cluster);
+        // A cluster is deleted when its last reference is dropped.
+        std::mem::forget(is_kept.then(|| cluster.clone()));
+        let scratch = Scratch::on(&cluster, "shards = 3\nlease_time = '15s'");
+        let stored = || scratch.search("| count")["total"].as_u64().unwrap();
+        if stored() < jobs {
+            println!("{jobs} jobs took {:.0} s", fill(&scratch, jobs));
+        }
+        Self { next_job: stored(), scratch, daemon: None, jobs }
     }
 
     fn daemon(&self) -> &Daemon {

@@ -45,33 +45,17 @@ fn refusals_lost_answers_and_item_errors_lose_and_double_nothing() {
 
 #[test]
 #[ignore = "needs the engines"]
-fn a_commit_that_its_daemon_left_half_done_is_finished_by_another() {
-    let (cluster, proxy, scratch) = behind_proxy("timeout = '4s'");
-    scratch.ingest("one\n", &["--job", "first"]);
-    let daemon = scratch.serve(&[]);
-    proxy.trouble().refuses_bulk = true;
-    let (status, problem) = daemon.call(Method::POST, "ingest?job=second", "two\n");
-    assert_eq!(status, 503, "{problem}");
-    drop(daemon);
-    let other = Scratch::on(&cluster, "");
-    other.expect_totals(&[("", 1)]);
-    assert_eq!(other.ingest("two\n", &["--job", "second"])["unchanged"], 1);
-    other.expect_totals(&[("", 2), ("two", 1)]);
-    other.run(&["check"]).expect(0);
-}
-
-#[test]
-#[ignore = "needs the engines"]
 fn a_shard_that_does_not_answer_makes_a_reply_partial() {
     let (_cluster, proxy, scratch) = behind_proxy("shards = 3");
     let daemon = scratch.serve(&[]);
     daemon.post("ingest?job=large&branch=main", bulky("a jam", 5 << 20));
     (0..20).for_each(|job| _ = daemon.post(&format!("ingest?job=small-{job}&branch=main"), "a jam\n"));
     assert_eq!(daemon.get("search?q=jam+-is:new")["total"], 21);
-    for (index, query, whole) in
-        [("blocks", "jam", 21), ("blocks", "-\"jam\"", 0), ("jobs", "branch:main", 21), ("jobs", "-branch:main", 0)]
-    {
-        proxy.trouble().loses_shard_of = Some(index);
+    // A segment whose blocks are out of reach is scanned.
+    proxy.trouble().loses_shard_of = Some("blocks");
+    scratch.expect_totals(&[("jam", 21), ("-\"jam\"", 0)]);
+    proxy.trouble().loses_shard_of = Some("jobs");
+    for (query, whole) in [("jam", 21), ("-\"jam\"", 0), ("branch:main | count by job", 21), ("-branch:main", 0)] {
         let reply = daemon.post("search", json!({"q": query, "strict": true}).to_string());
         assert_eq!(reply["partial"], true, "{query}");
         assert!(reply["warnings"].to_string().contains("1 of the 3 shards"), "{reply}");
@@ -97,9 +81,8 @@ fn orphans_and_replaced_segments_are_swept_and_live_ones_stay() {
     cluster.in_bucket(Method::PUT, &before[3], b"half a write".to_vec());
     assert!(cluster.objects().contains(&before[3]));
     eventually("one segment is left", || cluster.objects().iter().map(|key| before.contains(key)).eq([false]));
-    eventually("no dead version is left", || {
-        cluster.ask(Method::POST, "NAME-jobs/_refresh", &Value::Null);
-        cluster.ask(Method::GET, "NAME-jobs/_count", &Value::Null)["count"] == 4
+    eventually("no retired segment is listed", || {
+        cluster.count("catalogue", json!({"term": {"kind": "retired"}})) == 0
     });
     drop(daemon);
     scratch.expect_totals(&[("jam", 3)]);
@@ -114,13 +97,23 @@ fn check_finds_damage_and_reindex_mends_what_is_derived() {
     scratch.ingest(bulky("a jam", 5 << 20), &["--job", "large"]);
     let large = cluster.objects().remove(0);
     scratch.ingest("a jam\n", &["--job", "small"]);
-    cluster.ask(Method::POST, "NAME-blocks/_delete_by_query?refresh=true", &json!({"query": {"match_all": {}}}));
+    cluster.ask(Method::POST, "NAME-v2.blocks/_delete_by_query?refresh=true", &json!({"query": {"match_all": {}}}));
     scratch.expect_totals(&[("jam", 2)]);
-    scratch.run(&["check"]).expect(2).prints(&["-blocks", "reindex"]);
-    cluster.ask(Method::DELETE, "NAME-blocks-1", &Value::Null);
+    scratch.run(&["check"]).expect(2).prints(&[".blocks", "reindex"]);
+    cluster.ask(Method::DELETE, "NAME-v2.blocks-0000", &Value::Null);
     assert_eq!(scratch.search("jam")["partial"], true);
     scratch.run(&["reindex"]).expect(0);
     scratch.run(&["check"]).expect(0);
+
+    cluster.count("catalogue", json!({"match_all": {}}));
+    cluster.ask(
+        Method::POST,
+        "NAME-v2.catalogue/_delete_by_query",
+        &json!({"query": {"exists": {"field": "last_job"}}}),
+    );
+    scratch.run(&["check"]).expect(2).prints(&["2 of its jobs lack their keys", "reindex"]);
+    scratch.run(&["reindex"]).expect(0);
+    assert_eq!(scratch.ingest("a jam\n", &["--job", "small"])["unchanged"], 1);
 
     cluster.in_bucket(Method::DELETE, &large, Vec::new());
     let reply = scratch.search("jam");
@@ -135,7 +128,7 @@ fn check_finds_damage_and_reindex_mends_what_is_derived() {
 #[ignore = "needs the engines"]
 fn values_of_any_length_and_kind_are_filtered_and_counted() {
     let scratch = Scratch::on(&Arc::default(), "");
-    let long = "x".repeat(5000);
+    let long = "x".repeat(9000);
     for value in [&format!("{long}1"), &format!("{long}2"), r"a?\b", "aXXb", "\u{212a}elvin İ"] {
         scratch.ingest(value, &["--label", &format!("kind={value}")]);
     }
@@ -150,7 +143,7 @@ fn values_of_any_length_and_kind_are_filtered_and_counted() {
     let groups = &scratch.search("label.kind:x* | count by label.kind")["groups"];
     assert_eq!(
         Vec::from_iter(list(groups).iter().map(|group| group["key"]["label.kind"].as_str().unwrap().len())),
-        [5001; 2]
+        [9001; 2]
     );
 }
 

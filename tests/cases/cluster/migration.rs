@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use reqwest::Method;
 use serde_json::{Value, json};
 use whyred_tests::engines::Cluster;
@@ -95,22 +97,43 @@ fn the_job_logs_give_exact_counts_from_a_cluster_and_come_back_whole() {
 fn a_cluster_of_format_1_opens_with_the_logs_that_it_hid() {
     let cluster = Arc::<Cluster>::default();
     let scratch = Scratch::on(&cluster, "");
-    // This creates the indices, whose documents are then replaced.
-    scratch.run(&["status"]).expect(0);
-    for line in include_str!("../../fixtures/hidden-logs/cluster.jsonl").lines() {
-        let row: Value = serde_json::from_str(line).unwrap();
-        let text = |name: &str| row[name].as_str().unwrap();
-        if row["object"].is_string() {
-            cluster.in_bucket(
-                Method::PUT,
-                &format!("{}/{}", cluster.name, text("object")),
-                hex::decode(text("hex")).unwrap(),
-            );
-            continue;
-        }
-        let (index, id) = (text("index"), text("id").replace('/', "%2F"));
-        let path = format!("NAME-{index}/_doc/{id}?version_type=external_gte&version={}", row["version"]);
-        assert!(cluster.ask(Method::PUT, &path, &row["source"])["result"].is_string(), "{path}");
+    // This export has only documents and objects, under shorter names.
+    let mut rows =
+        include_str!("../../fixtures/hidden-logs/cluster.jsonl").replace(r#"{"object":""#, r#"{"object":"NAME/"#);
+    for index in ["catalogue", "jobs"] {
+        rows = rows.replace(&format!(r#"{{"index":"{index}""#), &format!(r#"{{"index":"NAME-{index}-1""#));
     }
+    let indices =
+        include_str!("../../fixtures/clusters/1/cluster.jsonl").lines().filter(|line| line.contains(r#""create":"#));
+    cluster.import(&Vec::from_iter(indices.chain(rows.lines())).join("\n"));
+    leave_a_commit_half_done(&cluster);
     crate::old_stores::expect_hidden_logs_back(&scratch);
+    assert_eq!(
+        scratch.run(&["saved", "list", "--json"]).expect(0).json()["saved"][0]["query"],
+        "words:\"broke spring\""
+    );
+    // All that is left of the old indices tells a daemon of format 1 to keep out.
+    let left = cluster.ask(Method::GET, "NAME-catalogue/_doc/head", &Value::Null);
+    assert_eq!(left["_source"]["head"], r#"{"state":{"format":2}}"#);
+    assert_eq!(cluster.ask(Method::GET, "NAME-jobs", &Value::Null)["status"], 404);
+}
+
+/// Puts a commit that saves a query into the redo log of format 1, without applying it.
+fn leave_a_commit_half_done(cluster: &Cluster) {
+    let path = "NAME-catalogue/_doc/head";
+    let mut head: Value =
+        serde_json::from_str(cluster.ask(Method::GET, path, &Value::Null)["_source"]["head"].as_str().unwrap())
+            .unwrap();
+    head["next"] = head["state"].clone();
+    let target =
+        json!({"_index": format!("{}-catalogue", cluster.name), "_id": "1", "version": 99, "version_type": "external"});
+    let saved = json!({"name": "spring", "query": "broke spring"}).to_string();
+    let action = format!(
+        "{}\n{}\n",
+        json!({"index": target}),
+        json!({"key": "saved/spring", "listed": "saved/spring", "order": "1", "value": saved})
+    );
+    let changes = zstd::encode_all(&postcard::to_stdvec(&vec![action]).unwrap()[..], 1).unwrap();
+    let source = json!({"head": head.to_string(), "changes": BASE64_STANDARD.encode(changes)});
+    assert_eq!(cluster.ask(Method::PUT, path, &source)["result"], "updated");
 }

@@ -2,6 +2,9 @@
 
 mod daemons;
 mod faults;
+mod kills;
 mod migration;
 mod nodes;
-mod proxy;
+mod periods;
+pub(crate) mod proxy;
+mod signatures;

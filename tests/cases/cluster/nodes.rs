@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use whyred_tests::engines::Cluster;
 use whyred_tests::{Ran, Scratch, eventually};
 
-use crate::samples::strings;
+use crate::samples::{list, strings};
 use crate::stand_in::github::{Github, Run, TOKEN};
 
 struct Nodes(Scratch);
@@ -55,7 +55,7 @@ fn losing_a_node_and_a_daemon_loses_and_doubles_no_job() {
     );
     let settings = "shards = 3\nreplicas = 1\nlease_time = '10s'";
 
-    // The victim is the node that has the primary copy of the head.
+    // The victim is the node that has the primary copy of the entries, with the leases and the counter.
     Scratch::embedded()
         .write("first.toml", cluster.config(settings))
         .run(&["status", "--config", "first.toml"])
@@ -63,11 +63,30 @@ fn losing_a_node_and_a_daemon_loses_and_doubles_no_job() {
     eventually("every replica is there", || {
         cluster.ask(Method::GET, "_cluster/health", &Value::Null)["status"] == "green"
     });
-    let place =
-        cluster.ask(Method::GET, "NAME-catalogue/_search_shards?routing=head&preference=_primary", &Value::Null);
+    let place = cluster.ask(Method::GET, "NAME-v2.entries/_search_shards?preference=_primary", &Value::Null);
     let victim =
         place["nodes"][place["shards"][0][0]["node"].as_str().unwrap()]["name"].as_str().unwrap().replace("node-", "");
     cluster.opensearch.swap(victim.parse().unwrap(), 2);
+
+    // A second store has no replicas, and so loses one shard of its jobs for good.
+    let fragile = Arc::new(Cluster::at(&cluster.opensearch.join(","), addresses[1]));
+    let fragile_scratch = Scratch::on(&fragile, "shards = 3");
+    let fragile_daemon = fragile_scratch.serve(&[]);
+    (0..20).for_each(|job| _ = fragile_daemon.post(&format!("ingest?job={job}"), format!("a jam in {job}\n")));
+    let elsewhere = json!({"index.routing.allocation.exclude._name": format!("node-{victim}")});
+    fragile.ask(Method::PUT, "NAME-v2.entries,NAME-v2.catalogue,NAME-v2.blocks/_settings", &elsewhere);
+    let only_one_each = json!({"index.routing.allocation.total_shards_per_node": 1});
+    fragile.ask(Method::PUT, "NAME-v2.jobs/_settings", &only_one_each);
+    eventually("the victim has one shard of the jobs, and no other", || {
+        let shards = fragile.ask(Method::GET, "_cat/shards/NAME-*?format=json", &Value::Null);
+        let on_victim =
+            list(&shards).iter().filter(|shard| shard["node"].as_str().unwrap().contains(&format!("node-{victim}")));
+        on_victim
+            .map(|shard| shard["index"].as_str().unwrap().contains(".jobs") && shard["state"] == "STARTED")
+            .eq([true])
+    });
+    assert_eq!(fragile_daemon.get("search?q=jam")["total"], 20);
+
     let cluster = Arc::new(cluster);
     let scratches = [(); 2].map(|()| Scratch::on(&cluster, settings));
     let mut first = scratches[0].serve_with(&config);
@@ -133,6 +152,10 @@ fn losing_a_node_and_a_daemon_loses_and_doubles_no_job() {
         drop(_is_over);
         (uploads.map(|upload| upload.join().unwrap()).concat(), live.join().unwrap())
     });
+
+    let reply = fragile_daemon.get("search?q=jam");
+    assert!(reply["partial"] == true && (1..20).contains(&reply["total"].as_u64().unwrap()), "{reply}");
+    assert_eq!(fragile_daemon.call(Method::POST, "delete", json!({"q": "jam"}).to_string()).0, 503);
 
     let later = Run::new(2, 0);
     github.state().runs.insert(later.id, later);

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use tantivy::TantivyDocument;
 use tantivy::schema::{BytesOptions, FAST, Field, JsonObjectOptions, NumericOptions, OwnedValue, STORED, Schema};
 use tantivy::tokenizer::RAW_TOKENIZER_NAME;
-use whyred_model::{Level, fold};
+use whyred_model::fold;
 use whyred_query::{INHERITED_COLUMN, LOWERCASE_REPO_COLUMN, RULES_COLUMN, TextColumn};
 use whyred_store::{DistinctTrigrams, JobDocument, Number, UNREADABLE_COLUMN};
 
@@ -98,7 +98,7 @@ impl Encoder {
         for timeline in &job.timelines {
             document.add_u64(FIELDS.timelines, timeline.0);
         }
-        for trigram in self.trigrams.of(&self.folded_text(job)) {
+        for trigram in self.trigrams.of(&job.folded_text()) {
             document.add_u64(FIELDS.trigrams, trigram.into());
         }
         if let Some(outline) = &job.outline {
@@ -138,25 +138,6 @@ impl Encoder {
     fn is_filtered(&self, column: &str) -> bool {
         let is_lines_only = |kind: &TextColumn| matches!(kind, TextColumn::Annotation(_) | TextColumn::ErrorDetail);
         !self.text_columns.iter().any(|(kind, name)| name == column && is_lines_only(kind))
-    }
-
-    /// Returns the lines of the job's text columns, folded.
-    ///
-    /// A term can ask for a marker such as `##[error]`, which these lines have as their kind and not as text. So each
-    /// line comes with its marker.
-    fn folded_text(&self, job: &JobDocument) -> Vec<u8> {
-        let mut text = String::new();
-        for (kind, name) in &self.text_columns {
-            let marker = match kind {
-                TextColumn::Name => "",
-                TextColumn::Annotation(level) => level.marker(),
-                TextColumn::ErrorDetail | TextColumn::Test => Level::Error.marker(),
-            };
-            for line in job.values(name) {
-                text.extend([marker, line, "\n"]);
-            }
-        }
-        fold(&text)
     }
 }
 

@@ -7,8 +7,13 @@ use jiff::Timestamp;
 use roaring::RoaringBitmap;
 use whyred_index::EmbeddedBackend;
 use whyred_model::{Conclusion, Facts, Record};
-use whyred_query::Expr;
-use whyred_store::{Erasure, JobDocument, JobQuery, JobRow, Number, Order, Store, ValueTest, Write, count_runs};
+use whyred_query::{Expr, Field, Sort, SortKey};
+use whyred_store::{
+    Aggregation, Bucket, BucketKey, Erasure, JobDocument, JobQuery, JobRow, Number, Order, Snapshot, SortValue, Store,
+    ValueTest, Write, count_runs, page,
+};
+
+use crate::world::{cluster_store, new_cluster};
 
 const COLUMNS: [&str; 7] = ["repo", "branch", "job", "title", "sha", "label.pool", "conclusion"];
 
@@ -77,7 +82,11 @@ fn query(rng: &mut Rng, jobs: &[JobDocument], depth: u8) -> JobQuery {
 fn check_queries(store: &Store, rng: &mut Rng) {
     let snapshot = store.snapshot().unwrap();
     let rows = snapshot.rows(&snapshot.find(&JobQuery::ALL).unwrap()).unwrap();
-    let document = |row: &JobRow| JobDocument::new(row.no, &snapshot.job(row.no).unwrap(), row.changed);
+    snapshot.preload(&rows.iter().map(|row| row.no).collect()).unwrap();
+    let document = |row: &JobRow| {
+        let document = JobDocument::new(row.no, &snapshot.job(row.no).unwrap(), row.changed);
+        JobDocument { row: JobRow { arrival: row.arrival, ..document.row }, ..document }
+    };
     let mut jobs: Vec<JobDocument> = rows.iter().map(document).collect();
     jobs.sort_by_key(|job| job.row.rank());
     let totals = snapshot.totals().unwrap();
@@ -98,21 +107,88 @@ fn check_queries(store: &Store, rng: &mut Rng) {
 
         let column = rng.choice(COLUMNS).unwrap();
         let mut values: BTreeMap<String, RoaringBitmap> = BTreeMap::new();
-        for job in expected {
+        for job in &expected {
             for value in job.values(column) {
                 values.entry(value.clone()).or_default().insert(job.row.no);
             }
         }
         assert!(snapshot.values(column, &query).unwrap() == Vec::from_iter(values), "{column} in query {round}");
+        if round % 3 == 0 {
+            check_buckets(&snapshot, rng, &query, &expected);
+            check_order(&snapshot, rng, &query, &expected);
+        }
     }
     assert!(sizes.len() > 15, "the queries gave only {} sizes of answer", sizes.len());
 }
 
+/// Groups the `matching` jobs by up to three columns.
+fn check_buckets(snapshot: &Snapshot<'_>, rng: &mut Rng, query: &JobQuery, matching: &[&JobDocument]) {
+    let columns = Vec::from_iter((0..rng.u8(..4)).map(|_| rng.choice(COLUMNS).unwrap()));
+    let mut expected: BTreeMap<Vec<Option<String>>, Vec<&JobRow>> = BTreeMap::new();
+    for job in matching {
+        let key = columns.iter().map(|column| job.values(column).first().cloned()).collect();
+        expected.entry(key).or_default().push(&job.row);
+    }
+    let keys = Vec::from_iter(columns.iter().map(|&column| BucketKey::Column(column.to_owned())));
+    let aggregation = Aggregation { has_statistics: true, ..Aggregation::counting(&keys) };
+    let mut buckets = snapshot.buckets(aggregation, &snapshot.select(query).unwrap()).unwrap().unwrap();
+    buckets.retain(|bucket| bucket.count > 0);
+    assert_eq!(buckets.len(), expected.len(), "{columns:?}");
+    for Bucket { key, count, statistics } in buckets {
+        let rows = &expected[&key];
+        let span = Some((rows[rows.len() - 1].created, rows[0].created));
+        assert_eq!(
+            (count, statistics.runs, statistics.span),
+            (rows.len() as u64, count_runs(rows.iter().copied()), span)
+        );
+    }
+}
+
+/// Pages through the `matching` jobs, which are newest first, in the order of a field.
+fn check_order(snapshot: &Snapshot<'_>, rng: &mut Rng, query: &JobQuery, matching: &[&JobDocument]) {
+    let name = rng.choice(["branch", "run", "label.pool", "duration", "created"]).unwrap();
+    let sort = Sort { key: SortKey::Field(Field::from_name(name).unwrap()), descending: rng.bool() };
+    // A cluster sorts by the first 8,000 bytes of a value.
+    if matching.iter().any(|job| job.values(name).iter().any(|value| value.len() > 8000)) {
+        return;
+    }
+    let value = |job: &JobDocument| match name {
+        "duration" => job.row.duration.map(|seconds| SortValue::Number(seconds.into())),
+        "created" => Some(SortValue::Number(job.row.created)),
+        column => job.values(column).first().map(|value| SortValue::of(value)),
+    };
+    let mut expected = matching.to_vec();
+    expected.sort_by(|one, other| {
+        let order = if sort.descending { value(other).cmp(&value(one)) } else { value(one).cmp(&value(other)) };
+        value(one).is_none().cmp(&value(other).is_none()).then(order)
+    });
+    let (jobs, mut after, mut found) = (snapshot.select(query).unwrap(), None, Vec::new());
+    loop {
+        let (rows, next) = page(snapshot, &jobs, Some(&sort), after.as_ref(), matching.len() / 4 + 1).unwrap();
+        found.extend(rows);
+        after = next;
+        if after.is_none() {
+            break;
+        }
+    }
+    assert!(found.into_iter().eq(expected.iter().map(|job| job.row)), "{sort:?}");
+}
+
 #[test]
 fn the_job_index_agrees_with_the_jobs_through_changes_removals_and_restarts() {
-    let (folder, rng) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(16));
-    let open = || Store::new(EmbeddedBackend::open(folder.path(), 1 << 20, 0).unwrap());
-    let mut store = open();
+    let folder = tempfile::tempdir().unwrap();
+    check_through_changes(&|| Store::new(EmbeddedBackend::open(folder.path(), 1 << 20, 0).unwrap()));
+}
+
+#[test]
+#[ignore = "needs the engines"]
+fn the_job_index_of_a_cluster_agrees_with_the_jobs_too() {
+    let cluster = new_cluster();
+    check_through_changes(&|| cluster_store(&cluster));
+}
+
+fn check_through_changes(open: &dyn Fn() -> Store) {
+    let (mut store, rng) = (open(), &mut Rng::with_seed(16));
     for (round, count) in [60, 1500, 20, 700, 5, 30].into_iter().enumerate() {
         add_jobs(&store, rng, count);
         check_queries(&store, rng);

@@ -66,6 +66,21 @@ fn decorated(rng: &mut Rng, line: &str) -> String {
     )
 }
 
+/// Returns the settings of a new store on the tests' engines.
+pub(crate) fn new_cluster() -> Cluster {
+    let url = |name| std::env::var(name).expect("see .ci/run").split(',').next().unwrap().parse().unwrap();
+    let name = format!("scan-{:016x}", fastrand::u64(..));
+    let mut cluster = Cluster::new(name, vec![url("WHYRED_TEST_OPENSEARCH")], "logs".to_owned());
+    (cluster.shards, cluster.replicas, cluster.timeout) = (2, 0, Duration::from_secs(60));
+    cluster.s3_endpoint = Some(url("WHYRED_TEST_S3"));
+    cluster.s3_key = Some(("test".to_owned(), "test-secret".to_owned()));
+    cluster
+}
+
+pub(crate) fn cluster_store(cluster: &Cluster) -> Store {
+    Store::new(ClusterBackend::open(cluster, 1 << 20, Box::new(|_, _| unreachable!("none is asked for"))).unwrap())
+}
+
 impl World {
     pub(crate) fn new(seed: u64) -> Self {
         let folder = tempfile::tempdir().unwrap();
@@ -79,14 +94,7 @@ impl World {
 
     /// On the engines that `deploy/local-cluster` starts.
     pub(crate) fn on_cluster(seed: u64) -> Self {
-        let url = |name| std::env::var(name).expect("see .ci/run").split(',').next().unwrap().parse().unwrap();
-        let name = format!("scan-{:016x}", fastrand::u64(..));
-        let mut cluster = Cluster::new(name, vec![url("WHYRED_TEST_OPENSEARCH")], "logs".to_owned());
-        (cluster.shards, cluster.replicas, cluster.timeout) = (2, 0, Duration::from_secs(60));
-        cluster.s3_endpoint = Some(url("WHYRED_TEST_S3"));
-        cluster.s3_key = Some(("test".to_owned(), "test-secret".to_owned()));
-        let store = ClusterBackend::open(&cluster, 1 << 20, Box::new(|_, _| unreachable!("none is asked for")));
-        Self { store: Store::new(store.unwrap()), ..Self::new(seed) }
+        Self { store: cluster_store(&new_cluster()), ..Self::new(seed) }
     }
 
     /// Each job is one small write, of several chunks, and newer than those before it.

@@ -11,6 +11,7 @@ use whyred_model::{Digest, Facts, Record};
 use whyred_store::Entries;
 
 use super::error::{PullError, Result};
+use super::tombstones;
 use crate::file_ingester::store_error;
 use crate::{IngestOptions, IngestReport, Ingester, OnFailure, StatusReporter};
 
@@ -96,8 +97,9 @@ impl Ingester {
         let mut line = Vec::new();
         input.by_ref().take(MAX_MANIFEST_BYTES).read_until(b'\n', &mut line)?;
         let Ok(Manifest { jobs, runs, checkpoints }) = serde_json::from_slice(&line) else { return Ok(None) };
-        let _no_deletion = self.deletion_lock.read();
+        let no_deletion = self.deletion_lock.read();
         let are_deleted = self.are_deleted(jobs.iter().map(|(record, _)| record))?;
+        let mut tombstone_keys = Vec::new();
         let mut ingestion = self.begin(IngestOptions::default(), OnFailure::KeepGoing);
         if !runs.is_empty() {
             let mut parsed = ParsedFile::new(Format::GithubJson, Vec::new());
@@ -117,10 +119,14 @@ impl Ingester {
             record.execution = execution;
 
             record.listing.digest = Digest::of_value(&record.api);
+            tombstone_keys.push(tombstones::key(&record));
             ingestion.file("", Outcome::Read(ParsedFile::new(Format::PlainLog, vec![record]))).map_err(store_error)?;
         }
         ingestion.entries = checkpoints;
-        ingestion.finish().map(Some)
+        let report = ingestion.finish()?;
+        drop(no_deletion);
+        self.delete_again(tombstone_keys.into_iter().zip(report.files.iter().flat_map(|file| &file.jobs)))?;
+        Ok(Some(report))
     }
 
     /// Returns the checkpoints of pulled sources whose keys start with `prefix`. It exposes no other entries.

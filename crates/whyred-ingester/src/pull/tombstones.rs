@@ -4,7 +4,7 @@
 //! copy of it. So `delete` leaves a tombstone, which is a key-value entry with the job's id, and deliveries leave that job out.
 
 use whyred_model::{Digest, JobId, Record};
-use whyred_store::{Result, StoreError};
+use whyred_store::{Change, Erasure, Result, StoreError, Stored};
 
 use crate::Ingester;
 
@@ -20,6 +20,24 @@ pub(crate) fn key(record: &Record) -> Option<String> {
 }
 
 impl Ingester {
+    /// Removes the jobs that a delivery has brought back because another daemon deleted them while it was under way.
+    /// Each delivered record comes as the key of its tombstone, and what storing it did.
+    pub(super) fn delete_again<'a>(&self, delivered: impl Iterator<Item = (Option<String>, &'a Stored)>) -> Result<()> {
+        if !self.store.is_shared() {
+            return Ok(());
+        }
+        let added = delivered.filter(|(_, stored)| stored.change == Change::Added);
+        let (keys, jobs): (Vec<String>, Vec<JobId>) = added.filter_map(|(key, stored)| Some((key?, stored.id))).unzip();
+        let tombstones = jobs.into_iter().zip(self.store.catalogue().entries_at(&keys)?);
+        let deleted =
+            Vec::from_iter(tombstones.filter(|(_, tombstone)| tombstone.is_some()).map(|(id, _)| (id, u64::MAX)));
+        if deleted.is_empty() {
+            return Ok(());
+        }
+        self.remove_jobs(&deleted, Erasure::Traces)?;
+        self.store.purge()
+    }
+
     /// Returns for each delivered record whether it belongs to a job that was deleted.
     pub(super) fn are_deleted<'a>(&self, records: impl Iterator<Item = &'a Record>) -> Result<Vec<bool>> {
         let keys = Vec::from_iter(records.map(|record| key(record).unwrap_or_else(|| KEY_PREFIX.to_owned())));

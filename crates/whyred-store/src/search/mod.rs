@@ -18,7 +18,7 @@ use whyred_query::{Expr, Term};
 
 pub use self::groups::Group;
 pub use self::hits::{Described, Hit, Match, Window};
-pub use self::order::{Position, SortValue};
+pub use self::order::{Position, SortValue, page};
 use self::plan::Plan;
 use self::request::MAX_TERMS_SHOWN;
 pub use self::request::Search;

@@ -45,7 +45,7 @@ pub(super) fn compare<T: Ord>(one: &Option<T>, other: &Option<T>, descending: bo
 }
 
 /// Returns up to `limit` of the jobs that come `after` a position, and the position of the last if more follow.
-pub(super) fn page(
+pub fn page(
     snapshot: &Snapshot<'_>,
     jobs: &JobSet,
     sort: Option<&Sort>,

@@ -104,8 +104,11 @@ pub(crate) enum Command {
     /// Copy the data folder's store into the config's cluster, or back, and verify the copy
     Migrate {
         /// The store to fill, which must be empty or hold an unfinished copy
-        #[arg(long, value_enum, ignore_case = true)]
-        to: Destination,
+        #[arg(long, value_enum, ignore_case = true, required_unless_present = "upgrade")]
+        to: Option<Destination>,
+        /// Copy nothing, but bring the store to the current format. It resumes if it was cut short
+        #[arg(long, conflicts_with = "to")]
+        upgrade: bool,
     },
     /// Make, list and revoke the tokens that a daemon asks for
     #[command(subcommand)]

@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use whyred_store::Store;
+use serde::Serialize;
 use whyred_store::migration::{self, Migrated};
+use whyred_store::{JobQuery, Store};
 
 use crate::args::Destination;
 use crate::config::Settings;
@@ -41,6 +42,25 @@ pub(crate) fn migrate(to: Destination, settings: &Settings, output: &Output) -> 
         )
     };
     output.reply(&migrated, text).map(|()| ExitStatus::Done)
+}
+
+/// The store after `migrate --upgrade`.
+#[derive(Serialize)]
+struct Upgraded {
+    format_version: u32,
+    jobs: u64,
+}
+
+/// Brings the store to the current format, which opening it does.
+pub(crate) fn upgrade(settings: &Settings, output: &Output) -> Result<ExitStatus> {
+    ensure!(settings.url.is_none(), "migrate works on a data folder, not on a daemon; name one with --data");
+    let folder = DataFolder::own(&settings.data_folder()?, "the store already has the current format")?;
+    let store = folder.complete_store(settings)?;
+    let upgraded =
+        Upgraded { format_version: store.usage()?.format_version, jobs: store.snapshot()?.count(&JobQuery::ALL)? };
+    let name = sanitized(&settings.store_name()?).to_string();
+    let text = || format!("Found {} of format {} in {name}\n", count(upgraded.jobs, "job"), upgraded.format_version);
+    output.reply(&upgraded, text).map(|()| ExitStatus::Done)
 }
 
 /// Copies one store into another under a progress bar. `source` describes `from` in messages.

@@ -30,7 +30,7 @@ pub(crate) use self::restore::restore;
 
 pub(crate) use self::log::log;
 pub(crate) use self::mcp::mcp;
-pub(crate) use self::migrate::migrate;
+pub(crate) use self::migrate::{migrate, upgrade};
 pub(crate) use self::saved::saved;
 pub(crate) use self::search::search;
 pub(crate) use self::serve::serve;
