@@ -4,6 +4,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use reqwest::Method;
 use serde_json::Value;
@@ -13,6 +14,8 @@ use whyred_tests::measure::{self, median, megabytes, ripgrep, timed};
 
 /// The first two only warm the engines up.
 const ROUNDS: usize = 7;
+const INDICES: [&str; 3] = ["blocks", "jobs", "catalogue"];
+const LEASE_RENEWALS: Duration = Duration::from_secs(65);
 const LABELS: [&str; 5] =
     ["ingest seconds", "query ms, first run", "query ms, again", "peak MB ingesting", "peak MB searching"];
 
@@ -58,19 +61,22 @@ fn measure_all(scratch: &Scratch, logs: &str, queries: &Queries) -> [f64; 5] {
 }
 
 fn print_sizes(cluster: &Cluster, logs: &str) {
-    for step in ["_refresh", "_forcemerge?max_num_segments=1", "_refresh", "_flush"] {
-        cluster.ask(Method::POST, &format!("NAME-*/{step}"), &Value::Null);
-    }
+    let sizes = |steps: &[&str]| {
+        steps.iter().for_each(|step| _ = cluster.ask(Method::POST, &format!("NAME-*/{step}"), &Value::Null));
+        INDICES.map(|index| {
+            let stats = cluster.ask(Method::GET, &format!("NAME-v2.{index}/_stats/store"), &Value::Null);
+            stats["_all"]["primaries"]["store"]["size_in_bytes"].as_f64().unwrap() / 1e6
+        })
+    };
+    let written = sizes(&["_refresh", "_flush"]);
+    // A merge drops what OpenSearch keeps for the recovery of replicas, once their leases have moved on.
+    std::thread::sleep(LEASE_RENEWALS);
+    let merged = sizes(&["_flush", "_forcemerge?max_num_segments=1", "_refresh", "_flush"]);
     let in_bucket: usize =
         cluster.objects().iter().map(|key| cluster.in_bucket(Method::GET, key, Vec::new()).len()).sum();
     println!("{:.1} MB of logs take {:.1} MB in the bucket", megabytes(Path::new(logs)), in_bucket as f64 / 1e6);
-    for index in ["blocks", "jobs", "catalogue", "entries"] {
-        let stats = &cluster.ask(Method::GET, &format!("NAME-v2.{index}/_stats"), &Value::Null)["_all"]["primaries"];
-        println!(
-            "  and {:.1} MB in {} documents of {index}",
-            stats["store"]["size_in_bytes"].as_f64().unwrap() / 1e6,
-            stats["docs"]["count"]
-        );
+    for ((index, written), merged) in INDICES.iter().zip(written).zip(merged) {
+        println!("  and {written:.1} MB in the index of {index}, or {merged:.1} MB after a merge");
     }
 }
 

@@ -17,6 +17,7 @@ use crate::indices::Names;
 use crate::runtime::run_blocking;
 use crate::signing::Signer;
 
+pub(crate) const UNCACHED: &str = "request_cache=false";
 pub(crate) const TOO_MANY_BUCKETS: &str = "too_many_buckets_exception";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The pauses between retries. Jitter adds up to as much again, so they grow from 10-20 ms to 1-2 s.
@@ -168,14 +169,14 @@ impl Engine {
     /// Searches the latest state of an index. It fails if a shard does not answer.
     pub(crate) fn search(&self, index: &str, request: &Value) -> Result<Value> {
         retry_with(SEARCH_BACKOFF, || {
-            let reply = self.search_reachable(index, request)?;
+            let reply = self.search_reachable(index, UNCACHED, request)?;
             missing_shards(&reply).map_or(Ok(reply), |why| Err(EngineError::Transient(format!("{why} in {index}"))))
         })
     }
 
-    /// Searches the latest state of those shards of an index that answer.
-    pub(crate) fn search_reachable(&self, index: &str, request: &Value) -> EngineResult<Value> {
-        let path = format!("{index}/_search?allow_partial_search_results=true&request_cache=false");
+    /// Searches the latest state of those shards of an index that answer. `options` are URL parameters.
+    pub(crate) fn search_reachable(&self, index: &str, options: &str, request: &Value) -> EngineResult<Value> {
+        let path = format!("{index}/_search?allow_partial_search_results=true&{options}");
         self.call(Method::POST, &path, request.to_string())?.ok()
     }
 

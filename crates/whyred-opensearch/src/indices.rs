@@ -71,6 +71,7 @@ pub(crate) fn create(engine: &Engine, cluster: &Cluster, index: Index) -> Engine
         // An acknowledgement counts on these two, whatever the cluster's defaults are.
         "replication.type": "DOCUMENT",
         "translog.durability": "request",
+        "codec": if let Index::Blocks(_) = index { "best_compression" } else { "default" },
         // Whoever needs a write to be seen asks for a refresh.
         "refresh_interval": "30s",
     });

@@ -26,6 +26,7 @@ mod indices;
 mod job_keys;
 mod periods;
 mod stored_job;
+mod tokens;
 
 // The write path.
 mod diagnoses;

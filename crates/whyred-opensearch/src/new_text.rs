@@ -14,7 +14,7 @@ use whyred_store::{
     BlobStore, ChunkPins, NewSegment, Packer, Result, SMALL_WRITE, Segment, StoreError, Write, store_segment,
 };
 
-use crate::documents::{Action, Refresh};
+use crate::documents::{Action, Condition, Refresh};
 use crate::segments::{SegmentState, Status};
 use crate::store::ClusterBackend;
 use crate::stored_job::Place;
@@ -159,10 +159,15 @@ impl<'a> NewText<'a> {
         for PendingSegment { state, slots, used, has_doubts, is_announced, .. } in
             self.segments.extract_if(.., |pending| !pending.is_held)
         {
-            if used.is_empty() && !is_announced {
+            if used.is_empty() {
                 self.backend.discard(state.segment.id)?;
+                actions.extend(
+                    is_announced
+                        .then(|| self.backend.engine.delete::<SegmentState>(&state.segment.id, Condition::Always)),
+                );
             } else {
-                actions.extend(self.backend.set_status(state, Status::Live, has_doubts || used.len() < slots.len())?);
+                let has_dead_chunks = has_doubts || used.len() < slots.len();
+                actions.push(self.backend.set_status(state, Status::Live { has_dead_chunks })?);
             }
         }
         if let Some(ingestion) = self.ingestion.filter(|_| !self.segments.is_empty()) {
@@ -192,7 +197,8 @@ impl ChunkPins for Ingestion<'_> {
     /// A lookup takes a request, so lookups get rarer while the text is new. A chunk that is brought in vain is dropped.
     fn pin(&mut self, digest: Digest) -> Result<bool> {
         self.misses += 1;
-        let is_stored = self.misses.is_power_of_two() && self.backend.find_chunk(digest)?.is_some();
+        // The lookup only saves work, so a shard that is down does not stop the ingestion here.
+        let is_stored = self.misses.is_power_of_two() && matches!(self.backend.find_chunk(digest), Ok(Some(_)));
         if is_stored {
             self.misses = 0;
         }

@@ -17,18 +17,19 @@ use whyred_triage::{Outline, Timeline, TimelineId};
 
 use crate::blocks;
 use crate::columns::Column;
-use crate::documents::{buckets_of, hits_of, scan};
+use crate::documents::{buckets_of, decode, hits_of, scan};
 use crate::engine::{Reply, unexpected_reply};
 use crate::query_dsl::{exists, term, terms};
 use crate::segments::SegmentRef;
 use crate::store::ClusterBackend;
-use crate::stored_job::{Row, by_number, job_in, number_of};
+use crate::stored_job::{Place, Row, StoredJob, by_number, number_of};
 use crate::translation::among;
 use crate::view::{CacheKey, PayloadCache, View};
 
 /// OpenSearch returns at most 10,000 hits at a time.
 pub(crate) const HITS_PER_PAGE: usize = 10_000;
 const JOBS_PER_PAGE: usize = 500;
+const FEW_JOBS: usize = 100;
 const JOBS_KEPT: usize = 4096;
 const CACHE_BYTES: usize = 32 << 20;
 const TIMELINES_PER_REQUEST: usize = 20_000;
@@ -55,6 +56,8 @@ pub(crate) struct Reader<'a> {
     pub(crate) last_count: RefCell<Option<(Value, u64)>>,
     /// All jobs of some timelines.
     pub(crate) timelines: RefCell<HashMap<TimelineId, RoaringBitmap>>,
+    /// The places of the chunks of the jobs that are being searched.
+    places: RefCell<HashMap<JobNo, Arc<[ChunkPlace]>>>,
     /// The segments of the jobs whose places have been asked for.
     segments: RefCell<HashMap<SegmentId, SegmentRef>>,
     candidates: RefCell<HashMap<Prefilter, Candidates>>,
@@ -62,9 +65,9 @@ pub(crate) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(store: &'a ClusterBackend, view: Arc<View>) -> Self {
-        let (allows_missing, jobs, last_count, timelines, segments, candidates) = Default::default();
+        let (allows_missing, jobs, last_count, timelines, places, segments, candidates) = Default::default();
         let cache = RefCell::new(PayloadCache::new(CACHE_BYTES));
-        Self { store, view, allows_missing, cache, jobs, last_count, timelines, segments, candidates }
+        Self { store, view, allows_missing, cache, jobs, last_count, timelines, places, segments, candidates }
     }
 
     /// Runs a search that OpenSearch may refuse.
@@ -132,12 +135,15 @@ impl<'a> Reader<'a> {
         Ok(found)
     }
 
-    /// Returns the segments in which the logs of these jobs are, and notes them for [`StoreReader::segment`].
-    fn segments_of(&self, rows: &[(JobNo, Row)]) -> BTreeSet<SegmentRef> {
-        let segments: BTreeSet<SegmentRef> =
-            rows.iter().flat_map(|(_, row)| &row.places).map(|place| place.segment).collect();
+    /// Replaces the places at hand with those of these jobs. Returns their segments, which can then be opened.
+    fn load_places(&self, jobs: &RoaringBitmap) -> Result<BTreeSet<SegmentRef>> {
+        let rows = self.payloads::<Row>("row", jobs)?;
+        let mut segments = BTreeSet::new();
+        segments.extend(rows.iter().flat_map(|(_, row)| &row.places).map(|place| place.segment));
         self.segments.borrow_mut().extend(segments.iter().map(|segment| (segment.id, *segment)));
-        segments
+        let chunk_place = |place: &Place| ChunkPlace { segment: place.segment.id, slot: place.slot };
+        self.places.replace(rows.iter().map(|(no, row)| (*no, row.places.iter().map(chunk_place).collect())).collect());
+        Ok(segments)
     }
 
     fn segment_ref(&self, id: SegmentId) -> Result<SegmentRef> {
@@ -189,10 +195,10 @@ impl StoreReader for Reader<'_> {
     }
 
     fn chunk_places(&self, job: &JobRow) -> Result<Arc<[ChunkPlace]>> {
-        let rows = self.payloads::<Row>("row", &RoaringBitmap::from([job.no]))?;
-        self.segments_of(&rows);
-        let places = rows.iter().flat_map(|(_, row)| &row.places);
-        Ok(places.map(|place| ChunkPlace { segment: place.segment.id, slot: place.slot }).collect())
+        if !self.places.borrow().contains_key(&job.no) {
+            self.load_places(&RoaringBitmap::from([job.no]))?;
+        }
+        Ok(self.places.borrow().get(&job.no).cloned().unwrap_or_default())
     }
 
     fn resolve(&self, id: JobId) -> Result<Option<JobNo>> {
@@ -227,14 +233,28 @@ impl StoreReader for Reader<'_> {
         if known.len() >= 2 * JOBS_KEPT {
             known.retain(|&no, _| jobs.contains(no));
         }
-        let missing = Vec::from_iter(jobs.iter().filter(|job| !known.contains_key(job)).take(JOBS_KEPT));
+        let (mut documents, mut missing) = (Vec::new(), Vec::new());
+        for no in jobs.iter().filter(|job| !known.contains_key(job)).take(JOBS_KEPT) {
+            match self.cached(&CacheKey::Field("value", no)) {
+                Some(document) => documents.push((no, document)),
+                None => missing.push(no),
+            }
+        }
         for page in missing.chunks(JOBS_PER_PAGE) {
             let query = among(&page.iter().collect());
             let request = json!({"query": query, "sort": ["no"], "size": page.len(), "docvalue_fields": ["row"], "track_total_hits": false});
             for hit in hits_of(&self.search(&request)?)? {
                 self.payload_in(hit, "row")?;
-                known.insert(number_of(hit)?, Arc::new(job_in(hit)?.job()?));
+                let (no, document) = (number_of(hit)?, hit["_source"]["value"].as_str().unwrap_or_default().as_bytes());
+                documents.push((no, Arc::<[u8]>::from(document)));
+                // A page of hits is worth keeping, but a longer list would only push the rows out.
+                if missing.len() <= FEW_JOBS {
+                    self.view.cache.lock().insert(CacheKey::Field("value", no), document.into());
+                }
             }
+        }
+        for (no, document) in documents {
+            known.insert(no, Arc::new(decode::<StoredJob>(&String::from_utf8_lossy(&document))?.job()?));
         }
         Ok(())
     }
@@ -272,7 +292,7 @@ impl StoreReader for Reader<'_> {
     }
 
     fn preload_candidates(&self, jobs: &RoaringBitmap, prefilter: &Prefilter) -> Result<()> {
-        self.ask_block_index(self.segments_of(&self.payloads("row", jobs)?), prefilter);
+        self.ask_block_index(self.load_places(jobs)?, prefilter);
         Ok(())
     }
 

@@ -32,7 +32,7 @@ pub(crate) struct SegmentRef {
 }
 
 /// The document of a segment.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct SegmentState {
     pub(crate) segment: SegmentRef,
     pub(crate) raw_size: u64,
@@ -48,14 +48,16 @@ pub(crate) enum Status {
     Writing {
         due: u64,
     },
-    Live,
+    Live {
+        has_dead_chunks: bool,
+    },
     /// The segment was replaced, and is kept until this time for the searches that are under way.
     Retired {
         due: u64,
     },
 }
 
-/// The document that marks a segment as having chunks that no job uses.
+/// The document that marks a segment as having chunks that no job uses. Any writer can add it without a conflict.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct DeadChunks(pub(crate) SegmentId);
 
@@ -69,11 +71,14 @@ impl Document for SegmentState {
     fn fields(&self, id: &SegmentId) -> Result<Value> {
         let (kind, due) = match self.status {
             Status::Writing { due } => ("writing", Some(due)),
-            Status::Live if self.segment.blocks.is_none() => ("small", None),
-            Status::Live => (if self.is_large { "large" } else { "medium" }, None),
+            Status::Live { .. } if self.segment.blocks.is_none() => ("small", None),
+            Status::Live { .. } => (if self.is_large { "large" } else { "medium" }, None),
             Status::Retired { due } => ("retired", Some(due)),
         };
-        Ok(json!({"kind": kind, "order": format!("{id:020}"), "due": due, "size": self.segment.size}))
+        let is_marked = self.status == Status::Live { has_dead_chunks: true };
+        Ok(
+            json!({"kind": [Some(kind), is_marked.then_some("marked")], "order": format!("{id:020}"), "due": due, "size": self.segment.size}),
+        )
     }
 }
 
@@ -98,6 +103,10 @@ impl SegmentState {
         let segment =
             SegmentRef { id, size: new.bytes.len() as u64, blocks: (!is_small).then(|| new.segment.block_count()) };
         Self { segment, raw_size, is_large, checksum: new.checksum, status: Status::Writing { due: 0 } }
+    }
+
+    fn is_live(&self) -> bool {
+        matches!(self.status, Status::Live { .. })
     }
 
     fn info(&self) -> SegmentInfo {
@@ -151,10 +160,12 @@ impl ClusterBackend {
             SegmentSelection::WithDeadChunks => {
                 let marks = engine.list::<DeadChunks>(&engine.names.catalogue, term("kind", "dead"))?;
                 let states = engine.get_all::<SegmentState>(marks.iter().map(|mark| &mark.0))?;
-                states.into_iter().flatten().map(|state| state.value).collect()
+                let states =
+                    states.into_iter().flatten().map(|state| state.value).chain(self.segments_of_kinds(&["marked"])?);
+                BTreeMap::from_iter(states.map(|state| (state.segment.id, state))).into_values().collect()
             }
         };
-        Ok(states.iter().filter(|state| state.status == Status::Live).map(SegmentState::info).collect())
+        Ok(states.iter().filter(|state| state.is_live()).map(SegmentState::info).collect())
     }
 
     /// Returns the slot and the digest of each chunk in a segment that a job uses.
@@ -182,11 +193,9 @@ impl ClusterBackend {
         self.engine.put(&state.segment.id, state, Condition::Always)
     }
 
-    /// Returns the actions that give a segment a status, and that mark it if it may have dead chunks.
-    pub(crate) fn set_status(&self, state: SegmentState, status: Status, has_dead_chunks: bool) -> Result<Vec<Action>> {
-        let id = state.segment.id;
-        let mark = has_dead_chunks.then(|| self.engine.put(&id, &DeadChunks(id), Condition::Always));
-        mark.into_iter().chain([self.engine.put(&id, &SegmentState { status, ..state }, Condition::Always)]).collect()
+    /// Returns the action that gives a segment a status.
+    pub(crate) fn set_status(&self, state: SegmentState, status: Status) -> Result<Action> {
+        self.engine.put(&state.segment.id, &SegmentState { status, ..state }, Condition::Always)
     }
 
     /// Points the jobs of the `old` segments to the `new` ones, and retires the old.
@@ -195,7 +204,7 @@ impl ClusterBackend {
     pub(crate) fn replace(&self, old: &[SegmentId], new: &[NewSegment]) -> Result<()> {
         let engine = &self.engine;
         let old_states = engine.get_all::<SegmentState>(old)?.into_iter().flatten().map(|state| state.value);
-        let old_states = Vec::from_iter(old_states.filter(|state| state.status == Status::Live));
+        let old_states = Vec::from_iter(old_states.filter(SegmentState::is_live));
         if old_states.len() != old.len() {
             new.iter().try_for_each(|segment| self.remove_segment(segment.info.id))?;
             return Err(StoreError::Outdated);
@@ -237,19 +246,15 @@ impl ClusterBackend {
             let has_dead_chunks = places.values().any(|place| place.segment == state.segment && !moved.contains(place));
             // A job may have been deleted while its text was copied.
             actions.extend(has_dead_chunks.then(|| PurgeNote::default().action(engine)).transpose()?);
-            actions.extend(self.set_status(state, Status::Live, has_dead_chunks)?);
+            actions.push(self.set_status(state, Status::Live { has_dead_chunks })?);
         }
         engine.bulk(&actions, Refresh::Later)?;
         if !is_complete {
             return Err(StoreError::Outdated);
         }
-        let mut actions = Vec::new();
         let retired = Status::Retired { due: engine.now() + self.cluster.sweep_interval.as_micros() as u64 };
-        for state in old_states {
-            actions.push(engine.delete::<DeadChunks>(&state.segment.id, Condition::Always));
-            actions.extend(self.set_status(state, retired, false)?);
-        }
-        engine.bulk(&actions, Refresh::Later).map(drop)
+        let actions = old_states.into_iter().map(|state| self.set_status(state, retired));
+        engine.bulk(&actions.collect::<Result<Vec<_>>>()?, Refresh::Later).map(drop)
     }
 
     /// Removes a segment that no job uses from the block index and the bucket.

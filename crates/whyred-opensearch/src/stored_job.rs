@@ -9,15 +9,16 @@ use serde_json::{Value, json};
 use whyred_model::{Diagnosis, Digest, Facts, Job, JobId, Record, RunId};
 use whyred_query::TextColumn;
 use whyred_store::records::{self, stream_of};
-use whyred_store::{JobDocument, JobNo, JobRow, Result, SegmentId, StoreError, StoredRecord, trigrams};
+use whyred_store::{JobDocument, JobNo, JobRow, Result, SegmentId, StoreError, StoredRecord};
 
+use crate::columns;
 use crate::documents::{Address, Condition, Document, Refresh, decode, scan};
 use crate::engine::{Engine, unexpected_reply};
 use crate::indices::{Index, Names};
 use crate::periods::period_of;
 use crate::query_dsl::{all_of, exists};
 use crate::segments::SegmentRef;
-use crate::{blocks, columns};
+use crate::tokens::tokens;
 
 const JOBS_PER_REQUEST: usize = 1000;
 
@@ -140,7 +141,7 @@ impl StoredJob {
             "run_facts": Vec::from_iter(self.run_facts.iter().map(Digest::of_value)),
             "receipts": Vec::from_iter(with_receipts.filter_map(stream_of)),
             "segments": self.segments(), "chunks": Vec::from_iter(self.places.keys()),
-            "grams": blocks::tokens(trigrams(&document.folded_text())),
+            "grams": tokens(&mut document.folded_text()),
             "row": pack(&payload)?, "outline": pack(&outline)?, "texts": pack(&texts)?,
         });
         if let (Value::Object(fields), Value::Object(others)) = (&mut fields, others) {

@@ -70,7 +70,7 @@ impl ClusterBackend {
         let overdue = all_of([term("kind", "writing"), compare("due", "lt", engine.now())]);
         let mut actions = Vec::new();
         for state in engine.list::<SegmentState>(&engine.names.catalogue, overdue)? {
-            actions.extend(self.set_status(state, Status::Live, true)?);
+            actions.push(self.set_status(state, Status::Live { has_dead_chunks: true })?);
         }
         actions.extend((!actions.is_empty()).then(|| PurgeNote::default().action(engine)).transpose()?);
         engine.bulk(&actions, Refresh::Later).map(drop)
@@ -87,7 +87,7 @@ impl ClusterBackend {
                 let id = state.segment.id;
                 // A merge of two jobs can carry a place over while compaction moves it.
                 if in_use.contains(&id) {
-                    actions.extend(self.set_status(state.clone(), Status::Live, true)?);
+                    actions.push(self.set_status(*state, Status::Live { has_dead_chunks: true })?);
                     continue;
                 }
                 self.remove_segment(id)?;

@@ -6,11 +6,11 @@ use roaring::RoaringBitmap;
 use serde_json::{Value, json};
 use whyred_store::{JobQuery, Number, Result, ValueTest};
 
-use crate::blocks::{MAX_CLAUSES, prefilter_query};
 use crate::columns::Column;
 use crate::query_dsl::{all_of, any_of, exists, not, term, terms};
 use crate::reader::Reader;
 use crate::stored_job::date_of;
+use crate::tokens::{MAX_CLAUSES, prefilter_query};
 
 /// OpenSearch allows 1,024 clauses in a query. Once a part has this many, its jobs are fetched and stand in for it.
 const MAX_PART_CLAUSES: usize = 400;

@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 use whyred_store::{JobNo, Result, StoreError};
 
 use crate::documents::buckets_of;
-use crate::engine::{Engine, Reply, missing_shards, unexpected_reply};
+use crate::engine::{Engine, Reply, UNCACHED, missing_shards, unexpected_reply};
 use crate::errors::{EngineError, EngineResult};
 use crate::query_dsl::{any_of, compare, exists, term};
 
 /// OpenSearch frees a point in time that has not been searched for this long, such as that of a daemon that has died.
 const KEEP_ALIVE: &str = "5m";
-/// The most bytes of rows that a view keeps for later snapshots.
+/// The most bytes of rows and documents that a view keeps for later snapshots.
 const CACHE_BYTES: usize = 4 << 20;
 const ENTRY_OVERHEAD: usize = 64;
 const MAX_LONG_COLUMNS: usize = 10_000;
@@ -56,7 +56,12 @@ impl Views {
         let is_young = |view: &Arc<View>| engine.now() < view.watermark + engine.write_window() * 3 / 2;
         let last = self.0.lock().clone().filter(|view| view.missing.is_none() && is_young(view));
         if let Some(view) = last {
-            let reply = engine.search_reachable(&engine.names.jobs, &fingerprint_request(view.watermark))?;
+            // A shard answers from its cache until it has changed.
+            let reply = engine.search_reachable(
+                &engine.names.jobs,
+                "request_cache=true",
+                &fingerprint_request(view.watermark),
+            )?;
             if missing_shards(&reply).is_none() && fingerprint_of(&reply, &reply["aggregations"])? == view.fingerprint {
                 return Ok(view);
             }
@@ -158,7 +163,12 @@ impl PointInTime {
         let point_in_time = Self { engine: engine.clone(), id, missing };
         if let Some(why) = &point_in_time.missing {
             // If a plain search reaches every shard, a node was only too busy or has just been replaced.
-            if missing_shards(&engine.search_reachable(jobs, &json!({"size": 0, "track_total_hits": false}))?).is_none()
+            if missing_shards(&engine.search_reachable(
+                jobs,
+                UNCACHED,
+                &json!({"size": 0, "track_total_hits": false}),
+            )?)
+            .is_none()
             {
                 return Err(EngineError::Transient(format!("{why}; search.max_open_pit_context may be too low")));
             }
@@ -187,7 +197,7 @@ impl Drop for PointInTime {
 /// Names a piece of data that was fetched from a view.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum CacheKey {
-    /// One binary field of one job.
+    /// One field of one job.
     Field(&'static str, JobNo),
     /// The numbers of the jobs on the first page of a search for rows, by the hash of the search.
     Page(whyred_model::Digest),

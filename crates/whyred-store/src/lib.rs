@@ -17,9 +17,9 @@ mod transaction;
 mod write;
 
 // How log text is stored.
+mod grams;
 mod log;
 mod segment;
-mod trigrams;
 
 // The write path.
 mod compactor;
@@ -62,6 +62,7 @@ pub use compactor::store_segment;
 pub use deadline::Deadline;
 pub use diagnosis_pass::update_diagnoses;
 pub use error::{Result, StoreError};
+pub use grams::{DistinctTrigrams, LONG_GRAM_BYTES, long_gram_hashes, trigrams};
 pub use group_commit::GroupCommit;
 pub use health::{Checked, Damage, Remedy, Totals, Usage};
 pub use history::with_history;
@@ -86,6 +87,6 @@ pub use snapshot::{Pages, Snapshot, Undiagnosed, count_runs};
 pub use stale::{awaiting_diagnosis, awaiting_first_diagnosis};
 pub use store::Store;
 pub use transaction::{ReadChunk, RecordNo, Records, StoredRecord, Transaction, UniqueKey};
-pub use trigrams::{DistinctTrigrams, trigrams};
+
 pub use upgrade::{FORMAT_1_ALERT_STATES, shown_by_format_1, upgrade_alert_state, upgrade_job, upgrade_saved_query};
 pub use write::{Change, Diagnosed, Diagnoses, Entries, Erasure, Expired, Purge, Stored, StreamAppend, Write};

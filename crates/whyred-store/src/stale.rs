@@ -98,9 +98,9 @@ fn outlines_to_compare(
     timelines: &StoredTimelines<'_>,
     jobs: &RoaringBitmap,
 ) -> Result<Vec<Arc<Outline>>> {
-    use Timeline::{MatrixPasses, MatrixSuspects, Passes, Run, Suspects};
+    use Timeline::{MatrixPasses, MatrixSuspects, Namesakes, Passes, Run, Suspects};
     let outlines = timelines.outlines(jobs)?;
-    let kinds = [Run, Passes, Suspects, MatrixPasses, MatrixSuspects];
+    let kinds = [Run, Namesakes, Passes, Suspects, MatrixPasses, MatrixSuspects];
     let wanted = outlines.iter().flat_map(|job| kinds.into_iter().filter_map(|kind| kind.of(job)));
     snapshot.logs().preload_timelines(&Vec::from_iter(wanted))?;
     Ok(outlines)

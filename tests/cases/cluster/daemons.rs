@@ -53,6 +53,25 @@ fn facts_that_reach_two_daemons_at_once_make_one_job() {
 
 #[test]
 #[ignore = "needs the engines"]
+fn a_matrix_whose_jobs_share_one_name_can_reach_two_daemons_at_once() {
+    let daemons = two_daemons("", |_| true);
+    // Both daemons get every log, as when a sender has given up on one and tries the other.
+    std::thread::scope(|scope| {
+        for ((daemon, _), os) in daemons.iter().flat_map(|daemon| ["linux", "mac", "bsd"].map(|os| (daemon, os))) {
+            scope.spawn(move || {
+                for shard in 0..8 {
+                    let path = format!("ingest?repo=acme/gears&run=1&job=test&matrix.os={os}&matrix.shard={shard}");
+                    daemon.post(&path, format!("testing {os} {shard}\n"));
+                }
+            });
+        }
+    });
+    daemons[0].1.expect_totals(&[("", 24), ("matrix.os:mac \"testing mac\"", 8)]);
+    daemons[1].1.run(&["check"]).expect(0);
+}
+
+#[test]
+#[ignore = "needs the engines"]
 fn a_live_log_can_go_to_either_daemon() {
     let daemons = two_daemons("", |_| true);
     let log: String = (0..60).map(|line| format!("turning gear {line}\n")).collect();

@@ -17,7 +17,7 @@ use crate::indices::Names;
 use crate::job_keys::{RunFacts, keys_of_record, run_key};
 use crate::new_text::NewText;
 use crate::removal::PurgeNote;
-use crate::segments::{SegmentState, Status};
+use crate::segments::{DeadChunks, SegmentState};
 use crate::store::{ClusterBackend, Description};
 use crate::stored_job::Place;
 
@@ -163,8 +163,8 @@ impl Migration<'_> {
         for prefix in ["tainted/", "early/"] {
             self.old.visit_rows(prefix, |rows| {
                 let mut actions = vec![PurgeNote::default().action(engine)?];
-                for state in rows.keys().filter_map(|id| self.segments.get(&id.parse().ok()?)) {
-                    actions.extend(self.backend.set_status(state.clone(), Status::Live, true)?);
+                for id in rows.keys().filter_map(|id| id.parse().ok()) {
+                    actions.push(engine.put(&id, &DeadChunks(id), Condition::Always)?);
                 }
                 engine.bulk(&actions, Refresh::Later).map(drop)
             })?;
@@ -175,8 +175,8 @@ impl Migration<'_> {
     /// Lists a segment, indexes its blocks, and verifies its object.
     fn copy_segment(&self, state: &SegmentState) -> Result<()> {
         let backend = self.backend;
-        backend.engine.bulk(&backend.set_status(state.clone(), Status::Live, false)?, Refresh::Later)?;
         let id = state.segment.id;
+        backend.engine.store(&id, state, Condition::Always)?;
         if backend.bucket.get(id, 0..state.segment.size)?.is_none_or(|bytes| crc32fast::hash(&bytes) != state.checksum)
         {
             // The damage was there before, and must not keep the rest of the store shut.

@@ -155,7 +155,10 @@ impl<'a> OldStore<'a> {
             let ((info, checksum, blocks), _): ((SegmentInfo, u32, u32), _) = postcard::take_from_bytes(&row)?;
             let SegmentInfo { id, raw_size, size, is_small, is_large } = info;
             let segment = SegmentRef { id, size, blocks: (!is_small).then_some(blocks) };
-            segments.insert(id, SegmentState { segment, raw_size, is_large, checksum, status: Status::Live });
+            segments.insert(
+                id,
+                SegmentState { segment, raw_size, is_large, checksum, status: Status::Live { has_dead_chunks: false } },
+            );
             Ok(())
         })?;
         Ok(segments)
