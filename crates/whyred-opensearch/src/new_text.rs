@@ -59,7 +59,8 @@ impl<'a> NewText<'a> {
     /// Collects a write's own segment, and those that its ingestion holds back.
     pub(crate) fn of_write(backend: &'a ClusterBackend, write: &Write, segment: Option<NewSegment>) -> Self {
         let held = write.ingestion.and_then(|ingestion| backend.held_segments.lock().remove(&ingestion));
-        let mut text = Self { ingestion: write.ingestion, segments: held.unwrap_or_default(), ..Self::new(backend) };
+        let mut text = Self::new(backend);
+        (text.ingestion, text.segments) = (write.ingestion, held.unwrap_or_default());
         if let Some(new) = segment {
             // An ingestion commits in the middle of a file only when its segment is full.
             let named: BTreeSet<Digest> = write.records.iter().flat_map(chunks_of).collect();
@@ -172,9 +173,20 @@ impl<'a> NewText<'a> {
         }
         if let Some(ingestion) = self.ingestion.filter(|_| !self.segments.is_empty()) {
             actions.extend(self.announcements()?);
-            self.backend.held_segments.lock().insert(ingestion, self.segments);
+            self.backend.held_segments.lock().insert(ingestion, std::mem::take(&mut self.segments));
         }
         Ok(actions)
+    }
+}
+
+impl Drop for NewText<'_> {
+    /// Gives the held segments of a write that has failed back to their ingestion, which makes them live when it ends.
+    fn drop(&mut self) {
+        self.note_conflict();
+        self.segments.retain(|pending| pending.is_held);
+        if let Some(ingestion) = self.ingestion.filter(|_| !self.segments.is_empty()) {
+            self.backend.held_segments.lock().insert(ingestion, std::mem::take(&mut self.segments));
+        }
     }
 }
 
@@ -212,9 +224,9 @@ impl ChunkPins for Ingestion<'_> {
 
 impl Drop for Ingestion<'_> {
     fn drop(&mut self) {
-        let mut segments = self.backend.held_segments.lock().remove(&self.id).unwrap_or_default();
-        segments.iter_mut().for_each(|pending| pending.is_held = false);
-        let text = NewText { segments, ..NewText::new(self.backend) };
+        let mut text = NewText::new(self.backend);
+        text.segments = self.backend.held_segments.lock().remove(&self.id).unwrap_or_default();
+        text.segments.iter_mut().for_each(|pending| pending.is_held = false);
         if let Err(error) = text.finish().and_then(|actions| self.backend.engine.bulk(&actions, Refresh::Later)) {
             tracing::warn!(%error, "cannot make a segment live; a sweep will");
         }

@@ -48,7 +48,7 @@ type Candidates = HashMap<SegmentId, Result<Option<RoaringBitmap>>>;
 pub(crate) struct Reader<'a> {
     store: &'a ClusterBackend,
     pub(crate) view: Arc<View>,
-    /// True once the caller has been told that the view lacks shards.
+    /// True if searches may go ahead although the view lacks shards.
     allows_missing: Cell<bool>,
     cache: RefCell<PayloadCache>,
     jobs: RefCell<HashMap<JobNo, Arc<Job>>>,
@@ -182,7 +182,7 @@ impl StoreReader for Reader<'_> {
         if !self.view.has_stale_jobs {
             return Ok(RoaringBitmap::new());
         } else if limit == 1 {
-            let reply = self.view.search(&by_number(term("is_stale", true), 1))?.ok()?;
+            let reply = self.search(&by_number(term("is_stale", true), 1))?;
             return hits_of(&reply)?.iter().map(number_of).collect();
         }
         let marked = self.fetch(term("is_stale", true), &[])?;
@@ -305,8 +305,8 @@ impl StoreReader for Reader<'_> {
         self.candidates.borrow()[prefilter][&segment].clone()
     }
 
-    fn give_up_on_unreachable(&self) -> Option<StoreError> {
-        self.allows_missing.set(true);
+    fn tolerate_unreachable(&self, is_tolerated: bool) -> Option<StoreError> {
+        self.allows_missing.set(is_tolerated);
         self.view.missing.clone().map(StoreError::Unavailable)
     }
 }

@@ -1,13 +1,14 @@
 //! Removes jobs one by one or a period at a time, and notes the purges that are then due.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use reqwest::Method;
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use whyred_model::JobId;
-use whyred_store::{Erasure, Expired, JobNo, Purge, Result, SegmentId, StoreError, Transaction, UniqueKey};
+use whyred_model::{Digest, JobId};
+use whyred_store::{Erasure, Expired, Purge, Result, SegmentId, StoreError, Transaction, UniqueKey};
 
 use crate::documents::{Action, Address, Condition, Document, Refresh};
 use crate::engine::Engine;
@@ -31,8 +32,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct PurgeNote {
     id: u64,
-    /// The jobs that no trace is to remain of, and the segments that have their text.
-    traceless: BTreeSet<JobNo>,
+    /// When the note was stored.
+    time: u64,
+    /// The segments with text of which no trace may remain.
     segments: BTreeSet<SegmentId>,
 }
 
@@ -49,10 +51,15 @@ impl Document for PurgeNote {
 }
 
 impl PurgeNote {
+    /// Makes the note for a segment with text of which no trace may remain.
+    pub(crate) fn erasing(segment: SegmentId) -> Self {
+        Self { segments: [segment].into(), ..Self::default() }
+    }
+
     /// Returns the action that stores the note under a new id.
     pub(crate) fn action(&self, engine: &Engine) -> Result<Action> {
         let id = fastrand::u64(..);
-        engine.put(&id, &Self { id, ..self.clone() }, Condition::Always)
+        engine.put(&id, &Self { id, time: engine.now(), ..self.clone() }, Condition::Always)
     }
 }
 
@@ -67,18 +74,18 @@ impl ClusterBackend {
         let (mut removed, mut note) = (BTreeSet::new(), PurgeNote::default());
         update.apply(&seeds, |set, _, preliminaries| {
             for &(id, stamp) in jobs {
-                let Some((record, slot)) = set.slot_of(UniqueKey::Id(id)) else { continue };
-                let (no, Some(job)) = (slot.homes[0], set.home_of(slot)) else { continue };
-                if job.changed > stamp {
-                    removed.remove(&no);
+                let Some((record, _)) = set.slot_of(UniqueKey::Id(id)) else { continue };
+                let job = set.job_of(record)?;
+                // If a merge was left half done, the job is more than the document that matched.
+                let homes = set.groups[&job].iter().flat_map(|&member| &set.slots[member as usize].homes);
+                let stored = Vec::from_iter(homes.filter_map(|&home| set.stored(home)));
+                let segments = Vec::from_iter(stored.iter().flat_map(|stored| stored.segments()));
+                if stored.iter().any(|stored| stored.changed > stamp) || set.id_of(job)? != id {
+                    removed.remove(&id);
                     continue;
                 }
-                removed.insert(no);
-                if erasure == Erasure::Traces {
-                    note.traceless.insert(no);
-                    note.segments.extend(job.segments());
-                }
-                let job = set.job_of(record)?;
+                removed.insert(id);
+                note.segments.extend(segments.into_iter().filter(|_| erasure == Erasure::Traces));
                 set.retract(job)?;
             }
             preliminaries.push(note.action(&self.engine)?);
@@ -89,38 +96,60 @@ impl ClusterBackend {
         Ok(removed.len() as u64)
     }
 
-    /// Returns the removals that wait for a purge, once the writers of their segments have finished or had their time.
+    /// Returns the removals that wait for a purge. One whose segment is still being written stays due afterwards.
     pub(crate) fn due_purge(&self) -> Result<Option<Purge>> {
-        self.engine.refresh(&self.engine.names.catalogue)?;
-        let notes = self.engine.list::<PurgeNote>(&self.engine.names.catalogue, term("kind", "purge"))?;
+        let notes = self.purge_notes()?;
         let deadline = Instant::now() + WRITERS_GRACE;
-        while self.is_still_written(&notes)? && Instant::now() < deadline {
+        let is_written = |status: &Status| matches!(status, Status::Writing { .. });
+        while self.statuses(self.recent(&notes))?.values().any(is_written) && Instant::now() < deadline {
             std::thread::sleep(POLL_INTERVAL);
         }
-        let traceless = notes.iter().flat_map(|note| &note.traceless).collect();
-        Ok((!notes.is_empty()).then(|| Purge { removals: notes.iter().map(|note| note.id).collect(), traceless }))
+        let statuses = self.statuses(notes.iter())?;
+        // A daemon may have died after it stored its note, and before it marked the segments.
+        let marks = statuses.keys().map(|id| self.engine.put(id, &DeadChunks(*id), Condition::Always));
+        self.engine.bulk(&marks.collect::<Result<Vec<_>>>()?, Refresh::Later)?;
+        let is_ready = |note: &&PurgeNote| !note.segments.iter().filter_map(|id| statuses.get(id)).any(is_written);
+        let removals = notes.iter().filter(is_ready).map(|note| note.id).collect();
+        Ok((!notes.is_empty()).then(|| Purge { removals, traceless: RoaringBitmap::new() }))
     }
 
-    /// Removes the retired segments at once if the purge must leave no trace. Fails if it had to leave a segment alone.
+    /// Removes the retired segments at once if a removal must leave no trace. Fails if a recent one still has traces.
     pub(crate) fn erase_traces(&self, purge: &Purge) -> Result<()> {
-        if purge.traceless.is_empty() {
-            return Ok(());
+        let notes = self.purge_notes()?;
+        if notes.iter().any(|note| !note.segments.is_empty() && purge.removals.contains(&note.id)) {
+            std::thread::sleep(READERS_GRACE);
+            self.remove_retired_segments(u64::MAX / 2)?;
         }
-        std::thread::sleep(READERS_GRACE);
-        self.engine.refresh(&self.engine.names.catalogue)?;
-        self.remove_retired_segments(u64::MAX / 2)?;
-        let notes = self.engine.get_all::<PurgeNote>(&purge.removals)?.into_iter().flatten().map(|note| note.value);
-        if self.is_still_written(&Vec::from_iter(notes))? {
+        let (done, others): (Vec<_>, Vec<_>) = notes.into_iter().partition(|note| purge.removals.contains(&note.id));
+        // Another removal may have begun meanwhile, which has its own purge. It only counts if it has had to wait.
+        let is_held_up =
+            self.statuses(self.recent(&others))?.values().any(|status| matches!(status, Status::Writing { .. }));
+        if is_held_up || !self.statuses(done.iter())?.is_empty() {
             let why = "an unfinished write shares a segment with them, which is erased once that write has ended";
             return Err(StoreError::Unavailable(why.to_owned()));
         }
         Ok(())
     }
 
-    fn is_still_written(&self, notes: &[PurgeNote]) -> Result<bool> {
-        let segments: BTreeSet<&SegmentId> = notes.iter().flat_map(|note| &note.segments).collect();
-        let states = self.engine.get_all::<SegmentState>(segments)?;
-        Ok(states.iter().flatten().any(|state| matches!(state.value.status, Status::Writing { .. })))
+    fn purge_notes(&self) -> Result<Vec<PurgeNote>> {
+        self.engine.refresh(&self.engine.names.catalogue)?;
+        self.engine.list(&self.engine.names.catalogue, term("kind", "purge"))
+    }
+
+    /// Keeps the notes of those removals that someone may still be waiting for.
+    fn recent<'n>(&self, notes: &'n [PurgeNote]) -> impl Iterator<Item = &'n PurgeNote> {
+        let since = self.engine.now() - self.engine.write_window();
+        notes.iter().filter(move |note| note.time > since)
+    }
+
+    /// Returns the status of each segment of these notes that has not been retired.
+    fn statuses<'n>(&self, notes: impl Iterator<Item = &'n PurgeNote>) -> Result<BTreeMap<SegmentId, Status>> {
+        let segments: BTreeSet<&SegmentId> = notes.flat_map(|note| &note.segments).collect();
+        let states = self.engine.get_all::<SegmentState>(segments)?.into_iter().flatten().map(|state| state.value);
+        Ok(states
+            .filter(|state| !matches!(state.status, Status::Retired { .. }))
+            .map(|state| (state.segment.id, state.status))
+            .collect())
     }
 
     /// Drops the job index of each closed period in which no job started at or after `cutoff`.
@@ -135,7 +164,7 @@ impl ClusterBackend {
             let numbers = numbers_of(period);
             let in_period = |field: &str| json!({"range": {field: {"gte": numbers.start, "lt": numbers.end}}});
             expired.jobs += engine.count(index, exists("no"))?;
-            expired.streams.extend(engine.distinct_terms::<whyred_model::Digest>(index, "receipts", all_of([]))?);
+            expired.streams.extend(engine.distinct_terms::<Digest>(index, "receipts", all_of([]))?);
             let runs = Vec::from_iter(engine.distinct_terms::<String>(index, "provider_run", all_of([]))?);
             engine.drop_runs_without_jobs(&runs, &not(in_period("no")))?;
             let segments = engine.distinct_terms::<SegmentId>(index, "segments", all_of([]))?;

@@ -241,11 +241,19 @@ impl ClusterBackend {
             Ok(())
         })?;
 
+        // If a purge on another daemon has replaced an old segment meanwhile, a new one may have a deleted job's text.
+        let was_overtaken = !engine
+            .get_all::<SegmentState>(old)?
+            .iter()
+            .all(|state| state.as_ref().is_some_and(|state| state.value.is_live()));
         let mut actions = Vec::new();
         for state in states {
             let has_dead_chunks = places.values().any(|place| place.segment == state.segment && !moved.contains(place));
-            // A job may have been deleted while its text was copied.
-            actions.extend(has_dead_chunks.then(|| PurgeNote::default().action(engine)).transpose()?);
+            actions.extend(
+                (has_dead_chunks && was_overtaken)
+                    .then(|| PurgeNote::erasing(state.segment.id).action(engine))
+                    .transpose()?,
+            );
             actions.push(self.set_status(state, Status::Live { has_dead_chunks })?);
         }
         engine.bulk(&actions, Refresh::Later)?;

@@ -14,6 +14,7 @@ use crate::query_dsl::{all_of, compare, exists, not, term, terms};
 use crate::removal::PurgeNote;
 use crate::segments::{DeadChunks, SegmentState, Status, time_of};
 use crate::store::ClusterBackend;
+use crate::stored_job::StoredJob;
 
 /// The time between two looks for abandoned writes.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(2);
@@ -126,7 +127,7 @@ impl ClusterBackend {
         let mut actions = Vec::new();
         scan(request, &|request| engine.search(&engine.names.jobs, request), |hit| {
             let no = hit["_id"].as_str().and_then(|id| id.parse().ok());
-            actions.extend(no.map(|no| engine.delete::<crate::stored_job::StoredJob>(&no, Condition::Always)));
+            actions.extend(no.map(|no| engine.delete::<StoredJob>(&no, Condition::Always)));
             let full: Vec<Action> =
                 if actions.len() < TOMBSTONES_PER_REQUEST { Vec::new() } else { std::mem::take(&mut actions) };
             engine.bulk(&full, Refresh::Later).map(drop)

@@ -15,6 +15,7 @@ use crate::documents::{Action, Address, Condition, Document, Refresh, Revision};
 use crate::intents::Intent;
 use crate::job_keys::{Listing, LookupKey, RunFacts, keys_of};
 use crate::new_text::NewText;
+use crate::query_dsl::all_of;
 use crate::segments::DeadChunks;
 use crate::store::ClusterBackend;
 use crate::stored_job::StoredJob;
@@ -154,7 +155,7 @@ impl<'a> Update<'a> {
         let engine = &backend.engine;
         intent.jobs.retain(|no, _| untidy.contains(no));
         engine.make_dependants_stale(&engine.unlist(&intent.jobs)?)?;
-        engine.drop_runs_without_jobs(&Vec::from_iter(intent.runs_left), &crate::query_dsl::all_of([]))?;
+        engine.drop_runs_without_jobs(&Vec::from_iter(intent.runs_left), &all_of([]))?;
         last_actions.extend(text.finish()?);
         last_actions.extend(self.has_intent.then(|| engine.delete::<Intent>(&intent.token, Condition::Always)));
         engine.bulk(&last_actions, Refresh::Later).map(drop)

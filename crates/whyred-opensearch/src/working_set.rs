@@ -180,11 +180,6 @@ impl<'a> WorkingSet<'a> {
         self.slots[record as usize].homes.iter().any(|home| self.confirmed.contains(home))
     }
 
-    /// Returns the document that a record was read from.
-    pub(crate) fn home_of(&self, slot: &Slot) -> Option<&StoredJob> {
-        self.stored(*slot.homes.first()?)
-    }
-
     /// Returns a loaded document as it was read.
     pub(crate) fn stored(&self, job: JobNo) -> Option<&StoredJob> {
         Some(&self.jobs.get(&job)?.as_ref()?.value)

@@ -1,6 +1,7 @@
 //! Compares a working set with the documents that it was read from, and works out which documents to write.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use whyred_model::Digest;
 use whyred_store::records::{self, chunks_of, stream_of};
@@ -20,8 +21,8 @@ pub(crate) struct WritePlan {
     /// The jobs that give up a record to another document. They are written late, so the record is never in neither.
     losing: BTreeSet<JobNo>,
     pub(crate) listings: BTreeMap<LookupKey, Listing>,
-    /// The documents that another writer has listed and may be about to write. Rewriting one makes that write start over,
-    /// so that it sees this one.
+    /// The documents to rewrite unchanged before any job is written. Another writer that has read one of them must then
+    /// start over, and so sees this write.
     pub(crate) fences: BTreeMap<JobNo, StoredJob>,
 }
 
@@ -29,7 +30,7 @@ impl WritePlan {
     /// Plans the jobs' documents. `take_numbers` gives numbers for new jobs. New chunks have no place yet.
     pub(crate) fn new(
         set: &mut WorkingSet<'_>,
-        take_numbers: impl FnOnce(usize) -> Result<std::ops::Range<JobNo>>,
+        take_numbers: impl FnOnce(usize) -> Result<Range<JobNo>>,
     ) -> Result<Self> {
         // A job keeps the document of its oldest record, unless an older job has that one.
         let mut unclaimed: BTreeSet<JobNo> = set.slots.iter().flat_map(|slot| &slot.homes).copied().collect();
@@ -85,6 +86,10 @@ impl WritePlan {
     }
 
     fn fence(&mut self, set: &WorkingSet<'_>) {
+        // A record must not be copied from a job that has been deleted or compacted since it was read.
+        for &no in &self.losing {
+            self.fences.insert(no, StoredJob { written: set.stamp, ..set.stored(no).cloned().unwrap_or_default() });
+        }
         let in_flight_since = set.engine.now() - set.engine.write_window();
         for (&no, &listed_at) in set.listings.values().flatten().flat_map(|listing| &listing.value.0) {
             let stored = set.stored(no);
@@ -148,15 +153,16 @@ fn job_of(set: &mut WorkingSet<'_>, no: JobNo, members: &[RecordNo], sources: &B
         Ok(run_facts.0.clone())
     })?;
     let members = Vec::from_iter(members.iter().map(|&no| set.slots[no as usize].member.clone()));
+    let chunks: BTreeSet<Digest> = members.iter().flat_map(|member| chunks_of(&member.record)).collect();
+    job.places.retain(|chunk, _| chunks.contains(chunk));
+    let places = sources.iter().filter_map(|&source| set.stored(source)).flat_map(|source| &source.places);
+    for (&chunk, &place) in places.filter(|(chunk, _)| chunks.contains(chunk)) {
+        // If compaction has moved a chunk for only one of the sources so far, the newer segment is the one that stays.
+        job.places.entry(chunk).and_modify(|known| *known = place.max(*known)).or_insert(place);
+    }
     if job.members == members && job.run_facts == run_facts.0 {
         return Ok(job);
     }
-    // If compaction has moved the chunks of only one source so far, that one has the newer segment and comes last.
-    let mut sources = Vec::from_iter(sources.iter().filter_map(|&source| set.stored(source)));
-    sources.sort_by_key(|source| source.segments().pop_last());
-    let chunks: BTreeSet<Digest> = members.iter().flat_map(|member| chunks_of(&member.record)).collect();
-    let places = sources.into_iter().flat_map(|source| &source.places).filter(|(chunk, _)| chunks.contains(chunk));
-    job.places = places.map(|(&chunk, &place)| (chunk, place)).collect();
     let (diagnosis, baselines) = Default::default();
     Ok(StoredJob { members, run_facts: run_facts.0, diagnosis, baselines, is_stale: true, changed: set.stamp, ..job })
 }

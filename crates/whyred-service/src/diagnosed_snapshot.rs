@@ -22,10 +22,10 @@ impl Service {
 
     /// Returns `first` if none of its jobs is stale. Otherwise, waits for the diagnoser and takes a new snapshot.
     fn diagnosed_from<'a>(&'a self, first: Snapshot<'a>) -> Result<Snapshot<'a>> {
-        if !first.has_stale()? {
+        if !first.among_reachable(Snapshot::has_stale)? {
             return Ok(first);
         }
-        let newest_at_start = first.last_arrival()?;
+        let newest_at_start = first.among_reachable(Snapshot::last_arrival)?;
         drop(first);
         let end_of_waiting = self.started_at() + self.limits.search_timeout.mul_f64(WAITING_SHARE);
         let deadline = Deadline::new(end_of_waiting, &self.is_abandoned);
@@ -35,9 +35,9 @@ impl Service {
             let outcome = self.without_permit(|| self.diagnoser.catch_up(Some(deadline)));
             let snapshot = self.snapshot()?;
             // After a whole pass, a diagnosis only lacks the comparison with passing jobs that came during this call.
-            let jobs =
-                if outcome.is_ok() { awaiting_first_diagnosis(&snapshot)? } else { awaiting_diagnosis(&snapshot)? };
-            let rows = snapshot.rows(&jobs)?;
+            let awaiting = if outcome.is_ok() { awaiting_first_diagnosis } else { awaiting_diagnosis };
+            let jobs = snapshot.among_reachable(awaiting)?;
+            let rows = snapshot.among_reachable(|snapshot| snapshot.rows(&jobs))?;
             let overdue_rows = rows.iter().filter(|row| row.arrival <= newest_at_start);
             let overdue: roaring::RoaringBitmap = overdue_rows.clone().map(|row| row.no).collect();
             if overdue.is_empty() || outcome.is_err() || passes == MAX_PASSES {

@@ -109,7 +109,7 @@ impl Service {
         self.check_time_left()?;
         // Parsing compiles regexes, which can take longer than the search.
         let snapshot = self.snapshot()?;
-        if !snapshot.has_stale()? {
+        if !snapshot.among_reachable(Snapshot::has_stale)? {
             return Ok(snapshot);
         }
         let expanded = self

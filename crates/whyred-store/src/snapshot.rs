@@ -283,9 +283,17 @@ impl<'a> Snapshot<'a> {
         self.reader.preload(&*self.shown(jobs)?)
     }
 
-    /// See [`StoreReader::give_up_on_unreachable`].
+    /// If part of the backend is down, returns the reason. Later answers then leave out its jobs, and do not fail.
     pub(crate) fn give_up_on_unreachable(&self) -> Option<StoreError> {
-        self.reader.give_up_on_unreachable()
+        self.reader.tolerate_unreachable(true)
+    }
+
+    /// Reads from the jobs that can be reached, for a request that may go on to a search and end up `partial`.
+    pub fn among_reachable<T>(&self, read: impl FnOnce(&Self) -> T) -> T {
+        self.reader.tolerate_unreachable(true);
+        let result = read(self);
+        self.reader.tolerate_unreachable(false);
+        result
     }
 
     /// Returns the reader, for the segments and block indexes of jobs that the snapshot has shown.

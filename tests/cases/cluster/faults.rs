@@ -63,6 +63,11 @@ fn a_shard_that_does_not_answer_makes_a_reply_partial() {
         assert!(if whole == 0 { total == 0 } else { (1..whole).contains(&total) }, "{query}: {total}");
         assert_ne!(daemon.call(Method::POST, "delete", json!({"q": query}).to_string()).0, 200);
     }
+    // These jobs cannot be diagnosed while the shard is lost.
+    (0..9).for_each(|job| _ = daemon.post(&format!("ingest?job=red-{job}&conclusion=failure"), "error: rust\n"));
+    for path in ["search?q=class:*", "failures"] {
+        assert_eq!(daemon.get(path)["partial"], true, "{path}");
+    }
     proxy.trouble().loses_shard_of = None;
     scratch.expect_totals(&[("branch:main jam", 21)]);
 }

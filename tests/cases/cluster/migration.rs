@@ -97,15 +97,7 @@ fn the_job_logs_give_exact_counts_from_a_cluster_and_come_back_whole() {
 fn a_cluster_of_format_1_opens_with_the_logs_that_it_hid() {
     let cluster = Arc::<Cluster>::default();
     let scratch = Scratch::on(&cluster, "");
-    // This export has only documents and objects, under shorter names.
-    let mut rows =
-        include_str!("../../fixtures/hidden-logs/cluster.jsonl").replace(r#"{"object":""#, r#"{"object":"NAME/"#);
-    for index in ["catalogue", "jobs"] {
-        rows = rows.replace(&format!(r#"{{"index":"{index}""#), &format!(r#"{{"index":"NAME-{index}-1""#));
-    }
-    let indices =
-        include_str!("../../fixtures/clusters/1/cluster.jsonl").lines().filter(|line| line.contains(r#""create":"#));
-    cluster.import(&Vec::from_iter(indices.chain(rows.lines())).join("\n"));
+    cluster.import(&export_with_hidden_logs());
     leave_a_commit_half_done(&cluster);
     crate::old_stores::expect_hidden_logs_back(&scratch);
     assert_eq!(
@@ -116,6 +108,30 @@ fn a_cluster_of_format_1_opens_with_the_logs_that_it_hid() {
     let left = cluster.ask(Method::GET, "NAME-catalogue/_doc/head", &Value::Null);
     assert_eq!(left["_source"]["head"], r#"{"state":{"format":2}}"#);
     assert_eq!(cluster.ask(Method::GET, "NAME-jobs", &Value::Null)["status"], 404);
+}
+
+#[test]
+#[ignore = "needs the engines"]
+fn a_damaged_job_of_format_1_is_left_out_and_the_old_indices_are_kept() {
+    let cluster = Arc::<Cluster>::default();
+    cluster.import(&export_with_hidden_logs());
+    assert_eq!(cluster.ask(Method::DELETE, "NAME-catalogue/_doc/record%2F3", &Value::Null)["result"], "deleted");
+    let scratch = Scratch::on(&cluster, "");
+    scratch.run(&["migrate", "--upgrade"]).expect(0).complains(&["lacks a row", "are kept"]);
+    scratch.expect_totals(&[("", 4), ("job:grown", 0)]);
+    assert_eq!(cluster.ask(Method::GET, "NAME-catalogue/_doc/record%2F4", &Value::Null)["found"], true);
+}
+
+/// This fixture has only documents and objects, under shorter names, so it takes its indices from the other one.
+fn export_with_hidden_logs() -> String {
+    let mut rows =
+        include_str!("../../fixtures/hidden-logs/cluster.jsonl").replace(r#"{"object":""#, r#"{"object":"NAME/"#);
+    for index in ["catalogue", "jobs"] {
+        rows = rows.replace(&format!(r#"{{"index":"{index}""#), &format!(r#"{{"index":"NAME-{index}-1""#));
+    }
+    let indices =
+        include_str!("../../fixtures/clusters/1/cluster.jsonl").lines().filter(|line| line.contains(r#""create":"#));
+    Vec::from_iter(indices.chain(rows.lines())).join("\n")
 }
 
 /// Puts a commit that saves a query into the redo log of format 1, without applying it.

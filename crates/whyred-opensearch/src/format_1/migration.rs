@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use whyred_model::{Digest, Facts, JobId, Record};
 use whyred_store::records::chunks_of;
 use whyred_store::{
-    Entries, FORMAT_1_ALERT_STATES, Leases, RecordNo, Result, SavedQuery, SegmentId, StoreError, Write,
-    pending_samples, shown_by_format_1, upgrade_alert_state, upgrade_saved_query,
+    Entries, FORMAT_1_ALERT_STATES, Leases, RecordNo, Result, SegmentId, StoreError, Write, pending_samples,
+    shown_by_format_1, upgrade_alert_state, upgrade_saved_query,
 };
 
 use super::old_store::{OldJob, OldStore};
-use crate::documents::{Address, Condition, Document, Refresh, decode};
+use crate::documents::{Address, Condition, Document, Refresh, Versioned, decode};
 use crate::indices::Names;
 use crate::job_keys::{RunFacts, keys_of_record, run_key};
 use crate::new_text::NewText;
@@ -31,6 +31,8 @@ struct Progress {
     /// The number of steps that are done. A step that was cut short is repeated.
     steps: usize,
     is_verified: bool,
+    /// True if a damaged row was left out.
+    has_damage: bool,
 }
 
 impl Document for Progress {
@@ -60,7 +62,7 @@ enum Step {
 
 struct Migration<'a> {
     backend: &'a ClusterBackend,
-    old: OldStore<'a>,
+    old: &'a OldStore<'a>,
     segments: BTreeMap<SegmentId, SegmentState>,
 }
 
@@ -79,10 +81,10 @@ pub(crate) fn migrate(backend: &ClusterBackend, description: Description) -> Res
     }
     let old = OldStore::new(engine, &backend.cluster.name);
     let progress = engine.get::<Progress>(&())?.map(|read| read.value).unwrap_or_default();
+    old.has_damage.set(progress.has_damage);
     if !progress.is_verified {
         let last_record = old.freeze()?;
-        let migration =
-            Migration { backend, segments: old.segments()?, old: OldStore::new(engine, &backend.cluster.name) };
+        let migration = Migration { backend, segments: old.segments()?, old: &old };
         let steps = migration.steps(last_record);
         for (position, step) in steps.iter().enumerate().skip(progress.steps) {
             migration.take(step)?;
@@ -91,12 +93,22 @@ pub(crate) fn migrate(backend: &ClusterBackend, description: Description) -> Res
                     "another process has taken over the migration; try again".to_owned(),
                 ));
             }
-            let progress = Progress { steps: position + 1, is_verified: position + 1 == steps.len() };
+            let progress = Progress {
+                steps: position + 1,
+                is_verified: position + 1 == steps.len(),
+                has_damage: old.has_damage.get(),
+            };
             engine.store(&(), &progress, Condition::Always)?;
             tracing::info!(done = position + 1, of = steps.len(), "migrating");
         }
     }
-    old.delete()?;
+    if old.has_damage.get() {
+        tracing::warn!(
+            "damaged rows were left out, so the indices of format 1 are kept; delete them when you no longer need them"
+        );
+    } else {
+        old.delete()?;
+    }
     engine.store(&(), &description.migrated(), Condition::Always)?;
     tracing::warn!("the cluster is migrated and verified");
     Ok(())
@@ -115,7 +127,7 @@ impl Migration<'_> {
     }
 
     fn take(&self, step: &Step) -> Result<()> {
-        let jobs_from = |first: RecordNo| self.old.jobs(first..first + JOBS_PER_STEP);
+        let jobs_from = |first: RecordNo| self.old.jobs(first..first + JOBS_PER_STEP, &self.segments);
         match *step {
             Step::Rows => self.copy_rows(),
             Step::Segment(id) => self.copy_segment(&self.segments[&id]),
@@ -139,7 +151,7 @@ impl Migration<'_> {
         })?;
         self.old.visit_rows("saved/", |rows| {
             let saved =
-                rows.values().map(|json| decode(json).map(upgrade_saved_query)).collect::<Result<Vec<SavedQuery>>>()?;
+                rows.values().filter_map(|json| self.old.or_skip(decode(json))).map(upgrade_saved_query).collect();
             let write = Write { saved, ..Write::default() };
             engine.put_entries(&Entries::new(), Some(&write))?;
             let copies = engine.saved_queries()?;
@@ -147,14 +159,13 @@ impl Migration<'_> {
         })?;
         self.old.visit_rows("run/", |rows| {
             let mut facts: Vec<Facts> = Vec::new();
-            for json in rows.values() {
-                let RunRow { facts: texts } = decode(json)?;
-                facts.extend(texts.iter().map(|json| decode(json)).collect::<Result<Vec<_>>>()?);
+            for RunRow { facts: texts } in rows.values().filter_map(|json| self.old.or_skip(decode(json))) {
+                facts.extend(texts.iter().filter_map(|json| self.old.or_skip(decode::<Facts>(json))));
             }
             engine.add_run_facts(&facts, || Ok(()))?;
             let keys = Vec::from_iter(facts.iter().map(run_key));
             let copies = engine.get_all::<RunFacts>(keys.iter().map(String::as_str))?;
-            let is_copied = |(facts, copy): (&Facts, &Option<crate::documents::Versioned<RunFacts>>)| {
+            let is_copied = |(facts, copy): (&Facts, &Option<Versioned<RunFacts>>)| {
                 copy.as_ref().is_some_and(|copy| copy.value.0.contains(facts))
             };
             ensure_same(facts.iter().zip(&copies).all(is_copied), "its runs")
@@ -186,7 +197,8 @@ impl Migration<'_> {
     }
 
     fn copy_records(&self, jobs: Vec<OldJob>, with_ids: bool) -> Result<()> {
-        let mut write = Write::default();
+        let (mut write, mut text) = (Write::default(), NewText::new(self.backend));
+        text.fixed = places_of(&jobs);
         let mut signatures: BTreeMap<String, Vec<JobId>> = BTreeMap::new();
         for job in jobs {
             let signature = job.signature.filter(|_| with_ids);
@@ -201,15 +213,13 @@ impl Migration<'_> {
         }
         // The jobs are diagnosed anew, so their old signatures are noted.
         write.entries = pending_samples(&signatures);
-        let mut text = NewText::new(self.backend);
-        text.fixed = self.places(&write.records)?;
         self.backend.publish_write(&write, text).map(drop)
     }
 
     /// Checks that a job has each record, with its id and with its chunks where they were.
     fn verify(&self, jobs: Vec<OldJob>) -> Result<()> {
+        let places = places_of(&jobs);
         let (records, ids): (Vec<Record>, Vec<Option<JobId>>) = jobs.into_iter().flat_map(upgraded_records).unzip();
-        let places = self.places(&records)?;
         let keys: BTreeSet<u64> = records.iter().flat_map(keys_of_record).collect();
         let copies = self.backend.engine.listed_jobs(&Vec::from_iter(keys))?;
         let members =
@@ -224,14 +234,10 @@ impl Migration<'_> {
         }
         Ok(())
     }
+}
 
-    fn places(&self, records: &[Record]) -> Result<BTreeMap<Digest, Place>> {
-        let old = self.old.places(&records.iter().flat_map(chunks_of).collect())?;
-        let place =
-            |(chunk, (segment, slot))| Some((chunk, Place { segment: self.segments.get(&segment)?.segment, slot }));
-        let places = old.into_iter().map(place).collect::<Option<_>>();
-        places.ok_or_else(|| StoreError::Damaged("a chunk of format 1 lacks its segment".to_owned()))
-    }
+fn places_of(jobs: &[OldJob]) -> BTreeMap<Digest, Place> {
+    jobs.iter().flat_map(|job| job.places.clone()).collect()
 }
 
 /// The part of the row `run/ID` that is needed: each set of facts, as JSON.

@@ -3,7 +3,9 @@
 //! Its index `NAME-catalogue` has a document for each row, and the head: a document with the store's state, and with the
 //! redo log of a commit that is under way. `NAME-jobs` has versions of jobs and segments.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use base64::Engine as _;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
@@ -12,15 +14,17 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use whyred_model::{Digest, Signature};
+use whyred_store::records::chunks_of;
 use whyred_store::{JobNo, RecordNo, Records, Result, SegmentId, SegmentInfo, StoreError, StoredRecord};
 
-use crate::documents::{Action, Address, Condition, Refresh, Versioned, decode, scan};
+use crate::documents::{Action, Address, Condition, Refresh, Versioned, decode, decode_versioned, scan};
 use crate::engine::{Engine, unexpected_reply};
 use crate::errors::EngineResult;
 use crate::indices;
 use crate::query_dsl::{all_of, compare, term};
 use crate::segments::{SegmentRef, SegmentState, Status};
 use crate::store::FORMAT_VERSION;
+use crate::stored_job::Place;
 
 const ROWS_PER_PAGE: usize = 2000;
 const SEGMENTS_PER_PAGE: usize = 200;
@@ -29,11 +33,14 @@ const SEGMENTS_PER_PAGE: usize = 200;
 pub(super) struct OldStore<'a> {
     engine: &'a Engine,
     name: &'a str,
+    /// True if a row has had to be left out.
+    pub(super) has_damage: Cell<bool>,
 }
 
 /// A job with its records.
 pub(super) struct OldJob {
     pub(super) records: Records,
+    pub(super) places: BTreeMap<Digest, Place>,
     pub(super) signature: Option<Signature>,
 }
 
@@ -74,7 +81,7 @@ pub(crate) fn folder(engine: &Engine, name: &str) -> EngineResult<Option<String>
 
 impl<'a> OldStore<'a> {
     pub(super) fn new(engine: &'a Engine, name: &'a str) -> Self {
-        Self { engine, name }
+        Self { engine, name, has_damage: Cell::new(false) }
     }
 
     fn alias(&self, index: &str) -> String {
@@ -86,9 +93,7 @@ impl<'a> OldStore<'a> {
     }
 
     fn head(&self) -> Result<Option<Versioned<Value>>> {
-        crate::documents::decode_versioned(
-            self.engine.get_texts(&[self.address("head".to_owned())], "head")?.pop().flatten(),
-        )
+        decode_versioned(self.engine.get_texts(&[self.address("head".to_owned())], "head")?.pop().flatten())
     }
 
     /// Finishes a commit that was left half done, and raises the format in the head, which keeps daemons of format 1 from
@@ -118,29 +123,55 @@ impl<'a> OldStore<'a> {
         Ok(last_record as RecordNo)
     }
 
+    /// Reads rows. One that cannot be decoded counts as missing, and as damage.
     fn rows<T: DeserializeOwned>(&self, keys: impl Iterator<Item = String>) -> Result<Vec<Option<T>>> {
         let texts = self.engine.get_texts(&Vec::from_iter(keys.map(|key| self.address(key))), "value")?;
-        texts.into_iter().map(|text| text.map(|text| decode(&text.value)).transpose()).collect()
+        Ok(texts.into_iter().map(|text| self.or_skip(decode(&text?.value))).collect())
     }
 
-    /// Returns the jobs that have a number in this range.
-    pub(super) fn jobs(&self, numbers: std::ops::Range<JobNo>) -> Result<Vec<OldJob>> {
-        let rows = Vec::from_iter(self.rows::<JobRow>(numbers.map(|no| format!("job/{no}")))?.into_iter().flatten());
-        let members = rows.iter().flat_map(|row| &row.members).map(|no| format!("record/{no}"));
-        let mut records = self.rows::<StoredRecord>(members)?.into_iter();
-        let job = |row: JobRow| {
-            let records = row.members.into_iter().map(|no| Some((no, records.next()??))).collect::<Option<Records>>();
-            let records = records.ok_or_else(|| StoreError::Damaged("a job of format 1 lacks a record".to_owned()))?;
-            Ok(OldJob { records, signature: row.diagnosis.and_then(|diagnosis| diagnosis.signature) })
+    /// Notes damage, which must not keep the rest of the store shut.
+    pub(super) fn or_skip<T>(&self, read: Result<T>) -> Option<T> {
+        let note = |error: &StoreError| {
+            tracing::warn!(%error, "cannot migrate a row");
+            self.has_damage.set(true);
         };
-        rows.into_iter().map(job).collect()
+        read.inspect_err(note).ok()
     }
 
-    /// Returns the segment and the slot of each chunk.
-    pub(super) fn places(&self, chunks: &BTreeSet<Digest>) -> Result<BTreeMap<Digest, (SegmentId, u32)>> {
-        let rows = chunks.iter().zip(self.rows::<ChunkRow>(chunks.iter().map(|chunk| format!("chunk/{chunk}")))?);
-        let places = rows.map(|(&chunk, row)| row.map(|row| (chunk, (row.segment, row.slot)))).collect::<Option<_>>();
-        places.ok_or_else(|| StoreError::Damaged("a record of format 1 lacks a chunk".to_owned()))
+    /// Returns the undamaged jobs that have a number in this range. `segments` are the live segments.
+    pub(super) fn jobs(
+        &self,
+        numbers: Range<JobNo>,
+        segments: &BTreeMap<SegmentId, SegmentState>,
+    ) -> Result<Vec<OldJob>> {
+        let rows = Vec::from_iter(self.rows::<JobRow>(numbers.map(|no| format!("job/{no}")))?.into_iter().flatten());
+        let members = Vec::from_iter(rows.iter().flat_map(|row| &row.members).copied());
+        let records = members.iter().zip(self.rows::<StoredRecord>(members.iter().map(|no| format!("record/{no}")))?);
+        let mut records: Records = records.filter_map(|(&no, record)| Some((no, record?))).collect();
+        let chunks: BTreeSet<Digest> = records.values().flat_map(|stored| chunks_of(&stored.record)).collect();
+        let mut places = BTreeMap::new();
+        for (&chunk, row) in
+            chunks.iter().zip(self.rows::<ChunkRow>(chunks.iter().map(|chunk| format!("chunk/{chunk}")))?)
+        {
+            places.extend(
+                row.and_then(|row| {
+                    Some((chunk, Place { segment: segments.get(&row.segment)?.segment, slot: row.slot }))
+                }),
+            );
+        }
+        let mut whole_job = |row: &JobRow| {
+            let records: Records = row.members.iter().map(|no| records.remove_entry(no)).collect::<Option<_>>()?;
+            let chunks = records.values().flat_map(|stored| chunks_of(&stored.record));
+            let places = chunks.map(|chunk| Some((chunk, *places.get(&chunk)?))).collect::<Option<_>>()?;
+            Some(OldJob {
+                records,
+                places,
+                signature: row.diagnosis.as_ref().and_then(|diagnosis| diagnosis.signature),
+            })
+        };
+        let damage =
+            |row: &JobRow| StoreError::Damaged(format!("the job of the records {:?} lacks a row", row.members));
+        Ok(rows.iter().filter_map(|row| self.or_skip(whole_job(row).ok_or_else(|| damage(row)))).collect())
     }
 
     /// Returns the live segments.

@@ -155,9 +155,9 @@ pub trait StoreReader {
     /// Returns at least every block of a segment that meets the prefilter, or None if all blocks must be scanned.
     fn candidates(&self, segment: SegmentId, prefilter: &Prefilter) -> Result<Option<RoaringBitmap>>;
 
-    /// If part of the backend is down, returns the reason. Later answers then leave out the jobs that it holds, and
-    /// do not fail.
-    fn give_up_on_unreachable(&self) -> Option<StoreError> {
+    /// If part of the backend is down, returns the reason. `is_tolerated` says whether later answers leave out the jobs
+    /// of that part, or fail as they do at first.
+    fn tolerate_unreachable(&self, _is_tolerated: bool) -> Option<StoreError> {
         None
     }
 }
