@@ -228,7 +228,8 @@ impl JobIndex for Reader<'_> {
 
     fn values(&self, column: &str, query: &JobQuery) -> Result<whyred_store::Column> {
         let is_text = TextColumn::all().any(|text| text.column() == column);
-        if !is_only_text(column) && !(is_text && self.known_superset(query).is_some()) {
+        let uses_texts = is_only_text(column) || (is_text && self.known_superset(query).is_some());
+        if !uses_texts {
             return self.values_where(column, self.translate(query)?);
         }
         let mut values: BTreeMap<String, RoaringBitmap> = BTreeMap::new();

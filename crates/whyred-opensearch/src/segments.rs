@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use quick_cache::Weighter;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use whyred_model::Digest;
@@ -112,6 +113,16 @@ impl SegmentState {
     fn info(&self) -> SegmentInfo {
         let SegmentRef { id, size, blocks } = self.segment;
         SegmentInfo { id, raw_size: self.raw_size, size, is_small: blocks.is_none(), is_large: self.is_large }
+    }
+}
+
+/// Weighs an open segment by the memory that its directory takes, roughly.
+#[derive(Clone)]
+pub(crate) struct ByDirectory;
+
+impl Weighter<SegmentId, Arc<Segment>> for ByDirectory {
+    fn weight(&self, _: &SegmentId, segment: &Arc<Segment>) -> u64 {
+        1024 + 160 * segment.digests().count() as u64 + 64 * u64::from(segment.block_count())
     }
 }
 

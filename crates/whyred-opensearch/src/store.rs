@@ -19,12 +19,15 @@ use crate::leases::SharedLeases;
 use crate::new_text::HeldSegments;
 use crate::periods::{Counter, Numbers};
 use crate::query_dsl::all_of;
+use crate::segments::ByDirectory;
 use crate::signing::Signer;
 use crate::update::KeyLocks;
 use crate::view::Views;
 
 pub(crate) const FORMAT_VERSION: u32 = 2;
 const OPEN_SEGMENTS: usize = 512;
+/// The directories of open segments may take this share of `cache_size`, beside the cached pages.
+const OPEN_SEGMENTS_SHARE: u64 = 4;
 
 /// Writes a backup of a store. A backup is an embedded store, of which this crate knows nothing.
 pub(crate) type BackUp = Box<dyn Fn(&dyn Backend, &mut dyn std::io::Write) -> Result<()> + Send + Sync>;
@@ -38,7 +41,7 @@ pub struct ClusterBackend {
     pub(crate) numbers: Numbers,
     pub(crate) key_locks: KeyLocks,
     pub(crate) held_segments: HeldSegments,
-    pub(crate) open_segments: quick_cache::sync::Cache<SegmentId, Arc<Segment>>,
+    pub(crate) open_segments: quick_cache::sync::Cache<SegmentId, Arc<Segment>, ByDirectory>,
     pub(crate) cache: Arc<Cache>,
     /// The small writes as they were last listed, and the timer that says when to list them again.
     pub(crate) small_writes: (Mutex<Vec<SegmentInfo>>, Timer),
@@ -97,7 +100,11 @@ impl ClusterBackend {
             bucket: Arc::new(Bucket::open(cluster, &description.folder, false)?),
             leases: SharedLeases::new(engine.clone(), cluster.lease_time),
             cluster: cluster.clone(),
-            open_segments: quick_cache::sync::Cache::new(OPEN_SEGMENTS),
+            open_segments: quick_cache::sync::Cache::with_weighter(
+                OPEN_SEGMENTS,
+                cluster.cache_size / OPEN_SEGMENTS_SHARE,
+                ByDirectory,
+            ),
             cache: Arc::new(Cache::new(block_cache_size)),
             engine,
             views,

@@ -116,14 +116,8 @@ impl<'a> WorkingSet<'a> {
             if let Some(Versioned { value: job, .. }) = &job {
                 next.keys.extend(keys_of(&job.members));
                 job.members.iter().for_each(|member| next.add_run_of(&member.record));
-                self.stamp = job
-                    .members
-                    .iter()
-                    .map(|member| member.arrival)
-                    .chain([job.written, self.stamp - 1])
-                    .max()
-                    .unwrap_or(0)
-                    + 1;
+                let latest = job.members.iter().map(|member| member.arrival).fold(job.written, u64::max);
+                self.stamp = self.stamp.max(latest + 1);
             }
             self.jobs.insert(no, job);
         }

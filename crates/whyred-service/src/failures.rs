@@ -198,6 +198,7 @@ impl Service {
         let issues = self.known_issues(snapshot, &latest.iter().map(|row| row.no).collect(), warnings)?;
         snapshot.preload(&latest.iter().map(|row| row.no).collect())?;
         let latest_jobs = latest.iter().map(|row| snapshot.job(row.no)).collect::<whyred_store::Result<Vec<_>>>()?;
+        whyred_store::preload_history(snapshot, latest_jobs.iter().map(|job| &**job))?;
         let verdicts: Vec<Option<Verdict>> =
             with_history(snapshot, |history| latest_jobs.iter().map(|job| history.verdict(job, &issues)).collect())?;
         let mut failures = Vec::new();

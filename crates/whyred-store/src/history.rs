@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use roaring::RoaringBitmap;
-use whyred_model::JobId;
+use whyred_model::{Job, JobId};
 use whyred_triage::{History, Outline, Outlines, Timeline, TimelineId, Timelines};
 
 use crate::error::{Result, StoreError};
@@ -22,6 +22,12 @@ const FIRST_PAGE: usize = 12;
 /// Calls `work` with the history of the snapshot's jobs. Fails if any part of the history could not be loaded.
 pub fn with_history<T>(snapshot: &Snapshot<'_>, work: impl FnOnce(&History<'_>) -> T) -> Result<T> {
     StoredTimelines::read(snapshot, |timelines| Ok(work(&History::new(timelines))))
+}
+
+/// Announces that the verdicts of these jobs are about to be worked out, so that a remote index can send their short
+/// timelines at once.
+pub fn preload_history<'j>(snapshot: &Snapshot<'_>, jobs: impl Iterator<Item = &'j Job>) -> Result<()> {
+    snapshot.logs().preload_timelines(&Vec::from_iter(jobs.flat_map(|job| Timeline::all_of(&Outline::of(job)))))
 }
 
 /// The timelines of a snapshot, with a cache of what has been loaded.

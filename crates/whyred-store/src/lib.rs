@@ -65,7 +65,7 @@ pub use error::{Result, StoreError};
 pub use grams::{DistinctTrigrams, LONG_GRAM_BYTES, long_gram_hashes, trigrams};
 pub use group_commit::GroupCommit;
 pub use health::{Checked, Damage, Remedy, Totals, Usage};
-pub use history::with_history;
+pub use history::{preload_history, with_history};
 pub use job_document::{JobDocument, UNREADABLE_COLUMN};
 pub use job_query::{JobQuery, Number, ValueTest};
 pub use job_row::{JobNo, JobRow, JobRows, Order};

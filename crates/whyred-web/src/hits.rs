@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use askama::Template;
-use roaring::MultiOps;
+use roaring::RoaringBitmap;
 use whyred_model::{JobSummary, Level, RunId, Source};
+use whyred_query::Field;
 use whyred_service::wording::{duration, minute, run_name, short_sha};
-use whyred_service::{Result, ids, links};
-use whyred_store::{Hit, JobSet, Match, Order, Snapshot};
+use whyred_service::{Result, links};
+use whyred_store::{Hit, JobQuery, JobSet, Match, Order, Snapshot};
 
 use crate::facet_counts::{FacetCounts, Tally};
 use crate::html::{Html, without_partial_words};
@@ -147,15 +148,21 @@ impl RunEntry {
         }
         let mut runs = Vec::from_iter(newest_starts);
         runs.sort_unstable_by_key(|&(id, newest)| (Reverse(newest), id));
-        let members = runs.into_iter().skip(skip).take(take).map(|(run_id, _)| ids::jobs_of_run(snapshot, run_id));
-        let members = members.collect::<std::result::Result<Vec<_>, _>>()?;
-        let facet_counts = FacetCounts::new(snapshot, &members.iter().union())?;
-        let mut entries = Vec::new();
-        for members in &members {
+        let runs = Vec::from_iter(runs.into_iter().skip(skip).take(take).map(|(run_id, _)| run_id));
+        let of_runs = runs.iter().map(|run_id| JobQuery::is(Field::Run.alias_column(), run_id));
+        let facet_counts = FacetCounts::new(snapshot, &snapshot.find(&JobQuery::Or(of_runs.collect()))?)?;
+        let of_run =
+            |&run_id| facet_counts.rows.iter().filter(move |row| row.run_id == run_id).map(|row| row.no).collect();
+        let members: Vec<RoaringBitmap> = runs.iter().map(of_run).collect();
+        let representative = |members: &RoaringBitmap| {
             let first_failure =
                 (members - &facet_counts.tolerated).iter().find(|&job| facet_counts.conclusion(job).is_red());
-            let representative = first_failure.or(members.min()).unwrap_or_default();
-            let job = facet_counts.snapshot.job(representative)?;
+            first_failure.or(members.min()).unwrap_or_default()
+        };
+        snapshot.preload(&members.iter().map(representative).collect())?;
+        let mut entries = Vec::new();
+        for members in &members {
+            let job = snapshot.job(representative(members))?;
             let tally = facet_counts.tally(members);
             let origin = Origin::of_run(&job.summary);
             entries.push(Self {

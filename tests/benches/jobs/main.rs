@@ -47,11 +47,10 @@ fn main() {
     for subject in &mut stores.0 {
         subject.daemon = Some(subject.scratch.serve(&[]));
     }
-    compare_requests(&mut stores);
     if stores.0[0].scratch.cluster().is_some() {
-        // The engines do most of the remaining work, and their CPU time is not the daemon's.
-        return;
+        return compare_on_cluster(&mut stores);
     }
+    compare_requests(&mut stores);
     stores.compare("CPU to ingest one more job, ms", FEW_ROUNDS, |subject, _| subject.cpu_per_upload());
     stores.compare("CPU with 20 alerts and a job a second, ms/s", FEW_ROUNDS, |subject, _| subject.cpu_of_alerts());
     stores.compare("deleting one job, ms", FEW_ROUNDS, |subject, round| {
@@ -86,12 +85,20 @@ fn compare_requests(stores: &mut Comparison) {
     });
     stores.after_uploads("/metrics, ms", |daemon, _| daemon.timed_get("/metrics").0);
     stores.compare("heap after those, MB", 1, |subject, _| subject.daemon().memory("RssAnon"));
-    stores.after_uploads("a filtered count by matrix.os, ms", |daemon, job| {
-        daemon.timed_search(&format!("repo:{} is:failure | count by matrix.os", job.repo())).0
-    });
+    stores.after_uploads("a filtered count by matrix.os, ms", time_count_by);
     stores.after_uploads("failures since:7d, ms", |daemon, _| daemon.timed_get("failures?q=since:7d").0);
-    stores.after_uploads("the front page, ms", |daemon, _| daemon.timed_get("/").0);
-    stores.compare("heap after those too, MB", 1, |subject, _| subject.daemon().memory("RssAnon"));
+}
+
+/// The requests that read no log come first, so that the heap is seen both without and with cached text.
+fn compare_on_cluster(stores: &mut Comparison) {
+    stores.after_uploads("a filtered count by matrix.os, ms", time_count_by);
+    stores.compare("the front page, ms", FEW_ROUNDS, |subject, _| subject.daemon().timed_get("/").0);
+    stores.compare("heap after those, MB", 1, |subject, _| subject.daemon().memory("RssAnon"));
+    compare_requests(stores);
+}
+
+fn time_count_by(daemon: &Daemon, job: &Job) -> f64 {
+    daemon.timed_search(&format!("repo:{} is:failure | count by matrix.os", job.repo())).0
 }
 
 fn upload(daemon: &Daemon, job: &Job) {
@@ -152,10 +159,11 @@ impl Subject {
         if is_kept {
             cluster.name = format!("kept-jobs-{jobs}");
         }
+        let cache_size = std::env::var("WHYRED_CACHE_SIZE").unwrap_or_else(|_| "128 MiB".to_owned());
         let cluster = Arc::new(cluster);
         // A cluster is deleted when its last reference is dropped.
         std::mem::forget(is_kept.then(|| cluster.clone()));
-        let scratch = Scratch::on(&cluster, "shards = 3\nlease_time = '15s'");
+        let scratch = Scratch::on(&cluster, &format!("shards = 3\nlease_time = '15s'\ncache_size = '{cache_size}'"));
         let stored = || scratch.search("| count")["total"].as_u64().unwrap();
         if stored() < jobs {
             println!("{jobs} jobs took {:.0} s", fill(&scratch, jobs));
