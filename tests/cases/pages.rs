@@ -72,6 +72,47 @@ fn a_streak_begins_at_the_first_failure_after_a_pass() {
 }
 
 #[test]
+fn a_long_history_keeps_its_order_and_its_streaks() {
+    let job = |run: u64, commit: u64, number: u64| {
+        let has_failed = number == 0 || (number == 1 && commit >= 100);
+        let start = jiff::Timestamp::from_second(1_772_000_000 + 3600 * run as i64).unwrap();
+        json!({
+            "id": 1000 * run + number, "run_id": run, "run_attempt": 1, "name": format!("part-{number}"),
+            "run_url": format!("https://api.github.com/repos/a/b/actions/runs/{run}"), "workflow_name": "CI",
+            "head_branch": "main", "head_sha": format!("c{commit:03}{}", "f".repeat(36)), "status": "completed",
+            "conclusion": if has_failed { "failure" } else { "success" }, "started_at": start, "completed_at": start,
+        })
+    };
+    // There are more jobs than the page reads at first, and the last run is one on the first commit.
+    let runs = (1..=150).map(|commit| (commit, commit)).chain([(151, 1)]);
+    let jobs = Vec::from_iter(runs.flat_map(|(run, commit)| (0..30).map(move |number| job(run, commit, number))));
+    let scratch = Scratch::default();
+    scratch.ingest(json!({"total_count": jobs.len(), "jobs": jobs}).to_string(), &[]);
+    let daemon = scratch.serve(&[]);
+    let streaks = "part-0 red since at least c016fff part-1 red since c100fff part-2";
+    expect(&daemon, "/history", 200, &["Job c150fff", streaks, "Older commits"]);
+    expect(&daemon, "/history?skip=148", 200, &["Job c002fff Feb 25 c001fff Feb 25 part-0 red since at least c001fff"]);
+}
+
+#[test]
+fn a_grid_joins_jobs_whose_names_hold_their_values_and_links_a_lone_job() {
+    let scratch = Scratch::default();
+    for (run, os, conclusion) in
+        [("1", "linux", "failure"), ("2", "linux", "failure"), ("1", "mac", "failure"), ("2", "mac", "success")]
+    {
+        let (name, matrix) = (format!("Test on {os}"), format!("os={os}"));
+        scratch.ingest("output\n", &["--job", &name, "--run", run, "--matrix", &matrix, "--conclusion", conclusion]);
+    }
+    let daemon = scratch.serve(&[]);
+    expect(&daemon, "/?q=is:failure", 200, &["Test on … : matching failures", "linux 100% 2 of 2 mac 50% 1 of 2"]);
+    let page = daemon.request(Method::GET, "/?q=is:failure").send().unwrap().text().unwrap();
+    let tiles = page.split_once("class=\"tiles\"").unwrap().1.split_once("</ul>").unwrap().0;
+    let (linux, mac) = tiles.split_once("<code>mac").unwrap();
+    let lone_job = scratch.search("is:failure matrix.os:mac")["hits"][0]["id"].as_str().unwrap().to_owned();
+    assert!(linux.contains("href=\"/?q=") && mac.contains(&format!("href=\"/jobs/{lone_job}")), "{tiles}");
+}
+
+#[test]
 fn jobs_of_one_name_have_a_row_for_each_combination() {
     let scratch = Scratch::default();
     for (from, to, conclusion) in [("from=1", "to=2", "failure"), ("from=2", "to=1", "success")] {

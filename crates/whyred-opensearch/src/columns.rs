@@ -17,7 +17,7 @@ const SHARED_FIELDS: u8 = 32;
 /// Aliases and internal columns are never grouped by. Their field is kept apart, since it has a value for every job.
 const UNGROUPED_FIELD: &str = "ungrouped";
 /// A longer value is indexed by its digest, and the daemon tests it.
-const MAX_VALUE_BYTES: usize = 8000;
+pub(crate) const MAX_VALUE_BYTES: usize = 8000;
 /// OpenSearch refuses to compile much longer patterns, so the daemon applies those.
 const MAX_PATTERN_BYTES: usize = 200;
 const MAX_WILDCARDS: usize = 64;
@@ -86,8 +86,8 @@ impl Column {
     }
 
     /// Returns a query for the jobs that have one of these short values.
-    pub(crate) fn has_any(&self, values: impl Iterator<Item = String>) -> Value {
-        terms(&self.field, values.map(|value| self.term(WHOLE, &value)))
+    pub(crate) fn has_any(&self, values: impl IntoIterator<Item = String>) -> Value {
+        terms(&self.field, values.into_iter().map(|value| self.term(WHOLE, &value)))
     }
 
     /// Returns a query for the jobs that have the long value with this digest.

@@ -82,15 +82,17 @@ impl Reader<'_> {
     }
 
     /// Returns the first `limit` hits of a search that is sorted by `sort` and then by number, each with its row.
+    /// Their binary `fields` are cached.
     fn sorted_hits(
         &self,
         query: Value,
         mut sort: Vec<Value>,
         after: Option<Vec<Value>>,
         limit: usize,
+        fields: &[&'static str],
     ) -> Result<Vec<(Value, JobRow)>> {
         sort.push("no".into());
-        let mut request = json!({"query": query, "sort": sort, "stored_fields": "_none_", "docvalue_fields": ["row"], "track_total_hits": false});
+        let mut request = json!({"query": query, "sort": sort, "stored_fields": "_none_", "docvalue_fields": fields, "track_total_hits": false});
         if let Some(mut after) = after {
             after.push(i32::MAX.into());
             request["search_after"] = after.into();
@@ -102,6 +104,7 @@ impl Reader<'_> {
             let reply = self.search(&request)?;
             let hits = hits_of(&reply)?;
             for hit in hits {
+                fields.iter().try_for_each(|field| self.payload_in(hit, field).map(drop))?;
                 let row = postcard::from_bytes::<Row>(&self.payload_in(hit, "row")?)?;
                 found.push((hit["sort"][0].clone(), row.of_job(number_of(hit)?)));
             }
@@ -200,7 +203,12 @@ impl JobIndex for Reader<'_> {
             let number = key.as_i64().filter(|&number| number != last_number).map(SortValue::Number);
             (Position(number.or_else(|| sort_value(key.as_str()?)), row.created, row.id), row)
         };
-        Ok(Some(self.sorted_hits(self.translate(query)?, sort, after, limit)?.into_iter().map(with_position).collect()))
+        Ok(Some(
+            self.sorted_hits(self.translate(query)?, sort, after, limit, &["row"])?
+                .into_iter()
+                .map(with_position)
+                .collect(),
+        ))
     }
 
     fn first(&self, query: &JobQuery, order: Order, limit: usize) -> Result<Vec<JobRow>> {
@@ -208,14 +216,18 @@ impl JobIndex for Reader<'_> {
             Some(rows) => rows,
             None => {
                 let (by_time, by_id) = if order == Order::NewestFirst { ("desc", "asc") } else { ("asc", "desc") };
+                // Whoever walks a timeline reads the outlines next.
+                let is_walk = matches!(query, JobQuery::And(parts) if parts.iter().any(|part| matches!(part, JobQuery::OnTimeline(_))));
+                let fields: &[&str] = if is_walk { &["row", "outline"] } else { &["row"] };
                 let (query, sort) = (self.translate(query)?, vec![json!({"created": by_time}), json!({"id": by_id})]);
                 // Every text search starts with the newest jobs, so the view keeps such pages.
                 let key = CacheKey::Page(Digest::of_value(&(&query, &sort, limit)));
                 match self.cached(&key) {
                     Some(numbers) => self.rows(&postcard::from_bytes::<Vec<JobNo>>(&numbers)?.into_iter().collect())?,
                     None => {
-                        let rows =
-                            Vec::from_iter(self.sorted_hits(query, sort, None, limit)?.into_iter().map(|(_, row)| row));
+                        let rows = Vec::from_iter(
+                            self.sorted_hits(query, sort, None, limit, fields)?.into_iter().map(|(_, row)| row),
+                        );
                         self.remember(key, postcard::to_stdvec(&Vec::from_iter(rows.iter().map(|row| row.no)))?.into());
                         rows
                     }

@@ -1,12 +1,14 @@
 //! Translates queries about jobs into OpenSearch's queries, with exactly the same meaning.
 
+use std::collections::BTreeMap;
+
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use roaring::RoaringBitmap;
 use serde_json::{Value, json};
 use whyred_store::{JobQuery, Number, Result, ValueTest};
 
-use crate::columns::Column;
+use crate::columns::{Column, MAX_VALUE_BYTES};
 use crate::query_dsl::{all_of, any_of, exists, not, term, terms};
 use crate::reader::Reader;
 use crate::stored_job::date_of;
@@ -28,8 +30,8 @@ impl Reader<'_> {
 
     fn translate_part(&self, query: &JobQuery) -> Result<Translated> {
         Ok(match query {
-            JobQuery::And(parts) => self.combine(parts, all_of)?,
-            JobQuery::Or(parts) => self.combine(parts, any_of)?,
+            JobQuery::And(parts) => self.combine(parts.iter().map(|part| self.translate_part(part)), all_of)?,
+            JobQuery::Or(parts) => self.translate_alternatives(parts)?,
             JobQuery::Not(inner) => {
                 let (inner, clauses) = self.translate_part(inner)?;
                 (not(inner), clauses + 1)
@@ -61,11 +63,30 @@ impl Reader<'_> {
         })
     }
 
-    /// Translates the parts of an `And` or an `Or`, and joins them.
-    fn combine(&self, parts: &[JobQuery], join: fn(Vec<Value>) -> Value) -> Result<Translated> {
+    /// Translates an `Or`. All exact values of one column become a single clause.
+    fn translate_alternatives(&self, parts: &[JobQuery]) -> Result<Translated> {
+        let (mut values_by_column, mut others) = (BTreeMap::<&str, Vec<String>>::new(), Vec::new());
+        for part in parts {
+            match part {
+                JobQuery::Value(column, ValueTest::Is(value)) if value.len() <= MAX_VALUE_BYTES => {
+                    values_by_column.entry(column).or_default().push(value.clone());
+                }
+                other => others.push(other),
+            }
+        }
+        let lists = values_by_column.into_iter().map(|(name, values)| Ok((Column::of(name).has_any(values), 2)));
+        self.combine(lists.chain(others.into_iter().map(|part| self.translate_part(part))), any_of)
+    }
+
+    /// Joins the parts of an `And` or an `Or`.
+    fn combine(
+        &self,
+        parts: impl Iterator<Item = Result<Translated>>,
+        join: fn(Vec<Value>) -> Value,
+    ) -> Result<Translated> {
         let (mut translated, mut clauses) = (Vec::new(), 1);
         for part in parts {
-            let (query, own_clauses) = self.translate_part(part)?;
+            let (query, own_clauses) = part?;
             translated.push(query);
             clauses += own_clauses;
             if clauses > MAX_PART_CLAUSES {

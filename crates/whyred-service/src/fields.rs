@@ -3,12 +3,13 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_query::{Aggregate, Expr, Field, Filter, Query, Stages};
-use whyred_store::JobQuery;
+use whyred_store::{JobQuery, Order, Snapshot};
 
 use crate::Service;
 use crate::error::{Result, ServiceError};
 
 const DEFAULT_VALUES: usize = 100;
+const JOBS_SAMPLED: usize = 10_000;
 
 /// The fields that a query can use, including the matrix axes and labels of stored jobs.
 #[derive(Debug, Serialize, ToSchema)]
@@ -52,6 +53,20 @@ pub struct ValueList {
 pub struct ValueCount {
     pub value: String,
     pub count: u64,
+}
+
+/// Returns the values of a field that are worth suggesting, each with a number of jobs to rank it by.
+///
+/// Nearly every run has its own id, commit and title, so for those fields only the newest jobs are looked at.
+pub fn values_to_suggest(snapshot: &Snapshot<'_>, field: &Field) -> whyred_store::Result<Vec<(String, u64)>> {
+    let mut jobs = JobQuery::has(field.column());
+    if matches!(field, Field::Id | Field::Sha | Field::Run | Field::Title) {
+        let newest = snapshot.first(&jobs, Order::NewestFirst, JOBS_SAMPLED)?;
+        if newest.len() == JOBS_SAMPLED {
+            jobs = JobQuery::among(&newest.iter().map(|row| row.no).collect());
+        }
+    }
+    snapshot.value_counts(field, &snapshot.select(&jobs)?)
 }
 
 impl Service {

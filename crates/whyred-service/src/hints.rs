@@ -6,14 +6,14 @@ use whyred_query::{
 };
 use whyred_store::{Deadline, JobQuery, Number, Order, Result, Snapshot};
 
+use crate::fields::values_to_suggest;
+
 /// A query with more parts than this is pasted text, and taking it apart helps nobody.
 const MAX_PARTS: usize = 12;
 const MAX_SUGGESTIONS: usize = 3;
 /// A query that is longer than this is not repeated in a hint.
 const MAX_QUOTED_BYTES: usize = 300;
 const MIN_SIMILARITY: f64 = 0.7;
-/// Nearly every run has its own id, commit and title, so near misses for those come from this many of the newest jobs.
-const JOBS_SAMPLED: usize = 10_000;
 
 /// Runs variations of a query against one snapshot, within the request's deadline.
 struct Hinter<'a> {
@@ -120,14 +120,7 @@ impl Hinter<'_> {
         if !field.has_column() {
             return Ok(Some(format!("no job has `{filter}`; {}", self.extremes(field)?)));
         }
-        let mut candidates = JobQuery::has(field.column());
-        if matches!(field, Field::Id | Field::Sha | Field::Run | Field::Title) {
-            let newest = self.snapshot.first(&JobQuery::ALL, Order::NewestFirst, JOBS_SAMPLED)?;
-            if newest.len() == JOBS_SAMPLED {
-                candidates = JobQuery::among(&newest.iter().map(|row| row.no).collect());
-            }
-        }
-        let column = self.snapshot.value_counts(field, &self.snapshot.select(&candidates)?)?;
+        let column = values_to_suggest(self.snapshot, field)?;
         if column.is_empty() && !self.snapshot.any(&JobQuery::has(field.column()))? {
             return self.other_keys(filter).map(Some);
         }
@@ -139,10 +132,11 @@ impl Hinter<'_> {
             .collect();
         ranked.sort_by(|one, other| other.0.total_cmp(&one.0).then(other.1.cmp(&one.1)));
         ranked.retain(|(similarity, ..)| *similarity >= MIN_SIMILARITY || column.len() <= MAX_SUGGESTIONS);
-        let written = |(_, count, value): (f64, u64, &str)| {
-            Some(format!("`{}` ({})", Filter::equal_to(field, value)?, jobs(count)))
-        };
-        let suggestions: Vec<String> = ranked.into_iter().take(MAX_SUGGESTIONS).filter_map(written).collect();
+        let mut suggestions = Vec::new();
+        for (_, _, value) in ranked.into_iter().take(MAX_SUGGESTIONS) {
+            let count = self.snapshot.count(&JobQuery::is(field.column(), value))?;
+            suggestions.extend(Filter::equal_to(field, value).map(|filter| format!("`{filter}` ({})", jobs(count))));
+        }
         Ok(Some(match &suggestions[..] {
             [] if matches!(field, Field::Id | Field::Sha | Field::Run | Field::Signature) => {
                 format!("no job has `{filter}`")

@@ -48,7 +48,7 @@ pub use error::{Result, ServiceError};
 pub use explain::{ExplainReply, explain_unstored};
 pub use export::{Export, ExportFormat};
 pub use failures::{FailureDetail, FailuresReply, FailuresRequest, RankedFailure};
-pub use fields::{FieldEntry, FieldList, ValueCount, ValueList, ValuesRequest};
+pub use fields::{FieldEntry, FieldList, ValueCount, ValueList, ValuesRequest, values_to_suggest};
 pub use ingest::AppendRequest;
 pub use keyring::{Keyring, Scope, Token};
 pub use limits::Limits;

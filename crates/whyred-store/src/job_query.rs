@@ -89,6 +89,14 @@ impl JobQuery {
         Self::Value(column.into(), ValueTest::StartsWith(String::new()))
     }
 
+    /// Matches the jobs that have this value in a column, or for None those that have no value in it.
+    pub fn in_bucket(column: impl Into<String>, key: Option<&str>) -> Self {
+        match key {
+            Some(value) => Self::is(column, value),
+            None => Self::has(column).negated(),
+        }
+    }
+
     /// Matches the jobs that have one of these conclusions.
     pub fn ended_in(conclusions: &[Conclusion]) -> Self {
         Self::Or(conclusions.iter().map(|conclusion| Self::is(Field::Conclusion.column(), conclusion)).collect())

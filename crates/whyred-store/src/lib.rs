@@ -78,7 +78,7 @@ pub use purger::freeing_space;
 pub use saved::{Alert, SavedQuery};
 pub use search::{
     Described, Found, Group, Hit, Match, Matching, Position, Search, SortValue, Window, count, hits_after,
-    match_known_issues, matching, matching_lines, page, search,
+    match_known_issues, matching, matching_lines, page, search, select,
 };
 pub use segment::{Blob, Cache, Chunk, Packer, Segment, SegmentWriter};
 pub use segment_info::{ChunkPlace, NewSegment, SMALL_WRITE, SegmentId, SegmentInfo};

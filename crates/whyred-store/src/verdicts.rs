@@ -48,7 +48,7 @@ pub(crate) fn with_verdict(
         let mut found = RoaringBitmap::new();
         for job in &jobs {
             deadline.check()?;
-            if history.proof(job, kind).is_some() {
+            if history.holds(job, kind) {
                 found.insert(timelines.number_of(job));
             }
         }

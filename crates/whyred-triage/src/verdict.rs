@@ -68,6 +68,19 @@ impl History<'_> {
         }
     }
 
+    /// Returns true if [`Self::proof`] finds a job. It reads less of the history for many jobs of one repository.
+    pub fn holds(&self, job: &Outline, kind: VerdictKind) -> bool {
+        if kind != VerdictKind::New {
+            return self.proof(job, kind).is_some();
+        }
+        // The repository's first jobs settle this for nearly all later ones, and are loaded only once.
+        let mut earlier = self.since(Timeline::Repo, job, i64::MIN).take_while(|other| other.created < job.created);
+        job.repo.is_some()
+            && job.signature.is_some()
+            && self.proof(job, VerdictKind::Recurring).is_none()
+            && earlier.any(|other| is_other_run(job, &other))
+    }
+
     /// Returns the verdict on a job with all its evidence, or None if the job has no diagnosis.
     pub fn verdict(&self, whole: &Job, issues: &[KnownIssue]) -> Option<Verdict> {
         whole.diagnosis.as_ref()?;

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use whyred_model::{Class, Conclusion, VerdictKind, fold};
 use whyred_query::{Field, Filter};
 use whyred_service::wording::count;
-use whyred_service::{Result, Service};
+use whyred_service::{Result, Service, values_to_suggest};
+use whyred_store::JobQuery;
 
 use crate::search_box::QueryProblem;
 
@@ -125,15 +126,17 @@ fn values(service: &Service, name: &str, typed: &str) -> Result<Vec<Suggestion>>
         ("saved", _) => service.saved_queries()?.saved.iter().map(|saved| plain(&saved.name)).collect(),
         (_, Some(field)) if field.has_column() => {
             let snapshot = service.snapshot()?;
-            let column = snapshot.value_counts(&field, &snapshot.select(&whyred_store::JobQuery::ALL)?)?;
+            let column = values_to_suggest(&snapshot, &field)?;
             let typed = typed.to_lowercase();
             let mut values: Vec<_> = column.iter().filter(|(value, _)| value.to_lowercase().contains(&typed)).collect();
             values.sort_by_key(|(value, jobs)| (!value.to_lowercase().starts_with(&typed), Reverse(*jobs)));
-            let suggestion = |(value, jobs): &(String, u64)| {
-                let filter = Filter::equal_to(&field, value)?.to_string();
-                Some(Suggestion::new(filter.split_once(':')?.1, &count(*jobs, "job")))
+            let with_text = values.into_iter().filter_map(|(value, _)| {
+                Some((value, Filter::equal_to(&field, value)?.to_string().split_once(':')?.1.to_owned()))
+            });
+            let suggestion = |(value, text): (&String, String)| {
+                Ok(Suggestion::new(&text, &count(snapshot.count(&JobQuery::is(field.column(), value))?, "job")))
             };
-            values.into_iter().filter_map(suggestion).take(MAX_SUGGESTIONS + 1).collect()
+            with_text.take(MAX_SUGGESTIONS + 1).map(suggestion).collect::<Result<_>>()?
         }
         _ => Vec::new(),
     })

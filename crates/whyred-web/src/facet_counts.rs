@@ -21,8 +21,7 @@ const ORDER: [Conclusion; 7] = {
 };
 
 /// The rows and conclusions of the jobs that a page is about. Its methods take subsets of those jobs.
-pub(crate) struct FacetCounts<'a> {
-    pub(crate) snapshot: &'a Snapshot<'a>,
+pub(crate) struct FacetCounts {
     pub(crate) rows: JobRows,
     conclusions: Vec<(Conclusion, RoaringBitmap)>,
     /// The failed jobs that their runs were allowed to survive.
@@ -34,17 +33,14 @@ pub(crate) struct FacetCounts<'a> {
 #[template(path = "tally.html")]
 pub(crate) struct Tally(pub(crate) Vec<(Conclusion, u64)>);
 
-/// A field's values, each with its jobs.
-pub(crate) type ValueBuckets = Vec<(String, RoaringBitmap)>;
-
-impl<'a> FacetCounts<'a> {
+impl FacetCounts {
     /// Loads what the counts need about these jobs.
-    pub(crate) fn new(snapshot: &'a Snapshot<'a>, jobs: &RoaringBitmap) -> Result<Self> {
+    pub(crate) fn new(snapshot: &Snapshot<'_>, jobs: &RoaringBitmap) -> Result<Self> {
         let mut by_name: HashMap<_, _> = snapshot.values_among(&Field::Conclusion, jobs)?.into_iter().collect();
         let conclusions = ORDER.map(|conclusion| (conclusion, by_name.remove(conclusion.name()).unwrap_or_default()));
         let is_tolerated = JobQuery::is(Field::Conclusion.alias_column(), TOLERATED);
         let tolerated = snapshot.find(&JobQuery::among(jobs).and(is_tolerated))?;
-        Ok(Self { snapshot, rows: snapshot.rows(jobs)?, conclusions: conclusions.into(), tolerated })
+        Ok(Self { rows: snapshot.rows(jobs)?, conclusions: conclusions.into(), tolerated })
     }
 
     /// Counts these jobs by conclusion.
@@ -66,29 +62,22 @@ impl<'a> FacetCounts<'a> {
             .map(|(conclusion, _)| *conclusion)
             .unwrap_or_default()
     }
+}
 
-    /// Groups these jobs by their values of a field.
-    pub(crate) fn split(&self, field: &Field, jobs: &RoaringBitmap) -> Result<ValueBuckets> {
-        Ok(self.snapshot.values_among(field, jobs)?)
-    }
-
-    /// Returns each job's values of a field.
-    pub(crate) fn values(&self, field: &Field, jobs: &RoaringBitmap) -> Result<HashMap<JobNo, Vec<Arc<str>>>> {
-        let mut values: HashMap<JobNo, Vec<Arc<str>>> = HashMap::new();
-        for (value, having) in self.split(field, jobs)? {
-            let value = Arc::<str>::from(value);
-            for job in &having {
-                values.entry(job).or_default().push(value.clone());
-            }
+/// Returns each job's values of a field.
+pub(crate) fn values_by_job(
+    snapshot: &Snapshot<'_>,
+    field: &Field,
+    jobs: &RoaringBitmap,
+) -> Result<HashMap<JobNo, Vec<Arc<str>>>> {
+    let mut values: HashMap<JobNo, Vec<Arc<str>>> = HashMap::new();
+    for (value, having) in snapshot.values_among(field, jobs)? {
+        let value = Arc::<str>::from(value);
+        for job in &having {
+            values.entry(job).or_default().push(value.clone());
         }
-        Ok(values)
     }
-
-    /// Groups these jobs by each of their [`axis_fields`].
-    pub(crate) fn axes(&self, jobs: &RoaringBitmap) -> Result<Vec<(Field, ValueBuckets)>> {
-        let fields = axis_fields(self.snapshot, &jobs.clone().into())?;
-        fields.into_iter().map(|field| self.split(&field, jobs).map(|split| (field, split))).collect()
-    }
+    Ok(values)
 }
 
 /// Returns the matrix axes of some jobs. Named axes come first. Positional axes follow if some job has no named axis.
@@ -145,9 +134,4 @@ impl Tally {
     fn entries(&self) -> impl Iterator<Item = (Html, String)> {
         self.0.iter().map(|&(conclusion, count)| (Html::icon(conclusion), number(count)))
     }
-}
-
-/// Returns the jobs that have any of the values.
-pub(crate) fn union_of(split: &ValueBuckets) -> RoaringBitmap {
-    split.iter().fold(RoaringBitmap::new(), |all, (_, jobs)| all | jobs)
 }

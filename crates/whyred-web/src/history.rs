@@ -1,7 +1,7 @@
 //! Renders `/history`, a table of jobs by commits that shows where each streak of failures began.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use askama::Template;
@@ -14,7 +14,7 @@ use whyred_service::wording::{count, short_sha};
 use whyred_service::{Result, Service, ServiceError};
 use whyred_store::{Bucket, JobNo, JobQuery, JobRow, JobSet, Order, Snapshot};
 
-use crate::facet_counts::FacetCounts;
+use crate::facet_counts::{FacetCounts, values_by_job};
 use crate::html::{Html, word};
 use crate::natural_order::natural_key;
 use crate::page::Choice;
@@ -22,6 +22,9 @@ use crate::{Page, welcome};
 
 const TAB: &str = "History";
 const COMMITS_PER_PAGE: usize = 16;
+/// The start of a streak is looked for in at least this many commits before those on the page.
+const COMMITS_LOOKED_BACK: usize = 100;
+const JOBS_READ_FIRST: usize = 4096;
 const MAX_JOBS: usize = 300;
 const MAIN_BRANCHES: [&str; 2] = ["main", "master"];
 const MAX_CHOICES: usize = 500;
@@ -99,9 +102,10 @@ pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
         jobs = without_pull_requests;
     }
     let (workflow, jobs, workflows) = choose_value(snapshot, &Field::Workflow, &jobs, &parameters.workflow, &[])?;
-    let jobs = snapshot.list(&jobs)?;
+    let jobs =
+        of_newest_commits(snapshot, &jobs, parameters.skip.saturating_add(COMMITS_PER_PAGE + COMMITS_LOOKED_BACK))?;
     let facet_counts = &FacetCounts::new(snapshot, &jobs)?;
-    let (commits, runs_of_jobs) = group_by_commit_and_job(facet_counts, &jobs)?;
+    let (commits, runs_of_jobs) = group_by_commit_and_job(snapshot, facet_counts, &jobs)?;
 
     let shown = commits.len().saturating_sub(parameters.skip.saturating_add(COMMITS_PER_PAGE))
         ..commits.len().saturating_sub(parameters.skip);
@@ -158,14 +162,39 @@ fn choose_value(
     });
     buckets.truncate(MAX_CHOICES);
     let value = buckets.first().map(name).unwrap_or_default();
-    let having = match buckets.first().and_then(|bucket| bucket.key[0].as_ref()) {
-        Some(value) => JobQuery::is(field.column(), value),
-        None => JobQuery::has(field.column()).negated(),
-    };
+    let having = JobQuery::in_bucket(field.column(), buckets.first().and_then(|bucket| bucket.key[0].as_deref()));
     let mut names = Vec::from_iter(buckets.iter().map(name));
     names.sort_by_cached_key(|name| natural_key(name));
     let choices = Choice::list(names.into_iter().map(|name| (name.clone(), name)), &value);
     Ok((value, snapshot.narrowed(jobs, having)?, choices))
+}
+
+/// Lists the jobs of at least the newest `wanted` commits.
+fn of_newest_commits(snapshot: &Snapshot<'_>, jobs: &JobSet, wanted: usize) -> Result<RoaringBitmap> {
+    let mut limit = JOBS_READ_FIRST;
+    loop {
+        let rows = snapshot.first(&jobs.query(), Order::NewestFirst, limit)?;
+        let newest: RoaringBitmap = rows.iter().map(|row| row.no).collect();
+        if rows.len() < limit {
+            return Ok(newest);
+        }
+        // A commit that has older jobs too belongs further back, even if it was run again lately.
+        let shas = values_by_job(snapshot, &Field::Sha, &newest)?;
+        let sha_of_run: HashMap<_, _> =
+            rows.iter().filter_map(|row| Some((row.run_id, shas.get(&row.no)?.first()?))).collect();
+        let distinct: HashSet<_> = sha_of_run.values().collect();
+        let on_these_commits =
+            JobQuery::Or(distinct.iter().map(|sha| JobQuery::is(Field::Sha.column(), sha)).collect());
+        let older = snapshot.narrowed(jobs, on_these_commits.and(JobQuery::among(&newest).negated()))?;
+        let older_shas: HashMap<String, u64> = snapshot.value_counts(&Field::Sha, &older)?.into_iter().collect();
+        let commit_of = |row: &JobRow| sha_of_run.get(&row.run_id).copied().ok_or(row.run_id);
+        let is_whole = |row: &&JobRow| !commit_of(row).is_ok_and(|sha| older_shas.contains_key(&**sha));
+        let commits: HashSet<_> = rows.iter().filter(is_whole).map(commit_of).collect();
+        if commits.len() > wanted {
+            return Ok(rows.iter().filter(is_whole).map(|row| row.no).collect());
+        }
+        limit = limit.saturating_mul(4);
+    }
 }
 
 /// A job's runs by the positions of their commits, oldest first.
@@ -176,13 +205,14 @@ type Series<'a> = (String, Runs<'a>);
 
 /// Returns the commits, oldest first, and the runs of each job. A run with no commit gets a column of its own.
 fn group_by_commit_and_job<'a>(
-    facet_counts: &'a FacetCounts<'_>,
+    snapshot: &Snapshot<'_>,
+    facet_counts: &'a FacetCounts,
     jobs: &RoaringBitmap,
 ) -> Result<(Vec<Commit>, Vec<Series<'a>>)> {
-    let shas = facet_counts.values(&Field::Sha, jobs)?;
-    let numbers = facet_counts.values(&Field::Run, jobs)?;
-    let names = facet_counts.values(&Field::Job, jobs)?;
-    let by_position = (1..).map(|position: u32| facet_counts.values(&Field::Axis(position.to_string()), jobs));
+    let shas = values_by_job(snapshot, &Field::Sha, jobs)?;
+    let numbers = values_by_job(snapshot, &Field::Run, jobs)?;
+    let names = values_by_job(snapshot, &Field::Job, jobs)?;
+    let by_position = (1..).map(|position: u32| values_by_job(snapshot, &Field::Axis(position.to_string()), jobs));
     let axes =
         by_position.take_while(|axis| !axis.as_ref().is_ok_and(HashMap::is_empty)).collect::<Result<Vec<_>>>()?;
     let first =
@@ -221,7 +251,7 @@ fn group_by_commit_and_job<'a>(
 
 /// Returns a job's cells, and the position where its streak began if it is failing now. A cancelled run neither starts
 /// nor ends a streak.
-fn cells_and_streak(facet_counts: &FacetCounts<'_>, runs: &Runs<'_>) -> (HashMap<usize, Cell>, Option<usize>) {
+fn cells_and_streak(facet_counts: &FacetCounts, runs: &Runs<'_>) -> (HashMap<usize, Cell>, Option<usize>) {
     let mut cells = HashMap::new();
     let mut streak = None;
     for (&position, tries) in runs {

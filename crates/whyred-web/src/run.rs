@@ -13,7 +13,7 @@ use whyred_triage::RunExplanation;
 use crate::Page;
 use crate::card::Card;
 use crate::facet_counts::{FacetCounts, Tally};
-use crate::grid::{Grid, GridSpec, families};
+use crate::grid::{Grid, GridSpec, Population, families};
 use crate::hits::JobEntry;
 use crate::html::{Html, quote, web_link};
 use crate::refiner::Refiner;
@@ -57,10 +57,10 @@ pub fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page
     let facet_counts = &FacetCounts::new(snapshot, &members)?;
     let refiner = &Refiner::of_value(&Field::Run, &run_id.to_string());
     let mut grids = Vec::new();
-    for family in families(facet_counts, &members, &members)?.iter().take(MAX_GRIDS) {
+    let population = &Population { all: members.clone().into(), matched: None };
+    for family in families(snapshot, population)?.iter().take(MAX_GRIDS) {
         let axes = if family.name == parameters.matrix { [&*parameters.rows, &parameters.columns] } else { [""; 2] };
-        let spec = GridSpec { family, matched: &members, shows_rate: false, axes, refiner };
-        grids.extend(Grid::new(facet_counts, &spec)?);
+        grids.extend(Grid::new(snapshot, &GridSpec { family, population, axes, refiner })?);
     }
     let cards = sections(&run, &quote).iter().map(|section| Card::new(&run, section)).collect::<Vec<_>>();
     let (failures, others) = cards.into_iter().partition(|card| card.badges.is_some());

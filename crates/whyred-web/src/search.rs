@@ -7,12 +7,11 @@ use serde::Deserialize;
 use whyred_query::{Aggregate, Expr, Field};
 use whyred_service::wording::count;
 use whyred_service::{Result, SearchRequest, Service, links};
-use whyred_store::{Bucket, JobQuery, JobSet, Snapshot, matching};
+use whyred_store::{JobQuery, JobSet, Snapshot, select};
 
 use crate::chart::{Histogram, period};
-use crate::facet_counts::FacetCounts;
 use crate::facets::Facets;
-use crate::grid::{Grid, GridSpec, families};
+use crate::grid::{Family, Grid, GridSpec, Population, families};
 use crate::groups::Groups;
 use crate::hits::{HitEntry, RunEntry};
 use crate::page::Choice;
@@ -161,29 +160,17 @@ pub(crate) fn grid(
     let filter = service.expand_saved(&refiner.query.filter)?;
     let names_a_run = |part: &&Expr| matches!(part, Expr::Filter(filter) if matches!(filter.field(), Field::Run | Field::Pr | Field::Sha));
     let scope = Expr::and(filter.conjuncts().iter().filter(names_a_run).cloned().chain([filter.scope()]));
-    // Only the matrix jobs of the repositories that have a matching one can be in a grid.
-    let in_matrix = JobQuery::has(Field::Axis("1".to_owned()).column());
-    let matched = snapshot.narrowed(matched, in_matrix.clone())?;
-    let in_repo = |bucket: Bucket| match &bucket.key[0] {
-        Some(repo) => JobQuery::is(Field::Repo.column(), repo),
-        None => JobQuery::has(Field::Repo.column()).negated(),
-    };
-    let in_repos = JobQuery::Or(snapshot.counts_by(&[Field::Repo], &matched)?.into_iter().map(in_repo).collect());
-    let matched = &snapshot.list(&matched)?;
-    let population =
-        matching(snapshot, &scope, in_matrix.and(in_repos), Timestamp::now(), service.deadline())?.jobs | matched;
-    let facet_counts = &FacetCounts::new(snapshot, &population)?;
-    let mut families = families(facet_counts, matched, &population)?;
-    families.retain(|family| family.jobs.len() > 1);
+    let all = select(snapshot, &scope, Timestamp::now(), service.deadline())?.or(matched);
+    let population = &Population { all, matched: Some(matched.clone()) };
+    let mut families = families(snapshot, population)?;
+    let matches: u64 = families.iter().map(|family| family.matches).sum();
+    families.retain(|family| family.size > 1);
     families.truncate(MATRICES_OFFERED);
     for family in families.iter().filter(|family| family.name == matrix).chain(&families) {
-        if let Some(mut grid) =
-            Grid::new(facet_counts, &GridSpec { family, matched, shows_rate: true, axes: [rows, columns], refiner })?
-        {
-            let label =
-                |other: &crate::grid::Family| format!("{} ({})", other.name, other.jobs.intersection_len(matched));
+        if let Some(mut grid) = Grid::new(snapshot, &GridSpec { family, population, axes: [rows, columns], refiner })? {
+            let label = |other: &Family| format!("{} ({})", other.name, other.matches);
             grid.families = Choice::list(families.iter().map(|other| (other.name.clone(), label(other))), &family.name);
-            grid.is_minor = matrix.is_empty() && family.jobs.intersection_len(matched) * 5 < matched.len();
+            grid.is_minor = matrix.is_empty() && family.matches * 5 < matches;
             return Ok(Some(grid));
         }
     }

@@ -93,6 +93,7 @@ fn compare_requests(stores: &mut Comparison) {
 fn compare_on_cluster(stores: &mut Comparison) {
     stores.after_uploads("a filtered count by matrix.os, ms", time_count_by);
     stores.compare("the front page, ms", FEW_ROUNDS, |subject, _| subject.daemon().timed_get("/").0);
+    stores.after_uploads("the page of is:failure, with its grid, ms", |daemon, _| daemon.timed_get("/?q=is:failure").0);
     stores.compare("heap after those, MB", 1, |subject, _| subject.daemon().memory("RssAnon"));
     compare_requests(stores);
 }

@@ -144,9 +144,14 @@ pub fn matching(
     Ok(Matching { jobs, partial: outcome.is_out_of_time, unsearched })
 }
 
-/// Counts the jobs that match, or as many of them as are found by the deadline.
+/// Returns the jobs that match, or as many of them as are found by the deadline.
+pub fn select(snapshot: &Snapshot<'_>, filter: &Expr, now: Timestamp, deadline: Deadline<'_>) -> Result<JobSet> {
+    Ok(Plan::new(snapshot, filter, JobQuery::ALL, now, deadline)?.run()?.matched)
+}
+
+/// Counts the jobs that [`select`] returns.
 pub fn count(snapshot: &Snapshot<'_>, filter: &Expr, now: Timestamp, deadline: Deadline<'_>) -> Result<u64> {
-    snapshot.len_of(&Plan::new(snapshot, filter, JobQuery::ALL, now, deadline)?.run()?.matched)
+    snapshot.len_of(&select(snapshot, filter, now, deadline)?)
 }
 
 /// Returns, for the query of each known issue, its matches among those of `jobs` that have a diagnosis.

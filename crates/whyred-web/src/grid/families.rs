@@ -1,67 +1,101 @@
 //! Sorts jobs into the matrices that they belong to.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use roaring::RoaringBitmap;
 use whyred_model::Matrix;
 use whyred_query::Field;
 use whyred_service::Result;
+use whyred_store::{Bucket, JobQuery, JobSet, Snapshot};
 
-use crate::facet_counts::{FacetCounts, union_of};
+use super::counts::{Counts, Population};
 
 /// The jobs of one matrix, in any number of runs.
 pub(crate) struct Family {
     /// The name that the jobs share. It includes the repository if there are several.
     pub(crate) name: String,
-    pub(crate) jobs: RoaringBitmap,
+    /// Picks the family's jobs out of the population.
+    pub(super) query: JobQuery,
+    /// The number of its jobs.
+    pub(crate) size: u64,
+    /// The number of its matching jobs.
+    pub(crate) matches: u64,
+    /// The number of its matching jobs that failed or timed out.
+    failures: u64,
 }
 
-/// Returns the matrices in `population` that have a job of `matched`: those with the most failures first, then the
-/// largest.
-pub(crate) fn families(
-    facet_counts: &FacetCounts<'_>,
-    matched: &RoaringBitmap,
-    population: &RoaringBitmap,
-) -> Result<Vec<Family>> {
-    let population = union_of(&facet_counts.split(&Field::Axis("1".to_owned()), population)?);
-    let mut repos = facet_counts.split(&Field::Repo, &population)?;
-    repos.push((String::new(), &population - union_of(&repos)));
-    repos.retain(|(_, jobs)| !jobs.is_disjoint(matched));
-    let population = union_of(&repos);
-    let mut names = facet_counts.split(&Field::Job, &population)?;
-    names.push((String::new(), &population - union_of(&names)));
+/// The names of the jobs of one family, each with its counts. None stands for the jobs without a name.
+type Members = Vec<(Option<String>, Counts)>;
 
-    let mut by_stem: BTreeMap<String, RoaringBitmap> = BTreeMap::new();
-    let (bracketed, templated): (Vec<_>, Vec<_>) = names.into_iter().partition(|(name, _)| name.contains(['(', '[']));
-    for (name, jobs) in &bracketed {
-        *by_stem.entry(Matrix::family(name)).or_default() |= jobs;
+/// Returns the matrices that have a matching job: those with the most failures first, then the largest.
+pub(crate) fn families(snapshot: &Snapshot<'_>, population: &Population) -> Result<Vec<Family>> {
+    let in_matrix = JobQuery::has(Field::Axis("1".to_owned()).column());
+    let in_repo = |repo: &Option<String>| JobQuery::in_bucket(Field::Repo.column(), repo.as_deref());
+    let repos = snapshot.counts_by(&[Field::Repo], &snapshot.narrowed(population.matched(), in_matrix.clone())?)?;
+    if repos.is_empty() {
+        return Ok(Vec::new());
     }
-    // A `name:` template puts the values anywhere in the name.
-    let mut values = facet_counts.values(&Field::Matrix, &union_of(&templated))?;
-    for (name, job) in templated.iter().flat_map(|(name, jobs)| jobs.iter().map(move |job| (name, job))) {
-        let mut own = values.remove(&job).unwrap_or_default();
-        own.sort_by_key(|value| Reverse(value.len()));
-        let stem = own.iter().fold(name.clone(), |stem, value| without_word(&stem, value));
-        by_stem.entry(stem).or_default().insert(job);
+    let in_repos = JobQuery::Or(repos.iter().map(|bucket| in_repo(&bucket.key[0])).collect());
+    let population = population.narrowed(snapshot, &in_matrix.clone().and(in_repos))?;
+    let by_repo_and_name = population.counts_by(snapshot, &[Field::Repo, Field::Job])?;
+    let mut sizes: BTreeMap<&str, u64> = BTreeMap::new();
+    for (key, counts) in &by_repo_and_name {
+        *sizes.entry(key[1].as_deref().unwrap_or_default()).or_default() += counts.all.total();
     }
+    let stems = stems(snapshot, &population.all, &sizes)?;
 
+    let mut by_stem_and_repo: BTreeMap<(&str, &Option<String>), Members> = BTreeMap::new();
+    for (key, counts) in &by_repo_and_name {
+        let stem = &stems[key[1].as_deref().unwrap_or_default()];
+        by_stem_and_repo.entry((stem, &key[0])).or_default().push((key[1].clone(), counts.clone()));
+    }
     let mut families = Vec::new();
-    for (stem, of_stem) in by_stem.iter().filter(|(_, jobs)| !jobs.is_disjoint(matched)) {
+    for ((stem, repo), members) in by_stem_and_repo {
         let stem = if stem.is_empty() { "unnamed jobs" } else { stem };
-        for (repo, of_repo) in repos.iter().filter(|(_, jobs)| !jobs.is_disjoint(of_stem)) {
-            let name = if repos.len() == 1 || repo.is_empty() { stem.to_owned() } else { format!("{stem} in {repo}") };
-            let jobs = of_stem & of_repo;
-            if !jobs.is_disjoint(matched) {
-                families.push(Family { name, jobs });
-            }
+        let names = members.iter().map(|(name, _)| JobQuery::in_bucket(Field::Job.column(), name.as_deref()));
+        let sum = |number: fn(&Counts) -> u64| members.iter().map(|(_, counts)| number(counts)).sum();
+        families.push(Family {
+            name: match repo {
+                Some(repo) if repos.len() > 1 => format!("{stem} in {repo}"),
+                _ => stem.to_owned(),
+            },
+            query: in_matrix.clone().and(in_repo(repo)).and(JobQuery::Or(names.collect())),
+            size: sum(|counts| counts.all.total()),
+            matches: sum(|counts| counts.matched.total()),
+            failures: sum(|counts| counts.matched.red()),
+        });
+    }
+    families.retain(|family| family.matches > 0);
+    families.sort_by_key(|family| Reverse((family.failures, family.matches)));
+    Ok(families)
+}
+
+/// Returns each job name without its matrix values. `sizes` has the names, each with its number of jobs.
+fn stems<'a>(
+    snapshot: &Snapshot<'_>,
+    jobs: &JobSet,
+    sizes: &BTreeMap<&'a str, u64>,
+) -> Result<BTreeMap<&'a str, String>> {
+    // A `name:` template puts the values anywhere in the name, so the values of such jobs are looked up.
+    let templated: BTreeSet<&str> = sizes.keys().copied().filter(|name| !name.contains(['(', '['])).collect();
+    let mut values = Vec::new();
+    if !templated.is_empty() {
+        let named = JobQuery::Or(templated.iter().map(|name| JobQuery::is(Field::Job.column(), name)).collect());
+        values = snapshot.counts_by(&[Field::Job, Field::Matrix], &snapshot.narrowed(jobs, named)?)?;
+    }
+    let stem = |name: &str| if templated.contains(name) { name.to_owned() } else { Matrix::family(name) };
+    let mut stems: BTreeMap<&str, String> = sizes.keys().map(|&name| (name, stem(name))).collect();
+    values.sort_by_key(|bucket| Reverse(bucket.key[1].as_ref().map(String::len)));
+    for Bucket { key, count, .. } in &values {
+        // A value that most jobs of a name lack is in that name by chance.
+        if let [Some(name), Some(value)] = &key[..]
+            && let Some(stem) = stems.get_mut(name.as_str())
+            && 2 * count > sizes[name.as_str()]
+        {
+            *stem = without_word(stem, value);
         }
     }
-    families.sort_by_cached_key(|family| {
-        let tally = facet_counts.tally(&(&family.jobs & matched));
-        Reverse((tally.red(), tally.total()))
-    });
-    Ok(families)
+    Ok(stems)
 }
 
 /// Replaces `value` in a job's name with `…`. It skips a match inside another word, such as `c` in `check`.

@@ -1,18 +1,22 @@
 //! Renders the matrix grid, which lays out jobs by two axes and shows outcomes or a failure rate in each cell.
 
+mod counts;
 mod families;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use askama::Template;
-use roaring::RoaringBitmap;
-use whyred_model::Conclusion;
+use whyred_model::{Conclusion, JobId};
 use whyred_query::Field;
 use whyred_service::wording::{count, number};
 use whyred_service::{Result, links};
+use whyred_store::{JobQuery, JobRow, Snapshot};
 
+pub(crate) use self::counts::Population;
+use self::counts::{Counts, Key, having_key};
 pub(crate) use self::families::{Family, families};
-use crate::facet_counts::{FacetCounts, Tally, ValueBuckets, union_of};
+use crate::facet_counts::{Tally, axis_fields, values_by_job};
 use crate::facets::is_position;
 use crate::html::{Html, word};
 use crate::natural_order::natural_key;
@@ -27,9 +31,8 @@ const NO_AXIS: &str = "none";
 /// The jobs that a grid shows, and the axes that its reader has chosen.
 pub(crate) struct GridSpec<'a> {
     pub(crate) family: &'a Family,
-    pub(crate) matched: &'a RoaringBitmap,
-    /// True if cells show failure rates, as for a query. For one run they show outcomes.
-    pub(crate) shows_rate: bool,
+    /// If it has the matches of a query, cells show failure rates. For one run they show outcomes.
+    pub(crate) population: &'a Population,
     /// The fields of the rows and of the columns. If the jobs lack either field, both are chosen automatically.
     pub(crate) axes: [&'a str; 2],
     /// A cell of several jobs links to this query, narrowed.
@@ -70,38 +73,28 @@ struct Cell {
     link: Option<String>,
 }
 
-/// A row or a column. Without a value, it has the jobs that lack the axis.
-type Band = (Option<String>, RoaringBitmap);
+/// A field by which the jobs can be laid out.
+struct Axis {
+    field: Field,
+    /// Each value with its counts, in the order of the values.
+    values: Vec<(String, Counts)>,
+    /// The counts of the jobs that lack the field, if there are any.
+    rest: Option<Counts>,
+}
 
 impl Grid {
     /// Builds the grid. Returns `None` if no axis has two values to compare.
-    pub(crate) fn new(facet_counts: &FacetCounts<'_>, spec: &GridSpec<'_>) -> Result<Option<Self>> {
-        let population = &spec.family.jobs;
-        let mut axes = facet_counts.axes(population)?;
-        axes.sort_by_cached_key(|(field, split)| {
-            (split.len() < 2, is_position(field), impurity(facet_counts, spec, split))
-        });
-        let varied = axes.iter().filter(|(_, split)| split.len() > 1).count();
-        if varied == 0 {
-            return Ok(None);
-        }
-        // A name and a position can be the same axis.
-        let is_twin = |one: &ValueBuckets, other: &ValueBuckets| {
-            one.iter().all(|(value, _)| other.iter().any(|(own, _)| own == value))
-        };
-        let second = (1..varied).find(|&index| !is_twin(&axes[index].1, &axes[0].1));
-        let usual = match second {
-            Some(second) if axes[second].1.len() > axes[0].1.len() => [Some(second), Some(0)],
-            Some(second) => [Some(0), Some(second)],
-            None => [Some(0), None],
-        };
+    pub(crate) fn new(snapshot: &Snapshot<'_>, spec: &GridSpec<'_>) -> Result<Option<Self>> {
+        let population = &spec.population.narrowed(snapshot, &spec.family.query)?;
+        let count_axis = |field| Axis::new(snapshot, population, field);
+        let mut axes =
+            axis_fields(snapshot, &population.all)?.into_iter().map(count_axis).collect::<Result<Vec<_>>>()?;
+        axes.sort_by_cached_key(|axis| (!axis.is_varied(), is_position(&axis.field), axis.impurity()));
+        let Some(usual) = usual_axes(&axes) else { return Ok(None) };
         for field in [Field::Branch, Field::Runner, Field::Event] {
-            let split = facet_counts.split(&field, population)?;
-            if split.len() > 1 {
-                axes.push((field, split));
-            }
+            axes.extend(Some(count_axis(field)?).filter(Axis::is_varied));
         }
-        let names: Vec<String> = axes.iter().map(|(field, _)| field.to_string()).collect();
+        let names: Vec<String> = axes.iter().map(|axis| axis.field.to_string()).collect();
         let chosen = spec.axes.map(|name| {
             if name == NO_AXIS { Some(None) } else { names.iter().position(|known| known == name).map(Some) }
         });
@@ -113,22 +106,28 @@ impl Grid {
 
         // A single axis always runs down, and no axis is used twice.
         let (down, across) = match (down, across) {
-            (Some(down), Some(across)) if down.0 != across.0 => (Some(down), Some(across)),
+            (Some(down), Some(across)) if down.field != across.field => (Some(down), Some(across)),
             _ => (down.or(across), None),
         };
-        let (rows, rows_left) = bands(down, spec, MAX_ROWS);
-        let (columns, columns_left) = bands(across, spec, MAX_COLUMNS);
-        let cell = |row: &Band, column: &Band| {
-            let filters = [(down, row), (across, column)]
-                .into_iter()
-                .filter_map(|(axis, (value, _))| having(&axis?.0, value.as_deref()));
-            Cell::new(facet_counts, spec, &(&row.1 & &column.1), || spec.refiner.and(filters))
+        let (rows, rows_left) = bands(down, MAX_ROWS);
+        let (columns, columns_left) = bands(across, MAX_COLUMNS);
+        let fields = Vec::from_iter(down.into_iter().chain(across).map(|axis| axis.field.clone()));
+        let key_of =
+            |row: &Option<String>, column: &Option<String>| [row.clone(), column.clone()][..fields.len()].to_vec();
+        let counts = population.counts_by(snapshot, &fields)?;
+        let shown = rows.iter().flat_map(|row| columns.iter().map(|column| key_of(row, column)));
+        let has_one_match = |key: &Key| counts.get(key).is_some_and(|counts| counts.matched.total() == 1);
+        let only_jobs = only_jobs(snapshot, population, &fields, shown.filter(has_one_match))?;
+        let shows_rate = population.matched.is_some();
+        let cell = |key: Key| {
+            let filters = fields.iter().zip(&key).filter_map(|(field, value)| having(field, value.as_deref()));
+            let link = || only_jobs.get(&key).map_or_else(|| spec.refiner.and(filters), |&job| links::job(job));
+            Cell::new(counts.get(&key).cloned().unwrap_or_default(), shows_rate, link)
         };
-        let label = |axis: Option<_>, (value, _): &Band| {
+        let label = |axis: Option<_>, value: &Option<String>| {
             value.clone().unwrap_or_else(|| if axis.is_some() { "(none)" } else { "all" }.to_owned())
         };
-        let name =
-            |axis: Option<&(Field, ValueBuckets)>| axis.map_or(NO_AXIS.to_owned(), |(field, _)| field.to_string());
+        let name = |axis: Option<&Axis>| axis.map_or(NO_AXIS.to_owned(), |axis| axis.field.to_string());
         let choices = |axis| {
             Choice::list(
                 names.iter().cloned().chain([NO_AXIS.to_owned()]).map(|name| (name.clone(), name)),
@@ -137,13 +136,13 @@ impl Grid {
         };
         Ok(Some(Self {
             name: spec.family.name.clone(),
-            shows_rate: spec.shows_rate,
-            axes: [down, across].map(|axis| axis.map(|(field, _)| short_name(field)).unwrap_or_default()),
+            shows_rate,
+            axes: [down, across].map(|axis| axis.map(|axis| short_name(&axis.field)).unwrap_or_default()),
             choices: [choices(down), choices(across)],
             columns: columns.iter().map(|column| label(across, column)).collect(),
             rows: rows
                 .iter()
-                .map(|row| (label(down, row), columns.iter().map(|column| cell(row, column)).collect()))
+                .map(|row| (label(down, row), columns.iter().map(|column| cell(key_of(row, column))).collect()))
                 .collect(),
             left_out: Some(rows_left + columns_left)
                 .filter(|&values| values > 0)
@@ -156,24 +155,17 @@ impl Grid {
 }
 
 impl Cell {
-    fn new(
-        facet_counts: &FacetCounts<'_>,
-        spec: &GridSpec<'_>,
-        all: &RoaringBitmap,
-        search: impl FnOnce() -> String,
-    ) -> Self {
-        let matched = all & spec.matched;
-        let mut tally = facet_counts.tally(&matched);
-        let ended = facet_counts.tally(all).ended();
+    fn new(counts: Counts, shows_rate: bool, link: impl FnOnce() -> String) -> Self {
+        let (mut tally, ended) = (counts.matched, counts.all.ended());
         let Some(worst) = tally.worst() else {
             let text = if ended > 0 { format!("0 of {}", number(ended)) } else { String::new() };
             return Self { class: if ended > 0 { "clear" } else { "empty" }.to_owned(), text, ..Self::default() };
         };
         let red = tally.red();
-        let only = facet_counts.rows.of(&matched).next().filter(|_| matched.len() == 1);
-        let link = Some(only.map_or_else(search, |row| links::job(row.id)));
+        let is_one_job = tally.total() == 1;
+        let link = Some(link());
         let class = if red > 0 { format!("heat-{}", (red * 4).div_ceil(ended)) } else { worst.name().to_owned() };
-        if spec.shows_rate && red > 0 {
+        if shows_rate && red > 0 {
             tally.0.retain(|(conclusion, _)| !conclusion.is_red() && *conclusion != Conclusion::Success);
             let percent = (red * 100 + ended / 2) / ended;
             let text = format!("{}%", if red < ended { percent.clamp(1, 99) } else { percent });
@@ -181,34 +173,79 @@ impl Cell {
             return Self { class, icon: Html::icon(Conclusion::Failure), text, note, others: tally, link };
         }
         let (_, jobs) = tally.0.remove(0);
-        let text = if only.is_some() { word(worst).to_owned() } else { format!("{} {}", number(jobs), word(worst)) };
+        let text = if is_one_job { word(worst).to_owned() } else { format!("{} {}", number(jobs), word(worst)) };
         Self { class, icon: Html::icon(worst), text, note: String::new(), others: tally, link }
     }
 }
 
-/// Returns the weighted Gini impurity of an axis, in millionths. The axis that best separates failures from other jobs
-/// has the lowest.
-fn impurity(facet_counts: &FacetCounts<'_>, spec: &GridSpec<'_>, split: &ValueBuckets) -> u64 {
-    let of = |jobs: &RoaringBitmap| {
-        let red = facet_counts.tally(&(jobs & spec.matched)).red();
-        let ended = facet_counts.tally(jobs).ended();
-        (u128::from(red * (ended - red)) * 1_000_000).checked_div(ended.into()).unwrap_or(0) as u64
-    };
-    split.iter().map(|(_, jobs)| of(jobs)).sum::<u64>() + of(&(&spec.family.jobs - union_of(split)))
+impl Axis {
+    fn new(snapshot: &Snapshot<'_>, population: &Population, field: Field) -> Result<Self> {
+        let mut counts = population.counts_by(snapshot, std::slice::from_ref(&field))?;
+        let rest = counts.remove(&vec![None]);
+        let values = counts.into_iter().filter_map(|(mut key, counts)| Some((key.pop()??, counts))).collect();
+        Ok(Self { field, values, rest })
+    }
+
+    fn is_varied(&self) -> bool {
+        self.values.len() > 1
+    }
+
+    /// Returns true if the other axis has all values of this one. A name and a position can be the same axis.
+    fn is_twin_of(&self, other: &Self) -> bool {
+        self.values.iter().all(|(value, _)| other.values.iter().any(|(own, _)| own == value))
+    }
+
+    /// Returns the weighted Gini impurity, in millionths. The axis that best separates failures from other jobs has the
+    /// lowest.
+    fn impurity(&self) -> u64 {
+        let of = |counts: &Counts| {
+            let (red, ended) = (counts.matched.red(), counts.all.ended());
+            (u128::from(red * (ended - red)) * 1_000_000).checked_div(ended.into()).unwrap_or(0) as u64
+        };
+        self.values.iter().map(|(_, counts)| counts).chain(&self.rest).map(of).sum()
+    }
 }
 
-/// Returns the rows or columns for an axis, and the number of values that were over the limit.
-fn bands(axis: Option<&(Field, ValueBuckets)>, spec: &GridSpec<'_>, limit: usize) -> (Vec<Band>, usize) {
-    let mut split = axis.map(|(_, split)| split.clone()).unwrap_or_default();
-    let rest = &spec.family.jobs - union_of(&split);
-    split.sort_by_key(|(_, jobs)| Reverse((jobs.intersection_len(spec.matched), jobs.len())));
-    let left_out = split.split_off(limit.min(split.len())).len();
-    split.sort_by_cached_key(|(value, _)| natural_key(value));
-    let mut bands: Vec<Band> = split.into_iter().map(|(value, jobs)| (Some(value), jobs)).collect();
-    if !rest.is_empty() {
-        bands.push((None, rest));
+/// Returns the positions of the axes for the rows and the columns, given the axes with the best first. Returns None if
+/// no axis has two values.
+fn usual_axes(axes: &[Axis]) -> Option<[Option<usize>; 2]> {
+    let best = axes.first().filter(|axis| axis.is_varied())?;
+    Some(match axes.iter().position(|axis| axis.is_varied() && !axis.is_twin_of(best)) {
+        Some(second) if axes[second].values.len() > best.values.len() => [Some(second), Some(0)],
+        second => [Some(0), second],
+    })
+}
+
+/// Returns the values that head the rows or the columns, and the number of values that were over the limit. None heads
+/// the jobs that lack the axis.
+fn bands(axis: Option<&Axis>, limit: usize) -> (Vec<Option<String>>, usize) {
+    let Some(axis) = axis else { return (vec![None], 0) };
+    let mut values = Vec::from_iter(&axis.values);
+    values.sort_by_key(|(_, counts)| Reverse((counts.matched.total(), counts.all.total())));
+    let left_out = values.split_off(limit.min(values.len())).len();
+    values.sort_by_cached_key(|(value, _)| natural_key(value));
+    let values = values.into_iter().map(|(value, _)| Some(value.clone()));
+    (values.chain(axis.rest.is_some().then_some(None)).collect(), left_out)
+}
+
+/// Finds the matching job of each of these cells, which have just one.
+fn only_jobs(
+    snapshot: &Snapshot<'_>,
+    population: &Population,
+    fields: &[Field],
+    cells: impl Iterator<Item = Key>,
+) -> Result<BTreeMap<Key, JobId>> {
+    let in_cells = Vec::from_iter(cells.map(|key| having_key(fields, &key)));
+    if in_cells.is_empty() {
+        return Ok(BTreeMap::new());
     }
-    (bands, left_out)
+    let jobs = snapshot.find(&population.matched().query().and(JobQuery::Or(in_cells)))?;
+    let values = fields.iter().map(|field| values_by_job(snapshot, field, &jobs)).collect::<Result<Vec<_>>>()?;
+    let entry = |row: &JobRow| {
+        let key = values.iter().map(|by_job| Some(by_job.get(&row.no)?.first()?.to_string()));
+        (key.collect(), row.id)
+    };
+    Ok(snapshot.rows(&jobs)?.iter().map(entry).collect())
 }
 
 fn short_name(field: &Field) -> String {
