@@ -6,7 +6,6 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use whyred_store::{Blob, Cache, NewSegment, Result, Segment, SegmentId, StoreError};
@@ -25,15 +24,11 @@ const NEW_INDEX: &str = "new-index";
 pub(crate) const COPY: &str = "copy";
 /// How many segments stay open between searches. Each takes a file descriptor, or the memory of a small write.
 const MAX_OPEN_SEGMENTS: usize = 768;
-/// The cache of decoded blocks is emptied once it has gone unused for this long.
-const CACHE_KEPT_FOR: Duration = Duration::from_secs(30);
 
 /// Writes, opens and removes the files of segments.
 pub(crate) struct Segments {
     folder: PathBuf,
-    cache: Arc<Cache>,
-    /// When a segment was last asked for, unless the cache has been emptied since.
-    used_at: Mutex<Option<Instant>>,
+    pub(crate) cache: Arc<Cache>,
     next_id: AtomicU64,
     open: quick_cache::sync::Cache<SegmentId, Arc<OpenSegment>>,
     /// The segments whose commit or removal failed, so that their files may or may not belong to the store.
@@ -58,7 +53,6 @@ impl Segments {
         let segments = Self {
             folder: data.join(FOLDER_NAME),
             cache: Arc::new(Cache::new(cache_bytes)),
-            used_at: Mutex::default(),
             next_id: AtomicU64::new(live.iter().max().map_or(1, |id| id + 1)),
             open: quick_cache::sync::Cache::new(MAX_OPEN_SEGMENTS),
             doubtful: Mutex::default(),
@@ -137,7 +131,7 @@ impl Segments {
         id: SegmentId,
         content: impl FnOnce() -> Result<Option<Vec<u8>>>,
     ) -> Result<Arc<OpenSegment>> {
-        *self.used_at.lock() = Some(Instant::now());
+        self.cache.note_use();
         self.open.get_or_insert_with(&id, || {
             let content = content()?;
             let index = if content.is_some() { OnceLock::from(None) } else { OnceLock::new() };
@@ -171,13 +165,6 @@ impl Segments {
             }
         };
         Segment::open(format!("segment {id}"), blob, self.cache.clone())
-    }
-
-    /// Frees the memory of the decoded blocks if no search has needed them for a while.
-    pub(crate) fn empty_unused_cache(&self) {
-        if self.used_at.lock().take_if(|time| time.elapsed() >= CACHE_KEPT_FOR).is_some() {
-            self.cache.clear();
-        }
     }
 
     /// Removes the files of a segment. If one stays behind, the segment is noted as doubtful.

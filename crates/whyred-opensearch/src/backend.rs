@@ -187,6 +187,10 @@ impl Backend for ClusterBackend {
         })
     }
 
+    fn release_unused_memory(&self) {
+        self.cache.clear_if_unused();
+    }
+
     fn upkeep(&self) -> Result<()> {
         self.sweep_if_due()
     }

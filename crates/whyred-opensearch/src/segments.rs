@@ -139,6 +139,7 @@ pub(crate) fn time_of(id: SegmentId) -> u64 {
 impl ClusterBackend {
     /// Opens a segment in the bucket, unless it is open.
     pub(crate) fn open_segment(&self, id: SegmentId, size: u64) -> Result<Arc<Segment>> {
+        self.cache.note_use();
         let object = Object { bucket: self.bucket.clone(), engine: self.engine.clone(), id, size };
         self.open_segments.get_or_insert_with(&id, || self.read_segment(id, Box::new(object)).map(Arc::new))
     }

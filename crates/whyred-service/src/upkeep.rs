@@ -48,6 +48,7 @@ impl Service {
     pub fn run_upkeep(&self) {
         self.ingester.forget_idle_streams(self.limits.stream_idle_time);
         self.diagnoser.release_unused_rules();
+        self.store.release_unused_memory();
         if !self.ingester.holds_lease(&self.upkeep_reporter) {
             return self.upkeep_reporter.catch_up();
         }

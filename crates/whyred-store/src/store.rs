@@ -96,6 +96,11 @@ impl Store {
         self.purger.purge(&*self.backend, &self.compactor)
     }
 
+    /// Frees what this process has cached and no longer uses. Unlike upkeep, this is every daemon's own task.
+    pub fn release_unused_memory(&self) {
+        self.backend.release_unused_memory();
+    }
+
     /// Does the periodic work that is due: an unfinished purge, compaction, and the backend's own upkeep.
     pub fn upkeep(&self) -> Result<()> {
         let purged = self.purger.retry(&*self.backend, &self.compactor);

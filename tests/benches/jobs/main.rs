@@ -22,6 +22,7 @@ use self::history::{Job, fill};
 const ROUNDS: u64 = 21;
 const FEW_ROUNDS: u64 = 5;
 const UPLOADS_PER_ROUND: u64 = 300;
+const REST: Duration = Duration::from_secs(40);
 const ALERTS: u64 = 20;
 const ALERT_SECONDS_PER_ROUND: u64 = 8;
 
@@ -93,9 +94,16 @@ fn compare_requests(stores: &mut Comparison) {
 fn compare_on_cluster(stores: &mut Comparison) {
     stores.after_uploads("a filtered count by matrix.os, ms", time_count_by);
     stores.compare("the front page, ms", FEW_ROUNDS, |subject, _| subject.daemon().timed_get("/").0);
+    compare_heaps_at_rest(stores);
     stores.after_uploads("the page of is:failure, with its grid, ms", |daemon, _| daemon.timed_get("/?q=is:failure").0);
-    stores.compare("heap after those, MB", 1, |subject, _| subject.daemon().memory("RssAnon"));
     compare_requests(stores);
+    compare_heaps_at_rest(stores);
+}
+
+/// Waits until the compactions that the uploads began have ended, and the allocator has returned their memory.
+fn compare_heaps_at_rest(stores: &mut Comparison) {
+    sleep(REST);
+    stores.compare("heap at rest, MB", 1, |subject, _| subject.daemon().memory("RssAnon"));
 }
 
 fn time_count_by(daemon: &Daemon, job: &Job) -> f64 {

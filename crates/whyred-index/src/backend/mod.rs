@@ -38,9 +38,12 @@ impl Backend for EmbeddedBackend {
         })
     }
 
-    fn upkeep(&self) -> Result<()> {
-        self.segments.empty_unused_cache();
+    fn release_unused_memory(&self) {
+        self.segments.cache.clear_if_unused();
         self.readers.close_spare_connections();
+    }
+
+    fn upkeep(&self) -> Result<()> {
         self.keep_reserve();
         let is_quiet = self.idle_time() >= QUIET_AFTER;
         self.indexer.upkeep(is_quiet, self.disk.available())?;

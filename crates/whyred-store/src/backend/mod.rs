@@ -25,6 +25,9 @@ pub trait Backend: Catalogue + BlobStore + Index {
     /// Returns the space that the store takes. The sizes of the logs are left at 0, since a snapshot has them.
     fn usage(&self) -> Result<Usage>;
 
-    /// Does the backend's own periodic work, such as bringing its index up to date and freeing what is unused.
+    /// Frees what this process has cached and no longer uses.
+    fn release_unused_memory(&self);
+
+    /// Does the backend's own periodic work, such as bringing its index up to date and freeing unused space.
     fn upkeep(&self) -> Result<()>;
 }

@@ -1,7 +1,9 @@
 //! Caches decoded blocks, pages and dictionaries for all segments, within a memory bound. It holds no query results.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use quick_cache::{OptionsBuilder, UnitWeighter, Weighter};
 
 use super::Run;
@@ -13,12 +15,16 @@ type Key = (u64, u32);
 
 /// The number of cached dictionaries. A search reads only a few segments at a time.
 const DICTIONARIES: usize = 8;
+/// The cache is emptied once it has gone unused for this long.
+const KEPT_FOR: Duration = Duration::from_secs(30);
 
 /// The cache that all segments of a store share.
 pub struct Cache {
     dictionaries: quick_cache::sync::Cache<u64, Arc<Vec<u8>>>,
     blocks: quick_cache::sync::Cache<Key, Arc<Block>, BySize>,
     runs: quick_cache::sync::Cache<Key, Arc<Vec<Run>>, BySize>,
+    /// When a segment was last asked for, unless the cache has been emptied since.
+    used_at: Mutex<Option<Instant>>,
 }
 
 /// Weighs a cached block or page by its size in bytes.
@@ -79,13 +85,22 @@ impl Cache {
             dictionaries: dictionary_cache(),
             blocks: cache_by_size(block_bytes, 128 << 10),
             runs: cache_by_size(run_bytes, 64 << 10),
+            used_at: Mutex::default(),
         }
     }
 
-    pub fn clear(&self) {
-        self.dictionaries.clear();
-        self.blocks.clear();
-        self.runs.clear();
+    /// Notes that a segment which uses this cache is about to be read.
+    pub fn note_use(&self) {
+        *self.used_at.lock() = Some(Instant::now());
+    }
+
+    /// Frees the cache's memory if no segment has been read for a while.
+    pub fn clear_if_unused(&self) {
+        if self.used_at.lock().take_if(|time| time.elapsed() >= KEPT_FOR).is_some() {
+            self.dictionaries.clear();
+            self.blocks.clear();
+            self.runs.clear();
+        }
     }
 
     pub(super) fn dictionary(&self, segment: u64, load: impl FnOnce() -> Result<Vec<u8>>) -> Result<Arc<Vec<u8>>> {
