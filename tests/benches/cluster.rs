@@ -64,8 +64,10 @@ fn print_sizes(cluster: &Cluster, logs: &str) {
     let sizes = |steps: &[&str]| {
         steps.iter().for_each(|step| _ = cluster.ask(Method::POST, &format!("NAME-*/{step}"), &Value::Null));
         INDICES.map(|index| {
-            let stats = cluster.ask(Method::GET, &format!("NAME-v2.{index}/_stats/store"), &Value::Null);
-            stats["_all"]["primaries"]["store"]["size_in_bytes"].as_f64().unwrap() / 1e6
+            // The statistics of the store are cached, and count files that a point in time still holds.
+            let path = format!("_cat/segments/NAME-v2.{index}?format=json&bytes=b");
+            let size = |segment: &Value| segment["size"].as_str().unwrap().parse::<f64>().unwrap();
+            cluster.ask(Method::GET, &path, &Value::Null).as_array().unwrap().iter().map(size).sum::<f64>() / 1e6
         })
     };
     let written = sizes(&["_refresh", "_flush"]);

@@ -90,18 +90,11 @@ fn compare_requests(stores: &mut Comparison) {
     stores.after_uploads("failures since:7d, ms", |daemon, _| daemon.timed_get("failures?q=since:7d").0);
 }
 
-/// The requests that read no log come first, so that the heap is seen both without and with cached text.
 fn compare_on_cluster(stores: &mut Comparison) {
-    stores.after_uploads("a filtered count by matrix.os, ms", time_count_by);
     stores.compare("the front page, ms", FEW_ROUNDS, |subject, _| subject.daemon().timed_get("/").0);
-    compare_heaps_at_rest(stores);
     stores.after_uploads("the page of is:failure, with its grid, ms", |daemon, _| daemon.timed_get("/?q=is:failure").0);
     compare_requests(stores);
-    compare_heaps_at_rest(stores);
-}
-
-/// Waits until the compactions that the uploads began have ended, and the allocator has returned their memory.
-fn compare_heaps_at_rest(stores: &mut Comparison) {
+    // The compactions that the uploads began must end, and the cache of decoded blocks must expire.
     sleep(REST);
     stores.compare("heap at rest, MB", 1, |subject, _| subject.daemon().memory("RssAnon"));
 }
