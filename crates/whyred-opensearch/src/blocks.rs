@@ -15,7 +15,7 @@ use whyred_query::Prefilter;
 use whyred_store::{Result, Segment, SegmentId, in_background};
 
 use crate::documents::{Action, Refresh, buckets_of, scan};
-use crate::engine::{Engine, UNCACHED, unexpected_reply};
+use crate::engine::{Engine, PARTIAL_SEARCH, UNCACHED, unexpected_reply};
 use crate::indices::Index;
 use crate::periods::Counter;
 use crate::query_dsl::{all_of, any_of, compare, term, terms};
@@ -96,14 +96,16 @@ pub(crate) fn candidates(
         let by_segment = json!({"terms": {"field": "segment", "size": batch.len()}, "aggs": {"blocks": blocks}});
         let query = all_of([of_segments(batch.keys().copied()), wanted.clone()]);
         let request = json!({"query": query, "size": 0, "track_total_hits": false, "aggs": {"segments": by_segment}});
-        let routing = Vec::from_iter(batch.keys().map(SegmentId::to_string)).join(",");
-        let options = if batch.len() <= MAX_ROUTED_SEGMENTS {
-            format!("{UNCACHED}&routing={routing}")
-        } else {
-            UNCACHED.to_owned()
+        let mut path = format!("{}/{PARTIAL_SEARCH}&{UNCACHED}", engine.names.blocks);
+        if batch.len() <= MAX_ROUTED_SEGMENTS {
+            path += &format!("&routing={}", Vec::from_iter(batch.keys().map(SegmentId::to_string)).join(","));
+        }
+        let reply = match engine.try_search(&path, &request)? {
+            reply if reply.lacks_all_shards() => continue,
+            reply => reply.ok()?,
         };
-        let reply = engine.search_reachable(&engine.names.blocks, &options, &request)?;
-        for segment in buckets_of(&reply["aggregations"]["segments"])? {
+        // A reply has no aggregations if each shard was either skipped or lost.
+        for segment in reply["aggregations"]["segments"]["buckets"].as_array().into_iter().flatten() {
             let blocks = buckets_of(&segment["blocks"])?.iter().map(|block| Some(block["key"].as_u64()? as u32));
             let answer = segment["key"].as_u64().zip(blocks.collect::<Option<RoaringBitmap>>());
             let (id, mut blocks) = answer.ok_or_else(|| unexpected_reply("half a bucket"))?;

@@ -17,6 +17,8 @@ use crate::indices::Names;
 use crate::runtime::run_blocking;
 use crate::signing::Signer;
 
+/// The path of a search that goes ahead although some shards do not answer.
+pub(crate) const PARTIAL_SEARCH: &str = "_search?allow_partial_search_results=true";
 pub(crate) const UNCACHED: &str = "request_cache=false";
 pub(crate) const TOO_MANY_BUCKETS: &str = "too_many_buckets_exception";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -68,6 +70,12 @@ impl Reply {
     pub(crate) fn is_error(&self, kind: &str) -> bool {
         let error = &self.json["error"];
         error["type"] == kind || error["caused_by"]["type"] == kind || error["root_cause"][0]["type"] == kind
+    }
+
+    /// Returns true if a search has failed because none of its shards answered.
+    pub(crate) fn lacks_all_shards(&self) -> bool {
+        let has_failed = self.status.is_server_error() && self.is_error("search_phase_execution_exception");
+        has_failed && !self.is_error(TOO_MANY_BUCKETS)
     }
 
     pub(crate) fn error_message(&self) -> String {
@@ -138,21 +146,23 @@ impl Engine {
     /// Sends a request, and retries transient failures on the next node. The request may reach OpenSearch more than
     /// once.
     pub(crate) fn call(&self, method: Method, path: &str, body: impl Into<Bytes>) -> Result<Reply> {
-        let body = body.into();
+        self.call_until(&method, path, &body.into(), |_| false)
+    }
+
+    /// Sends a search whose caller can do without it if it lacks all its shards, or makes too many buckets.
+    ///
+    /// OpenSearch gives both refusals the status of an overload, but they are not retried.
+    pub(crate) fn try_search(&self, path: &str, request: &Value) -> Result<Reply> {
+        let is_final = |reply: &Reply| reply.lacks_all_shards() || reply.is_error(TOO_MANY_BUCKETS);
+        self.call_until(&Method::POST, path, &request.to_string().into(), is_final)
+    }
+
+    fn call_until(&self, method: &Method, path: &str, body: &Bytes, is_final: fn(&Reply) -> bool) -> Result<Reply> {
         self.retry(|| {
             let position = self.current.load(Ordering::Relaxed);
             let endpoint = &self.endpoints[position];
-            let why = match self.send_once(endpoint, &method, path, &body) {
-                Ok(reply) if !is_transient(reply.status.as_u16().into()) => return Ok(reply),
-                // OpenSearch gives this refusal the status of an overload.
-                Ok(reply) if reply.is_error(TOO_MANY_BUCKETS) => return Ok(reply),
-                // A point in time does not come back once it has gone with its node.
-                Ok(reply) if path.starts_with("_search") && reply.is_error("search_phase_execution_exception") => {
-                    if reply.status != StatusCode::TOO_MANY_REQUESTS {
-                        return Ok(Reply { status: StatusCode::NOT_FOUND, ..reply });
-                    }
-                    reply.error_message()
-                }
+            let why = match self.send_once(endpoint, method, path, body) {
+                Ok(reply) if !is_transient(reply.status.as_u16().into()) || is_final(&reply) => return Ok(reply),
                 Ok(reply) => reply.error_message(),
                 Err(error) => cannot_reach(endpoint, &error),
             };
@@ -176,7 +186,7 @@ impl Engine {
 
     /// Searches the latest state of those shards of an index that answer. `options` are URL parameters.
     pub(crate) fn search_reachable(&self, index: &str, options: &str, request: &Value) -> EngineResult<Value> {
-        let path = format!("{index}/_search?allow_partial_search_results=true&{options}");
+        let path = format!("{index}/{PARTIAL_SEARCH}&{options}");
         self.call(Method::POST, &path, request.to_string())?.ok()
     }
 

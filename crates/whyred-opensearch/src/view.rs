@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use whyred_store::{JobNo, Result, StoreError};
 
 use crate::documents::buckets_of;
-use crate::engine::{Engine, Reply, UNCACHED, missing_shards, unexpected_reply};
+use crate::engine::{Engine, PARTIAL_SEARCH, Reply, UNCACHED, missing_shards, unexpected_reply};
 use crate::errors::{EngineError, EngineResult};
 use crate::query_dsl::{any_of, compare, exists, term};
 
@@ -179,10 +179,11 @@ impl PointInTime {
     /// Runs a search. The error is transient if the point in time, or a part of it, is gone.
     fn search(&self, mut request: Value) -> EngineResult<Reply> {
         request["pit"] = json!({"id": self.id, "keep_alive": KEEP_ALIVE});
-        let reply = self.engine.call(Method::POST, "_search?allow_partial_search_results=true", request.to_string())?;
-        let loss = match reply.status {
-            StatusCode::NOT_FOUND => Some(reply.error_message()),
-            status => missing_shards(&reply.json).filter(|_| status.is_success()),
+        let reply = self.engine.try_search(PARTIAL_SEARCH, &request)?;
+        let loss = if reply.status == StatusCode::NOT_FOUND || reply.lacks_all_shards() {
+            Some(reply.error_message())
+        } else {
+            missing_shards(&reply.json).filter(|_| reply.status.is_success())
         };
         loss.map_or(Ok(reply), |why| Err(EngineError::Transient(why)))
     }

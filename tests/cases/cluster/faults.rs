@@ -74,6 +74,24 @@ fn a_shard_that_does_not_answer_makes_a_reply_partial() {
 
 #[test]
 #[ignore = "needs the engines"]
+fn a_segment_whose_shard_of_blocks_has_no_copy_is_scanned() {
+    let cluster = Arc::new(Cluster::default());
+    let scratch = Scratch::on(&cluster, "shards = 3");
+    scratch.ingest(bulky("a jam", 5 << 20), &["--job", "large"]);
+    let index = format!("{}-v2.blocks-0000", cluster.name);
+    let mut made = cluster.ask(Method::GET, &index, &Value::Null)[&index].take();
+    cluster.ask(Method::DELETE, &index, &Value::Null);
+    // The index is made again with shards that no node may take.
+    made["settings"] = json!({"number_of_shards": 3, "number_of_replicas": 0, "routing.allocation.enable": "none"});
+    assert_eq!(cluster.ask(Method::PUT, &format!("{index}?wait_for_active_shards=0"), &made)["acknowledged"], true);
+    for (query, total) in [("jam", 1), ("-\"jam\"", 0)] {
+        let reply = scratch.search(query);
+        assert_eq!((&reply["total"], &reply["partial"]), (&json!(total), &json!(false)), "{reply}");
+    }
+}
+
+#[test]
+#[ignore = "needs the engines"]
 fn orphans_and_replaced_segments_are_swept_and_live_ones_stay() {
     let cluster = Arc::new(Cluster::default());
     let scratch = Scratch::on(&cluster, "sweep_interval = '5s'");

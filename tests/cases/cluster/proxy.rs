@@ -171,7 +171,11 @@ async fn pass_on(
     if let Some(items) = turned_away.and(reply["items"].as_array_mut()) {
         items.insert(0, json!({"index": {"status": 429, "error": {"reason": "the queue is full"}}}));
     }
-    if loses_shard {
+    if loses_shard && reply["_shards"]["total"] == 0 {
+        // The search was routed to the lost shard alone.
+        let error = json!({"type": "search_phase_execution_exception", "reason": "all shards failed"});
+        return (StatusCode::SERVICE_UNAVAILABLE, json!({"error": error, "status": 503}).to_string());
+    } else if loses_shard {
         reply["_shards"] = json!({"total": 3, "successful": 2, "failed": 1});
     }
     let mut trouble = shared.trouble.lock().unwrap();
