@@ -16,7 +16,7 @@ use crate::query_dsl::{term, terms};
 const SHARED_FIELDS: u8 = 32;
 /// Aliases and internal columns are never grouped by. Their field is kept apart, since it has a value for every job.
 const UNGROUPED_FIELD: &str = "ungrouped";
-/// A longer value is indexed by its digest, and the daemon tests it.
+/// A longer value is indexed by its digest, and the daemon tests and sorts it.
 pub(crate) const MAX_VALUE_BYTES: usize = 8000;
 /// OpenSearch refuses to compile much longer patterns, so the daemon applies those.
 const MAX_PATTERN_BYTES: usize = 200;
@@ -169,7 +169,9 @@ pub(crate) fn fields<'a>(columns: impl Iterator<Item = (&'a String, &'a Vec<Stri
                 value.parse().into_iter().for_each(|number| add("folded", column.term(NUMBER, &sortable(number))));
             }
         }
-        if let Some(first) = values.first().filter(|_| !name.starts_with(['#', '~'])) {
+        if let Some(first) =
+            values.first().filter(|first| first.len() <= MAX_VALUE_BYTES && !name.starts_with(['#', '~']))
+        {
             let key = sort_key(&SortValue::of(first));
             if key[1..] != *first {
                 add(&column.field, column.term(SORT_KEY, &key));
@@ -183,7 +185,7 @@ pub(crate) fn fields<'a>(columns: impl Iterator<Item = (&'a String, &'a Vec<Stri
 pub(crate) fn sort_key(value: &SortValue) -> String {
     match value {
         SortValue::Number(number) => format!("n{}.", sortable(*number)),
-        SortValue::Text(text) => format!("t{}", &text[..text.floor_char_boundary(MAX_VALUE_BYTES)]),
+        SortValue::Text(text) => format!("t{text}"),
     }
 }
 

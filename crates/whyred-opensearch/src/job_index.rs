@@ -184,7 +184,13 @@ impl JobIndex for Reader<'_> {
         after: Option<&Position>,
         limit: usize,
     ) -> Result<Option<Vec<(Position, JobRow)>>> {
-        if !field.has_column() && self.answer_locally(query)?.is_some() {
+        let sorts_in_daemon = if field.has_column() {
+            // OpenSearch has only the digest of a long value.
+            self.view.long_columns.contains(&Column::of(&field.column()).tag)
+        } else {
+            self.answer_locally(query)?.is_some()
+        };
+        if sorts_in_daemon {
             return Ok(None);
         }
         // A job without a value comes last in both directions.

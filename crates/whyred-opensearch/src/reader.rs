@@ -177,6 +177,10 @@ impl StoreReader for Reader<'_> {
         Ok(hits_of(&self.search(&request)?)?.first().and_then(|hit| hit["sort"][0].as_u64()).unwrap_or(0))
     }
 
+    fn settled_arrival(&self) -> Result<u64> {
+        Ok(self.view.watermark)
+    }
+
     /// A job that was compared with a stale job counts as stale too.
     fn stale(&self, limit: u32) -> Result<RoaringBitmap> {
         if !self.view.has_stale_jobs {

@@ -9,6 +9,7 @@ use whyred_model::{JobId, JobSummary};
 use whyred_query::{Expr, Field, Pattern, Query, Stages, Term};
 use whyred_store::{Erasure, JobQuery, Order, StoreError};
 
+use crate::as_of::AsOf;
 use crate::error::{Result, ServiceError};
 use crate::{Service, hints};
 
@@ -156,10 +157,9 @@ impl Service {
                 )));
             }
         }
-        let (last, now): (u64, Timestamp) = match &request.as_of {
-            None => (snapshot.last_arrival()?, Timestamp::now()),
-            Some(text) => parse_as_of(text).ok_or_else(|| invalid("as_of: pass that of a dry run, unchanged"))?,
-        };
+        let parse = |text| AsOf::parse(text).ok_or_else(|| invalid("as_of: pass that of a dry run, unchanged"));
+        let given = request.as_of.as_deref().map(parse).transpose()?;
+        let now = given.as_ref().map_or_else(Timestamp::now, |as_of| as_of.now);
         let mut search = self.search_without_hits(&query);
         search.now = now;
         let found = whyred_store::search(snapshot, &search)?;
@@ -174,7 +174,11 @@ impl Service {
             jobs &= snapshot.resolve_all(&Vec::from_iter(ids.iter().map(|&(id, _)| id)))?;
         }
         let mut newest_first = snapshot.rows(&jobs)?.sorted(Order::NewestFirst);
-        newest_first.retain(|row| row.arrival <= last);
+        let as_of = match given {
+            Some(as_of) => as_of,
+            None => AsOf::new(snapshot.settled_arrival()?, now, &newest_first),
+        };
+        newest_first.retain(|row| as_of.covers(row));
         snapshot.preload(&newest_first.iter().take(JOBS_LISTED).map(|row| row.no).collect())?;
         let listed = newest_first.iter().take(JOBS_LISTED).map(|row| Ok(snapshot.job(row.no)?.summary.clone()));
         let reply = DeleteReply {
@@ -182,15 +186,9 @@ impl Service {
             total: newest_first.len() as u64,
             log_bytes: newest_first.iter().map(|row| row.log_bytes).sum(),
             deleted: 0,
-            as_of: format!("{last}@{now}"),
+            as_of: as_of.to_string(),
             jobs: listed.collect::<Result<_>>()?,
         };
         Ok(MatchedJobs { reply, jobs: newest_first.iter().map(|row| (row.id, row.changed)).collect() })
     }
-}
-
-/// Parses `ARRIVAL@TIME`: the last arrival that a dry run saw, and the time that its relative ages counted from.
-fn parse_as_of(text: &str) -> Option<(u64, Timestamp)> {
-    let (last, now) = text.split_once('@')?;
-    Some((last.parse().ok()?, now.parse().ok()?))
 }

@@ -3,6 +3,7 @@
 //! The command line calls [`Service`] in process, and the server calls it for each request, so both give the same replies.
 
 mod alert_rule;
+mod as_of;
 mod browse;
 mod deletion;
 mod diagnosed_snapshot;

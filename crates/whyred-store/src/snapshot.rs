@@ -98,9 +98,14 @@ impl<'a> Snapshot<'a> {
         self.reader.watermark()
     }
 
-    /// Returns a number that the [`JobRow::arrival`] of no job exceeds, and that of each job stored later will.
+    /// Returns a number that the [`JobRow::arrival`] of no job exceeds.
     pub fn last_arrival(&self) -> Result<u64> {
         self.reader.last_arrival()
+    }
+
+    /// See [`StoreReader::settled_arrival`].
+    pub fn settled_arrival(&self) -> Result<u64> {
+        self.reader.settled_arrival()
     }
 
     /// Returns the jobs that have changed since diagnoses were last brought up to date. Some may be gone.

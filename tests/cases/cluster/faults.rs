@@ -92,6 +92,37 @@ fn a_segment_whose_shard_of_blocks_has_no_copy_is_scanned() {
 
 #[test]
 #[ignore = "needs the engines"]
+fn a_deletion_spares_a_job_whose_write_was_under_way_during_its_dry_run() {
+    let (cluster, proxy, slow) = behind_proxy("");
+    let direct = Scratch::on(&cluster, "");
+    let daemon = direct.serve(&[]);
+    proxy.trouble().refuses_bulk = true;
+    let plan = std::thread::scope(|scope| {
+        scope.spawn(|| slow.ingest("a jam\n", &["--job", "slow"]));
+        eventually("the slow write has begun", || proxy.trouble().refused > 0);
+        daemon.post("ingest?job=quick", "another jam\n");
+        let plan = daemon.post("delete", json!({"q": "jam", "dry_run": true}).to_string());
+        proxy.trouble().refuses_bulk = false;
+        plan
+    });
+    assert_eq!(strings(&plan["jobs"], "job"), ["quick"]);
+    assert_eq!(daemon.post("delete", json!({"q": "jam", "as_of": plan["as_of"]}).to_string())["deleted"], 1);
+    assert_eq!(strings(&direct.search("jam")["hits"], "job"), ["slow"]);
+}
+
+#[test]
+#[ignore = "needs the engines"]
+fn long_values_sort_by_all_their_bytes() {
+    let scratch = Scratch::on(&Arc::default(), "");
+    for job in ["b", "c", "a"] {
+        scratch.ingest(job, &["--job", job, "--label", &format!("kind={}{job}", "x".repeat(9000))]);
+    }
+    assert_eq!(strings(&scratch.search("| sort label.kind")["hits"], "job"), ["a", "b", "c"]);
+    assert_eq!(strings(&scratch.search("| sort label.kind desc")["hits"], "job"), ["c", "b", "a"]);
+}
+
+#[test]
+#[ignore = "needs the engines"]
 fn orphans_and_replaced_segments_are_swept_and_live_ones_stay() {
     let cluster = Arc::new(Cluster::default());
     let scratch = Scratch::on(&cluster, "sweep_interval = '5s'");

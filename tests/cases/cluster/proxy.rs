@@ -30,6 +30,8 @@ pub(super) struct Trouble {
     /// How often it has done each of those.
     pub(super) made: [u32; 3],
     pub(super) refuses_bulk: bool,
+    /// How many requests it has answered with 502.
+    pub(super) refused: u32,
     /// Searches of the index whose name ends so reach only the first two of its three shards.
     pub(super) loses_shard_of: Option<&'static str>,
     pub(super) authorization: Option<&'static str>,
@@ -140,6 +142,7 @@ async fn pass_on(
         } else if trouble.region.is_some_and(|region| !is_signed(region, &method, &uri, &headers, &body)) {
             return (StatusCode::FORBIDDEN, json!({"message": "The request signature does not match"}).to_string());
         } else if (trouble.refuses_bulk && is_bulk) || trouble.cut.is_some_and(|cut| cut.writes == 0) {
+            trouble.refused += 1;
             return (StatusCode::BAD_GATEWAY, String::new());
         }
         let is_counted =

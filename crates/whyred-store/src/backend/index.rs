@@ -104,6 +104,13 @@ pub trait StoreReader {
     /// Returns the highest [`JobRow::arrival`] of all jobs.
     fn last_arrival(&self) -> Result<u64>;
 
+    /// Returns a number that the [`JobRow::arrival`] of each job stored later will exceed.
+    ///
+    /// If writes can become visible out of order, it is below that of the newest jobs.
+    fn settled_arrival(&self) -> Result<u64> {
+        self.last_arrival()
+    }
+
     /// Returns the job index as of this commit.
     fn job_index(&self) -> Result<&dyn JobIndex>;
 
