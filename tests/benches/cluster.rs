@@ -15,6 +15,7 @@ use whyred_tests::measure::{self, median, megabytes, ripgrep, timed};
 /// The first two only warm the engines up.
 const ROUNDS: usize = 7;
 const INDICES: [&str; 3] = ["blocks", "jobs", "catalogue"];
+/// OpenSearch renews the replicas' retention leases every 30 s, and this is time for two renewals.
 const LEASE_RENEWALS: Duration = Duration::from_secs(65);
 const LABELS: [&str; 5] =
     ["ingest seconds", "query ms, first run", "query ms, again", "peak MB ingesting", "peak MB searching"];

@@ -169,7 +169,7 @@ impl Engine {
         let request = json!({"query": query, "sort": ["order"], "size": DOCUMENTS_PER_PAGE, "_source": ["value"]});
         let mut found = Vec::new();
         scan(request, &|request| self.search(index, request), |hit| {
-            found.push(decode(hit["_source"]["value"].as_str().unwrap_or_default())?);
+            found.push(decode(value_in(hit))?);
             Ok(())
         })?;
         Ok(found)
@@ -290,6 +290,11 @@ pub(crate) fn scan(
 
 pub(crate) fn hits_of(reply: &Value) -> Result<&[Value]> {
     reply["hits"]["hits"].as_array().map(Vec::as_slice).ok_or_else(|| unexpected_reply("no hits"))
+}
+
+/// Returns the content of the document in a hit, as JSON text.
+pub(crate) fn value_in(hit: &Value) -> &str {
+    hit["_source"]["value"].as_str().unwrap_or_default()
 }
 
 pub(crate) fn buckets_of(aggregation: &Value) -> Result<&[Value]> {

@@ -19,6 +19,7 @@ use crate::signing::Signer;
 
 /// The path of a search that goes ahead although some shards do not answer.
 pub(crate) const PARTIAL_SEARCH: &str = "_search?allow_partial_search_results=true";
+/// The URL parameter that keeps a search out of the shards' caches.
 pub(crate) const UNCACHED: &str = "request_cache=false";
 pub(crate) const TOO_MANY_BUCKETS: &str = "too_many_buckets_exception";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -157,6 +158,7 @@ impl Engine {
         self.call_until(&Method::POST, path, &request.to_string().into(), is_final)
     }
 
+    /// Does what [`Self::call`] does, but also returns a transient failure for which `is_final` is true.
     fn call_until(&self, method: &Method, path: &str, body: &Bytes, is_final: fn(&Reply) -> bool) -> Result<Reply> {
         self.retry(|| {
             let position = self.current.load(Ordering::Relaxed);

@@ -82,16 +82,17 @@ impl Reader<'_> {
     }
 
     /// Returns the first `limit` hits of a search that is sorted by `sort` and then by number, each with its row.
-    /// Their binary `fields` are cached.
+    /// The rows are cached, and so are the binary fields `other_fields`.
     fn sorted_hits(
         &self,
         query: Value,
         mut sort: Vec<Value>,
         after: Option<Vec<Value>>,
         limit: usize,
-        fields: &[&'static str],
+        other_fields: &[&'static str],
     ) -> Result<Vec<(Value, JobRow)>> {
         sort.push("no".into());
+        let fields = [&["row"], other_fields].concat();
         let mut request = json!({"query": query, "sort": sort, "stored_fields": "_none_", "docvalue_fields": fields, "track_total_hits": false});
         if let Some(mut after) = after {
             after.push(i32::MAX.into());
@@ -104,7 +105,7 @@ impl Reader<'_> {
             let reply = self.search(&request)?;
             let hits = hits_of(&reply)?;
             for hit in hits {
-                fields.iter().try_for_each(|field| self.payload_in(hit, field).map(drop))?;
+                other_fields.iter().try_for_each(|field| self.payload_in(hit, field).map(drop))?;
                 let row = postcard::from_bytes::<Row>(&self.payload_in(hit, "row")?)?;
                 found.push((hit["sort"][0].clone(), row.of_job(number_of(hit)?)));
             }
@@ -210,10 +211,7 @@ impl JobIndex for Reader<'_> {
             (Position(number.or_else(|| sort_value(key.as_str()?)), row.created, row.id), row)
         };
         Ok(Some(
-            self.sorted_hits(self.translate(query)?, sort, after, limit, &["row"])?
-                .into_iter()
-                .map(with_position)
-                .collect(),
+            self.sorted_hits(self.translate(query)?, sort, after, limit, &[])?.into_iter().map(with_position).collect(),
         ))
     }
 
@@ -224,7 +222,7 @@ impl JobIndex for Reader<'_> {
                 let (by_time, by_id) = if order == Order::NewestFirst { ("desc", "asc") } else { ("asc", "desc") };
                 // Whoever walks a timeline reads the outlines next.
                 let is_walk = matches!(query, JobQuery::And(parts) if parts.iter().any(|part| matches!(part, JobQuery::OnTimeline(_))));
-                let fields: &[&str] = if is_walk { &["row", "outline"] } else { &["row"] };
+                let other_fields: &[&str] = if is_walk { &["outline"] } else { &[] };
                 let (query, sort) = (self.translate(query)?, vec![json!({"created": by_time}), json!({"id": by_id})]);
                 // Every text search starts with the newest jobs, so the view keeps such pages.
                 let key = CacheKey::Page(Digest::of_value(&(&query, &sort, limit)));
@@ -232,7 +230,7 @@ impl JobIndex for Reader<'_> {
                     Some(numbers) => self.rows(&postcard::from_bytes::<Vec<JobNo>>(&numbers)?.into_iter().collect())?,
                     None => {
                         let rows = Vec::from_iter(
-                            self.sorted_hits(query, sort, None, limit, fields)?.into_iter().map(|(_, row)| row),
+                            self.sorted_hits(query, sort, None, limit, other_fields)?.into_iter().map(|(_, row)| row),
                         );
                         self.remember(key, postcard::to_stdvec(&Vec::from_iter(rows.iter().map(|row| row.no)))?.into());
                         rows

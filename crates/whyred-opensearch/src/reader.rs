@@ -17,7 +17,7 @@ use whyred_triage::{Outline, Timeline, TimelineId};
 
 use crate::blocks;
 use crate::columns::Column;
-use crate::documents::{buckets_of, decode, hits_of, scan};
+use crate::documents::{buckets_of, decode, hits_of, scan, value_in};
 use crate::engine::{Reply, unexpected_reply};
 use crate::query_dsl::{exists, term, terms};
 use crate::segments::SegmentRef;
@@ -29,7 +29,8 @@ use crate::view::{CacheKey, PayloadCache, View};
 /// OpenSearch returns at most 10,000 hits at a time.
 pub(crate) const HITS_PER_PAGE: usize = 10_000;
 const JOBS_PER_PAGE: usize = 500;
-const FEW_JOBS: usize = 100;
+/// The view keeps the documents of a page of hits, but not those of more jobs than this, which would push the rows out.
+const MAX_DOCUMENTS_CACHED: usize = 100;
 const JOBS_KEPT: usize = 4096;
 const CACHE_BYTES: usize = 32 << 20;
 const TIMELINES_PER_REQUEST: usize = 20_000;
@@ -237,10 +238,11 @@ impl StoreReader for Reader<'_> {
         if known.len() >= 2 * JOBS_KEPT {
             known.retain(|&no, _| jobs.contains(no));
         }
-        let (mut documents, mut missing) = (Vec::new(), Vec::new());
-        for no in jobs.iter().filter(|job| !known.contains_key(job)).take(JOBS_KEPT) {
+        let job_of = |document: &str| decode::<StoredJob>(document)?.job().map(Arc::new);
+        let mut missing = Vec::new();
+        for no in Vec::from_iter(jobs.iter().filter(|job| !known.contains_key(job)).take(JOBS_KEPT)) {
             match self.cached(&CacheKey::Field("value", no)) {
-                Some(document) => documents.push((no, document)),
+                Some(document) => _ = known.insert(no, job_of(&String::from_utf8_lossy(&document))?),
                 None => missing.push(no),
             }
         }
@@ -249,16 +251,12 @@ impl StoreReader for Reader<'_> {
             let request = json!({"query": query, "sort": ["no"], "size": page.len(), "docvalue_fields": ["row"], "track_total_hits": false});
             for hit in hits_of(&self.search(&request)?)? {
                 self.payload_in(hit, "row")?;
-                let (no, document) = (number_of(hit)?, hit["_source"]["value"].as_str().unwrap_or_default().as_bytes());
-                documents.push((no, Arc::<[u8]>::from(document)));
-                // A page of hits is worth keeping, but a longer list would only push the rows out.
-                if missing.len() <= FEW_JOBS {
-                    self.view.cache.lock().insert(CacheKey::Field("value", no), document.into());
+                let (no, document) = (number_of(hit)?, value_in(hit));
+                known.insert(no, job_of(document)?);
+                if missing.len() <= MAX_DOCUMENTS_CACHED {
+                    self.view.cache.lock().insert(CacheKey::Field("value", no), document.as_bytes().into());
                 }
             }
-        }
-        for (no, document) in documents {
-            known.insert(no, Arc::new(decode::<StoredJob>(&String::from_utf8_lossy(&document))?.job()?));
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::job_keys::run_key;
 use crate::new_text::NewText;
 use crate::periods::{Counter, numbers_of};
 use crate::query_dsl::{all_of, compare, exists, not, term};
-use crate::segments::{DeadChunks, SegmentState, Status};
+use crate::segments::{SegmentState, Status};
 use crate::store::ClusterBackend;
 use crate::update::Update;
 use crate::working_set::Seeds;
@@ -100,15 +100,15 @@ impl ClusterBackend {
     pub(crate) fn due_purge(&self) -> Result<Option<Purge>> {
         let notes = self.purge_notes()?;
         let deadline = Instant::now() + WRITERS_GRACE;
-        let is_written = |status: &Status| matches!(status, Status::Writing { .. });
-        while self.statuses(self.recent(&notes))?.values().any(is_written) && Instant::now() < deadline {
+        while self.awaits_writer(&notes)? && Instant::now() < deadline {
             std::thread::sleep(POLL_INTERVAL);
         }
         let statuses = self.statuses(notes.iter())?;
         // A daemon may have died after it stored its note, and before it marked the segments.
-        let marks = statuses.keys().map(|id| self.engine.put(id, &DeadChunks(*id), Condition::Always));
+        let marks = statuses.keys().map(|id| self.engine.mark_dead_chunks(*id));
         self.engine.bulk(&marks.collect::<Result<Vec<_>>>()?, Refresh::Later)?;
-        let is_ready = |note: &&PurgeNote| !note.segments.iter().filter_map(|id| statuses.get(id)).any(is_written);
+        let is_ready =
+            |note: &&PurgeNote| !note.segments.iter().filter_map(|id| statuses.get(id)).any(Status::is_writing);
         let removals = notes.iter().filter(is_ready).map(|note| note.id).collect();
         Ok((!notes.is_empty()).then(|| Purge { removals, traceless: RoaringBitmap::new() }))
     }
@@ -122,9 +122,7 @@ impl ClusterBackend {
         }
         let (done, others): (Vec<_>, Vec<_>) = notes.into_iter().partition(|note| purge.removals.contains(&note.id));
         // Another removal may have begun meanwhile, which has its own purge. It only counts if it has had to wait.
-        let is_held_up =
-            self.statuses(self.recent(&others))?.values().any(|status| matches!(status, Status::Writing { .. }));
-        if is_held_up || !self.statuses(done.iter())?.is_empty() {
+        if self.awaits_writer(&others)? || !self.statuses(done.iter())?.is_empty() {
             let why = "an unfinished write shares a segment with them, which is erased once that write has ended";
             return Err(StoreError::Unavailable(why.to_owned()));
         }
@@ -136,20 +134,18 @@ impl ClusterBackend {
         self.engine.list(&self.engine.names.catalogue, term("kind", "purge"))
     }
 
-    /// Keeps the notes of those removals that someone may still be waiting for.
-    fn recent<'n>(&self, notes: &'n [PurgeNote]) -> impl Iterator<Item = &'n PurgeNote> {
+    /// Returns true if one of these removals is recent enough for someone to wait for it, and has a segment that is
+    /// still being written.
+    fn awaits_writer(&self, notes: &[PurgeNote]) -> Result<bool> {
         let since = self.engine.now() - self.engine.write_window();
-        notes.iter().filter(move |note| note.time > since)
+        Ok(self.statuses(notes.iter().filter(|note| note.time > since))?.values().any(Status::is_writing))
     }
 
     /// Returns the status of each segment of these notes that has not been retired.
     fn statuses<'n>(&self, notes: impl Iterator<Item = &'n PurgeNote>) -> Result<BTreeMap<SegmentId, Status>> {
         let segments: BTreeSet<&SegmentId> = notes.flat_map(|note| &note.segments).collect();
         let states = self.engine.get_all::<SegmentState>(segments)?.into_iter().flatten().map(|state| state.value);
-        Ok(states
-            .filter(|state| !matches!(state.status, Status::Retired { .. }))
-            .map(|state| (state.segment.id, state.status))
-            .collect())
+        Ok(states.filter(|state| !state.status.is_retired()).map(|state| (state.segment.id, state.status)).collect())
     }
 
     /// Drops the job index of each closed period in which no job started at or after `cutoff`.
@@ -168,7 +164,7 @@ impl ClusterBackend {
             let runs = Vec::from_iter(engine.distinct_terms::<String>(index, "provider_run", all_of([]))?);
             engine.drop_runs_without_jobs(&runs, &not(in_period("no")))?;
             let segments = engine.distinct_terms::<SegmentId>(index, "segments", all_of([]))?;
-            let marks = segments.iter().map(|id| engine.put(id, &DeadChunks(*id), Condition::Always));
+            let marks = segments.iter().map(|id| engine.mark_dead_chunks(*id));
             engine.bulk(
                 &marks.chain([PurgeNote::default().action(engine)]).collect::<Result<Vec<_>>>()?,
                 Refresh::Later,

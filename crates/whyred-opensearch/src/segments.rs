@@ -58,6 +58,16 @@ pub(crate) enum Status {
     },
 }
 
+impl Status {
+    pub(crate) fn is_writing(&self) -> bool {
+        matches!(self, Self::Writing { .. })
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        matches!(self, Self::Retired { .. })
+    }
+}
+
 /// The document that marks a segment as having chunks that no job uses. Any writer can add it without a conflict.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct DeadChunks(pub(crate) SegmentId);
@@ -215,8 +225,7 @@ impl ClusterBackend {
     /// Two daemons may do this at once. Each job then ends up in the segments of one of them.
     pub(crate) fn replace(&self, old: &[SegmentId], new: &[NewSegment]) -> Result<()> {
         let engine = &self.engine;
-        let old_states = engine.get_all::<SegmentState>(old)?.into_iter().flatten().map(|state| state.value);
-        let old_states = Vec::from_iter(old_states.filter(SegmentState::is_live));
+        let old_states = engine.live_segments(old)?;
         if old_states.len() != old.len() {
             new.iter().try_for_each(|segment| self.remove_segment(segment.info.id))?;
             return Err(StoreError::Outdated);
@@ -229,8 +238,7 @@ impl ClusterBackend {
             );
         }
         // If this daemon dies halfway, the old segments keep copies of the chunks that have moved.
-        let mut marks =
-            old.iter().map(|id| engine.put(id, &DeadChunks(*id), Condition::Always)).collect::<Result<Vec<_>>>()?;
+        let mut marks = old.iter().map(|id| engine.mark_dead_chunks(*id)).collect::<Result<Vec<_>>>()?;
         let (mut moved, mut is_complete, mut is_announced) = (BTreeSet::new(), true, false);
         let mut announce = || {
             let announced = states.iter_mut().map(|state| self.announce(state, is_announced, 0));
@@ -254,18 +262,13 @@ impl ClusterBackend {
         })?;
 
         // If a purge on another daemon has replaced an old segment meanwhile, a new one may have a deleted job's text.
-        let was_overtaken = !engine
-            .get_all::<SegmentState>(old)?
-            .iter()
-            .all(|state| state.as_ref().is_some_and(|state| state.value.is_live()));
+        let was_overtaken = engine.live_segments(old)?.len() != old.len();
         let mut actions = Vec::new();
         for state in states {
             let has_dead_chunks = places.values().any(|place| place.segment == state.segment && !moved.contains(place));
-            actions.extend(
-                (has_dead_chunks && was_overtaken)
-                    .then(|| PurgeNote::erasing(state.segment.id).action(engine))
-                    .transpose()?,
-            );
+            if has_dead_chunks && was_overtaken {
+                actions.push(PurgeNote::erasing(state.segment.id).action(engine)?);
+            }
             actions.push(self.set_status(state, Status::Live { has_dead_chunks })?);
         }
         engine.bulk(&actions, Refresh::Later)?;
@@ -286,9 +289,20 @@ impl ClusterBackend {
 }
 
 impl Engine {
+    /// Builds the action that marks a segment as having chunks that no job uses.
+    pub(crate) fn mark_dead_chunks(&self, id: SegmentId) -> Result<Action> {
+        self.put(&id, &DeadChunks(id), Condition::Always)
+    }
+
+    /// Returns the latest state of those of these segments that are live.
+    fn live_segments(&self, ids: &[SegmentId]) -> Result<Vec<SegmentState>> {
+        let states = self.get_all::<SegmentState>(ids)?.into_iter().flatten().map(|state| state.value);
+        Ok(states.filter(SegmentState::is_live).collect())
+    }
+
     /// Returns true if the catalogue has a segment, and has not retired it.
     pub(crate) fn has_segment(&self, id: SegmentId) -> Result<bool> {
-        Ok(self.get::<SegmentState>(&id)?.is_some_and(|state| !matches!(state.value.status, Status::Retired { .. })))
+        Ok(self.get::<SegmentState>(&id)?.is_some_and(|state| !state.value.status.is_retired()))
     }
 }
 

@@ -12,7 +12,7 @@ use whyred_store::records::{self, stream_of};
 use whyred_store::{JobDocument, JobNo, JobRow, Result, SegmentId, StoreError, StoredRecord};
 
 use crate::columns;
-use crate::documents::{Address, Condition, Document, Refresh, decode, scan};
+use crate::documents::{Address, Condition, Document, Refresh, decode, scan, value_in};
 use crate::engine::{Engine, unexpected_reply};
 use crate::indices::{Index, Names};
 use crate::periods::period_of;
@@ -234,7 +234,7 @@ pub(crate) fn number_of(hit: &Value) -> Result<JobNo> {
 }
 
 pub(crate) fn job_in(hit: &Value) -> Result<StoredJob> {
-    decode(hit["_source"]["value"].as_str().unwrap_or_default())
+    decode(value_in(hit))
 }
 
 /// Returns a number that sorts as the id does.

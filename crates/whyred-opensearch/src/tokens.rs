@@ -15,6 +15,8 @@ const MAX_GRAMS_PER_TEXT: usize = 48;
 const TRIGRAM_BITS: u32 = 16;
 /// The tokens of long grams are numbered from here on, and there are as many of them.
 const LONG_TOKENS: usize = 1 << 17;
+/// The number of hashes of long grams, of which the lowest quarter get a token.
+const LONG_HASHES: usize = 4 * LONG_TOKENS;
 const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
 
 /// Returns the distinct tokens of a text, with spaces between them. This overwrites `text`.
@@ -24,12 +26,13 @@ pub(crate) fn tokens(text: &mut Vec<u8>) -> String {
     // A byte for each token can be set without reading it first. The last one takes the grams that get no token.
     let mut is_present = vec![0u8; 2 * LONG_TOKENS + 1];
     trigrams(text).for_each(|trigram| is_present[trigram_token(trigram)] = 1);
-    long_gram_hashes(text, 4 * LONG_TOKENS).for_each(|hash| is_present[LONG_TOKENS + hash.min(LONG_TOKENS)] = 1);
+    long_gram_hashes(text, LONG_HASHES).for_each(|hash| is_present[LONG_TOKENS + hash.min(LONG_TOKENS)] = 1);
     let mut tokens = String::new();
-    for (eighth, bytes) in is_present.as_chunks::<8>().0.iter().enumerate().filter(|(_, bytes)| **bytes != [0; 8]) {
+    // Most tokens are absent, so the bytes are checked in groups of eight.
+    for (group, bytes) in is_present.as_chunks::<8>().0.iter().enumerate().filter(|(_, bytes)| **bytes != [0; 8]) {
         (0..8)
             .filter(|&offset| bytes[offset] == 1)
-            .for_each(|offset| tokens.extend(spelled(8 * eighth + offset).chain([' '])));
+            .for_each(|offset| tokens.extend(spelled(8 * group + offset).chain([' '])));
     }
     tokens
 }
@@ -40,7 +43,7 @@ pub(crate) fn prefilter_query(prefilter: &Prefilter, clauses_left: &mut usize) -
     match prefilter {
         Prefilter::Text(text) => {
             let mut scratch = text.clone();
-            let long = long_gram_hashes(&mut scratch, 4 * LONG_TOKENS).filter(|&hash| hash < LONG_TOKENS);
+            let long = long_gram_hashes(&mut scratch, LONG_HASHES).filter(|&hash| hash < LONG_TOKENS);
             let long = long.map(|hash| LONG_TOKENS + hash).take(MAX_GRAMS_PER_TEXT);
             let short = trigrams(text).step_by(text.len() / MAX_GRAMS_PER_TEXT + 1).map(trigram_token);
             let wanted = long.chain(short).take(*clauses_left);

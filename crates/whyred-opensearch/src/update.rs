@@ -16,7 +16,6 @@ use crate::intents::Intent;
 use crate::job_keys::{Listing, LookupKey, RunFacts, keys_of};
 use crate::new_text::NewText;
 use crate::query_dsl::all_of;
-use crate::segments::DeadChunks;
 use crate::store::ClusterBackend;
 use crate::stored_job::StoredJob;
 use crate::working_set::{Seeds, WorkingSet};
@@ -122,7 +121,7 @@ impl<'a> Update<'a> {
         others.push(self.declaration()?);
         others.extend(self.text.announcements()?);
         for segment in plan.segments_with_dead_chunks(set) {
-            others.push(engine.put(&segment, &DeadChunks(segment), Condition::Always)?);
+            others.push(engine.mark_dead_chunks(segment)?);
         }
         let mut conditional = read.puts(set, &plan.listings)?;
         conditional.extend(read.puts(set, &plan.fences)?);

@@ -163,13 +163,8 @@ impl PointInTime {
         let point_in_time = Self { engine: engine.clone(), id, missing };
         if let Some(why) = &point_in_time.missing {
             // If a plain search reaches every shard, a node was only too busy or has just been replaced.
-            if missing_shards(&engine.search_reachable(
-                jobs,
-                UNCACHED,
-                &json!({"size": 0, "track_total_hits": false}),
-            )?)
-            .is_none()
-            {
+            let probe = engine.search_reachable(jobs, UNCACHED, &json!({"size": 0, "track_total_hits": false}))?;
+            if missing_shards(&probe).is_none() {
                 return Err(EngineError::Transient(format!("{why}; search.max_open_pit_context may be too low")));
             }
         }

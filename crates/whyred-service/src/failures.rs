@@ -178,9 +178,8 @@ impl Service {
         groups: &[Bucket],
         warnings: &mut Vec<String>,
     ) -> Result<Vec<RankedFailure>> {
-        let with_signature =
-            |group: &Bucket| JobQuery::is(Field::Signature.column(), group.key[0].as_deref().unwrap_or_default());
-        let jobs = snapshot.narrowed(jobs, JobQuery::Or(groups.iter().map(with_signature).collect()))?;
+        let signatures = groups.iter().map(|group| group.key[0].as_deref().unwrap_or_default());
+        let jobs = snapshot.narrowed(jobs, JobQuery::is_one_of(&Field::Signature.column(), signatures))?;
         let repos = snapshot.counts_by(&[Field::Signature, Field::Repo], &jobs)?;
         let matrix_values = snapshot.counts_by(&[Field::Signature, Field::Matrix], &jobs)?;
         // One query finds the newest job of every group, since the groups say when those jobs started.

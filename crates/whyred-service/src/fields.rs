@@ -9,6 +9,7 @@ use crate::Service;
 use crate::error::{Result, ServiceError};
 
 const DEFAULT_VALUES: usize = 100;
+/// The number of newest jobs from which ids, commits, runs and titles are suggested.
 const JOBS_SAMPLED: usize = 10_000;
 
 /// The fields that a query can use, including the matrix axes and labels of stored jobs.
@@ -56,17 +57,30 @@ pub struct ValueCount {
 }
 
 /// Returns the values of a field that are worth suggesting, each with a number of jobs to rank it by.
-///
-/// Nearly every run has its own id, commit and title, so for those fields only the newest jobs are looked at.
 pub fn values_to_suggest(snapshot: &Snapshot<'_>, field: &Field) -> whyred_store::Result<Vec<(String, u64)>> {
     let mut jobs = JobQuery::has(field.column());
-    if matches!(field, Field::Id | Field::Sha | Field::Run | Field::Title) {
+    if is_sampled(field) {
         let newest = snapshot.first(&jobs, Order::NewestFirst, JOBS_SAMPLED)?;
         if newest.len() == JOBS_SAMPLED {
             jobs = JobQuery::among(&newest.iter().map(|row| row.no).collect());
         }
     }
     snapshot.value_counts(field, &snapshot.select(&jobs)?)
+}
+
+/// Returns how many of all jobs have a value that [`values_to_suggest`] has returned with the number `ranked_by`.
+pub fn jobs_with_suggested(
+    snapshot: &Snapshot<'_>,
+    field: &Field,
+    value: &str,
+    ranked_by: u64,
+) -> whyred_store::Result<u64> {
+    if is_sampled(field) { snapshot.count(&JobQuery::is(field.column(), value)) } else { Ok(ranked_by) }
+}
+
+/// Nearly every run has its own id, commit and title, so suggestions for those fields come from the newest jobs only.
+fn is_sampled(field: &Field) -> bool {
+    matches!(field, Field::Id | Field::Sha | Field::Run | Field::Title)
 }
 
 impl Service {

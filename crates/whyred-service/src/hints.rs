@@ -6,7 +6,7 @@ use whyred_query::{
 };
 use whyred_store::{Deadline, JobQuery, Number, Order, Result, Snapshot};
 
-use crate::fields::values_to_suggest;
+use crate::fields::{jobs_with_suggested, values_to_suggest};
 
 /// A query with more parts than this is pasted text, and taking it apart helps nobody.
 const MAX_PARTS: usize = 12;
@@ -133,8 +133,8 @@ impl Hinter<'_> {
         ranked.sort_by(|one, other| other.0.total_cmp(&one.0).then(other.1.cmp(&one.1)));
         ranked.retain(|(similarity, ..)| *similarity >= MIN_SIMILARITY || column.len() <= MAX_SUGGESTIONS);
         let mut suggestions = Vec::new();
-        for (_, _, value) in ranked.into_iter().take(MAX_SUGGESTIONS) {
-            let count = self.snapshot.count(&JobQuery::is(field.column(), value))?;
+        for (_, ranked_by, value) in ranked.into_iter().take(MAX_SUGGESTIONS) {
+            let count = jobs_with_suggested(self.snapshot, field, value, ranked_by)?;
             suggestions.extend(Filter::equal_to(field, value).map(|filter| format!("`{filter}` ({})", jobs(count))));
         }
         Ok(Some(match &suggestions[..] {

@@ -77,9 +77,15 @@ pub(crate) fn missing(snapshot: &Snapshot<'_>, why: String) -> ServiceError {
 
 /// Returns the jobs of the run that has this id now.
 pub fn jobs_of_run(snapshot: &Snapshot<'_>, run_id: RunId) -> Result<RoaringBitmap> {
+    Ok(jobs_of_runs(snapshot, &[run_id])?.remove(0))
+}
+
+/// Returns the jobs of each of the runs that have these ids now.
+pub fn jobs_of_runs(snapshot: &Snapshot<'_>, run_ids: &[RunId]) -> Result<Vec<RoaringBitmap>> {
     // The column also has the ids that a job's run had before.
-    let candidates = snapshot.find(&JobQuery::is(Field::Run.alias_column(), run_id))?;
-    Ok(snapshot.rows(&candidates)?.iter().filter(|row| row.run_id == run_id).map(|row| row.no).collect())
+    let rows = snapshot.rows(&snapshot.find(&JobQuery::is_one_of(&Field::Run.alias_column(), run_ids))?)?;
+    let of_run = |&run_id| rows.iter().filter(move |row| row.run_id == run_id).map(|row| row.no).collect();
+    Ok(run_ids.iter().map(of_run).collect())
 }
 
 /// Adds to the jobs of an attempt those that failed in an earlier one and were not run again.

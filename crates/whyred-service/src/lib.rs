@@ -49,7 +49,7 @@ pub use error::{Result, ServiceError};
 pub use explain::{ExplainReply, explain_unstored};
 pub use export::{Export, ExportFormat};
 pub use failures::{FailureDetail, FailuresReply, FailuresRequest, RankedFailure};
-pub use fields::{FieldEntry, FieldList, ValueCount, ValueList, ValuesRequest, values_to_suggest};
+pub use fields::{FieldEntry, FieldList, ValueCount, ValueList, ValuesRequest, jobs_with_suggested, values_to_suggest};
 pub use ingest::AppendRequest;
 pub use keyring::{Keyring, Scope, Token};
 pub use limits::Limits;

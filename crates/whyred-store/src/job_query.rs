@@ -84,6 +84,11 @@ impl JobQuery {
         Self::Value(column.into(), ValueTest::Is(value.to_string()))
     }
 
+    /// Matches the jobs that have one of these values in a column.
+    pub fn is_one_of(column: &str, values: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self::Or(values.into_iter().map(|value| Self::is(column, value)).collect())
+    }
+
     /// Matches the jobs that have any value in a column.
     pub fn has(column: impl Into<String>) -> Self {
         Self::Value(column.into(), ValueTest::StartsWith(String::new()))
@@ -99,7 +104,7 @@ impl JobQuery {
 
     /// Matches the jobs that have one of these conclusions.
     pub fn ended_in(conclusions: &[Conclusion]) -> Self {
-        Self::Or(conclusions.iter().map(|conclusion| Self::is(Field::Conclusion.column(), conclusion)).collect())
+        Self::is_one_of(&Field::Conclusion.column(), conclusions)
     }
 
     /// Matches the jobs that may have failed, and so may get a diagnosis.

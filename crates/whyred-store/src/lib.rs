@@ -87,6 +87,5 @@ pub use snapshot::{Pages, Snapshot, Undiagnosed, count_runs};
 pub use stale::{awaiting_diagnosis, awaiting_first_diagnosis};
 pub use store::Store;
 pub use transaction::{ReadChunk, RecordNo, Records, StoredRecord, Transaction, UniqueKey};
-
 pub use upgrade::{FORMAT_1_ALERT_STATES, shown_by_format_1, upgrade_alert_state, upgrade_job, upgrade_saved_query};
 pub use write::{Change, Diagnosed, Diagnoses, Entries, Erasure, Expired, Purge, Stored, StreamAppend, Write};

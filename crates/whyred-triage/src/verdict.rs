@@ -62,7 +62,7 @@ impl History<'_> {
             VerdictKind::Inherited => self.compared_failure_on_base(job, job.inherited_from?),
             VerdictKind::Flaky => self.proof_of_flakiness(job),
             VerdictKind::Recurring => in_earlier_run(Timeline::Signature),
-            VerdictKind::New if job.signature.is_none() || in_earlier_run(Timeline::Signature).is_some() => None,
+            VerdictKind::New if !self.has_unseen_signature(job) => None,
             VerdictKind::New => in_earlier_run(Timeline::Repo),
             VerdictKind::Known | VerdictKind::Unknown => None,
         }
@@ -75,10 +75,12 @@ impl History<'_> {
         }
         // The repository's first jobs settle this for nearly all later ones, and are loaded only once.
         let mut earlier = self.since(Timeline::Repo, job, i64::MIN).take_while(|other| other.created < job.created);
-        job.repo.is_some()
-            && job.signature.is_some()
-            && self.proof(job, VerdictKind::Recurring).is_none()
-            && earlier.any(|other| is_other_run(job, &other))
+        job.repo.is_some() && self.has_unseen_signature(job) && earlier.any(|other| is_other_run(job, &other))
+    }
+
+    /// Returns true if the job has a signature that no earlier run of its repository had.
+    fn has_unseen_signature(&self, job: &Outline) -> bool {
+        job.signature.is_some() && self.proof(job, VerdictKind::Recurring).is_none()
     }
 
     /// Returns the verdict on a job with all its evidence, or None if the job has no diagnosis.

@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use whyred_model::{Class, Conclusion, VerdictKind, fold};
 use whyred_query::{Field, Filter};
 use whyred_service::wording::count;
-use whyred_service::{Result, Service, values_to_suggest};
-use whyred_store::JobQuery;
+use whyred_service::{Result, Service, jobs_with_suggested, values_to_suggest};
 
 use crate::search_box::QueryProblem;
 
@@ -130,11 +129,11 @@ fn values(service: &Service, name: &str, typed: &str) -> Result<Vec<Suggestion>>
             let typed = typed.to_lowercase();
             let mut values: Vec<_> = column.iter().filter(|(value, _)| value.to_lowercase().contains(&typed)).collect();
             values.sort_by_key(|(value, jobs)| (!value.to_lowercase().starts_with(&typed), Reverse(*jobs)));
-            let with_text = values.into_iter().filter_map(|(value, _)| {
-                Some((value, Filter::equal_to(&field, value)?.to_string().split_once(':')?.1.to_owned()))
+            let with_text = values.into_iter().filter_map(|(value, ranked_by)| {
+                Some((value, *ranked_by, Filter::equal_to(&field, value)?.to_string().split_once(':')?.1.to_owned()))
             });
-            let suggestion = |(value, text): (&String, String)| {
-                Ok(Suggestion::new(&text, &count(snapshot.count(&JobQuery::is(field.column(), value))?, "job")))
+            let suggestion = |(value, ranked_by, text): (&String, u64, String)| {
+                Ok(Suggestion::new(&text, &count(jobs_with_suggested(&snapshot, &field, value, ranked_by)?, "job")))
             };
             with_text.take(MAX_SUGGESTIONS + 1).map(suggestion).collect::<Result<_>>()?
         }

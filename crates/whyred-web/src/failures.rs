@@ -93,8 +93,8 @@ pub fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
         };
     // All failures share one period, so that their trends can be compared.
     let period = period(&snapshot.statistics(&matched)?).unwrap_or_default();
-    let signatures = reply.failures.iter().map(|failure| JobQuery::is(Field::Signature.column(), failure.signature));
-    let listed = snapshot.narrowed(&matched, JobQuery::Or(signatures.collect()))?;
+    let signatures = reply.failures.iter().map(|failure| failure.signature);
+    let listed = snapshot.narrowed(&matched, JobQuery::is_one_of(&Field::Signature.column(), signatures))?;
     let buckets = trend_buckets(snapshot, &listed, &Field::Signature, period)?;
     let entry = |failure: &RankedFailure| {
         let signature = Some(failure.signature.to_string());

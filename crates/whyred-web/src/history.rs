@@ -24,6 +24,7 @@ const TAB: &str = "History";
 const COMMITS_PER_PAGE: usize = 16;
 /// The start of a streak is looked for in at least this many commits before those on the page.
 const COMMITS_LOOKED_BACK: usize = 100;
+/// This many of the newest jobs are read first, and four times as many whenever they cover too few commits.
 const JOBS_READ_FIRST: usize = 4096;
 const MAX_JOBS: usize = 300;
 const MAIN_BRANCHES: [&str; 2] = ["main", "master"];
@@ -183,8 +184,7 @@ fn of_newest_commits(snapshot: &Snapshot<'_>, jobs: &JobSet, wanted: usize) -> R
         let sha_of_run: HashMap<_, _> =
             rows.iter().filter_map(|row| Some((row.run_id, shas.get(&row.no)?.first()?))).collect();
         let distinct: HashSet<_> = sha_of_run.values().collect();
-        let on_these_commits =
-            JobQuery::Or(distinct.iter().map(|sha| JobQuery::is(Field::Sha.column(), sha)).collect());
+        let on_these_commits = JobQuery::is_one_of(&Field::Sha.column(), distinct);
         let older = snapshot.narrowed(jobs, on_these_commits.and(JobQuery::among(&newest).negated()))?;
         let older_shas: HashMap<String, u64> = snapshot.value_counts(&Field::Sha, &older)?.into_iter().collect();
         let commit_of = |row: &JobRow| sha_of_run.get(&row.run_id).copied().ok_or(row.run_id);

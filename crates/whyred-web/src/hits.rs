@@ -4,12 +4,11 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use askama::Template;
-use roaring::RoaringBitmap;
+use roaring::{MultiOps, RoaringBitmap};
 use whyred_model::{JobSummary, Level, RunId, Source};
-use whyred_query::Field;
 use whyred_service::wording::{duration, minute, run_name, short_sha};
-use whyred_service::{Result, links};
-use whyred_store::{Hit, JobQuery, JobSet, Match, Order, Snapshot};
+use whyred_service::{Result, ids, links};
+use whyred_store::{Hit, JobSet, Match, Order, Snapshot};
 
 use crate::facet_counts::{FacetCounts, Tally};
 use crate::html::{Html, without_partial_words};
@@ -149,11 +148,8 @@ impl RunEntry {
         let mut runs = Vec::from_iter(newest_starts);
         runs.sort_unstable_by_key(|&(id, newest)| (Reverse(newest), id));
         let runs = Vec::from_iter(runs.into_iter().skip(skip).take(take).map(|(run_id, _)| run_id));
-        let of_runs = runs.iter().map(|run_id| JobQuery::is(Field::Run.alias_column(), run_id));
-        let facet_counts = FacetCounts::new(snapshot, &snapshot.find(&JobQuery::Or(of_runs.collect()))?)?;
-        let of_run =
-            |&run_id| facet_counts.rows.iter().filter(move |row| row.run_id == run_id).map(|row| row.no).collect();
-        let members: Vec<RoaringBitmap> = runs.iter().map(of_run).collect();
+        let members = ids::jobs_of_runs(snapshot, &runs)?;
+        let facet_counts = FacetCounts::new(snapshot, &members.iter().union())?;
         let representative = |members: &RoaringBitmap| {
             let first_failure =
                 (members - &facet_counts.tolerated).iter().find(|&job| facet_counts.conclusion(job).is_red());

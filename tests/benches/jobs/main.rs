@@ -22,6 +22,7 @@ use self::history::{Job, fill};
 const ROUNDS: u64 = 21;
 const FEW_ROUNDS: u64 = 5;
 const UPLOADS_PER_ROUND: u64 = 300;
+/// How long a daemon is left idle before its heap is measured.
 const REST: Duration = Duration::from_secs(40);
 const ALERTS: u64 = 20;
 const ALERT_SECONDS_PER_ROUND: u64 = 8;
@@ -86,7 +87,9 @@ fn compare_requests(stores: &mut Comparison) {
     });
     stores.after_uploads("/metrics, ms", |daemon, _| daemon.timed_get("/metrics").0);
     stores.compare("heap after those, MB", 1, |subject, _| subject.daemon().memory("RssAnon"));
-    stores.after_uploads("a filtered count by matrix.os, ms", time_count_by);
+    stores.after_uploads("a filtered count by matrix.os, ms", |daemon, job| {
+        daemon.timed_search(&format!("repo:{} is:failure | count by matrix.os", job.repo())).0
+    });
     stores.after_uploads("failures since:7d, ms", |daemon, _| daemon.timed_get("failures?q=since:7d").0);
 }
 
@@ -97,10 +100,6 @@ fn compare_on_cluster(stores: &mut Comparison) {
     // The compactions that the uploads began must end, and the cache of decoded blocks must expire.
     sleep(REST);
     stores.compare("heap at rest, MB", 1, |subject, _| subject.daemon().memory("RssAnon"));
-}
-
-fn time_count_by(daemon: &Daemon, job: &Job) -> f64 {
-    daemon.timed_search(&format!("repo:{} is:failure | count by matrix.os", job.repo())).0
 }
 
 fn upload(daemon: &Daemon, job: &Job) {

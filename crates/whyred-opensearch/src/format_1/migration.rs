@@ -17,7 +17,7 @@ use crate::indices::Names;
 use crate::job_keys::{RunFacts, keys_of_record, run_key};
 use crate::new_text::NewText;
 use crate::removal::PurgeNote;
-use crate::segments::{DeadChunks, SegmentState};
+use crate::segments::SegmentState;
 use crate::store::{ClusterBackend, Description};
 use crate::stored_job::Place;
 
@@ -175,7 +175,7 @@ impl Migration<'_> {
             self.old.visit_rows(prefix, |rows| {
                 let mut actions = vec![PurgeNote::default().action(engine)?];
                 for id in rows.keys().filter_map(|id| id.parse().ok()) {
-                    actions.push(engine.put(&id, &DeadChunks(id), Condition::Always)?);
+                    actions.push(engine.mark_dead_chunks(id)?);
                 }
                 engine.bulk(&actions, Refresh::Later).map(drop)
             })?;

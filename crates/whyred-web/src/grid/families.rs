@@ -80,7 +80,7 @@ fn stems<'a>(
     let templated: BTreeSet<&str> = sizes.keys().copied().filter(|name| !name.contains(['(', '['])).collect();
     let mut values = Vec::new();
     if !templated.is_empty() {
-        let named = JobQuery::Or(templated.iter().map(|name| JobQuery::is(Field::Job.column(), name)).collect());
+        let named = JobQuery::is_one_of(&Field::Job.column(), &templated);
         values = snapshot.counts_by(&[Field::Job, Field::Matrix], &snapshot.narrowed(jobs, named)?)?;
     }
     let stem = |name: &str| if templated.contains(name) { name.to_owned() } else { Matrix::family(name) };
