@@ -42,4 +42,4 @@ pub use log::{Log, NumberedLine};
 pub use matrix::Matrix;
 pub use record::{Facts, Listing, Record, Stream};
 pub use repos::Repos;
-pub use step::Step;
+pub use step::{Step, json_number, serialize_number};

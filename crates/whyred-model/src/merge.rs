@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use crate::matrix::is_truncated_or_masked;
 use crate::messages::Meaning;
-use crate::{Annotation, Conclusion, Digest, Facts, Job, JobId, JobSummary, Matrix, Record, RunId, Step};
+use crate::{Annotation, Conclusion, Digest, Facts, Job, JobId, JobSummary, Matrix, Record, RunId, Step, step};
 
 /// `Origin` says which of a record's sets of facts a value comes from. An earlier variant takes precedence.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -284,13 +284,16 @@ impl<'a> RankedRecords<'a> {
         RunId(digest.short())
     }
 
-    /// Chooses the longest list of steps from the best origin. Line numbers are kept only if they refer to the shown
-    /// log.
+    /// Chooses the longest list of steps from the best origin, and of two such lists the one with times. Line numbers
+    /// are kept only if they refer to the shown log.
     fn steps(&self) -> Vec<Step> {
         let line_count = |record: &Record| record.log.as_ref().map(|log| log.lines);
         let fits_log = |record: &Record| line_count(record) == line_count(self.records[0]);
         let lists = || self.with_origins().filter(|(_, _, facts)| !facts.steps.is_empty());
-        let best = lists().min_by_key(|(origin, _, facts)| (*origin, Reverse(facts.steps.len())));
+        let best = lists().min_by_key(|(origin, _, facts)| {
+            let timed_steps = facts.steps.iter().filter(|step| step.started.is_some()).count();
+            (*origin, Reverse((facts.steps.len(), timed_steps)))
+        });
         let Some((_, record, facts)) = best else { return Vec::new() };
         let mut steps = facts.steps.clone();
         if fits_log(record) && steps.iter().any(|step| step.lines.is_some()) {
@@ -301,7 +304,7 @@ impl<'a> RankedRecords<'a> {
         }
         let from_log = lists().find(|(_, record, facts)| fits_log(record) && facts.steps[0].lines.is_some());
         if let Some((_, _, facts)) = from_log {
-            copy_line_ranges(&mut steps, &facts.steps);
+            step::copy_line_ranges(&mut steps, &facts.steps);
         }
         steps
     }
@@ -331,29 +334,4 @@ impl<'a> RankedRecords<'a> {
 fn merge_queue_entry(branch: &str) -> Option<(String, u64)> {
     let (base, entry) = branch.strip_prefix("gh-readonly-queue/")?.rsplit_once("/pr-")?;
     Some((base.to_owned(), entry.split_once('-')?.0.parse().ok()?))
-}
-
-/// Copies line ranges and missing exit codes to `steps` from the matching steps that were found in the log.
-///
-/// Steps are matched by name. A log names a step by its command, so names often differ. The remaining failed or
-/// cancelled steps are therefore matched in order, if both lists have equally many.
-fn copy_line_ranges(steps: &mut [Step], log_steps: &[Step]) {
-    let copy = |step: &mut Step, log_step: &Step| {
-        step.lines = log_step.lines;
-        step.exit_code = step.exit_code.or(log_step.exit_code);
-    };
-    let mut unmatched: Vec<&Step> = log_steps.iter().collect();
-    for step in steps.iter_mut().filter(|step| step.conclusion != Conclusion::Skipped) {
-        if let Some(index) = unmatched.iter().position(|log_step| log_step.name == step.name) {
-            copy(step, unmatched.remove(index));
-        }
-    }
-    let was_stopped = |step: &Step| step.conclusion.is_red() || step.conclusion == Conclusion::Cancelled;
-    unmatched.retain(|log_step| was_stopped(log_step));
-    let stopped: Vec<&mut Step> = steps.iter_mut().filter(|step| step.lines.is_none() && was_stopped(step)).collect();
-    if stopped.len() == unmatched.len() {
-        for (step, log_step) in stopped.into_iter().zip(unmatched) {
-            copy(step, log_step);
-        }
-    }
 }

@@ -91,6 +91,7 @@ fn statistics() -> Value {
     json!({
         "runs": {"scripted_metric": runs}, "created": {"stats": {"field": "created"}},
         "log_lines": {"sum": {"field": "log_lines"}}, "log_bytes": {"sum": {"field": "log_bytes"}},
+        "seconds": {"sum": {"field": "duration"}},
     })
 }
 
@@ -135,6 +136,7 @@ impl Collector<'_> {
         statistics.runs += value("runs");
         statistics.log_lines += value("log_lines");
         statistics.log_bytes += value("log_bytes");
+        statistics.seconds += value("seconds");
         if let Some((first, last)) = found["created"]["min"].as_f64().zip(found["created"]["max"].as_f64()) {
             let (first, last) = (first as i64, last as i64);
             statistics.span = Some(statistics.span.map_or((first, last), |span| (span.0.min(first), span.1.max(last))));

@@ -6,12 +6,14 @@ use jiff::{SignedDuration, Timestamp};
 use memchr::memmem;
 use whyred_model::{Class, Conclusion, VerdictKind, fold, time};
 
-use crate::{Field, TOLERATED};
+use crate::{Column, ColumnType, Field, TOLERATED};
 
 /// Names that filter without being a field's own.
-const OTHER_NAMES: [&str; 5] = ["is", "since", "saved", "log", "error"];
+const OTHER_NAMES: [&str; 6] = ["is", "since", "until", "saved", "log", "error"];
 /// What people call a filter elsewhere, and what it is called here.
-const SYNONYMS: [(&str, &str); 9] = [
+const SYNONYMS: [(&str, &str); 11] = [
+    ("after", "since"),
+    ("before", "until"),
     ("conclusion", "is"),
     ("status", "is"),
     ("result", "is"),
@@ -37,8 +39,11 @@ pub struct Filter {
 enum Test {
     /// The folded pieces between the `*`s.
     Glob(Vec<Vec<u8>>),
+    /// The whole value of `name:=value`, in its exact case.
+    Verbatim(String),
     Between(Range<i64>),
     NoOlderThan(SignedDuration),
+    OlderThan(SignedDuration),
     Verdict(VerdictKind),
 }
 
@@ -51,13 +56,45 @@ impl Filter {
     pub(crate) fn new(name: &str, values: Vec<String>) -> Result<Self, (usize, String)> {
         let field = match name {
             "is" => Field::Conclusion,
-            "since" => Field::Created,
+            "since" | "until" => Field::Created,
             _ => Field::from_name(name).ok_or_else(|| (0, format!("there is no field `{name}`")))?,
         };
         let tests =
             values.iter().enumerate().map(|(index, value)| test(name, &field, value).map_err(|why| (index, why)));
         let tests = tests.collect::<Result<_, _>>()?;
         Ok(Self { name: name.to_owned(), values, field, tests })
+    }
+
+    /// Returns true if `name:=value` asks for a whole text. For a number or a time, the `=` is a comparison.
+    pub(crate) fn can_be_verbatim(name: &str) -> bool {
+        let is_text = |field: Field| matches!(Column::of_field(field).kind, ColumnType::Text | ColumnType::Untyped);
+        name == "is" || Field::from_name(name).is_some_and(is_text)
+    }
+
+    /// Builds the filter `name:=values`, for a name that [`Self::can_be_verbatim`] accepts.
+    pub(crate) fn verbatim(name: &str, values: Vec<String>) -> Result<Self, (usize, String)> {
+        match Field::from_name(name) {
+            // These have fixed values, which are whole already.
+            None | Some(Field::Class) => Self::new(name, values),
+            Some(field) => {
+                let tests = values.iter().cloned().map(Test::Verbatim).collect();
+                Ok(Self { name: name.to_owned(), values, field, tests })
+            }
+        }
+    }
+
+    /// Builds the filter that finds exactly the jobs which `count by` counts under this value of a field.
+    pub fn exactly(field: &Field, value: &str) -> Option<Self> {
+        let name = field.to_string();
+        if Self::is_name(&name) && Self::can_be_verbatim(&name) && !value.is_empty() {
+            return Self::verbatim(&name, vec![value.to_owned()]).ok();
+        }
+        Self::equal_to(field, value)
+    }
+
+    /// Returns true for `name:=values`. It compares the values that jobs show, and not their other names.
+    pub fn is_verbatim(&self) -> bool {
+        matches!(self.tests.first(), Some(Test::Verbatim(_)))
     }
 
     /// Builds the filter `field:value`, if that can be written.
@@ -93,7 +130,8 @@ impl Filter {
         self.tests.iter().any(|test| match test {
             Test::Glob(pieces) => glob_matches(pieces, &folded),
             Test::Between(range) => value.parse().is_ok_and(|number| range.contains(&number)),
-            Test::NoOlderThan(_) | Test::Verdict(_) => false,
+            Test::Verbatim(whole) => whole == value,
+            Test::NoOlderThan(_) | Test::OlderThan(_) | Test::Verdict(_) => false,
         })
     }
 
@@ -113,7 +151,8 @@ impl Filter {
                 Test::Between(range) if range.start.checked_add(1) == Some(range.end) => {
                     globs.push(vec![range.start.to_string().into_bytes()]);
                 }
-                Test::Between(_) | Test::NoOlderThan(_) => return None,
+                Test::Verbatim(whole) => globs.push(vec![fold(whole)]),
+                Test::Between(_) | Test::NoOlderThan(_) | Test::OlderThan(_) => return None,
                 Test::Verdict(_) => {}
             }
         }
@@ -133,13 +172,15 @@ impl Filter {
 
     /// Returns the ranges of durations in seconds, or of times in microseconds, that pass.
     pub fn ranges(&self, now: Timestamp) -> impl Iterator<Item = Range<i64>> {
+        let before_now = move |age: &SignedDuration| {
+            (i128::from(now.as_microsecond()) - age.as_micros()).try_into().unwrap_or(i64::MIN)
+        };
         self.tests.iter().filter_map(move |test| match test {
             Test::Glob(_) => Some(i64::MIN..i64::MAX),
-            Test::Verdict(_) => None,
+            Test::Verbatim(_) | Test::Verdict(_) => None,
             Test::Between(range) => Some(range.clone()),
-            Test::NoOlderThan(age) => {
-                Some((i128::from(now.as_microsecond()) - age.as_micros()).try_into().unwrap_or(i64::MIN)..i64::MAX)
-            }
+            Test::NoOlderThan(age) => Some(before_now(age)..i64::MAX),
+            Test::OlderThan(age) => Some(i64::MIN..before_now(age)),
         })
     }
 }
@@ -179,14 +220,16 @@ fn test(name: &str, field: &Field, value: &str) -> Result<Test, String> {
         |text: &str| time::parse_period(text).map(|period| period.start.as_microsecond()..period.end.as_microsecond());
     match field {
         _ if value == "*" => Ok(glob(value)),
-        Field::Created if name == "since" => match (period(value), time::parse_duration(value)) {
+        Field::Created if name != "created" => match (period(value), time::parse_duration(value)) {
             _ if value.parse::<u64>().is_ok() => {
-                Err(format!("`{value}` could be a year or an age; write since:{value}d or since:2024-01"))
+                Err(format!("`{value}` could be a year or an age; write {name}:{value}d or {name}:2024-01"))
             }
+            (Ok(period), _) if name == "until" => Ok(Test::Between(i64::MIN..period.start)),
+            (_, Ok(age)) if name == "until" => Ok(Test::OlderThan(age)),
             (Ok(period), _) => Ok(Test::Between(period.start..i64::MAX)),
             (_, Ok(age)) => Ok(Test::NoOlderThan(age)),
             _ => Err(format!(
-                "`{value}` is neither an age nor a date; try since:30m, since:7d, since:2w or since:2024-11-14"
+                "`{value}` is neither an age nor a date; try {name}:30m, {name}:7d, {name}:2w or {name}:2024-11-14"
             )),
         },
         Field::Created => comparison(value, period),
@@ -287,6 +330,8 @@ mod tests {
             ("created:2024-01-01..2024-06-30", "2024-06-30T12:00Z", "2024-07-01T00:00Z"),
             ("created:2024-11..", "2030-01-01T00:00Z", "2024-10-31T00:00Z"),
             ("since:7d", "2024-11-13T00:00Z", "2024-11-12T23:59Z"),
+            ("until:7d", "2024-11-12T23:59Z", "2024-11-13T00:00Z"),
+            ("until:2024-11-14", "2024-11-13T23:59Z", "2024-11-14T00:00Z"),
             ("since:2024-11-14", "2024-11-14T00:00Z", "2024-11-13T23:59Z"),
         ] {
             let passes = |time: &str| {

@@ -6,12 +6,13 @@ mod error;
 mod field;
 mod filter;
 mod limits;
+mod mask;
 mod matcher;
 mod paste;
 mod prefilter;
 mod print;
 mod query;
-mod stage;
+mod stages;
 mod syntax;
 
 pub use error::QueryError;
@@ -21,9 +22,13 @@ pub use field::{
 };
 pub use filter::{Filter, suggest_filter};
 pub use limits::QueryLimits;
-pub use matcher::{Check, Matcher};
+pub use mask::{PLACEHOLDER, mask};
+pub use matcher::{Check, LineTooLong, Matcher};
 pub use paste::without_gh_columns;
 pub use prefilter::Prefilter;
 pub use query::{Expr, Pattern, Query, Scope, Term};
-pub use stage::{Aggregate, Sort, SortKey, Stages, suggest_stage};
-pub use syntax::{Parsed, parse, parse_stored, parse_within, upgrade_query};
+pub use stages::{
+    Column, ColumnType, Comparison, Condition, FUNCTIONS, Function, Grouping, JobOrder, Measure, Operand, Operator,
+    Origin, RowKind, STAGES, SortKey, Stage, Stages, Statistic, Summary, column_names, parse_number, suggest_stage,
+};
+pub use syntax::{Parsed, misspelt_stage, parse, parse_stored, parse_within, upgrade_query};

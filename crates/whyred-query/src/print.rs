@@ -1,9 +1,9 @@
 //! Writes a query so that parsing gives it back.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 
 use crate::paste::escape_for_cleaning;
-use crate::{Aggregate, Expr, Field, Filter, Pattern, Query, Scope, SortKey, Stages, Term, parse};
+use crate::{Expr, Filter, Pattern, Query, Scope, Stages, Term, parse};
 
 /// How a phrase is written.
 #[derive(Clone, Copy, PartialEq)]
@@ -77,6 +77,7 @@ fn expression(expr: &Expr, style: PhraseStyle, spell_and: bool) -> String {
                 Pattern::Phrase(words) if style == PhraseStyle::Bare => words.join(" "),
                 Pattern::Phrase(words) => format!("phrase:{}", quoted(&words.join(" "))),
                 Pattern::Words(words) => format!("words:{}", quoted(&words.join(" "))),
+                Pattern::Similar(text) => format!("similar:{}", quoted(text)),
                 Pattern::Exact(text) => format!("{scope}{}", quoted(text)),
                 Pattern::Regex { source, .. } => format!("{scope}/{source}/"),
             }
@@ -98,7 +99,7 @@ pub(crate) fn quoted(text: &str) -> String {
 
 /// Prints a filter's value, in quotes if it would otherwise be misread.
 fn value(text: &str) -> String {
-    let needs_quotes = text.starts_with([':', '/'])
+    let needs_quotes = text.starts_with([':', '/', '='])
         || text.contains(|letter: char| letter.is_whitespace() || "\",()|".contains(letter));
     if needs_quotes { quoted(text) } else { text.to_owned() }
 }
@@ -106,39 +107,6 @@ fn value(text: &str) -> String {
 impl Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let values: Vec<String> = self.values().iter().map(|text| value(text)).collect();
-        write!(f, "{}:{}", self.name, values.join(","))
-    }
-}
-
-impl Display for Stages {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list =
-            |fields: &[Field]| escape_for_cleaning(fields.iter().map(Field::to_string).collect::<Vec<_>>().join(", "));
-        match &self.aggregate {
-            None => {}
-            Some(Aggregate::Count(fields)) if fields.is_empty() => f.write_str(" | count")?,
-            Some(Aggregate::Count(fields)) => write!(f, " | count by {}", list(fields))?,
-            Some(Aggregate::Rate(fields)) => write!(f, " | rate by {}", list(fields))?,
-            Some(Aggregate::Timeline(step)) => {
-                let units = [(604_800, 'w'), (86_400, 'd'), (3600, 'h'), (60, 'm')];
-                let (length, unit) =
-                    units.into_iter().find(|(length, _)| step.as_secs() % length == 0).unwrap_or((1, 's'));
-                write!(f, " | timeline {}", step.as_secs() / length)?;
-                f.write_char(unit)?;
-            }
-        }
-        if let Some(sort) = &self.sort {
-            let key = match &sort.key {
-                SortKey::Field(field) => &escape_for_cleaning(field.to_string()),
-                SortKey::Count => "count",
-                SortKey::Runs => "runs",
-                SortKey::Rate => "rate",
-            };
-            write!(f, " | sort {key} {}", if sort.descending { "desc" } else { "asc" })?;
-        }
-        if let Some(limit) = self.limit {
-            write!(f, " | limit {limit}")?;
-        }
-        Ok(())
+        write!(f, "{}:{}{}", self.name, if self.is_verbatim() { "=" } else { "" }, values.join(","))
     }
 }

@@ -4,14 +4,15 @@ use std::collections::HashSet;
 
 use regex_automata::meta::Regex;
 
-use crate::{Aggregate, Field, Filter, Sort, SortKey, Stages, paste};
+use crate::stages::{self, Captures};
+use crate::{Column, Field, Filter, QueryError, QueryLimits, Stage, Stages, paste};
 
 /// A parsed query. Printing it gives text that parses back to an equal query.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Query {
     /// The condition that selects jobs.
     pub filter: Expr,
-    /// How the selected jobs are aggregated, sorted and limited.
+    /// The pipeline that the selected jobs go through.
     pub stages: Stages,
 }
 
@@ -61,6 +62,8 @@ pub enum Pattern {
     Words(Vec<String>),
     /// Quoted text, with its white space as it was typed.
     Exact(String),
+    /// `similar:"…"`: a whole line that equals this text once the variable parts of both are masked.
+    Similar(String),
     /// `/…/`: a regex, as its source without the slashes and in compiled form.
     Regex { source: String, compiled: Regex },
 }
@@ -75,6 +78,14 @@ impl Pattern {
     pub(crate) fn words(text: &str) -> Self {
         Self::Words(text.split_whitespace().map(str::to_owned).collect())
     }
+
+    /// Returns the names of a regex's named groups.
+    pub fn capture_names(&self) -> Vec<&str> {
+        match self {
+            Self::Regex { compiled, .. } => compiled.group_info().all_names().filter_map(|(.., name)| name).collect(),
+            Self::Phrase(_) | Self::Words(_) | Self::Exact(_) | Self::Similar(_) => Vec::new(),
+        }
+    }
 }
 
 impl PartialEq for Pattern {
@@ -83,6 +94,7 @@ impl PartialEq for Pattern {
             Self::Phrase(ours) => matches!(other, Self::Phrase(theirs) if ours == theirs),
             Self::Words(ours) => matches!(other, Self::Words(theirs) if ours == theirs),
             Self::Exact(ours) => matches!(other, Self::Exact(theirs) if ours == theirs),
+            Self::Similar(ours) => matches!(other, Self::Similar(theirs) if ours == theirs),
             Self::Regex { source: ours, .. } => matches!(other, Self::Regex { source, .. } if ours == source),
         }
     }
@@ -97,11 +109,19 @@ impl Query {
             Expr::Known(_) => true,
             Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::Saved(_) => false,
         });
-        let groups_by_them = matches!(&self.stages.aggregate,
-            Some(Aggregate::Count(fields) | Aggregate::Rate(fields)) if fields.iter().any(Field::is_diagnosed));
-        let sorts_by_them =
-            matches!(&self.stages.sort, Some(Sort { key: SortKey::Field(field), .. }) if field.is_diagnosed());
-        filters_by_them || groups_by_them || sorts_by_them
+        filters_by_them || self.stages.iter().flat_map(Stage::columns).any(Column::is_diagnosed)
+    }
+
+    /// Returns the query with `expanded` for its filter, in which its saved queries are spelt out. The stages are
+    /// checked again, since the regexes of those queries can give them columns.
+    pub fn with_expanded_filter(&self, expanded: Expr) -> Result<Self, QueryError> {
+        if !Captures::of(&self.filter).may_have_more {
+            return Ok(Self { filter: expanded, stages: self.stages.clone() });
+        }
+        let line = paste::clean_lines(&self.stages.to_string()).concat();
+        let mut raw = Vec::new();
+        stages::syntax::read(&line, &line, QueryLimits::HIGHEST.depth, &mut raw)?;
+        Ok(Self { stages: stages::check(raw, &Captures::of(&expanded), &mut Vec::new())?, filter: expanded })
     }
 
     /// Reads `text` with all syntax turned off: each of its lines is exact text.

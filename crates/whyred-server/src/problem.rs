@@ -64,6 +64,7 @@ impl From<ServiceError> for Problem {
                     StoreError::Full | StoreError::Unavailable(_) | StoreError::Outdated | StoreError::OutOfTime => {
                         StatusCode::SERVICE_UNAVAILABLE
                     }
+                    StoreError::OverLimit(_) => StatusCode::BAD_REQUEST,
                     StoreError::Damaged(_) | StoreError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
                 }
             }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_model::{Job, JobSummary, NumberedLine, RunId};
-use whyred_store::{LogReader, Order};
+use whyred_store::{LogReader, Order, StoreError, has_steps_to_time, timed_steps};
 
 use crate::Service;
 use crate::error::{Result, ServiceError};
@@ -55,10 +55,18 @@ pub struct Run {
 }
 
 impl Service {
-    /// Returns a job with its diagnosis, by whyred's id or the provider's.
+    /// Returns a job with its diagnosis and the times of its steps, by whyred's id or the provider's.
     pub fn job(&self, id: &str) -> Result<Job> {
         let snapshot = self.diagnosed_snapshot()?;
-        let mut job = Job::clone(&*snapshot.job(find_job(&snapshot, id)?)?);
+        let no = find_job(&snapshot, id)?;
+        let mut job = Job::clone(&*snapshot.job(no)?);
+        if has_steps_to_time(&job) {
+            match LogReader::open(&snapshot, no).and_then(|log| timed_steps(&job, &log)) {
+                // All else about a job is known even if its log is damaged.
+                Err(StoreError::Damaged(_)) => {}
+                steps => job.steps = steps?,
+            }
+        }
         // How a log is stored is no part of the API.
         if let Some(log) = &mut job.log {
             log.chunks.clear();

@@ -11,7 +11,7 @@ use whyred_store::{Erasure, JobQuery, Order, StoreError};
 
 use crate::as_of::AsOf;
 use crate::error::{Result, ServiceError};
-use crate::{Service, hints};
+use crate::{Service, syntax_hints};
 
 const JOBS_LISTED: usize = 20;
 /// The most times that the query is run while jobs change between being matched and being removed. A job that has
@@ -130,7 +130,7 @@ impl Service {
             return Err(invalid("every matching job is deleted, so leave out what comes after `|`"));
         }
         let words = parsed.query.filter.leaves().into_iter().flat_map(|leaf| match leaf {
-            Expr::Text(Term { pattern: Pattern::Phrase(words), .. }) => hints::mistyped_syntax(words),
+            Expr::Text(Term { pattern: Pattern::Phrase(words), .. }) => syntax_hints::mistyped_syntax(words),
             Expr::And(_)
             | Expr::Or(_)
             | Expr::Not(_)

@@ -44,5 +44,11 @@ pub enum ServiceError {
     Busy(String),
     /// The store failed.
     #[error(transparent)]
-    Store(#[from] StoreError),
+    Store(StoreError),
+}
+
+impl From<StoreError> for ServiceError {
+    fn from(error: StoreError) -> Self {
+        if let StoreError::OverLimit(why) = error { Self::Invalid(why) } else { Self::Store(error) }
+    }
 }

@@ -1,4 +1,4 @@
-//! Groups failed jobs by signature, and ranks the signatures by the number of runs that they hit.
+//! Groups failed jobs by signature, and ranks the signatures by the runs that they hit or by what they cost.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -14,13 +14,14 @@ use whyred_triage::Verdict;
 
 use crate::diagnosed_snapshot::undiagnosed_warning;
 use crate::error::{Result, ServiceError};
+use crate::failure_cost::Costs;
 use crate::fields::ValueCount;
 use crate::reply_query::ReplyQuery;
 use crate::signatures::Successors;
 use crate::{SearchRequest, Service};
 
 const DEFAULT_LIMIT: usize = 20;
-const MAX_LIMIT: usize = 10_000;
+pub(crate) const MAX_LIMIT: usize = 10_000;
 const MAX_JOBS_LISTED: usize = 100;
 const MAX_VALUES_LISTED: usize = 20;
 
@@ -34,6 +35,20 @@ pub struct FailuresRequest {
     pub q: String,
     /// The most failures to list: 20 unless the query has a limit, and 10,000 at most.
     pub limit: Option<usize>,
+    /// What to rank by. The default is `runs`.
+    #[param(inline)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sort: Option<FailureOrder>,
+}
+
+/// What failures are ranked by, the highest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureOrder {
+    #[default]
+    Runs,
+    Jobs,
+    Minutes,
 }
 
 /// The most widespread failures among the jobs that match a query.
@@ -47,7 +62,7 @@ pub struct FailuresReply {
     /// Not all jobs were counted. A warning says why.
     pub partial: bool,
     pub warnings: Vec<String>,
-    /// The failures, starting with the one that hit the most runs.
+    /// The failures, starting with the highest in rank.
     pub failures: Vec<RankedFailure>,
 }
 
@@ -63,6 +78,15 @@ pub struct RankedFailure {
     pub runs: u64,
     /// The number of jobs with this failure.
     pub count: u64,
+    /// The minutes that its jobs ran, and the jobs that it cancelled, to two decimal places.
+    #[serde(default)]
+    pub minutes: f64,
+    /// The number of jobs that fail-fast cancelled because of it.
+    #[serde(default)]
+    pub cancelled_jobs: u64,
+    /// The number of its own and of the cancelled jobs whose duration is not known, and so not in `minutes`.
+    #[serde(default)]
+    pub untimed_jobs: u64,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub first_seen: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -101,22 +125,43 @@ impl Service {
         let search = SearchRequest { q: request.q.clone(), limit: Some(0), ..SearchRequest::default() };
         let (reply, matched) = self.search_in(snapshot, &search)?;
         let stages = &reply.query.typed().stages;
-        if stages.aggregate.is_some() || stages.sort.is_some() {
+        if !stages.before_limit().is_empty() {
             return Err(ServiceError::Invalid(
-                "failures are always ranked by runs, so the only stage is `| limit`; search has the others".to_owned(),
+                "failures take no stage but `| limit`; rank them by runs, jobs or minutes with `sort`, and use search for the rest"
+                    .to_owned(),
             ));
         }
         let failed = snapshot.narrowed(&matched, JobQuery::has(Field::Signature.column()))?;
         let mut groups = by_signature(snapshot, &failed)?;
         let total = groups.len() as u64;
+        let order = request.sort.unwrap_or_default();
+        let ranks_by_cost = order == FailureOrder::Minutes;
+        let all_costs = ranks_by_cost.then(|| Costs::of(snapshot, &failed, &groups, self.deadline())).transpose()?;
         groups.sort_by_key(|group| {
-            Reverse((group.statistics.runs, group.count, group.statistics.span.map(|(_, last)| last)))
+            let first = match (order, &all_costs) {
+                (_, Some(costs)) => (costs.of_group(group).seconds * 1000.0).round() as u64,
+                (FailureOrder::Jobs, None) => group.count,
+                (FailureOrder::Runs | FailureOrder::Minutes, None) => group.statistics.runs,
+            };
+            Reverse((first, group.statistics.runs, group.count, group.statistics.span.map(|(_, last)| last)))
         });
-        groups.truncate(request.limit.or(stages.limit).unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT));
+        groups.truncate(request.limit.or(stages.limit()).unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT));
+        let signatures = groups.iter().map(|group| group.key[0].as_deref().unwrap_or_default());
+        let listed = snapshot.narrowed(&failed, JobQuery::is_one_of(&Field::Signature.column(), signatures))?;
+        let costs = all_costs.map_or_else(|| Costs::of(snapshot, &listed, &groups, self.deadline()), Ok)?;
         let mut warnings = reply.warnings;
         warnings.extend(self.outdated_rules_warning(snapshot)?);
-        let failures = self.describe(snapshot, &failed, &groups, &mut warnings)?;
-        Ok((FailuresReply { query: reply.query, total, partial: reply.partial, warnings, failures }, matched))
+        let failures = self.describe(snapshot, &listed, &groups, &costs, &mut warnings)?;
+        Ok((
+            FailuresReply {
+                query: reply.query,
+                total,
+                partial: reply.partial || costs.is_incomplete,
+                warnings,
+                failures,
+            },
+            matched,
+        ))
     }
 
     /// Returns the details of the failure that has this signature.
@@ -136,12 +181,11 @@ impl Service {
             )
         };
         warnings.extend(undiagnosed_warning(snapshot));
+        let groups = by_signature(snapshot, &jobs)?;
+        let costs = Costs::of(snapshot, &jobs, &groups, self.deadline())?;
         Ok(FailureDetail {
             excerpt: diagnosis.ok_or_else(missing)?.excerpt.clone(),
-            failure: self
-                .describe(snapshot, &jobs, &by_signature(snapshot, &jobs)?, &mut warnings)?
-                .pop()
-                .ok_or_else(missing)?,
+            failure: self.describe(snapshot, &jobs, &groups, &costs, &mut warnings)?.pop().ok_or_else(missing)?,
             jobs: newest.iter().map(|job| job.summary.clone()).collect(),
             warnings,
         })
@@ -170,18 +214,22 @@ impl Service {
         Ok(parts.into_iter().next().map(|(.., jobs)| jobs).unwrap_or_default())
     }
 
-    /// Summarises some of the buckets from [`by_signature`] for these jobs, each as a failure.
+    /// Summarises the buckets from [`by_signature`] for these jobs, each as a failure.
     fn describe(
         &self,
         snapshot: &Snapshot<'_>,
         jobs: &JobSet,
         groups: &[Bucket],
+        costs: &Costs,
         warnings: &mut Vec<String>,
     ) -> Result<Vec<RankedFailure>> {
-        let signatures = groups.iter().map(|group| group.key[0].as_deref().unwrap_or_default());
-        let jobs = snapshot.narrowed(jobs, JobQuery::is_one_of(&Field::Signature.column(), signatures))?;
-        let repos = snapshot.counts_by(&[Field::Signature, Field::Repo], &jobs)?;
-        let matrix_values = snapshot.counts_by(&[Field::Signature, Field::Matrix], &jobs)?;
+        if costs.is_incomplete {
+            warnings.push(
+                "time ran out (search.timeout), so the minutes leave out older cancelled jobs; add a filter".to_owned(),
+            );
+        }
+        let repos = snapshot.counts_by(&[Field::Signature, Field::Repo], jobs)?;
+        let matrix_values = snapshot.counts_by(&[Field::Signature, Field::Matrix], jobs)?;
         // One query finds the newest job of every group, since the groups say when those jobs started.
         let last_starts = groups
             .iter()
@@ -205,6 +253,7 @@ impl Service {
             let Some(diagnosis) = &job.diagnosis else { continue };
             let Some(signature) = diagnosis.signature else { continue };
             let (first, last) = group.statistics.span.unzip();
+            let cost = costs.of_group(group);
             failures.push(RankedFailure {
                 signature,
                 title: diagnosis.title.clone(),
@@ -212,6 +261,9 @@ impl Service {
                 generic: diagnosis.generic,
                 runs: group.statistics.runs,
                 count: group.count,
+                minutes: (cost.seconds / 60.0 * 100.0).round() / 100.0,
+                cancelled_jobs: cost.cancelled_jobs,
+                untimed_jobs: cost.untimed_jobs,
                 first_seen: first.and_then(|time| Timestamp::from_microsecond(time).ok()),
                 last_seen: last.and_then(|time| Timestamp::from_microsecond(time).ok()),
                 repos: commonest(&repos, group),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use whyred_query::{Aggregate, Expr, Field, Filter, Query, Stages};
+use whyred_query::{Expr, Field, Filter, Query, Stages};
 use whyred_store::{JobQuery, Order, Snapshot};
 
 use crate::Service;
@@ -102,11 +102,8 @@ impl Service {
         // The prefix is part of the filter, because an aggregation keeps only a limited number of groups.
         let narrowing = Filter::equal_to(&field, &format!("{}*", request.prefix)).map(Expr::Filter);
         let filter = Expr::and(narrowing.into_iter().chain([filter]));
-        let mut query = Query { filter, stages: Stages::default() };
-        query.stages.aggregate = Some(Aggregate::Count(vec![field]));
-        query.stages.limit = Some(self.limits.max_groups);
+        let query = Query { filter, stages: Stages::commonest(field, self.limits.pipeline.max_groups) };
         let found = whyred_store::search(&self.snapshot_for(&query)?, &self.search_without_hits(&query))?;
-        self.check_groups(&found)?;
         let prefix = whyred_model::fold(&request.prefix);
         let values = (found.groups.into_iter().flatten())
             .filter_map(|group| Some(ValueCount { value: group.key.into_values().next()??, count: group.count }))

@@ -1,15 +1,14 @@
 //! Suggests what nearly matched when a query finds nothing.
 
 use jiff::Timestamp;
-use whyred_query::{
-    Expr, Field, Filter, Pattern, Query, Scope, Sort, SortKey, TOLERATED, Term, suggest_filter, suggest_stage,
-};
+use whyred_query::{Expr, Field, Filter, JobOrder, PLACEHOLDER, Pattern, Query, Scope, TOLERATED, Term, mask};
 use whyred_store::{Deadline, JobQuery, Number, Order, Result, Snapshot};
 
 use crate::fields::{jobs_with_suggested, values_to_suggest};
+use crate::syntax_hints;
 
 /// A query with more parts than this is pasted text, and taking it apart helps nobody.
-const MAX_PARTS: usize = 12;
+pub(crate) const MAX_PARTS: usize = 12;
 const MAX_SUGGESTIONS: usize = 3;
 /// A query that is longer than this is not repeated in a hint.
 const MAX_QUOTED_BYTES: usize = 300;
@@ -22,9 +21,11 @@ struct Hinter<'a> {
     deadline: Deadline<'a>,
 }
 
-/// Returns hints for a filter that matched no job, such as similar values and looser queries.
+/// Returns hints for a filter that matched no job, such as similar values and looser queries. `text` is the query as
+/// it was typed.
 pub(crate) fn near_misses(
     snapshot: &Snapshot<'_>,
+    text: &str,
     filter: &Expr,
     now: Timestamp,
     deadline: Deadline<'_>,
@@ -38,11 +39,9 @@ pub(crate) fn near_misses(
     let hinter = Hinter { snapshot, now, deadline };
     let mut hints = Vec::new();
     for leaf in filter.leaves().into_iter().take(MAX_PARTS).take_while(|_| !deadline.has_passed()) {
+        hints.extend(syntax_hints::for_leaf(snapshot, filter, leaf, now, deadline)?);
         match leaf {
             Expr::Filter(filter) => hints.extend(hinter.other_values(filter)?),
-            Expr::Text(Term { pattern: Pattern::Phrase(words), .. }) if words.len() <= MAX_PARTS => {
-                hints.extend(mistyped_syntax(words))
-            }
             Expr::Text(term @ Term { scope: Scope::Error, .. }) => {
                 let anywhere = Expr::text(term.pattern.clone());
                 if hinter.count(leaf)? > 0 {
@@ -56,6 +55,7 @@ pub(crate) fn near_misses(
             Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::Text(_) | Expr::Saved(_) | Expr::Known(_) => {}
         }
     }
+    hints.extend(hinter.similar_lines(text, filter)?);
     let in_any_order = hinter.words_in_any_order(filter)?;
     if hints.is_empty() && filter.conjuncts().len() <= MAX_PARTS {
         hints.extend(hinter.looser_queries(filter.conjuncts(), in_any_order.is_none())?);
@@ -80,21 +80,6 @@ pub(crate) fn negated_paste(
     let count = whyred_store::count(snapshot, &Query::literal(text).filter, now, deadline)?;
     Ok((count > 0)
         .then(|| format!("this was read as a negation; as literal text (--literal) it finds {}", jobs(count))))
-}
-
-/// Returns a hint for each bare word that was probably meant as syntax.
-pub(crate) fn mistyped_syntax(words: &[String]) -> Vec<String> {
-    let hint = |(index, word): (usize, &String)| {
-        let meant = match word.as_str() {
-            "or" | "and" | "not" if words.len() == 1 => word.to_uppercase(),
-            "|" => format!("| {}", suggest_stage(words.get(index + 1)?)?),
-            _ if word.starts_with("-(") => format!("NOT {}", &word[1..]),
-            _ if word.starts_with('“') => word.replace(['“', '”'], "\""),
-            _ => suggest_filter(word)?,
-        };
-        Some(format!("`{word}` was searched as text; did you mean `{meant}`?"))
-    };
-    words.iter().enumerate().filter_map(hint).collect()
 }
 
 impl Hinter<'_> {
@@ -156,9 +141,9 @@ impl Hinter<'_> {
             first_day(Order::OldestFirst)?.zip(first_day(Order::NewestFirst)?)
         } else {
             let timed = self.snapshot.select(&JobQuery::Range(Number::Duration, 0..i64::MAX))?;
-            let extreme = |descending| -> Result<Option<String>> {
-                let sort = Sort { key: SortKey::Field(Field::Duration), descending };
-                let (rows, _) = whyred_store::page(self.snapshot, &timed, Some(&sort), None, 1)?;
+            let extreme = |is_descending| -> Result<Option<String>> {
+                let order = JobOrder { field: Field::Duration, is_descending };
+                let (rows, _) = whyred_store::page(self.snapshot, &timed, &order, None, 1)?;
                 Ok(rows.first().and_then(|row| row.duration).map(|seconds| format!("{seconds}s")))
             };
             extreme(false)?.zip(extreme(true)?)
@@ -222,6 +207,27 @@ impl Hinter<'_> {
         Ok(hint)
     }
 
+    /// Says how many jobs the query finds with `similar:"…"` in place of its text, if it finds any.
+    fn similar_lines(&self, text: &str, filter: &Expr) -> Result<Option<String>> {
+        // A pasted line with quotes or operators in it has become several terms, so it is also tried whole.
+        for exact in
+            [filter, &Query::literal(text).filter].into_iter().filter(|exact| exact.leaves().len() <= MAX_PARTS)
+        {
+            let loose =
+                Expr::and(exact.conjuncts().iter().map(|part| as_similar(part).unwrap_or_else(|| part.clone())));
+            let count = if loose == *exact { 0 } else { self.count(&loose)? };
+            if count > 0 {
+                let query = Some(loose.to_string()).filter(|query| query.len() <= MAX_QUOTED_BYTES);
+                let query = query.unwrap_or_else(|| "similar:\"…\"".to_owned());
+                return Ok(Some(format!(
+                    "logs hold this with other numbers, paths, hashes or times; `{query}` finds {}",
+                    jobs(count)
+                )));
+            }
+        }
+        Ok(None)
+    }
+
     /// Says how many jobs the query finds with `words:"…"` in place of its phrases, if it finds any.
     fn words_in_any_order(&self, filter: &Expr) -> Result<Option<String>> {
         let loose = filter.with_words_in_any_order();
@@ -269,6 +275,17 @@ impl Hinter<'_> {
         hints.truncate(MAX_SUGGESTIONS);
         Ok(hints)
     }
+}
+
+/// Returns a phrase or a quote as `similar:"…"`, if it has both variable parts and words.
+fn as_similar(part: &Expr) -> Option<Expr> {
+    let text = match part {
+        Expr::Text(Term { pattern: Pattern::Phrase(words), .. }) => words.join(" "),
+        Expr::Text(Term { pattern: Pattern::Exact(text), .. }) => text.clone(),
+        _ => return None,
+    };
+    let masked = mask(&text);
+    (masked.contains(PLACEHOLDER) && masked.contains(char::is_alphabetic)).then(|| Expr::text(Pattern::Similar(text)))
 }
 
 /// Scores a value from 0 to 1. A value that contains the typed text, as `acme/widgets` contains `widgets`, scores high

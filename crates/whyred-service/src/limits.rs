@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use whyred_query::QueryLimits;
+use whyred_store::PipelineLimits;
 
 /// The limits on one request. Sizes are in bytes, and each refusal names its setting.
 #[derive(Clone, Copy, Debug)]
@@ -10,7 +11,7 @@ pub struct Limits {
     pub search_timeout: Duration,
     pub max_query_size: u64,
     pub max_terms: usize,
-    pub max_groups: usize,
+    pub pipeline: PipelineLimits,
     pub query: QueryLimits,
     pub max_body_size: u64,
     /// The largest append, shipper's batch or webhook body, both before and after decompression.
@@ -25,7 +26,7 @@ impl Default for Limits {
             search_timeout: Duration::from_secs(10),
             max_query_size: 1 << 20,
             max_terms: 2000,
-            max_groups: 10_000,
+            pipeline: PipelineLimits::default(),
             query: QueryLimits::default(),
             max_body_size: 4 << 30,
             max_batch_size: 64 << 20,

@@ -28,15 +28,6 @@ impl Service {
             format!("a query can have at most {limit} terms (search.max_terms); paste fewer lines")
         })
     }
-
-    pub(crate) fn check_groups(&self, found: &whyred_store::Found) -> Result<()> {
-        let limit = self.limits.max_groups;
-        require(!found.has_too_many_groups, || {
-            format!(
-                "there are more than {limit} groups (search.max_groups); add a filter or `| limit`, or name fewer fields"
-            )
-        })
-    }
 }
 
 fn require(is_within: bool, why: impl FnOnce() -> String) -> Result<()> {

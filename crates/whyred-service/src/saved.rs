@@ -11,7 +11,7 @@ use whyred_triage::FaultMatcher;
 
 use crate::error::{Result, ServiceError};
 use crate::saved_library::SavedQueryLibrary;
-use crate::{SearchReply, SearchRequest, Service, alert_rule};
+use crate::{SearchReply, SearchRequest, Service, alert_rule, syntax_hints};
 
 const MAX_NAME_LENGTH: usize = 100;
 const NAMES_NO_FAULT: &str =
@@ -96,6 +96,12 @@ impl Service {
         }
         for saved in queries.iter().chain(library.0.values()) {
             library.expand(&Expr::Saved(saved.name.clone()), &mut Vec::new(), &mut 0)?;
+        }
+        for reply in &mut replies {
+            let query = self.parse(&reply.saved.query)?.query;
+            let filter = library.expand(&query.filter, &mut Vec::new(), &mut 0)?;
+            query.with_expanded_filter(filter)?;
+            reply.warnings.extend(syntax_hints::for_saving(self, &query.filter)?);
         }
         for reply in replies.iter_mut().filter(|reply| reply.saved.issue.is_some()) {
             let filter = library.expand(&Expr::Saved(reply.saved.name.clone()), &mut Vec::new(), &mut 0)?;

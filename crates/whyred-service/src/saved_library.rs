@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use whyred_model::{Conclusion, VerdictKind};
-use whyred_query::{Expr, Field, Filter, parse_stored};
+use whyred_query::{Expr, Field, Filter, Origin, Query, Stage, parse_stored};
 use whyred_store::{JobQuery, SavedQuery, Snapshot, ValueTest};
 
 use crate::Service;
@@ -33,6 +33,18 @@ impl Service {
             return Ok(expanded);
         }
         Ok(Successors::load(self, &self.diagnosed_snapshot()?, &signatures)?.added_to(&expanded))
+    }
+
+    /// Does what [`Self::expand_saved`] does for a whole query, whose stages may read the named groups of saved queries.
+    pub(crate) fn expand_query(&self, query: &Query) -> Result<Query> {
+        Ok(query.with_expanded_filter(self.expand_saved(&query.filter)?)?)
+    }
+
+    /// Returns the expanded form of `is:known`, if a stage of the query reads the column `verdict`.
+    pub(crate) fn known_filter_for(&self, query: &Query) -> Result<Option<Expr>> {
+        let reads_verdict = query.stages.iter().flat_map(Stage::columns).any(|column| column.origin == Origin::Verdict);
+        let known = Filter::equal_to(&Field::Conclusion, VerdictKind::Known.name()).filter(|_| reads_verdict);
+        known.map(|filter| self.expand_saved(&Expr::Filter(filter))).transpose()
     }
 }
 

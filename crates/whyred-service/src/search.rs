@@ -5,16 +5,16 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use whyred_query::{Expr, Field, Parsed, Pattern, Query, Term, without_gh_columns};
-use whyred_store::{Deadline, Found, Group, Hit, JobSet, Position, Search, Snapshot};
+use whyred_query::{Expr, Field, Parsed, Pattern, Query, RowKind, Term, misspelt_stage, without_gh_columns};
+use whyred_store::{Deadline, Found, Group, Hit, JobSet, PageEnd, ResultRow, Search, Snapshot};
 
 use crate::diagnosed_snapshot::undiagnosed_warning;
 use crate::error::{Result, ServiceError};
 use crate::reply_query::ReplyQuery;
-use crate::{Service, hints};
+use crate::{Service, hints, syntax_hints};
 
 const DEFAULT_LIMIT: usize = 20;
-const MAX_LIMIT: usize = 10_000;
+pub(crate) const MAX_LIMIT: usize = 10_000;
 const DEFAULT_MATCHES: usize = 10;
 pub(crate) const MAX_MATCHES: usize = 10_000;
 const MAX_CONTEXT: u64 = 1000;
@@ -27,12 +27,22 @@ pub struct SearchRequest {
     /// The query. An empty one matches every job.
     #[serde(alias = "query")]
     pub q: String,
-    /// Jobs per page: 20 unless the query has a limit, and 10,000 at most.
+    /// Jobs, lines or steps per page: 20 unless the query has a limit, and 10,000 at most.
     pub limit: Option<usize>,
     /// Lines of the log to add before and after each match.
     #[param(maximum = 1000)]
     #[schema(maximum = 1000)]
     pub context: u64,
+    /// Lines to add before each match, in place of `context`.
+    #[param(maximum = 1000)]
+    #[schema(maximum = 1000)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<u64>,
+    /// Lines to add after each match, in place of `context`.
+    #[param(maximum = 1000)]
+    #[schema(maximum = 1000)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<u64>,
     /// The most matching lines per job. The default is 10.
     pub max_matches: Option<usize>,
     /// The `next` of the page before.
@@ -41,6 +51,9 @@ pub struct SearchRequest {
     pub strict: bool,
     /// Read the query as literal text, with no syntax.
     pub literal: bool,
+    /// False to stop once the page is full, without counting all matching jobs. The default is true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total: Option<bool>,
 }
 
 /// One page of a search's results.
@@ -53,6 +66,9 @@ pub struct SearchReply {
     pub literal: bool,
     /// The number of matching jobs on all pages.
     pub total: u64,
+    /// False if more jobs than `total` may match, because no total was asked for or the reply is `partial`.
+    #[serde(default)]
+    pub total_exact: bool,
     /// Not all jobs were searched: time ran out, or some cannot be read or have no diagnosis yet. A warning says which.
     pub partial: bool,
     /// The cursor of the next page.
@@ -60,10 +76,45 @@ pub struct SearchReply {
     pub took_ms: f64,
     /// Notes on how the query was read, on what nearly matched, and on sources that are behind.
     pub warnings: Vec<String>,
+    /// A page of jobs. With groups or a count, it is only filled if those count jobs by their fields and by time.
     pub hits: Vec<Hit>,
-    /// The groups of `count by`, `rate by` or `timeline`.
+    /// The groups of `count by`, `rate by`, `timeline`, `patterns` or `stats`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub groups: Option<Vec<Group>>,
+    /// A page of the result of `lines` or `steps`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<Vec<ResultRow>>,
+    /// The number of rows, after a final `| count`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+}
+
+impl SearchRequest {
+    /// Returns how many lines to add before and after each match.
+    pub(crate) fn lines_around(&self) -> Result<[u64; 2]> {
+        let lines = [self.before, self.after].map(|own| own.unwrap_or(self.context));
+        if lines.into_iter().chain([self.context]).any(|lines| lines > MAX_CONTEXT) {
+            return Err(ServiceError::Invalid(format!(
+                "context can be at most {MAX_CONTEXT} lines; read the log for more"
+            )));
+        }
+        Ok(lines)
+    }
+}
+
+impl SearchReply {
+    /// Returns false if no job matches, or if the stages leave nothing of those that do.
+    pub fn has_results(&self) -> bool {
+        let stages = &self.query.typed().stages;
+        let is_empty = match (stages.result(), &self.groups) {
+            // A limit of 0 asks only for the total.
+            _ if stages.job_order().is_some() => false,
+            (RowKind::Count, _) => self.count == Some(0),
+            (_, Some(groups)) => groups.iter().all(|group| group.count == 0),
+            _ => self.hits.is_empty() && self.rows.as_ref().is_none_or(Vec::is_empty),
+        };
+        self.total > 0 && !is_empty
+    }
 }
 
 /// A way to interpret the text of a query.
@@ -77,7 +128,7 @@ enum Reading {
 
 /// The position of the next page. It keeps the first page's reading and its time, so that relative ages do not shift.
 #[derive(Serialize, Deserialize)]
-struct Cursor(Reading, Timestamp, Position);
+struct Cursor(Reading, Timestamp, PageEnd);
 
 /// The result of searching with one reading of the query.
 struct Attempt {
@@ -112,10 +163,7 @@ impl Service {
         if !snapshot.among_reachable(Snapshot::has_stale)? {
             return Ok(snapshot);
         }
-        let expanded = self
-            .parse(query)
-            .ok()
-            .and_then(|Parsed { query, .. }| Some(Query { filter: self.expand_saved(&query.filter).ok()?, ..query }));
+        let expanded = self.parse(query).and_then(|parsed| self.expand_query(&parsed.query)).ok();
         // A query that does not parse can only be searched as text.
         Ok(self.diagnosed_if_needed(&expanded.unwrap_or_else(|| Query::literal("")), snapshot)?)
     }
@@ -127,19 +175,17 @@ impl Service {
 
     /// Builds a search that counts jobs and returns no hits.
     pub fn search_without_hits<'a>(&'a self, query: &'a Query) -> Search<'a> {
-        Search::new(query, Timestamp::now(), self.deadline(), self.limits.max_groups)
+        Search::new(query, Timestamp::now(), self.deadline(), self.limits.pipeline)
     }
 
     /// Runs a search in the given snapshot. Also returns all matching jobs, not only those on the page.
     pub fn search_in(&self, snapshot: &Snapshot<'_>, request: &SearchRequest) -> Result<(SearchReply, JobSet)> {
         let started = self.started_at();
         self.check_length(&request.q)?;
-        if request.context > MAX_CONTEXT {
-            return Err(ServiceError::Invalid(format!(
-                "context can be at most {MAX_CONTEXT} lines; read the log for more"
-            )));
-        }
+        request.lines_around()?;
         let cursor = request.cursor.as_deref().filter(|cursor| !cursor.is_empty()).map(Cursor::decode).transpose()?;
+        // A search that wants no total does not look at the jobs of its earlier pages.
+        let skips_jobs = cursor.is_some() && request.total == Some(false);
         let now = cursor.as_ref().map_or_else(Timestamp::now, |cursor| cursor.1);
         let deadline = self.deadline();
         let Attempt { reading, parsed, found } =
@@ -156,10 +202,18 @@ impl Service {
             warnings.push(
                 "this holds a secret, and those are masked in the logs; search for the text around it".to_owned(),
             );
-        } else if found.total == 0 && undiagnosed_warning(snapshot).is_none() {
-            warnings.extend(hints::near_misses(snapshot, &filter, now, deadline)?);
+        } else if found.total == 0 && undiagnosed_warning(snapshot).is_none() && !skips_jobs {
+            if let Some(error) =
+                misspelt_stage(&request.q, self.limits.query).filter(|_| !request.literal && !found.partial)
+            {
+                return Err(error.into());
+            }
+            warnings.extend(hints::near_misses(snapshot, &request.q, &filter, now, deadline)?);
         }
-        if reading == Reading::Syntax && found.total > 0 && !request.strict {
+        if reading == Reading::Syntax && found.total > 0 && !skips_jobs {
+            warnings.extend(syntax_hints::beside_results(snapshot, &filter, now, deadline)?);
+        }
+        if reading == Reading::Syntax && found.total > 0 && !request.strict && !skips_jobs {
             warnings.extend(hints::negated_paste(snapshot, &request.q, &parsed.query.filter, now, deadline)?);
         }
         warnings.extend(self.source_warnings(&filter)?);
@@ -167,12 +221,15 @@ impl Service {
             query: ReplyQuery::new(parsed.query),
             literal: reading != Reading::Syntax,
             total: found.total,
+            total_exact: !(found.stopped_early || found.partial || skips_jobs),
             partial: found.partial,
             next: found.next.map(|position| Cursor(reading, now, position).encode()),
             took_ms: started.elapsed().as_micros() as f64 / 1000.0,
             warnings,
             hits: found.hits,
             groups: found.groups,
+            rows: found.rows,
+            count: found.count,
         };
         Ok((reply, found.jobs))
     }
@@ -245,18 +302,19 @@ impl Searcher<'_> {
             Reading::Literal => Parsed::literal(text),
             Reading::GhRow => Parsed::literal(without_gh_columns(text).unwrap_or(text)),
         };
-        let query =
-            Query { filter: self.service.expand_saved(&parsed.query.filter)?, stages: parsed.query.stages.clone() };
+        let query = self.service.expand_query(&parsed.query)?;
         self.service.check_terms(&parsed)?;
-        let mut search = Search::new(&query, self.now, self.deadline, self.service.limits.max_groups);
-        search.limit = self.request.limit.or(query.stages.limit).unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT);
+        let mut search = Search::new(&query, self.now, self.deadline, self.service.limits.pipeline);
+        search.limit = self.request.limit.or(query.stages.limit()).unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT);
         search.after = self.cursor.as_ref().map(|cursor| &cursor.2);
         search.max_matches = self.request.max_matches.unwrap_or(DEFAULT_MATCHES).min(MAX_MATCHES);
-        search.context = self.request.context;
+        search.context = self.request.lines_around()?;
+        search.wants_total = self.request.total.unwrap_or(true);
+        let known = self.service.known_filter_for(&query)?;
+        search.known = known.as_ref();
         let pasted_lines = self.pasted_lines(&parsed)?;
         search.pasted_lines = &pasted_lines;
         let found = whyred_store::search(self.snapshot, &search)?;
-        self.service.check_groups(&found)?;
         Ok(Attempt { reading, parsed, found })
     }
 

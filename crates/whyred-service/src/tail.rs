@@ -34,6 +34,12 @@ pub struct TailRequest {
     /// Lines of the log to add before and after each match.
     #[param(maximum = 1000)]
     pub context: u64,
+    /// Lines to add before each match, in place of `context`.
+    #[param(maximum = 1000)]
+    pub before: Option<u64>,
+    /// Lines to add after each match, in place of `context`.
+    #[param(maximum = 1000)]
+    pub after: Option<u64>,
     /// The most lines of a job in one event. The default is 100.
     pub max_matches: Option<usize>,
     /// Never try the query again as literal text.
@@ -45,7 +51,7 @@ pub struct TailRequest {
 /// The progress of one client that follows a query.
 pub struct Tail {
     query: Query,
-    context: u64,
+    context: [u64; 2],
     max_matches: usize,
     changes: ChangeFeed,
     /// The jobs that match, each with the number of its log lines that need no further search.
@@ -61,8 +67,18 @@ pub struct Tail {
 impl Tail {
     /// Starts following a query. Also returns the hits to start with, the oldest first.
     pub fn start(service: &Service, request: TailRequest) -> Result<(Self, Vec<Hit>)> {
-        let TailRequest { q, limit, context, max_matches, strict, literal } = request;
-        let search = SearchRequest { q, limit: Some(limit), context, max_matches, strict, literal, cursor: None };
+        let TailRequest { q, limit, context, before, after, max_matches, strict, literal } = request;
+        let search = SearchRequest {
+            q,
+            limit: Some(limit),
+            context,
+            before,
+            after,
+            max_matches,
+            strict,
+            literal,
+            ..SearchRequest::default()
+        };
         let snapshot = service.snapshot_for_text(&search.q)?;
         let (reply, jobs) = service.search_in(&snapshot, &search)?;
         let Query { filter, stages } = reply.query.typed().clone();
@@ -75,7 +91,7 @@ impl Tail {
         let tail = Self {
             verdicts: VerdictWatch::start(&snapshot, &query.filter, long_deadline(service))?,
             query,
-            context,
+            context: search.lines_around()?,
             max_matches: max_matches.unwrap_or(DEFAULT_MATCHES).clamp(1, MAX_MATCHES),
             changes: ChangeFeed::starting_at(&snapshot)?,
             postponed: undiagnosed(&snapshot),
@@ -108,7 +124,7 @@ impl Tail {
         let matching_rows = due.into_iter().filter(|row| found.jobs.contains(row.no));
         let jobs: Vec<(JobRow, u64)> =
             matching_rows.map(|row| (row, self.known.get(&row.no).copied().unwrap_or(0))).collect();
-        let mut search = Search::new(&self.query, now, deadline, service.limits.max_groups);
+        let mut search = Search::new(&self.query, now, deadline, service.limits.pipeline);
         search.max_matches = self.max_matches;
         search.context = self.context;
         let hits = hits_after(snapshot, &search, &jobs)?;

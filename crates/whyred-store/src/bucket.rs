@@ -45,4 +45,6 @@ pub struct Statistics {
     pub span: Option<(i64, i64)>,
     pub log_lines: u64,
     pub log_bytes: u64,
+    /// The sum of the durations that are known, in seconds.
+    pub seconds: u64,
 }

@@ -1,4 +1,4 @@
-//! The errors of the store. A bad request causes none of them.
+//! The errors of the store.
 
 use std::io;
 
@@ -23,6 +23,9 @@ pub enum StoreError {
     /// The search's deadline has passed.
     #[error("it ran out of time (search.timeout)")]
     OutOfTime,
+    /// A query asks for more than a limit allows. The message names the setting.
+    #[error("{0}")]
+    OverLimit(String),
     /// The operation failed for any other reason.
     #[error("{0}")]
     Failed(String),

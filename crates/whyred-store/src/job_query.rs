@@ -135,6 +135,9 @@ impl JobQuery {
 
     /// Matches the jobs that a filter on a field with a column accepts, apart from any verdicts that it names.
     pub fn passing(filter: &Filter) -> Self {
+        if filter.is_verbatim() {
+            return Self::is_one_of(&filter.field().column(), filter.values());
+        }
         let test = ValueTest::Filter(Arc::new(filter.clone()));
         let field = filter.field();
         Self::Or(vec![Self::Value(field.column(), test.clone()), Self::Value(field.alias_column(), test)])

@@ -40,6 +40,7 @@ mod known;
 mod partition;
 mod search;
 mod snapshot;
+mod step_times;
 mod verdicts;
 
 // Diagnosis.
@@ -77,14 +78,16 @@ pub use merge_policy::QUIET_AFTER;
 pub use purger::freeing_space;
 pub use saved::{Alert, SavedQuery};
 pub use search::{
-    Described, Found, Group, Hit, Match, Matching, Position, Search, SortValue, Window, count, hits_after,
-    match_known_issues, matching, matching_lines, page, search, select,
+    Described, Found, Group, Hit, LineRow, Match, Matching, PageEnd, PipelineLimits, Position, ResultRow, RowPosition,
+    Search, SortValue, StepRow, Window, count, hits_after, match_known_issues, matching, matching_lines, page, search,
+    select,
 };
 pub use segment::{Blob, Cache, Chunk, Packer, Segment, SegmentWriter};
 pub use segment_info::{ChunkPlace, NewSegment, SMALL_WRITE, SegmentId, SegmentInfo};
 pub use signature_changes::{pending_samples, remember_signatures, signature_holders, successors};
 pub use snapshot::{Pages, Snapshot, Undiagnosed, count_runs};
 pub use stale::{awaiting_diagnosis, awaiting_first_diagnosis};
+pub use step_times::{has_steps_to_time, timed_steps};
 pub use store::Store;
 pub use transaction::{ReadChunk, RecordNo, Records, StoredRecord, Transaction, UniqueKey};
 pub use upgrade::{FORMAT_1_ALERT_STATES, shown_by_format_1, upgrade_alert_state, upgrade_job, upgrade_saved_query};

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use whyred_model::{NumberedLine, line};
 use whyred_triage::LogText;
 
@@ -92,6 +93,18 @@ impl LogReader {
         let mut lines = Vec::new();
         self.visit(wanted, &mut |line, text| lines.push(NumberedLine { line, text: text.to_owned() }))?;
         Ok(lines)
+    }
+
+    /// Returns when each of these lines was printed, if the line says so. The numbers must be in ascending order, each
+    /// once, and within the log.
+    pub fn times(&self, numbers: &[u64]) -> Result<Vec<Option<Timestamp>>> {
+        let mut times = Vec::new();
+        for chunk in &self.chunks {
+            let own = numbers.iter().filter(|number| chunk.lines.contains(number));
+            let positions = Vec::from_iter(own.map(|number| (number - chunk.lines.start()) as u32));
+            times.extend(chunk.segment.times(chunk.place.slot, &positions)?);
+        }
+        Ok(times)
     }
 
     /// Calls `each` with the lines that a hit quotes, until time runs out.

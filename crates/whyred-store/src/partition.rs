@@ -98,5 +98,6 @@ fn statistics(rows: &JobRows, jobs: &RoaringBitmap) -> Statistics {
         span: starts().min().zip(starts().max()),
         log_lines: rows.iter().map(|row| row.log_lines).sum(),
         log_bytes: rows.iter().map(|row| row.log_bytes).sum(),
+        seconds: rows.iter().filter_map(|row| row.duration).map(u64::from).sum(),
     }
 }

@@ -19,7 +19,7 @@ mod wording;
 
 pub use diagnosis::{diagnose, may_have_failed};
 pub use evidence::Evidence;
-pub use explain::{Cause, ExplainedJob, Failure, RunExplanation, Separator, explain};
+pub use explain::{Cause, ExplainedJob, Failure, RunExplanation, Separator, causes, explain};
 pub use flaky::FLAKY_WITHIN;
 pub use history::{
     History, InMemoryTimelines, Outline, Outlines, SUSPECT_CONCLUSIONS, Timeline, TimelineId, Timelines,

@@ -71,7 +71,7 @@ function accept(index) {
   // The caret may stand inside the word, so the rest of the word is replaced too.
   const rest = (isField ? /^[\w.]*:?/ : /^[^\s,)|]* ?/).exec(box.value.slice(box.selectionEnd))?.[0] ?? "";
   const end = box.selectionEnd + rest.length;
-  const space = isField || text.endsWith(" ") || /[,)]/.test(box.value.charAt(end)) ? "" : " ";
+  const space = isField || /[ (]$/.test(text) || /[,)]/.test(box.value.charAt(end)) ? "" : " ";
   box.setRangeText(text + space, box.selectionEnd - offered.word.length, end, "end");
   complete();
 }

@@ -13,7 +13,7 @@ use crate::refiner::{Refiner, having};
 
 const MICROSECONDS: i64 = 1_000_000;
 const HOUR: i64 = 3600;
-const DAY: i64 = 24 * HOUR;
+pub(crate) const DAY: i64 = 24 * HOUR;
 const WEEK: i64 = 7 * DAY;
 const STEPS: [i64; 10] = [60, 300, 900, HOUR, 3 * HOUR, 6 * HOUR, DAY, WEEK, 4 * WEEK, 13 * WEEK];
 /// The origin of the buckets in seconds since 1970, which is the same as for `timeline`.
@@ -167,7 +167,8 @@ fn buckets(
     Ok(snapshot.buckets(Aggregation::counting(&keys), jobs)?.into_iter().flatten().filter_map(with_position).collect())
 }
 
-fn step_name(step: i64) -> String {
+/// Names a length of time in seconds, as in `day` or `6 hours`.
+pub(crate) fn step_name(step: i64) -> String {
     let units = [(WEEK, "week"), (DAY, "day"), (HOUR, "hour"), (60, "minute")];
     match units.into_iter().find(|(length, _)| step % length == 0).unwrap_or((1, "second")) {
         (length, unit) if length == step => unit.to_owned(),

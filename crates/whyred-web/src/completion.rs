@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 use whyred_model::{Class, Conclusion, VerdictKind, fold};
-use whyred_query::{Field, Filter};
+use whyred_query::{ColumnType, FUNCTIONS, Field, Filter, RowKind, STAGES, column_names};
 use whyred_service::wording::count;
 use whyred_service::{Result, Service, jobs_with_suggested, values_to_suggest};
 
@@ -12,20 +12,15 @@ use crate::search_box::QueryProblem;
 
 const MAX_SUGGESTIONS: usize = 10;
 
-const OTHER_FILTERS: [(&str, &str); 6] = [
+const OTHER_FILTERS: [(&str, &str); 8] = [
     ("is:", "a conclusion or a verdict"),
     ("error:", "text in failure lines"),
     ("log:", "text in the log"),
     ("words:\"", "words in any order"),
+    ("similar:\"", "a line with other numbers or paths"),
     ("since:", "an age or a date"),
+    ("until:", "an age or a date"),
     ("saved:", "a saved query"),
-];
-const STAGES: [(&str, &str); 5] = [
-    ("count by ", "jobs for each value"),
-    ("rate by ", "the share of jobs for each value"),
-    ("timeline 1d", "jobs over time"),
-    ("sort ", "order by a field"),
-    ("limit ", "how many to show"),
 ];
 
 /// The text of the search box, split at the caret.
@@ -69,20 +64,21 @@ pub fn complete(service: &Service, Parameters { before, after }: &Parameters) ->
     let fixed =
         |table: &[(&str, &str)]| table.iter().map(|(text, note)| Suggestion::new(text, note)).collect::<Vec<_>>();
     let (word, mut suggestions) = match (stage, word.split_once(':')) {
-        (None, Some((name, typed))) if open_quote.is_some() && typed.starts_with('"') => {
+        (None, Some((name, typed))) if open_quote.is_some() && typed.trim_start_matches('=').starts_with('"') => {
+            let typed = typed.trim_start_matches('=');
             (typed, values(service, name, &typed[1..])?)
         }
         _ if open_quote.is_some() || is_in_regex(line) => (word, Vec::new()),
-        (Some(stage), _) if !stage.contains(' ') => (word, fixed(&STAGES)),
-        (Some(stage), _) if ["count by ", "rate by ", "sort "].iter().any(|name| stage.starts_with(name)) => {
-            let usable = fields()?.filter(|field| field.countable || stage.starts_with("sort"));
-            (
-                word.rsplit(',').next().unwrap_or_default(),
-                usable.map(|field| Suggestion::new(&field.name, "")).collect(),
-            )
+        (Some(stage), _) if !stage.contains(' ') => (
+            word,
+            STAGES.iter().map(|(name, sequel, note)| Suggestion::new(&format!("{name}{sequel}"), note)).collect(),
+        ),
+        (Some(stage), _) => {
+            let word = word.rsplit(',').next().unwrap_or_default();
+            (word, stage_parts(service, &before[..before.len() - stage.len()], &stage[..stage.len() - word.len()])?)
         }
-        (_, Some((name, typed))) => {
-            let typed = typed.rsplit(',').next().unwrap_or_default();
+        (None, Some((name, typed))) => {
+            let typed = typed.trim_start_matches('=').rsplit(',').next().unwrap_or_default();
             (typed, values(service, name, typed)?)
         }
         _ if word.is_empty() => (word, Vec::new()),
@@ -92,7 +88,7 @@ pub fn complete(service: &Service, Parameters { before, after }: &Parameters) ->
             (word, fixed(&OTHER_FILTERS).into_iter().chain(filters).collect())
         }
     };
-    let is_value = before[..before.len() - word.len()].ends_with([':', ',']);
+    let is_value = before[..before.len() - word.len()].ends_with([':', ',', '=']);
     let typed = word.trim_start_matches('"');
     let starts_so = |suggestion: &Suggestion| fold(suggestion.text.trim_start_matches('"')).starts_with(&fold(typed));
     let has_it = |suggestion: &Suggestion| is_value && suggestion.text.to_lowercase().contains(&typed.to_lowercase());
@@ -104,6 +100,38 @@ pub fn complete(service: &Service, Parameters { before, after }: &Parameters) ->
     let error = service.parse(&text).err().filter(|_| suggestions.is_empty());
     let fault = error.map(|error| QueryProblem::of(&text, error)).transpose()?.map(|fault| fault.pieces);
     Ok(Completions { word: word.to_owned(), suggestions, fault })
+}
+
+/// Returns what can come next in a stage, of which `typed` has been entered. `earlier` is the query up to its name.
+fn stage_parts(service: &Service, earlier: &str, typed: &str) -> Result<Vec<Suggestion>> {
+    let Ok(parsed) = service.parse(earlier.trim_end().trim_end_matches('|')) else { return Ok(Vec::new()) };
+    let words = Vec::from_iter(typed.split([' ', ',', '(']).filter(|word| !word.is_empty()));
+    let (name, last) = (words.first().copied().unwrap_or_default(), words.last().copied().unwrap_or_default());
+    let is_after_by = words.contains(&"by") && name != "sort";
+    let plain = |texts: &[&str]| texts.iter().map(|text| Suggestion::new(text, "")).collect();
+    match name {
+        _ if is_after_by => {}
+        "stats" if typed.ends_with('(') => {}
+        "stats" if last == "as" => return Ok(Vec::new()),
+        "stats" if typed.trim_end().ends_with(',') || words.len() == 1 => {
+            return Ok(FUNCTIONS.iter().map(|(name, note)| Suggestion::new(&format!("{name}("), note)).collect());
+        }
+        "stats" => return Ok(plain(&["by ", "as "])),
+        "count" | "rate" | "patterns" => return Ok(plain(&["by "])),
+        "timeline" => return Ok(plain(if words.len() == 1 { &["1h", "1d", "1w"] } else { &["by "] })),
+        "sort" if words.len() == 1 || last == "by" || typed.trim_end().ends_with(',') => {}
+        "sort" => return Ok(plain(&["desc", "asc"])),
+        "where" if ["where", "and", "or", "not"].contains(&last.to_lowercase().as_str()) => {}
+        _ => return Ok(Vec::new()),
+    }
+    let columns = column_names(&parsed.query).into_iter().filter(|(_, kind)| !is_after_by || *kind != ColumnType::Time);
+    let mut names = Vec::from_iter(columns.map(|(name, _)| name));
+    if parsed.query.stages.result() != RowKind::Groups {
+        names.extend(service.fields()?.fields.into_iter().map(|field| field.name).filter(|name| name.contains('.')));
+        names.extend(is_after_by.then(|| "time(1d)".to_owned()));
+    }
+    let closing = if typed.ends_with('(') && name == "stats" { ")" } else { "" };
+    Ok(names.iter().map(|name| Suggestion::new(&format!("{name}{closing}"), "")).collect())
 }
 
 /// Returns the candidate values for the filter `name`, of which the user has entered `typed`.
@@ -120,7 +148,7 @@ fn values(service: &Service, name: &str, typed: &str) -> Result<Vec<Suggestion>>
                 .chain(verdicts.map(|kind| Suggestion::new(kind.name(), "verdict")))
                 .collect()
         }
-        ("since", _) => ["1h", "1d", "7d", "30d"].map(plain).into(),
+        ("since" | "until", _) => ["1h", "1d", "7d", "30d"].map(plain).into(),
         ("class", _) => Class::ALL.iter().map(|class| plain(class.name())).collect(),
         ("saved", _) => service.saved_queries()?.saved.iter().map(|saved| plain(&saved.name)).collect(),
         (_, Some(field)) if field.has_column() => {

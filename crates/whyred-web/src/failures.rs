@@ -5,8 +5,8 @@ use http::StatusCode;
 use serde::Deserialize;
 use whyred_model::VerdictKind;
 use whyred_query::Field;
-use whyred_service::wording::{count, day, number};
-use whyred_service::{FailuresRequest, RankedFailure, Result, Service, ServiceError, ValueCount, links};
+use whyred_service::wording::{cost, count, day, number};
+use whyred_service::{FailureOrder, FailuresRequest, RankedFailure, Result, Service, ServiceError, ValueCount, links};
 use whyred_store::JobQuery;
 use whyred_store::SavedQuery;
 
@@ -24,6 +24,12 @@ const TAB: &str = "Failures";
 const FIRST_LIMIT: usize = 30;
 const VALUES_SHOWN: usize = 6;
 const JOBS_SHOWN: usize = 20;
+/// The label of each ranking, and its value of the parameter `sort`.
+const RANKINGS: [(&str, &str, FailureOrder); 3] = [
+    ("Runs", "", FailureOrder::Runs),
+    ("Jobs", "jobs", FailureOrder::Jobs),
+    ("Minutes", "minutes", FailureOrder::Minutes),
+];
 
 /// The query string of both pages. `matrix`, `rows` and `columns` choose the grid of one failure.
 #[derive(Default, Deserialize)]
@@ -31,6 +37,7 @@ const JOBS_SHOWN: usize = 20;
 pub struct Parameters {
     q: String,
     limit: Option<usize>,
+    sort: FailureOrder,
     matrix: String,
     rows: String,
     columns: String,
@@ -43,6 +50,10 @@ struct Failures<'a> {
     search_box: SearchBox<'a>,
     /// The number of failures in words, or `None` if the query was refused.
     total: Option<String>,
+    order: FailureOrder,
+    /// The label and link of each ranking, and whether it is the current one.
+    rankings: Vec<(&'static str, String, bool)>,
+    downloads: Vec<(&'static str, String)>,
     entries: Vec<(Entry, Trend)>,
     more: Option<String>,
 }
@@ -65,6 +76,8 @@ struct Entry {
     title: String,
     link: String,
     runs: u64,
+    jobs: u64,
+    minutes: f64,
     /// Phrases about the failure's jobs, dates and repositories.
     facts: Vec<String>,
     values: Vec<String>,
@@ -77,20 +90,26 @@ struct Entry {
 pub fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
     let snapshot = &service.diagnosed_snapshot()?;
     let text = parameters.q.as_str();
-    let limit = parameters.limit.or_else(|| service.parse(text).ok()?.query.stages.limit).unwrap_or(FIRST_LIMIT).max(1);
-    let (reply, matched) =
-        match service.failures_in(snapshot, &FailuresRequest { q: text.to_owned(), limit: Some(limit) }) {
-            Ok(found) => found,
-            Err(error) => {
-                let page = Failures {
-                    search_box: SearchBox::refused("/failures", text, error)?,
-                    total: None,
-                    entries: Vec::new(),
-                    more: None,
-                };
-                return Ok(Page::new(TAB, TAB, &page).with_status(StatusCode::BAD_REQUEST));
-            }
-        };
+    let limit =
+        parameters.limit.or_else(|| service.parse(text).ok()?.query.stages.limit()).unwrap_or(FIRST_LIMIT).max(1);
+    let order = parameters.sort;
+    let (reply, matched) = match service
+        .failures_in(snapshot, &FailuresRequest { q: text.to_owned(), limit: Some(limit), sort: Some(order) })
+    {
+        Ok(found) => found,
+        Err(error) => {
+            let page = Failures {
+                search_box: SearchBox::refused("/failures", text, error)?,
+                total: None,
+                order,
+                rankings: Vec::new(),
+                downloads: Vec::new(),
+                entries: Vec::new(),
+                more: None,
+            };
+            return Ok(Page::new(TAB, TAB, &page).with_status(StatusCode::BAD_REQUEST));
+        }
+    };
     // All failures share one period, so that their trends can be compared.
     let period = period(&snapshot.statistics(&matched)?).unwrap_or_default();
     let signatures = reply.failures.iter().map(|failure| failure.signature);
@@ -100,10 +119,19 @@ pub fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
         let signature = Some(failure.signature.to_string());
         (Entry::new(failure), Trend::new(buckets.iter().filter(|(_, bucket)| bucket.key[0] == signature), period))
     };
+    let query = reply.query.as_str();
+    let sort = RANKINGS.iter().find(|(.., own)| *own == order).map_or("", |(_, name, _)| name);
+    let ranking =
+        |(label, sort, own)| (label, links::with_query("/failures", &[("q", query), ("sort", sort)]), own == order);
+    let download =
+        |format| links::with_query("/api/v1/export/failures", &[("q", query), ("sort", sort), ("format", format)]);
     let page = Failures {
+        order,
+        rankings: RANKINGS.map(ranking).into(),
+        downloads: vec![("CSV", download("csv")), ("JSON Lines", download("jsonl"))],
         search_box: SearchBox::new(
             text,
-            &Refiner::new("/failures", reply.query.typed().clone(), Vec::new()),
+            &Refiner::new("/failures", reply.query.typed().clone(), vec![("sort", sort.to_owned())]),
             &reply.warnings,
         ),
         total: Some(count(reply.total, "failure")),
@@ -111,7 +139,7 @@ pub fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
         more: (reply.total > limit as u64).then(|| {
             links::with_query(
                 "/failures",
-                &[("q", reply.query.as_str()), ("limit", &limit.saturating_mul(3).to_string())],
+                &[("q", query), ("sort", sort), ("limit", &limit.saturating_mul(3).to_string())],
             )
         }),
     };
@@ -165,13 +193,20 @@ impl Entry {
         };
         let [first, last] = [failure.first_seen, failure.last_seen].map(|time| time.map(day).unwrap_or_default());
         let seen = if first == last { format!("seen {first}") } else { format!("first seen {first}, last {last}") };
-        let mut facts = vec![count(failure.count, "job"), seen, listed(&failure.repos, 2).join(", ")];
+        let mut facts = vec![
+            count(failure.count, "job"),
+            cost(failure).unwrap_or_default(),
+            seen,
+            listed(&failure.repos, 2).join(", "),
+        ];
         facts.retain(|fact| !fact.is_empty());
         let matches = || failure.verdict.evidence.iter().chain(&failure.verdict.partial_matches);
         Self {
             title: failure.title.clone(),
             link: links::failure(failure.signature),
             runs: failure.runs,
+            jobs: failure.count,
+            minutes: failure.minutes,
             facts,
             values: listed(&failure.matrix, VALUES_SHOWN),
             badges: Badges::new(failure.class, &failure.verdict),
@@ -180,7 +215,12 @@ impl Entry {
         }
     }
 
-    fn runs(&self) -> (String, &'static str) {
-        (number(self.runs), if self.runs == 1 { "run" } else { "runs" })
+    /// Returns the figure by which the failure is ranked, and its unit.
+    fn rank(&self, order: &FailureOrder) -> (String, &'static str) {
+        match order {
+            FailureOrder::Runs => (number(self.runs), if self.runs == 1 { "run" } else { "runs" }),
+            FailureOrder::Jobs => (number(self.jobs), if self.jobs == 1 { "job" } else { "jobs" }),
+            FailureOrder::Minutes => (number(self.minutes.round() as u64), "min"),
+        }
     }
 }

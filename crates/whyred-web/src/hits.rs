@@ -184,7 +184,7 @@ impl RunEntry {
 }
 
 /// Returns the highlighted snippet of a line around its longest match.
-fn snippet(found: &Match) -> Html {
+pub(crate) fn snippet(found: &Match) -> Html {
     let marker = Level::Error.marker();
     let text = found.text.as_str();
     let [from, to] = found.ranges.iter().rev().max_by_key(|[from, to]| to - from).copied().unwrap_or_default();

@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use askama::Template;
 use serde::{Deserialize, Serialize};
 use whyred_model::{Conclusion, Job, JobId, Level, Source};
-use whyred_query::{Expr, Matcher, Pattern, Query, Term};
+use whyred_query::{ColumnType, Expr, Matcher, Pattern, Query, Term};
 use whyred_service::ids::find_job;
-use whyred_service::wording::{abridged, count};
+use whyred_service::wording::{abridged, count, quantity};
 use whyred_service::{Result, Service, ServiceError, links};
-use whyred_store::{Deadline, JobNo, LogReader, Snapshot, matching_lines};
+use whyred_store::{Deadline, JobNo, LogReader, Snapshot, matching_lines, timed_steps};
 
 use crate::Page;
 use crate::badges::Badges;
@@ -51,15 +51,16 @@ struct JobPage<'a> {
     selection: Option<[u64; 2]>,
     /// The line that the log opens at.
     focus: u64,
-    steps: Vec<Step<'a>>,
+    steps: Vec<Step>,
     lines: Lines,
     /// The links to earlier and later lines, for a browser without scripts.
     neighbours: Vec<(&'static str, String)>,
 }
 
 /// A step of the job, with its first and last line.
-struct Step<'a> {
-    name: &'a str,
+struct Step {
+    name: String,
+    duration: Option<String>,
     icon: Html,
     is_red: bool,
     lines: [u64; 2],
@@ -132,7 +133,7 @@ pub fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page
         find: &parameters.find,
         selection,
         focus,
-        steps: steps(job, total),
+        steps: steps(timed_steps(job, &LogReader::open(snapshot, no)?)?, total),
         lines: Lines::new(snapshot, no, first..=first + FIRST_SCREEN - 1, &parameters.terms(), service.deadline())?,
         neighbours: neighbours.into_iter().flatten().collect(),
     };
@@ -241,15 +242,21 @@ fn excerpt(job: &Job) -> impl Iterator<Item = u64> {
 }
 
 /// Returns the steps that have lines, with their ranges clipped so that they do not overlap.
-fn steps(job: &Job, total: u64) -> Vec<Step<'_>> {
-    let mut steps: Vec<Step<'_>> = Vec::new();
-    for step in &job.steps {
+fn steps(timed: Vec<whyred_model::Step>, total: u64) -> Vec<Step> {
+    let mut steps: Vec<Step> = Vec::new();
+    for step in timed {
         let start = steps.last().map_or(1, |previous| previous.lines[1] + 1);
         let lines =
             step.lines.map(|[first, last]| [first.max(start), last.min(total)]).filter(|[first, last]| first <= last);
         if let Some(lines) = lines {
             let icon = Html::icon(step.conclusion);
-            steps.push(Step { name: &step.name, icon, is_red: step.conclusion.is_red(), lines });
+            steps.push(Step {
+                name: step.name,
+                duration: step.duration.map(|seconds| quantity(seconds, ColumnType::Duration)),
+                icon,
+                is_red: step.conclusion.is_red(),
+                lines,
+            });
         }
     }
     steps

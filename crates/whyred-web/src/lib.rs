@@ -14,19 +14,21 @@ pub mod saved;
 pub mod search;
 pub mod status;
 
+mod answer;
 mod badges;
 mod card;
 mod chart;
 mod facet_counts;
 mod facets;
 mod grid;
-mod groups;
 mod hits;
 mod html;
+mod line_chart;
 mod log_line;
 mod natural_order;
 mod page;
 mod refiner;
+mod result_table;
 mod search_box;
 mod welcome;
 

@@ -31,11 +31,6 @@ impl Refiner {
         self.link(Expr::and([kept, added].concat()), self.query.stages.clone())
     }
 
-    /// Returns a refiner whose links list jobs instead of aggregating them.
-    pub(crate) fn without_stages(&self) -> Self {
-        Self { query: Query { filter: self.query.filter.clone(), stages: Stages::default() }, ..self.clone() }
-    }
-
     pub(crate) fn link(&self, filter: Expr, stages: Stages) -> String {
         let query = Query { filter, stages }.to_string();
         let kept = self.kept.iter().map(|(name, value)| (*name, value.as_str()));

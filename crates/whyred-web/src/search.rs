@@ -2,17 +2,17 @@
 
 use askama::Template;
 use http::StatusCode;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
-use whyred_query::{Aggregate, Expr, Field};
+use whyred_query::{Expr, Field, RowKind};
 use whyred_service::wording::count;
 use whyred_service::{Result, SearchRequest, Service, links};
 use whyred_store::{JobQuery, JobSet, Snapshot, select};
 
+use crate::answer::Answer;
 use crate::chart::{Histogram, period};
 use crate::facets::Facets;
 use crate::grid::{Family, Grid, GridSpec, Population, families};
-use crate::groups::Groups;
 use crate::hits::{HitEntry, RunEntry};
 use crate::page::Choice;
 use crate::refiner::Refiner;
@@ -21,6 +21,7 @@ use crate::{Page, welcome};
 
 const TAB: &str = "Search";
 const LINES_PER_HIT: usize = 3;
+const ROWS_PER_PAGE: usize = 100;
 const RUNS_PER_PAGE: usize = 20;
 const MATRICES_OFFERED: usize = 100;
 /// A longer query would make each of a hundred links too long for some servers.
@@ -62,7 +63,9 @@ struct Results {
     histogram: Option<Histogram>,
     facets: Option<Facets>,
     grid: Option<Grid>,
-    groups: Option<Groups>,
+    answer: Answer,
+    /// Says that jobs match, but that the stages leave nothing of them.
+    emptiness: Option<String>,
     hits: Vec<HitEntry>,
     runs: Vec<RunEntry>,
     next: Option<String>,
@@ -78,10 +81,19 @@ pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
         return Ok(welcome::page().with_warnings(service.source_warnings(&Expr::and([]))?));
     }
     let title = if is_blank { TAB } else { text };
-    let lists_runs = parameters.view == "runs" || (is_blank && parameters.view.is_empty());
+    // Runs are those of all matching jobs, so they cannot stand for a result that stages have narrowed or turned into rows.
+    let stages = text
+        .contains('|')
+        .then(|| service.parse(text).ok())
+        .flatten()
+        .map(|parsed| parsed.query.stages)
+        .unwrap_or_default();
+    let wants_runs = parameters.view == "runs" || (is_blank && parameters.view.is_empty());
+    let lists_runs = wants_runs && stages.job_order().is_some();
+    let lists_rows = matches!(stages.result(), RowKind::Lines | RowKind::Steps);
     let request = SearchRequest {
         q: text.to_owned(),
-        limit: lists_runs.then_some(0),
+        limit: if lists_rows { stages.limit().or(Some(ROWS_PER_PAGE)) } else { lists_runs.then_some(0) },
         max_matches: Some(LINES_PER_HIT),
         cursor: Some(parameters.cursor.clone()),
         ..SearchRequest::default()
@@ -107,35 +119,50 @@ pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
         took_ms: reply.took_ms,
         ..Results::default()
     };
-    let aggregate = &refiner.query.stages.aggregate;
+    let stages = &refiner.query.stages;
+    let lists_jobs = stages.result() == RowKind::Jobs;
     let is_linkable = read.len() <= MAX_LINKED_BYTES;
     // The printed reading is one line, so only the typed text tells the next page that it is a paste.
     let next_query = if text.trim().contains('\n') { text } else { read };
     let next = |name, value: &str| links::with_query("/", &[&[("q", next_query), (name, value)], &kept[..]].concat());
-    if aggregate.is_some() {
-        results.groups = Groups::new(reply.groups.as_deref().unwrap_or_default(), refiner);
+    let filter = service.expand_saved(&refiner.query.filter)?;
+    let terms = filter.positive_leaves().into_iter().filter(|leaf| matches!(leaf, Expr::Text(_)));
+    let find = Some(Expr::or(terms.cloned()).to_string()).filter(|find| find.len() <= MAX_LINKED_BYTES);
+    let find = find.unwrap_or_default();
+    if reply.total > 0 && reply.count.is_none() && !reply.has_results() {
+        results.emptiness = Some(format!("The stages leave no {} of these jobs.", stages.result().noun()));
+    }
+    if !lists_jobs {
+        results.answer = Answer::new(&reply, refiner, &find);
+        results.next = reply.next.as_ref().filter(|_| reply.rows.is_some()).map(|cursor| next("cursor", cursor));
     } else if lists_runs {
         results.runs = RunEntry::list(snapshot, &jobs, parameters.skip, RUNS_PER_PAGE)?;
         results.total += &format!(" in {}", count(statistics.runs, "run"));
         let skip = parameters.skip.saturating_add(RUNS_PER_PAGE);
         results.next = ((skip as u64) < statistics.runs).then(|| next("skip", &skip.to_string()));
     } else {
-        let filter = service.expand_saved(&refiner.query.filter)?;
-        let terms = filter.positive_leaves().into_iter().filter(|leaf| matches!(leaf, Expr::Text(_)));
-        let find = Some(Expr::or(terms.cloned()).to_string()).filter(|find| find.len() <= MAX_LINKED_BYTES);
-        let find = find.unwrap_or_default();
         results.hits = reply.hits.iter().map(|hit| HitEntry::new(snapshot, hit, &find)).collect::<Result<_>>()?;
         results.next = reply.next.as_ref().map(|cursor| next("cursor", cursor));
     }
     if is_linkable {
-        results.views = views(&refiner.query.filter.to_string(), aggregate.is_none().then_some(lists_runs));
+        results.views = views(&refiner.query.filter.to_string(), lists_jobs.then_some(lists_runs));
         results.actions = actions(read);
     }
     if let Some(period) = period(&statistics).filter(|_| is_linkable) {
-        let step = if let Some(Aggregate::Timeline(step)) = aggregate { Some(*step) } else { None };
-        results.histogram = Some(Histogram::new(snapshot, &jobs, period, step, refiner)?);
+        let step = stages
+            .grouping()
+            .and_then(|grouping| grouping.period())
+            .map(|(_, seconds)| SignedDuration::from_secs(seconds));
+        if results.answer.chart.is_none() {
+            results.histogram = Some(Histogram::new(snapshot, &jobs, period, step, refiner)?);
+        }
         results.facets = Some(Facets::new(snapshot, &jobs, reply.total, refiner)?);
-        if !is_blank && aggregate.is_none() && parameters.cursor.is_empty() && parameters.skip == 0 {
+        if !is_blank
+            && lists_jobs
+            && stages.job_order().is_some()
+            && parameters.cursor.is_empty()
+            && parameters.skip == 0
+        {
             results.grid = grid(service, snapshot, &jobs, refiner, [matrix, rows, columns])?;
             if let Some(grid) = &mut results.grid {
                 grid.kept = vec![("q", read.to_owned()), ("view", view.to_owned())];

@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use whyred_server::Problem;
 
-use crate::args::{Cli, Command, ExplainFormat, SearchFormat};
+use crate::args::{Cli, Command, ExplainFormat, SavedCommand, SearchArgs, SearchFormat};
 use crate::config::Settings;
 use crate::exit_status::ExitStatus;
 use crate::log_options::LogFormat;
@@ -33,7 +33,9 @@ fn main() -> ExitCode {
     }
     process::allow_many_files();
     let asks_for_json = matches!(&cli.command, Command::Explain(args) if args.format == ExplainFormat::Json)
-        || matches!(&cli.command, Command::Search(args) if args.format == SearchFormat::Json);
+        || matches!(&cli.command, Command::Failures(args) if args.format == SearchFormat::Json)
+        || matches!(&cli.command, Command::Search(SearchArgs { page, .. }) | Command::Saved(SavedCommand::Run { page, .. })
+            if page.format == SearchFormat::Json);
     let output = Output::new(cli.global.json || asks_for_json);
     let status = run(cli, &output).unwrap_or_else(|error| {
         if error.downcast_ref::<render::ClosedPipe>().is_some() {

@@ -35,6 +35,20 @@ pub struct Job {
 struct Step {
     name: String,
     conclusion: Option<String>,
+    started_at: Option<Timestamp>,
+    completed_at: Option<Timestamp>,
+}
+
+impl Step {
+    fn converted(&self) -> whyred_model::Step {
+        let mut step =
+            whyred_model::Step::new(&self.name, self.conclusion.as_deref().map_or(Conclusion::Unknown, conclusion));
+        // GitHub gives a skipped step times too, which would pull every average towards zero.
+        if let Some(start) = self.started_at.filter(|_| step.conclusion != Conclusion::Skipped) {
+            step.set_times(start, self.completed_at);
+        }
+        step
+    }
 }
 
 impl Job {
@@ -66,14 +80,12 @@ impl Job {
 
     /// Converts the job to a record that has only API facts.
     pub fn record(&self) -> Record {
-        let step = |step: &Step| {
-            whyred_model::Step::new(&step.name, step.conclusion.as_deref().map_or(Conclusion::Unknown, conclusion))
-        };
         let elapsed = self.completed_at.zip(self.started_at).map(|(end, start)| end.duration_since(start).as_secs());
         let runner_names = self.labels.iter().flatten().chain(&self.runner_name).filter(|name| !name.is_empty());
         let unconcluded = if self.is_over() { Conclusion::Unknown } else { Conclusion::Running };
         // The steps of an unfinished job change with every webhook delivery, so they are left out.
-        let steps = if self.is_over() { self.steps.iter().flatten().map(step).collect() } else { Vec::new() };
+        let steps =
+            if self.is_over() { self.steps.iter().flatten().map(Step::converted).collect() } else { Vec::new() };
         let api = Facts {
             provider_job_id: Some(self.id.to_string()),
             provider_run_id: Some(self.run_id.to_string()),

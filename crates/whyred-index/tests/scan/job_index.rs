@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use roaring::RoaringBitmap;
 use whyred_index::EmbeddedBackend;
 use whyred_model::{Conclusion, Facts, Record};
-use whyred_query::{Expr, Field, Sort, SortKey};
+use whyred_query::{Expr, Field, JobOrder};
 use whyred_store::{
     Aggregation, Bucket, BucketKey, Erasure, JobDocument, JobQuery, JobRow, Number, Order, Snapshot, SortValue, Store,
     ValueTest, Write, count_runs, page,
@@ -147,7 +147,7 @@ fn check_buckets(snapshot: &Snapshot<'_>, rng: &mut Rng, query: &JobQuery, match
 /// Pages through the `matching` jobs, which are newest first, in the order of a field.
 fn check_order(snapshot: &Snapshot<'_>, rng: &mut Rng, query: &JobQuery, matching: &[&JobDocument]) {
     let name = rng.choice(["branch", "run", "label.pool", "duration", "created"]).unwrap();
-    let sort = Sort { key: SortKey::Field(Field::from_name(name).unwrap()), descending: rng.bool() };
+    let sort = JobOrder { field: Field::from_name(name).unwrap(), is_descending: rng.bool() };
     // A cluster sorts by the first 8,000 bytes of a value.
     if matching.iter().any(|job| job.values(name).iter().any(|value| value.len() > 8000)) {
         return;
@@ -159,12 +159,12 @@ fn check_order(snapshot: &Snapshot<'_>, rng: &mut Rng, query: &JobQuery, matchin
     };
     let mut expected = matching.to_vec();
     expected.sort_by(|one, other| {
-        let order = if sort.descending { value(other).cmp(&value(one)) } else { value(one).cmp(&value(other)) };
+        let order = if sort.is_descending { value(other).cmp(&value(one)) } else { value(one).cmp(&value(other)) };
         value(one).is_none().cmp(&value(other).is_none()).then(order)
     });
     let (jobs, mut after, mut found) = (snapshot.select(query).unwrap(), None, Vec::new());
     loop {
-        let (rows, next) = page(snapshot, &jobs, Some(&sort), after.as_ref(), matching.len() / 4 + 1).unwrap();
+        let (rows, next) = page(snapshot, &jobs, &sort, after.as_ref(), matching.len() / 4 + 1).unwrap();
         found.extend(rows);
         after = next;
         if after.is_none() {

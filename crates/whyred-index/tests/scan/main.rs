@@ -2,6 +2,8 @@
 
 mod job_index;
 mod opening;
+mod pipelines;
+mod plain_pipeline;
 mod world;
 
 use std::sync::Arc;

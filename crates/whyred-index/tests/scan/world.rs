@@ -305,7 +305,7 @@ pub(crate) fn search(snapshot: &Snapshot<'_>, text: &str, timeout: Duration) -> 
     let query = whyred_query::parse(text).unwrap().query;
     let is_abandoned = Default::default();
     let deadline = whyred_store::Deadline::new(Instant::now() + timeout, &is_abandoned);
-    let mut search = Search::new(&query, Timestamp::now(), deadline, 10_000);
+    let mut search = Search::new(&query, Timestamp::now(), deadline, Default::default());
     (search.limit, search.max_matches) = (10_000, 3);
     whyred_store::search(snapshot, &search).unwrap()
 }

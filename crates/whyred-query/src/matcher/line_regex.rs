@@ -11,12 +11,17 @@ use regex_automata::hybrid::dfa::DFA;
 use regex_automata::meta::Regex;
 use regex_automata::nfa::thompson::pikevm::PikeVM;
 use regex_automata::nfa::thompson::{Compiler, Config, NFA, State, WhichCaptures};
+use regex_automata::util::captures::Captures;
 use regex_syntax::hir::{Hir, HirKind};
 
-use super::bounds::{Check, MAX_RANGES_PER_WORD};
+use super::LineTooLong;
+use super::bounds::{BYTES_PER_CHECK, Check, MAX_RANGES_PER_WORD};
 
 /// The most work between two checks, as the regex's size times the bytes read. It takes some tens of milliseconds.
 const WORK_PER_CHECK: usize = 1 << 20;
+
+/// The most work that listing a line's matches may take in the worst case, which is about two seconds.
+const MAX_LISTING_WORK: usize = 64 * WORK_PER_CHECK;
 
 /// A regex that matches single lines, and calls a [`Check`] regularly on long ones.
 pub(super) struct LineRegex {
@@ -75,6 +80,25 @@ impl LineRegex {
             ranges.insert(0, start..end);
         }
         Ok(ranges)
+    }
+
+    /// Calls `on_match` with the groups of each match in the line, from left to right.
+    pub(super) fn each_match<E>(
+        &self,
+        line: &str,
+        check: Check<'_, E>,
+        mut on_match: impl FnMut(&Captures),
+    ) -> Result<Result<(), LineTooLong>, E> {
+        if line.len() > self.stride * (MAX_LISTING_WORK / WORK_PER_CHECK) {
+            return Ok(Err(LineTooLong));
+        }
+        for found in self.regex.captures_iter(line) {
+            if line.len() > BYTES_PER_CHECK.min(self.stride) {
+                check()?;
+            }
+            on_match(&found);
+        }
+        Ok(Ok(()))
     }
 
     /// Returns true if an uninterruptible search is safe: the line is short, or shorter than any match.

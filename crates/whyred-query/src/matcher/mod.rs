@@ -4,6 +4,7 @@ mod bounds;
 mod line_regex;
 mod needles;
 mod phrase;
+mod similar;
 
 use std::ops::Range;
 
@@ -12,10 +13,11 @@ use regex_automata::meta::Regex;
 use regex_syntax::ParserBuilder;
 use whyred_model::{Level, fold};
 
-use self::bounds::BYTES_PER_CHECK;
 pub use self::bounds::Check;
+use self::bounds::{BYTES_PER_CHECK, MAX_RANGES_PER_WORD};
 use self::line_regex::LineRegex;
 use self::needles::{Needles, find_lines};
+use self::similar::SimilarText;
 use crate::{Pattern, Prefilter, Scope, Term, TextColumn};
 
 /// With more required literals than this, running a regex on every line is faster than searching for them first.
@@ -38,22 +40,55 @@ enum Kind {
         /// level.
         marked: Option<(Level, Needles)>,
     },
-    Regex {
-        regex: Box<LineRegex>,
+    /// The lines that pass a prefilter are tested one by one.
+    LineByLine {
+        test: LineTest,
         prefilter: Prefilter,
         /// Only lines with one of these literals can match. If the list is empty, every line is tried.
         literals: Vec<Needles>,
     },
 }
 
+/// A test of one whole line.
+enum LineTest {
+    Regex(Box<LineRegex>),
+    Similar(SimilarText),
+}
+
+/// A line is too long for all matches of a regex to be listed, since that work cannot be interrupted.
+#[derive(Debug)]
+pub struct LineTooLong;
+
 impl Kind {
     fn regex(source: &str, compiled: &Regex) -> Self {
         let hir = ParserBuilder::new().case_insensitive(true).build().parse(source).expect("it has compiled before");
-        let prefilter = Prefilter::of_hir(&hir);
+        Self::line_by_line(Prefilter::of_hir(&hir), LineTest::Regex(Box::new(LineRegex::new(compiled.clone(), hir))))
+    }
+
+    fn line_by_line(prefilter: Prefilter, test: LineTest) -> Self {
         let texts = prefilter.required_literals();
         let are_useful = texts.len() <= MAX_LITERALS && texts.iter().all(|text| text.len() >= MIN_LITERAL_BYTES);
         let literals = if are_useful { texts.into_iter().map(Needles::of_folded).collect() } else { Vec::new() };
-        Self::Regex { regex: Box::new(LineRegex::new(compiled.clone(), hir)), prefilter, literals }
+        Self::LineByLine { test, prefilter, literals }
+    }
+}
+
+impl LineTest {
+    /// `column` is `None` for a line of the log.
+    fn is_match<E>(&self, line: &str, column: Option<TextColumn>, check: Check<'_, E>) -> Result<bool, E> {
+        match (self, column) {
+            (Self::Regex(regex), _) => regex.is_match(line, check),
+            (Self::Similar(text), Some(TextColumn::Annotation(level))) => Ok(text.is_match(line, Some(level))),
+            (Self::Similar(text), _) => Ok(text.is_match(line, None)),
+        }
+    }
+
+    /// Returns how many bytes of lines may be tested between two checks.
+    fn stride(&self) -> usize {
+        match self {
+            Self::Regex(regex) => BYTES_PER_CHECK.min(regex.stride()),
+            Self::Similar(_) => BYTES_PER_CHECK,
+        }
     }
 }
 
@@ -76,6 +111,10 @@ impl Matcher {
     pub fn new(term: &Term) -> Self {
         let kind = match &term.pattern {
             Pattern::Regex { source, compiled } => Kind::regex(source, compiled),
+            Pattern::Similar(text) => {
+                let text = SimilarText::new(text);
+                Kind::line_by_line(text.prefilter(), LineTest::Similar(text))
+            }
             Pattern::Exact(text) => {
                 let marked = text.split_once(' ').and_then(|(first, rest)| {
                     let level = level_of(first)?;
@@ -102,7 +141,7 @@ impl Matcher {
     /// Returns the text that a block must contain for [`Self::find_in_block`] to find anything in it.
     pub fn prefilter(&self) -> Prefilter {
         let prefilter = match &self.kind {
-            Kind::Regex { prefilter, .. } => prefilter.clone(),
+            Kind::LineByLine { prefilter, .. } => prefilter.clone(),
             Kind::Literal { .. } => Prefilter::Any(self.variants().map(Needles::prefilter).collect()),
         };
         match self.scope {
@@ -129,7 +168,7 @@ impl Matcher {
             self.scope != Scope::Error
                 || line.get(..marker.len()).is_some_and(|start| start.eq_ignore_ascii_case(marker))
         };
-        let Kind::Regex { regex, literals, .. } = &self.kind else {
+        let Kind::LineByLine { test, literals, .. } = &self.kind else {
             return find_lines(block, self.variants(), check, |index, line| {
                 if is_in_scope(line) {
                     on_match(index);
@@ -150,11 +189,11 @@ impl Matcher {
             let line = &block[start..end];
             let is_candidate = literals.is_empty() || candidates.binary_search(&index).is_ok();
             if is_candidate && is_in_scope(line.as_bytes()) {
-                if start - checked_at >= BYTES_PER_CHECK.min(regex.stride()) {
+                if start - checked_at >= test.stride() {
                     check()?;
                     checked_at = start;
                 }
-                if regex.is_match(line, check)? {
+                if test.is_match(line, None, check)? {
                     on_match(index);
                 }
             }
@@ -166,7 +205,7 @@ impl Matcher {
     /// Returns true if a line from one of the [`Self::text_columns`] matches.
     pub fn is_match<E>(&self, line: &str, column: TextColumn, check: Check<'_, E>) -> Result<bool, E> {
         match &self.kind {
-            Kind::Regex { regex, .. } => regex.is_match(line, check),
+            Kind::LineByLine { test, .. } => test.is_match(line, Some(column), check),
             Kind::Literal { typed, .. } if typed.are_in(line, check)? => Ok(true),
             Kind::Literal { .. } => match self.with_marker(line, Some(column)) {
                 Some((needles, marked_line)) => needles.are_in(&marked_line, check),
@@ -182,27 +221,76 @@ impl Matcher {
         column: Option<TextColumn>,
         check: Check<'_, E>,
     ) -> Result<Vec<Range<usize>>, E> {
-        if let Kind::Regex { regex, .. } = &self.kind {
-            return regex.ranges(line, check);
+        self.first_ranges(line, column, MAX_RANGES_PER_WORD, check)
+    }
+
+    /// Returns the byte range of every match in a line, however many there are. Where [`Self::each_match`] would refuse
+    /// the line, it returns what [`Self::ranges`] does.
+    pub fn all_ranges<E>(
+        &self,
+        line: &str,
+        column: Option<TextColumn>,
+        check: Check<'_, E>,
+    ) -> Result<Vec<Range<usize>>, E> {
+        let Kind::LineByLine { test: LineTest::Regex(regex), .. } = &self.kind else {
+            return self.first_ranges(line, column, usize::MAX, check);
+        };
+        let mut ranges = Vec::new();
+        match regex.each_match(line, check, |found| ranges.extend(found.get_match().map(|whole| whole.range())))? {
+            Ok(()) => Ok(ranges),
+            Err(LineTooLong) => regex.ranges(line, check),
+        }
+    }
+
+    /// Calls `on_match` for each match of a regex in a line, with a function that gives the text of a group by its name.
+    /// Other terms have no groups, and give no call.
+    pub fn each_match<'l, E>(
+        &self,
+        line: &'l str,
+        check: Check<'_, E>,
+        mut on_match: impl FnMut(&dyn Fn(&str) -> Option<&'l str>),
+    ) -> Result<Result<(), LineTooLong>, E> {
+        let Kind::LineByLine { test: LineTest::Regex(regex), .. } = &self.kind else { return Ok(Ok(())) };
+        regex.each_match(line, check, |found| on_match(&|name| line.get(found.get_group_by_name(name)?.range())))
+    }
+
+    /// Returns the ranges of up to `most` matches of each word.
+    fn first_ranges<E>(
+        &self,
+        line: &str,
+        column: Option<TextColumn>,
+        most: usize,
+        check: Check<'_, E>,
+    ) -> Result<Vec<Range<usize>>, E> {
+        match &self.kind {
+            Kind::LineByLine { test: LineTest::Regex(regex), .. } => return regex.ranges(line, check),
+            Kind::LineByLine { test, .. } => {
+                let whole = line.len() - line.trim_start().len()..line.trim_end().len();
+                return Ok(Vec::from_iter((test.is_match(line, column, check)? && !whole.is_empty()).then_some(whole)));
+            }
+            Kind::Literal { .. } => {}
         }
         let mut ranges = Vec::new();
         for needles in self.variants() {
-            ranges.extend(needles.ranges(line, check)?);
+            ranges.extend(needles.ranges(line, most, check)?);
         }
         if let Some((needles, marked_line)) = self.with_marker(line, column) {
             let shift = |offset: usize| offset.saturating_sub(marked_line.len() - line.len());
             ranges.extend(
-                needles.ranges(&marked_line, check)?.into_iter().map(|range| shift(range.start)..shift(range.end)),
+                needles
+                    .ranges(&marked_line, most, check)?
+                    .into_iter()
+                    .map(|range| shift(range.start)..shift(range.end)),
             );
         }
         Ok(ranges)
     }
 
-    /// Returns the forms of a literal term: as typed, and with the runner's marker. A regex has none.
+    /// Returns the forms of a literal term: as typed, and with the runner's marker. Other terms have none.
     fn variants(&self) -> impl Iterator<Item = &Needles> + Clone {
         let variants = match &self.kind {
             Kind::Literal { typed, marked } => [Some(typed), marked.as_ref().map(|(_, needles)| needles)],
-            Kind::Regex { .. } => [None, None],
+            Kind::LineByLine { .. } => [None, None],
         };
         variants.into_iter().flatten()
     }

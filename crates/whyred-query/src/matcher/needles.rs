@@ -7,7 +7,7 @@ use memchr::memmem::Finder;
 use memchr::{memchr, memchr_iter, memrchr};
 use whyred_model::{fold, fold_char, fold_for_needles, fold_into};
 
-use super::bounds::{BYTES_PER_CHECK, Check, MAX_RANGES_PER_WORD};
+use super::bounds::{BYTES_PER_CHECK, Check};
 use super::phrase::PhraseFinder;
 use crate::Prefilter;
 
@@ -204,9 +204,9 @@ impl Needles {
         Ok(true)
     }
 
-    /// Returns the byte range of each whole phrase in the line, or else of each needle. A line that does not match has
-    /// none.
-    pub(super) fn ranges<E>(&self, line: &str, check: Check<'_, E>) -> Result<Vec<Range<usize>>, E> {
+    /// Returns the byte range of each whole phrase in the line, or else of each needle, up to `most` of each. A line
+    /// that does not match has none.
+    pub(super) fn ranges<E>(&self, line: &str, most: usize, check: Check<'_, E>) -> Result<Vec<Range<usize>>, E> {
         let folded = FoldedLine::new(line, check)?;
         let mut ranges = Vec::new();
         if !self.are_anywhere_in(&folded.text, check)? {
@@ -215,15 +215,15 @@ impl Needles {
         match &self.arrangement {
             Arrangement::Anywhere => {
                 let whole_line = 0..folded.text.len();
-                ranges = self.ranges_within(&folded.text, &[whole_line], check)?;
+                ranges = self.ranges_within(&folded.text, &[whole_line], most, check)?;
             }
             Arrangement::InOnePiece => {
-                let pieces = self.matching_pieces(&folded.text, MAX_RANGES_PER_WORD, check)?;
-                ranges = self.ranges_within(&folded.text, &pieces, check)?;
+                let pieces = self.matching_pieces(&folded.text, most, check)?;
+                ranges = self.ranges_within(&folded.text, &pieces, most, check)?;
             }
             Arrangement::Phrase(spellings) => {
                 for spelling in spellings {
-                    ranges.extend(spelling.ranges(&folded.text, MAX_RANGES_PER_WORD, check)?);
+                    ranges.extend(spelling.ranges(&folded.text, most, check)?);
                 }
             }
         }
@@ -235,6 +235,7 @@ impl Needles {
         &self,
         folded_line: &[u8],
         pieces: &[Range<usize>],
+        most: usize,
         check: Check<'_, E>,
     ) -> Result<Vec<Range<usize>>, E> {
         let mut ranges = Vec::new();
@@ -243,7 +244,7 @@ impl Needles {
             let starts = pieces
                 .iter()
                 .flat_map(|piece| finder.find_iter(&folded_line[piece.clone()]).map(|offset| piece.start + offset));
-            ranges.extend(starts.take(MAX_RANGES_PER_WORD).map(|start| start..start + finder.needle().len()));
+            ranges.extend(starts.take(most).map(|start| start..start + finder.needle().len()));
         }
         Ok(ranges)
     }
@@ -313,7 +314,7 @@ mod tests {
     #[test]
     fn ranges_allow_for_letters_whose_length_folding_changes() {
         let line = format!("{}Gear {}ſPRING", "\u{212a}é".repeat(300), "ẞ".repeat(200));
-        let ranges = Needles::words(["gear", "spring"]).ranges(&line, &|| Ok::<_, ()>(())).unwrap();
+        let ranges = Needles::words(["gear", "spring"]).ranges(&line, 256, &|| Ok::<_, ()>(())).unwrap();
         assert_eq!(Vec::from_iter(ranges.into_iter().map(|range| &line[range])), ["ſPRING", "Gear"]);
     }
 

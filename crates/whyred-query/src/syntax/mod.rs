@@ -11,5 +11,6 @@ mod tokens;
 mod tree;
 mod upgrade;
 
-pub use self::parser::{Parsed, parse, parse_stored, parse_within};
+pub use self::parser::{Parsed, misspelt_stage, parse, parse_stored, parse_within};
+pub(crate) use self::tokens::quote;
 pub use self::upgrade::upgrade_query;

@@ -1,9 +1,10 @@
 //! The parser's entry points, which clean a text and run each of its lines through the steps.
 
-use super::tokens::{self, Grammar};
+use super::tokens::{self, Grammar, Kind};
 use super::{grouping, tree};
 use crate::limits::RegexBudget;
-use crate::{Expr, Pattern, Query, QueryError, QueryLimits, Scope, Stages, Term, paste};
+use crate::stages::{self, Captures};
+use crate::{Expr, Pattern, Query, QueryError, QueryLimits, Scope, Term, paste, suggest_stage};
 
 const MAX_WARNINGS: usize = 5;
 
@@ -47,7 +48,7 @@ pub fn parse_within(text: &str, limits: QueryLimits) -> Result<Parsed, QueryErro
 pub(super) fn parse_by(grammar: Grammar, text: &str, limits: QueryLimits) -> Result<Parsed, QueryError> {
     let mut regexes = RegexBudget::new(limits.regex_size);
     let mut parts = Vec::new();
-    let mut stages = Stages::default();
+    let mut raw_stages = Vec::new();
     let mut warnings = Vec::new();
     let mut pasted_lines = Vec::new();
     let lines = paste::clean_lines(text);
@@ -59,11 +60,30 @@ pub(super) fn parse_by(grammar: Grammar, text: &str, limits: QueryLimits) -> Res
             pasted_lines.push(term_for_line(line, &part));
         }
         parts.push(part);
-        stages.read(line, stage_text)?;
+        stages::syntax::read(line, stage_text, limits.depth, &mut raw_stages)?;
     }
+    let filter = Expr::and(parts);
+    let captures = if grammar == Grammar::Format1 { Captures::default() } else { Captures::of(&filter) };
+    let stages = stages::check(raw_stages, &captures, &mut warnings)?;
     warnings.dedup();
     warnings.truncate(MAX_WARNINGS);
-    Ok(Parsed { query: Query { filter: Expr::and(parts), stages }, warnings, pasted_lines })
+    Ok(Parsed { query: Query { filter, stages }, warnings, pasted_lines })
+}
+
+/// Returns the error for a text such as `timeout | cout by job`, which the parser takes for text although it would be a
+/// query with stages but for one typing error. It is for a caller who has found that no log holds the text.
+pub fn misspelt_stage(text: &str, limits: QueryLimits) -> Option<QueryError> {
+    let [line] = &paste::clean_lines(text)[..] else { return None };
+    let (tokens, _) =
+        tokens::tokenize(line, Grammar::Current, &mut RegexBudget::new(limits.regex_size), &mut Vec::new());
+    let words = tokens.iter().filter(|token| matches!(token.kind, Kind::Word));
+    let pipe = words.filter_map(|word| Some(word.span.start + line[word.span.clone()].find('|')?)).next()?;
+    let after_pipe = line[pipe + 1..].trim_start();
+    let (typed, rest) =
+        after_pipe.split_at(after_pipe.find(|letter: char| !letter.is_alphabetic()).unwrap_or(after_pipe.len()));
+    let corrected = format!("{}| {}{rest}", &line[..pipe], suggest_stage(typed)?);
+    parse_within(&corrected, limits).ok().filter(|parsed| !parsed.query.stages.is_empty())?;
+    stages::syntax::read(line, &line[pipe..], limits.depth, &mut Vec::new()).err()
 }
 
 /// Returns one term that finds a pasted line in a log. A line that was parsed as several terms, as one with quotes is,

@@ -18,6 +18,7 @@ fn outline(expr: &Expr) -> String {
             match &term.pattern {
                 Pattern::Phrase(words) => format!("[{}]", words.join(" ")),
                 Pattern::Words(words) => format!("{{{}}}", words.join(" ")),
+                Pattern::Similar(text) => format!("~<{text}>"),
                 Pattern::Exact(text) => format!("{scope}<{text}>"),
                 Pattern::Regex { source, .. } => format!("{scope}/{source}/"),
             }
@@ -137,8 +138,8 @@ fn errors_point_at_the_spot_and_say_what_would_work() {
         ("a | count matrix", "matrix", "| count by"),
         ("a | sort -k2 > out", "-k2", "duration"),
         ("a | limit", "limit", "| limit 50"),
-        ("a | count | head", "| head", "| sort"),
-        ("a | count | timeline 1d", "timeline", "one of"),
+        ("a | count | head", "head", "| limit"),
+        ("a | count | timeline 1d", "timeline", "one number"),
     ] {
         let error = parse(text).unwrap_err();
         assert_eq!(&error.line[error.span.clone()], spot, "{text}");
@@ -193,6 +194,11 @@ pub(super) fn random_text(rng: &mut fastrand::Rng) -> String {
         " | timeline 90m",
         " | sort duration desc",
         " | limit 3",
+        "|lines",
+        " | where exit > 1",
+        "similar:",
+        "until:",
+        "=",
         "2025-04-07T12:57:33Z ",
     ];
     (0..rng.usize(1..14)).map(|_| rng.choice(fragments).unwrap()).collect()

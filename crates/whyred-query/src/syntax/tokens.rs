@@ -3,16 +3,16 @@
 use std::ops::Range;
 
 use nom::branch::alt;
-use nom::bytes::complete::{is_not, tag, take, take_till1, take_while};
-use nom::character::complete::{char, satisfy};
-use nom::combinator::{consumed, cut, eof, fail, not, opt, peek, recognize, value, verify};
+use nom::bytes::complete::{is_not, tag, take, take_till1, take_while, take_while1};
+use nom::character::complete::{char, multispace0, multispace1, satisfy};
+use nom::combinator::{cond, consumed, cut, eof, fail, not, opt, peek, recognize, value, verify};
 use nom::multi::{fold_many1, many1_count, separated_list1};
 use nom::sequence::{delimited, preceded, terminated};
 use nom::{IResult, Offset, Parser};
+use regex_syntax::hir::{Hir, HirKind};
 
 use crate::limits::{RegexBudget, RegexError};
-use crate::stage::stage_start;
-use crate::{Expr, Filter, Pattern, QueryError, Scope};
+use crate::{Expr, Field, Filter, Pattern, QueryError, STAGES, Scope};
 
 /// The most characters of an invalid regex that its warning shows.
 const REGEX_SHOWN: usize = 60;
@@ -21,9 +21,12 @@ const REGEX_SHOWN: usize = 60;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Grammar {
     Current,
-    /// The grammar of the saved queries in a store of format 1, where `phrase:"…"` is text.
+    /// The grammar of the saved queries in a store of format 1, where `phrase:`, `similar:`, `until:` and most stages
+    /// are text, and the `=` of `job:=x` is part of the value.
     Format1,
 }
+
+const FORMAT_1_STAGES: [&str; 5] = ["count", "rate", "timeline", "sort", "limit"];
 
 /// A piece of a line, with its byte range in that line.
 #[derive(Debug)]
@@ -54,8 +57,9 @@ enum RawToken<'a> {
     Scoped(Scope, Box<RawToken<'a>>),
     Phrase(String),
     Words(String),
-    /// A filter's name, and each value both as it was written and without its quotes.
-    Filter(&'a str, Vec<(&'a str, String)>),
+    Similar(String),
+    /// A filter's name, whether `=` follows its colon, and each value both as it was written and without its quotes.
+    Filter(&'a str, bool, Vec<(&'a str, String)>),
 }
 
 /// Returns the tokens, and the rest of the line from its first stage on.
@@ -69,12 +73,43 @@ pub(super) fn tokenize<'a>(
     let mut rest = line;
     loop {
         rest = rest.trim_start();
-        if rest.is_empty() || stage_start(rest).is_ok() {
+        let is_meant_as_stage = || grammar == Grammar::Current && starts_like_stage(rest) && ends_in_syntax(&tokens);
+        if rest.is_empty() || stage_start(rest, grammar).is_ok() || is_meant_as_stage() {
             return (tokens, rest);
         }
         let (after, kind) = token(line, rest, grammar, regexes, warnings);
         tokens.push(Token { kind, span: line.offset(rest)..line.len() - after.len() });
         rest = after;
+    }
+}
+
+/// Parses a `|` and a stage's name.
+fn stage_start(input: &str, grammar: Grammar) -> IResult<&str, &str> {
+    let is_stage = move |name: &str| match grammar {
+        Grammar::Current => STAGES.iter().any(|(known, ..)| *known == name),
+        Grammar::Format1 => FORMAT_1_STAGES.contains(&name),
+    };
+    let name = verify(take_while1(|letter: char| letter.is_ascii_lowercase()), is_stage);
+    delimited((char('|'), multispace0), name, peek(alt((eof, multispace1, tag("|"))))).parse(input)
+}
+
+/// Returns true for a `|` and a word, whether or not that names a stage.
+fn starts_like_stage(input: &str) -> bool {
+    input.strip_prefix('|').is_some_and(|rest| rest.trim_start().starts_with(char::is_alphabetic))
+}
+
+/// Returns true if the tokens are a query rather than pasted text, so that a `|` after them must start a stage. They
+/// end in a filter, or they have no bare word. `npm run test:unit` only seems to end in a filter.
+fn ends_in_syntax(tokens: &[Token]) -> bool {
+    let mut kinds = tokens.iter().rev().map(|token| &token.kind).filter(|kind| !matches!(kind, Kind::Close));
+    let is_text = |kind: &Kind| matches!(kind, Kind::Word);
+    match kinds.next() {
+        Some(Kind::Filter(Ok(Expr::Filter(filter)))) if *filter.field() == Field::Test => {
+            !kinds.next().is_some_and(is_text)
+        }
+        Some(Kind::Filter(_)) => true,
+        Some(Kind::Term(_)) => !kinds.any(is_text),
+        Some(Kind::Word | Kind::Open | Kind::Close | Kind::And | Kind::Or | Kind::Not) | None => false,
     }
 }
 
@@ -89,15 +124,19 @@ fn token<'a>(
     if let Some(after) = input.strip_prefix('(') {
         return (after, Kind::Open);
     }
-    if let Some(after) = input.strip_prefix(')').filter(|after| boundary(after).is_ok()) {
+    if let Some(after) = input.strip_prefix(')').filter(|after| boundary(grammar).parse(after).is_ok()) {
         return (after, Kind::Close);
     }
-    match (opt(char('-')), terminated(alt((term, filter)), boundary)).parse(input) {
-        Ok((_, (_, RawToken::Phrase(_)))) if grammar == Grammar::Format1 => {}
+    let raw_token = alt((|input| term(input, grammar), |input| filter(input, grammar)));
+    match (opt(char('-')), terminated(raw_token, boundary(grammar))).parse(input) {
         Ok((after, (minus, raw))) => {
             let is_plain = minus.is_none() && matches!(raw, RawToken::Quote(_) | RawToken::Regex(_));
             let negate = |expr| if minus.is_some() { Expr::Not(Box::new(expr)) } else { expr };
-            match meaning(line, raw, regexes) {
+            let meaning = meaning(line, raw, regexes);
+            if let Meaning::Valid(Expr::Text(term)) = &meaning {
+                warnings.extend(line_break_warning(&term.pattern));
+            }
+            match meaning {
                 Meaning::Valid(expr) if is_plain => return (after, Kind::Term(expr)),
                 Meaning::Valid(expr) => return (after, Kind::Filter(Ok(negate(expr)))),
                 Meaning::Invalid(error) => return (after, Kind::Filter(Err(error))),
@@ -107,7 +146,7 @@ fn token<'a>(
         Err(nom::Err::Failure(_)) => warnings.push("a quote is never closed, so it was read as text".to_owned()),
         Err(_) => {}
     }
-    let (after, word) = word(input).unwrap_or(("", input));
+    let (after, word) = word(input, grammar).unwrap_or(("", input));
     let kind = match word {
         "AND" => Kind::And,
         "OR" => Kind::Or,
@@ -134,6 +173,7 @@ fn meaning(line: &str, raw: RawToken<'_>, regexes: &mut RegexBudget) -> Meaning 
         RawToken::Quote(text) => Meaning::Valid(Expr::text(Pattern::Exact(text))),
         RawToken::Phrase(text) => Meaning::Valid(Expr::text(Pattern::phrase(&text))),
         RawToken::Words(text) => Meaning::Valid(Expr::text(Pattern::words(&text))),
+        RawToken::Similar(text) => Meaning::Valid(Expr::text(Pattern::Similar(text))),
         RawToken::Regex(source) => regex_meaning(line, source, regexes),
         RawToken::Scoped(scope, inner) => {
             let mut meaning = meaning(line, *inner, regexes);
@@ -142,7 +182,7 @@ fn meaning(line: &str, raw: RawToken<'_>, regexes: &mut RegexBudget) -> Meaning 
             }
             meaning
         }
-        RawToken::Filter(name, values) => filter_meaning(line, name, values),
+        RawToken::Filter(name, is_verbatim, values) => filter_meaning(line, name, is_verbatim, values),
     }
 }
 
@@ -158,7 +198,26 @@ fn regex_meaning(line: &str, source: &str, regexes: &mut RegexBudget) -> Meaning
     }
 }
 
-fn filter_meaning(line: &str, name: &str, values: Vec<(&str, String)>) -> Meaning {
+/// Returns a warning if a regex asks for a line break, which no line has.
+fn line_break_warning(pattern: &Pattern) -> Option<String> {
+    fn needs_line_break(hir: &Hir) -> bool {
+        match hir.kind() {
+            HirKind::Literal(literal) => literal.0.contains(&b'\n'),
+            HirKind::Repetition(repetition) if repetition.min == 0 => false,
+            HirKind::Alternation(branches)
+                if branches.iter().any(|branch| branch.properties().minimum_len() == Some(0)) =>
+            {
+                false
+            }
+            kind => kind.subs().iter().any(needs_line_break),
+        }
+    }
+    let Pattern::Regex { source, .. } = pattern else { return None };
+    let advice = "a regex sees one line at a time, so its `\\n` never matches; write a regex for each line, as in `/first/ /second/`";
+    needs_line_break(&regex_syntax::parse(source).ok()?).then(|| advice.to_owned())
+}
+
+fn filter_meaning(line: &str, name: &str, is_verbatim: bool, values: Vec<(&str, String)>) -> Meaning {
     let (sources, values): (Vec<&str>, Vec<String>) = values.into_iter().unzip();
     if let Some(index) = values.iter().position(String::is_empty) {
         return Meaning::Invalid(QueryError::at(line, sources[index], format!("`{name}:` needs a value here")));
@@ -166,42 +225,48 @@ fn filter_meaning(line: &str, name: &str, values: Vec<(&str, String)>) -> Meanin
     if name == "saved" {
         return Meaning::Valid(Expr::or(values.into_iter().map(Expr::Saved)));
     }
-    match Filter::new(name, values) {
+    match if is_verbatim { Filter::verbatim(name, values) } else { Filter::new(name, values) } {
         Ok(filter) => Meaning::Valid(Expr::Filter(filter)),
         Err((index, why)) => Meaning::Invalid(QueryError::at(line, sources[index], why)),
     }
 }
 
 /// Parses quoted text or a regex.
-fn term(input: &str) -> IResult<&str, RawToken<'_>> {
-    alt((quote.map(RawToken::Quote), terminated(regex, boundary).map(RawToken::Regex))).parse(input)
+fn term(input: &str, grammar: Grammar) -> IResult<&str, RawToken<'_>> {
+    alt((quote.map(RawToken::Quote), terminated(regex, boundary(grammar)).map(RawToken::Regex))).parse(input)
 }
 
-/// Parses `name:value`, where the name is a filter, a scope, `phrase` or `words`.
-fn filter(input: &str) -> IResult<&str, RawToken<'_>> {
+/// Parses `name:value`, where the name is a filter, a scope, `phrase`, `words` or `similar`.
+fn filter(input: &str, grammar: Grammar) -> IResult<&str, RawToken<'_>> {
     let name = take_till1(|letter: char| letter == ':' || letter.is_whitespace());
-    let value_follows = not(alt((tag(":"), tag("//"), boundary)));
+    let value_follows = not(alt((tag(":"), tag("//"), boundary(grammar))));
     let (rest, name) = terminated(name, (char(':'), value_follows)).parse(input)?;
     let scoped = |scope| {
-        let bare = preceded(not(char('"')), word).map(|word| RawToken::Quote(word.to_owned()));
-        alt((term, bare)).map(move |raw| RawToken::Scoped(scope, Box::new(raw)))
+        let bare =
+            preceded(not(char('"')), move |input| word(input, grammar)).map(|word| RawToken::Quote(word.to_owned()));
+        alt((move |input| term(input, grammar), bare)).map(move |raw| RawToken::Scoped(scope, Box::new(raw)))
     };
     let quoted_words = || verify(quote, |text: &str| !text.trim().is_empty());
     match name {
+        "phrase" | "similar" | "until" if grammar == Grammar::Format1 => fail().parse(input),
         "log" => scoped(Scope::Log).parse(rest),
         "error" => scoped(Scope::Error).parse(rest),
         "phrase" => quoted_words().map(RawToken::Phrase).parse(rest),
         "words" => quoted_words().map(RawToken::Words).parse(rest),
+        "similar" => quoted_words().map(RawToken::Similar).parse(rest),
         _ if Filter::is_name(name) => {
-            let value = alt((quote, bare_value.map(str::to_owned)));
-            separated_list1(char(','), consumed(value)).map(|values| RawToken::Filter(name, values)).parse(rest)
+            let can_be_verbatim = grammar == Grammar::Current && Filter::can_be_verbatim(name);
+            let (rest, equals_sign) = opt(cond(can_be_verbatim, char('='))).parse(rest)?;
+            let value = alt((quote, (|input| bare_value(input, grammar)).map(str::to_owned)));
+            let filter = |values| RawToken::Filter(name, equals_sign.flatten().is_some(), values);
+            separated_list1(char(','), consumed(value)).map(filter).parse(rest)
         }
         _ => fail().parse(input),
     }
 }
 
 /// Parses quoted text and unescapes it. A quote that is never closed is a nom `Failure`, from which nothing backtracks.
-fn quote(input: &str) -> IResult<&str, String> {
+pub(crate) fn quote(input: &str) -> IResult<&str, String> {
     let piece = alt((is_not("\"\\"), value("\"", tag("\\\"")), value("\\", tag("\\\\")), tag("\\")));
     let content = fold_many1(piece, String::new, |text, piece| text + piece);
     preceded((char('"'), not(char('"'))), cut(terminated(content, char('"')))).parse(input)
@@ -216,17 +281,18 @@ fn regex(input: &str) -> IResult<&str, &str> {
 }
 
 /// Looks ahead for what may follow a token: any closing brackets, and then a space, a stage or the end.
-fn boundary(input: &str) -> IResult<&str, &str> {
-    let end = alt((eof, recognize(satisfy(char::is_whitespace)), stage_start));
-    peek(preceded(take_while(|letter| letter == ')'), end)).parse(input)
+fn boundary<'a>(grammar: Grammar) -> impl Parser<&'a str, Output = &'a str, Error = nom::error::Error<&'a str>> {
+    let end = alt((eof, recognize(satisfy(char::is_whitespace)), move |input| stage_start(input, grammar)));
+    peek(preceded(take_while(|letter| letter == ')'), end))
 }
 
 /// Parses a word up to a space or a stage, without any closing brackets at its end that the word did not open.
-fn word(input: &str) -> IResult<&str, &str> {
+fn word(input: &str, grammar: Grammar) -> IResult<&str, &str> {
     let mut depth = 0usize;
     let mut end = 0;
     for (position, letter) in input.char_indices() {
-        if letter.is_whitespace() || (letter == '|' && position > 0 && stage_start(&input[position..]).is_ok()) {
+        if letter.is_whitespace() || (letter == '|' && position > 0 && stage_start(&input[position..], grammar).is_ok())
+        {
             break;
         }
         if letter != ')' || depth > 0 {
@@ -242,13 +308,13 @@ fn word(input: &str) -> IResult<&str, &str> {
 }
 
 /// Parses a filter's unquoted value, which is a word up to its first comma. The value is empty after a trailing comma.
-fn bare_value(input: &str) -> IResult<&str, &str> {
+fn bare_value(input: &str, grammar: Grammar) -> IResult<&str, &str> {
     let before_comma =
         &input[..input.find(|letter: char| letter == ',' || letter.is_whitespace()).unwrap_or(input.len())];
     let length = if input[before_comma.len()..].starts_with(',') {
         before_comma.len()
     } else {
-        word(before_comma).map_or(0, |(_, word)| word.len())
+        word(before_comma, grammar).map_or(0, |(_, word)| word.len())
     };
     Ok((&input[length..], &input[..length]))
 }

@@ -89,6 +89,10 @@ mod tests {
             (r#"words:"a b" error:"c d""#, r#"words:"a b" error:"c d""#),
             (r#"phrase:"a""#, r#"words:"phrase:\"a\"""#),
             ("a \x1b[31mred\x1b[0m b | count", r#"words:"a red b" | count"#),
+            ("make | lines", r#"words:"make | lines""#),
+            ("is:failure | tee", r#"is:failure words:"| tee""#),
+            ("until:7d", r#"words:"until:7d""#),
+            ("job:=a | limit 3", r#"job:"=a" | limit 3"#),
             ("a b is:purple", "a b is:purple"),
         ] {
             assert_eq!(upgrade_query(old), new, "{old}");

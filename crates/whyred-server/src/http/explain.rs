@@ -18,7 +18,7 @@ pub(super) async fn explain(daemon: State, Path(id): Path<String>) -> ApiResult<
     daemon.call(move |service| service.explain(&id)).await
 }
 
-/// Rank failures by the runs that they hit
+/// Rank failures by the runs that they hit, or by their cost
 #[utoipa::path(get, path = "/failures", params(FailuresRequest), responses(
     (status = 200, description = "The failures", body = FailuresReply),
     (status = 400, description = "The query is not valid", body = Problem, content_type = CONTENT_TYPE),

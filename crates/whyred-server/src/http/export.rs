@@ -1,13 +1,13 @@
-//! Handles `/export`, which streams all results of a search as CSV or JSON Lines.
+//! Handles `/export`, which gives all results of a search, or all failures, as CSV or JSON Lines.
 
 use axum::body::Body;
 use axum::extract::Query;
-use axum::http::header;
+use axum::http::{HeaderName, header};
 use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use utoipa::IntoParams;
-use whyred_service::{Export, ExportFormat, SearchRequest, Service};
+use whyred_service::{Export, ExportFormat, FailureOrder, FailuresRequest, SearchRequest, Service, export_failures};
 
 use super::daemon::State;
 use super::problem::{ApiResult, CONTENT_TYPE};
@@ -24,15 +24,33 @@ pub(super) struct ExportRequest {
     /// `csv` unless given.
     #[param(inline)]
     format: ExportFormat,
-    /// All jobs unless given.
+    /// All results unless given.
     limit: Option<usize>,
     strict: bool,
     literal: bool,
 }
 
+// The parameters of an export of failures.
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct FailuresExportRequest {
+    /// Only count jobs that match this query.
+    #[serde(alias = "query")]
+    q: String,
+    /// `csv` unless given.
+    #[param(inline)]
+    format: ExportFormat,
+    /// All failures unless given.
+    limit: Option<usize>,
+    /// What to rank by. The default is `runs`.
+    #[param(inline)]
+    sort: Option<FailureOrder>,
+}
+
 /// Download all results of a search
 #[utoipa::path(get, path = "/export", params(ExportRequest), responses(
-    (status = 200, description = "A row for each job, or for each group", content((String = "text/csv"), (String = "application/jsonl"))),
+    (status = 200, description = "A row for each job, line, step or group", content((String = "text/csv"), (String = "application/jsonl"))),
     (status = 400, description = "The query is not valid, or ran out of time", body = Problem, content_type = CONTENT_TYPE),
 ))]
 pub(super) async fn export(daemon: State, Query(request): Query<ExportRequest>) -> ApiResult<impl IntoResponse> {
@@ -53,10 +71,30 @@ pub(super) async fn export(daemon: State, Query(request): Query<ExportRequest>) 
     let mut pages = Box::pin(stream::try_unfold(export, next_page));
     // Only an error on the first page can still set the status. A later one aborts the download.
     let first = pages.next().await.transpose()?;
+    Ok((headers(format), Body::from_stream(stream::iter(first.map(Ok)).chain(pages))))
+}
+
+/// Download the ranked failures
+#[utoipa::path(get, path = "/export/failures", operation_id = "export_failures", params(FailuresExportRequest), responses(
+    (status = 200, description = "A row for each failure", content((String = "text/csv"), (String = "application/jsonl"))),
+    (status = 400, description = "The query is not valid, or ran out of time", body = Problem, content_type = CONTENT_TYPE),
+))]
+pub(super) async fn failures(
+    daemon: State,
+    Query(request): Query<FailuresExportRequest>,
+) -> ApiResult<impl IntoResponse> {
+    let FailuresExportRequest { q, format, limit, sort } = request;
+    let write = move |service: &Service| {
+        export_failures(FailuresRequest { q, limit, sort }, format, |request| service.failures(&request))
+    };
+    let (text, _) = daemon.run_blocking(&daemon.read_permits, write).await?;
+    Ok((headers(format), text))
+}
+
+fn headers(format: ExportFormat) -> [(HeaderName, &'static str); 2] {
     let (kind, disposition) = match format {
         ExportFormat::Csv => ("text/csv; charset=utf-8", "attachment; filename=\"whyred.csv\""),
         ExportFormat::Jsonl => ("application/jsonl", "attachment; filename=\"whyred.jsonl\""),
     };
-    let headers = [(header::CONTENT_TYPE, kind), (header::CONTENT_DISPOSITION, disposition)];
-    Ok((headers, Body::from_stream(stream::iter(first.map(Ok)).chain(pages))))
+    [(header::CONTENT_TYPE, kind), (header::CONTENT_DISPOSITION, disposition)]
 }

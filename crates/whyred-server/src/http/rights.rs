@@ -43,9 +43,10 @@ const INGEST_ROUTES: [&str; 8] = [
 const QUERY_ROUTES: [&str; 8] =
     ["/api/v1/search", "/mcp", "/", "/complete", "/failures", "/history", "/saved", "/saved/edit"];
 /// These routes only read with a safe method, such as GET.
-const READ_ROUTES: [&str; 23] = [
+const READ_ROUTES: [&str; 24] = [
     "/api/v1/tail",
     "/api/v1/export",
+    "/api/v1/export/failures",
     "/api/v1/alerts",
     "/api/v1/jobs/{id}",
     "/api/v1/jobs/{id}/log",

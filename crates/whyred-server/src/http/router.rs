@@ -25,6 +25,7 @@ pub(super) fn router(daemon: Arc<Daemon>) -> Router {
         .routes(routes!(tail::tail))
         .routes(routes!(search::search, search::search_by_post))
         .routes(routes!(export::export))
+        .routes(routes!(export::failures))
         .routes(routes!(saved::alerts))
         .routes(routes!(browse::job))
         .routes(routes!(browse::log))

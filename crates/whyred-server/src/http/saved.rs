@@ -37,6 +37,11 @@ pub(super) struct Page {
     limit: Option<usize>,
     #[param(maximum = 1000)]
     context: Option<u64>,
+    #[param(maximum = 1000)]
+    before: Option<u64>,
+    #[param(maximum = 1000)]
+    after: Option<u64>,
+    total: Option<bool>,
     max_matches: Option<usize>,
     cursor: Option<String>,
 }
@@ -109,9 +114,17 @@ pub(super) async fn saved_results(
     Path(name): Path<String>,
     Query(page): Query<Page>,
 ) -> ApiResult<Json<SearchReply>> {
-    let Page { limit, context, max_matches, cursor } = page;
-    let request =
-        SearchRequest { limit, context: context.unwrap_or_default(), max_matches, cursor, ..SearchRequest::default() };
+    let Page { limit, context, before, after, total, max_matches, cursor } = page;
+    let request = SearchRequest {
+        limit,
+        context: context.unwrap_or_default(),
+        before,
+        after,
+        total,
+        max_matches,
+        cursor,
+        ..SearchRequest::default()
+    };
     daemon.call(move |service| service.saved_results(&name, &request)).await
 }
 

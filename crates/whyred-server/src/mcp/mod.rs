@@ -1,5 +1,6 @@
 //! Implements a Model Context Protocol (MCP) server, with tools that only read.
 
+mod items;
 mod lookup;
 mod tools;
 
@@ -80,7 +81,7 @@ impl ServerHandler for Server {
         // An error is sent as the tool's result, so that it reaches the model, which can then correct its call.
         Ok(match answered.map_err(|error| ErrorData::internal_error(error.to_string(), None))? {
             Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
-            Err(error) => CallToolResult::error(vec![ContentBlock::text(tools::clipped(&error.to_string()))]),
+            Err(error) => CallToolResult::error(vec![ContentBlock::text(items::clipped(&error.to_string()))]),
         }
         .into())
     }

@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use whyred_model::Source;
 use whyred_service::wording::markdown::{code, heading, write_section};
-use whyred_service::wording::{axes, count, day, job_facts, sanitized, sections};
-use whyred_service::{FailuresRequest, LogRange, RankedFailure, SearchRequest};
-use whyred_store::{Group, Hit};
+use whyred_service::wording::{count, sanitized, sections};
+use whyred_service::{FailureOrder, FailuresRequest, LogRange, SearchRequest};
 
+use super::items::{clipped, failure, group, hit, row};
 use super::lookup::{Answer, Lookup};
 
 const DEFAULT_BUDGET: usize = 16_000;
@@ -18,7 +18,6 @@ const BUDGETS: std::ops::RangeInclusive<usize> = 2000..=200_000;
 /// This much of the budget is kept for the last sentence, which may hold a cursor.
 const RESERVE: usize = 600;
 const JOBS_OFFERED: usize = 10;
-const MAX_LINE_BYTES: usize = 500;
 const DEFAULT_LINES: u64 = 200;
 const MAX_LINES: u64 = 10_000;
 
@@ -40,7 +39,7 @@ pub(super) trait McpTool: DeserializeOwned + JsonSchema + 'static {
 pub(super) struct Search {
     /// A pasted log line, or a query. An empty one matches every job.
     query: String,
-    /// Jobs to list. The default is 20.
+    /// Jobs, lines or steps to list. The default is 20.
     limit: Option<usize>,
     /// Lines of the log to show around each match.
     context: Option<u64>,
@@ -70,6 +69,8 @@ pub(super) struct Failures {
     query: Option<String>,
     /// Failures to list. The default is 20.
     limit: Option<usize>,
+    /// True to rank by the minutes that each failure cost, with the jobs that it cancelled.
+    by_minutes: Option<bool>,
     /// The most bytes of the reply, from 2,000 to 200,000. The default is 16,000.
     max_bytes: Option<usize>,
 }
@@ -135,8 +136,11 @@ impl McpTool for Search {
     const DESCRIPTION: &str = "Find CI jobs by log text and fields, newest first. Paste a log line as it is, or combine: \
         bare words (a phrase, in that order on one line), words:\"in any order\", \"exact text\", /regex/, \
         error:\"text\", is:failure, is:tolerated, is:flaky, is:new, repo:, branch:, job:, test:, pr:, sha:, signature:, matrix:VALUE, \
-        matrix.AXIS:VALUE, since:7d, OR, NOT. A stage sums up instead: \
-        `| count by matrix.os`, `| rate by matrix.os`, `| timeline 1d`.";
+        matrix.AXIS:VALUE, job:=\"exact name\", since:7d, until:1d, similar:\"a line with other numbers or paths\", OR, NOT. \
+        Stages follow, and each takes the rows of the one before: `| count by matrix.os`, `| rate by time(1d), matrix.os`, \
+        `| timeline 1d by class`, `| lines`, `| patterns`, `| steps`, `| stats sum(duration), p95(duration) as slow by job`, \
+        `| where count > 10`, `| sort slow desc`, `| limit 5`. A named group of a regex is a column: \
+        `/timeout: (?<host>\\S+)/ | count by host`.";
 
     fn answer(self, lookup: &dyn Lookup) -> Answer<String> {
         let Self { query: q, limit, context, cursor, max_bytes } = self;
@@ -146,18 +150,24 @@ impl McpTool for Search {
         let heading = format!("Matching jobs: {}. Read as: {}", found.total, found.query);
         let mut reply = Reply::new(max_bytes, &heading, &found.warnings);
         let stages = &found.query.typed().stages;
-        if let Some(groups) = &found.groups {
-            let left_out = groups.len() - reply.take(groups.iter().map(group));
-            if stages.limit == Some(groups.len()) && left_out == 0 {
+        // After other stages, the number of matching jobs says nothing of how many rows there are.
+        let has_rows_for_jobs = stages.job_order().is_some();
+        if let Some((grouping, groups)) = stages.grouping().zip(found.groups.as_ref()) {
+            let left_out = groups.len() - reply.take(groups.iter().map(|own| group(grouping, own)));
+            if stages.limit() == Some(groups.len()) && left_out == 0 {
                 reply.text += "The query's limit is reached, so there may be more groups.";
             }
             return reply.end(left_out as u64, "group", "Add a filter, or raise max_bytes.");
-        } else if stages.aggregate.is_some() {
+        } else if let Some(rows) = found.count {
+            if !has_rows_for_jobs {
+                reply.text += &format!("Count: {}", count(rows, stages.counted().noun()));
+            }
             return reply.end(0, "job", "");
         }
         let is_first_page = request.cursor.is_none();
-        let shown = reply.take(found.hits.iter().map(hit));
-        let next = match shown == found.hits.len() {
+        let items = Vec::from_iter(found.hits.iter().map(hit).chain(found.rows.iter().flatten().map(row)));
+        let shown = reply.take(items.iter().cloned());
+        let next = match shown == items.len() {
             true => found.next,
             false => lookup.search(&SearchRequest { limit: Some(shown), max_matches: Some(0), ..request })?.next,
         };
@@ -166,9 +176,13 @@ impl McpTool for Search {
                 format!("For the next ones, repeat the call with cursor \"{cursor}\".")
             }
             Some(_) => "Add a filter, or raise limit and max_bytes.".to_owned(),
-            None if shown > 0 => return reply.end(0, "job", ""),
+            None if shown > 0 || !has_rows_for_jobs => return reply.end(0, "job", ""),
             None => "Raise limit.".to_owned(),
         };
+        if !has_rows_for_jobs {
+            reply.text += &format!("\nMore {}s follow. {advice}", stages.result().noun());
+            return reply.end(0, "job", "");
+        }
         let noun = if is_first_page { "job" } else { "earlier or later job" };
         reply.end(found.total - shown as u64, noun, &advice)
     }
@@ -210,10 +224,11 @@ impl McpTool for Explain {
 impl McpTool for Failures {
     const NAME: &str = "list_failures";
     const DESCRIPTION: &str = "Rank distinct CI failures by the runs that they hit, with first and last seen, matrix \
-        values and verdict.";
+        values, verdict and the minutes that each one cost.";
 
     fn answer(self, lookup: &dyn Lookup) -> Answer<String> {
-        let found = lookup.failures(&FailuresRequest { q: self.query.unwrap_or_default(), limit: self.limit })?;
+        let sort = (self.by_minutes == Some(true)).then_some(FailureOrder::Minutes);
+        let found = lookup.failures(&FailuresRequest { q: self.query.unwrap_or_default(), limit: self.limit, sort })?;
         let heading = format!("Distinct failures: {}. Read as: {}", found.total, found.query);
         let mut reply = Reply::new(self.max_bytes, &heading, &found.warnings);
         let shown = reply.take(found.failures.iter().map(failure));
@@ -235,63 +250,5 @@ impl McpTool for ReadLog {
         let shown = reply.take(page.lines.iter().map(|line| format!("{}: {}\n", line.line, text(&line.text)))) as u64;
         let next = from.saturating_add(shown);
         reply.end((page.total + 1).saturating_sub(next), "later line", &format!("To go on, call with from {next}."))
-    }
-}
-
-fn hit(hit: &Hit) -> String {
-    let job = &hit.summary;
-    let facts = [
-        vec![job.display_name().to_owned()],
-        Vec::from_iter(Some(axes(job)).filter(|axes| !axes.is_empty())),
-        job_facts(job),
-    ];
-    let mut text = format!("job {}, run {}: {}\n", job.id, job.run_id, clipped(&facts.concat().join(" · ")));
-    for found in hit.matches.iter().filter(|found| found.source != Source::Name) {
-        let start = found.ranges.first().filter(|[_, end]| *end > MAX_LINE_BYTES).map_or(0, |[start, _]| *start);
-        let start = found.text.floor_char_boundary(start.saturating_sub(MAX_LINE_BYTES / 5));
-        let place = if found.source == Source::Log { found.line.to_string() } else { format!("{:?}", found.source) };
-        for line in &found.before {
-            _ = writeln!(text, "  {}- {}", line.line, clipped(&line.text));
-        }
-        _ = writeln!(text, "  {place}: {}{}", if start > 0 { "…" } else { "" }, clipped(&found.text[start..]));
-        for line in &found.after {
-            _ = writeln!(text, "  {}- {}", line.line, clipped(&line.text));
-        }
-    }
-    text + if hit.more_matches { "  [more lines match]\n" } else { "" }
-}
-
-fn group(group: &Group) -> String {
-    let key = group.key.iter().map(|(field, value)| format!("{field}={}", value.as_deref().unwrap_or("(none)")));
-    let of = group.of.map(|of| format!(" of {of}")).unwrap_or_default();
-    format!(
-        "{}: {}{of} in {}\n",
-        clipped(&key.collect::<Vec<_>>().join(", ")),
-        count(group.count, "job"),
-        count(group.runs, "run")
-    )
-}
-
-fn failure(failure: &RankedFailure) -> String {
-    let [first, last] = [failure.first_seen, failure.last_seen].map(|time| time.map(day).unwrap_or_default());
-    let values: Vec<&str> = failure.repos.iter().chain(&failure.matrix).map(|value| value.value.as_str()).collect();
-    format!(
-        "{}: {}\n  class {}, verdict {}, {first} to {last}, signature:{}, latest job {}\n  in {}\n",
-        count(failure.runs, "run"),
-        clipped(&failure.title),
-        failure.class,
-        failure.verdict.kind,
-        failure.signature,
-        failure.latest,
-        clipped(&values.join(", "))
-    )
-}
-
-/// Makes control characters sanitized, and cuts the text to [`MAX_LINE_BYTES`].
-pub(super) fn clipped(text: &str) -> String {
-    let text = text.split('\n').map(sanitized).collect::<Vec<_>>().join("\n");
-    match text.floor_char_boundary(MAX_LINE_BYTES) {
-        kept if kept == text.len() => text,
-        kept => format!("{}… [{} more bytes]", &text[..kept], text.len() - kept),
     }
 }

@@ -1,9 +1,11 @@
 //! Describes jobs, runs and alerts in short phrases.
 
-use whyred_model::JobSummary;
+use whyred_model::{JobSummary, Matrix};
 use whyred_store::Alert;
 
 use super::text::{duration, minute, short_sha};
+use super::{count, number};
+use crate::RankedFailure;
 
 /// Names a job's run, as in `CI #104 attempt 2`.
 pub fn run_name(job: &JobSummary) -> Option<String> {
@@ -32,7 +34,25 @@ pub fn job_facts(job: &JobSummary) -> Vec<String> {
 
 /// Formats a job's matrix axes, as in `os=linux, cc=clang`.
 pub fn axes(job: &JobSummary) -> String {
-    job.matrix.axes.iter().map(|(axis, value)| format!("{axis}={value}")).collect::<Vec<_>>().join(", ")
+    axes_of(&job.matrix)
+}
+
+/// Does what [`axes`] does, for a matrix.
+pub fn axes_of(matrix: &Matrix) -> String {
+    matrix.axes.iter().map(|(axis, value)| format!("{axis}={value}")).collect::<Vec<_>>().join(", ")
+}
+
+/// Says what a failure has cost, as in `41 min with 3 cancelled jobs`. Returns None if no duration is known.
+pub fn cost(failure: &RankedFailure) -> Option<String> {
+    if failure.untimed_jobs == failure.count + failure.cancelled_jobs {
+        return None;
+    }
+    let at_least = if failure.untimed_jobs > 0 { "at least " } else { "" };
+    let minutes =
+        if failure.minutes < 10.0 { format!("{:.1}", failure.minutes) } else { number(failure.minutes.round() as u64) };
+    let cancelled =
+        (failure.cancelled_jobs > 0).then(|| format!(" with {}", count(failure.cancelled_jobs, "cancelled job")));
+    Some(format!("{at_least}{minutes} min{}", cancelled.unwrap_or_default()))
 }
 
 /// Describes an alert's rule, as in `on 3 matches within 1h, at most every 10m, to team`.

@@ -202,7 +202,8 @@ impl Quoter<'_> {
             if self.budget == 0 {
                 break;
             }
-            let context = self.search.context.min((self.budget / LINE_OVERHEAD / 4) as u64);
+            let [lines_before, lines_after] =
+                self.search.context.map(|lines| lines.min((self.budget / LINE_OVERHEAD / 4) as u64));
             let highlighted = |text: &str| -> Result<Match> {
                 let mut ranges = Vec::new();
                 for &(_, term) in &turns {
@@ -211,15 +212,15 @@ impl Quoter<'_> {
                 Ok(Match::new(Source::Log, number, text, ranges))
             };
             let (mut before, mut found, mut after) = (Vec::new(), None, Vec::new());
-            self.log.quote(number.saturating_sub(context)..=number + context, self.search.deadline, |line, text| {
-                let start_of_line =
-                    || NumberedLine { line, text: text[..text.floor_char_boundary(WINDOW_BYTES)].to_owned() };
-                match line.cmp(&number) {
-                    Ordering::Less => before.push(start_of_line()),
+            self.log.quote(
+                number.saturating_sub(lines_before)..=number + lines_after,
+                self.search.deadline,
+                |line, text| match line.cmp(&number) {
+                    Ordering::Less => before.push(context_line(line, text)),
                     Ordering::Equal => found = Some(highlighted(text)),
-                    Ordering::Greater => after.push(start_of_line()),
-                }
-            })?;
+                    Ordering::Greater => after.push(context_line(line, text)),
+                },
+            )?;
             let Some(found) = found else { continue };
             let found = Match { before, after, ..found? };
             self.budget = self.budget.saturating_sub(found.size());
@@ -227,6 +228,26 @@ impl Quoter<'_> {
         }
         Ok(())
     }
+}
+
+/// Quotes a line that stands before or after a match. Of a very long line, it takes the start.
+pub(super) fn context_line(line: u64, text: &str) -> NumberedLine {
+    NumberedLine { line, text: text[..text.floor_char_boundary(WINDOW_BYTES)].to_owned() }
+}
+
+/// Cuts ranges down to a window on their line, joins those that overlap, and counts them from the window's start.
+pub(super) fn highlights(mut found: Vec<Range<usize>>, Range { start, end }: Range<usize>) -> Vec<[usize; 2]> {
+    found.sort_by_key(|range| range.start);
+    let mut ranges: Vec<[usize; 2]> = Vec::new();
+    for range in found {
+        let (from, to) = (range.start.clamp(start, end) - start, range.end.clamp(start, end) - start);
+        match ranges.last_mut() {
+            Some([_, last_end]) if from < *last_end => *last_end = to.max(*last_end),
+            _ if from < to => ranges.push([from, to]),
+            _ => {}
+        }
+    }
+    ranges
 }
 
 /// Returns up to `limit` matches in the job's name and annotations. A repeated line is returned once.
@@ -303,22 +324,14 @@ impl Match {
     }
 
     /// Builds a match, and merges overlapping ranges. A very long line is cut to a window around its longest range.
-    fn new(source: Source, line: u64, text: &str, mut found: Vec<Range<usize>>) -> Self {
+    pub(super) fn new(source: Source, line: u64, text: &str, mut found: Vec<Range<usize>>) -> Self {
         found.sort_by_key(|range| range.start);
         let anchor = found.iter().rev().max_by_key(|range| range.len()).map_or(0, |range| range.start);
         let start = text.floor_char_boundary(
             anchor.saturating_sub(BYTES_BEFORE_MATCH).min(text.len().saturating_sub(WINDOW_BYTES)),
         );
         let end = text.floor_char_boundary(start + WINDOW_BYTES + 3);
-        let mut ranges: Vec<[usize; 2]> = Vec::new();
-        for range in found {
-            let (from, to) = (range.start.clamp(start, end) - start, range.end.clamp(start, end) - start);
-            match ranges.last_mut() {
-                Some([_, last_end]) if from < *last_end => *last_end = to.max(*last_end),
-                _ if from < to => ranges.push([from, to]),
-                _ => {}
-            }
-        }
+        let ranges = highlights(found, start..end);
         let window = (end - start < text.len()).then_some(Window { offset: start, line_length: text.len() });
         Self { source, line, text: text[start..end].to_owned(), ranges, window, before: Vec::new(), after: Vec::new() }
     }

@@ -1,9 +1,9 @@
 //! The query executor. The job index answers filters, the block index proposes blocks, and the matcher decides on lines.
 
-mod groups;
 mod hits;
 mod order;
 mod paste;
+mod pipeline;
 mod plan;
 mod request;
 mod segment_search;
@@ -16,12 +16,12 @@ use jiff::Timestamp;
 use roaring::RoaringBitmap;
 use whyred_query::{Expr, Term};
 
-pub use self::groups::Group;
 pub use self::hits::{Described, Hit, Match, Window};
 pub use self::order::{Position, SortValue, page};
+pub use self::pipeline::{Group, LineRow, ResultRow, RowPosition, StepRow};
 use self::plan::Plan;
 use self::request::MAX_TERMS_SHOWN;
-pub use self::request::Search;
+pub use self::request::{PageEnd, PipelineLimits, Search};
 use self::term::TermSearch;
 use crate::deadline::Deadline;
 use crate::error::{Result, StoreError};
@@ -35,6 +35,8 @@ use crate::snapshot::{Snapshot, Undiagnosed};
 /// The result of a search.
 pub struct Found {
     pub total: u64,
+    /// The search stopped once its page was full, so more jobs than `total` may match.
+    pub stopped_early: bool,
     /// All matching jobs, on every page.
     pub jobs: JobSet,
     /// Some jobs were not searched: time ran out, or they cannot be read, or they have no diagnosis yet.
@@ -44,11 +46,13 @@ pub struct Found {
     /// The search met damaged data, so trying again does not make it whole.
     pub met_damage: bool,
     pub hits: Vec<Hit>,
-    /// Where this page ends, if more hits follow.
-    pub next: Option<Position>,
+    /// Where this page ends, if more hits or rows follow.
+    pub next: Option<PageEnd>,
     pub groups: Option<Vec<Group>>,
-    /// There are more groups than `max_groups`, so none is returned.
-    pub has_too_many_groups: bool,
+    /// The lines or steps, if those are the result.
+    pub rows: Option<Vec<ResultRow>>,
+    /// The result of a final `| count`.
+    pub count: Option<u64>,
     pub warnings: Vec<String>,
 }
 
@@ -64,14 +68,13 @@ pub struct Matching {
 /// Runs a search. If part of the backend is down, it searches the jobs that can be reached, and says so.
 pub fn search(snapshot: &Snapshot<'_>, search: &Search<'_>) -> Result<Found> {
     let unreachable = snapshot.give_up_on_unreachable();
-    let mut plan = Plan::new(snapshot, &search.query.filter, JobQuery::ALL, search.now, search.deadline)?;
-    let mut outcome = plan.run()?;
+    let mut plan =
+        Plan::new(snapshot, &search.query.filter, pipeline::jobs_ahead(search), search.now, search.deadline)?;
+    let mut warnings =
+        Vec::from_iter(unreachable.as_ref().map(|cause| format!("{cause}, so some jobs could not be searched")));
+    let (mut outcome, output) = pipeline::run(snapshot, search, &mut plan, &mut warnings)?;
     let is_incomplete = outcome.is_out_of_time || !outcome.unreadable.jobs.is_empty() || unreachable.is_some();
-    let mut warnings = Vec::from_iter(unreachable.map(|cause| format!("{cause}, so some jobs could not be searched")));
-    let groups = groups::aggregate(snapshot, search, &outcome, &mut warnings)?;
-    let sort = search.query.stages.sort.as_ref();
-    let (page, next) = order::page(snapshot, &outcome.matched, sort, search.after, search.limit)?;
-    let page: Vec<(JobRow, u64)> = page.into_iter().map(|row| (row, 0)).collect();
+    let page: Vec<(JobRow, u64)> = output.jobs.into_iter().map(|row| (row, 0)).collect();
     let terms = plan.wanted_terms().take(MAX_TERMS_SHOWN).collect();
     let mut hits = Vec::new();
     let mut unquoted_hits = 0;
@@ -93,14 +96,16 @@ pub fn search(snapshot: &Snapshot<'_>, search: &Search<'_>) -> Result<Found> {
     warnings.extend(undiagnosed);
     Ok(Found {
         total: snapshot.len_of(&outcome.matched)?,
+        stopped_early: outcome.stopped_early,
         jobs: outcome.matched,
         partial,
         is_out_of_time: outcome.is_out_of_time,
         met_damage: outcome.unreadable.causes.iter().any(|cause| matches!(cause, StoreError::Damaged(_))),
         hits,
-        next,
-        has_too_many_groups: groups.is_err(),
-        groups: groups.unwrap_or_default(),
+        next: output.next,
+        groups: output.groups,
+        rows: output.rows,
+        count: output.count,
         warnings,
     })
 }

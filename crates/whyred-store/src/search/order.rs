@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use whyred_model::JobId;
-use whyred_query::{Field, Sort, SortKey};
+use whyred_query::{Field, JobOrder};
 
 use crate::error::Result;
 use crate::job_query::{JobQuery, Number};
@@ -33,6 +33,13 @@ impl SortValue {
     pub fn of(text: &str) -> Self {
         text.parse().map_or_else(|_| Self::Text(text.to_lowercase()), Self::Number)
     }
+
+    /// Returns what a number with a fraction sorts by. It compares rightly only with other values from this function.
+    pub(super) fn of_fraction(number: f64) -> Self {
+        // The bits of a positive number sort as it does, and those of a negative number the other way round.
+        let bits = (number + 0.0).to_bits() as i64;
+        Self::Number(if bits < 0 { bits ^ i64::MAX } else { bits })
+    }
 }
 
 /// What is missing comes last in both directions.
@@ -48,17 +55,14 @@ pub(super) fn compare<T: Ord>(one: &Option<T>, other: &Option<T>, descending: bo
 pub fn page(
     snapshot: &Snapshot<'_>,
     jobs: &JobSet,
-    sort: Option<&Sort>,
+    order: &JobOrder,
     after: Option<&Position>,
     limit: usize,
 ) -> Result<(Vec<JobRow>, Option<Position>)> {
     if limit == 0 {
         return Ok((Vec::new(), None));
     }
-    let (field, descending) = match sort {
-        Some(Sort { key: SortKey::Field(field), descending }) => (field, *descending),
-        _ => (&Field::Created, true),
-    };
+    let (field, descending) = (&order.field, order.is_descending);
     let ahead = match snapshot.sorted_by(field, descending, jobs, after, limit + 1)? {
         Some(ahead) => ahead,
         None => sort_listed(snapshot, &snapshot.list(jobs)?, (field, descending), after, limit + 1)?,

@@ -1,5 +1,7 @@
 //! Splits a query into the parts that the job index answers and the parts that read logs, and combines their results.
 
+use std::ops::ControlFlow;
+
 use jiff::Timestamp;
 use roaring::RoaringBitmap;
 use whyred_query::{Expr, Field, Filter};
@@ -10,7 +12,7 @@ use crate::deadline::Deadline;
 use crate::error::{Result, StoreError};
 use crate::job_document::UNREADABLE_COLUMN;
 use crate::job_query::{JobQuery, Number};
-use crate::job_row::{JobNo, JobRows, Order};
+use crate::job_row::{JobNo, JobRow, JobRows, Order};
 use crate::job_set::JobSet;
 use crate::known::known_jobs;
 use crate::snapshot::Snapshot;
@@ -43,7 +45,22 @@ pub(super) struct Outcome {
     /// The jobs that are not known to match or not to, because time ran out or they cannot be read.
     pub(super) unsearched: JobSet,
     pub(super) is_out_of_time: bool,
+    /// The search stopped once its consumer had enough, so more jobs may match.
+    pub(super) stopped_early: bool,
     pub(super) unreadable: Unreadable,
+}
+
+/// Takes the matching jobs while a plan runs.
+pub(super) trait Consumer {
+    /// Takes the next matching jobs, newest first. Breaks if it wants no more.
+    fn take(&mut self, jobs: &[JobRow], context: &mut Context<'_>) -> Result<ControlFlow<()>>;
+}
+
+/// What a [`Consumer`] needs to read the matching lines of jobs.
+pub(super) struct Context<'c> {
+    /// The searches for the plan's terms, with all that they have found so far.
+    pub(super) terms: &'c mut [TermSearch],
+    pub(super) unreadable: &'c mut Unreadable,
 }
 
 /// A part of a plan. In `And` and `Or`, what the job index answers comes first, as one node.
@@ -97,8 +114,19 @@ impl<'a> Plan<'a> {
         self.terms.iter_mut().filter(|term| term.is_wanted)
     }
 
+    /// Returns what a consumer needs to read more jobs after the plan has run.
+    pub(super) fn context<'c>(&'c mut self, unreadable: &'c mut Unreadable) -> Context<'c> {
+        Context { terms: &mut self.terms, unreadable }
+    }
+
     /// Finds the matching jobs.
     pub(super) fn run(&mut self) -> Result<Outcome> {
+        self.run_for(None, true)
+    }
+
+    /// Finds the matching jobs, and hands them to a consumer until that has enough. Unless it `wants_all`, the search
+    /// then stops.
+    pub(super) fn run_for(&mut self, consumer: Option<&mut dyn Consumer>, wants_all: bool) -> Result<Outcome> {
         let (indexed, rest) = match &self.root {
             Node::Index(query) => (query.clone(), &[][..]),
             Node::And(parts) if let [Node::Index(query), rest @ ..] = &parts[..] => (query.clone(), rest),
@@ -112,17 +140,17 @@ impl<'a> Plan<'a> {
             deadline: self.deadline,
             unreadable: Unreadable::default(),
         };
-        let mut outcome = if rest.is_empty() {
-            Outcome { matched: self.snapshot.select(&possible)?, ..Outcome::default() }
-        } else {
-            evaluator.search_newest_first(&possible, rest)?
-        };
-        outcome.unreadable = evaluator.unreadable;
         let damaged = self.snapshot.find(&JobQuery::has(UNREADABLE_COLUMN).and(self.within.clone()))?;
         if !damaged.is_empty() {
-            outcome.unreadable.jobs |= damaged;
-            outcome.unreadable.causes.insert(StoreError::Damaged("a job's records cannot be read".to_owned()));
+            evaluator.unreadable.jobs |= damaged;
+            evaluator.unreadable.causes.insert(StoreError::Damaged("a job's records cannot be read".to_owned()));
         }
+        let mut outcome = if rest.is_empty() && consumer.is_none() {
+            Outcome { matched: self.snapshot.select(&possible)?, ..Outcome::default() }
+        } else {
+            evaluator.search_newest_first(&possible, rest, consumer, wants_all)?
+        };
+        outcome.unreadable = evaluator.unreadable;
         // Under a negation, a job that cannot be read would pass for one that lacks the text.
         let unreadable = JobSet::from(outcome.unreadable.jobs.clone());
         outcome.matched = outcome.matched.without(&unreadable);
@@ -249,8 +277,14 @@ struct Evaluator<'a> {
 }
 
 impl Evaluator<'_> {
-    /// Finds those of the `possible` jobs that meet all `nodes`, newest first until the deadline.
-    fn search_newest_first(&mut self, possible: &JobQuery, nodes: &[Node]) -> Result<Outcome> {
+    /// Finds those of the `possible` jobs that meet all `nodes`, newest first until the deadline. See [`Plan::run_for`].
+    fn search_newest_first(
+        &mut self,
+        possible: &JobQuery,
+        nodes: &[Node],
+        mut consumer: Option<&mut dyn Consumer>,
+        wants_all: bool,
+    ) -> Result<Outcome> {
         let snapshot = self.snapshot;
         let all = snapshot.select(possible)?;
         let pages: Box<dyn Iterator<Item = Result<JobRows>>> = match &all {
@@ -270,8 +304,22 @@ impl Evaluator<'_> {
             let mut waiting = Vec::from_iter(rows.iter().map(|row| (row.rank(), row.no)));
             while !waiting.is_empty() {
                 let jobs = take_first(&mut waiting, batch_size);
-                match self.matching_all(nodes, &rows, jobs.clone()) {
-                    Ok(found) => matched |= found,
+                let flow = self.matching_all(nodes, &rows, jobs.clone()).and_then(|found| {
+                    matched |= &found;
+                    let Some(consumer) = &mut consumer else { return Ok(ControlFlow::Continue(())) };
+                    let mut found = Vec::from_iter(rows.of(&(found - &self.unreadable.jobs)).copied());
+                    found.sort_unstable_by_key(JobRow::rank);
+                    consumer.take(&found, &mut Context { terms: self.terms, unreadable: &mut self.unreadable })
+                });
+                match flow {
+                    Ok(ControlFlow::Continue(())) => {}
+                    Ok(ControlFlow::Break(())) if nodes.is_empty() => {
+                        return Ok(Outcome { matched: all, ..Outcome::default() });
+                    }
+                    Ok(ControlFlow::Break(())) if wants_all => consumer = None,
+                    Ok(ControlFlow::Break(())) => {
+                        return Ok(Outcome { matched: matched.into(), stopped_early: true, ..Outcome::default() });
+                    }
                     Err(StoreError::OutOfTime) => {
                         let unsearched = all.without(&searched.into());
                         let outcome = Outcome { matched: matched.into(), unsearched, ..Outcome::default() };

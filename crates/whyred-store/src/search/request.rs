@@ -1,9 +1,11 @@
 //! What a search is asked for.
 
 use jiff::Timestamp;
-use whyred_query::{Query, Term};
+use serde::{Deserialize, Serialize};
+use whyred_query::{Expr, Query, Term};
 
 use super::order::Position;
+use super::pipeline::RowPosition;
 use crate::deadline::Deadline;
 
 /// Only this many of the first terms of a long paste have their lines looked up.
@@ -16,22 +18,63 @@ pub struct Search<'a> {
     /// The time that `since:` counts back from.
     pub now: Timestamp,
     pub deadline: Deadline<'a>,
-    /// The most hits to return.
+    /// The most hits or rows to return.
     pub limit: usize,
     /// Where the page before ended.
-    pub after: Option<&'a Position>,
+    pub after: Option<&'a PageEnd>,
     /// The most matching lines per hit.
     pub max_matches: usize,
     /// How many lines to quote before and after each matching line.
-    pub context: u64,
-    pub max_groups: usize,
+    pub context: [u64; 2],
+    /// False if the search may stop once its page is full, without counting all matching jobs.
+    pub wants_total: bool,
+    pub limits: PipelineLimits,
+    /// The expanded form of `is:known`, if a stage reads the column `verdict`.
+    pub known: Option<&'a Expr>,
     /// A term for each line of a paste of several. A hit's matches then start where most of them stand together.
     pub pasted_lines: &'a [Term],
 }
 
+/// How much the stages of one query may hold in memory.
+#[derive(Clone, Copy, Debug)]
+pub struct PipelineLimits {
+    /// The most groups of a reply.
+    pub max_groups: usize,
+    /// The most bytes, as estimated, of the rows that are being sorted and of the groups.
+    pub max_memory: u64,
+}
+
+/// Where a page of results ends.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum PageEnd {
+    /// The end of a page of jobs in an order that the job index gives.
+    Job(Position),
+    /// The end of a page that stages have made row by row.
+    Row(RowPosition),
+}
+
+impl Default for PipelineLimits {
+    fn default() -> Self {
+        Self { max_groups: 10_000, max_memory: 256 << 20 }
+    }
+}
+
 impl<'a> Search<'a> {
     /// Builds a search that counts jobs and returns no hits.
-    pub fn new(query: &'a Query, now: Timestamp, deadline: Deadline<'a>, max_groups: usize) -> Self {
-        Self { query, now, deadline, limit: 0, after: None, max_matches: 0, context: 0, max_groups, pasted_lines: &[] }
+    pub fn new(query: &'a Query, now: Timestamp, deadline: Deadline<'a>, limits: PipelineLimits) -> Self {
+        Self {
+            query,
+            now,
+            deadline,
+            limit: 0,
+            after: None,
+            max_matches: 0,
+            context: [0, 0],
+            wants_total: true,
+            limits,
+            known: None,
+            pasted_lines: &[],
+        }
     }
 }

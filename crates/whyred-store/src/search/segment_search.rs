@@ -1,8 +1,10 @@
 //! Searches one segment for one text term. A block is read once at most, and only when a chunk needs it.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::ops::Range;
+use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use memchr::{memchr, memchr_iter};
 use roaring::RoaringBitmap;
 use whyred_query::{Matcher, Prefilter};
 
@@ -15,6 +17,9 @@ use crate::snapshot::Snapshot;
 /// This many of the first blocks with a match go into the cache, since the hits will quote them.
 const BLOCKS_KEPT: u64 = 48;
 
+/// What a kept line takes besides its text.
+const KEPT_LINE_BYTES: usize = 48;
+
 /// The matches of a term that have been found in one segment so far. Several threads can search with it at once.
 pub(super) struct SegmentSearch {
     segment: Arc<Segment>,
@@ -24,20 +29,28 @@ pub(super) struct SegmentSearch {
     /// A bit for each line, set once its block has been read and it matched.
     matching_lines: Vec<AtomicU64>,
     blocks_kept: AtomicU64,
+    /// The bytes that the search may still spend on keeping the text of matching lines, in all of its segments.
+    text_budget: Arc<AtomicIsize>,
 }
 
 /// Summarises the matching lines of one block.
-#[derive(Clone)]
 struct BlockMatches {
     /// The range from the first matching line to the last.
     span: Run,
     /// The slot of the last chunk that uses any of the matching lines.
     last_chunk: u32,
+    /// The matching lines by their numbers in ascending order, if the budget allowed for keeping them.
+    texts: Vec<(u32, Arc<str>)>,
 }
 
 impl SegmentSearch {
     /// Asks the block index for candidate blocks. Returns None if the segment has none.
-    pub(super) fn new(snapshot: &Snapshot<'_>, id: SegmentId, prefilter: &Prefilter) -> Result<Option<Self>> {
+    pub(super) fn new(
+        snapshot: &Snapshot<'_>,
+        id: SegmentId,
+        prefilter: &Prefilter,
+        text_budget: Arc<AtomicIsize>,
+    ) -> Result<Option<Self>> {
         let candidates = snapshot.logs().candidates(id, prefilter)?;
         if candidates.as_ref().is_some_and(RoaringBitmap::is_empty) {
             return Ok(None);
@@ -47,7 +60,7 @@ impl SegmentSearch {
         let state = |block| if is_candidate(block) { OnceLock::new() } else { OnceLock::from(Ok(None)) };
         let blocks = (0..segment.block_count()).map(state).collect();
         let matching_lines = (0..segment.line_count().div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
-        Ok(Some(Self { segment, blocks, matching_lines, blocks_kept: AtomicU64::new(0) }))
+        Ok(Some(Self { segment, blocks, matching_lines, blocks_kept: AtomicU64::new(0), text_budget }))
     }
 
     /// Returns the span of a block's matches. Returns `Some(None)` if the chunk in `slot` cannot have any of them, and
@@ -110,17 +123,19 @@ impl SegmentSearch {
         Ok(false)
     }
 
-    /// Returns the positions of a chunk's first `limit` matching lines within the chunk.
-    pub(super) fn matching_indexes(
+    /// Returns the first `limit` matching lines among those of a chunk that have these positions within it. Each comes
+    /// as its position and its number in the segment.
+    pub(super) fn matching_in_chunk(
         &self,
         matcher: &Matcher,
         slot: u32,
+        positions: Range<u32>,
         limit: usize,
         deadline: Deadline<'_>,
-    ) -> Result<Vec<u64>> {
+    ) -> Result<Vec<(u32, u32)>> {
         let segment = &*self.segment;
-        let mut indexes = Vec::new();
-        let mut run_index = 0;
+        let mut found = Vec::new();
+        let mut run_position = 0;
         let (mut block_lines, mut span) = (0..0, None);
         let possible = |&block: &u32| self.known_span(block, slot).unwrap_or_else(|| Some(segment.block_lines(block)));
         let possible: Vec<Run> = segment.chunk(slot)?.blocks.iter().filter_map(possible).collect();
@@ -129,26 +144,43 @@ impl SegmentSearch {
             next.is_some_and(|span| span.start < run.end)
         };
         for run in segment.runs(slot)?.iter() {
-            let mut start = if is_possible(run) { run.start } else { run.end };
-            while start < run.end {
-                if indexes.len() == limit {
-                    return Ok(indexes);
+            if run_position >= positions.end {
+                break;
+            }
+            let length = run.end - run.start;
+            let wanted = run.start + positions.start.saturating_sub(run_position).min(length)
+                ..run.start + (positions.end - run_position).min(length);
+            let mut start = if !wanted.is_empty() && is_possible(&wanted) { wanted.start } else { wanted.end };
+            while start < wanted.end {
+                if found.len() == limit {
+                    return Ok(found);
                 }
                 if !block_lines.contains(&start) {
                     let block = segment.block_of(start);
                     (block_lines, span) = (segment.block_lines(block), self.read_block(matcher, block, deadline)?);
                 }
-                let end = block_lines.end.min(run.end);
-                let in_span = span.iter().flat_map(|span| start.max(span.start)..end.min(span.end));
-                let matching = in_span.filter(|&number| self.any_matches(&(number..number + 1)));
-                indexes.extend(
-                    matching.map(|number| run_index + u64::from(number - run.start)).take(limit - indexes.len()),
+                let end = block_lines.end.min(wanted.end);
+                let in_span =
+                    span.iter().flat_map(|span| self.matches_within(start.max(span.start)..end.min(span.end)));
+                found.extend(
+                    in_span.map(|number| (run_position + number - run.start, number)).take(limit - found.len()),
                 );
                 start = end;
             }
-            run_index += u64::from(run.end - run.start);
+            run_position += length;
         }
-        Ok(indexes)
+        Ok(found)
+    }
+
+    /// Returns the text of a line that has been found to match, by its number in the segment.
+    pub(super) fn text(&self, number: u32) -> Result<Arc<str>> {
+        let block = self.segment.block_of(number);
+        if let Some(Ok(Some(BlockMatches { texts, .. }))) = self.blocks[block as usize].get()
+            && let Ok(index) = texts.binary_search_by_key(&number, |&(number, _)| number)
+        {
+            return Ok(texts[index].1.clone());
+        }
+        Ok(self.segment.block(block)?.line(number - self.segment.block_lines(block).start).into())
     }
 
     /// Searches a block unless it has been searched already, and returns the span of its matches.
@@ -159,7 +191,7 @@ impl SegmentSearch {
         let read = || {
             let segment = &*self.segment;
             let first_line = segment.block_lines(block).start;
-            let (mut span, mut searched): (Option<Run>, _) = (None, Ok(()));
+            let (mut span, mut searched, mut texts): (Option<Run>, _, _) = (None, Ok(()), Vec::new());
             segment.scan_block(block, |text| {
                 // The outcome is kept, so a block that is begun gets the time that the hits would give it.
                 searched = matcher.find_in_block(text, &|| deadline.for_hits().check(), |index| {
@@ -169,13 +201,50 @@ impl SegmentSearch {
                     let span = span.get_or_insert(number..number);
                     *span = span.start.min(number)..span.end.max(number + 1);
                 });
+                texts = span.clone().map(|span| self.keep_texts(text, first_line, span)).unwrap_or_default();
                 span.is_some() && self.blocks_kept.fetch_add(1, Ordering::Relaxed) < BLOCKS_KEPT
             })?;
             searched?;
             let last_chunk = || segment.last_chunk_with(block, |lines| self.any_matches(lines));
-            span.map(|span| Ok(BlockMatches { span, last_chunk: last_chunk()? })).transpose()
+            span.map(|span| Ok(BlockMatches { span, last_chunk: last_chunk()?, texts })).transpose()
         };
-        Ok(self.blocks[block as usize].get_or_init(read).clone()?.map(|matches| matches.span))
+        let matches = self.blocks[block as usize].get_or_init(read).as_ref().map_err(StoreError::clone)?;
+        Ok(matches.as_ref().map(|matches| matches.span.clone()))
+    }
+
+    /// Copies the matching lines out of a block's text, unless the budget is spent.
+    fn keep_texts(&self, block_text: &str, first_line: u32, span: Run) -> Vec<(u32, Arc<str>)> {
+        if self.text_budget.load(Ordering::Relaxed) <= 0 {
+            return Vec::new();
+        }
+        let mut starts = std::iter::once(0).chain(memchr_iter(b'\n', block_text.as_bytes()).map(|end| end + 1));
+        let (mut texts, mut bytes, mut next_line) = (Vec::new(), 0, first_line);
+        for number in self.matches_within(span) {
+            let rest = &block_text[starts.nth((number - next_line) as usize).unwrap_or(block_text.len())..];
+            let line = &rest[..memchr(b'\n', rest.as_bytes()).unwrap_or(rest.len())];
+            next_line = number + 1;
+            bytes += line.len() + KEPT_LINE_BYTES;
+            texts.push((number, line.into()));
+        }
+        self.text_budget.fetch_sub(bytes as isize, Ordering::Relaxed);
+        texts
+    }
+
+    /// Returns the numbers of those lines of a run that have been found to match.
+    fn matches_within(&self, run: Run) -> impl Iterator<Item = u32> {
+        let mut next = run.start;
+        std::iter::from_fn(move || {
+            while next < run.end {
+                let bits = self.matching_lines[next as usize / 64].load(Ordering::Relaxed) >> (next % 64);
+                if bits == 0 {
+                    next = (next / 64 + 1) * 64;
+                } else {
+                    next += bits.trailing_zeros() + 1;
+                    return (next <= run.end).then_some(next - 1);
+                }
+            }
+            None
+        })
     }
 
     /// Returns true if any line of a non-empty run has been found to match.

@@ -1,11 +1,12 @@
 //! Finds the jobs that hold one text term: in their names, annotations and failed tests, or in their logs.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering};
 
 use foldhash::HashMap;
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
-use whyred_query::{Matcher, Prefilter, Term};
+use whyred_query::{Matcher, Prefilter, Term, TextColumn};
 
 use super::segment_search::SegmentSearch;
 use super::unreadable::Unreadable;
@@ -29,13 +30,27 @@ pub(super) struct TermSearch {
     prefilter: Arc<Prefilter>,
     /// The segments that have come up so far. A segment with no candidate block has None.
     segments: HashMap<SegmentId, Option<SegmentSearch>>,
+    /// The bytes that may still be spent on keeping the text of matching lines. At first there are none.
+    text_budget: Arc<AtomicIsize>,
 }
 
 impl TermSearch {
     pub(super) fn new(term: &Term, is_wanted: bool) -> Self {
         let matcher = Matcher::new(term);
         let prefilter = Arc::new(matcher.prefilter());
-        Self { term: term.clone(), matcher, is_wanted, prefilter, segments: HashMap::default() }
+        Self {
+            term: term.clone(),
+            matcher,
+            is_wanted,
+            prefilter,
+            segments: HashMap::default(),
+            text_budget: Arc::default(),
+        }
+    }
+
+    /// Keeps up to `bytes` of matching lines from now on, so that reading all of them unpacks no block a second time.
+    pub(super) fn keep_texts(&self, bytes: usize) {
+        self.text_budget.store(bytes as isize, Ordering::Relaxed);
     }
 
     /// Returns those of `jobs` that hold the term. Jobs that cannot be read go into `unreadable`.
@@ -48,10 +63,10 @@ impl TermSearch {
         unreadable: &mut Unreadable,
     ) -> Result<RoaringBitmap> {
         deadline.check()?;
-        let mut matched = self.matching_in_text_columns(snapshot, jobs, deadline)?;
+        let mut matched = self.matching_in_columns(snapshot, &self.matcher.text_columns(), jobs, deadline)?;
         let mut in_doubt = Vec::new();
         let undecided = jobs - &matched;
-        snapshot.logs().preload_candidates(&undecided, &self.prefilter)?;
+        self.announce(snapshot, &undecided)?;
         for row in rows.of(&undecided) {
             let places = snapshot.logs().chunk_places(row);
             match places.and_then(|places| self.prepare(snapshot, &places, deadline).map(|()| places)) {
@@ -72,20 +87,25 @@ impl TermSearch {
         Ok(matched)
     }
 
-    /// Returns those of `jobs` that hold the term outside their logs. A line that many jobs share is tested once.
-    fn matching_in_text_columns(
+    /// Announces that the logs of these jobs are about to be searched, so that a remote index is asked only once.
+    pub(super) fn announce(&self, snapshot: &Snapshot<'_>, jobs: &RoaringBitmap) -> Result<()> {
+        snapshot.logs().preload_candidates(jobs, &self.prefilter)
+    }
+
+    /// Returns those of `jobs` that hold the term in these columns. A line that many jobs share is tested once.
+    pub(super) fn matching_in_columns(
         &self,
         snapshot: &Snapshot<'_>,
+        columns: &[TextColumn],
         jobs: &RoaringBitmap,
         deadline: Deadline<'_>,
     ) -> Result<RoaringBitmap> {
-        let columns = self.matcher.text_columns();
         let mut matched = RoaringBitmap::new();
         if columns.is_empty() {
             return Ok(matched);
         }
         let proposed = snapshot.find(&JobQuery::among(jobs).and(JobQuery::MayHold(self.prefilter.clone())))?;
-        for column in columns {
+        for &column in columns {
             let undecided = &proposed - &matched;
             if undecided.is_empty() {
                 break;
@@ -119,12 +139,11 @@ impl TermSearch {
             if numbers.len() == limit {
                 break;
             }
-            let Some(search) = self.search_in(place).filter(|search| search.may_match(place.slot)) else { continue };
-            let skipped_in_chunk = (skipped + 1).saturating_sub(*lines.start()) as usize;
-            let wanted = limit - numbers.len() + skipped_in_chunk;
-            let indexes = search.matching_indexes(&self.matcher, place.slot, wanted, deadline)?;
-            numbers.extend(indexes.into_iter().map(|index| lines.start() + index).filter(|&line| line > skipped));
-            numbers.truncate(limit);
+            let Some(search) = self.search_that_may_match(place) else { continue };
+            let positions = (skipped + 1).saturating_sub(*lines.start()) as u32..u32::MAX;
+            let found =
+                search.matching_in_chunk(&self.matcher, place.slot, positions, limit - numbers.len(), deadline)?;
+            numbers.extend(found.into_iter().map(|(position, _)| lines.start() + u64::from(position)));
         }
         Ok(numbers)
     }
@@ -139,7 +158,8 @@ impl TermSearch {
         for place in places {
             if !self.segments.contains_key(&place.segment) {
                 deadline.check()?;
-                self.segments.insert(place.segment, SegmentSearch::new(snapshot, place.segment, &self.prefilter)?);
+                let search = SegmentSearch::new(snapshot, place.segment, &self.prefilter, self.text_budget.clone())?;
+                self.segments.insert(place.segment, search);
             }
         }
         Ok(())
@@ -149,11 +169,17 @@ impl TermSearch {
         self.segments.get(&place.segment)?.as_ref()
     }
 
-    fn may_match(&self, places: &[ChunkPlace]) -> bool {
-        places.iter().any(|place| self.search_in(place).is_some_and(|search| search.may_match(place.slot)))
+    /// Returns the search in a chunk's segment, unless it is known that the chunk has no match.
+    pub(super) fn search_that_may_match(&self, place: &ChunkPlace) -> Option<&SegmentSearch> {
+        self.search_in(place).filter(|search| search.may_match(place.slot))
     }
 
-    fn log_matches(&self, places: &[ChunkPlace], deadline: Deadline<'_>) -> Result<bool> {
+    fn may_match(&self, places: &[ChunkPlace]) -> bool {
+        places.iter().any(|place| self.search_that_may_match(place).is_some())
+    }
+
+    /// Returns true if a line of these chunks matches. [`Self::prepare`] must have been called with them.
+    pub(super) fn log_matches(&self, places: &[ChunkPlace], deadline: Deadline<'_>) -> Result<bool> {
         deadline.check()?;
         for place in places {
             if let Some(search) = self.search_in(place)

@@ -25,7 +25,7 @@ impl Block {
         Self { text, ends: OnceLock::new() }
     }
 
-    pub(super) fn line(&self, index: u32) -> &str {
+    pub(crate) fn line(&self, index: u32) -> &str {
         &self.text[self.bounds(index)]
     }
 

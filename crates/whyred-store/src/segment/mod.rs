@@ -157,6 +157,12 @@ mod tests {
             let mut visited = Vec::new();
             segment.visit_lines(slot, 1, 50, |text| visited.push(text.to_owned())).unwrap();
             assert!(visited == expected, "chunk {slot}");
+            let has_valid_seconds = |raw_line: &&[u8]| !raw_line.starts_with(b"2025-04-07T12:58:60Z");
+            let every_third =
+                (0..).zip(line::split(raw)).step_by(3).filter(|(_, raw_line)| has_valid_seconds(raw_line));
+            let (wanted, times): (Vec<u32>, Vec<_>) =
+                every_third.map(|(position, raw_line)| (position, line::RawLine::parse(raw_line).time())).unzip();
+            assert_eq!(segment.times(slot, &wanted).unwrap(), times, "chunk {slot}");
         }
     }
 

@@ -4,6 +4,9 @@
 //! are delta encoded. A delta's bit length and first three bits form its class, which compresses well. Its other bits
 //! are noise, and are bit-packed separately.
 
+use std::cell::LazyCell;
+
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use whyred_model::line::{RawLine, Stamp};
 
@@ -100,36 +103,48 @@ impl<'a> PrefixWriter<'a> {
     }
 }
 
+/// Decodes the seconds of a chunk's timestamps, one line after the other.
+struct TickReader<'a> {
+    classes: std::slice::Iter<'a, u8>,
+    low_bits: std::slice::Iter<'a, u8>,
+    waiting: BitBuffer,
+    ticks: u64,
+}
+
+impl<'a> TickReader<'a> {
+    fn new(classes: &'a [u8], low_bits: &'a [u8]) -> Self {
+        Self { classes: classes.iter(), low_bits: low_bits.iter(), waiting: BitBuffer::default(), ticks: 0 }
+    }
+
+    /// Returns the ticks of the next line that has a timestamp.
+    fn next(&mut self) -> Result<u64> {
+        let missing = || StoreError::Damaged("a chunk lacks a time".to_owned());
+        let mut class = *self.classes.next().ok_or_else(missing)?;
+        if class == RESTART {
+            class = *self.classes.next().ok_or_else(missing)?;
+            self.ticks = 0;
+        }
+        let low_count = u32::from(class / 4).saturating_sub(1);
+        while self.waiting.count < low_count {
+            self.waiting.put(u64::from(*self.low_bits.next().ok_or_else(missing)?), 8);
+        }
+        self.ticks += (u64::from(class) - u64::from(low_count) * 4) << low_count | self.waiting.take(low_count);
+        Ok(self.ticks)
+    }
+}
+
 /// Writes the raw lines to `out`; `write_body` adds the next line's body.
 pub(super) fn restore(
-    parts: &[Vec<u8>; 3],
+    [shapes, classes, low_bits]: &[Vec<u8>; 3],
     out: &mut Vec<u8>,
     mut write_body: impl FnMut(&mut Vec<u8>) -> Result<()>,
 ) -> Result<()> {
-    let [shapes, classes, low_bits] = parts;
-    let mut classes = classes.iter();
-    let mut low_bits = low_bits.iter();
-    let mut waiting = BitBuffer::default();
-    let mut ticks = 0;
-    let mut next_ticks = || {
-        let mut class = *classes.next()?;
-        if class == RESTART {
-            class = *classes.next()?;
-            ticks = 0;
-        }
-        let low_count = u32::from(class / 4).saturating_sub(1);
-        while waiting.count < low_count {
-            waiting.put(u64::from(*low_bits.next()?), 8);
-        }
-        ticks += (u64::from(class) - u64::from(low_count) * 4) << low_count | waiting.take(low_count);
-        Some(ticks)
-    };
+    let mut ticks = TickReader::new(classes, low_bits);
     for (shape, count) in postcard::from_bytes::<Vec<(Shape<'_>, u32)>>(shapes)? {
         for _ in 0..count {
             out.extend_from_slice(shape.lead);
             if let Some(fraction_digits) = shape.fraction_digits {
-                let ticks = next_ticks().ok_or_else(|| StoreError::Damaged("a chunk lacks a time".to_owned()))?;
-                Stamp { ticks, fraction_digits }.write(out);
+                Stamp { ticks: ticks.next()?, fraction_digits }.write(out);
             }
             out.extend_from_slice(shape.tail);
             write_body(out)?;
@@ -137,4 +152,28 @@ pub(super) fn restore(
         }
     }
     Ok(())
+}
+
+/// Returns the time in the prefix of each wanted line, if it has one. `wanted` holds positions in ascending order.
+pub(super) fn times([shapes, classes, low_bits]: &[Vec<u8>; 3], wanted: &[u32]) -> Result<Vec<Option<Timestamp>>> {
+    let mut ticks = TickReader::new(classes, low_bits);
+    let mut times = Vec::with_capacity(wanted.len());
+    let mut position = 0;
+    for (Shape { lead, fraction_digits, .. }, count) in postcard::from_bytes::<Vec<(Shape<'_>, u32)>>(shapes)? {
+        let stamp = Some(Stamp { ticks: 0, fraction_digits: 0 });
+        let minute = LazyCell::new(|| RawLine { lead, stamp, tail: b"", body: b"", ending: b"" }.time());
+        for _ in 0..count {
+            let Some(&next_wanted) = wanted.get(times.len()) else { return Ok(times) };
+            let seconds = fraction_digits.map(|digits| ticks.next().map(|ticks| (ticks, digits))).transpose()?;
+            if position == next_wanted {
+                times.push(seconds.and_then(|(ticks, digits)| {
+                    let nanoseconds = ticks * 10u64.pow(9 - u32::from(digits));
+                    (*minute)?.checked_add(SignedDuration::from_nanos(nanoseconds as i64)).ok()
+                }));
+            }
+            position += 1;
+        }
+    }
+    times.resize(wanted.len(), None);
+    Ok(times)
 }

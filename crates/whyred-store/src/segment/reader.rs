@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 use whyred_model::Digest;
+use whyred_model::line::RawLine;
 use zstd::zstd_safe::{DCtx, get_error_name};
 
 use super::block::{Block, RawBlock};
@@ -17,6 +19,8 @@ use super::{Cache, ChunkEntry, Directory, FOOTER_BYTES, Frame, MAGIC, MAX_FRAME_
 use crate::{Result, StoreError};
 
 const MAX_SCRATCH_BYTES: usize = 1 << 20;
+/// This many of a chunk's first lines show whether its timestamps are in the bodies.
+const LINES_PROBED: usize = 3;
 
 static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
 
@@ -135,6 +139,32 @@ impl Segment {
             Ok(())
         })?;
         Ok(raw)
+    }
+
+    /// Returns when each wanted line of a chunk was printed, if the line says so. `wanted` holds positions within the
+    /// chunk, in ascending order and each once.
+    pub(crate) fn times(&self, slot: u32, wanted: &[u32]) -> Result<Vec<Option<Timestamp>>> {
+        let (Some(&first), Some(&last)) = (wanted.first(), wanted.last()) else { return Ok(Vec::new()) };
+        let [shapes, classes, low_bits] = self.chunk(slot)?.prefixes.map(|frame| self.frame(frame));
+        let parts = [shapes?, classes?, low_bits?];
+        let mut times = prefixes::times(&parts, wanted)?;
+        // Buildkite's timestamps are terminal escapes, and so part of the bodies. Its logs have one on nearly every line.
+        let mut has_times_in_bodies = false;
+        if parts[1].is_empty() {
+            self.visit_bodies(slot, 0, LINES_PROBED, |body| {
+                has_times_in_bodies |= RawLine::parse(body).time().is_some()
+            })?;
+        }
+        if has_times_in_bodies {
+            let mut position = first;
+            self.visit_bodies(slot, first as usize, (last - first + 1) as usize, |body| {
+                if let Ok(index) = wanted.binary_search(&position) {
+                    times[index] = RawLine::parse(body).time();
+                }
+                position += 1;
+            })?;
+        }
+        Ok(times)
     }
 
     /// Calls `each` with `take` of a chunk's lines in their searchable form, after skipping `skip` lines.

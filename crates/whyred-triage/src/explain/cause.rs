@@ -39,7 +39,7 @@ pub struct Cause {
 }
 
 /// Returns the outside cause, if any, of each job of a run, in the order of `run`.
-pub(super) fn causes(run: &[&Job]) -> Vec<Option<Cause>> {
+pub fn causes(run: &[&Job]) -> Vec<Option<Cause>> {
     // A newer run or a person cancels the whole run, so one job's notice also explains the jobs that only have a log.
     let mut stated = run.iter().filter_map(|job| notice(job)).map(|(kind, _)| kind);
     let of_run = stated.find(|kind| matches!(kind, CauseKind::Superseded | CauseKind::User));

@@ -13,7 +13,7 @@ use whyred_model::{
     CauseKind, Conclusion, Diagnosis, ExcerptLine, Job, JobSummary, Level, Signature, Source, VerdictKind,
 };
 
-pub use self::cause::Cause;
+pub use self::cause::{Cause, causes};
 pub use self::explanation::{ExplainedJob, Failure, RunExplanation};
 pub use self::only_in::Separator;
 use crate::diagnosis::exit;
@@ -35,7 +35,7 @@ pub fn explain<L: LogText>(
 ) -> Result<RunExplanation, L::Error> {
     let mut run = run.to_vec();
     run.sort_by_key(|(job, _)| (job.summary.created, &job.summary.job, &job.summary.matrix.values, job.summary.id));
-    let causes = cause::causes(&run.iter().map(|(job, _)| *job).collect::<Vec<_>>());
+    let causes = causes(&run.iter().map(|(job, _)| *job).collect::<Vec<_>>());
     let mut jobs = Vec::new();
     for (&(job, log), cause) in run.iter().zip(causes) {
         jobs.push(ExplainedJob { tolerated: tolerated(job, log)?, ..explain_job(job, cause, history, issues) });

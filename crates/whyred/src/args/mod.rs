@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use whyred_model::time;
-use whyred_service::Scope;
+use whyred_service::{ExportFormat, Scope};
 
 pub(crate) use self::fields::FieldArgs;
 use crate::log_options::{LogFormat, LogLevel};
@@ -20,6 +20,8 @@ const QUERY_EXAMPLES: &str = "Examples:
   whyred search 'words:\"timeout connection\"'   # in any order
   whyred search '\"early EOF\" matrix:clang++ -branch:main since:7d'
   whyred search '/exit code 13[79]/ | count by matrix.1'
+  whyred search '/connect to (?<host>\\S+)/ | count by host'
+  whyred search 'is:failure | steps | stats p95(duration) by name'
   whyred search - < pasted-error.txt";
 const DELETE_EXAMPLES: &str = "Examples:
   whyred delete id:2e6eca521ba6495a
@@ -73,7 +75,7 @@ pub(crate) enum Command {
     /// Say why a run is red: what broke, on which configurations, and whether it is new
     #[command(after_help = EXPLAIN_EXAMPLES)]
     Explain(Box<ExplainArgs>),
-    /// Rank failures by the runs that they hit
+    /// Rank failures by the runs that they hit, or by the minutes that they cost
     Failures(FailuresArgs),
     /// Print a job's log
     Log(LogArgs),
@@ -233,6 +235,20 @@ pub(crate) struct FailuresArgs {
     /// Failures to show [default: 20]
     #[arg(short = 'n', long, value_name = "N")]
     pub(crate) limit: Option<usize>,
+    /// What to rank them by; minutes include the jobs that a failure cancelled
+    #[arg(long, default_value = "runs", ignore_case = true)]
+    pub(crate) sort: FailureRank,
+    /// How to print them; csv and jsonl give every failure, unless -n is given
+    #[arg(long, default_value = "text", ignore_case = true)]
+    pub(crate) format: SearchFormat,
+}
+
+// What `failures` ranks by.
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum FailureRank {
+    Runs,
+    Jobs,
+    Minutes,
 }
 
 #[derive(Args)]
@@ -248,11 +264,8 @@ pub(crate) struct SearchArgs {
     #[arg(long)]
     pub(crate) strict: bool,
     /// Show new matches as they come, after the last -n that there are
-    #[arg(long, conflicts_with = "cursor")]
+    #[arg(long, conflicts_with_all = ["cursor", "format", "only_matching"])]
     pub(crate) follow: bool,
-    /// How to print it; csv and jsonl give every job, unless -n is given
-    #[arg(long, default_value = "text", ignore_case = true, conflicts_with = "follow")]
-    pub(crate) format: SearchFormat,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -262,6 +275,17 @@ pub(crate) enum SearchFormat {
     Csv,
     #[value(alias = "ndjson")]
     Jsonl,
+}
+
+impl SearchFormat {
+    /// Returns the file format, unless this is a format for one page of results.
+    pub(crate) fn for_export(self) -> Option<ExportFormat> {
+        match self {
+            Self::Text | Self::Json => None,
+            Self::Csv => Some(ExportFormat::Csv),
+            Self::Jsonl => Some(ExportFormat::Jsonl),
+        }
+    }
 }
 
 // The flags of `saved add` that give the query an alert.
@@ -282,21 +306,36 @@ pub(crate) struct AlertArgs {
     pub(crate) cooldown: Option<String>,
 }
 
-// The paging flags that `search` and `saved run` share.
+// The flags for paging and printing that `search` and `saved run` share.
 #[derive(Args)]
 pub(crate) struct PageArgs {
-    /// Jobs to show [default: 20]
+    /// Jobs, lines or steps to show [default: 20]
     #[arg(short = 'n', long, value_name = "N")]
     pub(crate) limit: Option<usize>,
     /// Lines of the log to show around each match
     #[arg(short = 'C', long, value_name = "N", default_value_t = 0)]
     pub(crate) context: u64,
+    /// Lines to show before each match, in place of -C
+    #[arg(short = 'B', long, value_name = "N")]
+    pub(crate) before_context: Option<u64>,
+    /// Lines to show after each match, in place of -C
+    #[arg(short = 'A', long, value_name = "N")]
+    pub(crate) after_context: Option<u64>,
+    /// Print only the matching parts of lines, each on its own line; all of them, unless -n is given
+    #[arg(short = 'o', long, conflicts_with_all = ["format", "cursor", "max_matches"])]
+    pub(crate) only_matching: bool,
     /// Matching lines to show per job [default: 10]
     #[arg(short = 'm', long, value_name = "N")]
     pub(crate) max_matches: Option<usize>,
     /// Go on from the `next` of an earlier JSON reply
     #[arg(long)]
     pub(crate) cursor: Option<String>,
+    /// Stop once the page is full, without counting all matching jobs
+    #[arg(long)]
+    pub(crate) no_total: bool,
+    /// How to print it; csv and jsonl give every row, unless -n is given
+    #[arg(long, default_value = "text", ignore_case = true)]
+    pub(crate) format: SearchFormat,
 }
 
 #[derive(Args)]

@@ -21,7 +21,7 @@ pub(super) fn separate_from_flags(root: &Command, arguments: Vec<OsString>) -> V
         });
         spellings.chain([("--help".to_owned(), false), ("-h".to_owned(), false)]).find_map(|(name, takes_value)| {
             let value = argument.strip_prefix(&name)?;
-            let is_attached_number = ["-n", "-C"].contains(&name.as_str()) && value.parse::<u64>().is_ok();
+            let is_attached_number = ["-n", "-A", "-B", "-C"].contains(&name.as_str()) && value.parse::<u64>().is_ok();
             match value {
                 "" => Some(1 + usize::from(takes_value)),
                 _ => (takes_value && (value.starts_with('=') || is_attached_number)).then_some(1),
@@ -36,8 +36,10 @@ pub(super) fn separate_from_flags(root: &Command, arguments: Vec<OsString>) -> V
         match (width(&flags, &text), &mut query) {
             (Some(width), _) => kept.extend([argument].into_iter().chain(rest.by_ref().take(width - 1)).cloned()),
             (None, None) if ["search", "failures", "delete"].contains(&&*text) => {
-                if text == "delete" {
-                    flags = flags_of("delete").collect();
+                match &*text {
+                    "delete" => flags = flags_of("delete").collect(),
+                    "failures" => flags.extend(flags_of("failures")),
+                    _ => {}
                 }
                 kept.push(argument.clone());
                 query = Some(vec![OsString::from("--")]);

@@ -1,11 +1,11 @@
-//! Implements `whyred explain` and `whyred failures`.
+//! Implements `whyred explain`.
 
 use anyhow::{Context, Result, anyhow, bail};
 use indicatif::ProgressBar;
 use whyred_ingester::{IngestOptions, MemoryIngester};
-use whyred_service::{ExplainReply, FailuresRequest, explain_unstored};
+use whyred_service::{ExplainReply, explain_unstored};
 
-use crate::args::{ExplainArgs, ExplainFormat, FailuresArgs};
+use crate::args::{ExplainArgs, ExplainFormat};
 use crate::config::Settings;
 use crate::exit_status::ExitStatus;
 use crate::input::Input;
@@ -62,16 +62,4 @@ fn explain_files(args: &ExplainArgs, settings: &Settings, output: &Output) -> Re
         reply.warnings.extend(file.warnings.iter().map(|warning| format!("{}: {warning}", file.name)));
     }
     Ok((reply, if report.failed.is_empty() { ExitStatus::Done } else { ExitStatus::Failed }))
-}
-
-pub(crate) fn failures(args: &FailuresArgs, settings: &Settings, output: &Output) -> Result<ExitStatus> {
-    let request = FailuresRequest { q: super::search::query_text(&args.query)?, limit: args.limit };
-
-    let reply = target::connect(settings)?.call(request)?;
-    if output.is_json {
-        output.json(&reply)?;
-    } else {
-        render::failures_reply(&reply, output)?;
-    }
-    Ok(ExitStatus::Done)
 }

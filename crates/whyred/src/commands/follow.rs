@@ -21,6 +21,8 @@ pub(super) fn follow(q: String, args: &SearchArgs, settings: &Settings, output: 
         q,
         limit: page.limit.unwrap_or(0),
         context: page.context,
+        before: page.before_context,
+        after: page.after_context,
         max_matches: page.max_matches,
         strict: *strict,
         literal: *literal,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use whyred_service::{SavedList, SavedReply};
+use whyred_service::{SavedList, SavedReply, SearchRequest};
 use whyred_store::{Alert, SavedQuery};
 
 use super::search;
@@ -13,7 +13,7 @@ use crate::args::{AlertArgs, SavedCommand};
 use crate::config::{Settings, read_text};
 use crate::exit_status::ExitStatus;
 use crate::render::{Output, count};
-use crate::target::operations::{ImportSaved, ListSaved, PutSaved, RemoveSaved, RunSaved};
+use crate::target::operations::{GetSaved, ImportSaved, ListSaved, PutSaved, RemoveSaved};
 use crate::{render, target};
 
 /// The TOML file of saved queries. It has a table for each, in the order of their names, so a change makes a small
@@ -47,8 +47,8 @@ pub(crate) fn saved(command: SavedCommand, settings: &Settings, output: &Output)
     let connect = || target::connect(settings);
     match command {
         SavedCommand::Run { name, page } => {
-            let reply = connect()?.call(RunSaved { name: &name, page: search::page(&page) })?;
-            return search::show(&reply, output);
+            let q = connect()?.call(GetSaved { name: &name })?.query;
+            return search::run(SearchRequest { q, strict: true, ..SearchRequest::default() }, &page, settings, output);
         }
         SavedCommand::Add { name, query, description, issue, remedy, alert } => {
             let entry = Entry { query, description, issue, remedy, alert: alert_of(alert) };

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use whyred_service::{Export, ExportFormat, SearchReply, SearchRequest};
+use anyhow::{Context, Result, bail, ensure};
+use whyred_query::{Expr, Query, RowKind, Stage};
+use whyred_service::{AllPages, Export, SearchReply, SearchRequest};
 
-use crate::args::{PageArgs, SearchArgs, SearchFormat};
+use crate::args::{PageArgs, SearchArgs};
 use crate::config::{Settings, read_text};
 use crate::exit_status::ExitStatus;
 use crate::render::Output;
@@ -16,32 +17,103 @@ pub(crate) fn search(args: &SearchArgs, settings: &Settings, output: &Output) ->
     if args.follow {
         return super::follow::follow(q, args, settings, output);
     }
-    let request = SearchRequest { q, literal: args.literal, strict: args.strict, ..page(&args.page) };
+    run(
+        SearchRequest { q, literal: args.literal, strict: args.strict, ..SearchRequest::default() },
+        &args.page,
+        settings,
+        output,
+    )
+}
 
-    match args.format {
-        SearchFormat::Csv => export(Export::new(request, ExportFormat::Csv), settings, output),
-        SearchFormat::Jsonl => export(Export::new(request, ExportFormat::Jsonl), settings, output),
-        SearchFormat::Text | SearchFormat::Json => {
-            let reply = target::connect(settings)?.call(request)?;
-            show(&reply, output)
-        }
+/// Runs the query of a request with these flags for paging and printing. The exit status says whether it found anything.
+pub(super) fn run(
+    request: SearchRequest,
+    flags: &PageArgs,
+    settings: &Settings,
+    output: &Output,
+) -> Result<ExitStatus> {
+    if flags.only_matching {
+        return print_matching_parts(request, flags.limit, settings, output);
     }
+    let request = SearchRequest {
+        limit: flags.limit,
+        context: flags.context,
+        before: flags.before_context,
+        after: flags.after_context,
+        max_matches: flags.max_matches,
+        cursor: flags.cursor.clone(),
+        total: flags.no_total.then_some(false),
+        ..request
+    };
+    if let Some(format) = flags.format.for_export() {
+        return export(Export::new(request, format), settings, output);
+    }
+    let reply = target::connect(settings)?.call(request)?;
+    if output.is_json {
+        output.json(&reply)?;
+    } else {
+        render::search_reply(&reply, output)?;
+    }
+    Ok(status(reply.has_results()))
 }
 
 fn export(mut export: Export, settings: &Settings, output: &Output) -> Result<ExitStatus> {
-    ensure!(!output.is_json, "--json and --format ask for different things; give one of them");
-    let mut total = 0;
+    output.refuse_json("--format")?;
+    let mut has_results = None;
     while let Some(request) = export.next_request() {
-        let reply = target::connect(settings)?.call(request.clone())?;
+        let reply = target::connect(settings)?.call(request)?;
         output.print(&export.write(&reply)?)?;
-        if request.cursor.is_none() {
-            for warning in &reply.warnings {
-                output.warn(warning);
-            }
-        }
-        total = reply.total;
+        has_results.get_or_insert_with(|| first_page(&reply, output));
     }
-    Ok(if total == 0 { ExitStatus::NothingMatched } else { ExitStatus::Done })
+    Ok(status(has_results == Some(true)))
+}
+
+/// Prints every match of the query's text on a line of its own, as `rg -o` does.
+fn print_matching_parts(
+    request: SearchRequest,
+    limit: Option<usize>,
+    settings: &Settings,
+    output: &Output,
+) -> Result<ExitStatus> {
+    output.refuse_json("-o")?;
+    // A search settles whether the text is a query or literal text.
+    let first = SearchRequest { limit: Some(0), total: Some(false), ..request };
+    let reply = target::connect(settings)?.call(first)?;
+    let Query { filter, stages } = reply.query.typed().clone();
+    let stages = match stages.result() {
+        RowKind::Lines => stages,
+        RowKind::Jobs => stages.prefix(stages.len(), Some(Stage::Lines)),
+        other => {
+            bail!("-o prints parts of lines, and this query gives {}s; leave out -o or its last stages", other.noun())
+        }
+    };
+    let has_text = |leaf: &&Expr| !matches!(leaf, Expr::Filter(_));
+    ensure!(
+        filter.positive_leaves().iter().any(has_text),
+        "-o prints what the query's text matches, and it has no text"
+    );
+    first_page(&reply, output);
+    let q = Query { filter, stages }.to_string();
+    let mut pages = AllPages::new(SearchRequest { q, limit, strict: true, ..SearchRequest::default() });
+    let mut has_printed = false;
+    while let Some(request) = pages.next_request() {
+        let reply = target::connect(settings)?.call(request)?;
+        pages.advance(&reply)?;
+        let parts = render::matching_parts(reply.rows.as_deref().unwrap_or_default());
+        has_printed |= !parts.is_empty();
+        output.print(&parts)?;
+    }
+    Ok(status(has_printed))
+}
+
+/// Prints the warnings of the first of many pages, and returns true if the query has results.
+fn first_page(reply: &SearchReply, output: &Output) -> bool {
+    reply.warnings.iter().for_each(|warning| output.warn(warning));
+    reply.has_results()
+}
+
+fn status(has_results: bool) -> ExitStatus {
+    if has_results { ExitStatus::Done } else { ExitStatus::NothingMatched }
 }
 
 /// Joins the words of a query, or reads the query from standard input if the only word is `-`.
@@ -50,25 +122,4 @@ pub(super) fn query_text(words: &[String]) -> Result<String> {
         [only] if only == "-" => read_text(Path::new("-")).context("cannot read the query from standard input"),
         words => Ok(words.join(" ")),
     }
-}
-
-/// Returns a request that has the paging flags and an empty query.
-pub(super) fn page(args: &PageArgs) -> SearchRequest {
-    SearchRequest {
-        limit: args.limit,
-        context: args.context,
-        max_matches: args.max_matches,
-        cursor: args.cursor.clone(),
-        ..SearchRequest::default()
-    }
-}
-
-/// Prints a search's reply, and returns an exit status that says whether anything matched.
-pub(super) fn show(reply: &SearchReply, output: &Output) -> Result<ExitStatus> {
-    if output.is_json {
-        output.json(reply)?;
-    } else {
-        render::search_reply(reply, output)?;
-    }
-    Ok(if reply.total == 0 { ExitStatus::NothingMatched } else { ExitStatus::Done })
 }

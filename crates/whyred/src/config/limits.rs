@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use whyred_formats::{ReadLimits, Safeguards, Secrets};
 use whyred_query::QueryLimits;
 use whyred_service::Limits;
+use whyred_store::PipelineLimits;
 
 use super::settings::Settings;
 
@@ -30,7 +31,7 @@ impl Settings {
             search_timeout: search.timeout,
             max_query_size: search.max_query_size.as_u64(),
             max_terms: search.max_terms,
-            max_groups: search.max_groups,
+            pipeline: PipelineLimits { max_groups: search.max_groups, max_memory: search.max_memory.as_u64() },
             query,
             max_body_size: self.ingest.max_body_size.as_u64(),
             max_batch_size: self.ingest.max_batch_size.as_u64(),

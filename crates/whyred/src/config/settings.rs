@@ -108,6 +108,8 @@ pub(crate) struct SearchSettings {
     pub(super) max_regex_size: ByteSize,
     #[serde(deserialize_with = "positive")]
     pub(super) max_groups: usize,
+    #[serde(deserialize_with = "size")]
+    pub(super) max_memory: ByteSize,
 }
 
 /// The `[ingest]` table sets the limits of uploads, archives and streams.
@@ -155,7 +157,8 @@ impl Default for SearchSettings {
             max_terms: limits.max_terms,
             max_query_depth: limits.query.depth,
             max_regex_size: ByteSize(limits.query.regex_size),
-            max_groups: limits.max_groups,
+            max_groups: limits.pipeline.max_groups,
+            max_memory: ByteSize(limits.pipeline.max_memory),
         }
     }
 }

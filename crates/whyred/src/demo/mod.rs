@@ -17,6 +17,9 @@ use self::sample_logs::{CANCELLED, CLONE, CRASH, DISK, LINK, RATIO, SampleFailur
 
 const REPO: &str = "example/widgets";
 const FIRST_RUN: u32 = 101;
+/// From this run on, the build step takes longer.
+const FIRST_SLOW_RUN: u32 = 110;
+const SLOWDOWN: SignedDuration = SignedDuration::from_secs(150);
 const HOURS_APART: i64 = 19;
 const SYSTEMS: [&str; 3] = ["ubuntu-24.04", "macos-15", "windows-2025"];
 const COMPILERS: [&str; 2] = ["g++", "clang++"];
@@ -61,6 +64,7 @@ pub(crate) fn load(service: &Arc<Service>) -> Result<()> {
     let now = Timestamp::now();
     for (index, (branch, failures)) in (0..).zip(RUNS) {
         let start = now - SignedDuration::from_hours(HOURS_APART * (RUNS.len() as i64 - 1 - i64::from(index)));
+        let slowdown = if FIRST_RUN + index >= FIRST_SLOW_RUN { SLOWDOWN } else { SignedDuration::ZERO };
         let configurations = SYSTEMS.into_iter().flat_map(|os| COMPILERS.map(|compiler| (os, compiler)));
         for (position, (os, compiler)) in (0..).zip(configurations) {
             let name = format!("build ({os}, {compiler})");
@@ -70,7 +74,7 @@ pub(crate) fn load(service: &Arc<Service>) -> Result<()> {
                 let own = [("attempt", attempt), ("matrix.os", os), ("matrix.compiler", compiler)];
                 let fields = fields("CI", FIRST_RUN + index, branch, &own);
                 let mut ingestion = service.begin_ingest(&fields, &Default::default(), OnFailure::StoreNothing)?;
-                let text = log(&name, start + SignedDuration::from_secs(delay), 9 + 2 * position, failure);
+                let text = log(&name, start + SignedDuration::from_secs(delay), 9 + 2 * position, slowdown, failure);
                 ingestion.add_file("demo", text.as_bytes())?;
                 ingestion.finish()?;
             }
@@ -91,6 +95,7 @@ pub(crate) fn advice(url: &str) -> String {
   {program} search 'undefined reference to'
   {program} search 'no space left | count by matrix.os'
   {program} search 'is:failure | rate by matrix.compiler'
+  {program} search 'is:success | steps | stats p50(duration) by name'
   {program} search 'is:failure -saved:infrastructure'
   curl \"$WHYRED_URL/api/v1/search?q=exit:139\"
 

@@ -61,8 +61,15 @@ Expected equality of these values:
 ##[error]Process completed with exit code 8.",
 );
 
-/// Returns a job's log in the format of GitHub Actions, up to the step that fails.
-pub(super) fn log(name: &str, start: Timestamp, seconds_per_line: i64, failure: Option<SampleFailure>) -> String {
+/// Returns a job's log in the format of GitHub Actions, up to the step that fails. The build step takes
+/// `slowdown` longer than its lines do.
+pub(super) fn log(
+    name: &str,
+    start: Timestamp,
+    seconds_per_line: i64,
+    slowdown: SignedDuration,
+    failure: Option<SampleFailure>,
+) -> String {
     let mut text = format!("Current runner version: '2.330.0'\nComplete job name: {name}\n");
     for (index, (command, output)) in
         STEPS.into_iter().enumerate().take(failure.map_or(STEPS.len(), |(step, _)| step + 1))
@@ -73,7 +80,13 @@ pub(super) fn log(name: &str, start: Timestamp, seconds_per_line: i64, failure: 
         );
     }
     text += "Cleaning up orphan processes\n";
-    let stamped =
-        |(index, line)| format!("{:.7} {line}\n", start + SignedDuration::from_secs(index * seconds_per_line));
-    (0..).zip(text.lines()).map(stamped).collect()
+    let mut time = start;
+    let stamped = |line: &str| {
+        let stamped = format!("{time:.7} {line}\n");
+        let starts_build = line.strip_prefix("##[group]Run ") == Some(STEPS[1].0);
+        time +=
+            SignedDuration::from_secs(seconds_per_line) + if starts_build { slowdown } else { SignedDuration::ZERO };
+        stamped
+    };
+    text.lines().map(stamped).collect()
 }

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use whyred_model::VerdictKind;
-use whyred_service::wording::{count, day, number, shortened};
-use whyred_service::{FailuresReply, RankedFailure, ValueCount};
+use whyred_service::wording::{cost, count, day, number, shortened};
+use whyred_service::{FailureOrder, FailuresReply, RankedFailure, ValueCount};
 
 use super::hits::plain;
 use super::output::Output;
@@ -13,7 +13,7 @@ use super::style::{BOLD, CYAN, DIM, RED};
 
 const VALUES_SHOWN: usize = 4;
 
-pub(crate) fn failures_reply(reply: &FailuresReply, output: &Output) -> Result<()> {
+pub(crate) fn failures_reply(reply: &FailuresReply, order: FailureOrder, output: &Output) -> Result<()> {
     let query = match reply.query.as_str() {
         "" => String::new(),
         query => format!(" · {}", plain(query)),
@@ -22,9 +22,9 @@ pub(crate) fn failures_reply(reply: &FailuresReply, output: &Output) -> Result<(
         output.note(&format!("No failure is stored{}{query}", if query.is_empty() { "" } else { " for" }));
     } else {
         let mut text = String::new();
-        let runs_width = reply.failures.first().map_or(0, |failure| count(failure.runs, "run").len());
+        let rank_width = reply.failures.iter().map(|failure| rank(failure, order).len()).max().unwrap_or_default();
         for failure in &reply.failures {
-            write(&mut text, failure, runs_width, output.width);
+            write(&mut text, failure, order, rank_width, output.width);
         }
         let shown = reply.failures.len() as u64;
         let total = count(reply.total, "failure");
@@ -37,12 +37,21 @@ pub(crate) fn failures_reply(reply: &FailuresReply, output: &Output) -> Result<(
     Ok(())
 }
 
-fn write(out: &mut String, failure: &RankedFailure, runs_width: usize, width: usize) {
-    let columns = width - runs_width - 2;
+/// Returns the figure by which a failure is ranked.
+fn rank(failure: &RankedFailure, order: FailureOrder) -> String {
+    match order {
+        FailureOrder::Runs => count(failure.runs, "run"),
+        FailureOrder::Jobs => count(failure.count, "job"),
+        FailureOrder::Minutes => format!("{} min", number(failure.minutes.round() as u64)),
+    }
+}
+
+fn write(out: &mut String, failure: &RankedFailure, order: FailureOrder, rank_width: usize, width: usize) {
+    let columns = width - rank_width - 2;
     _ = writeln!(
         out,
-        "{BOLD}{:>runs_width$}{BOLD:#}  {}",
-        count(failure.runs, "run"),
+        "{BOLD}{:>rank_width$}{BOLD:#}  {}",
+        rank(failure, order),
         shortened(&plain(&failure.title), columns)
     );
     let mut days: Vec<String> = [failure.first_seen, failure.last_seen].into_iter().flatten().map(day).collect();
@@ -51,21 +60,23 @@ fn write(out: &mut String, failure: &RankedFailure, runs_width: usize, width: us
     let facts = [
         Some(format!("class {}", failure.class)),
         verdict.map(|kind| kind.to_string()),
-        Some(count(failure.count, "job")),
+        (order != FailureOrder::Runs).then(|| count(failure.runs, "run")),
+        (order != FailureOrder::Jobs).then(|| count(failure.count, "job")),
+        cost(failure),
         Some(days.join(" to ")),
         values(&failure.repos),
         values(&failure.matrix),
     ];
     let facts = shortened(&plain(&facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")), columns);
-    _ = writeln!(out, "{:runs_width$}  {DIM}{facts}{DIM:#}", "");
+    _ = writeln!(out, "{:rank_width$}  {DIM}{facts}{DIM:#}", "");
     let partial_match = failure.verdict.partial_matches.first();
     for title in partial_match.into_iter().flat_map(|evidence| &evidence.not_covered).take(1) {
         let line = shortened(&plain(&format!("The latest job also has: {title}")), columns);
-        _ = writeln!(out, "{:runs_width$}  {RED}{line}{RED:#}", "");
+        _ = writeln!(out, "{:rank_width$}  {RED}{line}{RED:#}", "");
     }
     _ = writeln!(
         out,
-        "{:runs_width$}  {CYAN}signature:{}{CYAN:#}  {DIM}latest job{DIM:#} {CYAN}{}{CYAN:#}\n",
+        "{:rank_width$}  {CYAN}signature:{}{CYAN:#}  {DIM}latest job{DIM:#} {CYAN}{}{CYAN:#}\n",
         "", failure.signature, failure.latest
     );
 }

@@ -76,7 +76,7 @@ pub(super) fn axes(job: &JobSummary) -> String {
 }
 
 /// Returns as much of a matching line as fits, with its longest match in sight.
-fn windowed(found: &Match, columns: usize) -> String {
+pub(super) fn windowed(found: &Match, columns: usize) -> String {
     let text = found.text.as_str();
     let [from, to] = found.ranges.iter().rev().max_by_key(|[from, to]| to - from).copied().unwrap_or_default();
     let mut start = 0;

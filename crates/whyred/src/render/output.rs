@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::Style;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use whyred_service::wording::sanitized;
 
@@ -35,6 +35,12 @@ impl Output {
     pub(crate) fn print(&self, text: &str) -> Result<()> {
         let mut stdout = AutoStream::new(io::stdout(), colour_choice(&io::stdout()));
         written(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
+    }
+
+    /// Fails if JSON was asked for beside a flag that prints something else.
+    pub(crate) fn refuse_json(&self, flag: &str) -> Result<()> {
+        ensure!(!self.is_json, "--json and {flag} ask for different things; give one of them");
+        Ok(())
     }
 
     pub(crate) fn json(&self, reply: &impl Serialize) -> Result<()> {

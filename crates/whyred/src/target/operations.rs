@@ -125,25 +125,20 @@ impl Operation for ListSaved {
     }
 }
 
-/// Runs a saved query. The query in `page` is ignored.
-pub(crate) struct RunSaved<'a> {
+/// Reads one saved query.
+pub(crate) struct GetSaved<'a> {
     pub(crate) name: &'a str,
-    pub(crate) page: SearchRequest,
 }
 
-impl Operation for RunSaved<'_> {
-    type Reply = SearchReply;
+impl Operation for GetSaved<'_> {
+    type Reply = SavedQuery;
 
     fn run(self, service: &Service) -> Result<Self::Reply> {
-        service.saved_results(self.name, &self.page)
+        service.saved_query(self.name)
     }
 
     fn route(self, daemon: &Remote) -> RequestBuilder {
-        daemon
-            .request(Method::GET, &["saved", self.name, "results"])
-            .query(&[("limit", self.page.limit), ("max_matches", self.page.max_matches)])
-            .query(&[("context", self.page.context)])
-            .query(&[("cursor", &self.page.cursor)])
+        daemon.request(Method::GET, &["saved", self.name])
     }
 }
 

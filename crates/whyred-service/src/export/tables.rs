@@ -1,0 +1,155 @@
+//! The columns of each kind of CSV file.
+
+use serde_json::Value;
+use whyred_query::{Grouping, RowKind};
+use whyred_store::{Group, Hit, LineRow, ResultRow, StepRow};
+
+use crate::wording::axes_of;
+use crate::{RankedFailure, ValueCount};
+
+/// The heading of a table, and its rows.
+type Table = (Vec<String>, Vec<Vec<String>>);
+/// The name of a column, and the function that gives an item's value in it.
+type Column<T> = (&'static str, fn(&T) -> Option<String>);
+
+const JOB_COLUMNS: [Column<Hit>; 20] = [
+    ("id", |hit| text(Some(hit.summary.id))),
+    ("run_id", |hit| text(Some(hit.summary.run_id))),
+    ("created", |hit| text(Some(hit.summary.created))),
+    ("conclusion", |hit| text(Some(hit.summary.conclusion))),
+    ("repo", |hit| hit.summary.repo.clone()),
+    ("workflow", |hit| hit.summary.workflow.clone()),
+    ("run", |hit| hit.summary.run.clone()),
+    ("attempt", |hit| text(hit.summary.attempt)),
+    ("job", |hit| hit.summary.job.clone()),
+    ("matrix", |hit| Some(hit.summary.matrix.values.join(", "))),
+    ("axes", |hit| Some(axes_of(&hit.summary.matrix))),
+    ("branch", |hit| hit.summary.branch.clone()),
+    ("pr", |hit| text(hit.summary.pr)),
+    ("sha", |hit| hit.summary.sha.clone()),
+    ("duration", |hit| text(hit.summary.duration)),
+    ("exit_code", |hit| text(hit.summary.exit_code)),
+    ("url", |hit| hit.summary.url.clone()),
+    ("source", |hit| Some(json_text(&serde_json::json!(hit.matches.first()?.source)))),
+    ("line", |hit| text(hit.matches.first().map(|found| found.line))),
+    ("text", |hit| hit.matches.first().map(|found| found.text.clone())),
+];
+
+const LINE_COLUMNS: [Column<LineRow>; 6] = [
+    ("job_id", |row| text(Some(row.job_id))),
+    ("job", |row| row.job.clone()),
+    ("source", |row| Some(json_text(&serde_json::json!(row.source)))),
+    ("line", |row| text(Some(row.line))),
+    ("time", |row| text(row.time)),
+    ("text", |row| Some(row.text.clone())),
+];
+
+const STEP_COLUMNS: [Column<StepRow>; 21] = [
+    ("name", |row| Some(row.name.clone())),
+    ("conclusion", |row| text(Some(row.conclusion))),
+    ("started", |row| text(row.started)),
+    ("duration", |row| text(row.duration)),
+    ("exit_code", |row| text(row.exit_code)),
+    ("line", |row| text(row.lines.map(|[first, _]| first))),
+    ("job_id", |row| text(Some(row.job_id))),
+    ("run_id", |row| text(Some(row.run_id))),
+    ("job", |row| row.job.clone()),
+    ("job_conclusion", |row| text(Some(row.job_conclusion))),
+    ("created", |row| text(Some(row.created))),
+    ("repo", |row| row.repo.clone()),
+    ("workflow", |row| row.workflow.clone()),
+    ("run", |row| row.run.clone()),
+    ("attempt", |row| text(row.attempt)),
+    ("matrix", |row| Some(row.matrix.values.join(", "))),
+    ("axes", |row| Some(axes_of(&row.matrix))),
+    ("branch", |row| row.branch.clone()),
+    ("pr", |row| text(row.pr)),
+    ("sha", |row| row.sha.clone()),
+    ("url", |row| row.url.clone()),
+];
+
+const GROUP_COLUMNS: [Column<Group>; 6] = [
+    ("count", |group| text(Some(group.count))),
+    ("of", |group| text(group.of)),
+    ("runs", |group| text(group.runs)),
+    ("first_seen", |group| text(group.first_seen)),
+    ("last_seen", |group| text(group.last_seen)),
+    ("jobs", |group| text(group.jobs)),
+];
+
+const FAILURE_COLUMNS: [Column<RankedFailure>; 14] = [
+    ("signature", |failure| text(Some(failure.signature))),
+    ("title", |failure| Some(failure.title.clone())),
+    ("class", |failure| text(Some(failure.class))),
+    ("verdict", |failure| text(Some(failure.verdict.kind))),
+    ("runs", |failure| text(Some(failure.runs))),
+    ("count", |failure| text(Some(failure.count))),
+    ("minutes", |failure| text(Some(failure.minutes))),
+    ("cancelled_jobs", |failure| text(Some(failure.cancelled_jobs))),
+    ("untimed_jobs", |failure| text(Some(failure.untimed_jobs))),
+    ("first_seen", |failure| text(failure.first_seen)),
+    ("last_seen", |failure| text(failure.last_seen)),
+    ("repos", |failure| Some(joined(&failure.repos))),
+    ("matrix", |failure| Some(joined(&failure.matrix))),
+    ("latest", |failure| text(Some(failure.latest))),
+];
+
+pub(super) fn jobs(hits: &[Hit]) -> Table {
+    table(&JOB_COLUMNS, hits)
+}
+
+pub(super) fn failures(failures: &[RankedFailure]) -> Table {
+    table(&FAILURE_COLUMNS, failures)
+}
+
+pub(super) fn steps(rows: &[ResultRow]) -> Table {
+    table(&STEP_COLUMNS, rows.iter().filter_map(ResultRow::as_step))
+}
+
+/// Each named group of the query's regexes is a further column.
+pub(super) fn lines(rows: &[ResultRow]) -> Table {
+    let lines = || rows.iter().filter_map(ResultRow::as_line);
+    let (mut heading, mut cells) = table(&LINE_COLUMNS, lines());
+    heading.extend(lines().take(1).flat_map(|line| line.captures.keys().cloned()));
+    for (line, cells) in lines().zip(&mut cells) {
+        cells.extend(line.captures.values().map(json_text));
+    }
+    (heading, cells)
+}
+
+/// The keys and the results of `stats` come first. A figure whose name one of those has is left out.
+pub(super) fn groups(grouping: &Grouping, groups: &[Group]) -> Table {
+    let keys = grouping.keys.iter().map(|key| key.name.clone());
+    let own = Vec::from_iter(keys.chain(grouping.statistics().iter().map(|statistic| statistic.name.clone())));
+    let has_jobs = matches!(grouping.input, RowKind::Lines | RowKind::Steps);
+    let is_shown = |(name, _): &Column<Group>| !own.iter().any(|taken| taken == name) && (*name != "jobs" || has_jobs);
+    let (heading, cells) = table(&Vec::from_iter(GROUP_COLUMNS.into_iter().filter(is_shown)), groups);
+    let row = |(group, figures): (&Group, Vec<String>)| {
+        let keys = group.key.values().map(|value| value.clone().unwrap_or_default());
+        keys.chain(group.values.values().map(json_text)).chain(figures).collect()
+    };
+    ([own, heading].concat(), groups.iter().zip(cells).map(row).collect())
+}
+
+fn table<'a, T: 'a>(columns: &[Column<T>], items: impl IntoIterator<Item = &'a T>) -> Table {
+    let row = |item| columns.iter().map(|(_, cell)| cell(item).unwrap_or_default()).collect();
+    (columns.iter().map(|&(name, _)| name.to_owned()).collect(), items.into_iter().map(row).collect())
+}
+
+fn text(value: Option<impl ToString>) -> Option<String> {
+    value.map(|value| value.to_string())
+}
+
+fn joined(values: &[ValueCount]) -> String {
+    Vec::from_iter(values.iter().map(|entry| entry.value.as_str())).join(", ")
+}
+
+/// Returns the cell for a value of JSON. That of a list has its items with commas between them.
+fn json_text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => Vec::from_iter(items.iter().map(json_text)).join(", "),
+        other => other.to_string(),
+    }
+}

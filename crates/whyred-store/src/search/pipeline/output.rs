@@ -1,0 +1,314 @@
+//! The groups, lines and steps of a reply.
+
+use std::cmp::Ordering;
+
+use indexmap::{IndexMap, IndexSet};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+use utoipa::ToSchema;
+use whyred_model::{
+    Conclusion, JobId, JobSummary, Level, Matrix, NumberedLine, RunId, Source, json_number, serialize_number,
+};
+use whyred_query::{ColumnType, Field, Grouping, Origin, RowKind, TextColumn};
+
+use super::captures::Families;
+use super::row::{GroupRow, JobStep, Line, Row, Subject, Value};
+use crate::search::hits::{Match, context_line, highlights};
+use crate::search::plan::Plan;
+use crate::search::request::{MAX_TERMS_SHOWN, Search};
+use crate::{JobNo, LogReader, Result, Snapshot};
+
+/// The lines around the rows of one page take at most this many bytes.
+const CONTEXT_BYTES: usize = 16 << 20;
+
+/// The rows that share a value for each key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Group {
+    /// The value of each key, or null. For `time()` and `timeline`, `time` is the start of the period.
+    pub key: IndexMap<String, Option<String>>,
+    /// The group's rows: jobs, or else what the stage before gave, such as lines.
+    pub count: u64,
+    /// For a rate, the jobs that `count` is out of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub of: Option<u64>,
+    /// For a group of lines or steps, the distinct jobs that they are from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<u64>,
+    /// The distinct runs of those jobs. A group of groups has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs: Option<u64>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub first_seen: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_seen: Option<Timestamp>,
+    /// The results of `stats`, under their `as` names or else their own text. Each is a number, a time or null.
+    #[serde(default)]
+    #[schema(value_type = Object)]
+    pub values: IndexMap<String, Json>,
+}
+
+/// A row of the result of `| lines` or `| steps`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(untagged)]
+pub enum ResultRow {
+    Line(LineRow),
+    Step(Box<StepRow>),
+}
+
+/// A matching line.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct LineRow {
+    pub job_id: JobId,
+    /// The job's name.
+    pub job: Option<String>,
+    /// `log`, or `annotation` for a job whose log lacks the text.
+    pub source: Source,
+    /// Counts from 1 within the source.
+    pub line: u64,
+    /// The line's timestamp, if it has one.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub time: Option<Timestamp>,
+    /// The whole line.
+    pub text: String,
+    /// Where `text` matches, as UTF-8 byte offsets.
+    pub ranges: Vec<[usize; 2]>,
+    /// Lines of the log before this one, if context was asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub before: Vec<NumberedLine>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<NumberedLine>,
+    /// Each named group of the query's regexes: its text, a list if the line has several, or null.
+    #[serde(flatten)]
+    pub captures: IndexMap<String, Json>,
+}
+
+/// A step, with the fields of its job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct StepRow {
+    pub name: String,
+    pub conclusion: Conclusion,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub started: Option<Timestamp>,
+    /// The step's duration in seconds.
+    #[serde(serialize_with = "serialize_number")]
+    pub duration: Option<f64>,
+    pub exit_code: Option<i64>,
+    /// The step's first and last line in the log.
+    pub lines: Option<[u64; 2]>,
+    pub job_id: JobId,
+    pub run_id: RunId,
+    pub job: Option<String>,
+    pub job_conclusion: Conclusion,
+    #[schema(value_type = String, format = DateTime)]
+    pub created: Timestamp,
+    pub repo: Option<String>,
+    pub workflow: Option<String>,
+    pub run: Option<String>,
+    pub attempt: Option<u32>,
+    pub matrix: Matrix,
+    pub title: Option<String>,
+    pub branch: Option<String>,
+    pub base: Option<String>,
+    pub sha: Option<String>,
+    pub pr: Option<u64>,
+    pub event: Option<String>,
+    pub actor: Option<String>,
+    pub runner: Option<String>,
+    pub labels: std::collections::BTreeMap<String, String>,
+    pub url: Option<String>,
+}
+
+impl Group {
+    pub(super) fn new(grouping: &Grouping, group: &GroupRow) -> Self {
+        let time = |time: Option<i64>| Timestamp::from_microsecond(time?).ok();
+        let (first, last) = group.span.unzip();
+        let key = grouping.keys.iter().zip(&group.key);
+        let values = grouping.statistics().iter().zip(&group.statistics).map(|(statistic, result)| {
+            let json = |number| match statistic.result_type() {
+                ColumnType::Time => Value::Number(number).written(ColumnType::Time).into(),
+                _ => json_number(number),
+            };
+            (statistic.name.clone(), result.map_or(Json::Null, json))
+        });
+        Self {
+            key: key
+                .map(|(key, value)| (key.name.clone(), value.as_ref().map(|value| value.written(key.kind))))
+                .collect(),
+            count: group.count,
+            of: group.of,
+            jobs: matches!(grouping.input, RowKind::Lines | RowKind::Steps).then_some(group.jobs),
+            runs: (grouping.input != RowKind::Groups).then_some(group.runs),
+            first_seen: time(first),
+            last_seen: time(last),
+            values: values.collect(),
+        }
+    }
+}
+
+impl ResultRow {
+    pub fn as_line(&self) -> Option<&LineRow> {
+        if let Self::Line(line) = self { Some(line) } else { None }
+    }
+
+    pub fn as_step(&self) -> Option<&StepRow> {
+        if let Self::Step(step) = self { Some(step) } else { None }
+    }
+}
+
+impl LineRow {
+    /// The names of a line's own members. A named group with one of these is given as `capture.NAME`.
+    const OWN_NAMES: [&str; 9] = ["job_id", "job", "source", "line", "time", "text", "ranges", "before", "after"];
+
+    /// Returns the line as a hit would quote it. A very long line is cut to a window around its longest match.
+    pub fn as_match(&self) -> Match {
+        let ranges = self.ranges.iter().map(|&[start, end]| start..end).collect();
+        Match {
+            before: self.before.clone(),
+            after: self.after.clone(),
+            ..Match::new(self.source, self.line, &self.text, ranges)
+        }
+    }
+}
+
+impl StepRow {
+    fn new(JobStep { step, job, .. }: JobStep) -> Self {
+        let JobSummary {
+            id,
+            run_id,
+            repo,
+            workflow,
+            run,
+            attempt,
+            job,
+            conclusion,
+            created,
+            url,
+            matrix,
+            title,
+            branch,
+            base,
+            sha,
+            pr,
+            event,
+            actor,
+            runner,
+            labels,
+            ..
+        } = JobSummary::clone(&job);
+        Self {
+            name: step.name,
+            conclusion: step.conclusion,
+            started: step.started,
+            duration: step.duration,
+            exit_code: step.exit_code,
+            lines: step.lines,
+            job_id: id,
+            job_conclusion: conclusion,
+            run_id,
+            job,
+            created,
+            repo,
+            workflow,
+            run,
+            attempt,
+            matrix,
+            title,
+            branch,
+            base,
+            sha,
+            pr,
+            event,
+            actor,
+            runner,
+            labels,
+            url,
+        }
+    }
+}
+
+/// Converts one page of lines or steps.
+pub(super) fn rows(
+    snapshot: &Snapshot<'_>,
+    search: &Search<'_>,
+    plan: &mut Plan<'_>,
+    rows: Vec<Row>,
+) -> Result<Vec<ResultRow>> {
+    let families = Families::new(&search.query.filter, |_| true);
+    let terms = Vec::from_iter(plan.wanted_terms().take(MAX_TERMS_SHOWN).map(|term| &term.matcher));
+    let deadline = search.deadline.for_hits();
+    let mut quoter = ContextQuoter { snapshot, search, log: None, bytes: 0 };
+    let mut converted = Vec::with_capacity(rows.len());
+    for Row { subject, captured, .. } in rows {
+        let (job, Line { outside_log, number, time, text, .. }) = match subject {
+            Subject::Line(job, line) => (job, line),
+            Subject::Step(_, step) => {
+                converted.push(ResultRow::Step(Box::new(StepRow::new(*step))));
+                continue;
+            }
+            Subject::Job(_) | Subject::Group(_) => continue,
+        };
+        let text = text.as_deref().unwrap_or_default();
+        let column = outside_log.map(|_| TextColumn::Annotation(Level::Error));
+        let mut ranges = Vec::new();
+        for matcher in &terms {
+            ranges.extend(matcher.all_ranges(text, column, &|| deadline.check())?);
+        }
+        let capture = |(name, slot): (&str, _)| {
+            let values = IndexSet::<Value>::from_iter(captured.iter().filter_map(|captured| captured.value(slot)));
+            let mut texts = Vec::from_iter(values.iter().map(|value| Json::from(value.written(ColumnType::Capture))));
+            let name = if LineRow::OWN_NAMES.contains(&name) { format!("capture.{name}") } else { name.to_owned() };
+            (name, if texts.len() > 1 { texts.into() } else { texts.pop().unwrap_or_default() })
+        };
+        let (before, after) =
+            if outside_log.is_none() { quoter.around(job.row.no, number)? } else { Default::default() };
+        converted.push(ResultRow::Line(LineRow {
+            job_id: job.row.id,
+            job: job.values(&Origin::Field(Field::Job)).first().map(|name| name.written(ColumnType::Text)),
+            source: outside_log.unwrap_or(Source::Log),
+            line: number,
+            time,
+            ranges: highlights(ranges, 0..text.len()),
+            text: text.to_owned(),
+            before,
+            after,
+            captures: families.names().map(capture).collect(),
+        }));
+    }
+    Ok(converted)
+}
+
+/// Quotes the lines around the rows of one page, until those take [`CONTEXT_BYTES`].
+struct ContextQuoter<'a> {
+    snapshot: &'a Snapshot<'a>,
+    search: &'a Search<'a>,
+    /// The log that was read last.
+    log: Option<(JobNo, LogReader)>,
+    bytes: usize,
+}
+
+impl ContextQuoter<'_> {
+    /// Returns the lines before and after a line of a job's log.
+    fn around(&mut self, job: JobNo, number: u64) -> Result<(Vec<NumberedLine>, Vec<NumberedLine>)> {
+        let (mut before, mut after) = (Vec::new(), Vec::new());
+        let [lines_before, lines_after] = self.search.context;
+        if self.search.context == [0, 0] || self.bytes >= CONTEXT_BYTES {
+            return Ok((before, after));
+        }
+        let log = match self.log.take() {
+            Some((open, log)) if open == job => log,
+            _ => LogReader::open(self.snapshot, job)?,
+        };
+        log.quote(number.saturating_sub(lines_before)..=number + lines_after, self.search.deadline, |line, text| {
+            match line.cmp(&number) {
+                Ordering::Less => before.push(context_line(line, text)),
+                Ordering::Equal => {}
+                Ordering::Greater => after.push(context_line(line, text)),
+            }
+        })?;
+        self.log = Some((job, log));
+        self.bytes +=
+            before.iter().chain(&after).map(|line| size_of::<NumberedLine>() + line.text.len()).sum::<usize>();
+        Ok((before, after))
+    }
+}

@@ -1,0 +1,295 @@
+//! Turns matching jobs into rows of jobs, lines or steps, and pushes those through the query's stages.
+
+use std::ops::ControlFlow;
+use std::rc::Rc;
+
+use rayon::prelude::*;
+use whyred_query::{Column, Field, Origin, RowKind, Stage};
+
+use super::budget::Budget;
+use super::captures::{Families, Tally};
+use super::chain::Chain;
+use super::is_newest_first;
+use super::job_values::JobValueReader;
+use super::line_reader::{Event, LineParts, LineReader};
+use super::row::{JobStep, Row, RowPosition, Subject};
+use crate::search::plan::{Consumer, Context, Outcome, Plan};
+use crate::search::request::{PageEnd, Search};
+use crate::{JobRow, LogReader, Result, Snapshot, StoreError, has_steps_to_time, timed_steps};
+
+/// The terms of a query share this many bytes for the text of their matching lines.
+const KEPT_TEXT_BYTES: usize = 24 << 20;
+/// The steps of this many jobs are loaded together.
+const JOBS_LOADED: usize = 256;
+
+/// Feeds a pipeline while its plan runs.
+pub(super) struct Scan<'a> {
+    snapshot: &'a Snapshot<'a>,
+    search: &'a Search<'a>,
+    budget: &'a Budget,
+    job_values: JobValueReader,
+    families: Families,
+    /// True if the rows of jobs need their captures.
+    jobs_have_captures: bool,
+    /// The stages before `lines` or `steps`, or all stages if there is neither.
+    job_chain: Chain<'a>,
+    /// What each job becomes, with the stages that follow.
+    expansion: Option<(Expansion, Chain<'a>)>,
+    /// The end of the page before, if the rows up to there need not be made again.
+    resumes_after: Option<&'a RowPosition>,
+    /// True once a job has been turned into its lines or steps.
+    has_expanded: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Expansion {
+    Lines(LineParts),
+    Steps { needs_times: bool },
+}
+
+impl<'a> Scan<'a> {
+    /// Prepares to run all stages of a query.
+    pub(super) fn for_result(
+        snapshot: &'a Snapshot<'a>,
+        search: &'a Search<'a>,
+        plan: &mut Plan<'_>,
+        budget: &'a Budget,
+    ) -> Self {
+        let stages = &search.query.stages;
+        let split = stages.iter().position(|stage| matches!(stage, Stage::Lines | Stage::Steps));
+        let (on_jobs, later) = stages.split_at(split.unwrap_or(stages.len()));
+        // A reply's lines show every named group, and the name of their job.
+        let shows_lines = stages.result() == RowKind::Lines;
+        let job_name = Column::of_field(Field::Job);
+        let columns = || stages.iter().flat_map(Stage::columns).chain(shows_lines.then_some(&job_name));
+        let families =
+            Families::new(&search.query.filter, |name| shows_lines || columns().any(|column| is_capture(column, name)));
+        let mut scan = Self::new(snapshot, search, budget, on_jobs, families, columns());
+        let reads = |origin: Origin| columns().any(|column| column.origin == origin);
+        let reads_time = reads(Origin::Time) || columns().any(|column| matches!(column.origin, Origin::Period { .. }));
+        match later.split_first() {
+            None => scan.job_chain = Chain::for_result(on_jobs, &scan.families, search, budget),
+            Some((stage, on_rows)) => {
+                let expansion = if *stage == Stage::Lines {
+                    let text = shows_lines || reads(Origin::Text);
+                    Expansion::Lines(LineParts {
+                        time: shows_lines || reads_time,
+                        text,
+                        pattern: reads(Origin::Pattern),
+                    })
+                } else {
+                    scan.jobs_have_captures = !scan.families.is_empty();
+                    Expansion::Steps {
+                        needs_times: stages.result() == RowKind::Steps || reads_time || reads(Origin::StepDuration),
+                    }
+                };
+                scan.expansion = Some((expansion, Chain::for_result(on_rows, &scan.families, search, budget)));
+            }
+        }
+        if let Some(PageEnd::Row(position)) = search.after.filter(|_| is_newest_first(search)) {
+            scan.resumes_after = Some(position);
+        }
+        scan.keep_texts(plan);
+        scan
+    }
+
+    /// Prepares to run only the query's first stage, which makes groups of jobs.
+    pub(super) fn for_first_grouping(
+        snapshot: &'a Snapshot<'a>,
+        search: &'a Search<'a>,
+        plan: &mut Plan<'_>,
+        budget: &'a Budget,
+    ) -> Self {
+        let first = &search.query.stages[..1];
+        let columns = || first.iter().flat_map(Stage::columns);
+        let families = Families::new(&search.query.filter, |name| columns().any(|column| is_capture(column, name)));
+        let scan = Self::new(snapshot, search, budget, first, families, columns());
+        scan.keep_texts(plan);
+        scan
+    }
+
+    fn new<'c>(
+        snapshot: &'a Snapshot<'a>,
+        search: &'a Search<'a>,
+        budget: &'a Budget,
+        on_jobs: &'a [Stage],
+        families: Families,
+        columns: impl Iterator<Item = &'c Column>,
+    ) -> Self {
+        Self {
+            snapshot,
+            search,
+            budget,
+            job_values: JobValueReader::new(columns),
+            jobs_have_captures: on_jobs.iter().flat_map(Stage::columns).any(|column| column.origin == Origin::Capture),
+            job_chain: Chain::new(on_jobs, &families, budget, search.deadline),
+            families,
+            expansion: None,
+            resumes_after: None,
+            has_expanded: false,
+        }
+    }
+
+    /// Has the plan's terms keep the lines that they find, if the text of those will be needed.
+    fn keep_texts(&self, plan: &mut Plan<'_>) {
+        let needs_all = matches!(self.expansion, Some((Expansion::Lines(parts), _)) if parts.text || parts.pattern);
+        let terms = Vec::from_iter(
+            plan.wanted_terms().filter(|search| needs_all || self.families.of_term(&search.term).is_some()),
+        );
+        terms.iter().for_each(|search| search.keep_texts(KEPT_TEXT_BYTES / terms.len()));
+    }
+
+    /// Expands the jobs that a sort has held back, and returns the chain that has the result.
+    pub(super) fn finish(
+        mut self,
+        plan: &mut Plan<'_>,
+        outcome: &mut Outcome,
+        warnings: &mut Vec<String>,
+    ) -> Result<Chain<'a>> {
+        if self.expansion.is_none() {
+            return Ok(self.job_chain);
+        }
+        let spent = Chain::new(&[], &self.families, self.budget, self.search.deadline);
+        let (mut jobs, _) = std::mem::replace(&mut self.job_chain, spent).finish(warnings)?;
+        while !jobs.is_empty() {
+            let batch = jobs.drain(..jobs.len().min(JOBS_LOADED)).collect();
+            match self.expand(batch, &mut plan.context(&mut outcome.unreadable)) {
+                Ok(ControlFlow::Continue(())) => continue,
+                Ok(ControlFlow::Break(())) => {}
+                Err(StoreError::OutOfTime) => outcome.is_out_of_time = true,
+                Err(error) => return Err(error),
+            }
+            break;
+        }
+        let Some((expansion, chain)) = self.expansion else { return Ok(self.job_chain) };
+        if self.has_expanded && self.search.after.is_none() && chain.has_had_no_rows() {
+            warnings.push(
+                match expansion {
+                    Expansion::Lines(_) => {
+                        "these jobs have no matching line: they match by their names or fields, or have no log"
+                    }
+                    Expansion::Steps { .. } => {
+                        "no steps are known for these jobs: their logs show none, and no API listed them"
+                    }
+                }
+                .to_owned(),
+            );
+        }
+        Ok(chain)
+    }
+
+    /// Pushes the rows of these jobs through the stages that take jobs.
+    fn push_jobs(&mut self, jobs: &[JobRow], context: &mut Context<'_>) -> Result<ControlFlow<()>> {
+        let values = self.job_values.read(self.snapshot, self.search, jobs)?;
+        if !self.jobs_have_captures {
+            return self.job_chain.push_all(values.into_iter().map(|job| Row::new(Subject::Job(job), Vec::new())));
+        }
+        let reader = LineReader {
+            snapshot: self.snapshot,
+            deadline: self.search.deadline,
+            families: &self.families,
+            parts: None,
+        };
+        let (mut tally, mut bytes) = (Tally::default(), 0);
+        reader.read(jobs, 0, context, |position, event, unreadable| {
+            if let Event::Captures(captured) = event {
+                let added = captured.into_iter().map(|captured| tally.add(captured)).sum();
+                bytes += added;
+                return self.budget.spend(added).map(ControlFlow::Continue);
+            }
+            self.budget.refund(std::mem::take(&mut bytes));
+            let row = Row::new(Subject::Job(values[position].clone()), tally.take());
+            if unreadable.jobs.contains(jobs[position].no) {
+                Ok(ControlFlow::Continue(()))
+            } else {
+                self.job_chain.push(row)
+            }
+        })
+    }
+
+    /// Turns rows of jobs into lines or steps, and pushes those through the stages that follow.
+    fn expand(&mut self, rows: Vec<Row>, context: &mut Context<'_>) -> Result<ControlFlow<()>> {
+        let Some((expansion, chain)) = &mut self.expansion else { return Ok(ControlFlow::Continue(())) };
+        let (snapshot, deadline) = (self.snapshot, self.search.deadline);
+        let rows = Vec::from_iter(rows.iter().filter_map(|row| Some((row, row.job()?))));
+        self.has_expanded |= !rows.is_empty();
+        let needs_times = match *expansion {
+            Expansion::Steps { needs_times } => needs_times,
+            Expansion::Lines(parts) => {
+                let jobs = Vec::from_iter(rows.iter().map(|(_, job)| job.row));
+                let in_first_job =
+                    self.resumes_after.filter(|after| jobs.first().is_some_and(|job| job.id == after.job));
+                let lines_skipped = in_first_job.map_or(0, |after| if after.place.0 { after.place.1 } else { 0 });
+                let reader = LineReader { snapshot, deadline, families: &self.families, parts: Some(parts) };
+                return reader.read(&jobs, lines_skipped, context, |position, event, _| {
+                    let (Event::Line(line, captured), (row, job)) = (event, rows[position]) else {
+                        return Ok(ControlFlow::Continue(()));
+                    };
+                    chain.push(Row {
+                        subject: Subject::Line(job.clone(), line),
+                        captured,
+                        sorted_by: row.sorted_by.clone(),
+                    })
+                });
+            }
+        };
+        for rows in rows.chunks(JOBS_LOADED) {
+            deadline.check()?;
+            snapshot.preload(&rows.iter().map(|(_, job)| job.row.no).collect())?;
+            let load = |row: &JobRow| {
+                let job = snapshot.job(row.no)?;
+                let places =
+                    if needs_times && has_steps_to_time(&job) { snapshot.logs().chunk_places(row)? } else { [].into() };
+                Ok((LogReader::of_chunks(snapshot, &places)?, job))
+            };
+            let time = |loaded: Result<(LogReader, std::sync::Arc<whyred_model::Job>)>| {
+                let (log, job) = loaded?;
+                deadline.check()?;
+                Ok((timed_steps(&job, &log)?, job))
+            };
+            let loaded = Vec::from_iter(rows.iter().map(|(_, job)| load(&job.row)));
+            for ((row, values), timed) in rows.iter().zip(loaded.into_par_iter().map(time).collect::<Vec<Result<_>>>())
+            {
+                let (steps, job) = match timed {
+                    Ok(timed) => timed,
+                    Err(error) => {
+                        context.unreadable.note_job(values.row.no, error)?;
+                        continue;
+                    }
+                };
+                let job = Rc::new(job.summary.clone());
+                let step_row = |(position, step)| Row {
+                    subject: Subject::Step(Rc::clone(values), Box::new(JobStep { position, step, job: job.clone() })),
+                    captured: row.captured.clone(),
+                    sorted_by: row.sorted_by.clone(),
+                };
+                if chain.push_all((1..).zip(steps).map(step_row))?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}
+
+impl Consumer for Scan<'_> {
+    fn take(&mut self, mut jobs: &[JobRow], context: &mut Context<'_>) -> Result<ControlFlow<()>> {
+        if let Some(after) = self.resumes_after {
+            jobs = &jobs[jobs.partition_point(|job| job.rank() < (std::cmp::Reverse(after.created), after.job))..];
+        }
+        if jobs.is_empty() {
+            return Ok(ControlFlow::Continue(()));
+        }
+        self.search.deadline.check()?;
+        let flow = self.push_jobs(jobs, context)?;
+        if self.expansion.is_none() {
+            return Ok(flow);
+        }
+        let rows = self.job_chain.take_rows();
+        Ok(if self.expand(rows, context)?.is_break() { ControlFlow::Break(()) } else { flow })
+    }
+}
+
+fn is_capture(column: &Column, name: &str) -> bool {
+    column.origin == Origin::Capture && column.name == name
+}
