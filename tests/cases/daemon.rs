@@ -34,7 +34,8 @@ fn an_upload_can_be_searched_and_browsed() {
     let job = format!("jobs/{}", hit["id"].as_str().unwrap());
     assert_eq!(
         daemon.get(&job)["steps"][1],
-        json!({"name": "Run make test", "conclusion": "failure", "exit_code": 1, "lines": [3, 7]})
+        json!({"name": "Run make test", "conclusion": "failure", "exit_code": 1, "lines": [3, 7],
+            "started": "2026-03-03T14:05:02.0000002Z", "duration": 5})
     );
     assert_eq!(
         daemon.get(&format!("{job}/log?from=4&to=4")),
@@ -66,7 +67,7 @@ fn the_openapi_document_has_every_route_and_no_loose_reference() {
         document["paths"].as_object().unwrap().keys().map(|path| path.trim_start_matches("/api/v1/")).collect();
     assert_eq!(
         paths.join(" "),
-        "alerts backup check delete export failures failures/{signature} fields fields/{name}/values ingest jobs/{id} jobs/{id}/log reindex runs/{id} runs/{id}/explain saved saved/{name} saved/{name}/results search status streams/{name} tail tokens tokens/{id} workflows"
+        "alerts backup check delete export export/failures failures failures/{signature} fields fields/{name}/values ingest jobs/{id} jobs/{id}/log reindex runs/{id} runs/{id}/explain saved saved/{name} saved/{name}/results search status streams/{name} tail tokens tokens/{id} workflows"
     );
     let text = document.to_string();
     let references: Vec<&str> =

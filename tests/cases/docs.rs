@@ -99,6 +99,26 @@ fn the_example_searches_need_no_note() {
     }
 }
 
+#[test]
+fn the_guide_to_queries_shows_what_the_demo_prints() {
+    let scratch = Scratch::default();
+    let _daemon = scratch.serve(&["--demo"]);
+    // The demo ends now, so its dates and ids change, and with them the jobs of each period.
+    let changing = regex::Regex::new(r"\d{4}-\d\d-\d\d( [\d:]+)?|\b[0-9a-f]{16}\b").unwrap();
+    let examples = blocks(include_str!("../../docs/queries.md"), "console");
+    assert!(examples.len() >= 12);
+    for (command, shown) in examples.iter().map(|example| example.split_once('\n').unwrap()) {
+        let script = command.replacen("$ whyred", r#""$0""#, 1);
+        let printed = Ran::of(scratch.wrapped(&["bash", "-c", &script], &[]).spawn().unwrap()).expect(0).stdout;
+        let (without_footer, _) = printed.trim_end().rsplit_once("\n\n").unwrap();
+        let [shown, printed] = [shown.trim_end(), without_footer].map(|text| {
+            let heading = || Vec::from_iter(text.lines().next().unwrap().split_whitespace()).join(" ");
+            if command.contains("time(") { heading() } else { changing.replace_all(text, "…").into_owned() }
+        });
+        assert_eq!(shown, printed, "{command}");
+    }
+}
+
 /// The code in the first column of the table below a heading of the page on queries.
 fn tabled(heading: &str) -> Vec<String> {
     let (_, section) = include_str!("../../docs/queries.md").split_once(&format!("\n## {heading}\n")).unwrap();

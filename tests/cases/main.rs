@@ -22,6 +22,7 @@ mod docs;
 mod excuses;
 mod explain;
 mod export;
+mod failure_costs;
 #[cfg(target_os = "linux")]
 mod faults;
 mod formats;
@@ -33,6 +34,7 @@ mod github_facts;
 mod github_outages;
 mod github_quota;
 mod gitlab;
+mod hints;
 mod identity;
 mod installing;
 #[cfg(unix)]
@@ -56,7 +58,9 @@ mod secrets;
 mod shippers;
 mod signatures;
 mod snapshots;
+mod stages;
 mod stand_in;
+mod step_times;
 mod terminal;
 mod traces;
 mod under_load;

@@ -174,7 +174,7 @@ fn an_empty_result_says_what_nearly_matched() {
         ("repo:widgets", "`repo:example/widgets` (6 jobs)"),
         ("matrix.os:mac-os", "`matrix.os:macos`"),
         ("matrix.system:linux", "matrix.os; `matrix:linux` finds 2 jobs"),
-        ("is:failure | cout", "`| count`"),
+        ("undefined | cout of", "`| count`"),
         ("is:failure or is:cancelled", "`OR`"),
         ("-(zzz OR qqq)", "`NOT (zzz`"),
         ("error:runner", "`\"runner\"` finds 6 jobs"),

@@ -221,7 +221,7 @@ fn failures_are_ranked_by_runs_on_the_command_line_and_over_http() {
     let signature = local["failures"][0]["signature"].as_str().unwrap();
     assert_eq!(runs(&scratch, &format!("signature:{signature}")), "2 3 4 7");
     scratch.run(&["failures", "pr:7"]).expect(0).prints(&["2 runs  /usr/bin/ld: undefined", signature, "1 failure"]);
-    scratch.run(&["failures", "| count"]).expect(2).complains(&["ranked by runs"]);
+    scratch.run(&["failures", "| count"]).expect(2).complains(&["no stage but `| limit`"]);
 
     let third = explain(&scratch, 3);
     let daemon = scratch.serve(&[]);

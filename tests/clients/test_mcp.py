@@ -29,6 +29,21 @@ async def use_every_tool(server, mode):
         assert "query" in await call("search", is_error=True)
         assert "limit: invalid type" in await call("search", is_error=True, query="", limit="3")
         assert (await call("search", query="undefined | count")).strip().count("\n") == 0
+        assert "Count: 2 lines" in await call("search", query="early EOF | lines | count")
+        assert "code=56: 2 jobs" in await call("search", query=r"/curl (?<code>\d+)/ | count by code")
+        assert "class=network: wasted=220, 2 jobs" in await call(
+            "search", query="is:failure | stats sum(duration) as wasted by class"
+        )
+        assert "Run cmake --build build: failure" in await call("search", query="class:link | steps")
+        lines, more = [], {}
+        while True:
+            text = await call("search", query="Cloning workflow:CI | lines", limit=50, max_bytes=3000, **more)
+            lines += re.findall(r"^job (\w+) at .*\n  \d+: Cloning", text, re.MULTILINE)
+            if not (cursor := re.search(r'More lines follow.* cursor "(.+)"', text)):
+                break
+            more = {"cursor": cursor[1]}
+        assert len(lines) == len(set(lines)) == 86
+        assert "41 min with 5 cancelled jobs" in await call("list_failures", by_minutes=True, limit=2)
         jobs, more = [], {}
         while True:
             text = await call("search", query="Cloning workflow:CI", max_bytes=2500, **more)

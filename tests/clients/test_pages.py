@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from conftest import serious_violations
@@ -58,6 +59,39 @@ def test_from_a_pasted_error_to_a_saved_query_that_outlasts_a_restart(demo, page
     expect(page.locator("main")).not_to_contain_text("spring-link")
 
 
+@pytest.mark.parametrize(
+    ("query", "drawn", "text"),
+    [
+        ("is:failure | rate by time(3d), matrix.compiler", ".line-chart .series-2 circle", "rate per 3 days"),
+        ("| steps | stats p95(duration) by name, time(1d)", ".line-chart .series-4 circle", "p95(duration) per day"),
+        ("error | patterns", ".groups .bar rect", "Process completed with exit code <*>."),
+        ("is:failure | stats sum(duration) as wasted, distinct(run)", ".figures b", "wasted"),
+        ("early EOF | lines", ".hits.lines mark", "fatal: early EOF"),
+        ("class:link | steps", ".groups .bar rect", "Run cmake --build build"),
+        ("is:failure | where duration > 1w", ".nothing", "The stages leave no job"),
+    ],
+)
+def test_each_kind_of_result_is_drawn(demo, page, query, drawn, text):
+    page.goto(f"{demo.url}/?q={quote(query)}")
+    expect(page.locator(drawn).first).to_be_visible()
+    expect(page.locator(".results")).to_contain_text(text)
+    assert serious_violations(page) == []
+
+
+def test_a_stage_is_completed_and_a_group_leads_to_its_rows(demo, page):
+    page.goto(demo.url)
+    box = page.get_by_label("Query")
+    for typed, offered in [(r"/exit code (?<code>\d+)/ | sta", "stats"), ("ma", "max("), ("dur", "duration)")]:
+        box.press_sequentially(typed)
+        page.get_by_role("option", name=offered).first.click()
+    box.press_sequentially("by cod")
+    page.get_by_role("option", name="code").click()
+    expect(box).to_have_value(r"/exit code (?<code>\d+)/ | stats max(duration) by code ")
+    page.keyboard.press("Enter")
+    page.locator(".groups").get_by_role("link", name="139").click()
+    expect(page.locator(".hits > li")).to_have_count(2)
+
+
 def test_hostile_text_stays_text_on_every_page(empty, page):
     fields = {"repo": HOSTILE, "workflow": HOSTILE, "branch": HOSTILE, "run": "1", "conclusion": "failure"}
     log = f"##[group]Run {HOSTILE}\nshell: bash\n##[endgroup]\n\x1b[31m##[error]error: {HOSTILE}\n"
@@ -69,6 +103,8 @@ def test_hostile_text_stays_text_on_every_page(empty, page):
     failure = page.locator(".ranked h3 a").first.get_attribute("href")
 
     paths = ["/", "/?q=script", "/?q=|count by job", f"/?q={HOSTILE}", f"/runs/{job}", f"/jobs/{job}?find={HOSTILE}"]
+    stages = ["script | lines", "script | patterns", "| steps", "/error: (?<x>.*)/ | count by time(1d), x"]
+    paths += [f"/?q={quote(query)}" for query in stages]
     for path in [*paths, "/failures", failure, "/history", "/saved", "/saved/edit?name=hostile"]:
         page.goto(empty.url + path)
         expect(page.locator("main")).to_contain_text("<script>alert(1)</script>")

@@ -4,6 +4,11 @@ use self::Meaning::{CancelEcho, CancelNotice, Failure, JobTimeout, RunnerLost};
 use crate::CauseKind::{FailFast, Superseded, Timeout, Unknown, Upstream, User};
 use crate::{Annotation, CauseKind, Conclusion, Level};
 
+/// The first line that GitHub's runner prints starts with this.
+pub const RUNNER_VERSION: &str = "Current runner version:";
+/// The name of the step in which GitHub's runner prepares a job.
+pub const SET_UP_STEP: &str = "Set up job";
+
 /// `Meaning` says what a CI system's error message means for its job. If a job has several, the greatest variant
 /// decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

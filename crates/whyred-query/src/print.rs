@@ -99,14 +99,17 @@ pub(crate) fn quoted(text: &str) -> String {
 
 /// Prints a filter's value, in quotes if it would otherwise be misread.
 fn value(text: &str) -> String {
-    let needs_quotes = text.starts_with([':', '/', '='])
+    let needs_quotes = text.starts_with([':', '/'])
         || text.contains(|letter: char| letter.is_whitespace() || "\",()|".contains(letter));
     if needs_quotes { quoted(text) } else { text.to_owned() }
 }
 
 impl Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let values: Vec<String> = self.values().iter().map(|text| value(text)).collect();
+        let looks_verbatim = |text: &str| text.starts_with('=') && Self::can_be_verbatim(&self.name);
+        let values = Vec::from_iter(
+            self.values().iter().map(|text| if looks_verbatim(text) { quoted(text) } else { value(text) }),
+        );
         write!(f, "{}:{}{}", self.name, if self.is_verbatim() { "=" } else { "" }, values.join(","))
     }
 }

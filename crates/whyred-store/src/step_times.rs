@@ -7,12 +7,16 @@ use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use memchr::memmem;
+use whyred_model::messages::{RUNNER_VERSION, SET_UP_STEP};
 use whyred_model::{Conclusion, Job, Step};
+use whyred_triage::LogText;
 
 use crate::{LogReader, Result};
 
 /// A line can lack a timestamp, so this many lines at each end of a step are tried.
 const LINES_TRIED: u64 = 20;
+/// The messages about the wait for a runner take fewer lines than this.
+const LINES_TO_RUNNER: u64 = 100;
 /// GitLab's runner closes its last section within this many lines of the log's end.
 const LINES_TO_SECTION_END: u64 = 50;
 
@@ -42,6 +46,7 @@ pub fn timed_steps(job: &Job, log: &LogReader) -> Result<Vec<Step>> {
             let near_end = lines.end().saturating_sub(LINES_TO_SECTION_END).max(*lines.start())..=lines.end() + 1;
             step.set_times(start, section_marker(log, "end", &step.name, near_end)?);
         } else if let Some(start) = times_in(head(&lines)).next() {
+            let start = if step.name == SET_UP_STEP { runner_start(log, &lines)?.unwrap_or(start) } else { start };
             // A step can be silent until it ends, so its end is the start of what follows.
             let next_start = times_in(head(&(lines.end() + 1..=line_count))).next().filter(|_| has_no_gaps);
             let has_ended = is_whole || *lines.end() < line_count || step.conclusion != Conclusion::Unknown;
@@ -49,6 +54,18 @@ pub fn timed_steps(job: &Job, log: &LogReader) -> Result<Vec<Step>> {
         }
     }
     Ok(steps)
+}
+
+/// Returns when a runner took the job. An older log of GitHub Actions begins earlier, with the wait for a runner.
+fn runner_start(log: &LogReader, set_up_lines: &RangeInclusive<u64>) -> Result<Option<Timestamp>> {
+    let mut found = None;
+    log.visit(
+        *set_up_lines.start()..=(*set_up_lines.end()).min(set_up_lines.start() + LINES_TO_RUNNER),
+        &mut |number, text| {
+            found = found.or(text.starts_with(RUNNER_VERSION).then_some(number));
+        },
+    )?;
+    Ok(log.times(found.as_slice())?.pop().flatten())
 }
 
 /// Returns the lines of a step that has no times yet.

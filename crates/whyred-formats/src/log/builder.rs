@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use whyred_model::line::{self, RawLine};
+use whyred_model::messages::RUNNER_VERSION;
 use whyred_model::{Conclusion, Digest, Level, Log, NumberedLine, Record};
 
 use super::checkout::CheckoutParser;
@@ -173,7 +174,7 @@ impl LogBuilder {
                 self.created = parts.time();
             }
         }
-        if self.started.is_none() && parts.body.starts_with(header::RUNNER_VERSION.as_bytes()) {
+        if self.started.is_none() && parts.body.starts_with(RUNNER_VERSION.as_bytes()) {
             self.started = parts.time();
         }
     }

@@ -1,11 +1,10 @@
 //! Parses the header of an Actions log: what GitHub's service and the runner print before the job's first step.
 
 use whyred_model::Facts;
+use whyred_model::messages::RUNNER_VERSION;
 
 use super::checkout::apply_ref;
 
-/// The runner's first line starts with this.
-pub(super) const RUNNER_VERSION: &str = "Current runner version:";
 /// The header's last line starts with this, and names the job.
 pub(super) const JOB_NAME: &str = "Complete job name:";
 const REQUESTED_LABELS: &str = "Requested labels:";

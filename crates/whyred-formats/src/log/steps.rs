@@ -75,7 +75,7 @@ impl StepParser {
     /// Takes the body of the log's next line, whose line number is `number`.
     pub(super) fn read(&mut self, body: &[u8], number: u64, is_in_header: bool) {
         if is_in_header && self.kind != StepKind::Action {
-            self.guess_step("Set up job", number, StepKind::Action);
+            self.guess_step(messages::SET_UP_STEP, number, StepKind::Action);
         }
         if !matches!(body.first(), Some(b'#' | b's' | b'C' | b'P')) {
             // This is the fast path for nearly every line: no marker below starts with another byte.

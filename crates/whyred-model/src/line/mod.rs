@@ -12,4 +12,4 @@ pub use continuation::{LineJoiner, TraceStream, joints, restore_pieces, stream_o
 pub use escapes::escapes;
 pub use gh_row::{GH_UNKNOWN_STEP, gh_columns};
 pub use prefix::{RawLine, Stamp};
-pub use split::split;
+pub use split::{LineSeeker, split};

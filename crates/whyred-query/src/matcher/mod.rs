@@ -11,6 +11,7 @@ use std::ops::Range;
 use memchr::memchr_iter;
 use regex_automata::meta::Regex;
 use regex_syntax::ParserBuilder;
+use whyred_model::line::LineSeeker;
 use whyred_model::{Level, fold};
 
 pub use self::bounds::Check;
@@ -176,28 +177,27 @@ impl Matcher {
             });
         };
         let mut candidates = Vec::new();
-        if !literals.is_empty() {
+        if literals.is_empty() {
+            candidates.extend(0..memchr_iter(b'\n', block.as_bytes()).count());
+        } else {
             find_lines(block, literals.iter(), check, |index, _| candidates.push(index))?;
-            if candidates.is_empty() {
-                return Ok(());
-            }
             candidates.sort_unstable();
+            candidates.dedup();
         }
-        let mut start = 0;
-        let mut checked_at = 0;
-        for (index, end) in memchr_iter(b'\n', block.as_bytes()).enumerate() {
-            let line = &block[start..end];
-            let is_candidate = literals.is_empty() || candidates.binary_search(&index).is_ok();
-            if is_candidate && is_in_scope(line.as_bytes()) {
-                if start - checked_at >= test.stride() {
-                    check()?;
-                    checked_at = start;
-                }
-                if test.is_match(line, None, check)? {
-                    on_match(index);
-                }
+        let mut lines = LineSeeker::new(block);
+        let mut unchecked_bytes = 0;
+        for index in candidates {
+            let line = lines.line(index);
+            if !is_in_scope(line.as_bytes()) {
+                continue;
+            } else if unchecked_bytes >= test.stride() {
+                check()?;
+                unchecked_bytes = 0;
             }
-            start = end + 1;
+            unchecked_bytes += line.len() + 1;
+            if test.is_match(line, None, check)? {
+                on_match(index);
+            }
         }
         Ok(())
     }

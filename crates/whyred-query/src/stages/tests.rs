@@ -28,7 +28,7 @@ fn stages_are_printed_in_one_spelling() {
         ("| limit 5 | sort duration | count by job", "| count by job | sort duration asc | limit 5"),
         ("| sort duration | limit 5 | stats count() by job", "| sort duration asc | limit 5 | stats count() by job"),
         ("saved:x | count by pkg", "saved:x | count by pkg"),
-        (r#"job:=Test,"a b" job:"=x" pr:=5 run:=* until:7d"#, r#"job:=Test,"a b" job:"=x" pr:"=5" run:=* until:7d"#),
+        (r#"job:=Test,"a b" job:"=x" pr:=5 run:=* until:7d"#, r#"job:=Test,"a b" job:"=x" pr:=5 run:=* until:7d"#),
     ] {
         assert_eq!(parse(text).unwrap_or_else(|error| panic!("{error}")).query.to_string(), printed);
     }

@@ -1,6 +1,7 @@
 //! The query executor. The job index answers filters, the block index proposes blocks, and the matcher decides on lines.
 
 mod hits;
+mod kept_line;
 mod order;
 mod paste;
 mod pipeline;

@@ -1,13 +1,15 @@
 //! Searches one segment for one text term. A block is read once at most, and only when a chunk needs it.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use memchr::{memchr, memchr_iter};
 use roaring::RoaringBitmap;
+use whyred_model::line::LineSeeker;
 use whyred_query::{Matcher, Prefilter};
 
+use super::kept_line::KeptLine;
 use crate::deadline::Deadline;
 use crate::error::{Result, StoreError};
 use crate::segment::{Run, Segment};
@@ -16,9 +18,6 @@ use crate::snapshot::Snapshot;
 
 /// This many of the first blocks with a match go into the cache, since the hits will quote them.
 const BLOCKS_KEPT: u64 = 48;
-
-/// What a kept line takes besides its text.
-const KEPT_LINE_BYTES: usize = 48;
 
 /// The matches of a term that have been found in one segment so far. Several threads can search with it at once.
 pub(super) struct SegmentSearch {
@@ -39,8 +38,8 @@ struct BlockMatches {
     span: Run,
     /// The slot of the last chunk that uses any of the matching lines.
     last_chunk: u32,
-    /// The matching lines by their numbers in ascending order, if the budget allowed for keeping them.
-    texts: Vec<(u32, Arc<str>)>,
+    /// The matching lines in ascending order, if the budget allowed for keeping them.
+    texts: Vec<KeptLine>,
 }
 
 impl SegmentSearch {
@@ -123,19 +122,17 @@ impl SegmentSearch {
         Ok(false)
     }
 
-    /// Returns the first `limit` matching lines among those of a chunk that have these positions within it. Each comes
-    /// as its position and its number in the segment.
-    pub(super) fn matching_in_chunk(
+    /// Returns the positions of a chunk's first `limit` matching lines within the chunk. It reads as few blocks as it can.
+    pub(super) fn matching_indexes(
         &self,
         matcher: &Matcher,
         slot: u32,
-        positions: Range<u32>,
         limit: usize,
         deadline: Deadline<'_>,
-    ) -> Result<Vec<(u32, u32)>> {
+    ) -> Result<Vec<u64>> {
         let segment = &*self.segment;
-        let mut found = Vec::new();
-        let mut run_position = 0;
+        let mut indexes = Vec::new();
+        let mut run_index = 0;
         let (mut block_lines, mut span) = (0..0, None);
         let possible = |&block: &u32| self.known_span(block, slot).unwrap_or_else(|| Some(segment.block_lines(block)));
         let possible: Vec<Run> = segment.chunk(slot)?.blocks.iter().filter_map(possible).collect();
@@ -144,47 +141,78 @@ impl SegmentSearch {
             next.is_some_and(|span| span.start < run.end)
         };
         for run in segment.runs(slot)?.iter() {
-            if run_position >= positions.end {
-                break;
-            }
-            let length = run.end - run.start;
-            let wanted = run.start + positions.start.saturating_sub(run_position).min(length)
-                ..run.start + (positions.end - run_position).min(length);
-            let mut start = if !wanted.is_empty() && is_possible(&wanted) { wanted.start } else { wanted.end };
-            while start < wanted.end {
-                if found.len() == limit {
-                    return Ok(found);
+            let mut start = if is_possible(run) { run.start } else { run.end };
+            while start < run.end {
+                if indexes.len() == limit {
+                    return Ok(indexes);
                 }
                 if !block_lines.contains(&start) {
                     let block = segment.block_of(start);
                     (block_lines, span) = (segment.block_lines(block), self.read_block(matcher, block, deadline)?);
                 }
-                let end = block_lines.end.min(wanted.end);
-                let in_span =
+                let end = block_lines.end.min(run.end);
+                let matching =
                     span.iter().flat_map(|span| self.matches_within(start.max(span.start)..end.min(span.end)));
-                found.extend(
-                    in_span.map(|number| (run_position + number - run.start, number)).take(limit - found.len()),
+                indexes.extend(
+                    matching.map(|number| run_index + u64::from(number - run.start)).take(limit - indexes.len()),
                 );
                 start = end;
             }
-            run_position += length;
+            run_index += u64::from(run.end - run.start);
+        }
+        Ok(indexes)
+    }
+
+    /// Returns all matching lines among those of a chunk that have these positions within it. Each comes as its
+    /// position and its number in the segment.
+    pub(super) fn all_matching(
+        &self,
+        matcher: &Matcher,
+        slot: u32,
+        positions: Range<u32>,
+        deadline: Deadline<'_>,
+    ) -> Result<Vec<(u32, u32)>> {
+        for block in self.unread_blocks(slot)? {
+            self.read_block(matcher, block, deadline)?;
+        }
+        let mut found = Vec::new();
+        let mut position = 0;
+        for run in self.segment.runs(slot)?.iter() {
+            let end = position + (run.end - run.start);
+            if end > positions.start && self.any_matches(run) {
+                let lines = self.matches_within(run.clone()).map(|number| (position + number - run.start, number));
+                found.extend(
+                    lines.skip_while(|(own, _)| *own < positions.start).take_while(|(own, _)| *own < positions.end),
+                );
+            }
+            position = end;
+            if position >= positions.end {
+                break;
+            }
         }
         Ok(found)
     }
 
-    /// Returns the text of a line that has been found to match, by its number in the segment.
-    pub(super) fn text(&self, number: u32) -> Result<Arc<str>> {
+    /// Returns the blocks of a chunk that may have a match, and have not been read successfully.
+    pub(super) fn unread_blocks(&self, slot: u32) -> Result<impl Iterator<Item = u32>> {
+        let blocks = self.segment.chunk(slot)?.blocks.iter().copied();
+        Ok(blocks.filter(|&block| !matches!(self.blocks[block as usize].get(), Some(Ok(_)))))
+    }
+
+    /// Returns a line that has been found to match, by its number in the segment. It is read again if it was not kept.
+    pub(super) fn line(&self, number: u32) -> Result<Cow<'_, KeptLine>> {
         let block = self.segment.block_of(number);
         if let Some(Ok(Some(BlockMatches { texts, .. }))) = self.blocks[block as usize].get()
-            && let Ok(index) = texts.binary_search_by_key(&number, |&(number, _)| number)
+            && let Ok(index) = texts.binary_search_by_key(&number, |line| line.number)
         {
-            return Ok(texts[index].1.clone());
+            return Ok(Cow::Borrowed(&texts[index]));
         }
-        Ok(self.segment.block(block)?.line(number - self.segment.block_lines(block).start).into())
+        let index = number - self.segment.block_lines(block).start;
+        Ok(Cow::Owned(KeptLine::new(number, self.segment.block(block)?.line(index))))
     }
 
     /// Searches a block unless it has been searched already, and returns the span of its matches.
-    fn read_block(&self, matcher: &Matcher, block: u32, deadline: Deadline<'_>) -> Result<Option<Run>> {
+    pub(super) fn read_block(&self, matcher: &Matcher, block: u32, deadline: Deadline<'_>) -> Result<Option<Run>> {
         if self.blocks[block as usize].get().is_none() {
             deadline.check()?;
         }
@@ -213,20 +241,14 @@ impl SegmentSearch {
     }
 
     /// Copies the matching lines out of a block's text, unless the budget is spent.
-    fn keep_texts(&self, block_text: &str, first_line: u32, span: Run) -> Vec<(u32, Arc<str>)> {
+    fn keep_texts(&self, block_text: &str, first_line: u32, span: Run) -> Vec<KeptLine> {
         if self.text_budget.load(Ordering::Relaxed) <= 0 {
             return Vec::new();
         }
-        let mut starts = std::iter::once(0).chain(memchr_iter(b'\n', block_text.as_bytes()).map(|end| end + 1));
-        let (mut texts, mut bytes, mut next_line) = (Vec::new(), 0, first_line);
-        for number in self.matches_within(span) {
-            let rest = &block_text[starts.nth((number - next_line) as usize).unwrap_or(block_text.len())..];
-            let line = &rest[..memchr(b'\n', rest.as_bytes()).unwrap_or(rest.len())];
-            next_line = number + 1;
-            bytes += line.len() + KEPT_LINE_BYTES;
-            texts.push((number, line.into()));
-        }
-        self.text_budget.fetch_sub(bytes as isize, Ordering::Relaxed);
+        let mut lines = LineSeeker::new(block_text);
+        let kept = |number| KeptLine::new(number, lines.line((number - first_line) as usize));
+        let texts = Vec::from_iter(self.matches_within(span).map(kept));
+        self.text_budget.fetch_sub(texts.iter().map(KeptLine::size).sum::<usize>() as isize, Ordering::Relaxed);
         texts
     }
 
@@ -248,6 +270,7 @@ impl SegmentSearch {
     }
 
     /// Returns true if any line of a non-empty run has been found to match.
+    #[inline]
     fn any_matches(&self, run: &Run) -> bool {
         let (first, last) = (run.start as usize, run.end as usize - 1);
         let word = |index: usize| self.matching_lines[index].load(Ordering::Relaxed);

@@ -27,6 +27,8 @@ pub(super) struct TermSearch {
     pub(super) matcher: Matcher,
     /// The query asks for the term, and not for its absence.
     pub(super) is_wanted: bool,
+    /// Every matching line of the jobs that hold the term will be read, so sparing blocks gains nothing.
+    pub(super) is_read_in_full: bool,
     prefilter: Arc<Prefilter>,
     /// The segments that have come up so far. A segment with no candidate block has None.
     segments: HashMap<SegmentId, Option<SegmentSearch>>,
@@ -42,6 +44,7 @@ impl TermSearch {
             term: term.clone(),
             matcher,
             is_wanted,
+            is_read_in_full: false,
             prefilter,
             segments: HashMap::default(),
             text_budget: Arc::default(),
@@ -74,6 +77,9 @@ impl TermSearch {
                 Ok(_) => {}
                 Err(error) => unreadable.note_job(row.no, error)?,
             }
+        }
+        if self.is_read_in_full {
+            self.read_all_blocks(in_doubt.iter().flat_map(|(_, places)| places.iter()), deadline);
         }
         let answers: Vec<_> =
             in_doubt.par_iter().map(|(job, places)| (*job, self.log_matches(places, deadline))).collect();
@@ -140,10 +146,11 @@ impl TermSearch {
                 break;
             }
             let Some(search) = self.search_that_may_match(place) else { continue };
-            let positions = (skipped + 1).saturating_sub(*lines.start()) as u32..u32::MAX;
-            let found =
-                search.matching_in_chunk(&self.matcher, place.slot, positions, limit - numbers.len(), deadline)?;
-            numbers.extend(found.into_iter().map(|(position, _)| lines.start() + u64::from(position)));
+            let skipped_in_chunk = (skipped + 1).saturating_sub(*lines.start()) as usize;
+            let wanted = limit - numbers.len() + skipped_in_chunk;
+            let indexes = search.matching_indexes(&self.matcher, place.slot, wanted, deadline)?;
+            numbers.extend(indexes.into_iter().map(|index| lines.start() + index).filter(|&line| line > skipped));
+            numbers.truncate(limit);
         }
         Ok(numbers)
     }
@@ -163,6 +170,24 @@ impl TermSearch {
             }
         }
         Ok(())
+    }
+
+    /// Searches all blocks of these chunks, spread evenly over the threads. Similar jobs would otherwise wait for the
+    /// same blocks. An error comes up again when a job needs its block.
+    fn read_all_blocks<'p>(&self, places: impl Iterator<Item = &'p ChunkPlace>, deadline: Deadline<'_>) {
+        let mut blocks: HashMap<SegmentId, RoaringBitmap> = HashMap::default();
+        for place in places {
+            let unread = self.search_in(place).and_then(|search| search.unread_blocks(place.slot).ok());
+            blocks.entry(place.segment).or_default().extend(unread.into_iter().flatten());
+        }
+        let blocks = Vec::from_iter(
+            blocks.iter().flat_map(|(segment, blocks)| blocks.iter().map(move |block| (segment, block))),
+        );
+        blocks.into_par_iter().for_each(|(segment, block)| {
+            if let Some(search) = &self.segments[segment] {
+                _ = search.read_block(&self.matcher, block, deadline);
+            }
+        });
     }
 
     fn search_in(&self, place: &ChunkPlace) -> Option<&SegmentSearch> {

@@ -10,7 +10,9 @@ use super::hits::plain;
 use super::style::{BOLD, CYAN, DIM};
 
 const BAR_COLUMNS: usize = 20;
-/// A text is only cut if the table is too wide for the terminal, and never to less than this.
+/// A text that other columns follow is cut to this, so that one long name does not push them out of sight.
+const MAX_TEXT_COLUMNS: usize = 80;
+/// If the table is too wide for the terminal, texts are cut further, but not to less than this.
 const MIN_TEXT_COLUMNS: usize = 24;
 const GAP: &str = "  ";
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
@@ -52,7 +54,10 @@ pub(super) fn draw(table: &Table, has_long_key: bool, terminal_width: usize) -> 
 /// Returns the width of each column. If the table is too wide, its widest texts give way.
 fn widths(columns: &[Column], terminal_width: usize) -> Vec<usize> {
     let widest = |column: &Column| column.cells.iter().map(|cell| cell.width()).max().unwrap_or_default();
-    let natural = Vec::from_iter(columns.iter().map(widest));
+    let mut natural = Vec::from_iter(columns.iter().map(widest));
+    for (width, _) in natural.iter_mut().zip(columns).rev().skip(1).filter(|(_, column)| !column.is_number) {
+        *width = MAX_TEXT_COLUMNS.min(*width);
+    }
     let cut_to = |most: usize| {
         natural.iter().zip(columns).map(move |(&width, column)| if column.is_number { width } else { width.min(most) })
     };

@@ -33,6 +33,8 @@ pub(super) struct Aggregator<'a> {
     jobs_seen: HashSet<(u32, JobNo)>,
     runs_seen: HashSet<(u32, RunId)>,
     most_groups: usize,
+    /// The number of rows so far.
+    row_count: u64,
 }
 
 /// A part of the key in which a row can have several values, and then counts under each.
@@ -49,6 +51,8 @@ type Choice<'r> = (Key, SmallVec<[&'r Captured; 1]>);
 struct GroupState {
     row: GroupRow,
     accumulators: Vec<Accumulator>,
+    /// The number of the latest row, which can come again with another of its matches.
+    last_row: u64,
     /// The job of the latest row. The rows of a job nearly always follow one another, which spares most lookups.
     last_job: Option<JobNo>,
 }
@@ -73,6 +77,7 @@ impl<'a> Aggregator<'a> {
             jobs_seen: HashSet::default(),
             runs_seen: HashSet::default(),
             most_groups,
+            row_count: 0,
         };
         // Without keys there is one group, even if it has no rows.
         if grouping.keys.is_empty() {
@@ -83,6 +88,7 @@ impl<'a> Aggregator<'a> {
 
     /// Counts a row in each group that it belongs to.
     pub(super) fn push(&mut self, row: &Row, budget: &Budget, deadline: Deadline<'_>) -> Result<()> {
+        self.row_count += 1;
         let choices =
             SmallVec::<[_; 2]>::from_iter(self.dimensions.iter().map(|dimension| self.choices(dimension, row)));
         let sizes = SmallVec::<[_; 4]>::from_iter(choices.iter().map(SmallVec::len));
@@ -107,7 +113,7 @@ impl<'a> Aggregator<'a> {
         })
     }
 
-    /// Returns the distinct values that a row has in a dimension. A row without any has the one value None.
+    /// Returns the values that a row has in a dimension. A row without any has the one value None.
     fn choices<'r>(&self, dimension: &Dimension, row: &'r Row) -> SmallVec<[Choice<'r>; 1]> {
         let (mut choices, width): (SmallVec<[Choice<'r>; 1]>, usize) = match dimension {
             Dimension::Column(position) => {
@@ -115,12 +121,19 @@ impl<'a> Aggregator<'a> {
                 (values.into_iter().map(|value| (smallvec![Some(value)], SmallVec::new())).collect(), 1)
             }
             Dimension::Family(slots) => {
-                let mut by_values: IndexMap<Key, SmallVec<[&Captured; 1]>, RandomState> = IndexMap::default();
-                for captured in row.captured.iter().filter(|captured| captured.capture.family == slots[0].1.family) {
-                    let values = slots.iter().map(|&(_, slot)| captured.value(slot)).collect();
-                    by_values.entry(values).or_default().push(captured);
+                let own = row.captured.iter().filter(|captured| captured.capture.family == slots[0].1.family);
+                let choices = own.map(|captured| {
+                    (slots.iter().map(|&(_, slot)| captured.value(slot)).collect(), smallvec![captured])
+                });
+                // Families come last. With two, a match would count once for each match of the other, so equal keys are joined.
+                if !matches!(self.dimensions[..], [.., Dimension::Family(_), _]) {
+                    (choices.collect(), slots.len())
+                } else {
+                    let mut by_values: IndexMap<Key, SmallVec<[&Captured; 1]>, RandomState> = IndexMap::default();
+                    choices
+                        .for_each(|(values, matches): Choice<'r>| by_values.entry(values).or_default().extend(matches));
+                    (by_values.into_iter().collect(), slots.len())
                 }
-                (by_values.into_iter().collect(), slots.len())
             }
         };
         if choices.is_empty() {
@@ -140,7 +153,8 @@ impl<'a> Aggregator<'a> {
             bytes += GROUP_BYTES + texts + size_of::<Accumulator>() * self.argument_slots.len();
             GroupState::new(self.grouping)
         });
-        group.row.count += 1;
+        let is_new_row = std::mem::replace(&mut group.last_row, self.row_count) != self.row_count;
+        group.row.count += u64::from(is_new_row);
         if let Some((first, last)) = row.span() {
             group.row.span =
                 Some(group.row.span.map_or((first, last), |(start, end)| (start.min(first), end.max(last))));
@@ -164,8 +178,10 @@ impl<'a> Aggregator<'a> {
             match (&statistic.argument, *slot) {
                 (_, Some(slot)) => match matches_by_family.iter().find(|(family, _)| *family == slot.family) {
                     Some((_, matches)) => matches.iter().for_each(|captured| _ = add_match(slot, captured)),
-                    None => row.captured.iter().for_each(|captured| _ = add_match(slot, captured)),
+                    None if is_new_row => row.captured.iter().for_each(|captured| _ = add_match(slot, captured)),
+                    None => {}
                 },
+                _ if !is_new_row => {}
                 (Some(column), None) => row.values(column).into_iter().for_each(|value| add(value, 1)),
                 (None, None) => add(Value::Number(1.0), 1),
             }
@@ -188,7 +204,7 @@ impl<'a> Aggregator<'a> {
 impl GroupState {
     fn new(grouping: &Grouping) -> Self {
         let accumulators = grouping.statistics().iter().map(|statistic| Accumulator::new(statistic.function)).collect();
-        Self { row: GroupRow::default(), accumulators, last_job: None }
+        Self { row: GroupRow::default(), accumulators, last_row: 0, last_job: None }
     }
 }
 

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 use whyred_query::{Column, Expr, LineTooLong, Matcher, Origin, Term};
@@ -24,7 +25,7 @@ pub(super) struct Families(Vec<Vec<String>>);
 
 /// The texts of one match of a regex.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Capture {
+pub(crate) struct Capture {
     pub(super) family: usize,
     /// The text of each group, in the order of the family's names. A group that took no part in the match has none.
     texts: SmallVec<[Option<Arc<str>>; 2]>,
@@ -43,10 +44,6 @@ pub(super) struct Slot {
     pub(super) family: usize,
     position: usize,
 }
-
-/// Counts equal matches, and keeps them in the order in which they first came.
-#[derive(Default)]
-pub(super) struct Tally(IndexMap<Capture, u64, foldhash::fast::RandomState>);
 
 impl Families {
     /// Sorts those groups of a filter's regexes that `is_read` accepts into families.
@@ -87,22 +84,22 @@ impl Families {
         self.names().find(|(name, _)| own.contains(name)).map(|(_, slot)| slot.family)
     }
 
-    /// Calls `each` with every match in a line in which a group of the family took part.
+    /// Returns every match in a line in which a group of the family took part.
     pub(super) fn capture(
         &self,
         family: usize,
         matcher: &Matcher,
         line: &str,
         deadline: Deadline<'_>,
-        mut each: impl FnMut(Capture),
-    ) -> Result<()> {
+    ) -> Result<SmallVec<[Capture; 1]>> {
+        let mut captures = SmallVec::new();
         let listed = matcher.each_match(line, &|| deadline.check(), |group| {
             let texts = SmallVec::from_iter(self.0[family].iter().map(|name| group(name).map(Arc::from)));
             if texts.iter().any(Option::is_some) {
-                each(Capture { family, texts });
+                captures.push(Capture { family, texts });
             }
         })?;
-        listed.map_err(|LineTooLong| {
+        listed.map(|()| captures).map_err(|LineTooLong| {
             StoreError::Unavailable("a matching line is too long to take a group of this regex from it".to_owned())
         })
     }
@@ -120,19 +117,13 @@ impl Captured {
     }
 }
 
-impl Tally {
-    /// Counts a match. Returns the bytes that this adds.
-    pub(super) fn add(&mut self, captured: Captured) -> usize {
-        let size = captured.size();
-        let times = self.0.entry(captured.capture).or_default();
-        *times += captured.times;
-        if *times == captured.times { size } else { 0 }
+/// Joins equal matches into one that has the sum of their times. They stay in the order in which they first came.
+pub(super) fn join_equal(matches: &mut Vec<Captured>) {
+    let mut times: IndexMap<Capture, u64, RandomState> = IndexMap::default();
+    for captured in matches.drain(..) {
+        *times.entry(captured.capture).or_default() += captured.times;
     }
-
-    /// Takes all matches out.
-    pub(super) fn take(&mut self) -> Vec<Captured> {
-        self.0.drain(..).map(|(capture, times)| Captured { capture, times }).collect()
-    }
+    matches.extend(times.into_iter().map(|(capture, times)| Captured { capture, times }));
 }
 
 /// Calls `each` with every way to pick one of `sizes[i]` things for each `i`, until it fails or breaks.

@@ -14,7 +14,7 @@ use crate::search::request::{PageEnd, Search};
 use crate::{Deadline, Result, SortValue};
 
 /// A page of rows ends once they take this many bytes, however few they are.
-const PAGE_BYTES: usize = 16 << 20;
+const PAGE_BYTES: usize = 8 << 20;
 /// A sort that keeps only its first rows drops the others once it has twice as many, and at least this many.
 const MIN_ROWS_BEFORE_DROPPING: usize = 1024;
 

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use whyred_query::{Column, Comparison, Condition, Operand, Operator};
 
-use super::captures::{Captured, Families, each_combination};
+use super::captures::{Captured, Families, each_combination, join_equal};
 use super::row::{Row, Value, Values};
 use crate::{Deadline, Result};
 
@@ -29,6 +29,9 @@ impl<'a> RowFilter<'a> {
     pub(super) fn keeps(&self, row: &mut Row, families: &Families, deadline: Deadline<'_>) -> Result<bool> {
         if self.families_read.is_empty() {
             return Ok(self.condition.holds(&|comparison| holds(comparison, &|column| row.values(column))));
+        }
+        if self.families_read.len() > 1 {
+            join_equal(&mut row.captured);
         }
         let of_family = |&family: &usize| {
             Vec::from_iter((0..row.captured.len()).filter(|&index| row.captured[index].capture.family == family))

@@ -1,39 +1,28 @@
 //! Reads all matching lines of some jobs, in order and with a bounded amount of text in memory.
 //!
-//! Each log is cut into **pieces**. A few pieces at a time are read on all cores, and then handed on in order.
+//! Each job is cut into [`Piece`]s. A window of pieces is read on all cores, and then handed on in order.
 
 use std::collections::BTreeMap;
-use std::ops::{ControlFlow, Range};
-use std::sync::Arc;
+use std::ops::ControlFlow;
 
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
 use whyred_model::{Job, Source};
-use whyred_query::{TextColumn, error_details, mask};
+use whyred_query::{TextColumn, error_details};
 
-use super::captures::{Captured, Families, Tally};
-use super::row::Line;
+use super::captures::Families;
+use super::piece::{Event, LineParts, LogPiece, OutsideLine, Piece, PieceReader, WantedTerm};
 use crate::search::plan::Context;
 use crate::search::term::TermSearch;
 use crate::search::unreadable::Unreadable;
-use crate::{ChunkPlace, Deadline, JobRow, Result, Segment, Snapshot};
+use crate::{ChunkPlace, Deadline, JobRow, Result, Snapshot};
 
 const PIECE_LINES: u32 = 8192;
-const LINES_PER_CHECK: usize = 64;
-/// The pieces that are read together grow from the first to the last of these amounts of raw log. A page is often full
-/// after a few lines.
+/// Windows grow from the first to the last of these sizes, since a page is often full after a few lines.
 const FIRST_WINDOW_BYTES: u64 = 256 << 10;
 const LAST_WINDOW_BYTES: u64 = 8 << 20;
-/// What a line that has been read takes besides its text.
-const LINE_BYTES: u64 = 100;
-
-/// The parts of a line that are needed.
-#[derive(Clone, Copy, Default)]
-pub(super) struct LineParts {
-    pub(super) time: bool,
-    pub(super) text: bool,
-    pub(super) pattern: bool,
-}
+/// Captures take far less than their lines, so a window for them can be this many times as large.
+const CAPTURE_WINDOW_FACTOR: u64 = 4;
 
 /// Reads lines, or only what the query's regexes capture in them.
 pub(super) struct LineReader<'a> {
@@ -44,51 +33,13 @@ pub(super) struct LineReader<'a> {
     pub(super) parts: Option<LineParts>,
 }
 
-/// What the reader hands on.
-pub(super) enum Event {
-    Line(Line, Vec<Captured>),
-    /// Some of a job's captures, if no lines are wanted.
-    Captures(Vec<Captured>),
-    /// The job has been read to its end, or as far as it could be.
-    End,
-}
-
-/// A term whose lines are read.
-struct Wanted<'t> {
-    search: &'t TermSearch,
-    family: Option<usize>,
-    /// The jobs that hold the term outside the blocks of their logs.
-    elsewhere: RoaringBitmap,
-}
-
-/// A unit of work. It belongs to the job at the position `job`.
-struct Piece {
-    job: usize,
-    part: Part,
-}
-
-enum Part {
-    /// Some lines of one chunk of the log.
-    Log {
-        segment: Arc<Segment>,
-        place: ChunkPlace,
-        /// The number in the log of the chunk's first line.
-        first_line: u64,
-        /// The positions of the lines within the chunk.
-        positions: Range<u32>,
-        /// The lines that `error:` finds although they have no marker: their positions, each with the term's index.
-        error_details: Vec<(u32, usize)>,
-    },
-    /// The lines outside the log, each with its source, its number and the indexes of the terms that it matches.
-    Outside(Vec<(Source, u64, Arc<str>, Vec<usize>)>),
-    End,
-}
-
-/// Returns true if the lines of the term at `index` are read. A term that the query repeats is read once.
-fn is_read(terms: &[TermSearch], index: usize, families: &Families, wants_lines: bool) -> bool {
-    let own = &terms[index];
-    let is_repeat = terms[..index].iter().any(|earlier| earlier.is_wanted && earlier.term == own.term);
-    own.is_wanted && !is_repeat && (wants_lines || families.of_term(&own.term).is_some())
+/// The matching lines of a job that the blocks of its log do not give.
+#[derive(Default)]
+struct OtherLines {
+    /// The numbers of the unmarked error lines of the log, each with the index of the term that it matches.
+    error_details: Vec<(u64, usize)>,
+    /// The lines outside the log, by their place among all such lines.
+    outside_log: BTreeMap<usize, OutsideLine>,
 }
 
 impl LineReader<'_> {
@@ -97,71 +48,68 @@ impl LineReader<'_> {
     pub(super) fn read(
         &self,
         jobs: &[JobRow],
-        lines_skipped: u64,
-        context: &mut Context<'_>,
+        mut lines_skipped: u64,
+        Context { terms, unreadable }: &mut Context<'_>,
         mut emit: impl FnMut(usize, Event, &Unreadable) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
-        let Context { terms, unreadable } = context;
-        let indexes = Vec::from_iter(
-            (0..terms.len()).filter(|&index| is_read(terms, index, self.families, self.parts.is_some())),
-        );
+        let Self { snapshot, deadline, families, parts } = *self;
+        let mut searches = self.searches_to_read(terms);
         let numbers = &RoaringBitmap::from_iter(jobs.iter().map(|job| job.no));
-        let mut elsewhere = Vec::new();
-        for search in indexes.iter().map(|&index| &terms[index]) {
-            search.announce(self.snapshot, numbers)?;
-            elsewhere.push(search.matching_in_columns(
-                self.snapshot,
-                &self.columns_of(search),
-                numbers,
-                self.deadline,
-            )?);
+        searches.iter().try_for_each(|search| search.announce(snapshot, numbers))?;
+        let prepared = |job: &JobRow| {
+            let places = snapshot.logs().chunk_places(job)?;
+            searches.iter_mut().try_for_each(|search| search.prepare(snapshot, &places, deadline)).map(|()| places)
+        };
+        let places = Vec::from_iter(jobs.iter().map(prepared));
+        let mut wanted = Vec::new();
+        for search in searches.into_iter().map(|search| &*search) {
+            let elsewhere = search.matching_in_columns(snapshot, &self.columns_of(search), numbers, deadline)?;
+            wanted.push(WantedTerm { search, family: families.of_term(&search.term), elsewhere });
         }
-        let mut places = Vec::new();
-        for job in jobs {
-            places.push(self.snapshot.logs().chunk_places(job).and_then(|own| {
-                indexes
-                    .iter()
-                    .try_for_each(|&index| terms[index].prepare(self.snapshot, &own, self.deadline))
-                    .map(|()| own)
-            }));
-        }
-        let searches = indexes.iter().map(|&index| &terms[index]).zip(elsewhere);
-        let wanted = Vec::from_iter(searches.map(|(search, elsewhere)| Wanted {
-            search,
-            family: self.families.of_term(&search.term),
-            elsewhere,
-        }));
+        let reader = PieceReader { wanted: &wanted, families, parts, deadline };
 
-        let (mut window, mut window_bytes, mut most_bytes) = (Vec::new(), 0, FIRST_WINDOW_BYTES);
+        let mut most_bytes =
+            if parts.is_some() { FIRST_WINDOW_BYTES } else { CAPTURE_WINDOW_FACTOR * LAST_WINDOW_BYTES };
+        let (mut window, mut window_bytes) = (Vec::new(), 0);
         for (position, (job, places)) in jobs.iter().zip(places).enumerate() {
-            let skipped = if position == 0 { lines_skipped } else { 0 };
-            let parts = match places.and_then(|places| self.parts_of(job, &places, skipped, &wanted)) {
-                Ok(parts) => parts,
-                Err(error) => unreadable.note_job(job.no, error).map(|()| Vec::new())?,
-            };
-            for part in parts.into_iter().chain([Part::End]) {
-                let is_last = matches!(part, Part::End) && position + 1 == jobs.len();
-                window_bytes += part.size();
-                window.push(Piece { job: position, part });
+            let pieces =
+                places.and_then(|places| self.pieces(job, &places, std::mem::take(&mut lines_skipped), &wanted));
+            let pieces = pieces.or_else(|error| unreadable.note_job(job.no, error).map(|()| Vec::new()))?;
+            for piece in pieces.into_iter().chain([Piece::End]) {
+                let is_last = matches!(piece, Piece::End) && position + 1 == jobs.len();
+                window_bytes += piece.size();
+                window.push((position, piece));
                 if window_bytes < most_bytes && !is_last {
                     continue;
                 }
-                self.deadline.check()?;
-                let (deadline, families, parts) = (self.deadline, self.families, self.parts);
-                let read = |piece: Piece| (piece.job, read_part(piece.part, &wanted, families, parts, deadline));
-                for (job, events) in std::mem::take(&mut window).into_par_iter().map(read).collect::<Vec<_>>() {
+                deadline.check()?;
+                let read: Vec<_> = window.par_drain(..).map(|(owner, piece)| (owner, reader.read(piece))).collect();
+                for (owner, events) in read {
                     let events =
-                        events.or_else(|error| unreadable.note_job(jobs[job].no, error).map(|()| Vec::new()))?;
+                        events.or_else(|error| unreadable.note_job(jobs[owner].no, error).map(|()| Vec::new()))?;
                     for event in events {
-                        if emit(job, event, unreadable)?.is_break() {
+                        if emit(owner, event, unreadable)?.is_break() {
                             return Ok(ControlFlow::Break(()));
                         }
                     }
                 }
-                (window_bytes, most_bytes) = (0, (most_bytes * 2).min(LAST_WINDOW_BYTES));
+                window_bytes = 0;
+                most_bytes *= if most_bytes < LAST_WINDOW_BYTES { 2 } else { 1 };
             }
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    /// Returns the searches whose lines are read. A term that the query repeats is read once.
+    fn searches_to_read<'t>(&self, terms: &'t mut [TermSearch]) -> Vec<&'t mut TermSearch> {
+        let mut searches: Vec<&mut TermSearch> = Vec::new();
+        for search in terms.iter_mut().filter(|search| search.is_wanted) {
+            let is_needed = self.parts.is_some() || self.families.of_term(&search.term).is_some();
+            if is_needed && searches.iter().all(|earlier| earlier.term != search.term) {
+                searches.push(search);
+            }
+        }
+        searches
     }
 
     /// Returns the texts beside the log that count for a term. A job's name and its failed tests are not lines.
@@ -171,73 +119,75 @@ impl LineReader<'_> {
         columns
     }
 
-    /// Cuts a job into the parts that may have matching lines.
-    fn parts_of(&self, row: &JobRow, places: &[ChunkPlace], skipped: u64, wanted: &[Wanted<'_>]) -> Result<Vec<Part>> {
-        let (details, outside) = self.lines_beside_blocks(row, places, wanted)?;
-        let mut parts = Vec::from_iter((!outside.is_empty()).then_some(Part::Outside(outside)));
+    /// Cuts a job into the pieces that may have matching lines, after the first `skipped` lines of its log.
+    fn pieces(
+        &self,
+        job: &JobRow,
+        places: &[ChunkPlace],
+        skipped: u64,
+        wanted: &[WantedTerm<'_>],
+    ) -> Result<Vec<Piece>> {
+        let OtherLines { error_details, outside_log } = self.other_lines(job, places, wanted)?;
+        let mut pieces =
+            Vec::from_iter((!outside_log.is_empty()).then(|| Piece::Outside(outside_log.into_values().collect())));
         let mut lines_before = 0;
         for &place in places {
             let segment = self.snapshot.logs().segment(place.segment)?;
             let line_count = segment.chunk(place.slot)?.lines;
             let may_match =
                 wanted.is_empty() || wanted.iter().any(|term| term.search.search_that_may_match(&place).is_some());
-            let first = skipped.saturating_sub(lines_before).min(line_count.into()) as u32;
-            for start in (first..line_count).step_by(PIECE_LINES as usize) {
+            let first_line = lines_before + 1;
+            let first_position = skipped.saturating_sub(lines_before).min(line_count.into()) as u32;
+            for start in (first_position..line_count).step_by(PIECE_LINES as usize) {
                 let positions = start..line_count.min(start + PIECE_LINES);
-                let position = |number: u64| u32::try_from(number.checked_sub(lines_before + 1)?).ok();
-                let own = details.iter().filter_map(|&(number, term)| Some((position(number)?, term)));
-                let error_details = Vec::from_iter(own.filter(|(position, _)| positions.contains(position)));
+                let position = |number: u64| {
+                    u32::try_from(number.checked_sub(first_line)?).ok().filter(|own| positions.contains(own))
+                };
+                let error_details =
+                    Vec::from_iter(error_details.iter().filter_map(|&(number, term)| Some((position(number)?, term))));
                 if may_match || !error_details.is_empty() {
-                    parts.push(Part::Log {
+                    pieces.push(Piece::Log(LogPiece {
                         segment: segment.clone(),
                         place,
-                        first_line: lines_before + 1,
+                        first_line,
                         positions,
                         error_details,
-                    });
+                    }));
                 }
             }
             lines_before += u64::from(line_count);
         }
-        Ok(parts)
+        Ok(pieces)
     }
 
-    /// Finds the matching lines that the blocks do not give: the unmarked error lines of the log, and the lines outside
-    /// the log. Annotations mostly repeat the log, so those count only for a term that the log lacks.
-    #[expect(clippy::type_complexity)]
-    fn lines_beside_blocks(
-        &self,
-        row: &JobRow,
-        places: &[ChunkPlace],
-        wanted: &[Wanted<'_>],
-    ) -> Result<(Vec<(u64, usize)>, Vec<(Source, u64, Arc<str>, Vec<usize>)>)> {
+    /// Annotations mostly repeat the log, so the lines outside it count only for a term that the log lacks.
+    fn other_lines(&self, row: &JobRow, places: &[ChunkPlace], wanted: &[WantedTerm<'_>]) -> Result<OtherLines> {
         let check = &|| self.deadline.check();
-        let mut details = Vec::new();
-        let mut outside = BTreeMap::new();
-        for (index, Wanted { search, .. }) in
+        let mut other = OtherLines::default();
+        for (index, WantedTerm { search, .. }) in
             wanted.iter().enumerate().filter(|(_, term)| term.elsewhere.contains(row.no))
         {
             let columns = self.columns_of(search);
-            let is_in_blocks = search.log_matches(places, self.deadline)?;
-            if is_in_blocks && !columns.contains(&TextColumn::ErrorDetail) {
+            let has_details = columns.contains(&TextColumn::ErrorDetail);
+            let mut is_in_log = search.log_matches(places, self.deadline)?;
+            if is_in_log && !has_details {
                 continue;
             }
             let job = self.snapshot.job(row.no)?;
-            let details_before = details.len();
-            for (number, text) in error_details(&job).filter(|_| columns.contains(&TextColumn::ErrorDetail)) {
-                details
-                    .extend(search.matcher.is_match(text, TextColumn::ErrorDetail, check)?.then_some((number, index)));
+            for (number, text) in error_details(&job).filter(|_| has_details) {
+                if search.matcher.is_match(text, TextColumn::ErrorDetail, check)? {
+                    other.error_details.push((number, index));
+                    is_in_log = true;
+                }
             }
-            if is_in_blocks || details.len() > details_before {
-                continue;
-            }
-            for (order, (source, number, column, text)) in lines_outside_log(&job).enumerate() {
+            for (place, (source, number, column, text)) in lines_outside_log(&job).enumerate().filter(|_| !is_in_log) {
                 if columns.contains(&column) && search.matcher.is_match(text, column, check)? {
-                    outside.entry(order).or_insert_with(|| (source, number, Arc::from(text), Vec::new())).3.push(index);
+                    let line = || OutsideLine { source, column, number, text: text.to_owned(), terms: Vec::new() };
+                    other.outside_log.entry(place).or_insert_with(line).terms.push(index);
                 }
             }
         }
-        Ok((details, outside.into_values().collect()))
+        Ok(other)
     }
 }
 
@@ -249,98 +199,4 @@ fn lines_outside_log(job: &Job) -> impl Iterator<Item = (Source, u64, TextColumn
         .map(|(number, from, text)| (Source::Annotation, number, TextColumn::Annotation(from.level), text));
     let tests = (1..).zip(job.diagnosis.iter().flat_map(|diagnosis| &diagnosis.tests));
     name.chain(annotations).chain(tests.map(|(number, test)| (Source::Test, number, TextColumn::Test, test.as_str())))
-}
-
-impl Part {
-    /// Estimates the most bytes that the part's lines take once they are read.
-    fn size(&self) -> u64 {
-        let Self::Log { segment, place, positions, .. } = self else { return LINE_BYTES };
-        let usual_line = segment.chunk(place.slot).map_or(0, |chunk| chunk.raw_size / u64::from(chunk.lines.max(1)));
-        positions.len() as u64 * usual_line.max(LINE_BYTES)
-    }
-}
-
-/// Reads one part, on any thread.
-fn read_part(
-    part: Part,
-    wanted: &[Wanted<'_>],
-    families: &Families,
-    parts: Option<LineParts>,
-    deadline: Deadline<'_>,
-) -> Result<Vec<Event>> {
-    let needed = parts.unwrap_or_default();
-    // Each line comes with the indexes of the terms that it matches.
-    let mut lines: Vec<(Line, smallvec::SmallVec<[usize; 2]>)> = Vec::new();
-    match part {
-        Part::End => return Ok(vec![Event::End]),
-        Part::Outside(found) => lines.extend(found.into_iter().map(|(source, number, text, terms)| {
-            (Line { outside_log: Some(source), number, text: Some(text), ..Line::default() }, terms.into())
-        })),
-        Part::Log { segment, place, first_line, positions, error_details } => {
-            deadline.check()?;
-            let needs_text = needed.text || needed.pattern || !families.is_empty();
-            let line_at = |position: u32| Line { number: first_line + u64::from(position), ..Line::default() };
-            if wanted.is_empty() {
-                lines.extend(positions.clone().map(|position| (line_at(position), Default::default())));
-                let mut unread = lines.iter_mut();
-                let length = if needs_text { positions.len() } else { 0 };
-                segment.visit_lines(place.slot, positions.start as usize, length, |text| {
-                    unread.next().into_iter().for_each(|(line, _)| line.text = Some(text.into()));
-                })?;
-            }
-            // Each match is its position, the term's index, and its number in the segment unless it is an error detail.
-            let mut matches = Vec::from_iter(error_details.into_iter().map(|(position, term)| (position, term, None)));
-            for (index, Wanted { search, .. }) in wanted.iter().enumerate() {
-                let Some(in_segment) = search.search_that_may_match(&place) else { continue };
-                let found = in_segment.matching_in_chunk(
-                    &search.matcher,
-                    place.slot,
-                    positions.clone(),
-                    usize::MAX,
-                    deadline,
-                )?;
-                matches
-                    .extend(found.into_iter().map(|(position, number)| (position, index, Some((in_segment, number)))));
-            }
-            matches.sort_by_key(|&(position, term, _)| (position, term));
-            matches.dedup_by_key(|&mut (position, term, _)| (position, term));
-            for same_line in matches.chunk_by(|one, next| one.0 == next.0) {
-                let (position, _, in_segment) = same_line[0];
-                let mut line = line_at(position);
-                match in_segment {
-                    _ if !needs_text => {}
-                    Some((search, number)) => line.text = Some(search.text(number)?),
-                    None => {
-                        segment.visit_lines(place.slot, position as usize, 1, |text| line.text = Some(text.into()))?
-                    }
-                }
-                lines.push((line, same_line.iter().map(|&(_, term, _)| term).collect()));
-            }
-            if needed.time {
-                let found = Vec::from_iter(lines.iter().map(|(line, _)| (line.number - first_line) as u32));
-                lines.iter_mut().zip(segment.times(place.slot, &found)?).for_each(|((line, _), time)| line.time = time);
-            }
-        }
-    }
-    let mut tally = Tally::default();
-    let mut events = Vec::new();
-    for (index, (mut line, terms)) in lines.into_iter().enumerate() {
-        if index % LINES_PER_CHECK == 0 {
-            deadline.check()?;
-        }
-        let text = line.text.as_deref().unwrap_or_default();
-        for Wanted { search, family, .. } in terms.into_iter().map(|term| &wanted[term]) {
-            let Some(family) = *family else { continue };
-            families.capture(family, &search.matcher, text, deadline, |capture| {
-                _ = tally.add(Captured { capture, times: 1 })
-            })?;
-        }
-        if parts.is_some() {
-            line.pattern = needed.pattern.then(|| mask(text).into());
-            line.text.take_if(|_| !needed.text);
-            events.push(Event::Line(line, tally.take()));
-        }
-    }
-    events.extend(parts.is_none().then(|| Event::Captures(tally.take())));
-    Ok(events)
 }

@@ -13,10 +13,12 @@ mod indexed_groups;
 mod job_values;
 mod line_reader;
 mod output;
+mod piece;
 mod rate;
 mod row;
 mod scan;
 mod statistic;
+mod step_reader;
 mod value_notes;
 
 use std::ops::ControlFlow;
@@ -24,6 +26,7 @@ use std::ops::ControlFlow;
 use whyred_query::{JobOrder, RowKind, Stage, Summary};
 
 use self::budget::Budget;
+pub(super) use self::captures::Capture;
 use self::captures::Families;
 use self::chain::Chain;
 pub use self::output::{Group, LineRow, ResultRow, StepRow};

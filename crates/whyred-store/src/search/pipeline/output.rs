@@ -1,16 +1,15 @@
 //! The groups, lines and steps of a reply.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use utoipa::ToSchema;
-use whyred_model::{
-    Conclusion, JobId, JobSummary, Level, Matrix, NumberedLine, RunId, Source, json_number, serialize_number,
-};
-use whyred_query::{ColumnType, Field, Grouping, Origin, RowKind, TextColumn};
+use whyred_model::{Conclusion, JobId, JobSummary, Matrix, NumberedLine, RunId, Source, json_number, serialize_number};
+use whyred_query::{ColumnType, Field, Grouping, Origin, RowKind};
 
 use super::captures::Families;
 use super::row::{GroupRow, JobStep, Line, Row, Subject, Value};
@@ -115,7 +114,7 @@ pub struct StepRow {
     pub event: Option<String>,
     pub actor: Option<String>,
     pub runner: Option<String>,
-    pub labels: std::collections::BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
     pub url: Option<String>,
 }
 
@@ -249,7 +248,7 @@ pub(super) fn rows(
             Subject::Job(_) | Subject::Group(_) => continue,
         };
         let text = text.as_deref().unwrap_or_default();
-        let column = outside_log.map(|_| TextColumn::Annotation(Level::Error));
+        let column = outside_log.map(|(_, column)| column);
         let mut ranges = Vec::new();
         for matcher in &terms {
             ranges.extend(matcher.all_ranges(text, column, &|| deadline.check())?);
@@ -265,7 +264,7 @@ pub(super) fn rows(
         converted.push(ResultRow::Line(LineRow {
             job_id: job.row.id,
             job: job.values(&Origin::Field(Field::Job)).first().map(|name| name.written(ColumnType::Text)),
-            source: outside_log.unwrap_or(Source::Log),
+            source: outside_log.map_or(Source::Log, |(source, _)| source),
             line: number,
             time,
             ranges: highlights(ranges, 0..text.len()),

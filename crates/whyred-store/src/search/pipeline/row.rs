@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use whyred_model::{JobId, JobSummary, Source, Step};
-use whyred_query::{Column, ColumnType, Field, Measure, Origin, parse_number};
+use whyred_query::{Column, ColumnType, Field, Measure, Origin, TextColumn, parse_number};
 
 use super::captures::Captured;
 use super::job_values::JobValues;
@@ -50,8 +50,8 @@ pub(super) enum Subject {
 /// A matching line. Only the parts that the stages or the reply need are filled in.
 #[derive(Default)]
 pub(super) struct Line {
-    /// The source of a line that is not from the log.
-    pub(super) outside_log: Option<Source>,
+    /// The source and the column of a line that is not from the log.
+    pub(super) outside_log: Option<(Source, TextColumn)>,
     pub(super) number: u64,
     pub(super) time: Option<Timestamp>,
     pub(super) text: Option<Arc<str>>,
@@ -252,6 +252,12 @@ impl PartialOrd for Sorted {
 }
 
 impl RowPosition {
+    /// Returns how many lines of its job's log come before a row of a line, that row's own included.
+    pub(super) fn log_lines_passed(&self) -> u64 {
+        let (is_in_log, number) = self.place;
+        if is_in_log { number } else { 0 }
+    }
+
     /// Returns true if this row comes after the other.
     pub(super) fn is_after(&self, other: &Self) -> bool {
         (&self.sorted_by, other.created, self.job, self.place)

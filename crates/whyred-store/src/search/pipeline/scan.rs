@@ -1,24 +1,26 @@
 //! Turns matching jobs into rows of jobs, lines or steps, and pushes those through the query's stages.
 
 use std::ops::ControlFlow;
-use std::rc::Rc;
 
-use rayon::prelude::*;
 use whyred_query::{Column, Field, Origin, RowKind, Stage};
 
 use super::budget::Budget;
-use super::captures::{Families, Tally};
+use super::captures::{Captured, Families, join_equal};
 use super::chain::Chain;
 use super::is_newest_first;
 use super::job_values::JobValueReader;
-use super::line_reader::{Event, LineParts, LineReader};
-use super::row::{JobStep, Row, RowPosition, Subject};
+use super::line_reader::LineReader;
+use super::piece::{Event, LineParts};
+use super::row::{Row, RowPosition, Subject};
+use super::step_reader::steps_of;
 use crate::search::plan::{Consumer, Context, Outcome, Plan};
 use crate::search::request::{PageEnd, Search};
-use crate::{JobRow, LogReader, Result, Snapshot, StoreError, has_steps_to_time, timed_steps};
+use crate::{JobRow, Result, Snapshot, StoreError};
 
 /// The terms of a query share this many bytes for the text of their matching lines.
 const KEPT_TEXT_BYTES: usize = 24 << 20;
+/// Equal matches of a job are only joined once it has this many, which bounds its memory.
+const MIN_MATCHES_BEFORE_JOINING: usize = 16_384;
 /// The steps of this many jobs are loaded together.
 const JOBS_LOADED: usize = 256;
 
@@ -89,7 +91,7 @@ impl<'a> Scan<'a> {
         if let Some(PageEnd::Row(position)) = search.after.filter(|_| is_newest_first(search)) {
             scan.resumes_after = Some(position);
         }
-        scan.keep_texts(plan);
+        scan.prepare_terms(plan);
         scan
     }
 
@@ -104,7 +106,7 @@ impl<'a> Scan<'a> {
         let columns = || first.iter().flat_map(Stage::columns);
         let families = Families::new(&search.query.filter, |name| columns().any(|column| is_capture(column, name)));
         let scan = Self::new(snapshot, search, budget, first, families, columns());
-        scan.keep_texts(plan);
+        scan.prepare_terms(plan);
         scan
     }
 
@@ -130,13 +132,23 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// Has the plan's terms keep the lines that they find, if the text of those will be needed.
-    fn keep_texts(&self, plan: &mut Plan<'_>) {
+    /// Tells the plan's terms what will be read of the lines that they find.
+    fn prepare_terms(&self, plan: &mut Plan<'_>) {
         let needs_all = matches!(self.expansion, Some((Expansion::Lines(parts), _)) if parts.text || parts.pattern);
         let terms = Vec::from_iter(
             plan.wanted_terms().filter(|search| needs_all || self.families.of_term(&search.term).is_some()),
         );
         terms.iter().for_each(|search| search.keep_texts(KEPT_TEXT_BYTES / terms.len()));
+        // A page may be full after a few jobs, and a second term or a limit may rule out most jobs.
+        let stages = &self.search.query.stages;
+        let sums_up = stages
+            .iter()
+            .take_while(|stage| !matches!(stage, Stage::Limit(_)))
+            .any(|stage| matches!(stage, Stage::Group(_) | Stage::Count));
+        let reads_lines = matches!(self.expansion, Some((Expansion::Lines(_), _))) || !self.families.is_empty();
+        if let [only] = &mut Vec::from_iter(plan.wanted_terms())[..] {
+            only.is_read_in_full = sums_up && reads_lines;
+        }
     }
 
     /// Expands the jobs that a sort has held back, and returns the chain that has the result.
@@ -190,15 +202,22 @@ impl<'a> Scan<'a> {
             families: &self.families,
             parts: None,
         };
-        let (mut tally, mut bytes) = (Tally::default(), 0);
+        let (mut of_job, mut most_unjoined, mut bytes_spent) = (Vec::new(), MIN_MATCHES_BEFORE_JOINING, 0);
         reader.read(jobs, 0, context, |position, event, unreadable| {
             if let Event::Captures(captured) = event {
-                let added = captured.into_iter().map(|captured| tally.add(captured)).sum();
-                bytes += added;
-                return self.budget.spend(added).map(ControlFlow::Continue);
+                of_job.extend(captured);
+                if of_job.len() > most_unjoined {
+                    join_equal(&mut of_job);
+                    most_unjoined = MIN_MATCHES_BEFORE_JOINING.max(2 * of_job.len());
+                    self.budget.refund(bytes_spent);
+                    bytes_spent = of_job.iter().map(Captured::size).sum();
+                    self.budget.spend(bytes_spent)?;
+                }
+                return Ok(ControlFlow::Continue(()));
             }
-            self.budget.refund(std::mem::take(&mut bytes));
-            let row = Row::new(Subject::Job(values[position].clone()), tally.take());
+            self.budget.refund(std::mem::take(&mut bytes_spent));
+            most_unjoined = MIN_MATCHES_BEFORE_JOINING;
+            let row = Row::new(Subject::Job(values[position].clone()), std::mem::take(&mut of_job));
             if unreadable.jobs.contains(jobs[position].no) {
                 Ok(ControlFlow::Continue(()))
             } else {
@@ -211,20 +230,19 @@ impl<'a> Scan<'a> {
     fn expand(&mut self, rows: Vec<Row>, context: &mut Context<'_>) -> Result<ControlFlow<()>> {
         let Some((expansion, chain)) = &mut self.expansion else { return Ok(ControlFlow::Continue(())) };
         let (snapshot, deadline) = (self.snapshot, self.search.deadline);
-        let rows = Vec::from_iter(rows.iter().filter_map(|row| Some((row, row.job()?))));
+        let (rows, jobs): (Vec<_>, Vec<_>) =
+            rows.iter().filter_map(|row| row.job().map(|job| ((row, job), job.row))).unzip();
         self.has_expanded |= !rows.is_empty();
         let needs_times = match *expansion {
             Expansion::Steps { needs_times } => needs_times,
             Expansion::Lines(parts) => {
-                let jobs = Vec::from_iter(rows.iter().map(|(_, job)| job.row));
                 let in_first_job =
                     self.resumes_after.filter(|after| jobs.first().is_some_and(|job| job.id == after.job));
-                let lines_skipped = in_first_job.map_or(0, |after| if after.place.0 { after.place.1 } else { 0 });
+                let lines_skipped = in_first_job.map_or(0, RowPosition::log_lines_passed);
                 let reader = LineReader { snapshot, deadline, families: &self.families, parts: Some(parts) };
                 return reader.read(&jobs, lines_skipped, context, |position, event, _| {
-                    let (Event::Line(line, captured), (row, job)) = (event, rows[position]) else {
-                        return Ok(ControlFlow::Continue(()));
-                    };
+                    let Event::Line(line, captured) = event else { return Ok(ControlFlow::Continue(())) };
+                    let (row, job) = rows[position];
                     chain.push(Row {
                         subject: Subject::Line(job.clone(), line),
                         captured,
@@ -233,37 +251,16 @@ impl<'a> Scan<'a> {
                 });
             }
         };
-        for rows in rows.chunks(JOBS_LOADED) {
-            deadline.check()?;
-            snapshot.preload(&rows.iter().map(|(_, job)| job.row.no).collect())?;
-            let load = |row: &JobRow| {
-                let job = snapshot.job(row.no)?;
-                let places =
-                    if needs_times && has_steps_to_time(&job) { snapshot.logs().chunk_places(row)? } else { [].into() };
-                Ok((LogReader::of_chunks(snapshot, &places)?, job))
-            };
-            let time = |loaded: Result<(LogReader, std::sync::Arc<whyred_model::Job>)>| {
-                let (log, job) = loaded?;
-                deadline.check()?;
-                Ok((timed_steps(&job, &log)?, job))
-            };
-            let loaded = Vec::from_iter(rows.iter().map(|(_, job)| load(&job.row)));
-            for ((row, values), timed) in rows.iter().zip(loaded.into_par_iter().map(time).collect::<Vec<Result<_>>>())
-            {
-                let (steps, job) = match timed {
-                    Ok(timed) => timed,
-                    Err(error) => {
-                        context.unreadable.note_job(values.row.no, error)?;
-                        continue;
-                    }
-                };
-                let job = Rc::new(job.summary.clone());
-                let step_row = |(position, step)| Row {
-                    subject: Subject::Step(Rc::clone(values), Box::new(JobStep { position, step, job: job.clone() })),
+        for (rows, jobs) in rows.chunks(JOBS_LOADED).zip(jobs.chunks(JOBS_LOADED)) {
+            for (&(row, job), steps) in rows.iter().zip(steps_of(snapshot, jobs, needs_times, deadline)?) {
+                let steps =
+                    steps.or_else(|error| context.unreadable.note_job(job.row.no, error).map(|()| Vec::new()))?;
+                let step_row = |step| Row {
+                    subject: Subject::Step(job.clone(), Box::new(step)),
                     captured: row.captured.clone(),
                     sorted_by: row.sorted_by.clone(),
                 };
-                if chain.push_all((1..).zip(steps).map(step_row))?.is_break() {
+                if chain.push_all(steps.into_iter().map(step_row))?.is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
             }
