@@ -60,7 +60,7 @@ impl RegexBudget {
             match Regex::builder().configure(config).build_from_hir(&hir) {
                 Ok(compiled) => {
                     self.left -= (compiled.memory_usage() as u64).max(MIN_REGEX_BYTES).min(size_limit);
-                    return Ok(Pattern::Regex { source: source.to_owned(), compiled });
+                    return Ok(Pattern::Regex { source: source.to_owned(), parsed: hir.into(), compiled });
                 }
                 Err(error) if error.size_limit().is_some() => {}
                 Err(error) => return Err(RegexError::Invalid(error.to_string())),

@@ -1,8 +1,10 @@
 //! The syntax tree of a query, and the operations that inspect and rewrite it.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use regex_automata::meta::Regex;
+use regex_syntax::hir::Hir;
 
 use crate::stages::{self, Captures};
 use crate::{Column, Field, Filter, QueryError, QueryLimits, Stage, Stages, paste};
@@ -64,8 +66,8 @@ pub enum Pattern {
     Exact(String),
     /// `similar:"…"`: a whole line that equals this text once the variable parts of both are masked.
     Similar(String),
-    /// `/…/`: a regex, as its source without the slashes and in compiled form.
-    Regex { source: String, compiled: Regex },
+    /// `/…/`: a regex, as its source without the slashes, and in parsed and in compiled form.
+    Regex { source: String, parsed: Arc<Hir>, compiled: Regex },
 }
 
 impl Pattern {

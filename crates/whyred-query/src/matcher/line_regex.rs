@@ -4,7 +4,7 @@
 //! for which that product is small. On a longer line, the regex's automaton is moved on byte by byte instead.
 
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use regex_automata::Input;
 use regex_automata::hybrid::dfa::DFA;
@@ -26,7 +26,7 @@ const MAX_LISTING_WORK: usize = 64 * WORK_PER_CHECK;
 /// A regex that matches single lines, and calls a [`Check`] regularly on long ones.
 pub(super) struct LineRegex {
     regex: Regex,
-    hir: Hir,
+    hir: Arc<Hir>,
     /// How many bytes the regex may read between two checks.
     stride: usize,
     /// The automata for long lines, which are built when the first such line is met.
@@ -50,7 +50,7 @@ enum DfaOutcome {
 
 impl LineRegex {
     /// Wraps a compiled regex. `hir` must be the parsed form of `regex`.
-    pub(super) fn new(regex: Regex, hir: Hir) -> Self {
+    pub(super) fn new(regex: Regex, hir: Arc<Hir>) -> Self {
         Self { regex, stride: (WORK_PER_CHECK / size(&hir)).max(1), hir, automata: OnceLock::new() }
     }
 
@@ -224,7 +224,7 @@ mod tests {
     use super::*;
 
     fn compiled(source: &str) -> LineRegex {
-        LineRegex::new(Regex::new(source).unwrap(), regex_syntax::parse(source).unwrap())
+        LineRegex::new(Regex::new(source).unwrap(), regex_syntax::parse(source).unwrap().into())
     }
 
     #[test]

@@ -9,8 +9,6 @@ mod similar;
 use std::ops::Range;
 
 use memchr::memchr_iter;
-use regex_automata::meta::Regex;
-use regex_syntax::ParserBuilder;
 use whyred_model::line::LineSeeker;
 use whyred_model::{Level, fold};
 
@@ -61,11 +59,6 @@ enum LineTest {
 pub struct LineTooLong;
 
 impl Kind {
-    fn regex(source: &str, compiled: &Regex) -> Self {
-        let hir = ParserBuilder::new().case_insensitive(true).build().parse(source).expect("it has compiled before");
-        Self::line_by_line(Prefilter::of_hir(&hir), LineTest::Regex(Box::new(LineRegex::new(compiled.clone(), hir))))
-    }
-
     fn line_by_line(prefilter: Prefilter, test: LineTest) -> Self {
         let texts = prefilter.required_literals();
         let are_useful = texts.len() <= MAX_LITERALS && texts.iter().all(|text| text.len() >= MIN_LITERAL_BYTES);
@@ -111,7 +104,10 @@ impl Matcher {
     /// Compiles a term. The matcher can be reused for any number of blocks, and shared between threads.
     pub fn new(term: &Term) -> Self {
         let kind = match &term.pattern {
-            Pattern::Regex { source, compiled } => Kind::regex(source, compiled),
+            Pattern::Regex { parsed, compiled, .. } => {
+                let regex = LineRegex::new(compiled.clone(), parsed.clone());
+                Kind::line_by_line(Prefilter::of_hir(parsed), LineTest::Regex(Box::new(regex)))
+            }
             Pattern::Similar(text) => {
                 let text = SimilarText::new(text);
                 Kind::line_by_line(text.prefilter(), LineTest::Similar(text))

@@ -212,9 +212,9 @@ fn line_break_warning(pattern: &Pattern) -> Option<String> {
             kind => kind.subs().iter().any(needs_line_break),
         }
     }
-    let Pattern::Regex { source, .. } = pattern else { return None };
+    let Pattern::Regex { parsed, .. } = pattern else { return None };
     let advice = "a regex sees one line at a time, so its `\\n` never matches; write a regex for each line, as in `/first/ /second/`";
-    needs_line_break(&regex_syntax::parse(source).ok()?).then(|| advice.to_owned())
+    needs_line_break(parsed).then(|| advice.to_owned())
 }
 
 fn filter_meaning(line: &str, name: &str, is_verbatim: bool, values: Vec<(&str, String)>) -> Meaning {

@@ -9,8 +9,6 @@ use super::pipeline::Capture;
 /// The text of a matching line, and what has been worked out from it so far.
 #[derive(Clone)]
 pub(super) struct KeptLine {
-    /// The line's number in its segment.
-    pub(super) number: u32,
     pub(super) text: Arc<str>,
     /// The matches of the term that found the line.
     pub(super) captures: OnceLock<SmallVec<[Capture; 1]>>,
@@ -18,8 +16,8 @@ pub(super) struct KeptLine {
 }
 
 impl KeptLine {
-    pub(super) fn new(number: u32, text: &str) -> Self {
-        Self { number, text: text.into(), captures: OnceLock::new(), pattern: OnceLock::new() }
+    pub(super) fn new(text: &str) -> Self {
+        Self { text: text.into(), captures: OnceLock::new(), pattern: OnceLock::new() }
     }
 
     /// Estimates the bytes that the line takes, with its captures or its pattern.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use rayon::prelude::*;
 use roaring::RoaringBitmap;
 use whyred_model::line::LineSeeker;
 use whyred_query::{Matcher, Prefilter};
@@ -18,6 +19,9 @@ use crate::snapshot::Snapshot;
 
 /// This many of the first blocks with a match go into the cache, since the hits will quote them.
 const BLOCKS_KEPT: u64 = 48;
+
+/// A span is narrow if the lines that a chunk can use are at least this many times as many.
+const NARROW_SPAN_SHARE: u64 = 8;
 
 /// The matches of a term that have been found in one segment so far. Several threads can search with it at once.
 pub(super) struct SegmentSearch {
@@ -38,8 +42,15 @@ struct BlockMatches {
     span: Run,
     /// The slot of the last chunk that uses any of the matching lines.
     last_chunk: u32,
-    /// The matching lines in ascending order, if the budget allowed for keeping them.
-    texts: Vec<KeptLine>,
+    kept: KeptLines,
+}
+
+/// The matching lines of one block in ascending order, if the budget allowed for keeping them.
+#[derive(Default)]
+struct KeptLines {
+    /// The numbers are apart from the lines, so that a binary search reads little memory.
+    numbers: Vec<u32>,
+    lines: Vec<KeptLine>,
 }
 
 impl SegmentSearch {
@@ -85,7 +96,10 @@ impl SegmentSearch {
             let overlaps = move |run: &&Run| (run.start < end) & (start < run.end);
             // The chunk's runs are only needed for lines that an earlier chunk added to the segment.
             let by_runs = || {
-                // Most groups of runs have no overlap. Counting finds that out without branching.
+                if u64::from(end - start) * NARROW_SPAN_SHARE > chunk.new_lines.end.into() {
+                    return Ok(segment.runs(slot)?.iter().any(|run| self.any_matches(run)));
+                }
+                // Most groups of runs have no overlap with a narrow span. Counting finds that out without branching.
                 let is_near = |runs: &&[Run]| runs.iter().filter(overlaps).count() > 0;
                 Ok(segment
                     .runs(slot)?
@@ -172,7 +186,7 @@ impl SegmentSearch {
         positions: Range<u32>,
         deadline: Deadline<'_>,
     ) -> Result<Vec<(u32, u32)>> {
-        for block in self.unread_blocks(slot)? {
+        for &block in self.segment.chunk(slot)?.blocks.iter().filter(|&&block| !self.has_read(block)) {
             self.read_block(matcher, block, deadline)?;
         }
         let mut found = Vec::new();
@@ -193,33 +207,45 @@ impl SegmentSearch {
         Ok(found)
     }
 
-    /// Returns the blocks of a chunk that may have a match, and have not been read successfully.
-    pub(super) fn unread_blocks(&self, slot: u32) -> Result<impl Iterator<Item = u32>> {
-        let blocks = self.segment.chunk(slot)?.blocks.iter().copied();
-        Ok(blocks.filter(|&block| !matches!(self.blocks[block as usize].get(), Some(Ok(_)))))
+    /// Searches all blocks of these chunks, spread evenly over the threads. Similar jobs would otherwise wait for the
+    /// same blocks. An error comes up again when a job needs its block.
+    pub(super) fn read_chunks(&self, matcher: &Matcher, slots: &[u32], deadline: Deadline<'_>) {
+        let mut is_used = vec![false; self.blocks.len()];
+        for chunk in slots.iter().filter_map(|&slot| self.segment.chunk(slot).ok()) {
+            chunk.blocks.iter().for_each(|&block| is_used[block as usize] = true);
+        }
+        let unread = Vec::from_iter(
+            (0..self.blocks.len() as u32).filter(|&block| is_used[block as usize] && !self.has_read(block)),
+        );
+        unread.into_par_iter().for_each(|block| _ = self.read_block(matcher, block, deadline));
+    }
+
+    /// Returns true if a block's matches are known.
+    fn has_read(&self, block: u32) -> bool {
+        matches!(self.blocks[block as usize].get(), Some(Ok(_)))
     }
 
     /// Returns a line that has been found to match, by its number in the segment. It is read again if it was not kept.
     pub(super) fn line(&self, number: u32) -> Result<Cow<'_, KeptLine>> {
         let block = self.segment.block_of(number);
-        if let Some(Ok(Some(BlockMatches { texts, .. }))) = self.blocks[block as usize].get()
-            && let Ok(index) = texts.binary_search_by_key(&number, |line| line.number)
+        if let Some(Ok(Some(BlockMatches { kept, .. }))) = self.blocks[block as usize].get()
+            && let Ok(index) = kept.numbers.binary_search(&number)
         {
-            return Ok(Cow::Borrowed(&texts[index]));
+            return Ok(Cow::Borrowed(&kept.lines[index]));
         }
         let index = number - self.segment.block_lines(block).start;
-        Ok(Cow::Owned(KeptLine::new(number, self.segment.block(block)?.line(index))))
+        Ok(Cow::Owned(KeptLine::new(self.segment.block(block)?.line(index))))
     }
 
     /// Searches a block unless it has been searched already, and returns the span of its matches.
-    pub(super) fn read_block(&self, matcher: &Matcher, block: u32, deadline: Deadline<'_>) -> Result<Option<Run>> {
+    fn read_block(&self, matcher: &Matcher, block: u32, deadline: Deadline<'_>) -> Result<Option<Run>> {
         if self.blocks[block as usize].get().is_none() {
             deadline.check()?;
         }
         let read = || {
             let segment = &*self.segment;
             let first_line = segment.block_lines(block).start;
-            let (mut span, mut searched, mut texts): (Option<Run>, _, _) = (None, Ok(()), Vec::new());
+            let (mut span, mut searched, mut kept): (Option<Run>, _, _) = (None, Ok(()), KeptLines::default());
             segment.scan_block(block, |text| {
                 // The outcome is kept, so a block that is begun gets the time that the hits would give it.
                 searched = matcher.find_in_block(text, &|| deadline.for_hits().check(), |index| {
@@ -229,27 +255,28 @@ impl SegmentSearch {
                     let span = span.get_or_insert(number..number);
                     *span = span.start.min(number)..span.end.max(number + 1);
                 });
-                texts = span.clone().map(|span| self.keep_texts(text, first_line, span)).unwrap_or_default();
+                kept = span.clone().map(|span| self.keep_lines(text, first_line, span)).unwrap_or_default();
                 span.is_some() && self.blocks_kept.fetch_add(1, Ordering::Relaxed) < BLOCKS_KEPT
             })?;
             searched?;
             let last_chunk = || segment.last_chunk_with(block, |lines| self.any_matches(lines));
-            span.map(|span| Ok(BlockMatches { span, last_chunk: last_chunk()?, texts })).transpose()
+            span.map(|span| Ok(BlockMatches { span, last_chunk: last_chunk()?, kept })).transpose()
         };
         let matches = self.blocks[block as usize].get_or_init(read).as_ref().map_err(StoreError::clone)?;
         Ok(matches.as_ref().map(|matches| matches.span.clone()))
     }
 
     /// Copies the matching lines out of a block's text, unless the budget is spent.
-    fn keep_texts(&self, block_text: &str, first_line: u32, span: Run) -> Vec<KeptLine> {
+    fn keep_lines(&self, block_text: &str, first_line: u32, span: Run) -> KeptLines {
         if self.text_budget.load(Ordering::Relaxed) <= 0 {
-            return Vec::new();
+            return KeptLines::default();
         }
-        let mut lines = LineSeeker::new(block_text);
-        let kept = |number| KeptLine::new(number, lines.line((number - first_line) as usize));
-        let texts = Vec::from_iter(self.matches_within(span).map(kept));
-        self.text_budget.fetch_sub(texts.iter().map(KeptLine::size).sum::<usize>() as isize, Ordering::Relaxed);
-        texts
+        let mut seeker = LineSeeker::new(block_text);
+        let numbers = Vec::from_iter(self.matches_within(span));
+        let lines =
+            Vec::from_iter(numbers.iter().map(|number| KeptLine::new(seeker.line((number - first_line) as usize))));
+        self.text_budget.fetch_sub(lines.iter().map(KeptLine::size).sum::<usize>() as isize, Ordering::Relaxed);
+        KeptLines { numbers, lines }
     }
 
     /// Returns the numbers of those lines of a run that have been found to match.

@@ -172,22 +172,13 @@ impl TermSearch {
         Ok(())
     }
 
-    /// Searches all blocks of these chunks, spread evenly over the threads. Similar jobs would otherwise wait for the
-    /// same blocks. An error comes up again when a job needs its block.
+    /// Searches all blocks of these chunks.
     fn read_all_blocks<'p>(&self, places: impl Iterator<Item = &'p ChunkPlace>, deadline: Deadline<'_>) {
-        let mut blocks: HashMap<SegmentId, RoaringBitmap> = HashMap::default();
-        for place in places {
-            let unread = self.search_in(place).and_then(|search| search.unread_blocks(place.slot).ok());
-            blocks.entry(place.segment).or_default().extend(unread.into_iter().flatten());
-        }
-        let blocks = Vec::from_iter(
-            blocks.iter().flat_map(|(segment, blocks)| blocks.iter().map(move |block| (segment, block))),
-        );
-        blocks.into_par_iter().for_each(|(segment, block)| {
-            if let Some(search) = &self.segments[segment] {
-                _ = search.read_block(&self.matcher, block, deadline);
-            }
-        });
+        let mut slots: HashMap<SegmentId, Vec<u32>> = HashMap::default();
+        places.for_each(|place| slots.entry(place.segment).or_default().push(place.slot));
+        let searches =
+            Vec::from_iter(slots.iter().filter_map(|(id, slots)| Some((self.segments.get(id)?.as_ref()?, slots))));
+        searches.into_par_iter().for_each(|(search, slots)| search.read_chunks(&self.matcher, slots, deadline));
     }
 
     fn search_in(&self, place: &ChunkPlace) -> Option<&SegmentSearch> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Run;
 
 /// The stored form of a page.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize)]
 pub(super) struct Page {
     /// The number of lines that the segment had before this page's chunks.
     first_new_line: u32,
@@ -42,14 +42,18 @@ impl Page {
         self.next_new_line = self.next_new_line.max(run.end);
     }
 
-    pub(super) fn into_runs(self) -> Vec<Run> {
-        let mut next_new_line = self.first_new_line;
-        let run = |(code, length): (u32, u32)| {
+    /// Decodes a stored page into its runs. It reads the pairs one by one, so that no list of them is built first.
+    pub(super) fn decode(stored: &[u8]) -> postcard::Result<Vec<Run>> {
+        let mut reader = postcard::Deserializer::from_bytes(stored);
+        let (mut next_new_line, count) = <(u32, usize)>::deserialize(&mut reader)?;
+        let mut runs = Vec::with_capacity(count.min(stored.len()));
+        for _ in 0..count {
+            let (code, length) = (u32::deserialize(&mut reader)?, u32::deserialize(&mut reader)?);
             let start = if code == 0 { next_new_line } else { code - 1 };
             next_new_line = next_new_line.max(start + length);
-            start..start + length
-        };
-        self.runs.into_iter().map(run).collect()
+            runs.push(start..start + length);
+        }
+        Ok(runs)
     }
 }
 

@@ -255,7 +255,7 @@ impl Segment {
     pub(crate) fn runs(&self, slot: u32) -> Result<Runs> {
         let chunk = self.chunk(slot)?;
         let page = self.cache.runs((self.serial, chunk.page), || {
-            Ok(postcard::from_bytes::<Page>(&self.frame(self.directory.pages[chunk.page as usize])?)?.into_runs())
+            Ok(Page::decode(&self.frame(self.directory.pages[chunk.page as usize])?)?)
         })?;
         Ok(Runs { page, part: chunk.runs.start as usize..chunk.runs.end as usize })
     }

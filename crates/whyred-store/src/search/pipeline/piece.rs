@@ -101,7 +101,7 @@ impl PieceReader<'_> {
             Piece::Outside(lines) => {
                 for OutsideLine { source, column, number, text, terms } in lines {
                     let line = Line { outside_log: Some((source, column)), number, ..Line::default() };
-                    let matches = terms.into_iter().map(|term| Ok((Some(term), Cow::Owned(KeptLine::new(0, &text)))));
+                    let matches = terms.into_iter().map(|term| Ok((Some(term), Cow::Owned(KeptLine::new(&text)))));
                     self.add(&mut events, line, matches)?;
                 }
             }
@@ -132,7 +132,7 @@ impl PieceReader<'_> {
         let mut texts = Vec::new();
         if self.needs_text() {
             segment.visit_lines(place.slot, positions.start as usize, positions.len(), |text| {
-                texts.push(KeptLine::new(0, text))
+                texts.push(KeptLine::new(text))
             })?;
         }
         for (index, position) in positions.clone().enumerate() {
@@ -164,8 +164,8 @@ impl PieceReader<'_> {
                 let text = match found_by {
                     Some((search, number)) => search.line(number)?,
                     None => {
-                        let mut line = KeptLine::new(0, "");
-                        segment.visit_lines(place.slot, position as usize, 1, |text| line = KeptLine::new(0, text))?;
+                        let mut line = KeptLine::new("");
+                        segment.visit_lines(place.slot, position as usize, 1, |text| line = KeptLine::new(text))?;
                         Cow::Owned(line)
                     }
                 };

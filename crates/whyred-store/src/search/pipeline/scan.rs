@@ -19,6 +19,8 @@ use crate::{JobRow, Result, Snapshot, StoreError};
 
 /// The terms of a query share this many bytes for the text of their matching lines.
 const KEPT_TEXT_BYTES: usize = 24 << 20;
+/// The same for a search that ends when its page is full.
+const KEPT_TEXT_BYTES_FOR_PAGE: usize = 4 << 20;
 /// Equal matches of a job are only joined once it has this many, which bounds its memory.
 const MIN_MATCHES_BEFORE_JOINING: usize = 16_384;
 /// The steps of this many jobs are loaded together.
@@ -138,7 +140,8 @@ impl<'a> Scan<'a> {
         let terms = Vec::from_iter(
             plan.wanted_terms().filter(|search| needs_all || self.families.of_term(&search.term).is_some()),
         );
-        terms.iter().for_each(|search| search.keep_texts(KEPT_TEXT_BYTES / terms.len()));
+        let bytes = if is_newest_first(self.search) { KEPT_TEXT_BYTES_FOR_PAGE } else { KEPT_TEXT_BYTES };
+        terms.iter().for_each(|search| search.keep_texts(bytes / terms.len()));
         // A page may be full after a few jobs, and a second term or a limit may rule out most jobs.
         let stages = &self.search.query.stages;
         let sums_up = stages
