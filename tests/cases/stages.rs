@@ -77,6 +77,8 @@ fn lines_have_their_place_their_time_and_their_groups() {
     assert_eq!(scratch.run(&["search", "took | lines | count"]).expect(0).stdout, "4\n");
     assert_eq!(scratch.search("job:=test | lines | count")["count"], 8);
     assert_eq!(scratch.search("/(?<line>gear)/ | lines")["rows"][0]["capture.line"], "gear");
+    let limited = scratch.run(&["search", "--json", "took | lines | limit 3", "-n", "100"]).json();
+    assert_eq!((list(&limited["rows"]).len(), &limited["next"]), (3, &Value::Null));
     scratch.run(&["search", "took | lines | where line > 99"]).expect(1);
     assert_eq!(groups(&scratch, "timed out | patterns"), json!([["open <*>: timed out after <*>", 2]]));
 }
@@ -139,7 +141,10 @@ fn count_sort_and_limit_keep_their_meaning_in_any_order() {
     assert_eq!((&reply["groups"][0]["count"], &reply["query"]), (&json!(2), &json!("| count by matrix.os | limit 1")));
     assert!(reply["warnings"][0].as_str().unwrap().contains("| stats count()"));
     assert_eq!(groups(&scratch, "| limit 1 | stats count() by matrix.os"), json!([["mac", 1, 1]]));
-    assert_eq!(strings(&scratch.search("| limit 1 | sort created")["hits"], "job"), ["Test"]);
+    assert_eq!(
+        strings(&scratch.run(&["search", "--json", "| limit 1 | sort created"]).json()["hits"], "job"),
+        ["Test"]
+    );
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::wording::count;
 const MAX_TYPED_BYTES: usize = 120;
 const REGEX_SIGNS: [&str; 6] = [".*", ".+", r"\d", r"\w", r"\s", r"\b"];
 
-/// Returns the hints for one leaf of a filter. A term that finds jobs gets none.
+/// Returns the hints for one leaf of a filter. A wildcard or the sign of a regex gets none if logs hold it as typed.
 pub(crate) fn for_leaf(
     snapshot: &Snapshot<'_>,
     filter: &Expr,
@@ -33,11 +33,8 @@ pub(crate) fn for_leaf(
         let meant = meant_as_field(snapshot, filter, word)?.or_else(|| meant_as_syntax(words, index));
         hints.extend(meant.map(|meant| did_you_mean(word, &meant)));
     }
-    let as_pattern = meant_as_pattern(&text).filter(|_| text.len() <= MAX_TYPED_BYTES);
-    if (hints.is_empty() && as_pattern.is_none()) || count_jobs(leaf)? > 0 {
-        return Ok(Vec::new());
-    }
-    if let Some((why, query)) = as_pattern
+    if let Some((why, query)) = meant_as_pattern(&text).filter(|_| text.len() <= MAX_TYPED_BYTES)
+        && count_jobs(leaf)? == 0
         && let Ok(parsed) = parse(&query)
         && parsed.warnings.is_empty()
     {
@@ -55,21 +52,30 @@ pub(crate) fn beside_results(
 ) -> Result<Vec<String>> {
     let optional = filter.conjuncts().iter().filter(|part| matches!(part, Expr::Or(_) | Expr::Not(_)));
     let is_bare = |leaf: &&Expr| matches!(leaf, Expr::Text(Term { pattern: Pattern::Phrase(_), .. }));
-    let mut hints = Vec::new();
-    for leaf in optional.flat_map(Expr::leaves).filter(is_bare).take(MAX_PARTS) {
-        hints.extend(for_leaf(snapshot, filter, leaf, now, deadline)?);
-    }
-    // A count that was cut short would give a false hint.
-    Ok(if deadline.has_passed() { Vec::new() } else { hints })
+    for_absent_terms(snapshot, filter, optional.flat_map(Expr::leaves).filter(is_bare), now, deadline)
 }
 
 /// Returns the hints for a query that is being saved, where a mistake would go unnoticed for long.
 pub(crate) fn for_saving(service: &Service, filter: &Expr) -> Result<Vec<String>> {
-    let (snapshot, deadline) = (&service.snapshot()?, service.deadline());
+    for_absent_terms(&service.snapshot()?, filter, filter.leaves().into_iter(), Timestamp::now(), service.deadline())
+}
+
+/// Returns the hints for those of a filter's `leaves` that find no job.
+fn for_absent_terms<'a>(
+    snapshot: &Snapshot<'_>,
+    filter: &Expr,
+    leaves: impl Iterator<Item = &'a Expr>,
+    now: Timestamp,
+    deadline: Deadline<'_>,
+) -> Result<Vec<String>> {
     let mut hints = Vec::new();
-    for leaf in filter.leaves().into_iter().take(MAX_PARTS) {
-        hints.extend(for_leaf(snapshot, filter, leaf, Timestamp::now(), deadline)?);
+    for leaf in leaves.take(MAX_PARTS) {
+        let own = for_leaf(snapshot, filter, leaf, now, deadline)?;
+        if !own.is_empty() && whyred_store::count(snapshot, leaf, now, deadline)? == 0 {
+            hints.extend(own);
+        }
     }
+    // A count that was cut short would give a false hint.
     Ok(if deadline.has_passed() { Vec::new() } else { hints })
 }
 

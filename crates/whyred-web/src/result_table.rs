@@ -57,14 +57,10 @@ impl ResultTable {
             Some(step.lines.map_or_else(|| links::job(step.job_id), |[first, _]| links::line(step.job_id, first, "")))
         };
         let links = steps.iter().map(link).collect();
-        Self {
-            label: "Steps",
-            table: Table::of_steps(steps),
-            links,
-            is_rate: false,
-            has_log_text: false,
-            left_out: None,
-        }
+        let mut table = Table::of_steps(steps);
+        // The link stands in for the last column, which is the job's id.
+        table.headings.pop();
+        Self { label: "Steps", table, links, is_rate: false, has_log_text: false, left_out: None }
     }
 }
 

@@ -302,7 +302,9 @@ fn check_one(snapshot: &Snapshot<'_>, jobs: &[Job], rng: &mut Rng) -> &'static s
                     format!("{} {} {}", step.job.as_ref().unwrap(), step.name, step.duration.unwrap())
                 }
             });
-            let found = Vec::from_iter(hits.chain(others).take(query.stages.limit().unwrap_or(usize::MAX)));
+            // In a list of jobs with no other stages than a sort, the limit is only the size of a page.
+            let last_wanted = query.stages.limit().filter(|_| query.stages.job_order().is_some()).unwrap_or(usize::MAX);
+            let found = Vec::from_iter(hits.chain(others).take(last_wanted));
             let shown: &[&str] = if kind == "lines" {
                 &["line", "text"]
             } else if kind == "steps" {

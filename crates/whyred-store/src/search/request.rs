@@ -50,8 +50,8 @@ pub struct PipelineLimits {
 pub enum PageEnd {
     /// The end of a page of jobs in an order that the job index gives.
     Job(Position),
-    /// The end of a page that stages have made row by row.
-    Row(RowPosition),
+    /// The end of a page that stages have made row by row, and the number of rows on all pages up to there.
+    Row { position: RowPosition, rows_given: usize },
 }
 
 impl Default for PipelineLimits {
@@ -75,6 +75,14 @@ impl<'a> Search<'a> {
             limits,
             known: None,
             pasted_lines: &[],
+        }
+    }
+
+    /// Returns where the page before ended, and how many rows came up to there, if stages made it row by row.
+    pub(super) fn after_row(&self) -> Option<(&'a RowPosition, usize)> {
+        match self.after? {
+            PageEnd::Row { position, rows_given } => Some((position, *rows_given)),
+            PageEnd::Job(_) => None,
         }
     }
 }

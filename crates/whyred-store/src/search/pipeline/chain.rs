@@ -10,7 +10,7 @@ use super::captures::Families;
 use super::comparison::RowFilter;
 use super::row::{Row, RowPosition, Sorted, Value};
 use super::value_notes::{ValueNotes, missing_keys};
-use crate::search::request::{PageEnd, Search};
+use crate::search::request::Search;
 use crate::{Deadline, Result, SortValue};
 
 /// A page of rows ends once they take this many bytes, however few they are.
@@ -108,14 +108,16 @@ impl<'a> Chain<'a> {
             let end = stages.iter().position(|stage| *stage == Stage::Count).map_or(0, |count| count + 1);
             return Self::new(&stages[..end], families, budget, search.deadline);
         }
-        // A final limit is the size of a page.
+        // A final limit is applied to the page, so that a later page need not make the rows before it again.
         let mut chain =
             Self::new(&stages[..stages.len() - usize::from(all.limit().is_some())], families, budget, search.deadline);
-        let after = search.after.and_then(|end| if let PageEnd::Row(position) = end { Some(position) } else { None });
+        let (after, rows_given) = search.after_row().unzip();
+        let size =
+            all.limit().map_or(usize::MAX, |limit| limit.saturating_sub(rows_given.unwrap_or(0))).min(search.limit);
         if let Some((Operator::Sort(sorter), _)) = chain.operators.last_mut() {
-            (sorter.wanted, sorter.after) = (search.limit + 1, after);
+            (sorter.wanted, sorter.after) = (size + 1, after);
         }
-        Self { page: Some(Page { after, size: search.limit, bytes: 0, has_more: false }), ..chain }
+        Self { page: Some(Page { after, size, bytes: 0, has_more: false }), ..chain }
     }
 
     /// Takes the next row. Breaks if no later row can change the result.

@@ -14,7 +14,7 @@ use super::piece::{Event, LineParts};
 use super::row::{Row, RowPosition, Subject};
 use super::step_reader::steps_of;
 use crate::search::plan::{Consumer, Context, Outcome, Plan};
-use crate::search::request::{PageEnd, Search};
+use crate::search::request::Search;
 use crate::{JobRow, Result, Snapshot, StoreError};
 
 /// The terms of a query share this many bytes for the text of their matching lines.
@@ -90,9 +90,7 @@ impl<'a> Scan<'a> {
                 scan.expansion = Some((expansion, Chain::for_result(on_rows, &scan.families, search, budget)));
             }
         }
-        if let Some(PageEnd::Row(position)) = search.after.filter(|_| is_newest_first(search)) {
-            scan.resumes_after = Some(position);
-        }
+        scan.resumes_after = search.after_row().filter(|_| is_newest_first(search)).map(|(position, _)| position);
         scan.prepare_terms(plan);
         scan
     }
