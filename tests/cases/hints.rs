@@ -19,6 +19,8 @@ fn an_empty_result_says_what_was_probably_meant() {
         (r"/libgear.so\nworker/", "a regex sees one line at a time"),
         (r#""libgear.so\nworker""#, r#"`"libgear.so" "worker"` finds 1 job"#),
         ("os:linux", "did you mean `matrix.os:linux`?"),
+        ("system:linux", "did you mean `matrix:linux`?"),
+        ("matrix.os:=Linux", "did you mean `matrix.os:=linux` (1 job)?"),
         ("cannot load -Pool=small", "did you mean `-label.pool:small`?"),
         (r"/load (?<lib>\S+)/ lib:libgear.so", "did you mean `| where lib = libgear.so`?"),
         (

@@ -58,6 +58,10 @@ fn named_groups_are_columns_that_keep_to_their_match() {
     let reply = scratch.search(&format!("{TOOK} | stats sum(ms), p50( ms ) as usual"));
     assert_eq!(reply["groups"][0]["values"], json!({"sum(ms)": 130.5, "usual": 5}));
     assert_eq!(reply["warnings"], json!([r#"1 value of `ms` is not a number, such as "n/a", and was left out"#]));
+    assert_eq!(
+        scratch.run(&["search", "-o", &format!("{TOOK} | where pkg = spring OR ms = n/a")]).stdout,
+        "spring took 0.5ms\ncam took n/ams\n"
+    );
     // A group hides the field of its name.
     assert_eq!(groups(&scratch, r"/(?<job>spring)/ | count by job"), json!([["spring", 1]]));
 }
@@ -79,6 +83,15 @@ fn lines_have_their_place_their_time_and_their_groups() {
     assert_eq!(scratch.search("/(?<line>gear)/ | lines")["rows"][0]["capture.line"], "gear");
     let limited = scratch.run(&["search", "--json", "took | lines | limit 3", "-n", "100"]).json();
     assert_eq!((list(&limited["rows"]).len(), &limited["next"]), (3, &Value::Null));
+    scratch.run(&["search", "took | lines", "-n0"]).expect(0);
+    assert_eq!(
+        groups(&scratch, "/runner|took/ | lines | count by step"),
+        json!([["Run make test", 4], ["Set up job", 3]])
+    );
+    assert_eq!(
+        groups(&scratch, "| steps | where job_conclusion = failure | count by exit"),
+        json!([[null, 2], ["1", 1]])
+    );
     scratch.run(&["search", "took | lines | where line > 99"]).expect(1);
     assert_eq!(groups(&scratch, "timed out | patterns"), json!([["open <*>: timed out after <*>", 2]]));
 }
@@ -106,6 +119,12 @@ fn time_and_verdict_are_keys() {
         Vec::from_iter(list(&rates["groups"]).iter().map(|group| json!([group["key"], group["count"], group["of"]])));
     let key = |day, os| json!({"time": format!("2026-03-0{day}T00:00:00Z"), "matrix.os": os});
     assert_eq!(rates, [json!([key(1, "linux"), 0, 1]), json!([key(2, "mac"), 1, 2])]);
+    let cam = |query: &str| {
+        let group = scratch.search(&format!("{query} | rate by pkg | where pkg = cam"))["groups"][0].clone();
+        json!([group["count"], group["of"]])
+    };
+    assert_eq!([cam(TOOK), cam(&format!("{TOOK} is:failure"))], [json!([2, 3]), json!([1, 2])]);
+    scratch.run(&["search", "is:failure | rate by class"]).complains(&["only failed jobs have a `class`"]);
     assert_eq!(groups(&scratch, "| timeline 1d by conclusion"), groups(&scratch, "| count by time(1d), conclusion"));
     assert_eq!(groups(&scratch, "| count by verdict"), json!([[null, 2], ["new", 1]]));
     scratch.run(&["saved", "add", "slow", "timed out", "--issue", "https://example.org/1"]).expect(0);

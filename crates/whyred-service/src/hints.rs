@@ -120,7 +120,9 @@ impl Hinter<'_> {
         let mut suggestions = Vec::new();
         for (_, ranked_by, value) in ranked.into_iter().take(MAX_SUGGESTIONS) {
             let count = jobs_with_suggested(self.snapshot, field, value, ranked_by)?;
-            suggestions.extend(Filter::equal_to(field, value).map(|filter| format!("`{filter}` ({})", jobs(count))));
+            let suggested =
+                if filter.is_verbatim() { Filter::exactly(field, value) } else { Filter::equal_to(field, value) };
+            suggestions.extend(suggested.map(|filter| format!("`{filter}` ({})", jobs(count))));
         }
         Ok(Some(match &suggestions[..] {
             [] if matches!(field, Field::Id | Field::Sha | Field::Run | Field::Signature) => {

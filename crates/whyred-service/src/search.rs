@@ -111,7 +111,7 @@ impl SearchReply {
             _ if stages.job_order().is_some() => false,
             (RowKind::Count, _) => self.count == Some(0),
             (_, Some(groups)) => groups.iter().all(|group| group.count == 0),
-            _ => self.hits.is_empty() && self.rows.as_ref().is_none_or(Vec::is_empty),
+            _ => self.next.is_none() && self.hits.is_empty() && self.rows.as_ref().is_none_or(Vec::is_empty),
         };
         self.total > 0 && !is_empty
     }

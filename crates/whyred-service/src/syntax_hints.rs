@@ -1,7 +1,7 @@
 //! Tells of text in a query that was probably meant as syntax, and so cannot match as it was meant.
 
 use jiff::Timestamp;
-use whyred_query::{Expr, Pattern, Term, parse, suggest_filter, suggest_stage};
+use whyred_query::{Expr, Field, Filter, Pattern, Term, parse, suggest_filter, suggest_stage};
 use whyred_store::{Deadline, JobQuery, Result, Snapshot};
 
 use crate::Service;
@@ -10,6 +10,8 @@ use crate::wording::count;
 
 /// A longer text is pasted, and what looks like a wildcard or a regex in it is not meant as one.
 const MAX_TYPED_BYTES: usize = 120;
+/// A text of more words only gets such a hint if the suggested query finds jobs.
+const MAX_TYPED_WORDS: usize = 3;
 const REGEX_SIGNS: [&str; 6] = [".*", ".+", r"\d", r"\w", r"\s", r"\b"];
 
 /// Returns the hints for one leaf of a filter. A wildcard or the sign of a regex gets none if logs hold it as typed.
@@ -38,7 +40,10 @@ pub(crate) fn for_leaf(
         && let Ok(parsed) = parse(&query)
         && parsed.warnings.is_empty()
     {
-        hints.push(format!("{why}; `{query}` finds {}", count(count_jobs(&parsed.query.filter)?, "job")));
+        let found = count_jobs(&parsed.query.filter)?;
+        if found > 0 || text.split_whitespace().count() <= MAX_TYPED_WORDS {
+            hints.push(format!("{why}; `{query}` finds {}", count(found, "job")));
+        }
     }
     Ok(hints)
 }
@@ -99,7 +104,8 @@ fn meant_as_syntax(words: &[String], index: usize) -> Option<String> {
     })
 }
 
-/// Returns what a word such as `os:linux` should be, if `os` is a matrix axis, a label or a named group.
+/// Returns what a word such as `os:linux` should be, if `os` is a matrix axis, a label or a named group, or if
+/// `linux` is the value of an axis without a name.
 fn meant_as_field(snapshot: &Snapshot<'_>, filter: &Expr, word: &str) -> Result<Option<String>> {
     let (negation, rest) = word.split_at(usize::from(word.starts_with('-')));
     let Some((name, value)) = rest.split_once([':', '=']).filter(|(name, value)| !name.is_empty() && !value.is_empty())
@@ -116,7 +122,10 @@ fn meant_as_field(snapshot: &Snapshot<'_>, filter: &Expr, word: &str) -> Result<
             return Ok(Some(format!("{negation}{field}:{value}")));
         }
     }
-    Ok(None)
+    let Some(any_axis) = Filter::equal_to(&Field::Matrix, value).filter(|_| suggest_filter(word).is_none()) else {
+        return Ok(None);
+    };
+    Ok(snapshot.any(&JobQuery::passing(&any_axis))?.then(|| format!("{negation}{any_axis}")))
 }
 
 /// For a text with a wildcard, a line break or the signs of a regex, returns why that has no effect and the query that

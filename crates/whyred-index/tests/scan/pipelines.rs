@@ -16,6 +16,7 @@ use crate::world::World;
 const REGEXES: [&str; 3] = [r"(?<pkg>\w+) took (?<ms>\S+)ms", r"host (?<host>[a-z]+):(?<port>\d+)", "warn"];
 const PACKAGES: [&str; 4] = ["gear", "Gear", "cam", "spring"];
 const MILLISECONDS: [&str; 7] = ["5", "5", "12", "120", "0.5", "-3", "n/a"];
+const FIGURES: [&str; 3] = ["count", "jobs", "runs"];
 const STEP_NAMES: [&str; 3] = ["check out", "build", "test"];
 
 /// A column that a stage can read, with true if it has numbers, and values to compare it with.
@@ -197,6 +198,7 @@ fn check_one(snapshot: &Snapshot<'_>, jobs: &[Job], rng: &mut Rng) -> &'static s
             }
             2 if kind == "jobs" => {
                 kind = "steps";
+                readable.retain(|(name, ..)| name != "exit");
                 readable.extend(columns(&[("name", false, &["build", "T"])]));
                 ("steps".to_owned(), Stage::Steps)
             }
@@ -207,7 +209,14 @@ fn check_one(snapshot: &Snapshot<'_>, jobs: &[Job], rng: &mut Rng) -> &'static s
                 let ended = |row: &Row<'_>| row.cells["conclusion"] != ["cancelled"];
                 let all = Vec::from_iter(jobs.iter().filter(in_scope).map(|job| regexes.job_row(job)).filter(ended));
                 rows.retain(ended);
-                rows = rates(&regexes, &all, &rows, &keys);
+                rows = rates(
+                    &regexes,
+                    &all,
+                    &rows,
+                    &keys,
+                    sources.iter().all(|source| keys.iter().any(|key| source.contains(&format!("<{key}>"))))
+                        && !sources.is_empty(),
+                );
                 readable.retain(|(name, ..)| keys.contains(name));
                 readable.extend(columns(&[("count", true, &["1", "4"]), ("of", true, &["9"])]));
                 kind = "rate";
@@ -321,24 +330,45 @@ fn check_one(snapshot: &Snapshot<'_>, jobs: &[Job], rng: &mut Rng) -> &'static s
     if rows.is_empty() { "empty" } else { kind }
 }
 
-/// Counts the `matching` rows of each group out of `all`.
-fn rates<'a>(regexes: &Regexes, all: &[Row<'a>], matching: &[Row<'a>], keys: &[String]) -> Vec<Row<'a>> {
-    let matching = regexes.group(matching, keys, &[]);
-    let figures = ["count", "jobs", "runs"];
+/// Counts the `matching` rows of each group out of `all`. If the query `only_asks_for_keys`, its captures do not divide `all`.
+fn rates<'a>(
+    regexes: &Regexes,
+    all: &[Row<'a>],
+    matching: &[Row<'a>],
+    keys: &[String],
+    only_asks_for_keys: bool,
+) -> Vec<Row<'a>> {
+    let mut matching = regexes.group(matching, keys, &[]);
+    if only_asks_for_keys {
+        let others =
+            Vec::from_iter(keys.iter().filter(|key| !["pkg", "ms", "host", "port"].contains(&key.as_str())).cloned());
+        let totals = regexes.group(all, &others, &[]);
+        for row in &mut matching {
+            let shares_keys = |total: &&Row<'_>| {
+                total.cells.iter().all(|(name, value)| FIGURES.contains(&name.as_str()) || row.cells[name] == *value)
+            };
+            set_rate(row, totals.iter().find(shares_keys).unwrap().cells["count"][0].clone());
+        }
+        return regexes.in_default_order(matching, keys, Some("rate"));
+    }
     let key = |row: &Row<'_>| {
-        Vec::from_iter(row.cells.clone().into_iter().filter(|(name, _)| !figures.contains(&name.as_str())))
+        Vec::from_iter(row.cells.clone().into_iter().filter(|(name, _)| !FIGURES.contains(&name.as_str())))
     };
     let rated = |mut row: Row<'a>| {
         let own = matching.iter().find(|own| key(own) == key(&row));
         let of = row.cells["count"][0].clone();
         row.cells.extend(
-            figures.map(|name| (name.to_owned(), own.map_or(vec!["0".to_owned()], |own| own.cells[name].clone()))),
+            FIGURES.map(|name| (name.to_owned(), own.map_or(vec!["0".to_owned()], |own| own.cells[name].clone()))),
         );
-        let rate = row.cells["count"][0].parse::<f64>().unwrap() / of.parse::<f64>().unwrap();
-        row.cells.extend([("of".to_owned(), vec![of]), ("rate".to_owned(), vec![rate.to_string()])]);
+        set_rate(&mut row, of);
         row
     };
     regexes.in_default_order(regexes.group(all, keys, &[]).into_iter().map(rated).collect(), keys, Some("rate"))
+}
+
+fn set_rate(row: &mut Row<'_>, of: String) {
+    let rate = row.cells["count"][0].parse::<f64>().unwrap() / of.parse::<f64>().unwrap();
+    row.cells.extend([("of".to_owned(), vec![of]), ("rate".to_owned(), vec![rate.to_string()])]);
 }
 
 fn check_group(group: &Group, expected: &Row<'_>, text: &str) {

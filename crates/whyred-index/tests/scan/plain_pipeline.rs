@@ -112,11 +112,21 @@ impl Regexes {
                 let matching = lines
                     .filter(|(_, (_, (text, _)))| self.0.is_empty() || self.0.iter().any(|regex| regex.is_match(text)));
                 let line = |(row, (line, (text, time))): (&Row<'a>, (u64, &(String, i64)))| Row {
-                    matches: self.matches([text].into_iter()),
+                    matches: self
+                        .matches([text].into_iter())
+                        .into_iter()
+                        .filter(|own| row.matches.contains(own))
+                        .collect(),
                     time: Some(*time),
                     ..with(row, &[("line", line.to_string()), ("text", text.clone())])
                 };
-                matching.map(line).collect()
+                // A line goes with its named matches, if a `where` has dropped them all.
+                let has_groups = |matches: &[(usize, BTreeMap<String, String>)]| {
+                    matches.iter().any(|(_, groups)| !groups.is_empty())
+                };
+                let stays =
+                    |row: &Row<'_>| has_groups(&row.matches) || !has_groups(&self.matches(row.cells["text"].iter()));
+                matching.map(line).filter(stays).collect()
             }
             Stage::Steps => {
                 let steps = rows.iter().flat_map(|row| row.job.unwrap().steps.iter().map(move |step| (row, step)));

@@ -28,6 +28,10 @@ pub(crate) struct Captures {
 type Mistake<'a> = (&'a str, String);
 
 impl Captures {
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.names.contains(name)
+    }
+
     /// Collects the names from the regexes that a filter asks for.
     pub(crate) fn of(filter: &Expr) -> Self {
         let leaves = filter.positive_leaves();
@@ -58,7 +62,7 @@ pub(crate) fn check(
 /// A basic pipeline has at most one `count` or `rate`, one `sort` and one `limit`, all over the fields of jobs. These
 /// run in that order however they were written. Returns true if the pipeline is basic.
 fn sort_if_basic(raw: &mut [RawStage<'_>], captures: &Captures, warnings: &mut Vec<String>) -> bool {
-    let is_field = |name: &Name<'_>| field(name.spot).is_some() && !captures.names.contains(name.spot);
+    let is_field = |name: &Name<'_>| field(name.spot).is_some() && !captures.has(name.spot);
     let is_period = |name: &Name<'_>| matches!(name.call, Some(("time", _)));
     let is_measure = |name: &Name<'_>| ["count", "runs", "rate"].contains(&name.spot);
     let place = |stage: &RawStage<'_>| match &stage.body {
@@ -232,6 +236,13 @@ impl Checker<'_> {
         right: &Name<'a>,
         quoted: Option<&str>,
     ) -> Result<Operand, Mistake<'a>> {
+        let looks_like_pattern = right.spot.contains('*')
+            || (right.spot.starts_with('/') && right.spot.matches('/').count() == 2 && right.spot.ends_with('/'));
+        if looks_like_pattern && quoted.is_none() {
+            let why =
+                "`where` has no wildcards or regexes; `~` finds a part of the text, and quotes make this plain text";
+            return Err((right.spot, why.to_owned()));
+        }
         Operand::literal(left, operator, quoted.unwrap_or(right.spot)).or_else(|why| {
             let is_numeric = |column: &Column| column.kind.is_quantity() || column.kind.may_be_number();
             let is_comparable = |other: &Column| {

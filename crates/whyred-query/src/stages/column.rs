@@ -28,7 +28,9 @@ pub enum Origin {
     Pattern,
     /// When a line was printed, or a step started.
     Time,
+    /// The name of a step, or of the step that printed a line.
     StepName,
+    StepExit,
     StepConclusion,
     StepDuration,
     /// The start of the period in which the row's time lies. For a group, `key` is the position of its time key.

@@ -5,7 +5,7 @@ use super::{Captures, Column, ColumnType, Grouping, Measure, Origin, RowKind, St
 use crate::{Field, Query};
 
 /// Other names of columns. A query may use them, but they are not offered.
-const ALIASES: [(&str, &str); 2] = [("is", "conclusion"), ("job_id", "id")];
+const ALIASES: [(&str, &str); 3] = [("is", "conclusion"), ("exit_code", "exit"), ("job_id", "id")];
 
 /// The columns of the rows at one point of a pipeline.
 pub(super) struct Schema<'a> {
@@ -32,6 +32,7 @@ impl<'a> Schema<'a> {
                 Column::new("time", Origin::Time, Time),
                 Column::new("text", Origin::Text, Text),
                 Column::new("pattern", Origin::Pattern, Text),
+                Column::new("step", Origin::StepName, Text),
             ],
             Some(Stage::Steps) => vec![
                 Column::new("name", Origin::StepName, Text),
@@ -39,6 +40,8 @@ impl<'a> Schema<'a> {
                 Column::new("conclusion", Origin::StepConclusion, Text),
                 Column::new("duration", Origin::StepDuration, Duration),
                 Column::new("started", Origin::Time, Time),
+                Column::new("exit", Origin::StepExit, Number),
+                Column::new("job_conclusion", Origin::Field(Field::Conclusion), Text),
             ],
             Some(Stage::Where(_) | Stage::Sort(_) | Stage::Limit(_)) | None => Vec::new(),
         };
@@ -94,7 +97,8 @@ impl<'a> Schema<'a> {
             ("rate", _) => "groups have it after `| rate by`; ".to_owned(),
             ("line" | "text" | "pattern", RowKind::Jobs) => "lines have it, after `| lines`; ".to_owned(),
             ("name" | "started", RowKind::Jobs) => "steps have it, after `| steps`; ".to_owned(),
-            ("time", RowKind::Jobs | RowKind::Steps) => "did you mean `time(1d)`? ".to_owned(),
+            ("time", RowKind::Steps) => "did you mean `started`, or the key `time(1d)`? ".to_owned(),
+            ("time", RowKind::Jobs) => "did you mean `created`, or the key `time(1d)`? ".to_owned(),
             _ => match (self.misspelt_prefix(name), nearest(name, names.iter().copied())) {
                 (Some(meant), _) => format!("did you mean `{meant}`? "),
                 (None, Some(meant)) => format!("did you mean `{meant}`? "),
@@ -128,6 +132,8 @@ fn group_columns(grouping: &Grouping) -> Vec<Column> {
     let has_jobs = grouping.input != RowKind::Groups;
     let measures = [
         ("count", Measure::Count, Number, true),
+        ("lines", Measure::Count, Number, grouping.input == RowKind::Lines),
+        ("steps", Measure::Count, Number, grouping.input == RowKind::Steps),
         ("of", Measure::Of, Number, is_rate),
         ("rate", Measure::Rate, Rate, is_rate),
         ("jobs", Measure::Jobs, Number, has_jobs),

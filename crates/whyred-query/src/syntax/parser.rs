@@ -7,6 +7,8 @@ use crate::stages::{self, Captures};
 use crate::{Expr, Pattern, Query, QueryError, QueryLimits, Scope, Term, paste, suggest_stage};
 
 const MAX_WARNINGS: usize = 5;
+const NOT_A_REGEX: &str =
+    r"a regex stands between slashes, has `\/` for a slash, takes no flags after it, and is not negated";
 
 /// A parsed query, with what the parser noticed about its text.
 #[derive(Clone, Debug)]
@@ -64,7 +66,17 @@ pub(super) fn parse_by(grammar: Grammar, text: &str, limits: QueryLimits) -> Res
     }
     let filter = Expr::and(parts);
     let captures = if grammar == Grammar::Format1 { Captures::default() } else { Captures::of(&filter) };
-    let stages = stages::check(raw_stages, &captures, &mut warnings)?;
+    let stages = stages::check(raw_stages, &captures, &mut warnings).map_err(|error| {
+        let name = &error.line[error.span.clone()];
+        if captures.has(name) || !tokens::has_named_group(text, &format!("{name}>")) {
+            return error;
+        }
+        let why = warnings
+            .iter()
+            .find(|warning| warning.contains("is not a valid regex"))
+            .map_or(NOT_A_REGEX, String::as_str);
+        QueryError { message: format!("the group `{name}` is not in a regex that the query asks for: {why}"), ..error }
+    })?;
     warnings.dedup();
     warnings.truncate(MAX_WARNINGS);
     Ok(Parsed { query: Query { filter, stages }, warnings, pasted_lines })

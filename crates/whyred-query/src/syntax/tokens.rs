@@ -233,7 +233,10 @@ fn filter_meaning(line: &str, name: &str, is_verbatim: bool, values: Vec<(&str, 
 
 /// Parses quoted text or a regex.
 fn term(input: &str, grammar: Grammar) -> IResult<&str, RawToken<'_>> {
-    alt((quote.map(RawToken::Quote), terminated(regex, boundary(grammar)).map(RawToken::Regex))).parse(input)
+    let with_groups =
+        verify(regex_with_classes, |source: &str| grammar == Grammar::Current && has_named_group(source, ""));
+    let regex = alt((terminated(with_groups, boundary(grammar)), terminated(regex, boundary(grammar))));
+    alt((quote.map(RawToken::Quote), regex.map(RawToken::Regex))).parse(input)
 }
 
 /// Parses `name:value`, where the name is a filter, a scope, `phrase`, `words` or `similar`.
@@ -275,9 +278,26 @@ pub(crate) fn quote(input: &str) -> IResult<&str, String> {
 /// Parses `/…/`, and returns the text between the slashes.
 fn regex(input: &str) -> IResult<&str, &str> {
     let content = recognize(many1_count(alt((is_not("/\\"), recognize((char('\\'), take(1usize)))))));
-    // Slashes that stand alone on both sides divide, as in `a / b / c`.
-    let is_division = |source: &str| source.starts_with(' ') && source.ends_with(' ');
     delimited(char('/'), verify(content, |source: &str| !is_division(source)), char('/')).parse(input)
+}
+
+/// Works like [`regex`], but lets a class such as `[^/]` hold a slash. Pasted text could pass for that, unless it also
+/// has a named group.
+fn regex_with_classes(input: &str) -> IResult<&str, &str> {
+    let escape = || recognize((char('\\'), take(1usize)));
+    let class = recognize((char('['), many1_count(alt((is_not("[]\\"), escape()))), char(']')));
+    let content = recognize(many1_count(alt((is_not("/[\\"), escape(), class))));
+    delimited(char('/'), verify(content, |source: &str| !is_division(source)), char('/')).parse(input)
+}
+
+/// Slashes that stand alone on both sides divide, as in `a / b / c`.
+fn is_division(source: &str) -> bool {
+    source.starts_with(' ') && source.ends_with(' ')
+}
+
+/// Returns true if the text has the start of a named group whose name starts so.
+pub(super) fn has_named_group(text: &str, name: &str) -> bool {
+    ["(?<", "(?P<"].iter().any(|start| text.contains(&format!("{start}{name}")))
 }
 
 /// Looks ahead for what may follow a token: any closing brackets, and then a space, a stage or the end.

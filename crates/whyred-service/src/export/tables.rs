@@ -117,13 +117,16 @@ pub(super) fn lines(rows: &[ResultRow]) -> Table {
     (heading, cells)
 }
 
-/// The keys and the results of `stats` come first. A figure whose name one of those has is left out.
+/// The keys and the results of `stats` come first. A figure whose name one of those has is `group.NAME`.
 pub(super) fn groups(grouping: &Grouping, groups: &[Group]) -> Table {
     let keys = grouping.keys.iter().map(|key| key.name.clone());
     let own = Vec::from_iter(keys.chain(grouping.statistics().iter().map(|statistic| statistic.name.clone())));
     let has_jobs = matches!(grouping.input, RowKind::Lines | RowKind::Steps);
-    let is_shown = |(name, _): &Column<Group>| !own.iter().any(|taken| taken == name) && (*name != "jobs" || has_jobs);
+    let is_shown = |(name, _): &Column<Group>| *name != "jobs" || has_jobs;
     let (heading, cells) = table(&Vec::from_iter(GROUP_COLUMNS.into_iter().filter(is_shown)), groups);
+    let heading = Vec::from_iter(
+        heading.into_iter().map(|name| if own.contains(&name) { format!("group.{name}") } else { name }),
+    );
     let row = |(group, figures): (&Group, Vec<String>)| {
         let keys = group.key.values().map(|value| value.clone().unwrap_or_default());
         keys.chain(group.values.values().map(json_text)).chain(figures).collect()

@@ -50,8 +50,9 @@ pub struct PipelineLimits {
 pub enum PageEnd {
     /// The end of a page of jobs in an order that the job index gives.
     Job(Position),
-    /// The end of a page that stages have made row by row, and the number of rows on all pages up to there.
-    Row { position: RowPosition, rows_given: usize },
+    /// The end of a page that stages have made row by row, and the number of rows on all pages up to there. A page
+    /// of no rows at the start has no position.
+    Row { position: Option<RowPosition>, rows_given: usize },
 }
 
 impl Default for PipelineLimits {
@@ -79,9 +80,9 @@ impl<'a> Search<'a> {
     }
 
     /// Returns where the page before ended, and how many rows came up to there, if stages made it row by row.
-    pub(super) fn after_row(&self) -> Option<(&'a RowPosition, usize)> {
+    pub(super) fn after_row(&self) -> Option<(Option<&'a RowPosition>, usize)> {
         match self.after? {
-            PageEnd::Row { position, rows_given } => Some((position, *rows_given)),
+            PageEnd::Row { position, rows_given } => Some((position.as_ref(), *rows_given)),
             PageEnd::Job(_) => None,
         }
     }

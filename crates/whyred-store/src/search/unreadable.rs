@@ -31,6 +31,11 @@ impl Unreadable {
         Ok(())
     }
 
+    /// Returns what was read of a job. If that failed, it notes the job and returns nothing.
+    pub(super) fn or_nothing<T>(&mut self, job: JobNo, read: Result<Vec<T>>) -> Result<Vec<T>> {
+        read.or_else(|error| self.note_job(job, error).map(|()| Vec::new()))
+    }
+
     /// Says what could not be read, if anything.
     pub(super) fn warning(&self) -> Option<String> {
         let (mut damage, mut others) = (Vec::new(), Vec::new());

@@ -111,9 +111,8 @@ impl<'a> Chain<'a> {
         // A final limit is applied to the page, so that a later page need not make the rows before it again.
         let mut chain =
             Self::new(&stages[..stages.len() - usize::from(all.limit().is_some())], families, budget, search.deadline);
-        let (after, rows_given) = search.after_row().unzip();
-        let size =
-            all.limit().map_or(usize::MAX, |limit| limit.saturating_sub(rows_given.unwrap_or(0))).min(search.limit);
+        let (after, rows_given) = search.after_row().unwrap_or_default();
+        let size = all.limit().map_or(usize::MAX, |limit| limit.saturating_sub(rows_given)).min(search.limit);
         if let Some((Operator::Sort(sorter), _)) = chain.operators.last_mut() {
             (sorter.wanted, sorter.after) = (size + 1, after);
         }

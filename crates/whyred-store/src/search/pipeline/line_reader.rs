@@ -74,7 +74,7 @@ impl LineReader<'_> {
         for (position, (job, places)) in jobs.iter().zip(places).enumerate() {
             let pieces =
                 places.and_then(|places| self.pieces(job, &places, std::mem::take(&mut lines_skipped), &wanted));
-            let pieces = pieces.or_else(|error| unreadable.note_job(job.no, error).map(|()| Vec::new()))?;
+            let pieces = unreadable.or_nothing(job.no, pieces)?;
             for piece in pieces.into_iter().chain([Piece::End]) {
                 let is_last = matches!(piece, Piece::End) && position + 1 == jobs.len();
                 window_bytes += piece.size();
@@ -85,8 +85,7 @@ impl LineReader<'_> {
                 deadline.check()?;
                 let read: Vec<_> = window.par_drain(..).map(|(owner, piece)| (owner, reader.read(piece))).collect();
                 for (owner, events) in read {
-                    let events =
-                        events.or_else(|error| unreadable.note_job(jobs[owner].no, error).map(|()| Vec::new()))?;
+                    let events = unreadable.or_nothing(jobs[owner].no, events)?;
                     for event in events {
                         if emit(owner, event, unreadable)?.is_break() {
                             return Ok(ControlFlow::Break(()));

@@ -53,8 +53,8 @@ pub(super) struct Output {
 pub(super) fn jobs_ahead(search: &Search<'_>) -> JobQuery {
     let created = match search.after.filter(|_| !search.wants_total && is_newest_first(search)) {
         Some(PageEnd::Job(Position(_, created, _))) => *created,
-        Some(PageEnd::Row { position, .. }) => position.created,
-        None => return JobQuery::ALL,
+        Some(PageEnd::Row { position: Some(position), .. }) => position.created,
+        Some(PageEnd::Row { position: None, .. }) | None => return JobQuery::ALL,
     };
     JobQuery::Range(Number::Created, i64::MIN..created.saturating_add(1))
 }
@@ -119,7 +119,8 @@ pub(super) fn run(
         let (rows, has_more) = chain.finish(warnings)?;
         let rows_given = rows.len().saturating_add(search.after_row().map_or(0, |(_, given)| given));
         if has_more && stages.limit().is_none_or(|limit| rows_given < limit) {
-            output.next = rows.last().and_then(Row::position).map(|position| PageEnd::Row { position, rows_given });
+            let position = rows.last().and_then(Row::position).or_else(|| search.after_row()?.0.cloned());
+            output.next = Some(PageEnd::Row { position, rows_given });
         }
         let groups = || {
             rows.iter().filter_map(|row| if let Subject::Group(group) = &row.subject { Some(&**group) } else { None })

@@ -56,6 +56,8 @@ pub(super) struct Line {
     pub(super) time: Option<Timestamp>,
     pub(super) text: Option<Arc<str>>,
     pub(super) pattern: Option<Arc<str>>,
+    /// The name of the step that printed it.
+    pub(super) step: Option<Arc<str>>,
 }
 
 /// A step, with its position among those of its job.
@@ -156,6 +158,8 @@ impl Row {
             (Subject::Line(_, line), Origin::LineNumber) => number(line.number),
             (Subject::Line(_, line), Origin::Text) => line.text.clone().map(Value::Text),
             (Subject::Line(_, line), Origin::Pattern) => line.pattern.clone().map(Value::Text),
+            (Subject::Line(_, line), Origin::StepName) => line.step.clone().map(Value::Text),
+            (Subject::Step(_, own), Origin::StepExit) => own.step.exit_code.map(|code| Value::Number(code as f64)),
             (Subject::Step(_, own), Origin::StepName) => Some(Value::Text(own.step.name.as_str().into())),
             (Subject::Step(_, own), Origin::StepConclusion) => Some(Value::Text(own.step.conclusion.name().into())),
             (Subject::Step(_, own), Origin::StepDuration) => own.step.duration.map(Value::Number),

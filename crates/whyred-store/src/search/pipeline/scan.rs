@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use foldhash::HashSet;
 use whyred_query::{Column, Field, Origin, RowKind, Stage};
 
 use super::budget::Budget;
@@ -12,7 +13,7 @@ use super::job_values::JobValueReader;
 use super::line_reader::LineReader;
 use super::piece::{Event, LineParts};
 use super::row::{Row, RowPosition, Subject};
-use super::step_reader::steps_of;
+use super::step_reader::{JOBS_LOADED, step_names, steps_of};
 use crate::search::plan::{Consumer, Context, Outcome, Plan};
 use crate::search::request::Search;
 use crate::{JobRow, Result, Snapshot, StoreError};
@@ -23,8 +24,6 @@ const KEPT_TEXT_BYTES: usize = 24 << 20;
 const KEPT_TEXT_BYTES_FOR_PAGE: usize = 4 << 20;
 /// Equal matches of a job are only joined once it has this many, which bounds its memory.
 const MIN_MATCHES_BEFORE_JOINING: usize = 16_384;
-/// The steps of this many jobs are loaded together.
-const JOBS_LOADED: usize = 256;
 
 /// Feeds a pipeline while its plan runs.
 pub(super) struct Scan<'a> {
@@ -47,7 +46,7 @@ pub(super) struct Scan<'a> {
 
 #[derive(Clone, Copy)]
 enum Expansion {
-    Lines(LineParts),
+    Lines { parts: LineParts, needs_steps: bool },
     Steps { needs_times: bool },
 }
 
@@ -76,11 +75,8 @@ impl<'a> Scan<'a> {
             Some((stage, on_rows)) => {
                 let expansion = if *stage == Stage::Lines {
                     let text = shows_lines || reads(Origin::Text);
-                    Expansion::Lines(LineParts {
-                        time: shows_lines || reads_time,
-                        text,
-                        pattern: reads(Origin::Pattern),
-                    })
+                    let parts = LineParts { time: shows_lines || reads_time, text, pattern: reads(Origin::Pattern) };
+                    Expansion::Lines { parts, needs_steps: reads(Origin::StepName) }
                 } else {
                     scan.jobs_have_captures = !scan.families.is_empty();
                     Expansion::Steps {
@@ -90,19 +86,19 @@ impl<'a> Scan<'a> {
                 scan.expansion = Some((expansion, Chain::for_result(on_rows, &scan.families, search, budget)));
             }
         }
-        scan.resumes_after = search.after_row().filter(|_| is_newest_first(search)).map(|(position, _)| position);
+        scan.resumes_after = search.after_row().filter(|_| is_newest_first(search)).and_then(|(position, _)| position);
         scan.prepare_terms(plan);
         scan
     }
 
-    /// Prepares to run only the query's first stage, which makes groups of jobs.
-    pub(super) fn for_first_grouping(
+    /// Prepares to run only one stage, which makes groups of jobs.
+    pub(super) fn for_grouping(
         snapshot: &'a Snapshot<'a>,
         search: &'a Search<'a>,
+        first: &'a [Stage; 1],
         plan: &mut Plan<'_>,
         budget: &'a Budget,
     ) -> Self {
-        let first = &search.query.stages[..1];
         let columns = || first.iter().flat_map(Stage::columns);
         let families = Families::new(&search.query.filter, |name| columns().any(|column| is_capture(column, name)));
         let scan = Self::new(snapshot, search, budget, first, families, columns());
@@ -134,7 +130,8 @@ impl<'a> Scan<'a> {
 
     /// Tells the plan's terms what will be read of the lines that they find.
     fn prepare_terms(&self, plan: &mut Plan<'_>) {
-        let needs_all = matches!(self.expansion, Some((Expansion::Lines(parts), _)) if parts.text || parts.pattern);
+        let needs_all =
+            matches!(self.expansion, Some((Expansion::Lines { parts, .. }, _)) if parts.text || parts.pattern);
         let terms = Vec::from_iter(
             plan.wanted_terms().filter(|search| needs_all || self.families.of_term(&search.term).is_some()),
         );
@@ -146,7 +143,7 @@ impl<'a> Scan<'a> {
             .iter()
             .take_while(|stage| !matches!(stage, Stage::Limit(_)))
             .any(|stage| matches!(stage, Stage::Group(_) | Stage::Count));
-        let reads_lines = matches!(self.expansion, Some((Expansion::Lines(_), _))) || !self.families.is_empty();
+        let reads_lines = matches!(self.expansion, Some((Expansion::Lines { .. }, _))) || !self.families.is_empty();
         if let [only] = &mut Vec::from_iter(plan.wanted_terms())[..] {
             only.is_read_in_full = sums_up && reads_lines;
         }
@@ -178,7 +175,7 @@ impl<'a> Scan<'a> {
         if self.has_expanded && self.search.after.is_none() && chain.has_had_no_rows() {
             warnings.push(
                 match expansion {
-                    Expansion::Lines(_) => {
+                    Expansion::Lines { .. } => {
                         "these jobs have no matching line: they match by their names or fields, or have no log"
                     }
                     Expansion::Steps { .. } => {
@@ -236,14 +233,33 @@ impl<'a> Scan<'a> {
         self.has_expanded |= !rows.is_empty();
         let needs_times = match *expansion {
             Expansion::Steps { needs_times } => needs_times,
-            Expansion::Lines(parts) => {
+            Expansion::Lines { parts, needs_steps } => {
                 let in_first_job =
                     self.resumes_after.filter(|after| jobs.first().is_some_and(|job| job.id == after.job));
                 let lines_skipped = in_first_job.map_or(0, RowPosition::log_lines_passed);
+                let steps =
+                    if needs_steps { step_names(snapshot, &jobs, deadline, context.unreadable)? } else { Vec::new() };
+                let mut kept_matches = None;
                 let reader = LineReader { snapshot, deadline, families: &self.families, parts: Some(parts) };
                 return reader.read(&jobs, lines_skipped, context, |position, event, _| {
-                    let Event::Line(line, captured) = event else { return Ok(ControlFlow::Continue(())) };
+                    let Event::Line(mut line, mut captured) = event else {
+                        kept_matches = None;
+                        return Ok(ControlFlow::Continue(()));
+                    };
                     let (row, job) = rows[position];
+                    // A `where` on the job's captures has dropped some of its matches, and their lines go with them.
+                    if self.jobs_have_captures && !captured.is_empty() {
+                        let kept = kept_matches
+                            .get_or_insert_with(|| HashSet::from_iter(row.captured.iter().map(|own| &own.capture)));
+                        captured.retain(|own| kept.contains(&own.capture));
+                        if captured.is_empty() {
+                            return Ok(ControlFlow::Continue(()));
+                        }
+                    }
+                    if let Some(steps) = steps.get(position).filter(|_| line.outside_log.is_none()) {
+                        line.step =
+                            steps.iter().find(|(lines, _)| lines.contains(&line.number)).map(|(_, name)| name.clone());
+                    }
                     chain.push(Row {
                         subject: Subject::Line(job.clone(), line),
                         captured,
@@ -254,8 +270,7 @@ impl<'a> Scan<'a> {
         };
         for (rows, jobs) in rows.chunks(JOBS_LOADED).zip(jobs.chunks(JOBS_LOADED)) {
             for (&(row, job), steps) in rows.iter().zip(steps_of(snapshot, jobs, needs_times, deadline)?) {
-                let steps =
-                    steps.or_else(|error| context.unreadable.note_job(job.row.no, error).map(|()| Vec::new()))?;
+                let steps = context.unreadable.or_nothing(job.row.no, steps)?;
                 let step_row = |step| Row {
                     subject: Subject::Step(job.clone(), Box::new(step)),
                     captured: row.captured.clone(),

@@ -1,5 +1,6 @@
 //! Reads the steps of some jobs, with their times.
 
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -7,7 +8,31 @@ use rayon::prelude::*;
 use whyred_model::Job;
 
 use super::row::JobStep;
+use crate::search::unreadable::Unreadable;
 use crate::{Deadline, JobRow, LogReader, Result, Snapshot, has_steps_to_time, timed_steps};
+
+/// The steps of this many jobs are loaded together.
+pub(super) const JOBS_LOADED: usize = 256;
+
+/// The lines and the name of each of a job's steps.
+type StepNames = Vec<(RangeInclusive<u64>, Arc<str>)>;
+
+/// Returns, for each job, those of its steps whose lines are known.
+pub(super) fn step_names(
+    snapshot: &Snapshot<'_>,
+    jobs: &[JobRow],
+    deadline: Deadline<'_>,
+    unreadable: &mut Unreadable,
+) -> Result<Vec<StepNames>> {
+    let named = |JobStep { step, .. }| step.lines.map(|[first, last]| (first..=last, step.name.into()));
+    let mut names = Vec::new();
+    for jobs in jobs.chunks(JOBS_LOADED) {
+        for (job, steps) in jobs.iter().zip(steps_of(snapshot, jobs, false, deadline)?) {
+            names.push(unreadable.or_nothing(job.no, steps)?.into_iter().filter_map(named).collect());
+        }
+    }
+    Ok(names)
+}
 
 /// Returns the steps of each job, or else why it cannot be read. Without `needs_times`, no log is read.
 pub(super) fn steps_of(
