@@ -238,6 +238,34 @@ fn every_table_can_be_downloaded() {
 }
 
 #[test]
+fn a_where_is_never_dropped_from_a_saved_query() {
+    let scratch = shop();
+    let query = format!("{TOOK} | where ms > 100 AND repo = acme/shop");
+    scratch
+        .run(&["saved", "add", "slow", &query, "--issue", "https://example.org/1"])
+        .expect(2)
+        .complains(&["cannot have a `where`"]);
+    scratch.run(&["saved", "add", "slow", &query]).expect(0);
+    assert_eq!(strings(&scratch.run(&["saved", "run", "slow", "--json"]).json()["hits"], "job"), ["Test"]);
+    scratch.run(&["delete", "saved:slow", "--yes"]).expect(2).complains(&["without its `where`"]);
+    let token = scratch.run(&["token", "create", "--repo", "acme/other", "--json"]).expect(0).json()["token"].clone();
+    let owner = scratch.run(&["token", "create", "--json"]).expect(0).json()["token"].clone();
+    let daemon = scratch.serve(&[]);
+    let page = |token: &Value| {
+        daemon
+            .request(Method::GET, "/saved")
+            .bearer_auth(token.as_str().unwrap())
+            .send()
+            .unwrap()
+            .error_for_status()
+            .unwrap()
+            .text()
+            .unwrap()
+    };
+    assert!(page(&owner).contains("acme/shop") && !page(&token).contains("acme/shop"));
+}
+
+#[test]
 fn a_download_has_every_line_once_while_jobs_arrive() {
     let scratch = Scratch::default();
     let log = long_log("first", 80 * 70_000);

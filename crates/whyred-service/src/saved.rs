@@ -86,6 +86,12 @@ impl Service {
             let parsed = self
                 .parse(&saved.query)
                 .map_err(|error| if queries.len() == 1 { error } else { named(error.to_string()) })?;
+            if (saved.alert.is_some() || saved.issue.is_some()) && parsed.query.stages.conditions().next().is_some() {
+                return Err(named(
+                    "an alert or a known issue takes every job that its filter finds, so it cannot have a `where`"
+                        .to_owned(),
+                ));
+            }
             let earlier = library.0.insert(saved.name.to_ascii_lowercase(), saved.clone());
             let mut warnings = parsed.warnings;
             warnings.extend(reading_warning);
@@ -95,7 +101,7 @@ impl Service {
             replies.push(SavedReply { saved: saved.clone(), replaced: earlier.is_some(), warnings });
         }
         for saved in queries.iter().chain(library.0.values()) {
-            library.expand(&Expr::Saved(saved.name.clone()), &mut Vec::new(), &mut 0)?;
+            library.filter_of(saved, &mut Vec::new(), &mut 0)?;
         }
         for reply in &mut replies {
             let query = self.parse(&reply.saved.query)?.query;
@@ -104,7 +110,7 @@ impl Service {
             reply.warnings.extend(syntax_hints::for_saving(self, &query.filter)?);
         }
         for reply in replies.iter_mut().filter(|reply| reply.saved.issue.is_some()) {
-            let filter = library.expand(&Expr::Saved(reply.saved.name.clone()), &mut Vec::new(), &mut 0)?;
+            let filter = library.filter_of(&reply.saved, &mut Vec::new(), &mut 0)?;
             if filter.leaves().is_empty() {
                 return Err(ServiceError::Invalid(format!(
                     "saved query `{}`: a known issue needs a query that finds its fault, and this one is empty",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use whyred_model::{Conclusion, VerdictKind};
-use whyred_query::{Expr, Field, Filter, Origin, Query, Stage, parse_stored};
+use whyred_query::{Comparison, Condition, Expr, Field, Filter, Operand, Origin, Query, Stage, parse_stored};
 use whyred_store::{JobQuery, SavedQuery, Snapshot, ValueTest};
 
 use crate::Service;
@@ -114,7 +114,13 @@ impl SavedQueryLibrary {
     /// Returns true if the query, or one that it uses, names a repository, failure, job or commit that no job of
     /// `snapshot` has.
     fn names_invisible_value(&self, saved: &SavedQuery, service: &Service, snapshot: &Snapshot<'_>) -> Result<bool> {
-        for leaf in parse_stored(&saved.query)?.query.filter.leaves() {
+        let query = parse_stored(&saved.query)?.query;
+        let as_filter = |Comparison { column, operand, .. }: &Comparison| match operand {
+            Operand::Text(value) => Filter::equal_to(&Field::from_name(&column.name)?, value).map(Expr::Filter),
+            Operand::Number { .. } | Operand::Time { .. } | Operand::Column(_) => None,
+        };
+        let compared = Vec::from_iter(query.stages.conditions().flat_map(Condition::comparisons).filter_map(as_filter));
+        for leaf in query.filter.leaves().into_iter().chain(&compared) {
             let is_unseen = match leaf {
                 Expr::Saved(name) => {
                     self.get(name).map_or(Ok(true), |used| self.names_invisible_value(used, service, snapshot))?
@@ -167,7 +173,13 @@ impl SavedQueryLibrary {
             }
             match (leaf, known) {
                 (Expr::Saved(name), _) => {
-                    self.filter_of(self.get(name).map_err(ServiceError::Invalid)?, path, expansions)
+                    let saved = self.get(name).map_err(ServiceError::Invalid)?;
+                    if saved.query.contains('|') && parse_stored(&saved.query)?.query.stages.narrow_jobs() {
+                        return Err(ServiceError::Invalid(format!(
+                            "`saved:{name}` would stand for that query without its `where`, which finds more jobs; run it, or save its filter apart"
+                        )));
+                    }
+                    self.filter_of(saved, path, expansions)
                 }
                 (_, Some(filter)) => {
                     // Each known issue has its own budget, or the number of known issues would have a limit.
@@ -182,7 +194,7 @@ impl SavedQueryLibrary {
     }
 
     /// Returns the expanded filter of one saved query. It fails if the query is already on `path`.
-    fn filter_of(&self, saved: &SavedQuery, path: &mut Vec<String>, expansions: &mut usize) -> Result<Expr> {
+    pub(crate) fn filter_of(&self, saved: &SavedQuery, path: &mut Vec<String>, expansions: &mut usize) -> Result<Expr> {
         if path.contains(&saved.name) {
             let through =
                 if saved.issue.is_some() { "; `is:known` stands for every query with an issue link" } else { "" };

@@ -84,12 +84,13 @@ pub fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
     let recent = JobQuery::Range(Number::Created, period[0] * 1_000_000..i64::MAX);
     let deadline = service.deadline();
     let entry = |saved: SavedQuery| {
-        let filter = service.expand_saved(&Expr::Saved(saved.name.clone()))?;
+        let query = parse_stored(&saved.query)?.query;
+        let filter = service.expand_saved(&query.filter)?;
         let found = matching(snapshot, &filter, recent.clone(), now, deadline)?;
         let status = alerts.iter().find(|status| status.name == saved.name);
         // A search for the query's own text could fall back to literal text, and list other jobs than are counted here.
         let by_name =
-            Query { filter: Expr::Saved(saved.name.clone()), stages: parse_stored(&saved.query)?.query.stages };
+            if query.stages.narrow_jobs() { query } else { Query { filter: Expr::Saved(saved.name.clone()), ..query } };
         Ok(Entry {
             run: links::search(&by_name.to_string()),
             edit: links::saved(&saved.name),

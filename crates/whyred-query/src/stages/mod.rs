@@ -165,6 +165,16 @@ impl Stages {
         self.iter().rev().filter_map(Stage::gives).nth(1).unwrap_or(RowKind::Jobs)
     }
 
+    /// Returns the conditions of all `where` stages.
+    pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.iter().filter_map(|stage| if let Stage::Where(condition) = stage { Some(condition) } else { None })
+    }
+
+    /// Returns true if a `where` drops jobs, lines or steps, so that the filter alone stands for more than the query.
+    pub fn narrow_jobs(&self) -> bool {
+        self.iter().take_while(|stage| !matches!(stage, Stage::Group(_))).any(|stage| matches!(stage, Stage::Where(_)))
+    }
+
     /// Returns the order of a reply's hits, if the job index can answer the whole pipeline. That is so for at most one
     /// `count`, `count by` or `rate by` over fields and times, then one `sort` by one column, and then one `limit`.
     pub fn job_order(&self) -> Option<JobOrder> {

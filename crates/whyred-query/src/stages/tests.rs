@@ -5,6 +5,7 @@ use crate::{Expr, QueryLimits, misspelt_stage, parse};
 #[test]
 fn stages_are_printed_in_one_spelling() {
     for (text, printed) in [
+        ("a\u{a0}|\u{a0}limit\u{a0}3", "a | limit 3"),
         ("a|lines|count", "a | lines | count"),
         ("a | lines | count by pattern, job", "a | patterns by job"),
         ("a | lines | where line>3 | patterns", "a | lines | where line > 3 | patterns"),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use nom::branch::alt;
 use nom::bytes::complete::{is_not, tag, take, take_till1, take_while, take_while1};
-use nom::character::complete::{char, multispace0, multispace1, satisfy};
+use nom::character::complete::{char, satisfy};
 use nom::combinator::{cond, consumed, cut, eof, fail, not, opt, peek, recognize, value, verify};
 use nom::multi::{fold_many1, many1_count, separated_list1};
 use nom::sequence::{delimited, preceded, terminated};
@@ -90,7 +90,8 @@ fn stage_start(input: &str, grammar: Grammar) -> IResult<&str, &str> {
         Grammar::Format1 => FORMAT_1_STAGES.contains(&name),
     };
     let name = verify(take_while1(|letter: char| letter.is_ascii_lowercase()), is_stage);
-    delimited((char('|'), multispace0), name, peek(alt((eof, multispace1, tag("|"))))).parse(input)
+    let is_space = move |letter: char| letter.is_whitespace() && (letter.is_ascii() || grammar == Grammar::Current);
+    delimited((char('|'), take_while(is_space)), name, peek(alt((eof, take_while1(is_space), tag("|"))))).parse(input)
 }
 
 /// Returns true for a `|` and a word, whether or not that names a stage.

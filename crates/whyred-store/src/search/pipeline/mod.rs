@@ -21,6 +21,7 @@ mod statistic;
 mod step_reader;
 mod value_notes;
 
+use std::cmp::Reverse;
 use std::ops::ControlFlow;
 
 use whyred_query::{JobOrder, RowKind, Stage, Summary};
@@ -145,9 +146,8 @@ struct PageFiller<'a> {
 
 impl Consumer for PageFiller<'_> {
     fn take(&mut self, jobs: &[JobRow], _: &mut Context<'_>) -> Result<ControlFlow<()>> {
-        let is_ahead = |job: &&JobRow| {
-            self.after.is_none_or(|Position(_, created, id)| job.rank() > (std::cmp::Reverse(*created), *id))
-        };
+        let is_ahead =
+            |job: &&JobRow| self.after.is_none_or(|Position(_, created, id)| job.rank() > (Reverse(*created), *id));
         self.wanted = self.wanted.saturating_sub(jobs.iter().filter(is_ahead).count());
         Ok(if self.wanted == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }

@@ -1,6 +1,8 @@
 //! Turns matching jobs into rows of jobs, lines or steps, and pushes those through the query's stages.
 
+use std::cmp::Reverse;
 use std::ops::ControlFlow;
+use std::rc::Rc;
 
 use foldhash::HashSet;
 use whyred_query::{Column, Field, Origin, RowKind, Stage};
@@ -9,7 +11,7 @@ use super::budget::Budget;
 use super::captures::{Captured, Families, join_equal};
 use super::chain::Chain;
 use super::is_newest_first;
-use super::job_values::JobValueReader;
+use super::job_values::{JobValueReader, JobValues};
 use super::line_reader::LineReader;
 use super::piece::{Event, LineParts};
 use super::row::{Row, RowPosition, Subject};
@@ -24,6 +26,9 @@ const KEPT_TEXT_BYTES: usize = 24 << 20;
 const KEPT_TEXT_BYTES_FOR_PAGE: usize = 4 << 20;
 /// Equal matches of a job are only joined once it has this many, which bounds its memory.
 const MIN_MATCHES_BEFORE_JOINING: usize = 16_384;
+
+const NO_LINES: &str = "these jobs have no matching line: they match by their names or fields, or have no log";
+const NO_STEPS: &str = "no steps are known for these jobs: their logs show none, and no API listed them";
 
 /// Feeds a pipeline while its plan runs.
 pub(super) struct Scan<'a> {
@@ -44,6 +49,10 @@ pub(super) struct Scan<'a> {
     has_expanded: bool,
 }
 
+/// The row of a job, and that job.
+type RowOfJob<'r> = (&'r Row, &'r Rc<JobValues>);
+
+/// What each job becomes, and what is needed of that.
 #[derive(Clone, Copy)]
 enum Expansion {
     Lines { parts: LineParts, needs_steps: bool },
@@ -173,17 +182,7 @@ impl<'a> Scan<'a> {
         }
         let Some((expansion, chain)) = self.expansion else { return Ok(self.job_chain) };
         if self.has_expanded && self.search.after.is_none() && chain.has_had_no_rows() {
-            warnings.push(
-                match expansion {
-                    Expansion::Lines { .. } => {
-                        "these jobs have no matching line: they match by their names or fields, or have no log"
-                    }
-                    Expansion::Steps { .. } => {
-                        "no steps are known for these jobs: their logs show none, and no API listed them"
-                    }
-                }
-                .to_owned(),
-            );
+            warnings.push(if matches!(expansion, Expansion::Lines { .. }) { NO_LINES } else { NO_STEPS }.to_owned());
         }
         Ok(chain)
     }
@@ -226,50 +225,64 @@ impl<'a> Scan<'a> {
 
     /// Turns rows of jobs into lines or steps, and pushes those through the stages that follow.
     fn expand(&mut self, rows: Vec<Row>, context: &mut Context<'_>) -> Result<ControlFlow<()>> {
-        let Some((expansion, chain)) = &mut self.expansion else { return Ok(ControlFlow::Continue(())) };
-        let (snapshot, deadline) = (self.snapshot, self.search.deadline);
-        let (rows, jobs): (Vec<_>, Vec<_>) =
-            rows.iter().filter_map(|row| row.job().map(|job| ((row, job), job.row))).unzip();
+        let rows = Vec::from_iter(rows.iter().filter_map(|row| Some((row, row.job()?))));
         self.has_expanded |= !rows.is_empty();
-        let needs_times = match *expansion {
-            Expansion::Steps { needs_times } => needs_times,
-            Expansion::Lines { parts, needs_steps } => {
-                let in_first_job =
-                    self.resumes_after.filter(|after| jobs.first().is_some_and(|job| job.id == after.job));
-                let lines_skipped = in_first_job.map_or(0, RowPosition::log_lines_passed);
-                let steps =
-                    if needs_steps { step_names(snapshot, &jobs, deadline, context.unreadable)? } else { Vec::new() };
-                let mut kept_matches = None;
-                let reader = LineReader { snapshot, deadline, families: &self.families, parts: Some(parts) };
-                return reader.read(&jobs, lines_skipped, context, |position, event, _| {
-                    let Event::Line(mut line, mut captured) = event else {
-                        kept_matches = None;
-                        return Ok(ControlFlow::Continue(()));
-                    };
-                    let (row, job) = rows[position];
-                    // A `where` on the job's captures has dropped some of its matches, and their lines go with them.
-                    if self.jobs_have_captures && !captured.is_empty() {
-                        let kept = kept_matches
-                            .get_or_insert_with(|| HashSet::from_iter(row.captured.iter().map(|own| &own.capture)));
-                        captured.retain(|own| kept.contains(&own.capture));
-                        if captured.is_empty() {
-                            return Ok(ControlFlow::Continue(()));
-                        }
-                    }
-                    if let Some(steps) = steps.get(position).filter(|_| line.outside_log.is_none()) {
-                        line.step =
-                            steps.iter().find(|(lines, _)| lines.contains(&line.number)).map(|(_, name)| name.clone());
-                    }
-                    chain.push(Row {
-                        subject: Subject::Line(job.clone(), line),
-                        captured,
-                        sorted_by: row.sorted_by.clone(),
-                    })
-                });
+        match self.expansion {
+            Some((Expansion::Lines { parts, needs_steps }, _)) => self.push_lines(&rows, parts, needs_steps, context),
+            Some((Expansion::Steps { needs_times }, _)) => self.push_steps(&rows, needs_times, context),
+            None => Ok(ControlFlow::Continue(())),
+        }
+    }
+
+    fn push_lines(
+        &mut self,
+        rows: &[RowOfJob<'_>],
+        parts: LineParts,
+        needs_steps: bool,
+        context: &mut Context<'_>,
+    ) -> Result<ControlFlow<()>> {
+        let Some((_, chain)) = &mut self.expansion else { return Ok(ControlFlow::Continue(())) };
+        let (snapshot, deadline) = (self.snapshot, self.search.deadline);
+        let jobs = Vec::from_iter(rows.iter().map(|(_, job)| job.row));
+        let in_first_job = self.resumes_after.filter(|after| jobs.first().is_some_and(|job| job.id == after.job));
+        let lines_skipped = in_first_job.map_or(0, RowPosition::log_lines_passed);
+        let steps = if needs_steps { step_names(snapshot, &jobs, deadline, context.unreadable)? } else { Vec::new() };
+        let mut kept_matches = None;
+        let reader = LineReader { snapshot, deadline, families: &self.families, parts: Some(parts) };
+        reader.read(&jobs, lines_skipped, context, |position, event, _| {
+            let Event::Line(mut line, mut captured) = event else {
+                kept_matches = None;
+                return Ok(ControlFlow::Continue(()));
+            };
+            let (row, job) = rows[position];
+            // A `where` on the job's captures has dropped some of its matches, and their lines go with them.
+            if self.jobs_have_captures && !captured.is_empty() {
+                let kept =
+                    kept_matches.get_or_insert_with(|| HashSet::from_iter(row.captured.iter().map(|own| &own.capture)));
+                captured.retain(|own| kept.contains(&own.capture));
+                if captured.is_empty() {
+                    return Ok(ControlFlow::Continue(()));
+                }
             }
-        };
-        for (rows, jobs) in rows.chunks(JOBS_LOADED).zip(jobs.chunks(JOBS_LOADED)) {
-            for (&(row, job), steps) in rows.iter().zip(steps_of(snapshot, jobs, needs_times, deadline)?) {
+            if let Some(steps) = steps.get(position).filter(|_| line.outside_log.is_none()) {
+                line.step = steps.iter().find(|(lines, _)| lines.contains(&line.number)).map(|(_, name)| name.clone());
+            }
+            chain.push(Row { subject: Subject::Line(job.clone(), line), captured, sorted_by: row.sorted_by.clone() })
+        })
+    }
+
+    fn push_steps(
+        &mut self,
+        rows: &[RowOfJob<'_>],
+        needs_times: bool,
+        context: &mut Context<'_>,
+    ) -> Result<ControlFlow<()>> {
+        let Some((_, chain)) = &mut self.expansion else { return Ok(ControlFlow::Continue(())) };
+        for rows in rows.chunks(JOBS_LOADED) {
+            let jobs = Vec::from_iter(rows.iter().map(|(_, job)| job.row));
+            for (&(row, job), steps) in
+                rows.iter().zip(steps_of(self.snapshot, &jobs, needs_times, self.search.deadline)?)
+            {
                 let steps = context.unreadable.or_nothing(job.row.no, steps)?;
                 let step_row = |step| Row {
                     subject: Subject::Step(job.clone(), Box::new(step)),
@@ -288,7 +301,7 @@ impl<'a> Scan<'a> {
 impl Consumer for Scan<'_> {
     fn take(&mut self, mut jobs: &[JobRow], context: &mut Context<'_>) -> Result<ControlFlow<()>> {
         if let Some(after) = self.resumes_after {
-            jobs = &jobs[jobs.partition_point(|job| job.rank() < (std::cmp::Reverse(after.created), after.job))..];
+            jobs = &jobs[jobs.partition_point(|job| job.rank() < (Reverse(after.created), after.job))..];
         }
         if jobs.is_empty() {
             return Ok(ControlFlow::Continue(()));
