@@ -6,7 +6,8 @@
 use std::convert::Infallible;
 
 use whyred_query::{
-    Expr, Matcher, Pattern, Query, QueryLimits, Scope, Term, column_names, misspelt_stage, parse_stored, parse_within, upgrade_query,
+    Expr, Matcher, Pattern, Query, QueryLimits, Scope, Term, column_names, misspelt_stage, parse_stored, parse_within,
+    upgrade_query,
 };
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

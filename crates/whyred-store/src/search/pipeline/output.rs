@@ -51,7 +51,7 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(untagged)]
 pub enum ResultRow {
-    Line(LineRow),
+    Line(Box<LineRow>),
     Step(Box<StepRow>),
 }
 
@@ -261,7 +261,7 @@ pub(super) fn rows(
         };
         let (before, after) =
             if outside_log.is_none() { quoter.around(job.row.no, number)? } else { Default::default() };
-        converted.push(ResultRow::Line(LineRow {
+        converted.push(ResultRow::Line(Box::new(LineRow {
             job_id: job.row.id,
             job: job.values(&Origin::Field(Field::Job)).first().map(|name| name.written(ColumnType::Text)),
             source: outside_log.map_or(Source::Log, |(source, _)| source),
@@ -272,7 +272,7 @@ pub(super) fn rows(
             before,
             after,
             captures: families.names().map(capture).collect(),
-        }));
+        })));
     }
     Ok(converted)
 }
