@@ -5,7 +5,7 @@ use http::StatusCode;
 use serde::Deserialize;
 use whyred_model::VerdictKind;
 use whyred_query::Field;
-use whyred_service::wording::{cost, count, day, number};
+use whyred_service::wording::{cost, count, day, rank};
 use whyred_service::{FailureOrder, FailuresRequest, RankedFailure, Result, Service, ServiceError, ValueCount, links};
 use whyred_store::JobQuery;
 use whyred_store::SavedQuery;
@@ -50,7 +50,6 @@ struct Failures<'a> {
     search_box: SearchBox<'a>,
     /// The number of failures in words, or `None` if the query was refused.
     total: Option<String>,
-    order: FailureOrder,
     /// The label and link of each ranking, and whether it is the current one.
     rankings: Vec<(&'static str, String, bool)>,
     downloads: Vec<(&'static str, String)>,
@@ -75,9 +74,8 @@ struct Failure {
 struct Entry {
     title: String,
     link: String,
-    runs: u64,
-    jobs: u64,
-    minutes: f64,
+    /// The figure by which the failure is ranked, and its unit.
+    rank: (String, &'static str),
     /// Phrases about the failure's jobs, dates and repositories.
     facts: Vec<String>,
     values: Vec<String>,
@@ -101,7 +99,6 @@ pub fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
             let page = Failures {
                 search_box: SearchBox::refused("/failures", text, error)?,
                 total: None,
-                order,
                 rankings: Vec::new(),
                 downloads: Vec::new(),
                 entries: Vec::new(),
@@ -117,7 +114,10 @@ pub fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
     let buckets = trend_buckets(snapshot, &listed, &Field::Signature, period)?;
     let entry = |failure: &RankedFailure| {
         let signature = Some(failure.signature.to_string());
-        (Entry::new(failure), Trend::new(buckets.iter().filter(|(_, bucket)| bucket.key[0] == signature), period))
+        (
+            Entry::new(failure, order),
+            Trend::new(buckets.iter().filter(|(_, bucket)| bucket.key[0] == signature), period),
+        )
     };
     let query = reply.query.as_str();
     let sort = RANKINGS.iter().find(|(.., own)| *own == order).map_or("", |(_, name, _)| name);
@@ -126,7 +126,6 @@ pub fn list(service: &Service, parameters: &Parameters) -> Result<Page> {
     let download =
         |format| links::with_query("/api/v1/export/failures", &[("q", query), ("sort", sort), ("format", format)]);
     let page = Failures {
-        order,
         rankings: RANKINGS.map(ranking).into(),
         downloads: vec![("CSV", download("csv")), ("JSON Lines", download("jsonl"))],
         search_box: SearchBox::new(
@@ -156,7 +155,7 @@ pub fn one(service: &Service, signature: &str, parameters: &Parameters) -> Resul
     let refiner = &Refiner::of_value(&Field::Signature, &failure.signature.to_string());
     let Parameters { matrix, rows, columns, .. } = parameters;
     let page = Failure {
-        entry: Entry::new(failure),
+        entry: Entry::new(failure, parameters.sort),
         evidence: failure.verdict.labelled_evidence().iter().map(EvidenceItem::new).collect(),
         excerpt: Excerpt::new(Html::sentence("from the newest job"), failure.latest, &detail.excerpt),
         histogram: period.map(|period| Histogram::new(snapshot, &jobs, period, None, refiner)).transpose()?,
@@ -186,7 +185,7 @@ pub fn make_known(service: &Service, signature: &str, site: &str) -> Result<Stri
 }
 
 impl Entry {
-    fn new(failure: &RankedFailure) -> Self {
+    fn new(failure: &RankedFailure, order: FailureOrder) -> Self {
         let listed = |values: &[ValueCount], limit: usize| {
             let more = (values.len() > limit).then(|| "…".to_owned());
             values.iter().take(limit).map(|entry| entry.value.clone()).chain(more).collect::<Vec<_>>()
@@ -204,23 +203,12 @@ impl Entry {
         Self {
             title: failure.title.clone(),
             link: links::failure(failure.signature),
-            runs: failure.runs,
-            jobs: failure.count,
-            minutes: failure.minutes,
+            rank: rank(failure, order),
             facts,
             values: listed(&failure.matrix, VALUES_SHOWN),
             badges: Badges::new(failure.class, &failure.verdict),
             issue: web_link(matches().find_map(|evidence| evidence.issue.as_ref())),
             can_be_known: !failure.generic && failure.verdict.kind != VerdictKind::Known,
-        }
-    }
-
-    /// Returns the figure by which the failure is ranked, and its unit.
-    fn rank(&self, order: &FailureOrder) -> (String, &'static str) {
-        match order {
-            FailureOrder::Runs => (number(self.runs), if self.runs == 1 { "run" } else { "runs" }),
-            FailureOrder::Jobs => (number(self.jobs), if self.jobs == 1 { "job" } else { "jobs" }),
-            FailureOrder::Minutes => (number(self.minutes.round() as u64), "min"),
         }
     }
 }

@@ -99,13 +99,12 @@ impl<'a> Schema<'a> {
             ("name" | "started", RowKind::Jobs) => "steps have it, after `| steps`; ".to_owned(),
             ("time", RowKind::Steps) => "did you mean `started`, or the key `time(1d)`? ".to_owned(),
             ("time", RowKind::Jobs) => "did you mean `created`, or the key `time(1d)`? ".to_owned(),
-            _ => match (self.misspelt_prefix(name), nearest(name, names.iter().copied())) {
-                (Some(meant), _) => format!("did you mean `{meant}`? "),
-                (None, Some(meant)) => format!("did you mean `{meant}`? "),
-                (None, None) if self.has_jobs() && name.chars().all(char::is_alphanumeric) => {
+            _ => match self.misspelt_prefix(name).as_deref().or_else(|| nearest(name, names.iter().copied())) {
+                Some(meant) => format!("did you mean `{meant}`? "),
+                None if self.has_jobs() && name.chars().all(char::is_alphanumeric) => {
                     format!("for a matrix axis, write `matrix.{name}`; ")
                 }
-                (None, None) => String::new(),
+                None => String::new(),
             },
         };
         let keyed = if self.has_jobs() { ", matrix.AXIS, label.KEY and the named groups of regexes" } else { "" };

@@ -296,9 +296,9 @@ fn is_division(source: &str) -> bool {
     source.starts_with(' ') && source.ends_with(' ')
 }
 
-/// Returns true if the text has the start of a named group whose name starts so.
-pub(super) fn has_named_group(text: &str, name: &str) -> bool {
-    ["(?<", "(?P<"].iter().any(|start| text.contains(&format!("{start}{name}")))
+/// Returns true if the text has the opening of a named group, such as `(?<`, followed by `name_start`.
+pub(super) fn has_named_group(text: &str, name_start: &str) -> bool {
+    ["(?<", "(?P<"].iter().any(|opening| text.contains(&format!("{opening}{name_start}")))
 }
 
 /// Looks ahead for what may follow a token: any closing brackets, and then a space, a stage or the end.

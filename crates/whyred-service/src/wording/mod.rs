@@ -7,7 +7,7 @@ mod table;
 mod text;
 
 pub use self::explanation::{Section, exit_code, gutter, run_facts, sections, shown_text, tags, worth_showing};
-pub use self::summaries::{alert, axes, axes_of, cost, job_facts, run_name};
+pub use self::summaries::{alert, axes, axes_of, cost, job_facts, rank, run_name};
 pub use self::table::{Heading, Table, TableRow, figure, quantity};
 pub use self::text::{abridged, day, duration, fitting, json, minute, sanitized, second, short_sha, shortened, size};
 pub use whyred_triage::{count, number};

@@ -5,7 +5,7 @@ use whyred_store::Alert;
 
 use super::text::{duration, minute, short_sha};
 use super::{count, number};
-use crate::RankedFailure;
+use crate::{FailureOrder, RankedFailure};
 
 /// Names a job's run, as in `CI #104 attempt 2`.
 pub fn run_name(job: &JobSummary) -> Option<String> {
@@ -40,6 +40,15 @@ pub fn axes(job: &JobSummary) -> String {
 /// Does what [`axes`] does, for a matrix.
 pub fn axes_of(matrix: &Matrix) -> String {
     matrix.axes.iter().map(|(axis, value)| format!("{axis}={value}")).collect::<Vec<_>>().join(", ")
+}
+
+/// Returns the figure by which a failure is ranked, and its unit.
+pub fn rank(failure: &RankedFailure, order: FailureOrder) -> (String, &'static str) {
+    match order {
+        FailureOrder::Runs => (number(failure.runs), if failure.runs == 1 { "run" } else { "runs" }),
+        FailureOrder::Jobs => (number(failure.count), if failure.count == 1 { "job" } else { "jobs" }),
+        FailureOrder::Minutes => (number(failure.minutes.round() as u64), "min"),
+    }
 }
 
 /// Says what a failure has cost, as in `41 min with 3 cancelled jobs`. Returns None if no duration is known.

@@ -1,4 +1,4 @@
-//! Lays groups and steps out as a table of text, which the terminal, the pages and MCP each draw.
+//! Lays groups and steps out as a table of text, which the terminal and the pages each draw.
 
 use jiff::Timestamp;
 use serde_json::Value;

@@ -202,8 +202,7 @@ impl Quoter<'_> {
             if self.budget == 0 {
                 break;
             }
-            let [lines_before, lines_after] =
-                self.search.context.map(|lines| lines.min((self.budget / LINE_OVERHEAD / 4) as u64));
+            let context = self.search.context.map(|lines| lines.min((self.budget / LINE_OVERHEAD / 4) as u64));
             let highlighted = |text: &str| -> Result<Match> {
                 let mut ranges = Vec::new();
                 for &(_, term) in &turns {
@@ -211,16 +210,9 @@ impl Quoter<'_> {
                 }
                 Ok(Match::new(Source::Log, number, text, ranges))
             };
-            let (mut before, mut found, mut after) = (Vec::new(), None, Vec::new());
-            self.log.quote(
-                number.saturating_sub(lines_before)..=number + lines_after,
-                self.search.deadline,
-                |line, text| match line.cmp(&number) {
-                    Ordering::Less => before.push(context_line(line, text)),
-                    Ordering::Equal => found = Some(highlighted(text)),
-                    Ordering::Greater => after.push(context_line(line, text)),
-                },
-            )?;
+            let mut found = None;
+            let (before, after) =
+                quote_around(self.log, number, context, self.search.deadline, |text| found = Some(highlighted(text)))?;
             let Some(found) = found else { continue };
             let found = Match { before, after, ..found? };
             self.budget = self.budget.saturating_sub(found.size());
@@ -230,9 +222,25 @@ impl Quoter<'_> {
     }
 }
 
-/// Quotes a line that stands before or after a match. Of a very long line, it takes the start.
-pub(super) fn context_line(line: u64, text: &str) -> NumberedLine {
-    NumberedLine { line, text: text[..text.floor_char_boundary(WINDOW_BYTES)].to_owned() }
+/// Returns the lines before and after a line of a log, and passes that line itself to `on_line`. Of a very long line of
+/// context, it takes the start.
+pub(super) fn quote_around(
+    log: &LogReader,
+    number: u64,
+    [lines_before, lines_after]: [u64; 2],
+    deadline: Deadline<'_>,
+    mut on_line: impl FnMut(&str),
+) -> Result<(Vec<NumberedLine>, Vec<NumberedLine>)> {
+    let (mut before, mut after) = (Vec::new(), Vec::new());
+    log.quote(number.saturating_sub(lines_before)..=number + lines_after, deadline, |line, text| {
+        let start_of_line = || NumberedLine { line, text: text[..text.floor_char_boundary(WINDOW_BYTES)].to_owned() };
+        match line.cmp(&number) {
+            Ordering::Less => before.push(start_of_line()),
+            Ordering::Equal => on_line(text),
+            Ordering::Greater => after.push(start_of_line()),
+        }
+    })?;
+    Ok((before, after))
 }
 
 /// Cuts ranges down to a window on their line, joins those that overlap, and counts them from the window's start.

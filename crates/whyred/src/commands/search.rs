@@ -63,7 +63,7 @@ fn export(mut export: Export, settings: &Settings, output: &Output) -> Result<Ex
     while let Some(request) = export.next_request() {
         let reply = target::connect(settings)?.call(request)?;
         output.print(&export.write(&reply)?)?;
-        has_results.get_or_insert_with(|| first_page(&reply, output));
+        has_results.get_or_insert_with(|| report_first_page(&reply, output));
     }
     Ok(status(has_results == Some(true)))
 }
@@ -92,7 +92,7 @@ fn print_matching_parts(
         filter.positive_leaves().iter().any(has_text),
         "-o prints what the query's text matches, and it has no text"
     );
-    first_page(&reply, output);
+    report_first_page(&reply, output);
     let q = Query { filter, stages }.to_string();
     let mut pages = AllPages::new(SearchRequest { q, limit, strict: true, ..SearchRequest::default() });
     let mut has_printed = false;
@@ -107,7 +107,7 @@ fn print_matching_parts(
 }
 
 /// Prints the warnings of the first of many pages, and returns true if the query has results.
-fn first_page(reply: &SearchReply, output: &Output) -> bool {
+fn report_first_page(reply: &SearchReply, output: &Output) -> bool {
     reply.warnings.iter().for_each(|warning| output.warn(warning));
     reply.has_results()
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use whyred_model::VerdictKind;
-use whyred_service::wording::{cost, count, day, number, shortened};
+use whyred_service::wording::{cost, count, day, number, rank, shortened};
 use whyred_service::{FailureOrder, FailuresReply, RankedFailure, ValueCount};
 
 use super::hits::plain;
@@ -22,7 +22,7 @@ pub(crate) fn failures_reply(reply: &FailuresReply, order: FailureOrder, output:
         output.note(&format!("No failure is stored{}{query}", if query.is_empty() { "" } else { " for" }));
     } else {
         let mut text = String::new();
-        let rank_width = reply.failures.iter().map(|failure| rank(failure, order).len()).max().unwrap_or_default();
+        let rank_width = reply.failures.iter().map(|failure| rank_text(failure, order).len()).max().unwrap_or_default();
         for failure in &reply.failures {
             write(&mut text, failure, order, rank_width, output.width);
         }
@@ -37,13 +37,9 @@ pub(crate) fn failures_reply(reply: &FailuresReply, order: FailureOrder, output:
     Ok(())
 }
 
-/// Returns the figure by which a failure is ranked.
-fn rank(failure: &RankedFailure, order: FailureOrder) -> String {
-    match order {
-        FailureOrder::Runs => count(failure.runs, "run"),
-        FailureOrder::Jobs => count(failure.count, "job"),
-        FailureOrder::Minutes => format!("{} min", number(failure.minutes.round() as u64)),
-    }
+fn rank_text(failure: &RankedFailure, order: FailureOrder) -> String {
+    let (figure, unit) = rank(failure, order);
+    format!("{figure} {unit}")
 }
 
 fn write(out: &mut String, failure: &RankedFailure, order: FailureOrder, rank_width: usize, width: usize) {
@@ -51,7 +47,7 @@ fn write(out: &mut String, failure: &RankedFailure, order: FailureOrder, rank_wi
     _ = writeln!(
         out,
         "{BOLD}{:>rank_width$}{BOLD:#}  {}",
-        rank(failure, order),
+        rank_text(failure, order),
         shortened(&plain(&failure.title), columns)
     );
     let mut days: Vec<String> = [failure.first_seen, failure.last_seen].into_iter().flatten().map(day).collect();

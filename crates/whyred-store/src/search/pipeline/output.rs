@@ -1,6 +1,5 @@
 //! The groups, lines and steps of a reply.
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
@@ -13,7 +12,7 @@ use whyred_query::{ColumnType, Field, Grouping, Origin, RowKind};
 
 use super::captures::Families;
 use super::row::{GroupRow, JobStep, Line, Row, Subject, Value};
-use crate::search::hits::{Match, context_line, highlights};
+use crate::search::hits::{Match, highlights, quote_around};
 use crate::search::plan::Plan;
 use crate::search::request::{MAX_TERMS_SHOWN, Search};
 use crate::{JobNo, LogReader, Result, Snapshot};
@@ -172,29 +171,7 @@ impl LineRow {
 
 impl StepRow {
     fn new(JobStep { step, job, .. }: JobStep) -> Self {
-        let JobSummary {
-            id,
-            run_id,
-            repo,
-            workflow,
-            run,
-            attempt,
-            job,
-            conclusion,
-            created,
-            url,
-            matrix,
-            title,
-            branch,
-            base,
-            sha,
-            pr,
-            event,
-            actor,
-            runner,
-            labels,
-            ..
-        } = JobSummary::clone(&job);
+        let job = JobSummary::clone(&job);
         Self {
             name: step.name,
             conclusion: step.conclusion,
@@ -202,26 +179,26 @@ impl StepRow {
             duration: step.duration,
             exit_code: step.exit_code,
             lines: step.lines,
-            job_id: id,
-            job_conclusion: conclusion,
-            run_id,
-            job,
-            created,
-            repo,
-            workflow,
-            run,
-            attempt,
-            matrix,
-            title,
-            branch,
-            base,
-            sha,
-            pr,
-            event,
-            actor,
-            runner,
-            labels,
-            url,
+            job_id: job.id,
+            run_id: job.run_id,
+            job: job.job,
+            job_conclusion: job.conclusion,
+            created: job.created,
+            repo: job.repo,
+            workflow: job.workflow,
+            run: job.run,
+            attempt: job.attempt,
+            matrix: job.matrix,
+            title: job.title,
+            branch: job.branch,
+            base: job.base,
+            sha: job.sha,
+            pr: job.pr,
+            event: job.event,
+            actor: job.actor,
+            runner: job.runner,
+            labels: job.labels,
+            url: job.url,
         }
     }
 }
@@ -289,22 +266,14 @@ struct ContextQuoter<'a> {
 impl ContextQuoter<'_> {
     /// Returns the lines before and after a line of a job's log.
     fn around(&mut self, job: JobNo, number: u64) -> Result<(Vec<NumberedLine>, Vec<NumberedLine>)> {
-        let (mut before, mut after) = (Vec::new(), Vec::new());
-        let [lines_before, lines_after] = self.search.context;
         if self.search.context == [0, 0] || self.bytes >= CONTEXT_BYTES {
-            return Ok((before, after));
+            return Ok(Default::default());
         }
         let log = match self.log.take() {
             Some((open, log)) if open == job => log,
             _ => LogReader::open(self.snapshot, job)?,
         };
-        log.quote(number.saturating_sub(lines_before)..=number + lines_after, self.search.deadline, |line, text| {
-            match line.cmp(&number) {
-                Ordering::Less => before.push(context_line(line, text)),
-                Ordering::Equal => {}
-                Ordering::Greater => after.push(context_line(line, text)),
-            }
-        })?;
+        let (before, after) = quote_around(&log, number, self.search.context, self.search.deadline, |_| {})?;
         self.log = Some((job, log));
         self.bytes +=
             before.iter().chain(&after).map(|line| size_of::<NumberedLine>() + line.text.len()).sum::<usize>();
