@@ -37,6 +37,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
                 let matcher = Matcher::new(term);
                 matcher.prefilter();
                 let (Ok(first), Ok(all)) = (matcher.ranges(text, None, check), matcher.all_ranges(text, None, check));
+                let all = all.unwrap_or_else(|_| first.clone());
                 assert!(first.into_iter().chain(all).all(|range| text.get(range).is_some()));
             }
             Expr::Filter(filter) => _ = (filter.accepts(text), filter.ranges(Default::default()).count()),

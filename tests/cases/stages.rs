@@ -191,6 +191,25 @@ fn the_terminal_takes_the_flags_of_ripgrep() {
     scratch.run(&["search", "-o", "is:failure"]).expect(2).complains(&["it has no text"]);
     scratch.ingest("ab ".repeat(1000), &[]);
     assert_eq!(["ab", "/ab/"].map(|query| printed(&["-o", query]).lines().count()), [1000; 2]);
+    scratch.ingest("cd ".repeat(200_000), &[]);
+    assert_eq!(printed(&["-o", "/cd/"]).lines().count(), 200_000);
+    assert_eq!(scratch.search("/cdx{0,500}/ | lines")["rows"][0]["more_ranges"], true);
+    scratch.run(&["search", "-o", "/cdx{0,500}/"]).expect(2).complains(&["too long to list every match"]);
+}
+
+#[test]
+fn every_downloaded_line_has_its_context() {
+    let scratch = Scratch::default();
+    let line = format!("gear {}\n", "z".repeat(1900));
+    scratch.ingest(line.repeat(300), &[]);
+    for query in ["gear | lines", "gear | lines | sort line | limit 290"] {
+        let printed = scratch.run(&["search", query, "-B", "50", "--format", "jsonl"]).expect(0).stdout;
+        let rows = printed.lines().map(|row| serde_json::from_str::<Value>(row).unwrap());
+        let sizes =
+            rows.map(|row| (row["line"].as_u64().unwrap(), row["before"].as_array().map_or(0, Vec::len) as u64));
+        let last = if query.contains("limit") { 290 } else { 300 };
+        assert_eq!(Vec::from_iter(sizes), Vec::from_iter((1..=last).map(|line| (line, 50.min(line - 1)))), "{query}");
+    }
 }
 
 #[test]

@@ -220,22 +220,21 @@ impl Matcher {
         self.first_ranges(line, column, MAX_RANGES_PER_WORD, check)
     }
 
-    /// Returns the byte range of every match in a line, however many there are. Where [`Self::each_match`] would refuse
-    /// the line, it returns what [`Self::ranges`] does.
+    /// Returns the byte range of every match in a line, however many there are, unless [`Self::each_match`] would refuse
+    /// the line.
     pub fn all_ranges<E>(
         &self,
         line: &str,
         column: Option<TextColumn>,
         check: Check<'_, E>,
-    ) -> Result<Vec<Range<usize>>, E> {
+    ) -> Result<Result<Vec<Range<usize>>, LineTooLong>, E> {
         let Kind::LineByLine { test: LineTest::Regex(regex), .. } = &self.kind else {
-            return self.first_ranges(line, column, usize::MAX, check);
+            return self.first_ranges(line, column, usize::MAX, check).map(Ok);
         };
         let mut ranges = Vec::new();
-        match regex.each_match(line, check, |found| ranges.extend(found.get_match().map(|whole| whole.range())))? {
-            Ok(()) => Ok(ranges),
-            Err(LineTooLong) => regex.ranges(line, check),
-        }
+        let listed =
+            regex.each_match(line, check, |found| ranges.extend(found.get_match().map(|whole| whole.range())))?;
+        Ok(listed.map(|()| ranges))
     }
 
     /// Calls `on_match` for each match of a regex in a line, with a function that gives the text of a group by its name.

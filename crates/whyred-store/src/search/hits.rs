@@ -222,6 +222,9 @@ impl Quoter<'_> {
     }
 }
 
+/// The lines before a line of a log, and those after it.
+pub(super) type LinesAround = (Vec<NumberedLine>, Vec<NumberedLine>);
+
 /// Returns the lines before and after a line of a log, and passes that line itself to `on_line`. Of a very long line of
 /// context, it takes the start.
 pub(super) fn quote_around(
@@ -230,7 +233,7 @@ pub(super) fn quote_around(
     [lines_before, lines_after]: [u64; 2],
     deadline: Deadline<'_>,
     mut on_line: impl FnMut(&str),
-) -> Result<(Vec<NumberedLine>, Vec<NumberedLine>)> {
+) -> Result<LinesAround> {
     let (mut before, mut after) = (Vec::new(), Vec::new());
     log.quote(number.saturating_sub(lines_before)..=number + lines_after, deadline, |line, text| {
         let start_of_line = || NumberedLine { line, text: text[..text.floor_char_boundary(WINDOW_BYTES)].to_owned() };

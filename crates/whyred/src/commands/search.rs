@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use whyred_query::{Expr, Query, RowKind, Stage};
 use whyred_service::{AllPages, Export, SearchReply, SearchRequest};
+use whyred_store::ResultRow;
 
 use crate::args::{PageArgs, SearchArgs};
 use crate::config::{Settings, read_text};
@@ -99,7 +100,15 @@ fn print_matching_parts(
     while let Some(request) = pages.next_request() {
         let reply = target::connect(settings)?.call(request)?;
         pages.advance(&reply)?;
-        let parts = render::matching_parts(reply.rows.as_deref().unwrap_or_default());
+        let rows = reply.rows.as_deref().unwrap_or_default();
+        if let Some(row) = rows.iter().filter_map(ResultRow::as_line).find(|row| row.more_ranges) {
+            bail!(
+                "line {} of job {} is too long to list every match of this regex; write a simpler one",
+                row.line,
+                row.job_id
+            );
+        }
+        let parts = render::matching_parts(rows);
         has_printed |= !parts.is_empty();
         output.print(&parts)?;
     }

@@ -117,7 +117,10 @@ pub(super) fn run(
         (output.jobs, output.next) = (jobs, next.map(PageEnd::Job));
     }
     if let Some(chain) = chain {
-        let (rows, has_more) = chain.finish(warnings)?;
+        let (mut rows, has_more) = chain.finish(warnings)?;
+        let contexts = output::contexts(snapshot, search, &rows)?;
+        let has_more = has_more || contexts.len() < rows.len();
+        rows.truncate(contexts.len());
         let rows_given = rows.len().saturating_add(search.after_row().map_or(0, |(_, given)| given));
         if has_more && stages.limit().is_none_or(|limit| rows_given < limit) {
             let position = rows.last().and_then(Row::position).or_else(|| search.after_row()?.0.cloned());
@@ -131,7 +134,7 @@ pub(super) fn run(
             (_, Some(grouping)) => output.groups = Some(groups().map(|group| Group::new(grouping, group)).collect()),
             (RowKind::Count, _) => output.count = Some(groups().map(|group| group.count).sum()),
             (RowKind::Jobs, _) => output.jobs = rows.iter().filter_map(|row| Some(row.job()?.row)).collect(),
-            _ => output.rows = Some(output::rows(snapshot, search, plan, rows)?),
+            _ => output.rows = Some(output::rows(search, plan, rows, contexts)?),
         }
     }
     Ok((outcome, output))

@@ -8,16 +8,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use utoipa::ToSchema;
 use whyred_model::{Conclusion, JobId, JobSummary, Matrix, NumberedLine, RunId, Source, json_number, serialize_number};
-use whyred_query::{ColumnType, Field, Grouping, Origin, RowKind};
+use whyred_query::{ColumnType, Field, Grouping, LineTooLong, Origin, RowKind};
 
 use super::captures::Families;
 use super::row::{GroupRow, JobStep, Line, Row, Subject, Value};
-use crate::search::hits::{Match, highlights, quote_around};
+use crate::search::hits::{LinesAround, Match, highlights, quote_around};
 use crate::search::plan::Plan;
 use crate::search::request::{MAX_TERMS_SHOWN, Search};
 use crate::{JobNo, LogReader, Result, Snapshot};
 
-/// The lines around the rows of one page take at most this many bytes.
+/// A page ends once the lines around its rows take this many bytes.
 const CONTEXT_BYTES: usize = 16 << 20;
 
 /// The rows that share a value for each key.
@@ -71,6 +71,9 @@ pub struct LineRow {
     pub text: String,
     /// Where `text` matches, as UTF-8 byte offsets.
     pub ranges: Vec<[usize; 2]>,
+    /// True if the line is too long for a regex to list all its matches, so that `ranges` has only the first few.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub more_ranges: bool,
     /// Lines of the log before this one, if context was asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub before: Vec<NumberedLine>,
@@ -156,7 +159,8 @@ impl ResultRow {
 
 impl LineRow {
     /// The names of a line's own members. A named group with one of these is given as `capture.NAME`.
-    const OWN_NAMES: [&str; 9] = ["job_id", "job", "source", "line", "time", "text", "ranges", "before", "after"];
+    const OWN_NAMES: [&str; 10] =
+        ["job_id", "job", "source", "line", "time", "text", "ranges", "more_ranges", "before", "after"];
 
     /// Returns the line as a hit would quote it. A very long line is cut to a window around its longest match.
     pub fn as_match(&self) -> Match {
@@ -203,19 +207,19 @@ impl StepRow {
     }
 }
 
-/// Converts one page of lines or steps.
+/// Converts one page of lines or steps. `contexts` is what [`contexts`] has returned for them.
 pub(super) fn rows(
-    snapshot: &Snapshot<'_>,
     search: &Search<'_>,
     plan: &mut Plan<'_>,
     rows: Vec<Row>,
+    contexts: Vec<LinesAround>,
 ) -> Result<Vec<ResultRow>> {
     let families = Families::new(&search.query.filter, |_| true);
     let terms = Vec::from_iter(plan.wanted_terms().take(MAX_TERMS_SHOWN).map(|term| &term.matcher));
     let deadline = search.deadline.for_hits();
-    let mut quoter = ContextQuoter { snapshot, search, log: None, bytes: 0 };
+    let check = &|| deadline.check();
     let mut converted = Vec::with_capacity(rows.len());
-    for Row { subject, captured, .. } in rows {
+    for (Row { subject, captured, .. }, (before, after)) in rows.into_iter().zip(contexts) {
         let (job, Line { outside_log, number, time, text, .. }) = match subject {
             Subject::Line(job, line) => (job, line),
             Subject::Step(_, step) => {
@@ -226,9 +230,16 @@ pub(super) fn rows(
         };
         let text = text.as_deref().unwrap_or_default();
         let column = outside_log.map(|(_, column)| column);
-        let mut ranges = Vec::new();
+        let (mut ranges, mut more_ranges) = (Vec::new(), false);
         for matcher in &terms {
-            ranges.extend(matcher.all_ranges(text, column, &|| deadline.check())?);
+            match matcher.all_ranges(text, column, check)? {
+                Ok(all) => ranges.extend(all),
+                Err(LineTooLong) => {
+                    let first_few = matcher.ranges(text, column, check)?;
+                    more_ranges |= !first_few.is_empty();
+                    ranges.extend(first_few);
+                }
+            }
         }
         let capture = |(name, slot): (&str, _)| {
             let values = IndexSet::<Value>::from_iter(captured.iter().filter_map(|captured| captured.value(slot)));
@@ -236,8 +247,6 @@ pub(super) fn rows(
             let name = if LineRow::OWN_NAMES.contains(&name) { format!("capture.{name}") } else { name.to_owned() };
             (name, if texts.len() > 1 { texts.into() } else { texts.pop().unwrap_or_default() })
         };
-        let (before, after) =
-            if outside_log.is_none() { quoter.around(job.row.no, number)? } else { Default::default() };
         converted.push(ResultRow::Line(Box::new(LineRow {
             job_id: job.row.id,
             job: job.values(&Origin::Field(Field::Job)).first().map(|name| name.written(ColumnType::Text)),
@@ -245,6 +254,7 @@ pub(super) fn rows(
             line: number,
             time,
             ranges: highlights(ranges, 0..text.len()),
+            more_ranges,
             text: text.to_owned(),
             before,
             after,
@@ -254,29 +264,27 @@ pub(super) fn rows(
     Ok(converted)
 }
 
-/// Quotes the lines around the rows of one page, until those take [`CONTEXT_BYTES`].
-struct ContextQuoter<'a> {
-    snapshot: &'a Snapshot<'a>,
-    search: &'a Search<'a>,
-    /// The log that was read last.
-    log: Option<(JobNo, LogReader)>,
-    bytes: usize,
-}
-
-impl ContextQuoter<'_> {
-    /// Returns the lines before and after a line of a job's log.
-    fn around(&mut self, job: JobNo, number: u64) -> Result<(Vec<NumberedLine>, Vec<NumberedLine>)> {
-        if self.search.context == [0, 0] || self.bytes >= CONTEXT_BYTES {
-            return Ok(Default::default());
-        }
-        let log = match self.log.take() {
-            Some((open, log)) if open == job => log,
-            _ => LogReader::open(self.snapshot, job)?,
+/// Returns the lines around each of the first rows, until those take [`CONTEXT_BYTES`]. The page ends there.
+pub(super) fn contexts(snapshot: &Snapshot<'_>, search: &Search<'_>, rows: &[Row]) -> Result<Vec<LinesAround>> {
+    let (mut contexts, mut bytes) = (Vec::with_capacity(rows.len()), 0);
+    let mut last_log: Option<(JobNo, LogReader)> = None;
+    for row in rows {
+        let (before, after) = match &row.subject {
+            Subject::Line(job, line) if line.outside_log.is_none() && search.context != [0, 0] => {
+                let log = match last_log.take() {
+                    Some((open, log)) if open == job.row.no => log,
+                    _ => LogReader::open(snapshot, job.row.no)?,
+                };
+                let (_, log) = last_log.insert((job.row.no, log));
+                quote_around(log, line.number, search.context, search.deadline, |_| {})?
+            }
+            Subject::Job(_) | Subject::Line(..) | Subject::Step(..) | Subject::Group(_) => LinesAround::default(),
         };
-        let (before, after) = quote_around(&log, number, self.search.context, self.search.deadline, |_| {})?;
-        self.log = Some((job, log));
-        self.bytes +=
-            before.iter().chain(&after).map(|line| size_of::<NumberedLine>() + line.text.len()).sum::<usize>();
-        Ok((before, after))
+        bytes += before.iter().chain(&after).map(|line| size_of::<NumberedLine>() + line.text.len()).sum::<usize>();
+        contexts.push((before, after));
+        if bytes >= CONTEXT_BYTES {
+            break;
+        }
     }
+    Ok(contexts)
 }
