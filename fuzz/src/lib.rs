@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use whyred_formats::{Outcome, Reader, Safeguards, Sink, SinkError};
-use whyred_model::{Digest, Facts, Job, JobId, Record, cluster, line, log_contains};
-use whyred_triage::{LogText, Related, Rules, diagnose};
+use whyred_model::{PackedTests, Digest, Facts, Job, JobId, Record, cluster, line, log_contains};
+use whyred_triage::{LogText, Related, Rules, Examination, examine};
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| Rules::new(Vec::new()).unwrap());
 
@@ -33,7 +33,8 @@ pub fn read(bytes: &[u8]) {
         let log =
             Log(job.log.iter().flat_map(|log| &log.chunks).flat_map(|chunk| kept.chunks[chunk].clone()).collect());
         assert_eq!(job.log.as_ref().map_or(0, |log| log.lines), line::split(&log.0).count() as u64);
-        let Ok(diagnosis) = diagnose(&RULES, &job, &log, &Related::default());
+        let Ok(Examination { diagnosis, tests }) = examine(&RULES, &job, &log, &Related::default());
+        assert_eq!(PackedTests::new(&tests).unpack().unwrap(), tests);
         whyred_query::columns(&job.with_diagnosis(diagnosis));
     }
 }

@@ -4,7 +4,7 @@ use whyred_model::line::{self, RawLine};
 
 use crate::format::Format;
 use crate::text::summary_lines;
-use crate::{gh_log, gh_view, github, junit, run_page};
+use crate::{gh_log, gh_view, github, report, run_page};
 
 /// A format must show within this many lines, which leaves room for a title or a shell prompt above the content.
 const LEADING_LINES: usize = 12;
@@ -20,10 +20,16 @@ impl Format {
                 return Self::GhLog;
             }
         }
-        match report_in(&String::from_utf8_lossy(head)) {
-            Some(report) if junit::is_report(report) => return Self::Junit,
-            Some(report) if github::is_reply(report) => return Self::GithubJson,
-            _ => {}
+        let text = String::from_utf8_lossy(head);
+        if let Some(document) = report_in(&text) {
+            if let Some(format) = report::detect_document(document) {
+                return format;
+            } else if github::is_reply(document) {
+                return Self::GithubJson;
+            }
+        }
+        if report::find_tap(&text).is_some() {
+            return Self::Tap;
         }
         let lines = summary_lines(head);
         let lines: Vec<&str> = lines.iter().map(|line| line.trim()).filter(|line| !line.is_empty()).collect();

@@ -28,6 +28,7 @@ pub struct ReadLimits {
     pub max_live_line_size: u64,
     pub max_live_logs: usize,
     pub max_report_size: u64,
+    pub max_test_cases: usize,
     pub max_xml_depth: usize,
     pub max_yaml_aliases: usize,
 }
@@ -58,6 +59,7 @@ impl Default for ReadLimits {
             max_live_line_size: 16 << 20,
             max_live_logs: 10_000,
             max_report_size: 64 << 20,
+            max_test_cases: 1_000_000,
             max_xml_depth: 256,
             max_yaml_aliases: 10_000,
         }

@@ -31,7 +31,7 @@ pub(crate) type Input<'a> = Box<dyn Read + 'a>;
 
 /// A text is a file in UTF-8, of which only the head has been read. Bytes of an unknown encoding are left as they are.
 pub(crate) struct Text<'a> {
-    /// The first [`HEAD_BYTES`] of the text.
+    /// The first [`HEAD_BYTES`] of the text, or more after [`Self::buffered`].
     pub(crate) head: Vec<u8>,
     rest: Input<'a>,
     safeguards: &'a Safeguards,
@@ -103,16 +103,26 @@ impl<'a> Text<'a> {
         }
     }
 
+    /// Reads on into the head, until that has the whole text or is longer than a report may be.
+    pub(crate) fn buffered(mut self) -> io::Result<Self> {
+        let room = self.safeguards.limits.max_report_size.saturating_add(1).saturating_sub(self.head.len() as u64);
+        self.rest.by_ref().take(room).read_to_end(&mut self.head)?;
+        Ok(self)
+    }
+
+    /// Returns true if the head is longer than a report may be.
+    pub(crate) fn is_over_report_size(&self) -> bool {
+        self.head.len() as u64 > self.safeguards.limits.max_report_size
+    }
+
     /// Reads the whole text into memory, up to `max_report_size`. This is for pages and reports, and masks no secrets.
     pub(crate) fn into_bytes(self) -> Result<Vec<u8>, ReadError> {
-        let mut bytes = self.head;
-        let limit = self.safeguards.limits.max_report_size;
-        self.rest.take(limit).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > limit {
-            let why = format!("a summary or report can be at most {} (ingest.max_report_size)", ByteSize(limit));
-            return Err(ReadError::Unreadable(why));
+        let text = self.buffered()?;
+        if text.is_over_report_size() {
+            let limit = ByteSize(text.safeguards.limits.max_report_size);
+            return Err(ReadError::Unreadable(format!("a summary or report can be at most {limit} (ingest.max_report_size)")));
         }
-        Ok(bytes)
+        Ok(text.head)
     }
 }
 

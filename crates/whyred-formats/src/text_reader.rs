@@ -1,14 +1,16 @@
 //! Passes a decoded text to the parser of its format.
 
-use whyred_model::{Digest, Record, line};
+use whyred_model::{Digest, Passes, Record, line};
 
+use crate::collection::has_log_extension;
 use crate::detect::report_in;
 use crate::error::ReadError;
 use crate::format::Format;
+use crate::report::{self, ReportError};
 use crate::safeguards::Safeguards;
 use crate::sink::{Outcome, ParsedFile, Sink};
 use crate::text::{Text, summary_lines};
-use crate::{gh_log, gh_view, github, junit, log, run_page, warnings};
+use crate::{gh_log, gh_view, github, log, run_page, warnings};
 
 /// `TextReader` parses single texts. The chunks of a log go to the sink as they are read, and the records are returned.
 pub(crate) struct TextReader<'a> {
@@ -30,7 +32,13 @@ impl TextReader<'_> {
                 let may_be_log = !name.ends_with(".json");
                 self.read_github_json(name, &text.into_bytes()?, may_be_log)?
             }
-            Format::Junit => self.read_junit(&text.into_bytes()?)?,
+            Format::Tap | Format::GoJson => match text.buffered()? {
+                text if has_log_extension(name) || text.is_over_report_size() => self.read_log(Format::PlainLog, text)?,
+                text => self.read_test_report(format, &text.into_bytes()?)?,
+            },
+            Format::Junit | Format::Trx | Format::Nunit | Format::Xunit | Format::Ctrf => {
+                self.read_test_report(format, &text.into_bytes()?)?
+            }
             Format::GhLog => self.read_gh_log(text)?,
             Format::ActionsLog | Format::PlainLog | Format::RunArchive => self.read_log(format, text)?,
         };
@@ -59,13 +67,19 @@ impl TextReader<'_> {
         self.read_log(Format::PlainLog, Text::from_bytes(bytes, self.safeguards)?)
     }
 
-    fn read_junit(&self, bytes: &[u8]) -> Result<ParsedFile, ReadError> {
+    /// Parses a test report. A text that has other output between a runner's lines is read as a log.
+    fn read_test_report(&mut self, format: Format, bytes: &[u8]) -> Result<ParsedFile, ReadError> {
         let text = String::from_utf8_lossy(bytes);
-        let report = report_in(&text).unwrap_or_default();
-        let record = junit::read(report, self.safeguards.limits.max_xml_depth).map_err(ReadError::Unreadable)?;
-        let mut records = vec![record];
-        set_listing_digests(&mut records, report);
-        Ok(ParsedFile::new(Format::Junit, records))
+        let content = if format == Format::Tap { report::find_tap(&text) } else { report_in(&text) }.unwrap_or_default();
+        let mut records = match report::read(format, content, self.safeguards) {
+            Ok(record) => vec![record],
+            Err(ReportError::Unreadable(why)) => return Err(ReadError::Unreadable(why)),
+            Err(ReportError::IsLog) => return self.read_log(Format::PlainLog, Text::from_bytes(bytes, self.safeguards)?),
+        };
+        set_listing_digests(&mut records, content);
+        let has_lost_passes = records[0].tests.as_ref().is_some_and(|tests| !matches!(tests.passes(), Ok(Passes::Named)));
+        let warnings = has_lost_passes.then(|| "it has too many tests to name them all, so its passes are estimated".to_owned());
+        Ok(ParsedFile { warnings: warnings.into_iter().collect(), ..ParsedFile::new(format, records) })
     }
 
     fn read_log(&mut self, format: Format, text: Text<'_>) -> Result<ParsedFile, ReadError> {

@@ -8,13 +8,14 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use roaring::RoaringBitmap;
 use rusqlite::Connection;
-use whyred_model::{Job, JobId};
+use whyred_model::{Job, JobId, PackedTests};
 use whyred_query::Prefilter;
 use whyred_store::{ChunkPlace, JobIndex, JobNo, JobRow, Result, Segment, SegmentId, StoreReader, Totals};
 use whyred_triage::TimelineId;
 
 use crate::catalogue::jobs;
 use crate::catalogue::sqlite::{Sql, damaged};
+use crate::catalogue::test_results::{Loader, Owner};
 use crate::epoch::Epoch;
 use crate::jobs::{Indexer, Version, View};
 use crate::segments::{OpenSegment, Segments};
@@ -151,6 +152,15 @@ impl StoreReader for Reader<'_> {
 
     fn job(&self, job: JobNo) -> Result<Arc<Job>> {
         Ok(self.jobs.get_or_insert_with(&job, || jobs::load_job(self.catalogue(), job).map(Arc::new))?)
+    }
+
+    fn test_results(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, PackedTests)>> {
+        let mut loader = Loader::new(self.catalogue());
+        let mut results = Vec::new();
+        for job in jobs {
+            results.extend(loader.load(Owner::Job(job))?.map(|tests| (job, tests)));
+        }
+        Ok(results)
     }
 
     fn chunk_places(&self, job: &JobRow) -> Result<Arc<[ChunkPlace]>> {

@@ -36,7 +36,8 @@ pub struct IngestReport {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct FileReport {
     pub name: String,
-    /// `actions_log`, `run_archive`, `gh_log`, `gh_view`, `run_page`, `github_json`, `junit` or `plain_log`.
+    /// `actions_log`, `run_archive`, `gh_log`, `gh_view`, `run_page`, `github_json`, `junit`, `trx`, `nunit`, `xunit`,
+    /// `ctrf`, `tap`, `go_json` or `plain_log`.
     pub format: String,
     pub jobs: Vec<Stored>,
     pub warnings: Vec<String>,

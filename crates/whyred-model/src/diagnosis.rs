@@ -29,6 +29,9 @@ pub struct Diagnosis {
     pub faults: Vec<Fault>,
     /// The names of the failed tests.
     pub tests: Vec<String>,
+    /// The other ways in which the log or a report spells those names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub test_spellings: Vec<String>,
     /// The passing jobs that served as a baseline: lines that they also print were discounted.
     pub compared_with: Vec<JobId>,
     /// How the job compares with its latest failure on the base branch. Null if the two have nothing in common.
@@ -97,6 +100,7 @@ impl Diagnosis {
             excerpt: Vec::new(),
             faults: Vec::new(),
             tests: Vec::new(),
+            test_spellings: Vec::new(),
             compared_with: Vec::new(),
             on_base: None,
             rules,
@@ -239,6 +243,17 @@ named_enum! {
         New = "new",
         #[default]
         Unknown = "unknown",
+    }
+}
+
+named_enum! {
+    /// A state says how a test has fared lately.
+    TestState {
+        Broken = "broken",
+        Flaky = "flaky",
+        Fixed = "fixed",
+        #[default]
+        Passing = "passing",
     }
 }
 

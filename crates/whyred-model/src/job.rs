@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Annotation, Conclusion, Diagnosis, JobId, Log, Matrix, RunId, Step};
+use crate::{Annotation, Conclusion, Diagnosis, JobId, Log, Matrix, PackedTests, RunId, Step};
 
 /// This label marks a synthetic job, which represents a run that failed although none of its own jobs did.
 pub const RUN_FAILURE_LABEL: &str = "run_failure";
@@ -73,8 +73,11 @@ pub struct Job {
     pub exit_codes: Vec<i64>,
     pub steps: Vec<Step>,
     pub annotations: Vec<Annotation>,
-    /// The tests that JUnit reports list as failed.
+    /// The tests that test reports list as failed.
     pub reported_tests: Vec<String>,
+    /// The results of each test report, in the order in which their tests started.
+    #[serde(skip)]
+    pub reports: Vec<PackedTests>,
     pub log: Option<Log>,
     /// Why the job failed, if it did.
     pub diagnosis: Option<Diagnosis>,

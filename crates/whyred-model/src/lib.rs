@@ -10,7 +10,9 @@ mod diagnosis;
 mod job;
 mod log;
 mod matrix;
+mod packed_tests;
 mod step;
+mod test_result;
 
 // Records, and how they become jobs.
 mod containment;
@@ -34,12 +36,14 @@ pub use annotation::{Annotation, Level};
 pub use case_fold::{fold, fold_char, fold_for_needles, fold_into};
 pub use conclusion::Conclusion;
 pub use containment::log_contains;
-pub use diagnosis::{BaseComparison, CauseKind, Class, Diagnosis, ExcerptLine, Fault, Source, VerdictKind};
+pub use diagnosis::{BaseComparison, CauseKind, Class, Diagnosis, ExcerptLine, Fault, Source, TestState, VerdictKind};
 pub use digest::{Digest, JobId, RunId, Signature};
 pub use identity::{Key, cluster};
 pub use job::{Job, JobSummary, RUN_FAILURE_LABEL, is_web_link};
 pub use log::{Log, NumberedLine};
 pub use matrix::Matrix;
+pub use packed_tests::{DamagedTests, Exception, PackedTests, Packet};
 pub use record::{Facts, Listing, Record, Stream};
 pub use repos::Repos;
 pub use step::{Step, json_number, serialize_number};
+pub use test_result::{Passes, TestOutcome, TestResult, TestResults, clean_test_name};

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use crate::matrix::is_truncated_or_masked;
 use crate::messages::Meaning;
-use crate::{Annotation, Conclusion, Digest, Facts, Job, JobId, JobSummary, Matrix, Record, RunId, Step, step};
+use crate::{Annotation, Conclusion, Digest, Facts, Job, JobId, JobSummary, Matrix, PackedTests, Record, RunId, Step, step};
 
 /// `Origin` says which of a record's sets of facts a value comes from. An earlier variant takes precedence.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,6 +97,7 @@ impl Job {
             steps: ranked.steps(),
             annotations,
             reported_tests: ranked.all(|facts| &facts.failed_tests),
+            reports: ranked.reports(),
             log: ranked.records[0].log.clone(),
             diagnosis: None,
         }
@@ -307,6 +308,15 @@ impl<'a> RankedRecords<'a> {
             step::copy_line_ranges(&mut steps, &facts.steps);
         }
         steps
+    }
+
+    /// Returns the results of the test reports, the earliest first. A report that came twice counts once.
+    fn reports(&self) -> Vec<PackedTests> {
+        let mut records = Vec::from_iter(self.records.iter().filter(|record| record.tests.is_some()));
+        records.sort_by_key(|record| record.inferred.created);
+        let mut seen = BTreeSet::new();
+        let is_new = |tests: &&PackedTests| seen.insert(Vec::from_iter(tests.packets().map(|packet| packet.digest())));
+        records.into_iter().flat_map(|record| &record.tests).filter(is_new).cloned().collect()
     }
 
     /// Merges the annotations as a multiset union: a message is kept as many times as any one set of facts lists it.

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Annotation, Conclusion, Digest, Log, Matrix, Step};
+use crate::{Annotation, Conclusion, Digest, Log, Matrix, PackedTests, Step};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -72,6 +72,7 @@ sparse_struct! {
         pub exit_codes: Vec<i64>,
         pub steps: Vec<Step>,
         pub annotations: Vec<Annotation>,
+        /// The tests that a report lists as failed, as the report spells them.
         pub failed_tests: Vec<String>,
     }
 }
@@ -90,6 +91,8 @@ sparse_struct! {
         /// The facts that the reader inferred from the file.
         pub inferred: Facts,
         pub log: Option<Log>,
+        /// The results of a test report.
+        pub tests: Option<PackedTests>,
         /// The hash of the log's first line with its sub-second timestamp. A run archive gives two: one from the job's
         /// file and one from the first step's.
         pub first_lines: Vec<Digest>,

@@ -117,7 +117,7 @@ fn mappings(index: Index) -> Value {
             "written": long, "nonce": summed, "is_stale": {"type": "boolean"}, "baselines": long, "timelines": long,
             "provider_run": keyword, "run_facts": terms, "receipts": keyword, "segments": long, "chunks": terms,
             "columns": terms, "folded": terms, "long_columns": keyword, "grams": grams,
-            "row": payload, "outline": payload, "texts": payload,
+            "row": payload, "outline": payload, "texts": payload, "tests": payload, "test_names": payload,
         }),
     };
     if let Index::Jobs(_) = index {

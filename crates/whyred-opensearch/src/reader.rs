@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use roaring::RoaringBitmap;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use whyred_model::{Job, JobId};
+use whyred_model::{Job, JobId, PackedTests, Packet};
 use whyred_query::{Field, Prefilter};
 use whyred_store::{ChunkPlace, JobIndex, JobNo, JobRow, Result, Segment, SegmentId, StoreError, StoreReader};
 use whyred_triage::{Outline, Timeline, TimelineId};
@@ -22,7 +22,7 @@ use crate::engine::{Reply, unexpected_reply};
 use crate::query_dsl::{exists, term, terms};
 use crate::segments::SegmentRef;
 use crate::store::ClusterBackend;
-use crate::stored_job::{Place, Row, StoredJob, by_number, number_of};
+use crate::stored_job::{Place, Row, StoredJob, TestColumns, by_number, number_of};
 use crate::translation::among;
 use crate::view::{CacheKey, PayloadCache, View};
 
@@ -231,6 +231,22 @@ impl StoreReader for Reader<'_> {
         self.preload(&RoaringBitmap::from([job]))?;
         let known = self.jobs.borrow().get(&job).cloned();
         known.ok_or_else(|| StoreError::Unavailable("a job was deleted meanwhile; try again".to_owned()))
+    }
+
+    fn test_results(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, PackedTests)>> {
+        let all = self.payloads::<TestColumns>("tests", jobs)?;
+        // Each page is fetched from the first job that has it.
+        let mut holders: HashMap<[u8; 16], JobNo> = HashMap::default();
+        for (no, tests) in &all {
+            tests.iter().flat_map(|(_, digests)| digests).for_each(|&digest| _ = holders.entry(digest).or_insert(*no));
+        }
+        let pages = self.payloads::<Vec<Packet>>("test_names", &holders.into_values().collect())?;
+        let pages: HashMap<_, _> = pages.into_iter().flat_map(|(_, pages)| pages).map(|page| (page.digest().to_bytes(), page)).collect();
+        let with_pages = |(no, (columns, digests)): (JobNo, (Packet, Vec<[u8; 16]>))| {
+            let pages = digests.iter().map(|digest| pages.get(digest).cloned()).collect::<Option<_>>();
+            Ok((no, PackedTests { columns, pages: pages.ok_or_else(|| unexpected_reply("test results without their names"))? }))
+        };
+        all.into_iter().filter_map(|(no, tests)| Some((no, tests?))).map(with_pages).collect()
     }
 
     fn preload(&self, jobs: &RoaringBitmap) -> Result<()> {

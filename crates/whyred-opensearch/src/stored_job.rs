@@ -6,7 +6,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use whyred_model::{Diagnosis, Digest, Facts, Job, JobId, Record, RunId};
+use whyred_model::{Diagnosis, Digest, Facts, Job, JobId, PackedTests, Packet, Record, RunId};
 use whyred_query::TextColumn;
 use whyred_store::records::{self, stream_of};
 use whyred_store::{JobDocument, JobNo, JobRow, Result, SegmentId, StoreError, StoredRecord};
@@ -32,6 +32,8 @@ pub(crate) struct StoredJob {
     /// Where each chunk of the records is.
     pub(crate) places: BTreeMap<Digest, Place>,
     pub(crate) diagnosis: Option<Diagnosis>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) tests: Option<PackedTests>,
     /// The jobs that this job was compared with for its diagnosis.
     pub(crate) baselines: Vec<JobNo>,
     /// True until a diagnosis pass has dealt with the job's last change.
@@ -72,6 +74,10 @@ pub(crate) struct Row {
     /// The places of the log's chunks, in the order of the log.
     pub(crate) places: Vec<Place>,
 }
+
+/// The content of the field `tests`: a job's test results, with the digest of each page in place of the page. The field
+/// `test_names` has the pages, which most jobs share and which so are seldom fetched.
+pub(crate) type TestColumns = Option<(Packet, Vec<[u8; 16]>)>;
 
 /// The content of the field `texts`: the lines of each of the job's text columns.
 pub(crate) type Texts = BTreeMap<String, Vec<String>>;
@@ -130,6 +136,9 @@ impl StoredJob {
         let texts: Texts = text_columns.filter_map(|name| Some((name.clone(), columns.get(&name)?.clone()))).collect();
         let has_receipts = |record: &&Record| record.stream.as_ref().is_some_and(|stream| stream.has_receipts);
         let with_receipts = self.members.iter().map(|member| &member.record).filter(has_receipts);
+        let page_digests = |tests: &PackedTests| tests.pages.iter().map(|page| page.digest().to_bytes()).collect();
+        let tests: TestColumns = self.tests.as_ref().map(|tests| (tests.columns.clone(), page_digests(tests)));
+        let test_names = self.tests.as_ref().map_or(&[][..], |tests| &tests.pages);
         let mut fields = columns::fields(columns.iter().filter(|(name, _)| !is_only_text(name)));
         let others = json!({
             "no": no, "id": sortable_id(row.id), "run": row.run_id.0 as i64, "arrival": arrival,
@@ -143,6 +152,7 @@ impl StoredJob {
             "segments": self.segments(), "chunks": Vec::from_iter(self.places.keys()),
             "grams": tokens(&mut document.folded_text()),
             "row": pack(&payload)?, "outline": pack(&outline)?, "texts": pack(&texts)?,
+            "tests": pack(&tests)?, "test_names": pack(&test_names)?,
         });
         if let (Value::Object(fields), Value::Object(others)) = (&mut fields, others) {
             fields.extend(others);

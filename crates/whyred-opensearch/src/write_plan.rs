@@ -163,8 +163,8 @@ fn job_of(set: &mut WorkingSet<'_>, no: JobNo, members: &[RecordNo], sources: &B
     if job.members == members && job.run_facts == run_facts.0 {
         return Ok(job);
     }
-    let (diagnosis, baselines) = Default::default();
-    Ok(StoredJob { members, run_facts: run_facts.0, diagnosis, baselines, is_stale: true, changed: set.stamp, ..job })
+    let (diagnosis, tests, baselines) = Default::default();
+    Ok(StoredJob { members, run_facts: run_facts.0, diagnosis, tests, baselines, is_stale: true, changed: set.stamp, ..job })
 }
 
 /// Returns the keys under which a job with these records must be listed.

@@ -193,6 +193,7 @@ pub fn columns(job: &Job) -> BTreeSet<(String, String)> {
         (Field::Run, [texts(&job.provider_run_id), texts([summary.run_id]), texts(&job.run_aliases)].concat()),
         (Field::Id, [texts(&job.aliases), texts(&job.provider_job_id)].concat()),
         (Field::Sha, texts(&job.merge_sha)),
+        (Field::Test, texts(diagnosis.iter().flat_map(|diagnosis| &diagnosis.test_spellings))),
         (Field::Conclusion, texts(summary.failure_tolerated.then_some(TOLERATED))),
         (Field::Matrix, texts(summary.matrix.axes.values().filter(|value| !summary.matrix.values.contains(value)))),
     ];

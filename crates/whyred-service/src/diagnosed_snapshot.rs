@@ -1,7 +1,7 @@
 //! Gives requests a snapshot in which every visible job has its diagnosis.
 
 use whyred_query::Query;
-use whyred_store::{Deadline, Result, Snapshot, StoreError, Undiagnosed, awaiting_diagnosis, awaiting_first_diagnosis};
+use whyred_store::{Result, Snapshot, StoreError, Undiagnosed, awaiting_diagnosis, awaiting_first_diagnosis, awaiting_test_results};
 
 use crate::Service;
 
@@ -17,18 +17,22 @@ impl Service {
     /// Jobs that arrive during the call may be left out, as if they had come a moment later. A job that was stored
     /// before is only left out if it cannot be diagnosed in time, and [`Snapshot::undiagnosed`] then lists it as overdue.
     pub fn diagnosed_snapshot(&self) -> Result<Snapshot<'_>> {
-        self.diagnosed_from(self.snapshot()?)
+        self.diagnosed_from(self.snapshot()?, false)
+    }
+
+    /// Does what [`Self::diagnosed_snapshot`] does, and also waits for the test results of the jobs that passed.
+    pub fn snapshot_with_test_results(&self) -> Result<Snapshot<'_>> {
+        self.diagnosed_from(self.snapshot()?, true)
     }
 
     /// Returns `first` if none of its jobs is stale. Otherwise, waits for the diagnoser and takes a new snapshot.
-    fn diagnosed_from<'a>(&'a self, first: Snapshot<'a>) -> Result<Snapshot<'a>> {
+    fn diagnosed_from<'a>(&'a self, first: Snapshot<'a>, needs_test_results: bool) -> Result<Snapshot<'a>> {
         if !first.among_reachable(Snapshot::has_stale)? {
             return Ok(first);
         }
         let newest_at_start = first.among_reachable(Snapshot::last_arrival)?;
         drop(first);
-        let end_of_waiting = self.started_at() + self.limits.search_timeout.mul_f64(WAITING_SHARE);
-        let deadline = Deadline::new(end_of_waiting, &self.is_abandoned);
+        let deadline = self.deadline_at(WAITING_SHARE);
         let mut passes = 0;
         loop {
             passes += 1;
@@ -36,7 +40,10 @@ impl Service {
             let snapshot = self.snapshot()?;
             // After a whole pass, a diagnosis only lacks the comparison with passing jobs that came during this call.
             let awaiting = if outcome.is_ok() { awaiting_first_diagnosis } else { awaiting_diagnosis };
-            let jobs = snapshot.among_reachable(awaiting)?;
+            let mut jobs = snapshot.among_reachable(awaiting)?;
+            if needs_test_results {
+                jobs |= snapshot.among_reachable(awaiting_test_results)?;
+            }
             let rows = snapshot.among_reachable(|snapshot| snapshot.rows(&jobs))?;
             let overdue_rows = rows.iter().filter(|row| row.arrival <= newest_at_start);
             let overdue: roaring::RoaringBitmap = overdue_rows.clone().map(|row| row.no).collect();
@@ -50,7 +57,7 @@ impl Service {
 
     /// Returns `latest` if the query needs no diagnoses, and otherwise a snapshot in which every job has one.
     pub(crate) fn diagnosed_if_needed<'a>(&'a self, query: &Query, latest: Snapshot<'a>) -> Result<Snapshot<'a>> {
-        if query.needs_diagnoses() { self.diagnosed_from(latest) } else { Ok(latest) }
+        if query.needs_diagnoses() { self.diagnosed_from(latest, query.needs_test_results()) } else { Ok(latest) }
     }
 
     /// Returns a snapshot for a query. It waits for diagnoses only if the query needs them.

@@ -12,7 +12,7 @@ use whyred_ingester::BufferedLog;
 use whyred_model::{Job, JobId, RunId};
 use whyred_query::Expr;
 use whyred_store::{JobNo, JobQuery, LogReader, SavedQuery, Snapshot, StoreError, with_history};
-use whyred_triage::{History, InMemoryTimelines, KnownIssue, Outline, Rules, RunExplanation, count, diagnose, explain};
+use whyred_triage::{History, InMemoryTimelines, KnownIssue, Outline, Rules, RunExplanation, count, examine, explain};
 
 use crate::diagnosed_snapshot::undiagnosed_warning;
 use crate::error::{Result, ServiceError};
@@ -33,16 +33,18 @@ pub fn explain_unstored(mut jobs: Vec<(Job, BufferedLog)>, rules: &Rules) -> std
     let timelines = timelines_of(&jobs);
     let by_id: HashMap<JobId, (&Job, &BufferedLog)> =
         jobs.iter().map(|(job, log)| (job.summary.id, (job, log))).collect();
-    let diagnosis = |(job, log): &(Job, BufferedLog)| {
+    let examination = |(job, log): &(Job, BufferedLog)| {
         let related = History::new(&timelines).related(&Outline::of(job));
-        diagnose(rules, job, log, &related.map(|other| by_id[&other.id]))
+        examine(rules, job, log, &related.map(|other| by_id[&other.id]))
     };
-    let diagnoses: Vec<_> = jobs.par_iter().map(diagnosis).collect::<std::io::Result<_>>()?;
-    for ((job, _), diagnosis) in jobs.iter_mut().zip(diagnoses) {
-        job.diagnosis = diagnosis;
+    let examinations: Vec<_> = jobs.par_iter().map(examination).collect::<std::io::Result<_>>()?;
+    let mut test_results = Vec::new();
+    for ((job, _), found) in jobs.iter_mut().zip(examinations) {
+        test_results.extend(found.packed_tests().map(|tests| (job.summary.id, tests)));
+        job.diagnosis = found.diagnosis;
     }
 
-    let timelines = timelines_of(&jobs);
+    let timelines = timelines_of(&jobs).with_test_results(test_results);
     let history = History::new(&timelines);
     jobs.sort_by_key(|(job, _)| (job.summary.created, job.summary.run_id));
     let mut runs: IndexMap<RunId, Vec<(&Job, &BufferedLog)>> = IndexMap::new();

@@ -1,6 +1,7 @@
 //! Builds the relative URLs of the web pages.
 
 use whyred_model::{JobId, JobSummary, RunId, Signature, Source};
+use whyred_query::{Expr, Field, Filter};
 use whyred_store::Hit;
 
 /// The parameter value that stands for the jobs that lack a field.
@@ -40,6 +41,32 @@ pub fn hit(hit: &Hit, find: &str) -> String {
 
 pub fn failure(signature: Signature) -> String {
     format!("/failures/{signature}")
+}
+
+/// Links to the page of a test, for all jobs of the same repository.
+pub fn test_of_job(name: &str, job: &JobSummary) -> String {
+    test(name, &Expr::and(in_repo(job.repo.as_deref())).to_string())
+}
+
+/// Returns the filter for the jobs of exactly this repository.
+pub fn in_repo(repo: Option<&str>) -> Option<Expr> {
+    Filter::equal_to(&Field::Repo, repo?).map(Expr::Filter)
+}
+
+/// Links to the page of a test, for the jobs that match a query.
+pub fn test(name: &str, query: &str) -> String {
+    with_query("/tests/history", &[("name", name), ("q", query)])
+}
+
+/// Links to a test in a job's log. Without a line, the log is searched for the test's own name, which every runner
+/// prints with or without the file and the class before it.
+pub fn test_in_log(id: JobId, name: &str, failed_at: Option<u64>) -> String {
+    let end_of_path = name.find(['[', '(']).unwrap_or(name.len());
+    let own_name = name[..end_of_path].rsplit([':', '.', '/', '>']).map(str::trim).find(|part| !part.is_empty());
+    match failed_at {
+        Some(number) => line(id, number, ""),
+        None => with_query(&job(id), &[("find", own_name.unwrap_or_default())]),
+    }
 }
 
 /// Links to the history of the job's workflow on the job's branch.

@@ -27,7 +27,7 @@ pub struct SearchRequest {
     /// The query. An empty one matches every job.
     #[serde(alias = "query")]
     pub q: String,
-    /// Jobs, lines or steps per page: 20 unless the query has a limit, and 10,000 at most.
+    /// Jobs, lines, steps or tests per page: 20 unless the query has a limit, and 10,000 at most.
     pub limit: Option<usize>,
     /// Lines of the log to add before and after each match.
     #[param(maximum = 1000)]
@@ -81,7 +81,7 @@ pub struct SearchReply {
     /// The groups of `count by`, `rate by`, `timeline`, `patterns` or `stats`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub groups: Option<Vec<Group>>,
-    /// A page of the result of `lines` or `steps`.
+    /// A page of the result of `lines`, `steps` or `tests`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rows: Option<Vec<ResultRow>>,
     /// The number of rows, after a final `| count`.

@@ -150,7 +150,12 @@ impl Service {
 
     /// Returns the request's deadline, which also passes when the caller hangs up.
     pub fn deadline(&self) -> Deadline<'_> {
-        Deadline::new(self.started_at() + self.limits.search_timeout, &self.is_abandoned)
+        self.deadline_at(1.0)
+    }
+
+    /// Returns the deadline for work that may take this share of the request's time.
+    pub(crate) fn deadline_at(&self, share: f64) -> Deadline<'_> {
+        Deadline::new(self.started_at() + self.limits.search_timeout.mul_f64(share), &self.is_abandoned)
     }
 
     /// Refuses a search whose time was used up in the queue. Even parsing its query would delay the requests behind it.

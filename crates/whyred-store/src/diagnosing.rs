@@ -1,11 +1,11 @@
-//! Diagnoses stored jobs from their logs. Nothing here writes to the store.
+//! Diagnoses stored jobs from their logs, and reads the results of their tests. Nothing here writes to the store.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use whyred_model::{Diagnosis, Job, JobId, Signature};
-use whyred_triage::{Related, Rules, diagnose, may_have_failed};
+use whyred_triage::{Examination, Related, Rules, examine, may_have_failed, may_have_tests};
 
 use crate::background::in_background;
 use crate::error::{Result, StoreError};
@@ -61,19 +61,21 @@ pub(crate) fn diagnose_all(
 
     let diagnose_one = |open: &OpenJob<'_>| {
         let related = open.related.map(|(job, log)| (&**job, log));
-        (!must_stop()).then(|| diagnose(rules, &open.job, &open.log, &related))
+        let packed = |found: Examination| (found.packed_tests(), found.diagnosis);
+        (!must_stop()).then(|| examine(rules, &open.job, &open.log, &related).map(packed))
     };
     let results: Vec<_> = in_background(|| open_jobs.par_iter().map(diagnose_one).collect());
     for (OpenJob { due, job, .. }, result) in open_jobs.into_iter().zip(results) {
         match result {
-            Some(Ok(diagnosis)) => {
+            Some(Ok((tests, diagnosis))) => {
                 outcome.changes.extend(diagnosis.as_ref().and_then(|new| signature_change(&job, new)));
-                let baselines: BTreeSet<JobNo> = due.related.iter().copied().collect();
+                let baselines: BTreeSet<JobNo> = due.related.iter().copied().filter(|_| may_have_failed(&job)).collect();
                 outcome.diagnosed.push(Diagnosed {
                     no: due.job,
                     changed: rows.get(due.job).map_or(0, |row| row.changed),
                     baselines: baselines.into_iter().collect(),
                     diagnosis,
+                    tests,
                 });
             }
             Some(Err(error)) => _ = outcome.unread.insert(due.job, error),
@@ -83,15 +85,17 @@ pub(crate) fn diagnose_all(
     Ok(outcome)
 }
 
-/// Loads what the diagnosis of a job reads. Returns None for a job that cannot have failed.
+/// Loads what the diagnosis of a job reads. Returns None for a job that can neither have failed nor have test results.
 fn open<'a>(snapshot: &Snapshot<'_>, due: &'a Due) -> Result<Option<OpenJob<'a>>> {
     let job = snapshot.job(due.job)?;
-    if !may_have_failed(&job) {
+    let related = if may_have_failed(&job) {
+        due.related.try_map(|&no| Ok::<_, StoreError>((snapshot.job(no)?, LogReader::open(snapshot, no)?)))?
+    } else if may_have_tests(&job) {
+        Related::default()
+    } else {
         return Ok(None);
-    }
+    };
     let log = LogReader::open(snapshot, due.job)?;
-    let related =
-        due.related.try_map(|&no| Ok::<_, StoreError>((snapshot.job(no)?, LogReader::open(snapshot, no)?)))?;
     Ok(Some(OpenJob { due, job, log, related }))
 }
 

@@ -1,13 +1,15 @@
-//! One pass of the diagnosis worker: it diagnoses the stale jobs, and stores the results.
+//! One pass of the diagnosis worker: it diagnoses the stale jobs and reads their test results, and stores both.
 
 use std::collections::BTreeMap;
 
 use roaring::RoaringBitmap;
-use whyred_triage::Rules;
+use whyred_triage::{Related, Rules};
 
 use crate::diagnosing::diagnose_all;
 use crate::error::{Result, StoreError};
+use crate::job_query::JobQuery;
 use crate::job_row::JobRows;
+use crate::stale::Due;
 use crate::store::Store;
 use crate::write::Diagnoses;
 use crate::{signature_changes, stale};
@@ -27,6 +29,9 @@ pub fn update_diagnoses(store: &Store, rules: &Rules, must_stop: &(dyn Fn() -> b
     let mut due = stale::due(&snapshot, &stale)?;
     // Jobs without any diagnosis come first. Neighbours in the store share blocks of text.
     due.sort_unstable_by_key(|due| (!stale.contains(due.job), due.job));
+    // The other stale jobs have not failed, so only their tests are read.
+    let unfailed = snapshot.find(&JobQuery::among(&stale))? - RoaringBitmap::from_iter(due.iter().map(|due| due.job));
+    due.extend(unfailed.into_iter().map(|job| Due { job, related: Related::default() }));
 
     let mut unread = BTreeMap::new();
     let mut needless = stale.clone();

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use whyred_model::DamagedTests;
+
 /// The result of an operation on the store.
 pub type Result<T> = std::result::Result<T, StoreError>;
 
@@ -48,6 +50,12 @@ impl From<io::Error> for StoreError {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full,
             _ => Self::Failed(error.to_string()),
         }
+    }
+}
+
+impl From<DamagedTests> for StoreError {
+    fn from(error: DamagedTests) -> Self {
+        Self::Damaged(error.to_string())
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use roaring::RoaringBitmap;
-use whyred_model::{Job, JobId};
+use whyred_model::{Job, JobId, PackedTests};
 use whyred_triage::{History, Outline, Outlines, Timeline, TimelineId, Timelines};
 
 use crate::error::{Result, StoreError};
@@ -166,5 +166,12 @@ impl Timelines for StoredTimelines<'_> {
 
     fn runs_before(&self, kind: Timeline, timeline: TimelineId, time: i64) -> u64 {
         self.or_note_error(self.count_runs_before(kind, timeline, time))
+    }
+
+    fn test_results(&self, jobs: &[Arc<Outline>]) -> Vec<Option<PackedTests>> {
+        let numbers = Vec::from_iter(jobs.iter().map(|job| self.numbers.borrow().get(&job.id).copied()));
+        let results = self.snapshot.test_results(&numbers.iter().flatten().collect());
+        let mut results = HashMap::from_iter(self.or_note_error(results));
+        numbers.into_iter().map(|no| results.remove(&no?)).collect()
     }
 }

@@ -41,6 +41,7 @@ mod partition;
 mod search;
 mod snapshot;
 mod step_times;
+mod test_history;
 mod verdicts;
 
 // Diagnosis.
@@ -79,16 +80,17 @@ pub use purger::freeing_space;
 pub use saved::{Alert, SavedQuery};
 pub use search::{
     Described, Found, Group, Hit, LineRow, Match, Matching, PageEnd, PipelineLimits, Position, ResultRow, RowPosition,
-    Search, SortValue, StepRow, Window, count, hits_after, match_known_issues, matching, matching_lines, page, search,
+    Search, SortValue, StepRow, TestRow, JobFields, Window, count, hits_after, match_known_issues, matching, matching_lines, page, search,
     select,
 };
 pub use segment::{Blob, Cache, Chunk, Packer, Segment, SegmentWriter};
 pub use segment_info::{ChunkPlace, NewSegment, SMALL_WRITE, SegmentId, SegmentInfo};
 pub use signature_changes::{pending_samples, remember_signatures, signature_holders, successors};
 pub use snapshot::{Pages, Snapshot, Undiagnosed, count_runs};
-pub use stale::{awaiting_diagnosis, awaiting_first_diagnosis};
+pub use stale::{awaiting_diagnosis, awaiting_first_diagnosis, awaiting_test_results};
 pub use step_times::{has_steps_to_time, timed_steps};
 pub use store::Store;
+pub use test_history::{StoredTests, test_history};
 pub use transaction::{ReadChunk, RecordNo, Records, StoredRecord, Transaction, UniqueKey};
 pub use upgrade::{FORMAT_1_ALERT_STATES, shown_by_format_1, upgrade_alert_state, upgrade_job, upgrade_saved_query};
 pub use write::{Change, Diagnosed, Diagnoses, Entries, Erasure, Expired, Purge, Stored, StreamAppend, Write};

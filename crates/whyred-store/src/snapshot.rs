@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use roaring::RoaringBitmap;
-use whyred_model::{Job, JobId, Repos, RunId};
+use whyred_model::{Job, JobId, PackedTests, Repos, RunId};
 use whyred_query::{Field, KEYED_FIELDS_COLUMN};
 use whyred_triage::{Outline, TimelineId};
 
@@ -281,6 +281,11 @@ impl<'a> Snapshot<'a> {
             return Err(StoreError::Failed("a job that the snapshot leaves out was asked for".to_owned()));
         }
         self.reader.job(job)
+    }
+
+    /// Returns the test results of those of these jobs that have any, in any order. A stale job may lack its results.
+    pub(crate) fn test_results(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, PackedTests)>> {
+        self.reader.test_results(&*self.shown(jobs)?)
     }
 
     /// Announces that these jobs are about to be loaded, so that a remote backend can fetch them in one request.

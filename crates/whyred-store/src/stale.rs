@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use roaring::RoaringBitmap;
+use whyred_model::Conclusion;
 use whyred_triage::{History, Outline, Related, Timeline, TimelineId};
 
 use crate::error::Result;
@@ -40,6 +41,11 @@ pub fn awaiting_first_diagnosis(snapshot: &Snapshot<'_>) -> Result<RoaringBitmap
 /// Returns the jobs of [`awaiting_first_diagnosis`], and those that have yet to be compared with a job that has ended.
 pub fn awaiting_diagnosis(snapshot: &Snapshot<'_>) -> Result<RoaringBitmap> {
     Ok(due(snapshot, &snapshot.stale()?)?.into_iter().map(|due| due.job).collect())
+}
+
+/// Returns the jobs that have ended, and whose test results have not been read since they last changed.
+pub fn awaiting_test_results(snapshot: &Snapshot<'_>) -> Result<RoaringBitmap> {
+    snapshot.find(&JobQuery::among(&snapshot.stale()?).and(JobQuery::ended_in(&[Conclusion::Running]).negated()))
 }
 
 /// Returns the jobs that may have failed and that are `stale`, or are to be compared with a stale job.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_model::{Diagnosis, Digest, Facts, JobId, Record};
+use whyred_model::{Diagnosis, Digest, Facts, JobId, PackedTests, Record};
 
 use crate::job_row::JobNo;
 use crate::saved::SavedQuery;
@@ -95,6 +95,8 @@ pub struct Diagnosed {
     pub baselines: Vec<JobNo>,
     /// None if the job shows no failure.
     pub diagnosis: Option<Diagnosis>,
+    /// None if nothing shows that the job ran tests.
+    pub tests: Option<PackedTests>,
 }
 
 /// How thoroughly removed jobs are erased.

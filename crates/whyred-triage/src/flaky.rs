@@ -88,7 +88,7 @@ fn is_later(one: &Outline, other: &Outline) -> bool {
 }
 
 /// Returns true if the records of two runs show that they tested the same code.
-fn tested_same_code(one: &Outline, other: &Outline) -> bool {
+pub(crate) fn tested_same_code(one: &Outline, other: &Outline) -> bool {
     let same_merge =
         one.merge_sha.as_ref().zip(other.merge_sha.as_ref()).map(|(one, other)| is_same_commit(one, other));
     let events = || one.event.iter().chain(&other.event);

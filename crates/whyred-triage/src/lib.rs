@@ -1,5 +1,5 @@
-//! Explains failures: [`diagnose`] says why one job failed, [`explain`] groups the jobs of a run by failure, and
-//! [`History`] says whether a failure is new.
+//! Explains failures: [`examine`] says why one job failed and how its tests fared, [`explain`] groups the jobs of a run
+//! by failure, [`History`] says whether a failure is new, and [`TestHistory`] follows each test over many jobs.
 //!
 //! Nothing here does I/O, and no result depends on the order in which jobs are handed in.
 
@@ -13,11 +13,13 @@ mod log_text;
 mod names;
 mod prefix;
 mod related;
+mod results;
 mod rules;
+mod test_history;
 mod verdict;
 mod wording;
 
-pub use diagnosis::{diagnose, may_have_failed};
+pub use diagnosis::{Examination, examine, may_have_failed};
 pub use evidence::Evidence;
 pub use explain::{Cause, ExplainedJob, Failure, RunExplanation, Separator, causes, explain};
 pub use flaky::FLAKY_WITHIN;
@@ -27,6 +29,8 @@ pub use history::{
 pub use known::{Coverage, FaultMatcher, KnownIssue};
 pub use log_text::LogText;
 pub use related::Related;
+pub use results::{is_spelling_of, may_have_tests};
 pub use rules::{RuleSpec, Rules};
+pub use test_history::{BaseRecord, Contrast, TestHistory, TestHistoryBuilder, TestNo, TestRecord, TestRun, Troubles};
 pub use verdict::{Commit, Verdict};
 pub use wording::{count, number};

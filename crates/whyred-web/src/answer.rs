@@ -60,6 +60,9 @@ impl Answer {
             (None, None) if stages.result() == RowKind::Steps && !rows.is_empty() => {
                 answer.table = Some(ResultTable::of_steps(&Vec::from_iter(rows.iter().filter_map(ResultRow::as_step))));
             }
+            (None, None) if stages.result() == RowKind::Tests && !rows.is_empty() => {
+                answer.table = Some(ResultTable::of_tests(&Vec::from_iter(rows.iter().filter_map(ResultRow::as_test))));
+            }
             (None, None) => {
                 let lines = Vec::from_iter(rows.iter().filter_map(ResultRow::as_line));
                 answer.lines = lines

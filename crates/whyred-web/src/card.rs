@@ -28,7 +28,8 @@ pub(crate) struct Card {
     /// The sentences about the jobs in `cancelled`.
     consequences: Vec<Html>,
     cancelled: Vec<JobEntry>,
-    tests: Option<(String, Vec<Html>)>,
+    /// A heading, and a line for each failed test with the link to its history.
+    tests: Option<(String, Vec<(Html, String)>)>,
     excerpts: Vec<Excerpt>,
 }
 
@@ -79,7 +80,10 @@ impl Card {
             more_jobs: section.more_jobs,
             consequences: sentences(&section.consequences),
             cancelled: run.jobs.iter().filter(was_cancelled_by_it).map(|job| JobEntry::new(&job.summary)).collect(),
-            tests: section.tests.as_ref().map(|(heading, names)| (heading.clone(), sentences(names))),
+            tests: section.tests.as_ref().zip(section.jobs.first()).map(|((heading, lines), job)| {
+                let histories = job.failed_tests.iter().map(|name| links::test_of_job(name, &job.summary));
+                (heading.clone(), sentences(lines).into_iter().zip(histories).collect())
+            }),
             excerpts: section.excerpts.iter().map(excerpt).collect(),
         }
     }

@@ -67,9 +67,8 @@ impl Histogram {
     ) -> Result<Self> {
         let chosen =
             step.map(|step| step.as_secs()).filter(|&step| step > 0 && (last - first) / step < MAX_CHOSEN_BARS);
-        let fitting = STEPS.into_iter().find(|step| (last - first) / step < MAX_BARS);
-        let step = chosen.or(fitting).unwrap_or(((last - first) / MAX_BARS / WEEK + 1) * WEEK);
-        let floor = |time: i64| time - (time - FIRST_MONDAY).rem_euclid(step);
+        let step = chosen.unwrap_or_else(|| fitting_step([first, last]));
+        let floor = |time: i64| start_of_step(time, step);
         let length = ((floor(last) - floor(first)) / step + 1).max(MIN_BARS);
         let start = floor(last) - (length - 1) * step;
         let mut counts = vec![IndexMap::new(); length as usize];
@@ -117,9 +116,14 @@ impl Trend {
     }
 
     /// Builds the sparkline of some of the buckets from [`trend_buckets`].
-    pub(crate) fn new<'a>(buckets: impl Iterator<Item = &'a (usize, Bucket)>, [first, last]: [i64; 2]) -> Self {
+    pub(crate) fn new<'a>(buckets: impl Iterator<Item = &'a (usize, Bucket)>, period: [i64; 2]) -> Self {
         let mut counts = [0; TREND_BARS as usize];
         buckets.for_each(|(index, bucket)| counts[*index] += bucket.count);
+        Self::of_counts(&counts, period)
+    }
+
+    /// Builds the sparkline from the number of jobs in each bar.
+    pub(crate) fn of_counts(counts: &[u64], [first, last]: [i64; 2]) -> Self {
         let most = counts.iter().copied().max().unwrap_or_default();
         let bars = counts.iter().enumerate().filter(|(_, jobs)| **jobs > 0);
         let [from, to] = [first, last].map(|second| day(Timestamp::from_second(second).unwrap_or_default()));
@@ -130,6 +134,17 @@ impl Trend {
             label: format!("From {from} to {to}: {earlier} in the first half, {later} in the second"),
         }
     }
+}
+
+/// Returns a round number of seconds that cuts a period into few enough bars.
+pub(crate) fn fitting_step([first, last]: [i64; 2]) -> i64 {
+    let fitting = STEPS.into_iter().find(|step| (last - first) / step < MAX_BARS);
+    fitting.unwrap_or(((last - first) / MAX_BARS / WEEK + 1) * WEEK)
+}
+
+/// Returns the start of the bar that a time lies in. All three are in seconds.
+pub(crate) fn start_of_step(time: i64, step: i64) -> i64 {
+    time - (time - FIRST_MONDAY).rem_euclid(step)
 }
 
 /// Returns the start times of the oldest and the newest job, in seconds since 1970.

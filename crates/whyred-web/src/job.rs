@@ -44,8 +44,8 @@ struct JobPage<'a> {
     actions: Vec<(&'static str, String)>,
     /// The title and badges of the job's failure, and the link to the failure's page.
     failure: Option<(&'a str, Badges, Option<String>)>,
-    /// The job's annotations and failed tests, each with its kind.
-    notes: Vec<(&'static str, String)>,
+    /// The job's annotations and failed tests, each with its kind. A test has the link to its history.
+    notes: Vec<(&'static str, String, Option<String>)>,
     notes_heading: String,
     find: &'a str,
     selection: Option<[u64; 2]>,
@@ -112,8 +112,8 @@ pub fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page
     let tests = job.diagnosis.as_ref().map_or(&[][..], |diagnosis| &diagnosis.tests);
     let annotations =
         Level::ALL.into_iter().flat_map(|level| job.annotations.iter().filter(move |note| note.level == level));
-    let notes =
-        tests.iter().map(|name| ("test", name)).chain(annotations.map(|note| (note.level.name(), &note.message)));
+    let failed_tests = tests.iter().map(|name| ("test", name, Some(links::test_of_job(name, &job.summary))));
+    let notes = failed_tests.chain(annotations.map(|note| (note.level.name(), &note.message, None)));
     let counts =
         [(tests.len(), "failed test"), (job.annotations.len(), "annotation")].into_iter().filter(|(size, _)| *size > 0);
     let page = JobPage {
@@ -128,7 +128,7 @@ pub fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page
                 diagnosis.signature.map(links::failure),
             )
         }),
-        notes: notes.take(NOTES_SHOWN).map(|(kind, text)| (kind, abridged(text, 2000))).collect(),
+        notes: notes.take(NOTES_SHOWN).map(|(kind, text, link)| (kind, abridged(text, 2000), link)).collect(),
         notes_heading: counts.map(|(size, noun)| count(size as u64, noun)).collect::<Vec<_>>().join(" and "),
         find: &parameters.find,
         selection,

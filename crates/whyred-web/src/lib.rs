@@ -13,6 +13,8 @@ pub mod run;
 pub mod saved;
 pub mod search;
 pub mod status;
+pub mod test_list;
+pub mod test_page;
 
 mod answer;
 mod badges;

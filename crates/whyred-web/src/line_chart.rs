@@ -20,6 +20,9 @@ const MAX_LABEL_COLUMNS: usize = 60;
 /// The margin around the lines, in percent, which keeps their points whole.
 const MARGIN: f64 = 3.0;
 
+/// Each series by its name, with its number of rows and its figure for the start of each period.
+pub(crate) type AllSeries = IndexMap<String, (u64, BTreeMap<i64, f64>)>;
+
 /// A chart of one figure over time.
 #[derive(Template)]
 #[template(path = "line_chart.html")]
@@ -53,8 +56,7 @@ impl LineChart {
         let start_of = |group: &Group| Some(group.key[position].as_ref()?.parse::<Timestamp>().ok()?.as_second());
         let last = groups.iter().filter_map(start_of).max()?;
         let first = groups.iter().filter_map(start_of).filter(|start| (last - start) / step < MAX_PERIODS).min()?;
-        // Each series has its number of rows, and its figure for the start of each period.
-        let mut all: IndexMap<String, (u64, BTreeMap<i64, f64>)> = IndexMap::new();
+        let mut all = AllSeries::new();
         for group in groups {
             let Some((start, figure)) = start_of(group).filter(|&start| start >= first).zip(figure(grouping, group))
             else {
@@ -66,22 +68,29 @@ impl LineChart {
             *rows += group.of.unwrap_or(group.count);
             figures.insert(start, figure);
         }
-        all.sort_by_cached_key(|_, &(rows, _)| std::cmp::Reverse(rows));
-        let left_out = all.len().saturating_sub(MAX_SERIES);
-        all.truncate(MAX_SERIES);
         // A period without a group has a count of 0, unless a later stage dropped the group. It has no other figure.
         if grouping.summary == Summary::Count && are_all_groups {
             for (_, figures) in all.values_mut() {
                 (first..=last).step_by(step as usize).for_each(|start| _ = figures.entry(start).or_default());
             }
         }
-        let figures = || all.values().flat_map(|(_, figures)| figures.values().copied());
-        let (low, high) = (figures().reduce(f64::min)?.min(0.0), figures().fold(0.0, f64::max));
         let (name, kind) = match &grouping.summary {
             Summary::Count => (format!("{}s", grouping.input.noun()), ColumnType::Number),
             Summary::Rate => ("rate".to_owned(), ColumnType::Rate),
             Summary::Stats(statistics) => (statistics[0].name.clone(), statistics[0].result_type()),
         };
+        Self::of_series(&name, kind, step, all)
+    }
+
+    /// Builds the chart of the figure called `name`, for periods of `step` seconds.
+    pub(crate) fn of_series(name: &str, kind: ColumnType, step: i64, mut all: AllSeries) -> Option<Self> {
+        let starts = || all.values().flat_map(|(_, figures)| figures.keys().copied());
+        let (first, last) = (starts().min()?, starts().max()?);
+        all.sort_by_cached_key(|_, &(rows, _)| std::cmp::Reverse(rows));
+        let left_out = all.len().saturating_sub(MAX_SERIES);
+        all.truncate(MAX_SERIES);
+        let figures = || all.values().flat_map(|(_, figures)| figures.values().copied());
+        let (low, high) = (figures().reduce(f64::min)?.min(0.0), figures().fold(0.0, f64::max));
         let time_name =
             |start| Timestamp::from_second(start).map(if step % DAY == 0 { day } else { minute }).unwrap_or_default();
         let percent = |share: f64| format!("{:.2}%", MARGIN + (100.0 - 2.0 * MARGIN) * share);
@@ -95,7 +104,7 @@ impl LineChart {
             Series { points: figures.iter().map(|(&start, &figure)| point(&name, start, figure)).collect(), name }
         };
         Some(Self {
-            title: format!("{} per {}", sanitized(&name), step_name(step)),
+            title: format!("{} per {}", sanitized(name), step_name(step)),
             series: all.iter().map(series).collect(),
             left_out,
             range: [high, low].map(|figure| quantity(figure, kind)),

@@ -1,11 +1,11 @@
-//! Renders groups and steps as a table with bars, whose rows link to what they count.
+//! Renders groups, steps and tests as a table with bars, whose rows link to what they count.
 
 use askama::Template;
 use jiff::{SignedDuration, Timestamp};
 use whyred_query::{Condition, Expr, Field, Filter, Grouping, Origin, Stage, Summary};
 use whyred_service::links;
 use whyred_service::wording::{Table, abridged, count};
-use whyred_store::{Group, StepRow};
+use whyred_store::{Group, StepRow, TestRow};
 
 use crate::refiner::{Refiner, having};
 
@@ -14,7 +14,7 @@ const MAX_CELL_COLUMNS: usize = 400;
 /// A longer link would be refused by some servers.
 const MAX_LINK_BYTES: usize = 4000;
 
-/// A table of groups or of steps.
+/// A table of groups, steps or tests.
 #[derive(Template)]
 #[template(path = "result_table.html")]
 pub(crate) struct ResultTable {
@@ -54,13 +54,22 @@ impl ResultTable {
     /// Builds the table of a page of steps.
     pub(crate) fn of_steps(steps: &[&StepRow]) -> Self {
         let link = |step: &&StepRow| {
-            Some(step.lines.map_or_else(|| links::job(step.job_id), |[first, _]| links::line(step.job_id, first, "")))
+            let job = step.job.job_id;
+            Some(step.lines.map_or_else(|| links::job(job), |[first, _]| links::line(job, first, "")))
         };
-        let links = steps.iter().map(link).collect();
-        let mut table = Table::of_steps(steps);
+        Self::of_parts("Steps", Table::of_steps(steps), steps.iter().map(link).collect())
+    }
+
+    /// Builds the table of a page of test results.
+    pub(crate) fn of_tests(tests: &[&TestRow]) -> Self {
+        let links = tests.iter().map(|test| Some(links::test_in_log(test.job.job_id, &test.name, None))).collect();
+        Self::of_parts("Tests", Table::of_test_results(tests), links)
+    }
+
+    fn of_parts(label: &'static str, mut table: Table, links: Vec<Option<String>>) -> Self {
         // The link stands in for the last column, which is the job's id.
         table.headings.pop();
-        Self { label: "Steps", table, links, is_rate: false, has_log_text: false, left_out: None }
+        Self { label, table, links, is_rate: false, has_log_text: false, left_out: None }
     }
 }
 

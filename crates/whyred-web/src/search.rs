@@ -90,7 +90,7 @@ pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
         .unwrap_or_default();
     let wants_runs = parameters.view == "runs" || (is_blank && parameters.view.is_empty());
     let lists_runs = wants_runs && stages.job_order().is_some();
-    let lists_rows = matches!(stages.result(), RowKind::Lines | RowKind::Steps);
+    let lists_rows = stages.result().is_part_of_job();
     let request = SearchRequest {
         q: text.to_owned(),
         limit: if lists_rows { stages.limit().or(Some(ROWS_PER_PAGE)) } else { lists_runs.then_some(0) },

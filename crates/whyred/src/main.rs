@@ -34,6 +34,7 @@ fn main() -> ExitCode {
     process::allow_many_files();
     let asks_for_json = matches!(&cli.command, Command::Explain(args) if args.format == ExplainFormat::Json)
         || matches!(&cli.command, Command::Failures(args) if args.format == SearchFormat::Json)
+        || matches!(&cli.command, Command::Tests(args) if args.format == SearchFormat::Json)
         || matches!(&cli.command, Command::Search(SearchArgs { page, .. }) | Command::Saved(SavedCommand::Run { page, .. })
             if page.format == SearchFormat::Json);
     let output = Output::new(cli.global.json || asks_for_json);
@@ -60,6 +61,7 @@ fn run(cli: Cli, output: &Output) -> anyhow::Result<ExitStatus> {
         Command::Search(args) => commands::search(&args, &settings, output),
         Command::Explain(args) => commands::explain(&args, &settings, output),
         Command::Failures(args) => commands::failures(&args, &settings, output),
+        Command::Tests(args) => commands::tests(&args, &settings, output),
         Command::Reindex => commands::reindex(&settings, output),
         Command::Check => commands::check(&settings, output),
         Command::Delete(args) => commands::delete(&args, &settings, output),

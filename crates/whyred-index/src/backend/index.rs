@@ -43,7 +43,7 @@ impl Index for EmbeddedBackend {
         // A wrong row can only be indexed once it is repaired. Diagnoses become stale last, since queries wait for them.
         audit.repair(&self.writer)?;
         self.indexer.rebuild()?;
-        audit.make_suspects_stale(&self.writer)?;
+        audit.make_examined_stale(&self.writer)?;
         audit.unreadable.into_iter().next().map_or(Ok(()), |error| Err(error.into()))
     }
 }

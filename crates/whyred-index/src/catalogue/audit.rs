@@ -7,11 +7,12 @@ use rusqlite::Connection;
 use whyred_model::{Digest, Job, JobId};
 use whyred_store::records::{self, chunks_of};
 use whyred_store::{JobNo, RecordNo, Transaction};
-use whyred_triage::may_have_failed;
+use whyred_triage::{may_have_failed, may_have_tests};
 
 use super::jobs::{load_diagnosis, load_records, merge};
 use super::sqlite::{CatalogueError, Result, Sql};
 use super::tables::{DERIVED_COLUMNS, JobValues, Tables, job_values};
+use super::test_results::{Loader, Owner};
 use super::writer::Writer;
 
 /// Uploads wait for each transaction of a repair, so it does only this many things.
@@ -34,13 +35,13 @@ pub(crate) struct Audit {
     /// The jobs that show each chunk.
     pub(crate) jobs_of_chunk: HashMap<Digest, Vec<JobId>>,
     pub(crate) repairs: Vec<Repair>,
-    /// The jobs that may have failed, and so get a diagnosis.
-    pub(crate) suspects: Vec<JobNo>,
+    /// The jobs that may get a diagnosis or test results.
+    pub(crate) examined: Vec<JobNo>,
 }
 
 /// A place where a derived table disagrees with the records.
 pub(crate) enum Repair {
-    /// The row or the diagnosis of this job is wrong or missing, or the row has no records.
+    /// The row, the diagnosis or the test results of this job are wrong or missing, or the row has no records.
     Job(JobNo),
     /// The record does not have this key.
     ExtraKey(KeyRow),
@@ -88,15 +89,15 @@ impl Audit {
         Ok(())
     }
 
-    /// Makes every diagnosis due again.
-    pub(crate) fn make_suspects_stale(&self, writer: &Writer) -> Result<()> {
-        for batch in self.suspects.chunks(REPAIRS_PER_COMMIT) {
+    /// Makes every diagnosis and all test results due again.
+    pub(crate) fn make_examined_stale(&self, writer: &Writer) -> Result<()> {
+        for batch in self.examined.chunks(REPAIRS_PER_COMMIT) {
             writer.change_jobs(|tables| batch.iter().try_for_each(|&job| tables.make_stale(job)))?;
         }
         Ok(())
     }
 
-    /// Returns the job with its diagnosis, or None if its row or its diagnosis is wrong.
+    /// Returns the job with its diagnosis, or None if anything that is derived from it is wrong.
     fn read_job(&mut self, catalogue: &Connection, no: JobNo, expected: &mut Expected) -> Result<Option<Job>> {
         let records = load_records(catalogue, "job = ?", no)?;
         let job = merge(catalogue, records.iter().map(|(_, stored)| stored))?;
@@ -111,8 +112,11 @@ impl Audit {
             }
         }
         let is_suspect = may_have_failed(&job);
-        if is_suspect {
-            self.suspects.push(no);
+        if is_suspect || may_have_tests(&job) {
+            self.examined.push(no);
+        }
+        if Loader::new(catalogue).load(Owner::Job(no)).is_err() {
+            return Ok(None);
         }
         let values = job_values(catalogue, &job)?;
         let sql = format!("SELECT {DERIVED_COLUMNS} FROM jobs WHERE no = ?");
@@ -163,7 +167,7 @@ impl Repair {
     /// Names what disagrees with the records.
     pub(crate) fn subject(&self) -> String {
         match self {
-            Self::Job(no) => format!("the row or the diagnosis of job number {no}"),
+            Self::Job(no) => format!("the row, the diagnosis or the test results of job number {no}"),
             Self::ExtraKey(_) | Self::MissingKey(_) => "the keys of a record".to_owned(),
             Self::Uses(..) => "the uses of a chunk".to_owned(),
             Self::Sums => "the number of jobs".to_owned(),

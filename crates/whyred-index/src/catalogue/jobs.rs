@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use rusqlite::Connection;
-use whyred_model::{Diagnosis, Facts, Job, JobId, RunId};
+use whyred_model::{Diagnosis, Facts, Job, JobId, Record, RunId};
 use whyred_store::{ChunkPlace, JobNo, JobRow, RecordNo, SegmentId, StoredRecord, Totals, records};
 
 use super::packing::unpack;
 use super::sqlite::{Result, Sql, checked_pairs, damaged};
+use super::test_results::{Loader, Owner};
 
 /// Returns the generation that a transaction sees.
 pub(crate) fn generation(connection: &Connection) -> Result<u64> {
@@ -53,8 +54,10 @@ pub(crate) fn load_records(
     let sql = format!("SELECT no, job, id, content FROM records WHERE {condition} ORDER BY no");
     let rows: Vec<(RecordNo, JobNo, Option<i64>, Vec<u8>)> = connection.all(&sql, [value], |row| row.try_into())?;
     let mut records = Vec::new();
+    let mut results = Loader::new(connection);
     for (no, job, id, content) in rows {
-        records.push((no, StoredRecord { record: unpack(&content)?, job, id: id.map(|id| JobId(id as u64)) }));
+        let record = Record { tests: results.load(Owner::Record(no))?, ..unpack(&content)? };
+        records.push((no, StoredRecord { record, job, id: id.map(|id| JobId(id as u64)) }));
     }
     Ok(records)
 }

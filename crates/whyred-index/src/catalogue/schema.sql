@@ -3,7 +3,7 @@
 CREATE TABLE records (
     no      INTEGER PRIMARY KEY AUTOINCREMENT, -- never that of a deleted one
     digest  BLOB NOT NULL UNIQUE,
-    content BLOB NOT NULL,    -- a Record as JSON, in a zstd frame that refers to phrases.txt
+    content BLOB NOT NULL,    -- a Record as JSON without its test results, in a zstd frame that refers to phrases.txt
     job     INTEGER NOT NULL, -- the number of its job's oldest record
     id      INTEGER,          -- the id that a job got when this record founded it
     stream  BLOB              -- the digest of its stream's name

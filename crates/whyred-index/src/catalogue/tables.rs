@@ -1,7 +1,7 @@
 //! Writes records, and the rows of jobs and diagnoses that derive from them.
 
 use rusqlite::Connection;
-use whyred_model::{Digest, Facts, Job, JobId};
+use whyred_model::{Digest, Facts, Job, JobId, Record};
 use whyred_store::records::{self, stream_of};
 use whyred_store::{
     Diagnosed, Diagnoses, JobNo, RecordNo, Records, Result as StoreResult, StoredRecord, Transaction, UniqueKey,
@@ -11,6 +11,7 @@ use whyred_triage::{Outline, Timeline};
 use super::jobs::{load_diagnosis, load_records, run_facts};
 use super::packing::pack;
 use super::sqlite::{Result, Sql, checksum, damaged};
+use super::test_results::{self, Owner};
 
 /// The catalogue's tables within a write transaction.
 pub(crate) struct Tables<'a>(pub(crate) &'a Connection);
@@ -64,6 +65,7 @@ impl Tables<'_> {
         for (&no, stored) in &members {
             records::unregister(self, no, &stored.record)?;
             self.run("DELETE FROM records WHERE no = ?", [no])?;
+            test_results::put(self.0, Owner::Record(no), None)?;
         }
         if let Some(run) = run
             && self.jobs_of_run(&run)?.is_empty()
@@ -82,7 +84,7 @@ impl Tables<'_> {
         self.0.run("INSERT OR REPLACE INTO stale SELECT ?, generation FROM state", [job]).map(drop)
     }
 
-    fn put_diagnosis(&self, Diagnosed { no, baselines, diagnosis, .. }: &Diagnosed, as_of: u64) -> Result<()> {
+    fn put_diagnosis(&self, Diagnosed { no, baselines, diagnosis, tests, .. }: &Diagnosed, as_of: u64) -> Result<()> {
         self.0.run("DELETE FROM stale WHERE job = ?", [no])?;
         self.0.run("DELETE FROM baselines WHERE job = ?", [no])?;
         for baseline in baselines {
@@ -91,6 +93,7 @@ impl Tables<'_> {
                 self.make_stale(*no)?;
             }
         }
+        test_results::put(self.0, Owner::Job(*no), tests.as_ref())?;
         if load_diagnosis(self.0, *no)? == *diagnosis {
             return Ok(());
         }
@@ -142,9 +145,11 @@ impl Transaction for Tables<'_> {
     fn put_record(&mut self, replaced: Option<RecordNo>, digest: Digest, new: &StoredRecord) -> StoreResult<RecordNo> {
         let id = new.id.map(|id| id.0 as i64);
         let stream = stream_of(&new.record).map(Digest::to_bytes);
-        let row = (replaced, digest.to_bytes(), pack(&new.record)?, id, stream);
-        self.run("INSERT OR REPLACE INTO records VALUES (?, ?, ?, 0, ?, ?)", row)?;
-        Ok(self.0.last_insert_rowid() as RecordNo)
+        let content = pack(&Record { tests: None, ..new.record.clone() })?;
+        self.run("INSERT OR REPLACE INTO records VALUES (?, ?, ?, 0, ?, ?)", (replaced, digest.to_bytes(), content, id, stream))?;
+        let no = self.0.last_insert_rowid() as RecordNo;
+        test_results::put(self.0, Owner::Record(no), new.record.tests.as_ref())?;
+        Ok(no)
     }
 
     fn set_id(&mut self, record: RecordNo, id: Option<JobId>) -> StoreResult<bool> {
@@ -181,6 +186,7 @@ impl Transaction for Tables<'_> {
         self.run("DELETE FROM jobs WHERE no = ?", [job])?;
         self.run("INSERT OR REPLACE INTO departed SELECT ?, generation + 1 FROM state", [job])?;
         self.run("DELETE FROM diagnoses WHERE job = ?", [job])?;
+        test_results::put(self.0, Owner::Job(job), None)?;
         self.run("DELETE FROM baselines WHERE job = ?", [job])?;
         self.run("INSERT OR REPLACE INTO stale SELECT job, generation FROM baselines, state WHERE baseline = ?", [job])
     }

@@ -125,6 +125,10 @@ impl StoreReader for Slow<'_> {
         self.inner.job(job)
     }
 
+    fn test_results(&self, jobs: &roaring::RoaringBitmap) -> Result<Vec<(JobNo, whyred_model::PackedTests)>> {
+        self.inner.test_results(jobs)
+    }
+
     fn segment(&self, segment: SegmentId) -> Result<Arc<Segment>> {
         if segment <= 100 {
             std::thread::sleep(self.until.saturating_duration_since(Instant::now()));

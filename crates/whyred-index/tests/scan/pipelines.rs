@@ -308,8 +308,9 @@ fn check_one(snapshot: &Snapshot<'_>, jobs: &[Job], rng: &mut Rng) -> &'static s
             let others = pages.iter().flat_map(|page| page.rows.iter().flatten()).map(|row| match row {
                 ResultRow::Line(line) => format!("{} {} {}", line.job.as_ref().unwrap(), line.line, line.text),
                 ResultRow::Step(step) => {
-                    format!("{} {} {}", step.job.as_ref().unwrap(), step.name, step.duration.unwrap())
+                    format!("{} {} {}", step.job.name.as_ref().unwrap(), step.name, step.duration.unwrap())
                 }
+                ResultRow::Test(_) => unreachable!("no query has the stage"),
             });
             // In a list of jobs with no other stages than a sort, the limit is only the size of a page.
             let last_wanted = query.stages.limit().filter(|_| query.stages.job_order().is_some()).unwrap_or(usize::MAX);

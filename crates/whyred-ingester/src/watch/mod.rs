@@ -266,7 +266,7 @@ impl Watcher<'_> {
             offset = end_of_hole(&mut file)?;
             if is_packed
                 || skip_reason_for_name(name).is_some()
-                || !is_tailable_log(&read_text_at(&mut file, offset, HEAD_BYTES)?.0, &self.ingester.safeguards)
+                || !is_tailable_log(name, &read_text_at(&mut file, offset, HEAD_BYTES)?.0, &self.ingester.safeguards)
             {
                 self.read_whole(name, path, state, &fields)?;
                 return Ok(None);

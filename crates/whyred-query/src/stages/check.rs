@@ -106,11 +106,12 @@ impl Checker<'_> {
             _ if rows == RowKind::Count => {
                 return refusal(format!("`| count` gives one number, so `{name}` has no rows; try `| count by …`"));
             }
-            Body::Lines | Body::Steps if rows != RowKind::Jobs => {
+            Body::Lines | Body::Steps | Body::Tests if rows != RowKind::Jobs => {
                 return refusal(format!("`{name}` takes jobs, and the rows here are {}s", rows.noun()));
             }
             Body::Lines => Stage::Lines,
             Body::Steps => Stage::Steps,
+            Body::Tests => Stage::Tests,
             Body::Count(keys) if keys.is_empty() => Stage::Count,
             Body::Count(keys) => grouping(self.keys(Vec::new(), keys)?, Summary::Count),
             Body::Rate(_) if !before.is_empty() => {

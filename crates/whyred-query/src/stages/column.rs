@@ -33,6 +33,11 @@ pub enum Origin {
     StepExit,
     StepConclusion,
     StepDuration,
+    TestName,
+    TestConclusion,
+    TestDuration,
+    /// How often a test was started in its job.
+    TestAttempts,
     /// The start of the period in which the row's time lies. For a group, `key` is the position of its time key.
     Period {
         seconds: i64,

@@ -33,6 +33,8 @@ pub enum Stage {
     Lines,
     /// Turns each job into its steps.
     Steps,
+    /// Turns each job into the results of its tests.
+    Tests,
     /// Counts the rows.
     Count,
     /// Sorts the rows into groups, which are the rows of the next stage.
@@ -51,6 +53,7 @@ pub enum RowKind {
     Jobs,
     Lines,
     Steps,
+    Tests,
     Groups,
     /// The single number that `| count` gives.
     Count,
@@ -170,7 +173,7 @@ impl Stages {
         self.iter().filter_map(|stage| if let Stage::Where(condition) = stage { Some(condition) } else { None })
     }
 
-    /// Returns true if a `where` drops jobs, lines or steps, so that the filter alone stands for more than the query.
+    /// Returns true if a `where` drops jobs or their parts, so that the filter alone stands for more than the query.
     pub fn narrow_jobs(&self) -> bool {
         self.iter().take_while(|stage| !matches!(stage, Stage::Group(_))).any(|stage| matches!(stage, Stage::Where(_)))
     }
@@ -204,16 +207,22 @@ impl Stage {
         match self {
             Self::Lines => Some(RowKind::Lines),
             Self::Steps => Some(RowKind::Steps),
+            Self::Tests => Some(RowKind::Tests),
             Self::Count => Some(RowKind::Count),
             Self::Group(_) => Some(RowKind::Groups),
             Self::Where(_) | Self::Sort(_) | Self::Limit(_) => None,
         }
     }
 
+    /// Returns true if the stage turns each job into its parts.
+    pub fn expands_jobs(&self) -> bool {
+        self.gives().is_some_and(RowKind::is_part_of_job)
+    }
+
     /// Returns every column that the stage reads.
     pub fn columns(&self) -> Vec<&Column> {
         match self {
-            Self::Lines | Self::Steps | Self::Count | Self::Limit(_) => Vec::new(),
+            Self::Lines | Self::Steps | Self::Tests | Self::Count | Self::Limit(_) => Vec::new(),
             Self::Group(grouping) => {
                 let arguments = grouping.statistics().iter().filter_map(|statistic| statistic.argument.as_ref());
                 grouping.keys.iter().chain(arguments).collect()
@@ -239,6 +248,11 @@ impl Grouping {
         self.keys.iter().enumerate().find_map(|(position, key)| Some((position, seconds(key)?)))
     }
 
+    /// Returns the position of the key `test` of `rate by`, whose groups are out of the jobs that ran their test.
+    pub fn rated_test(&self) -> Option<usize> {
+        self.keys.iter().position(|key| key.origin == Origin::Field(Field::Test)).filter(|_| self.summary == Summary::Rate)
+    }
+
     /// Returns true if a job index can make these groups: they count jobs by fields and by time.
     pub fn is_indexed(&self) -> bool {
         let is_in_index = |key: &Column| match &key.origin {
@@ -262,12 +276,18 @@ impl Statistic {
 }
 
 impl RowKind {
+    /// Returns true for lines, steps and tests.
+    pub fn is_part_of_job(self) -> bool {
+        matches!(self, Self::Lines | Self::Steps | Self::Tests)
+    }
+
     /// Returns the word for one row of this kind.
     pub fn noun(self) -> &'static str {
         match self {
             Self::Jobs => "job",
             Self::Lines => "line",
             Self::Steps => "step",
+            Self::Tests => "test",
             Self::Groups => "group",
             Self::Count => "count",
         }

@@ -1,13 +1,14 @@
 //! The names of stages and functions, and suggestions for names that are misspelt.
 
 /// The name of each stage, the way it usually goes on, and what it gives.
-pub const STAGES: [(&str, &str, &str); 10] = [
+pub const STAGES: [(&str, &str, &str); 11] = [
     ("count", " by ", "rows for each value"),
     ("rate", " by ", "the share of jobs for each value"),
     ("timeline", " 1d", "rows over time"),
     ("lines", "", "the matching lines"),
     ("patterns", "", "the matching lines, grouped by their shape"),
     ("steps", "", "the steps of the jobs"),
+    ("tests", "", "the results of the jobs' tests"),
     ("stats", " ", "sums, averages and percentiles"),
     ("where", " ", "the rows that meet a comparison"),
     ("sort", " ", "order by a column"),

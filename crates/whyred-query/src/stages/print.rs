@@ -25,6 +25,7 @@ impl Display for Stage {
         match self {
             Self::Lines => f.write_str("lines"),
             Self::Steps => f.write_str("steps"),
+            Self::Tests => f.write_str("tests"),
             Self::Count => f.write_str("count"),
             Self::Group(grouping) => write!(f, "{grouping}"),
             Self::Where(condition) => write!(f, "where {condition}"),

@@ -43,6 +43,14 @@ impl<'a> Schema<'a> {
                 Column::new("exit", Origin::StepExit, Number),
                 Column::new("job_conclusion", Origin::Field(Field::Conclusion), Text),
             ],
+            Some(Stage::Tests) => vec![
+                Column::new("name", Origin::TestName, Text),
+                Column::new("test", Origin::TestName, Text),
+                Column::new("conclusion", Origin::TestConclusion, Text),
+                Column::new("duration", Origin::TestDuration, Duration),
+                Column::new("attempts", Origin::TestAttempts, Number),
+                Column::new("job_conclusion", Origin::Field(Field::Conclusion), Text),
+            ],
             Some(Stage::Where(_) | Stage::Sort(_) | Stage::Limit(_)) | None => Vec::new(),
         };
         let captured = captures.names.iter().map(|name| Column::new(name, Origin::Capture, Capture));
@@ -77,7 +85,7 @@ impl<'a> Schema<'a> {
 
     /// Returns true if each row belongs to one job, and so has its fields.
     pub(super) fn has_jobs(&self) -> bool {
-        matches!(self.rows, RowKind::Jobs | RowKind::Lines | RowKind::Steps)
+        self.rows == RowKind::Jobs || self.rows.is_part_of_job()
     }
 
     fn names(&self) -> Vec<&str> {
@@ -98,7 +106,7 @@ impl<'a> Schema<'a> {
             ("line" | "text" | "pattern", RowKind::Jobs) => "lines have it, after `| lines`; ".to_owned(),
             ("name" | "started", RowKind::Jobs) => "steps have it, after `| steps`; ".to_owned(),
             ("time", RowKind::Steps) => "did you mean `started`, or the key `time(1d)`? ".to_owned(),
-            ("time", RowKind::Jobs) => "did you mean `created`, or the key `time(1d)`? ".to_owned(),
+            ("time", RowKind::Jobs | RowKind::Tests) => "did you mean `created`, or the key `time(1d)`? ".to_owned(),
             _ => match self.misspelt_prefix(name).as_deref().or_else(|| nearest(name, names.iter().copied())) {
                 Some(meant) => format!("did you mean `{meant}`? "),
                 None if self.has_jobs() && name.chars().all(char::is_alphanumeric) => {
@@ -133,6 +141,7 @@ fn group_columns(grouping: &Grouping) -> Vec<Column> {
         ("count", Measure::Count, Number, true),
         ("lines", Measure::Count, Number, grouping.input == RowKind::Lines),
         ("steps", Measure::Count, Number, grouping.input == RowKind::Steps),
+        ("tests", Measure::Count, Number, grouping.input == RowKind::Tests),
         ("of", Measure::Of, Number, is_rate),
         ("rate", Measure::Rate, Rate, is_rate),
         ("jobs", Measure::Jobs, Number, has_jobs),

@@ -40,6 +40,7 @@ pub(crate) struct RawStage<'a> {
 pub(super) enum Body<'a> {
     Lines,
     Steps,
+    Tests,
     /// `count` with its keys. It also stands for `timeline`, whose period is its first key.
     Count(Vec<Name<'a>>),
     Rate(Vec<Name<'a>>),
@@ -141,6 +142,7 @@ fn body<'a>(name: &str, input: &'a str, max_depth: usize) -> Option<(Parse<'a, B
     Some(match name {
         "lines" => (Ok((input, Body::Lines)), "| lines"),
         "steps" => (Ok((input, Body::Steps)), "| steps"),
+        "tests" => (Ok((input, Body::Tests)), "| tests"),
         "count" => (optional_keys.map(Body::Count).parse(input), "| count or | count by matrix.os, branch"),
         "rate" => (keys.map(Body::Rate).parse(input), "| rate by matrix.os"),
         "patterns" => (optional_keys.map(Body::Patterns).parse(input), "| patterns or | patterns by job"),
@@ -159,7 +161,7 @@ fn body<'a>(name: &str, input: &'a str, max_depth: usize) -> Option<(Parse<'a, B
 impl Body<'_> {
     fn part_count(&self) -> usize {
         match self {
-            Self::Lines | Self::Steps | Self::Limit(_) => 0,
+            Self::Lines | Self::Steps | Self::Tests | Self::Limit(_) => 0,
             Self::Count(keys) | Self::Rate(keys) | Self::Patterns(keys) => keys.len(),
             Self::Stats(calls, keys) => calls.len() + keys.len(),
             Self::Where(condition) => condition.comparison_count(),

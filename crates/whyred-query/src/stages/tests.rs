@@ -152,6 +152,7 @@ fn printing_and_parsing_gives_a_pipeline_back() {
             let shapes = [
                 "lines",
                 "steps",
+                "tests",
                 "count",
                 "patterns",
                 "patterns by N",

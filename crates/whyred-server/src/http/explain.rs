@@ -1,8 +1,8 @@
-//! Handles `/runs/{id}/explain` and `/failures`, which say why jobs failed.
+//! Handles `/runs/{id}/explain`, `/failures` and `/tests`, which say why jobs failed.
 
 use axum::Json;
 use axum::extract::{Path, Query};
-use whyred_service::{ExplainReply, FailureDetail, FailuresReply, FailuresRequest};
+use whyred_service::{ExplainReply, FailureDetail, FailuresReply, FailuresRequest, TestsReply, TestsRequest};
 
 use super::daemon::State;
 use super::problem::{ApiResult, CONTENT_TYPE};
@@ -34,4 +34,13 @@ pub(super) async fn failures(daemon: State, Query(request): Query<FailuresReques
 ))]
 pub(super) async fn failure(daemon: State, Path(signature): Path<String>) -> ApiResult<Json<FailureDetail>> {
     daemon.call(move |service| service.failure(&signature)).await
+}
+
+/// Rank tests by how often they fail
+#[utoipa::path(get, path = "/tests", params(TestsRequest), responses(
+    (status = 200, description = "The tests", body = TestsReply),
+    (status = 400, description = "The query is not valid", body = Problem, content_type = CONTENT_TYPE),
+))]
+pub(super) async fn tests(daemon: State, Query(request): Query<TestsRequest>) -> ApiResult<Json<TestsReply>> {
+    daemon.call(move |service| service.tests(&request)).await
 }

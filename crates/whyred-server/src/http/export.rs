@@ -1,4 +1,4 @@
-//! Handles `/export`, which gives all results of a search, or all failures, as CSV or JSON Lines.
+//! Handles `/export`, which gives all results of a search, all failures or all tests, as CSV or JSON Lines.
 
 use axum::body::Body;
 use axum::extract::Query;
@@ -7,7 +7,8 @@ use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use utoipa::IntoParams;
-use whyred_service::{Export, ExportFormat, FailureOrder, FailuresRequest, SearchRequest, Service, export_failures};
+use whyred_model::TestState;
+use whyred_service::{Export, ExportFormat, FailureOrder, FailuresRequest, SearchRequest, Service, TestOrder, TestsRequest, export_failures, export_tests};
 
 use super::daemon::State;
 use super::problem::{ApiResult, CONTENT_TYPE};
@@ -48,9 +49,32 @@ pub(super) struct FailuresExportRequest {
     sort: Option<FailureOrder>,
 }
 
+// The parameters of an export of tests.
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct TestsExportRequest {
+    /// Only count jobs that match this query.
+    #[serde(alias = "query")]
+    q: String,
+    /// `csv` unless given.
+    #[param(inline)]
+    format: ExportFormat,
+    /// All tests unless given.
+    limit: Option<usize>,
+    /// What to rank by. The default is `failed`.
+    #[param(inline)]
+    sort: Option<TestOrder>,
+    /// Only list the tests in this state.
+    #[param(inline)]
+    state: Option<TestState>,
+    /// Only list the tests whose names have this text, in any letter case.
+    name: Option<String>,
+}
+
 /// Download all results of a search
 #[utoipa::path(get, path = "/export", params(ExportRequest), responses(
-    (status = 200, description = "A row for each job, line, step or group", content((String = "text/csv"), (String = "application/jsonl"))),
+    (status = 200, description = "A row for each job, line, step, test or group", content((String = "text/csv"), (String = "application/jsonl"))),
     (status = 400, description = "The query is not valid, or ran out of time", body = Problem, content_type = CONTENT_TYPE),
 ))]
 pub(super) async fn export(daemon: State, Query(request): Query<ExportRequest>) -> ApiResult<impl IntoResponse> {
@@ -89,6 +113,18 @@ pub(super) async fn failures(
     };
     let (text, _) = daemon.run_blocking(&daemon.read_permits, write).await?;
     Ok((headers(format), text))
+}
+
+/// Download the ranked tests
+#[utoipa::path(get, path = "/export/tests", operation_id = "export_tests", params(TestsExportRequest), responses(
+    (status = 200, description = "A row for each test", content((String = "text/csv"), (String = "application/jsonl"))),
+    (status = 400, description = "The query is not valid, or ran out of time", body = Problem, content_type = CONTENT_TYPE),
+))]
+pub(super) async fn tests(daemon: State, Query(request): Query<TestsExportRequest>) -> ApiResult<impl IntoResponse> {
+    let TestsExportRequest { q, format, limit, sort, state, name } = request;
+    let request = TestsRequest { q, limit, sort, state, name };
+    let write = move |service: &Service| export_tests(request, format, |request| service.tests(&request));
+    Ok((headers(format), daemon.run_blocking(&daemon.read_permits, write).await?.0))
 }
 
 fn headers(format: ExportFormat) -> [(HeaderName, &'static str); 2] {

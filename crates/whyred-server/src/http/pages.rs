@@ -12,7 +12,7 @@ use axum::{Form, Json, Router};
 use serde::de::DeserializeOwned;
 use whyred_service::{Result, Service, ServiceError};
 use whyred_web::saved::{self, Fields, Submitted};
-use whyred_web::{Page, assets, completion, failures, history, job, run, search, status};
+use whyred_web::{Page, assets, completion, failures, history, job, run, search, status, test_list, test_page};
 
 use super::daemon::{Daemon, State};
 use super::login;
@@ -40,6 +40,8 @@ pub(super) fn routes() -> Router {
         .route("/jobs/{id}/elsewhere", fragment(job::elsewhere, |link| Redirect::to(&link)))
         .route("/failures", page(failures::list))
         .route("/failures/{signature}", page_of(failures::one).post(make_known))
+        .route("/tests", page(test_list::page))
+        .route("/tests/history", page(test_page::page))
         .route("/history", page(history::page))
         .route("/saved", page(saved::list))
         .route("/saved/edit", page(saved::edit))

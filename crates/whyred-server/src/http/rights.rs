@@ -40,13 +40,14 @@ const INGEST_ROUTES: [&str; 8] = [
     "/es/{*path}",
 ];
 /// These routes only read with any method, since a long query is posted.
-const QUERY_ROUTES: [&str; 8] =
-    ["/api/v1/search", "/mcp", "/", "/complete", "/failures", "/history", "/saved", "/saved/edit"];
+const QUERY_ROUTES: [&str; 10] =
+    ["/api/v1/search", "/mcp", "/", "/complete", "/failures", "/tests", "/tests/history", "/history", "/saved", "/saved/edit"];
 /// These routes only read with a safe method, such as GET.
-const READ_ROUTES: [&str; 24] = [
+const READ_ROUTES: [&str; 26] = [
     "/api/v1/tail",
     "/api/v1/export",
     "/api/v1/export/failures",
+    "/api/v1/export/tests",
     "/api/v1/alerts",
     "/api/v1/jobs/{id}",
     "/api/v1/jobs/{id}/log",
@@ -54,6 +55,7 @@ const READ_ROUTES: [&str; 24] = [
     "/api/v1/runs/{id}/explain",
     "/api/v1/failures",
     "/api/v1/failures/{signature}",
+    "/api/v1/tests",
     "/api/v1/fields",
     "/api/v1/fields/{name}/values",
     "/api/v1/status",

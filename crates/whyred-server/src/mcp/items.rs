@@ -1,11 +1,11 @@
-//! Writes the items of a tool's reply as text: jobs, lines, steps, groups and failures.
+//! Writes the items of a tool's reply as text: jobs, lines, steps, tests, groups and failures.
 
 use std::fmt::Write;
 
 use whyred_model::Source;
 use whyred_query::Grouping;
-use whyred_service::RankedFailure;
-use whyred_service::wording::{axes, cost, count, day, job_facts, sanitized};
+use whyred_service::{RankedFailure, TestRecord};
+use whyred_service::wording::{axes, cost, count, day, job_facts, sanitized, test_facts};
 use whyred_store::{Group, Hit, Match, ResultRow};
 
 const MAX_LINE_BYTES: usize = 500;
@@ -52,8 +52,14 @@ pub(super) fn row(row: &ResultRow) -> String {
                 step.lines.map(|[first, last]| format!("lines {first} to {last}")),
             ];
             let facts = Vec::from_iter(facts.into_iter().flatten()).join(", ");
-            let job = clipped(step.job.as_deref().unwrap_or_default());
-            format!("{}: {facts}, in job {} {job}\n", clipped(&step.name), step.job_id)
+            let job = clipped(step.job.name.as_deref().unwrap_or_default());
+            format!("{}: {facts}, in job {} {job}\n", clipped(&step.name), step.job.job_id)
+        }
+        ResultRow::Test(test) => {
+            let duration = test.duration.map(|seconds| format!(", {seconds} s")).unwrap_or_default();
+            let (name, attempts) = (clipped(&test.name), count(test.attempts.into(), "attempt"));
+            let job = clipped(test.job.name.as_deref().unwrap_or_default());
+            format!("{name}: {}{duration}, {attempts}, in job {} {job}\n", test.conclusion, test.job.job_id)
         }
     }
 }
@@ -82,6 +88,11 @@ pub(super) fn failure(failure: &RankedFailure) -> String {
         failure.latest,
         clipped(&values.join(", "))
     )
+}
+
+pub(super) fn test(test: &TestRecord) -> String {
+    let last = test.last_failed_job.map(|job| format!(", last failed in job {job}")).unwrap_or_default();
+    format!("{}: {}\n  {}{last}\n", test.state, clipped(&test.name), clipped(&test_facts(test).join(", ")))
 }
 
 /// Makes control characters harmless, and cuts the text to [`MAX_LINE_BYTES`].

@@ -1,7 +1,7 @@
 //! Defines the reads that the MCP tools need, so that they can run on a local service or on a remote daemon.
 
 use whyred_service::{
-    ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest, Service,
+    ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest, Service, TestsReply, TestsRequest,
 };
 
 /// The result of a tool's call. An error's message goes to the model.
@@ -15,6 +15,8 @@ pub trait Lookup: Send + Sync + 'static {
     fn explain(&self, id: &str) -> Answer<ExplainReply>;
     /// Ranks failures by the runs that they hit.
     fn failures(&self, request: &FailuresRequest) -> Answer<FailuresReply>;
+    /// Ranks tests by how often they fail.
+    fn tests(&self, request: &TestsRequest) -> Answer<TestsReply>;
     /// Returns a range of a job's log as numbered lines.
     fn log_page(&self, id: &str, range: LogRange) -> Answer<LogPage>;
 }
@@ -30,6 +32,10 @@ impl Lookup for Service {
 
     fn failures(&self, request: &FailuresRequest) -> Answer<FailuresReply> {
         Ok(self.failures(request)?)
+    }
+
+    fn tests(&self, request: &TestsRequest) -> Answer<TestsReply> {
+        Ok(self.tests(request)?)
     }
 
     fn log_page(&self, id: &str, range: LogRange) -> Answer<LogPage> {

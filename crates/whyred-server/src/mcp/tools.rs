@@ -5,12 +5,12 @@ use std::fmt::Write;
 use rmcp::schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use whyred_model::Source;
+use whyred_model::{Source, TestState};
 use whyred_service::wording::markdown::{code, heading, write_section};
 use whyred_service::wording::{count, sanitized, sections};
-use whyred_service::{FailureOrder, FailuresRequest, LogRange, SearchRequest};
+use whyred_service::{FailureOrder, FailuresRequest, LogRange, SearchRequest, TestOrder, TestsRequest};
 
-use super::items::{clipped, failure, group, hit, row};
+use super::items::{clipped, failure, group, hit, row, test};
 use super::lookup::{Answer, Lookup};
 
 const DEFAULT_BUDGET: usize = 16_000;
@@ -39,7 +39,7 @@ pub(super) trait McpTool: DeserializeOwned + JsonSchema + 'static {
 pub(super) struct Search {
     /// A pasted log line, or a query. An empty one matches every job.
     query: String,
-    /// Jobs, lines or steps to list. The default is 20.
+    /// Jobs, lines, steps or tests to list. The default is 20.
     limit: Option<usize>,
     /// Lines of the log to show around each match.
     context: Option<u64>,
@@ -71,6 +71,27 @@ pub(super) struct Failures {
     limit: Option<usize>,
     /// True to rank by the minutes that each failure cost, with the jobs that it cancelled.
     by_minutes: Option<bool>,
+    /// The most bytes of the reply, from 2,000 to 200,000. The default is 16,000.
+    max_bytes: Option<usize>,
+}
+
+// The arguments of the tool `list_tests`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(crate = "rmcp::schemars")]
+pub(super) struct Tests {
+    /// Only count jobs that match this query, such as `repo:acme/app since:30d`.
+    query: Option<String>,
+    /// Only list tests whose names have this text.
+    name: Option<String>,
+    /// Only list tests in this state: `broken`, `flaky`, `fixed` or `passing`.
+    #[schemars(with = "Option<String>")]
+    state: Option<TestState>,
+    /// What to rank by: `failed`, which is the default, `flips` or `duration`.
+    #[schemars(with = "Option<String>")]
+    sort: Option<TestOrder>,
+    /// Tests to list. The default is 20.
+    limit: Option<usize>,
     /// The most bytes of the reply, from 2,000 to 200,000. The default is 16,000.
     max_bytes: Option<usize>,
 }
@@ -138,7 +159,7 @@ impl McpTool for Search {
         error:\"text\", is:failure, is:tolerated, is:flaky, is:new, repo:, branch:, job:, test:, pr:, sha:, signature:, matrix:VALUE, \
         matrix.AXIS:VALUE, job:=\"exact name\", since:7d, until:1d, similar:\"a line with other numbers or paths\", OR, NOT. \
         Stages follow, and each takes the rows of the one before: `| count by matrix.os`, `| rate by time(1d), matrix.os`, \
-        `| timeline 1d by class`, `| lines`, `| patterns`, `| steps`, `| stats sum(duration), p95(duration) as slow by job`, \
+        `| timeline 1d by class`, `| lines`, `| patterns`, `| steps`, `| tests`, `| stats sum(duration), p95(duration) as slow by job`, \
         `| where count > 10`, `| sort slow desc`, `| limit 5`. A named group of a regex is a column: \
         `/timeout: (?<host>\\S+)/ | count by host`.";
 
@@ -233,6 +254,21 @@ impl McpTool for Failures {
         let mut reply = Reply::new(self.max_bytes, &heading, &found.warnings);
         let shown = reply.take(found.failures.iter().map(failure));
         reply.end(found.total - shown as u64, "rarer failure", "Add a filter, or raise limit and max_bytes.")
+    }
+}
+
+impl McpTool for Tests {
+    const NAME: &str = "list_tests";
+    const DESCRIPTION: &str = "Rank tests by how often they fail, or look one up by its name: whether it is broken, \
+        flaky, fixed or passing, how many of its runs failed or passed on a retry, since when, on which matrix values, \
+        and how long it takes.";
+
+    fn answer(self, lookup: &dyn Lookup) -> Answer<String> {
+        let Self { query, name, state, sort, limit, max_bytes } = self;
+        let found = lookup.tests(&TestsRequest { q: query.unwrap_or_default(), limit, sort, state, name })?;
+        let mut reply = Reply::new(max_bytes, &format!("Tests: {}. Read as: {}", found.total, found.query), &found.warnings);
+        let shown = reply.take(found.tests.iter().map(test));
+        reply.end(found.total - shown as u64, "test", "Give a name or a state, or raise limit and max_bytes.")
     }
 }
 

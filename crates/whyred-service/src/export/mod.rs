@@ -1,4 +1,4 @@
-//! Exports all results of a search, or all failures, as CSV or JSON Lines.
+//! Exports all results of a search, all failures or all tests, as CSV or JSON Lines.
 
 mod csv_text;
 mod tables;
@@ -9,7 +9,7 @@ use whyred_query::RowKind;
 
 use self::csv_text::csv;
 use crate::error::{Result, ServiceError};
-use crate::{FailuresReply, FailuresRequest, SearchReply, SearchRequest, failures, search, wording};
+use crate::{FailuresReply, FailuresRequest, SearchReply, SearchRequest, TestsReply, TestsRequest, failures, search, test_ranking, wording};
 
 const JOBS_PER_PAGE: usize = 1000;
 
@@ -47,7 +47,7 @@ impl AllPages {
         let stages = stages.unwrap_or_default();
         let page_size = match stages.result() {
             RowKind::Jobs => JOBS_PER_PAGE,
-            RowKind::Lines | RowKind::Steps => search::MAX_LIMIT,
+            RowKind::Lines | RowKind::Steps | RowKind::Tests => search::MAX_LIMIT,
             // These come in one piece, beside a page of jobs that is of no use here.
             RowKind::Groups | RowKind::Count => 1,
         };
@@ -112,6 +112,7 @@ impl Export {
             (Some(count), ..) => (vec!["count".to_owned()], vec![vec![count.to_string()]]),
             (_, Some((grouping, groups)), _) => tables::groups(grouping, groups),
             (.., Some(rows)) if stages.result() == RowKind::Lines => tables::lines(rows),
+            (.., Some(rows)) if stages.result() == RowKind::Tests => tables::test_results(rows),
             (.., Some(rows)) => tables::steps(rows),
             (None, None, None) => tables::jobs(&reply.hits),
         };
@@ -127,25 +128,47 @@ pub fn export_failures<E: From<ServiceError>>(
     format: ExportFormat,
     rank: impl FnOnce(FailuresRequest) -> std::result::Result<FailuresReply, E>,
 ) -> std::result::Result<(String, FailuresReply), E> {
-    let of_query = || whyred_query::parse(&request.q).ok()?.query.stages.limit();
-    let wanted = request.limit.or_else(of_query).unwrap_or(usize::MAX);
+    let wanted = rows_wanted(request.limit, &request.q);
     let reply = rank(FailuresRequest { limit: Some(wanted.min(failures::MAX_LIMIT)), ..request })?;
-    if reply.partial {
-        return Err(ServiceError::Invalid(reply.warnings.join("; ")).into());
-    } else if wanted.min(reply.total as usize) > failures::MAX_LIMIT {
-        let most = wording::number(failures::MAX_LIMIT as u64);
-        return Err(
-            ServiceError::Invalid(format!("a download has at most {most} failures; add a filter or a limit")).into()
-        );
+    check_whole(reply.partial.then_some(&reply.warnings), wanted.min(reply.total as usize), failures::MAX_LIMIT, "failure")?;
+    Ok((format_ranking(&reply.failures, format, tables::failures), reply))
+}
+
+/// Does for tests what [`export_failures`] does for failures.
+pub fn export_tests<E: From<ServiceError>>(
+    request: TestsRequest,
+    format: ExportFormat,
+    rank: impl FnOnce(TestsRequest) -> std::result::Result<TestsReply, E>,
+) -> std::result::Result<(String, TestsReply), E> {
+    let wanted = rows_wanted(request.limit, &request.q);
+    let reply = rank(TestsRequest { limit: Some(wanted.min(test_ranking::MAX_LIMIT)), ..request })?;
+    check_whole(reply.partial.then_some(&reply.warnings), wanted.min(reply.total as usize), test_ranking::MAX_LIMIT, "test")?;
+    Ok((format_ranking(&reply.tests, format, tables::tests), reply))
+}
+
+fn rows_wanted(limit: Option<usize>, query: &str) -> usize {
+    limit.or_else(|| whyred_query::parse(query).ok()?.query.stages.limit()).unwrap_or(usize::MAX)
+}
+
+/// Fails if a ranking is partial for these reasons, or has more rows than one reply can hold.
+fn check_whole(partial_because: Option<&Vec<String>>, rows: usize, most: usize, noun: &str) -> Result<()> {
+    if let Some(reasons) = partial_because {
+        return Err(ServiceError::Invalid(reasons.join("; ")));
+    } else if rows > most {
+        let most = wording::count(most as u64, noun);
+        return Err(ServiceError::Invalid(format!("a download has at most {most}; add a filter or a limit")));
     }
-    let text = match format {
-        ExportFormat::Jsonl => json_lines(&reply.failures),
+    Ok(())
+}
+
+fn format_ranking<T: Serialize>(items: &[T], format: ExportFormat, table: fn(&[T]) -> tables::Table) -> String {
+    match format {
+        ExportFormat::Jsonl => json_lines(items),
         ExportFormat::Csv => {
-            let (heading, rows) = tables::failures(&reply.failures);
+            let (heading, rows) = table(items);
             csv([heading].into_iter().chain(rows))
         }
-    };
-    Ok((text, reply))
+    }
 }
 
 fn json_lines(items: &[impl Serialize]) -> String {

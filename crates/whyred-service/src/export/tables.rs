@@ -1,14 +1,15 @@
 //! The columns of each kind of CSV file.
 
 use serde_json::Value;
-use whyred_query::{Grouping, RowKind};
-use whyred_store::{Group, Hit, LineRow, ResultRow, StepRow};
+use whyred_query::Grouping;
+use whyred_store::{Group, Hit, JobFields, LineRow, ResultRow, StepRow, TestRow};
+use whyred_triage::TestRecord;
 
-use crate::wording::axes_of;
+use crate::wording::{axes_of, only_where};
 use crate::{RankedFailure, ValueCount};
 
 /// The heading of a table, and its rows.
-type Table = (Vec<String>, Vec<Vec<String>>);
+pub(super) type Table = (Vec<String>, Vec<Vec<String>>);
 /// The name of a column, and the function that gives an item's value in it.
 type Column<T> = (&'static str, fn(&T) -> Option<String>);
 
@@ -44,16 +45,27 @@ const LINE_COLUMNS: [Column<LineRow>; 6] = [
     ("text", |row| Some(row.text.clone())),
 ];
 
-const STEP_COLUMNS: [Column<StepRow>; 21] = [
+const STEP_COLUMNS: [Column<StepRow>; 6] = [
     ("name", |row| Some(row.name.clone())),
     ("conclusion", |row| text(Some(row.conclusion))),
     ("started", |row| text(row.started)),
     ("duration", |row| text(row.duration)),
     ("exit_code", |row| text(row.exit_code)),
     ("line", |row| text(row.lines.map(|[first, _]| first))),
+];
+
+const TEST_RESULT_COLUMNS: [Column<TestRow>; 4] = [
+    ("name", |row| Some(row.name.clone())),
+    ("conclusion", |row| text(Some(row.conclusion))),
+    ("duration", |row| text(row.duration)),
+    ("attempts", |row| text(Some(row.attempts))),
+];
+
+/// The columns that follow those of a step or of a test's result.
+const JOB_FIELD_COLUMNS: [Column<JobFields>; 15] = [
     ("job_id", |row| text(Some(row.job_id))),
     ("run_id", |row| text(Some(row.run_id))),
-    ("job", |row| row.job.clone()),
+    ("job", |row| row.name.clone()),
     ("job_conclusion", |row| text(Some(row.job_conclusion))),
     ("created", |row| text(Some(row.created))),
     ("repo", |row| row.repo.clone()),
@@ -94,6 +106,22 @@ const FAILURE_COLUMNS: [Column<RankedFailure>; 14] = [
     ("latest", |failure| text(Some(failure.latest))),
 ];
 
+const TEST_COLUMNS: [Column<TestRecord>; 13] = [
+    ("name", |test| Some(test.name.clone())),
+    ("repo", |test| test.repo.clone()),
+    ("state", |test| text(Some(test.state))),
+    ("ran", |test| text(Some(test.ran))),
+    ("failed", |test| text(Some(test.failed))),
+    ("passed_on_retry", |test| text(Some(test.passed_on_retry))),
+    ("flips", |test| text(Some(test.flips))),
+    ("estimated", |test| text(Some(test.estimated))),
+    ("first_failed", |test| text(test.first_failed)),
+    ("last_failed", |test| text(test.last_failed)),
+    ("last_failed_job", |test| text(test.last_failed_job)),
+    ("only_in", |test| only_where(&test.only_in, &str::to_owned)),
+    ("median_duration", |test| text(test.median_duration)),
+];
+
 pub(super) fn jobs(hits: &[Hit]) -> Table {
     table(&JOB_COLUMNS, hits)
 }
@@ -102,8 +130,24 @@ pub(super) fn failures(failures: &[RankedFailure]) -> Table {
     table(&FAILURE_COLUMNS, failures)
 }
 
+pub(super) fn tests(tests: &[TestRecord]) -> Table {
+    table(&TEST_COLUMNS, tests)
+}
+
 pub(super) fn steps(rows: &[ResultRow]) -> Table {
-    table(&STEP_COLUMNS, rows.iter().filter_map(ResultRow::as_step))
+    let steps = || rows.iter().filter_map(ResultRow::as_step);
+    with_jobs(table(&STEP_COLUMNS, steps()), steps().map(|step| &step.job))
+}
+
+pub(super) fn test_results(rows: &[ResultRow]) -> Table {
+    let tests = || rows.iter().filter_map(ResultRow::as_test);
+    with_jobs(table(&TEST_RESULT_COLUMNS, tests()), tests().map(|test| &test.job))
+}
+
+/// Adds the fields of each row's job.
+fn with_jobs<'a>((heading, rows): Table, jobs: impl Iterator<Item = &'a JobFields>) -> Table {
+    let (job_heading, job_rows) = table(&JOB_FIELD_COLUMNS, jobs);
+    ([heading, job_heading].concat(), rows.into_iter().zip(job_rows).map(|(own, job)| [own, job].concat()).collect())
 }
 
 /// Each named group of the query's regexes is a further column.
@@ -121,7 +165,7 @@ pub(super) fn lines(rows: &[ResultRow]) -> Table {
 pub(super) fn groups(grouping: &Grouping, groups: &[Group]) -> Table {
     let keys = grouping.keys.iter().map(|key| key.name.clone());
     let own = Vec::from_iter(keys.chain(grouping.statistics().iter().map(|statistic| statistic.name.clone())));
-    let has_jobs = matches!(grouping.input, RowKind::Lines | RowKind::Steps);
+    let has_jobs = grouping.input.is_part_of_job();
     let is_shown = |(name, _): &Column<Group>| *name != "jobs" || has_jobs;
     let (heading, cells) = table(&Vec::from_iter(GROUP_COLUMNS.into_iter().filter(is_shown)), groups);
     let heading = Vec::from_iter(

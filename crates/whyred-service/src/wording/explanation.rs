@@ -28,7 +28,7 @@ pub struct Section<'a> {
     pub more_jobs: usize,
     /// Sentences about the jobs that this failure cancelled.
     pub consequences: Vec<String>,
-    /// A heading for the failed tests, and the first few of their names.
+    /// A heading for the failed tests, and a line for each of the first few.
     pub tests: Option<(String, Vec<String>)>,
     /// The excerpts, each with its caption and its job.
     pub excerpts: Vec<(String, JobId, &'a [ExcerptLine])>,
@@ -184,29 +184,22 @@ impl<'a> Writer<'a> {
 
     /// Names the matrix values that set the failing jobs apart, as in `Only where os is opensuse; gpu does not matter`.
     fn separation(&self, failure: &Failure) -> Option<String> {
-        let axis = |separator: &Separator| match separator.axis.parse::<usize>() {
-            Ok(position) => format!("value {position}"),
-            Err(_) => (self.quote)(&separator.axis),
-        };
-        let values =
-            |separator: &Separator| separator.values.iter().map(|value| (self.quote)(value)).collect::<Vec<_>>();
-        let condition = |separator: &Separator| match separator.axis.as_str() {
-            "job" => format!("the name has {}", values(separator).join(" or ")),
-            _ => format!("{} is {}", axis(separator), values(separator).join(" or ")),
-        };
-        let conditions: Vec<String> = failure.only_in.iter().map(condition).collect();
-        let idle = failure
-            .regardless_of
-            .iter()
-            .map(|idle| format!("; {} ({}) does not matter", axis(idle), values(idle).join(", ")));
-        (!conditions.is_empty()).then(|| format!("Only where {}{}", conditions.join(" and "), idle.collect::<String>()))
+        let idle = failure.regardless_of.iter().map(|idle| {
+            format!("; {} ({}) does not matter", axis_name(idle, self.quote), quoted_values(idle, self.quote).join(", "))
+        });
+        Some(format!("Only where {}{}", only_where(&failure.only_in, self.quote)?, idle.collect::<String>()))
     }
 
+    /// Lists a job's failed tests, each with its record. A single test is in the title, so it needs a record to be listed.
     fn failed_tests(&self, job: &ExplainedJob) -> Option<(String, Vec<String>)> {
-        let names: Vec<String> = job.failed_tests.iter().take(TESTS_SHOWN).map(|name| (self.quote)(name)).collect();
+        let line = |(position, name): (usize, &String)| match job.test_records.get(position) {
+            Some(record) => format!("{}: {}", (self.quote)(name), record.sentence(self.quote)),
+            None => (self.quote)(name),
+        };
+        let lines: Vec<String> = job.failed_tests.iter().enumerate().take(TESTS_SHOWN).map(line).collect();
         let tests = count(job.failed_test_count as u64, "failed test");
-        let heading = if names.len() < job.failed_test_count { format!("{tests}, the first of them") } else { tests };
-        (job.failed_test_count > 1).then_some((heading, names))
+        let heading = if lines.len() < job.failed_test_count { format!("{tests}, the first of them") } else { tests };
+        (job.failed_test_count > 1 || !job.test_records.is_empty()).then_some((heading, lines))
     }
 
     /// Says when the failure was first and last seen, and between which commits the job turned red.
@@ -287,6 +280,26 @@ impl<'a> Writer<'a> {
     fn name(&self, job: &ExplainedJob) -> String {
         (self.quote)(job.summary.display_name())
     }
+}
+
+/// Words the values that failures are confined to, as in `os is linux or macos and cc is clang`.
+pub fn only_where(separators: &[Separator], quote: &dyn Fn(&str) -> String) -> Option<String> {
+    let condition = |separator: &Separator| {
+        let values = quoted_values(separator, quote).join(" or ");
+        match separator.axis.as_str() {
+            "job" => format!("the name has {values}"),
+            _ => format!("{} is {values}", axis_name(separator, quote)),
+        }
+    };
+    (!separators.is_empty()).then(|| Vec::from_iter(separators.iter().map(condition)).join(" and "))
+}
+
+fn axis_name(separator: &Separator, quote: &dyn Fn(&str) -> String) -> String {
+    separator.axis.parse::<usize>().map_or_else(|_| quote(&separator.axis), |position| format!("value {position}"))
+}
+
+fn quoted_values(separator: &Separator, quote: &dyn Fn(&str) -> String) -> Vec<String> {
+    separator.values.iter().map(|value| quote(value)).collect()
 }
 
 /// Returns the labels of a failure: its class, and its verdict if it has one.

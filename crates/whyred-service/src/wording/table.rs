@@ -1,9 +1,10 @@
-//! Lays groups and steps out as a table of text, which the terminal and the pages each draw.
+//! Lays groups, steps and tests out as a table of text, which the terminal and the pages each draw.
 
 use jiff::Timestamp;
 use serde_json::Value;
+use whyred_model::Conclusion;
 use whyred_query::{Column, ColumnType, Grouping, RowKind, Summary};
-use whyred_store::{Group, StepRow};
+use whyred_store::{Group, JobFields, StepRow, TestRow};
 
 use super::number;
 use super::text::{day, duration, minute, second};
@@ -72,7 +73,7 @@ impl Table {
             add_count(&mut table);
             return table;
         }
-        if matches!(grouping.input, RowKind::Lines | RowKind::Steps) {
+        if grouping.input.is_part_of_job() {
             table.add("jobs", true, groups, |group| number(group.jobs.unwrap_or_default()));
         }
         if grouping.input != RowKind::Groups {
@@ -87,18 +88,37 @@ impl Table {
 
     /// Lays out steps, with bars for their durations.
     pub fn of_steps(steps: &[&StepRow]) -> Self {
-        let mut table = Self::with_bars(steps.iter().map(|step| step.duration), false);
-        table.add("name", false, steps, |step| step.name.clone());
+        let mut table = Self::of_parts(steps, |step| (&step.name, step.conclusion, step.duration));
+        table.add("started", false, steps, |step| step.started.map_or(UNKNOWN.to_owned(), minute));
+        table.add_jobs(&Vec::from_iter(steps.iter().map(|step| &step.job)));
+        table
+    }
+
+    /// Lays out the results of tests, with bars for their durations.
+    pub fn of_test_results(tests: &[&TestRow]) -> Self {
+        let mut table = Self::of_parts(tests, |test| (&test.name, test.conclusion, test.duration));
+        table.add("attempts", true, tests, |test| test.attempts.to_string());
+        table.add("created", false, tests, |test| minute(test.job.created));
+        table.add_jobs(&Vec::from_iter(tests.iter().map(|test| &test.job)));
+        table
+    }
+
+    /// Starts a table with the name, the conclusion and the duration of each step or test.
+    fn of_parts<T>(parts: &[&T], facts: fn(&T) -> (&String, Conclusion, Option<f64>)) -> Self {
+        let mut table = Self::with_bars(parts.iter().map(|part| facts(part).2), false);
+        table.add("name", false, parts, |part| facts(part).0.clone());
         table.key_count = 1;
-        table.add("conclusion", false, steps, |step| step.conclusion.to_string());
-        table.add("duration", true, steps, |step| {
-            step.duration.map_or(UNKNOWN.to_owned(), |seconds| quantity(seconds, ColumnType::Duration))
+        table.add("conclusion", false, parts, |part| facts(part).1.to_string());
+        table.add("duration", true, parts, |part| {
+            facts(part).2.map_or(UNKNOWN.to_owned(), |seconds| quantity(seconds, ColumnType::Duration))
         });
         table.bar_position = table.headings.len();
-        table.add("started", false, steps, |step| step.started.map_or(UNKNOWN.to_owned(), minute));
-        table.add("job", false, steps, |step| step.job.clone().unwrap_or_else(|| NONE.to_owned()));
-        table.add("job id", false, steps, |step| step.job_id.to_string());
         table
+    }
+
+    fn add_jobs(&mut self, jobs: &[&JobFields]) {
+        self.add("job", false, jobs, |job| job.name.clone().unwrap_or_else(|| NONE.to_owned()));
+        self.add("job id", false, jobs, |job| job.job_id.to_string());
     }
 
     /// Starts a table with a row for each figure, and no columns.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
-use whyred_model::{Job, JobId};
+use whyred_model::{Job, JobId, PackedTests};
 use whyred_query::{Field, Prefilter};
 use whyred_triage::{Outline, TimelineId};
 
@@ -137,6 +137,9 @@ pub trait StoreReader {
 
     /// Loads a job with its diagnosis.
     fn job(&self, job: JobNo) -> Result<Arc<Job>>;
+
+    /// Returns the test results of those of these jobs that have any, in any order.
+    fn test_results(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, PackedTests)>>;
 
     /// Announces that these jobs are about to be loaded, so that a remote backend can fetch them in one request.
     fn preload(&self, _jobs: &RoaringBitmap) -> Result<()> {

@@ -19,7 +19,7 @@ use whyred_query::{Expr, Term};
 
 pub use self::hits::{Described, Hit, Match, Window};
 pub use self::order::{Position, SortValue, page};
-pub use self::pipeline::{Group, LineRow, ResultRow, RowPosition, StepRow};
+pub use self::pipeline::{Group, LineRow, ResultRow, RowPosition, StepRow, TestRow, JobFields};
 use self::plan::Plan;
 use self::request::MAX_TERMS_SHOWN;
 pub use self::request::{PageEnd, PipelineLimits, Search};
@@ -50,7 +50,7 @@ pub struct Found {
     /// Where this page ends, if more hits or rows follow.
     pub next: Option<PageEnd>,
     pub groups: Option<Vec<Group>>,
-    /// The lines or steps, if those are the result.
+    /// The lines, steps or tests, if those are the result.
     pub rows: Option<Vec<ResultRow>>,
     /// The result of a final `| count`.
     pub count: Option<u64>,

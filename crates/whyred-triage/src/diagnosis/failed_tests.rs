@@ -35,7 +35,11 @@ pub(super) fn names(lines: &[Line<'_>], regions: &[Region]) -> Vec<String> {
         }
         names.extend(by_tool.into_values().flatten());
     }
-    // Go reports a test as failed if one of its subtests did.
+    without_parents(names.into_iter().collect())
+}
+
+/// Drops each test that has a subtest among the names, since Go reports a test as failed if one of its subtests did.
+pub(super) fn without_parents(names: Vec<String>) -> Vec<String> {
     let parents: IndexSet<&str> = names.iter().filter_map(|name| Some(name.rsplit_once('/')?.0)).collect();
     names.iter().filter(|name| !parents.contains(name.as_str())).take(MAX_TESTS).cloned().collect()
 }

@@ -7,11 +7,13 @@ use whyred_model::{Fault, Job};
 use super::baseline;
 use super::boilerplate::BoilerplateCandidate;
 use super::failed_tests::{self, name_parts};
+use super::false_positives::suppress_retried;
 use super::faults::{self, PossibleFault};
 use super::line::Line;
 use super::log_analysis::LogAnalysis;
 use super::mask::Mask;
 use super::parsed_log::ParsedLog;
+use crate::results::JobTests;
 use crate::rules::Role;
 use crate::{LogText, Related, Rules};
 
@@ -22,15 +24,19 @@ pub(super) struct JobAnalysis<'r> {
 }
 
 impl<'r> JobAnalysis<'r> {
-    /// Analyses both texts of `job`. Lines that the `passing` jobs also print do not count as errors.
+    /// Analyses both texts of `job`. Lines that the `passing` jobs also print do not count as errors, nor do
+    /// the failed attempts of those of its `tests` that passed on a retry.
     pub(super) fn new<L: LogText>(
         rules: &'r Rules,
         job: &Job,
         log: &L,
+        tests: &JobTests,
         passing: &[(&Job, &L)],
         mask: &Mask,
     ) -> Result<Self, L::Error> {
         let mut parsed_log = ParsedLog::of_log(job, log, rules.table())?;
+        let troubled = tests.troubled();
+        suppress_retried(&mut parsed_log.lines, &troubled, rules.table());
         baseline::mark(&mut parsed_log, job, passing)?;
         let of_log = LogAnalysis::new(parsed_log, mask);
 
@@ -39,6 +45,7 @@ impl<'r> JobAnalysis<'r> {
         let baseline_errors: BTreeSet<&str> =
             marked.filter(|line| line.is_in_baseline).map(|line| line.body()).collect();
         let mut annotations = ParsedLog::of_annotations(job, rules.table());
+        suppress_retried(&mut annotations.lines, &troubled, rules.table());
         for line in &mut annotations.lines {
             line.is_in_baseline = baseline_errors.contains(&line.body());
         }
@@ -56,7 +63,7 @@ impl<'r> JobAnalysis<'r> {
         }
     }
 
-    /// Returns the names of the failed tests, from the job's test reports if they list any, or else from its text.
+    /// Returns the failed tests as the job's reports spell them, or if those list none, as its text does.
     pub(super) fn failed_tests(&self, job: &Job) -> Vec<String> {
         match &job.reported_tests[..] {
             [] => failed_tests::names(&self.main().parsed.lines, &self.main().regions),

@@ -105,7 +105,7 @@ pub(super) fn is_vague(line: &Line<'_>) -> bool {
 }
 
 /// Returns the part of a line that is diagnosed: its visible text, cut to a maximum length and trimmed at the end.
-pub(super) fn normalize(text: &str) -> &str {
+pub(crate) fn normalize(text: &str) -> &str {
     // Travis and GitLab hide their markers behind a CR.
     let is_marker = text.starts_with("travis_") || text.starts_with("section_");
     // GitLab's closing message can share its line with the end of a section.

@@ -1,6 +1,6 @@
 //! Diagnoses why one job failed, from its own text and that of related jobs.
 //!
-//! [`diagnose`] runs these stages:
+//! [`examine`] reads the results of the job's tests, and then runs these stages:
 //!
 //! 1. `parsed_log` reads the failed steps and matches each line to a rule.
 //! 2. `false_positives`, `post_failure`, `baseline` and `boilerplate` discount the lines that are not the cause.
@@ -35,16 +35,33 @@ mod termination;
 #[cfg(test)]
 mod tests;
 
-use whyred_model::{CauseKind, Class, Conclusion, Diagnosis, Job, Signature, Source, messages};
+use whyred_model::{CauseKind, Class, Conclusion, Diagnosis, Job, PackedTests, Signature, Source, TestResults, messages};
 
 pub(crate) use self::failed_tests::name_parts;
 use self::job_analysis::JobAnalysis;
+pub(crate) use self::line::normalize as normalize_line;
 use self::mask::Mask;
 pub(crate) use self::parsed_log::ranges_to_examine;
 use self::termination::Termination;
-use crate::{LogText, Related, Rules};
+use crate::results::JobTests;
+use crate::{LogText, Related, Rules, may_have_tests};
 
-/// Returns false for a job that [`diagnose`] is sure to give no diagnosis, so that its log need not be read.
+/// What a job's text says: why the job failed, and how each of its tests fared.
+#[derive(Default)]
+pub struct Examination {
+    /// None unless the job failed, or its outcome is unknown and its text shows a fault.
+    pub diagnosis: Option<Diagnosis>,
+    pub tests: TestResults,
+}
+
+impl Examination {
+    /// Returns the results in their stored form, or None if nothing shows that the job ran tests.
+    pub fn packed_tests(&self) -> Option<PackedTests> {
+        (!self.tests.is_empty()).then(|| PackedTests::new(&self.tests))
+    }
+}
+
+/// Returns false for a job that is sure to get no diagnosis, so that no other job need be read for it.
 pub fn may_have_failed(job: &Job) -> bool {
     let was_stopped = || job.annotations.iter().any(|annotation| termination::class_of(&annotation.message).is_some());
     match job.summary.conclusion {
@@ -54,21 +71,32 @@ pub fn may_have_failed(job: &Job) -> bool {
     }
 }
 
-/// Works out why a job failed: its excerpt, signature, class, faults and failed tests.
-///
-/// Returns `None` unless the job failed, or its outcome is unknown and its text shows a fault. The only errors are
-/// those of reading a log.
-pub fn diagnose<L: LogText>(
+/// Reads the results of a job's tests, and works out why it failed. The only errors are those of reading a log.
+pub fn examine<L: LogText>(rules: &Rules, job: &Job, log: &L, related: &Related<(&Job, &L)>) -> Result<Examination, L::Error> {
+    let mut tests = if may_have_tests(job) { JobTests::read(rules, job, log)? } else { JobTests::default() };
+    let mut diagnosis = if may_have_failed(job) { diagnose(rules, job, log, &tests, related)? } else { None };
+    let spellings = match &mut diagnosis {
+        Some(diagnosis) => std::mem::take(&mut diagnosis.tests),
+        None => job.reported_tests.clone(),
+    };
+    let other_spellings = tests.add_failures(spellings);
+    let (tests, failed) = tests.finish();
+    if let Some(diagnosis) = &mut diagnosis {
+        (diagnosis.tests, diagnosis.test_spellings) = (failed_tests::without_parents(failed), other_spellings);
+    }
+    Ok(Examination { diagnosis, tests })
+}
+
+/// Works out a job's excerpt, signature, class and faults, and its failed tests as its text spells them.
+fn diagnose<L: LogText>(
     rules: &Rules,
     job: &Job,
     log: &L,
+    tests: &JobTests,
     related: &Related<(&Job, &L)>,
 ) -> Result<Option<Diagnosis>, L::Error> {
-    if !may_have_failed(job) {
-        return Ok(None);
-    }
     let mask = Mask::new([job]);
-    let mut analysis = JobAnalysis::new(rules, job, log, &related.passing, &mask)?;
+    let mut analysis = JobAnalysis::new(rules, job, log, tests, &related.passing, &mask)?;
     analysis.discount_boilerplate(rules, related, &mask)?;
     let main = analysis.main();
     if job.summary.conclusion == Conclusion::Unknown && !main.shows_failure() {
@@ -103,7 +131,8 @@ pub fn diagnose<L: LogText>(
     if let Some((base_job, base_log)) = related.on_base
         && !failed_downstream(job)
     {
-        let on_base = JobAnalysis::new(rules, base_job, base_log, &[], &mask)?;
+        let base_tests = JobTests::read(rules, base_job, base_log)?;
+        let on_base = JobAnalysis::new(rules, base_job, base_log, &base_tests, &[], &mask)?;
         diagnosis.on_base = comparison::compare((job, &analysis), &diagnosis, (base_job, &on_base), &mask);
     }
     Ok(Some(diagnosis))

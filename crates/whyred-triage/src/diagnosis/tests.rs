@@ -15,8 +15,8 @@ fn failed_job(name: &str, log: &str) -> Job {
 }
 
 fn diagnosis(rules: &Rules, name: &str, log: &str) -> Diagnosis {
-    let Ok(found) = diagnose(rules, &failed_job(name, log), &log, &Related::default());
-    found.unwrap()
+    let Ok(found) = examine(rules, &failed_job(name, log), &log, &Related::default());
+    found.diagnosis.unwrap()
 }
 
 #[test]
@@ -209,7 +209,7 @@ fn a_test_that_a_passing_job_had_to_retry_still_explains_a_failure() {
     let green = "test gear::ratio ... FAILED\ntest gear::ratio ... ok";
     let passed = failed_job("job", green);
     let related = Related { passing: vec![(&passed, &green)], ..Related::default() };
-    let Ok(found) = diagnose(&Rules::default(), &failed_job("job", red), &red, &related);
+    let Ok(Examination { diagnosis: found, .. }) = examine(&Rules::default(), &failed_job("job", red), &red, &related);
     assert_eq!(found.unwrap().tests, ["gear::ratio"]);
 }
 
@@ -408,6 +408,6 @@ fn the_command_gives_the_class_where_the_line_says_nothing() {
     }
     let mut job = failed_job("job", "gear.c:1:1: error: no teeth");
     job.summary.conclusion = Conclusion::TimedOut;
-    let Ok(found) = diagnose(&Rules::default(), &job, &"gear.c:1:1: error: no teeth", &Related::default());
+    let Ok(Examination { diagnosis: found, .. }) = examine(&Rules::default(), &job, &"gear.c:1:1: error: no teeth", &Related::default());
     assert_eq!(found.unwrap().class, Class::Timeout);
 }

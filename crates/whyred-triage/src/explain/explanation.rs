@@ -6,7 +6,7 @@ use whyred_model::{Class, ExcerptLine, JobId, JobSummary, RunId, Signature};
 
 use super::cause::Cause;
 use super::only_in::Separator;
-use crate::Verdict;
+use crate::{BaseRecord, Verdict};
 
 /// A run's distinct failures, and what happened to each of its jobs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -55,8 +55,11 @@ pub struct ExplainedJob {
     pub exit_meaning: Option<String>,
     pub excerpt: Vec<ExcerptLine>,
     pub failed_test_count: usize,
-    /// The names of the first ten failed tests.
+    /// The names of the first ten failed tests. Those that have failed least on the base branch come first.
     pub failed_tests: Vec<String>,
+    /// How each of those has fared on the base branch. It is empty if the job has no earlier results there.
+    #[serde(default)]
+    pub test_records: Vec<BaseRecord>,
     /// The first errors of a job that passed in spite of them.
     pub tolerated: Vec<ExcerptLine>,
     pub verdict: Option<Verdict>,

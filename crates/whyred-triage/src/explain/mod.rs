@@ -16,10 +16,14 @@ use whyred_model::{
 pub use self::cause::{Cause, causes};
 pub use self::explanation::{ExplainedJob, Failure, RunExplanation};
 pub use self::only_in::Separator;
+pub(crate) use self::only_in::separate;
 use crate::diagnosis::exit;
 use crate::{Evidence, History, KnownIssue, LogText, Verdict, count};
 
 const TESTS_SHOWN: usize = 10;
+/// The jobs of a run share this many earlier jobs for the records of their tests, and each gets a number in this range.
+const JOBS_FOR_RECORDS: usize = 10_000;
+const JOBS_PER_RECORD: (usize, usize) = (50, 1000);
 const TOLERATED_SHOWN: usize = 5;
 const MAX_TOLERATED_BYTES: usize = 1000;
 
@@ -37,8 +41,16 @@ pub fn explain<L: LogText>(
     run.sort_by_key(|(job, _)| (job.summary.created, &job.summary.job, &job.summary.matrix.values, job.summary.id));
     let causes = causes(&run.iter().map(|(job, _)| *job).collect::<Vec<_>>());
     let mut jobs = Vec::new();
+    let has_failed_tests = |job: &Job| job.diagnosis.as_ref().is_some_and(|diagnosis| !diagnosis.tests.is_empty());
+    let share = JOBS_FOR_RECORDS / run.iter().filter(|(job, _)| has_failed_tests(job)).count().max(1);
     for (&(job, log), cause) in run.iter().zip(causes) {
-        jobs.push(ExplainedJob { tolerated: tolerated(job, log)?, ..explain_job(job, cause, history, issues) });
+        let mut explained = ExplainedJob { tolerated: tolerated(job, log)?, ..explain_job(job, cause, history, issues) };
+        if let Some(mut records) = history.base_records(job, share.clamp(JOBS_PER_RECORD.0, JOBS_PER_RECORD.1)) {
+            records.truncate(TESTS_SHOWN);
+            explained.failed_tests = records.iter().map(|record| record.name.clone()).collect();
+            explained.test_records = records;
+        }
+        jobs.push(explained);
     }
     let mut groups: IndexMap<Signature, (&Diagnosis, Vec<&ExplainedJob>)> = IndexMap::new();
     for (explained, (job, _)) in jobs.iter().zip(&run) {
@@ -79,6 +91,7 @@ fn explain_job(job: &Job, cause: Option<Cause>, history: &History, issues: &[Kno
         excerpt: diagnosis.map(|diagnosis| diagnosis.excerpt.clone()).unwrap_or_default(),
         failed_test_count: tests.len(),
         failed_tests: tests.iter().take(TESTS_SHOWN).cloned().collect(),
+        test_records: Vec::new(),
         tolerated: Vec::new(),
         has_empty_log: job.log.as_ref().is_some_and(|log| log.lines == 0),
         verdict: history.verdict(job, issues),
@@ -113,7 +126,7 @@ fn failure(signature: Signature, diagnosis: &Diagnosis, members: &[&ExplainedJob
         has_ended && job.signature != Some(signature)
     };
     let others: Vec<&JobSummary> = run.iter().filter(is_contrast).map(|job| &job.summary).collect();
-    let separation = only_in::separate(&members.iter().map(|job| &job.summary).collect::<Vec<_>>(), &others);
+    let separation = separate(&members.iter().map(|job| &job.summary).collect::<Vec<_>>(), &others);
     Failure {
         signature,
         title: diagnosis.title.clone(),

@@ -23,9 +23,9 @@ pub struct Separator {
 
 /// The axes that explain where a failure occurs, and those that do not.
 #[derive(Default)]
-pub(super) struct Separation {
+pub(crate) struct Separation {
     /// The fewest axes whose values tell the failing jobs from all of their siblings.
-    pub(super) only_in: Vec<Separator>,
+    pub(crate) only_in: Vec<Separator>,
     /// The axes on all of whose values the failure occurs.
     pub(super) regardless_of: Vec<Separator>,
 }
@@ -39,7 +39,7 @@ struct Axis<'a> {
 
 /// Finds the matrix values, or else the words of names, that tell the `failing` jobs from the `others`. Those are the
 /// run's jobs that passed, or failed in another way.
-pub(super) fn separate(failing: &[&JobSummary], others: &[&JobSummary]) -> Separation {
+pub(crate) fn separate(failing: &[&JobSummary], others: &[&JobSummary]) -> Separation {
     let has_matrix = |job: &&JobSummary| !job.matrix.values.is_empty();
     let in_matrix: Vec<&JobSummary> = failing.iter().copied().filter(has_matrix).collect();
     if !in_matrix.is_empty() {

@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use whyred_model::{JobId, PackedTests};
 
 use super::outline::Outline;
 use super::timeline::{Outlines, Timeline, TimelineId, Timelines};
 
 /// The timelines of a fixed set of jobs.
 #[derive(Default)]
-pub struct InMemoryTimelines(HashMap<TimelineId, Arc<[Arc<Outline>]>>);
+pub struct InMemoryTimelines {
+    timelines: HashMap<TimelineId, Arc<[Arc<Outline>]>>,
+    test_results: HashMap<JobId, PackedTests>,
+}
 
 impl InMemoryTimelines {
     /// Puts each of the jobs on its timelines.
@@ -22,19 +26,25 @@ impl InMemoryTimelines {
                 timelines.entry(timeline).or_default().push(job.clone());
             }
         }
-        Self(timelines.into_iter().map(|(timeline, jobs)| (timeline, jobs.into())).collect())
+        let timelines = timelines.into_iter().map(|(timeline, jobs)| (timeline, jobs.into())).collect();
+        Self { timelines, test_results: HashMap::default() }
+    }
+
+    /// Adds the test results of jobs.
+    pub fn with_test_results(self, results: impl IntoIterator<Item = (JobId, PackedTests)>) -> Self {
+        Self { test_results: results.into_iter().collect(), ..self }
     }
 
     /// Returns the jobs of a timeline that started before `time`, and the rest.
     fn split(&self, timeline: TimelineId, time: i64) -> (&[Arc<Outline>], &[Arc<Outline>]) {
-        let jobs = self.0.get(&timeline).map_or(&[][..], |jobs| jobs);
+        let jobs = self.timelines.get(&timeline).map_or(&[][..], |jobs| jobs);
         jobs.split_at(jobs.partition_point(|job| job.created < time))
     }
 }
 
 impl Timelines for InMemoryTimelines {
     fn whole(&self, timeline: TimelineId) -> Arc<[Arc<Outline>]> {
-        self.0.get(&timeline).cloned().unwrap_or_default()
+        self.timelines.get(&timeline).cloned().unwrap_or_default()
     }
 
     fn before(&self, timeline: TimelineId, time: i64) -> Outlines<'_> {
@@ -48,5 +58,9 @@ impl Timelines for InMemoryTimelines {
     fn runs_before(&self, _: Timeline, timeline: TimelineId, time: i64) -> u64 {
         let runs: HashSet<_> = self.split(timeline, time).0.iter().map(|job| job.run_id).collect();
         runs.len() as u64
+    }
+
+    fn test_results(&self, jobs: &[Arc<Outline>]) -> Vec<Option<PackedTests>> {
+        jobs.iter().map(|job| self.test_results.get(&job.id).cloned()).collect()
     }
 }

@@ -66,9 +66,7 @@ impl<'a> History<'a> {
     pub(crate) fn latest_on_base(&self, job: &Outline) -> Option<Arc<Outline>> {
         job.repo.as_ref()?;
         let on_base = self.timelines.before(Timeline::base_branch_of(job)?, job.created);
-        // A pull request from a branch of this name does not test the base branch. Its event can tell that it is one
-        // where its number is unknown.
-        let is_pull_request_event = |event: &str| event.starts_with("pull_request") || event == "merge_request_event";
-        self.other_runs(job, on_base).find(|other| !other.event.as_deref().is_some_and(is_pull_request_event))
+        // A pull request from a branch of this name does not test the base branch.
+        self.other_runs(job, on_base).find(|other| !other.is_of_pull_request())
     }
 }

@@ -93,6 +93,12 @@ impl Outline {
         self.conclusion == Conclusion::Success || self.conclusion.is_red()
     }
 
+    /// Returns true if the job tested a pull request. Its event can tell so where the number is unknown.
+    pub(crate) fn is_of_pull_request(&self) -> bool {
+        let is_such_event = |event: &str| event.starts_with("pull_request") || event == "merge_request_event";
+        self.pr.is_some() || self.event.as_deref().is_some_and(is_such_event)
+    }
+
     /// Returns true if the two outlines are runs of one job.
     pub(crate) fn is_same_job(&self, other: &Self) -> bool {
         let may_share_workflow = self.workflows.is_empty()

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use whyred_model::{Conclusion, Digest, Matrix};
+use whyred_model::{Conclusion, Digest, Matrix, PackedTests};
 
 use super::outline::{Outline, SHORTEST_SHA};
 
@@ -65,6 +65,9 @@ pub trait Timelines {
 
     /// Counts the distinct runs among the jobs that started before `time`. `kind` is the kind of `timeline`.
     fn runs_before(&self, kind: Timeline, timeline: TimelineId, time: i64) -> u64;
+
+    /// Returns the test results of each of these jobs, which came from these timelines.
+    fn test_results(&self, jobs: &[Arc<Outline>]) -> Vec<Option<PackedTests>>;
 }
 
 impl Timeline {

@@ -7,13 +7,15 @@ mod table;
 
 use std::sync::{LazyLock, OnceLock};
 
+use indexmap::IndexMap;
 use serde::Deserialize;
 use whyred_model::Digest;
 
 pub(crate) use self::classes::{class_of_command, class_of_message};
 pub use self::rule::RuleSpec;
-pub(crate) use self::rule::{Role, Rule};
+pub(crate) use self::rule::{Pattern, Role, Rule};
 pub(crate) use self::table::{RuleTable, Scratch};
+use crate::results::{LineSpec, Outcome, RUNNERS, Runner, RunnerTable};
 
 /// The source of the built-in rules.
 const TABLES: [&str; 6] = [
@@ -24,14 +26,15 @@ const TABLES: [&str; 6] = [
     include_str!("../../rules/system.toml"),
     include_str!("../../rules/general.toml"),
 ];
-/// Raise this version with any change to the code that changes a diagnosis, so that stores ask to be reindexed.
-const METHOD_VERSION: u32 = 3;
+/// Raise this version with any change to the code that changes a diagnosis or a test result, so that stores ask to be reindexed.
+const METHOD_VERSION: u32 = 4;
 
 /// The built-in rules together with the user's. They are compiled on first use, so a search never pays for that.
 #[derive(Default)]
 pub struct Rules {
     own: Vec<RuleSpec>,
     table: OnceLock<RuleTable>,
+    runners: OnceLock<RunnerTable>,
 }
 
 impl Rules {
@@ -45,24 +48,45 @@ impl Rules {
             }
             Rule::new(spec.clone(), true).check().map_err(|why| format!("rule `{}`: {why}", spec.name))?;
         }
-        Ok(Self { own, table: OnceLock::new() })
+        Ok(Self { own, ..Self::default() })
     }
 
     /// Returns a hash that differs between any two sets of rules that can give different diagnoses.
     pub fn digest(&self) -> Digest {
         static BUILT_IN: LazyLock<Digest> =
-            LazyLock::new(|| Digest::of_value(&(METHOD_VERSION, TABLES, classes::HINTS)));
+            LazyLock::new(|| Digest::of_value(&(METHOD_VERSION, TABLES, RUNNERS, classes::HINTS)));
         Digest::of_value(&(*BUILT_IN, &self.own))
     }
 
     /// Returns a copy of the rules without their compiled form. Dropping the copy frees whatever it compiled.
     pub fn uncompiled_copy(&self) -> Self {
-        Self { own: self.own.clone(), table: OnceLock::new() }
+        Self { own: self.own.clone(), ..Self::default() }
     }
 
     /// Builds the table now, for a caller that has a thread to spare.
     pub fn prepare(&self) {
         self.table();
+        self.runners();
+    }
+
+    /// Returns the compiled test runners, and builds them on the first call.
+    pub(crate) fn runners(&self) -> &RunnerTable {
+        self.runners.get_or_init(|| RunnerTable::new(self.own_runners()))
+    }
+
+    /// Builds a runner for each tool of which the user's rules name more than failures.
+    fn own_runners(&self) -> Vec<Runner> {
+        let mut runners: IndexMap<String, Runner> = IndexMap::new();
+        for spec in &self.own {
+            let rule = Rule::new(spec.clone(), true);
+            let Some(outcome) = rule.test_outcome() else { continue };
+            let runner = runners.entry(rule.tool().to_owned()).or_default();
+            // Without an `outcome`, a rule of noise says that the test has not failed, whatever came before.
+            runner.retries |= spec.outcome.is_none() && outcome == Outcome::Passed;
+            runner.lines.push(LineSpec::of_rule(spec.pattern.clone(), outcome));
+        }
+        runners.retain(|_, runner| runner.lines.iter().any(|line| line.outcome != Some(Outcome::Failed)));
+        runners.into_values().collect()
     }
 
     /// Returns the compiled rules, and builds them on the first call.

@@ -9,13 +9,14 @@ use whyred_query::Prefilter;
 
 use super::priority::{MAX_PRIORITY, WEAK_KEYWORD};
 use crate::prefix::body;
+use crate::results::Outcome;
 
 /// A rule as it is written. `docs/rules.md` describes each key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RuleSpec {
     pub(crate) name: String,
-    pattern: String,
+    pub(super) pattern: String,
     #[serde(default = "highest_priority")]
     pub(crate) priority: u8,
     #[serde(default)]
@@ -31,6 +32,8 @@ pub struct RuleSpec {
     /// True if the block holds another tool's output, which has the cause.
     #[serde(default)]
     pub(crate) wraps: bool,
+    /// How the test that the group `test` names has ended.
+    pub(crate) outcome: Option<Outcome>,
     pub(crate) example: Option<String>,
 }
 
@@ -84,8 +87,12 @@ fn class<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Class, D::Error> 
 
 impl Rule {
     /// Wraps a spec without compiling or validating its regexes. [`Self::check`] does both.
-    pub(super) fn new(spec: RuleSpec, is_unicode: bool) -> Self {
-        let pattern = |source: &String| Pattern { source: source.clone(), is_unicode, regex: OnceLock::new() };
+    pub(super) fn new(mut spec: RuleSpec, is_unicode: bool) -> Self {
+        if let Some(outcome) = spec.outcome {
+            spec.role = if outcome == Outcome::Failed { spec.role } else { Role::Noise };
+            spec.class = if spec.class == Class::Unknown { Class::Test } else { spec.class };
+        }
+        let pattern = |source: &String| Pattern::new(source.clone(), is_unicode);
         Self {
             pattern: pattern(&spec.pattern),
             followed_by: spec.followed_by.as_ref().map(pattern),
@@ -111,6 +118,16 @@ impl Rule {
     /// Returns true if the rule captures the name of a test.
     pub(crate) fn names_tests(&self) -> bool {
         self.pattern.has_group("test") || self.detail.as_ref().is_some_and(|detail| detail.has_group("test"))
+    }
+
+    /// Returns what a line of this rule says about the test that it names, if it names one.
+    pub(super) fn test_outcome(&self) -> Option<Outcome> {
+        let by_role = match (self.spec.role, self.spec.class) {
+            (Role::Fault, _) => Some(Outcome::Failed),
+            (Role::Noise, Class::Test) => Some(Outcome::Passed),
+            _ => None,
+        };
+        self.spec.outcome.or(by_role).filter(|_| self.pattern.has_group("test"))
     }
 
     /// Returns a `$name` in the rule's title for which its pattern has no group.
@@ -146,6 +163,8 @@ impl Rule {
             Err(format!("a priority runs from 0 to {MAX_PRIORITY}"))
         } else if self.pattern.is_match("") {
             Err("its pattern matches even an empty line".to_owned())
+        } else if self.spec.outcome.is_some() && !self.pattern.has_group("test") {
+            Err("it has an outcome, so its pattern needs a group `test` that names the test".to_owned())
         } else if let Some(name) = self.unknown_group() {
             Err(format!("its title has `${name}`, but its pattern has no such group; `$$` is a dollar sign"))
         } else if !self.spec.example.as_ref().is_none_or(is_shown) {
@@ -157,6 +176,10 @@ impl Rule {
 }
 
 impl Pattern {
+    pub(crate) fn new(source: String, is_unicode: bool) -> Self {
+        Self { source, is_unicode, regex: OnceLock::new() }
+    }
+
     /// Returns true if the regex matches anywhere in `text`.
     pub(crate) fn is_match(&self, text: &str) -> bool {
         self.regex().is_match(text.as_bytes())

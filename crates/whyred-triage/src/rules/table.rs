@@ -48,6 +48,11 @@ pub(crate) struct Scratch {
 }
 
 impl RuleTable {
+    /// Returns the rule for the lines of a failed attempt that a retry has made good.
+    pub(crate) fn rule_of_retried_tests(&self) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.spec.name == "tests/retried")
+    }
+
     /// Indexes the rules. Of two rules with the same priority, the earlier one wins.
     pub(super) fn new(mut rules: Vec<Rule>) -> Self {
         rules.sort_by_key(|rule| Reverse(rule.spec.priority));

@@ -64,7 +64,7 @@ pub(crate) struct GlobalArgs {
 pub(crate) enum Command {
     /// Run the daemon, with its web pages and HTTP API
     Serve(ServeArgs),
-    /// Add logs, run archives, gh output, run pages, GitHub's JSON or JUnit reports
+    /// Add logs, run archives, gh output, run pages, GitHub's JSON or test reports
     Ingest(Box<IngestArgs>),
     /// Fetch the jobs that a CI system has and the store lacks
     #[command(subcommand)]
@@ -77,6 +77,8 @@ pub(crate) enum Command {
     Explain(Box<ExplainArgs>),
     /// Rank failures by the runs that they hit, or by the minutes that they cost
     Failures(FailuresArgs),
+    /// Rank tests by how often they fail, and say which are broken, flaky or fixed
+    Tests(TestsArgs),
     /// Print a job's log
     Log(LogArgs),
     /// Keep queries under a name
@@ -249,6 +251,44 @@ pub(crate) enum FailureRank {
     Runs,
     Jobs,
     Minutes,
+}
+
+#[derive(Args)]
+pub(crate) struct TestsArgs {
+    /// Only count jobs that match this query; - for standard input
+    pub(crate) query: Vec<String>,
+    /// Tests to show [default: 20]
+    #[arg(short = 'n', long, value_name = "N")]
+    pub(crate) limit: Option<usize>,
+    /// What to rank them by; flips include passes on a retry
+    #[arg(long, default_value = "failed", ignore_case = true)]
+    pub(crate) sort: TestRank,
+    /// Only show tests in this state
+    #[arg(long, ignore_case = true)]
+    pub(crate) state: Option<TestStateName>,
+    /// Only show tests whose names have this text
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) name: Option<String>,
+    /// How to print them; csv and jsonl give every test, unless -n is given
+    #[arg(long, default_value = "text", ignore_case = true)]
+    pub(crate) format: SearchFormat,
+}
+
+// What `tests` ranks by.
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum TestRank {
+    Failed,
+    Flips,
+    Duration,
+}
+
+// The states that `tests` can select.
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum TestStateName {
+    Broken,
+    Flaky,
+    Fixed,
+    Passing,
 }
 
 #[derive(Args)]

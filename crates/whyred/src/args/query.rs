@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::{Arg, Command};
 
 /// Returns the arguments with the query's words moved behind a `--`. A query may start with `-`, as `-DFOO=ON` and
-/// `-branch:main` do. So after `search`, `failures` or `delete`, whatever is not one of the command's flags counts as
+/// `-branch:main` do. So after `search`, `failures`, `tests` or `delete`, whatever is not one of the command's flags counts as
 /// the query. clap's own leniency would swallow the flags that follow.
 pub(super) fn separate_from_flags(root: &Command, arguments: Vec<OsString>) -> Vec<OsString> {
     let flags_of = |command| {
@@ -35,10 +35,11 @@ pub(super) fn separate_from_flags(root: &Command, arguments: Vec<OsString>) -> V
         let text = argument.to_string_lossy();
         match (width(&flags, &text), &mut query) {
             (Some(width), _) => kept.extend([argument].into_iter().chain(rest.by_ref().take(width - 1)).cloned()),
-            (None, None) if ["search", "failures", "delete"].contains(&&*text) => {
+            (None, None) if ["search", "failures", "tests", "delete"].contains(&&*text) => {
                 match &*text {
                     "delete" => flags = flags_of("delete").collect(),
                     "failures" => flags.extend(flags_of("failures")),
+                    "tests" => flags.extend(flags_of("tests")),
                     _ => {}
                 }
                 kept.push(argument.clone());

@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use whyred_server::Lookup;
-use whyred_service::{ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest};
+use whyred_service::{ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest, TestsReply, TestsRequest};
 
 use crate::config::Settings;
 use crate::exit_status::ExitStatus;
@@ -40,6 +40,10 @@ impl Lookup for ReconnectingLookup {
     }
 
     fn failures(&self, request: &FailuresRequest) -> Answer<FailuresReply> {
+        self.call(request.clone())
+    }
+
+    fn tests(&self, request: &TestsRequest) -> Answer<TestsReply> {
         self.call(request.clone())
     }
 

@@ -19,6 +19,7 @@ mod serve;
 mod status;
 mod sync;
 mod tee;
+mod test_ranking;
 mod token;
 
 pub(crate) use self::backup::backup;
@@ -38,4 +39,5 @@ pub(crate) use self::search::search;
 pub(crate) use self::serve::serve;
 pub(crate) use self::status::status;
 pub(crate) use self::sync::sync;
+pub(crate) use self::test_ranking::tests;
 pub(crate) use self::token::token;

@@ -58,6 +58,7 @@ impl Settings {
             max_live_line_size: ingest.max_live_line_size.as_u64(),
             max_live_logs: ingest.max_live_logs,
             max_report_size: ingest.max_report_size.as_u64(),
+            max_test_cases: ingest.max_test_cases,
             max_xml_depth: ingest.max_xml_depth,
             max_yaml_aliases: ingest.max_yaml_aliases,
         };

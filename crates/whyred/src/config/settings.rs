@@ -135,6 +135,8 @@ pub(super) struct IngestSettings {
     #[serde(deserialize_with = "size")]
     pub(super) max_report_size: ByteSize,
     #[serde(deserialize_with = "positive")]
+    pub(super) max_test_cases: usize,
+    #[serde(deserialize_with = "positive")]
     pub(super) max_xml_depth: usize,
     #[serde(deserialize_with = "positive")]
     pub(super) max_yaml_aliases: usize,
@@ -177,6 +179,7 @@ impl Default for IngestSettings {
             max_live_line_size: ByteSize(read.max_live_line_size),
             max_live_logs: read.max_live_logs,
             max_report_size: ByteSize(read.max_report_size),
+            max_test_cases: read.max_test_cases,
             max_xml_depth: read.max_xml_depth,
             max_yaml_aliases: read.max_yaml_aliases,
         }

@@ -10,6 +10,7 @@ mod report;
 mod search;
 mod style;
 mod table;
+mod test_ranking;
 
 use std::fmt::Write;
 
@@ -19,6 +20,7 @@ use self::style::{BOLD, DIM};
 pub(crate) use whyred_service::wording::{count, day, duration, minute, number, sanitized, size};
 
 pub(crate) use self::failures::failures_reply;
+pub(crate) use self::test_ranking::tests_reply;
 pub(crate) use self::lines::matching_parts;
 pub(crate) use self::output::{ClosedPipe, Output, has_colour, written};
 pub(crate) use self::report::ingest_report;

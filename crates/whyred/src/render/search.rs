@@ -47,7 +47,7 @@ pub(crate) fn search_reply(reply: &SearchReply, output: &Output) -> Result<()> {
     Ok(())
 }
 
-/// Renders a reply's groups, lines, steps or jobs, with a blank line after them. Also returns how many there are.
+/// Renders a reply's groups, lines, steps, tests or jobs, with a blank line after them. Also returns how many there are.
 fn result(reply: &SearchReply, width: usize) -> (String, u64) {
     let stages = &reply.query.typed().stages;
     let rows = reply.rows.as_deref().unwrap_or_default();
@@ -61,6 +61,10 @@ fn result(reply: &SearchReply, width: usize) -> (String, u64) {
         (RowKind::Steps, _) => {
             let steps = Table::of_steps(&Vec::from_iter(rows.iter().filter_map(ResultRow::as_step)));
             (table::draw(&steps, false, width) + "\n", rows.len())
+        }
+        (RowKind::Tests, _) => {
+            let tests = Table::of_test_results(&Vec::from_iter(rows.iter().filter_map(ResultRow::as_test)));
+            (table::draw(&tests, false, width) + "\n", rows.len())
         }
         (RowKind::Jobs | RowKind::Groups | RowKind::Count, _) => {
             let mut text = String::new();

@@ -9,7 +9,7 @@ use reqwest::blocking::{Body, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use whyred_ingester::{Appended, IngestReport};
 use whyred_service::{
-    AppendRequest, DeleteReply, DeleteRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange,
+    AppendRequest, DeleteReply, DeleteRequest, ExplainReply, FailuresReply, FailuresRequest, TestsReply, TestsRequest, LogPage, LogRange,
     NewToken, Reindexed, Result, SavedList, SavedReply, SearchReply, SearchRequest, Service, ServiceError, Status,
     Token, TokenList, TokenRequest,
 };
@@ -57,6 +57,18 @@ impl Operation for FailuresRequest {
 
     fn route(self, daemon: &Remote) -> RequestBuilder {
         daemon.request(Method::GET, &["failures"]).query(&self)
+    }
+}
+
+impl Operation for TestsRequest {
+    type Reply = TestsReply;
+
+    fn run(self, service: &Service) -> Result<Self::Reply> {
+        service.tests(&self)
+    }
+
+    fn route(self, daemon: &Remote) -> RequestBuilder {
+        daemon.request(Method::GET, &["tests"]).query(&self)
     }
 }
 

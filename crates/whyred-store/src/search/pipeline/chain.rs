@@ -62,7 +62,7 @@ struct Sorter<'a> {
 }
 
 impl<'a> Chain<'a> {
-    /// Builds the chain of stages that are neither `lines` nor `steps`. It collects all rows that come out.
+    /// Builds the chain of stages that do not turn jobs into their parts. It collects all rows that come out.
     pub(super) fn new(stages: &'a [Stage], families: &Families, budget: &'a Budget, deadline: Deadline<'a>) -> Self {
         let operator = |(index, stage): (usize, &'a Stage)| {
             let later = &stages[index + 1..];
@@ -78,7 +78,7 @@ impl<'a> Chain<'a> {
                 Stage::Limit(limit) => Operator::Limit(*limit),
                 Stage::Group(own) => grouping(own),
                 Stage::Count => grouping(&ALL_ROWS),
-                Stage::Lines | Stage::Steps => unreachable!("a scan runs these itself"),
+                Stage::Lines | Stage::Steps | Stage::Tests => unreachable!("a scan runs these itself"),
             };
             (operator, ValueNotes::new(stage))
         };
@@ -94,7 +94,7 @@ impl<'a> Chain<'a> {
         }
     }
 
-    /// Builds the chain of a query's last stages. If the result is jobs, lines or steps, it collects one page of them.
+    /// Builds the chain of a query's last stages. If the result is jobs or their parts, it collects one page of them.
     pub(super) fn for_result(
         stages: &'a [Stage],
         families: &Families,

@@ -19,6 +19,8 @@ mod row;
 mod scan;
 mod statistic;
 mod step_reader;
+mod test_rate;
+mod test_reader;
 mod value_notes;
 
 use std::cmp::Reverse;
@@ -30,7 +32,7 @@ use self::budget::Budget;
 pub(super) use self::captures::Capture;
 use self::captures::Families;
 use self::chain::Chain;
-pub use self::output::{Group, LineRow, ResultRow, StepRow};
+pub use self::output::{Group, JobFields, LineRow, ResultRow, StepRow, TestRow};
 pub use self::row::RowPosition;
 use self::row::{Row, Subject};
 use self::scan::Scan;
@@ -67,7 +69,7 @@ fn is_newest_first(search: &Search<'_>) -> bool {
         .stages
         .before_limit()
         .iter()
-        .all(|stage| matches!(stage, Stage::Lines | Stage::Steps | Stage::Where(_)))
+        .all(|stage| stage.expands_jobs() || matches!(stage, Stage::Where(_)))
 }
 
 /// Runs a plan, and the query's stages on the jobs that it finds.

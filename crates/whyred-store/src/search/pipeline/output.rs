@@ -1,4 +1,4 @@
-//! The groups, lines and steps of a reply.
+//! The groups, lines, steps and tests of a reply.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use whyred_model::{Conclusion, JobId, JobSummary, Matrix, NumberedLine, RunId, S
 use whyred_query::{ColumnType, Field, Grouping, LineTooLong, Origin, RowKind};
 
 use super::captures::Families;
-use super::row::{GroupRow, JobStep, Line, Row, Subject, Value};
+use super::row::{GroupRow, JobStep, JobTest, Line, Row, Subject, Value};
 use crate::search::hits::{LinesAround, Match, highlights, quote_around};
 use crate::search::plan::Plan;
 use crate::search::request::{MAX_TERMS_SHOWN, Search};
@@ -30,7 +30,7 @@ pub struct Group {
     /// For a rate, the jobs that `count` is out of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub of: Option<u64>,
-    /// For a group of lines or steps, the distinct jobs that they are from.
+    /// For a group of lines, steps or tests, the distinct jobs that they are from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jobs: Option<u64>,
     /// The distinct runs of those jobs. A group of groups has none.
@@ -46,11 +46,12 @@ pub struct Group {
     pub values: IndexMap<String, Json>,
 }
 
-/// A row of the result of `| lines` or `| steps`.
+/// A row of the result of `| lines`, `| tests` or `| steps`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(untagged)]
 pub enum ResultRow {
     Line(Box<LineRow>),
+    Test(Box<TestRow>),
     Step(Box<StepRow>),
 }
 
@@ -97,9 +98,32 @@ pub struct StepRow {
     pub exit_code: Option<i64>,
     /// The step's first and last line in the log.
     pub lines: Option<[u64; 2]>,
+    #[serde(flatten)]
+    pub job: JobFields,
+}
+
+/// The result of a test, with the fields of its job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TestRow {
+    pub name: String,
+    /// How its last attempt ended: `success`, `failure` or `skipped`.
+    pub conclusion: Conclusion,
+    /// The duration of its last attempt, in seconds.
+    #[serde(serialize_with = "serialize_number")]
+    pub duration: Option<f64>,
+    /// How often it was started. A success with more than 1 has passed on a retry.
+    pub attempts: u16,
+    #[serde(flatten)]
+    pub job: JobFields,
+}
+
+/// The fields of the job that a step or a test belongs to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobFields {
     pub job_id: JobId,
     pub run_id: RunId,
-    pub job: Option<String>,
+    #[serde(rename = "job")]
+    pub name: Option<String>,
     pub job_conclusion: Conclusion,
     #[schema(value_type = String, format = DateTime)]
     pub created: Timestamp,
@@ -138,7 +162,7 @@ impl Group {
                 .collect(),
             count: group.count,
             of: group.of,
-            jobs: matches!(grouping.input, RowKind::Lines | RowKind::Steps).then_some(group.jobs),
+            jobs: grouping.input.is_part_of_job().then_some(group.jobs),
             runs: (grouping.input != RowKind::Groups).then_some(group.runs),
             first_seen: time(first),
             last_seen: time(last),
@@ -154,6 +178,10 @@ impl ResultRow {
 
     pub fn as_step(&self) -> Option<&StepRow> {
         if let Self::Step(step) = self { Some(step) } else { None }
+    }
+
+    pub fn as_test(&self) -> Option<&TestRow> {
+        if let Self::Test(test) = self { Some(test) } else { None }
     }
 }
 
@@ -175,7 +203,6 @@ impl LineRow {
 
 impl StepRow {
     fn new(JobStep { step, job, .. }: JobStep) -> Self {
-        let job = JobSummary::clone(&job);
         Self {
             name: step.name,
             conclusion: step.conclusion,
@@ -183,9 +210,25 @@ impl StepRow {
             duration: step.duration,
             exit_code: step.exit_code,
             lines: step.lines,
+            job: JobFields::new(&job),
+        }
+    }
+}
+
+impl TestRow {
+    fn new(JobTest { result, job, .. }: JobTest) -> Option<Self> {
+        let (conclusion, duration) = (result.outcome.conclusion(), result.seconds());
+        Some(Self { name: result.name, conclusion, duration, attempts: result.attempts, job: JobFields::new(&*job?) })
+    }
+}
+
+impl JobFields {
+    fn new(job: &JobSummary) -> Self {
+        let job = job.clone();
+        Self {
             job_id: job.id,
             run_id: job.run_id,
-            job: job.job,
+            name: job.job,
             job_conclusion: job.conclusion,
             created: job.created,
             repo: job.repo,
@@ -207,7 +250,7 @@ impl StepRow {
     }
 }
 
-/// Converts one page of lines or steps. `contexts` is what [`contexts`] has returned for them.
+/// Converts one page of lines, steps or tests. `contexts` is what [`contexts`] has returned for them.
 pub(super) fn rows(
     search: &Search<'_>,
     plan: &mut Plan<'_>,
@@ -224,6 +267,10 @@ pub(super) fn rows(
             Subject::Line(job, line) => (job, line),
             Subject::Step(_, step) => {
                 converted.push(ResultRow::Step(Box::new(StepRow::new(*step))));
+                continue;
+            }
+            Subject::Test(_, test) => {
+                converted.extend(TestRow::new(test).map(|row| ResultRow::Test(Box::new(row))));
                 continue;
             }
             Subject::Job(_) | Subject::Group(_) => continue,
@@ -278,7 +325,7 @@ pub(super) fn contexts(snapshot: &Snapshot<'_>, search: &Search<'_>, rows: &[Row
                 let (_, log) = last_log.insert((job.row.no, log));
                 quote_around(log, line.number, search.context, search.deadline, |_| {})?
             }
-            Subject::Job(_) | Subject::Line(..) | Subject::Step(..) | Subject::Group(_) => LinesAround::default(),
+            Subject::Job(_) | Subject::Line(..) | Subject::Step(..) | Subject::Test(..) | Subject::Group(_) => LinesAround::default(),
         };
         bytes += before.iter().chain(&after).map(|line| size_of::<NumberedLine>() + line.text.len()).sum::<usize>();
         contexts.push((before, after));

@@ -1,12 +1,13 @@
 //! `rate by`: counts the matching jobs out of all those that ran to an end.
 
 use foldhash::HashMap;
+use roaring::RoaringBitmap;
 use whyred_model::Conclusion;
 use whyred_query::{Column, Expr, Grouping, Origin, Stage};
 
 use super::budget::Budget;
-use super::indexed_groups;
-use super::row::{GroupRow, Subject};
+use super::{indexed_groups, test_rate};
+use super::row::{GroupRow, Subject, Value};
 use super::scan::Scan;
 use crate::search::plan::{Consumer, Outcome, Plan};
 use crate::search::request::Search;
@@ -44,34 +45,72 @@ pub(super) fn groups(
             .collect())
     };
     let matching: Vec<GroupRow> = count(grouping, &matched, true)?;
-    let is_capture = |key: &Column| key.origin == Origin::Capture;
-    if grouping.keys.iter().any(is_capture) && only_asks_for_captures(&search.query.filter, grouping) {
-        // Every job with such a value matches, so each value is counted out of all jobs that share the other keys.
-        let others = Grouping {
-            keys: grouping.keys.iter().filter(|key| !is_capture(key)).cloned().collect(),
-            ..grouping.clone()
+    // If every job with a captured value matches, each value is counted out of all jobs that share the other keys.
+    let ignores_captures = grouping.keys.iter().any(is_capture) && only_asks_for_captures(&search.query.filter, grouping);
+    let is_shared = |key: &Column| !(ignores_captures && is_capture(key));
+    let mut groups = if ignores_captures {
+        let totals = Totals::new(grouping, &is_shared, &population, &mut count)?;
+        matching.into_iter().map(|group| GroupRow { of: totals.of(&group), ..group }).collect()
+    } else {
+        let mut matching = HashMap::from_iter(matching.into_iter().map(|group| (group.key.clone(), group)));
+        let rated = |GroupRow { key, count, .. }| GroupRow {
+            of: Some(count),
+            ..matching.remove(&key).unwrap_or(GroupRow { key, ..GroupRow::default() })
         };
-        let totals =
-            HashMap::from_iter(count(&others, &population, false)?.into_iter().map(|group| (group.key, group.count)));
-        let rated = |group: GroupRow| {
-            let own = group
-                .key
-                .iter()
-                .zip(&grouping.keys)
-                .filter(|(_, key)| !is_capture(key))
-                .map(|(value, _)| value.clone());
-            GroupRow { of: totals.get(&Vec::from_iter(own)).copied(), ..group }
-        };
-        return Ok(matching.into_iter().map(rated).collect());
-    }
-    let mut matching = HashMap::from_iter(matching.into_iter().map(|group| (group.key.clone(), group)));
-    let rated = |GroupRow { key, count, .. }| GroupRow {
-        of: Some(count),
-        ..matching.remove(&key).unwrap_or(GroupRow { key, ..GroupRow::default() })
+        Vec::from_iter(count(grouping, &population, false)?.into_iter().map(rated))
     };
-    let groups = Vec::from_iter(count(grouping, &population, false)?.into_iter().map(rated));
-    warnings.extend(full_rates_warning(grouping, &groups));
+    if let Some(position) = grouping.rated_test() {
+        let test_of = |group: &GroupRow| if let Some(Value::Text(name)) = &group.key[position] { Some(name.clone()) } else { None };
+        let names = Vec::from_iter(groups.iter().filter_map(test_of));
+        let jobs = test_rate::jobs_that_ran(snapshot, search, &population, names.iter().map(|name| &**name), warnings)?;
+        // Most tests run in the same jobs, which are then counted once.
+        let mut known: Vec<(&RoaringBitmap, Totals)> = Vec::new();
+        let is_shared = |key: &Column| is_shared(key) && *key != grouping.keys[position];
+        for group in &mut groups {
+            let Some(ran) = test_of(group).map(|name| &jobs[&*name]) else { continue };
+            search.deadline.for_hits().check()?;
+            let index = match known.iter().rposition(|(other, _)| *other == ran) {
+                Some(index) => index,
+                None => {
+                    known.push((ran, Totals::new(grouping, &is_shared, &ran.clone().into(), &mut count)?));
+                    known.len() - 1
+                }
+            };
+            group.of = group.of.max(known[index].1.of(group));
+        }
+    }
+    warnings.extend(full_rates_warning(grouping, &groups).filter(|_| !ignores_captures));
     Ok(groups)
+}
+
+/// The number of jobs for each combination of the values of some of a grouping's keys.
+struct Totals {
+    /// The positions of those keys.
+    positions: Vec<usize>,
+    counts: HashMap<Vec<Option<Value>>, u64>,
+}
+
+impl Totals {
+    /// Counts these jobs by the keys for which `is_shared` holds.
+    fn new(
+        grouping: &Grouping,
+        is_shared: &dyn Fn(&Column) -> bool,
+        jobs: &JobSet,
+        count: &mut impl FnMut(&Grouping, &JobSet, bool) -> Result<Vec<GroupRow>>,
+    ) -> Result<Self> {
+        let shared = grouping.keys.iter().cloned().enumerate().filter(|(_, key)| is_shared(key));
+        let (positions, keys) = shared.unzip();
+        let groups = count(&Grouping { keys, ..grouping.clone() }, jobs, false)?;
+        Ok(Self { positions, counts: groups.into_iter().map(|group| (group.key, group.count)).collect() })
+    }
+
+    fn of(&self, group: &GroupRow) -> Option<u64> {
+        self.counts.get(&Vec::from_iter(self.positions.iter().map(|&position| group.key[position].clone()))).copied()
+    }
+}
+
+fn is_capture(key: &Column) -> bool {
+    key.origin == Origin::Capture
 }
 
 /// Returns true if the filter, apart from where and when to look, is only regexes that have a group among the keys.
@@ -87,7 +126,8 @@ fn only_asks_for_captures(filter: &Expr, grouping: &Grouping) -> bool {
 
 /// Warns if a key is one that only failed jobs have, and each of its values therefore has a rate of 100%.
 fn full_rates_warning(grouping: &Grouping, groups: &[GroupRow]) -> Option<String> {
-    let (position, key) = grouping.keys.iter().enumerate().find(|(_, key)| key.is_diagnosed())?;
+    let is_of_failures = |&(position, key): &(usize, &Column)| key.is_diagnosed() && Some(position) != grouping.rated_test();
+    let (position, key) = grouping.keys.iter().enumerate().find(is_of_failures)?;
     let mut with_value = groups.iter().filter(|group| group.key[position].is_some()).peekable();
     with_value.peek()?;
     with_value.all(|group| group.of == Some(group.count)).then(|| {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use whyred_model::{JobId, JobSummary, Source, Step};
+use whyred_model::{JobId, JobSummary, Source, Step, TestResult};
 use whyred_query::{Column, ColumnType, Field, Measure, Origin, TextColumn, parse_number};
 
 use super::captures::Captured;
@@ -44,6 +44,7 @@ pub(super) enum Subject {
     Job(Rc<JobValues>),
     Line(Rc<JobValues>, Line),
     Step(Rc<JobValues>, Box<JobStep>),
+    Test(Rc<JobValues>, JobTest),
     Group(Box<GroupRow>),
 }
 
@@ -65,6 +66,14 @@ pub(super) struct JobStep {
     pub(super) position: u64,
     pub(super) step: Step,
     pub(super) job: Rc<JobSummary>,
+}
+
+/// The result of a test, with its position among those of its job.
+pub(super) struct JobTest {
+    pub(super) position: u64,
+    pub(super) result: TestResult,
+    /// The job is only loaded if the reply lists tests.
+    pub(super) job: Option<Rc<JobSummary>>,
 }
 
 /// A group of rows.
@@ -91,7 +100,7 @@ pub struct RowPosition {
     pub(super) sorted_by: Vec<Sorted>,
     pub(super) created: i64,
     pub(super) job: JobId,
-    /// The row's place within its job: true for a line of the log, and the number of the line or of the step.
+    /// The row's place within its job: true for a line of the log, and the number of the line, the step or the test.
     pub(super) place: (bool, u64),
 }
 
@@ -140,10 +149,15 @@ impl Row {
         Self { subject, captured, sorted_by: Vec::new() }
     }
 
+    /// Makes the row of a step or a test of this row's job.
+    pub(super) fn part(&self, subject: Subject) -> Self {
+        Self { subject, captured: self.captured.clone(), sorted_by: self.sorted_by.clone() }
+    }
+
     /// Returns the row's job. A group has none.
     pub(super) fn job(&self) -> Option<&Rc<JobValues>> {
         match &self.subject {
-            Subject::Job(job) | Subject::Line(job, _) | Subject::Step(job, _) => Some(job),
+            Subject::Job(job) | Subject::Line(job, _) | Subject::Step(job, _) | Subject::Test(job, _) => Some(job),
             Subject::Group(_) => None,
         }
     }
@@ -163,8 +177,12 @@ impl Row {
             (Subject::Step(_, own), Origin::StepName) => Some(Value::Text(own.step.name.as_str().into())),
             (Subject::Step(_, own), Origin::StepConclusion) => Some(Value::Text(own.step.conclusion.name().into())),
             (Subject::Step(_, own), Origin::StepDuration) => own.step.duration.map(Value::Number),
+            (Subject::Test(_, own), Origin::TestName) => Some(Value::Text(own.result.name.as_str().into())),
+            (Subject::Test(_, own), Origin::TestConclusion) => Some(Value::Text(own.result.outcome.conclusion().name().into())),
+            (Subject::Test(_, own), Origin::TestDuration) => own.result.seconds().map(Value::Number),
+            (Subject::Test(_, own), Origin::TestAttempts) => number(own.result.attempts.into()),
             (_, Origin::Time) => self.own_time().map(time),
-            (Subject::Job(job) | Subject::Line(job, _) | Subject::Step(job, _), origin) => return job.values(origin),
+            (Subject::Job(job) | Subject::Line(job, _) | Subject::Step(job, _) | Subject::Test(job, _), origin) => return job.values(origin),
         };
         one.into_iter().collect()
     }
@@ -174,7 +192,7 @@ impl Row {
         let time = match &self.subject {
             Subject::Line(_, line) => line.time,
             Subject::Step(_, own) => own.step.started,
-            Subject::Job(_) | Subject::Group(_) => None,
+            Subject::Job(_) | Subject::Test(..) | Subject::Group(_) => None,
         };
         time.map(Timestamp::as_microsecond)
     }
@@ -200,6 +218,7 @@ impl Row {
         let place = match &self.subject {
             Subject::Line(_, line) => (line.outside_log.is_none(), line.number),
             Subject::Step(_, own) => (false, own.position),
+            Subject::Test(_, own) => (false, own.position),
             Subject::Job(_) | Subject::Group(_) => (false, 0),
         };
         let job = &self.job()?.row;
@@ -211,6 +230,7 @@ impl Row {
         let own = match &self.subject {
             Subject::Line(_, line) => line.text.iter().chain(&line.pattern).map(|text| text.len()).sum(),
             Subject::Step(_, own) => ROW_BYTES + own.step.name.len(),
+            Subject::Test(_, own) => own.result.name.len(),
             Subject::Job(_) | Subject::Group(_) => 0,
         };
         let sort_texts = self

@@ -1,4 +1,4 @@
-//! Turns matching jobs into rows of jobs, lines or steps, and pushes those through the query's stages.
+//! Turns matching jobs into rows of jobs, lines, steps or tests, and pushes those through the query's stages.
 
 use std::cmp::Reverse;
 use std::ops::ControlFlow;
@@ -16,6 +16,7 @@ use super::line_reader::LineReader;
 use super::piece::{Event, LineParts};
 use super::row::{Row, RowPosition, Subject};
 use super::step_reader::{JOBS_LOADED, step_names, steps_of};
+use super::test_reader::TestReader;
 use crate::search::plan::{Consumer, Context, Outcome, Plan};
 use crate::search::request::Search;
 use crate::{JobRow, Result, Snapshot, StoreError};
@@ -29,6 +30,7 @@ const MIN_MATCHES_BEFORE_JOINING: usize = 16_384;
 
 const NO_LINES: &str = "these jobs have no matching line: they match by their names or fields, or have no log";
 const NO_STEPS: &str = "no steps are known for these jobs: their logs show none, and no API listed them";
+const NO_TESTS: &str = "no test is named for these jobs: their logs list none, and they have no report";
 
 /// Feeds a pipeline while its plan runs.
 pub(super) struct Scan<'a> {
@@ -39,14 +41,16 @@ pub(super) struct Scan<'a> {
     families: Families,
     /// True if the rows of jobs need their captures.
     jobs_have_captures: bool,
-    /// The stages before `lines` or `steps`, or all stages if there is neither.
+    /// The stages before the one that turns jobs into their parts, or all stages if there is none.
     job_chain: Chain<'a>,
     /// What each job becomes, with the stages that follow.
     expansion: Option<(Expansion, Chain<'a>)>,
     /// The end of the page before, if the rows up to there need not be made again.
     resumes_after: Option<&'a RowPosition>,
-    /// True once a job has been turned into its lines or steps.
+    /// True once a job has been turned into its parts.
     has_expanded: bool,
+    /// The number of jobs that were turned into tests, but whose passes are not all named.
+    jobs_lacking_passes: u64,
 }
 
 /// The row of a job, and that job.
@@ -57,6 +61,7 @@ type RowOfJob<'r> = (&'r Row, &'r Rc<JobValues>);
 enum Expansion {
     Lines { parts: LineParts, needs_steps: bool },
     Steps { needs_times: bool },
+    Tests { needs_jobs: bool },
 }
 
 impl<'a> Scan<'a> {
@@ -68,7 +73,7 @@ impl<'a> Scan<'a> {
         budget: &'a Budget,
     ) -> Self {
         let stages = &search.query.stages;
-        let split = stages.iter().position(|stage| matches!(stage, Stage::Lines | Stage::Steps));
+        let split = stages.iter().position(Stage::expands_jobs);
         let (on_jobs, later) = stages.split_at(split.unwrap_or(stages.len()));
         // A reply's lines show every named group, and the name of their job.
         let shows_lines = stages.result() == RowKind::Lines;
@@ -86,6 +91,9 @@ impl<'a> Scan<'a> {
                     let text = shows_lines || reads(Origin::Text);
                     let parts = LineParts { time: shows_lines || reads_time, text, pattern: reads(Origin::Pattern) };
                     Expansion::Lines { parts, needs_steps: reads(Origin::StepName) }
+                } else if *stage == Stage::Tests {
+                    scan.jobs_have_captures = !scan.families.is_empty();
+                    Expansion::Tests { needs_jobs: stages.result() == RowKind::Tests }
                 } else {
                     scan.jobs_have_captures = !scan.families.is_empty();
                     Expansion::Steps {
@@ -134,6 +142,7 @@ impl<'a> Scan<'a> {
             expansion: None,
             resumes_after: None,
             has_expanded: false,
+            jobs_lacking_passes: 0,
         }
     }
 
@@ -182,7 +191,17 @@ impl<'a> Scan<'a> {
         }
         let Some((expansion, chain)) = self.expansion else { return Ok(self.job_chain) };
         if self.has_expanded && self.search.after.is_none() && chain.has_had_no_rows() {
-            warnings.push(if matches!(expansion, Expansion::Lines { .. }) { NO_LINES } else { NO_STEPS }.to_owned());
+            let reason = match expansion {
+                Expansion::Lines { .. } => NO_LINES,
+                Expansion::Steps { .. } => NO_STEPS,
+                Expansion::Tests { .. } => NO_TESTS,
+            };
+            warnings.push(reason.to_owned());
+        } else if self.jobs_lacking_passes > 0 {
+            warnings.push(format!(
+                "the logs of {} leave out tests that passed, so those have no rows; `rate by test` estimates them",
+                whyred_triage::count(self.jobs_lacking_passes, "job")
+            ));
         }
         Ok(chain)
     }
@@ -223,13 +242,14 @@ impl<'a> Scan<'a> {
         })
     }
 
-    /// Turns rows of jobs into lines or steps, and pushes those through the stages that follow.
+    /// Turns rows of jobs into their parts, and pushes those through the stages that follow.
     fn expand(&mut self, rows: Vec<Row>, context: &mut Context<'_>) -> Result<ControlFlow<()>> {
         let rows = Vec::from_iter(rows.iter().filter_map(|row| Some((row, row.job()?))));
         self.has_expanded |= !rows.is_empty();
         match self.expansion {
             Some((Expansion::Lines { parts, needs_steps }, _)) => self.push_lines(&rows, parts, needs_steps, context),
             Some((Expansion::Steps { needs_times }, _)) => self.push_steps(&rows, needs_times, context),
+            Some((Expansion::Tests { needs_jobs }, _)) => self.push_tests(&rows, needs_jobs, context),
             None => Ok(ControlFlow::Continue(())),
         }
     }
@@ -284,12 +304,24 @@ impl<'a> Scan<'a> {
                 rows.iter().zip(steps_of(self.snapshot, &jobs, needs_times, self.search.deadline)?)
             {
                 let steps = context.unreadable.or_nothing(job.row.no, steps)?;
-                let step_row = |step| Row {
-                    subject: Subject::Step(job.clone(), Box::new(step)),
-                    captured: row.captured.clone(),
-                    sorted_by: row.sorted_by.clone(),
-                };
+                let step_row = |step| row.part(Subject::Step(job.clone(), Box::new(step)));
                 if chain.push_all(steps.into_iter().map(step_row))?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn push_tests(&mut self, rows: &[RowOfJob<'_>], needs_jobs: bool, context: &mut Context<'_>) -> Result<ControlFlow<()>> {
+        let Some((_, chain)) = &mut self.expansion else { return Ok(ControlFlow::Continue(())) };
+        for rows in rows.chunks(JOBS_LOADED) {
+            let reader = TestReader::new(self.snapshot, &rows.iter().map(|(_, job)| job.row.no).collect(), needs_jobs)?;
+            for &(row, job) in rows {
+                self.search.deadline.check()?;
+                self.jobs_lacking_passes += u64::from(reader.lacks_passes(job.row.no));
+                let tests = context.unreadable.or_nothing(job.row.no, reader.tests_of(job.row.no))?;
+                if chain.push_all(tests.into_iter().map(|test| row.part(Subject::Test(job.clone(), test))))?.is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
             }

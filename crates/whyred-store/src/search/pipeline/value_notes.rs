@@ -44,7 +44,7 @@ impl<'a> ValueNotes<'a> {
                     of_numbers.map(|comparison| &comparison.column).filter(|column| column.kind.may_be_number()),
                 );
             }
-            Stage::Lines | Stage::Steps | Stage::Count | Stage::Sort(_) | Stage::Limit(_) => {}
+            Stage::Lines | Stage::Steps | Stage::Tests | Stage::Count | Stage::Sort(_) | Stage::Limit(_) => {}
         }
         let mut columns: Vec<LeftOut<'_>> = Vec::new();
         for column in wanted {

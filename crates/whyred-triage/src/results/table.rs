@@ -1,0 +1,129 @@
+//! Finds the runner that printed a line. Every line of every log is looked up, so all built-in patterns are one lazy
+//! DFA, which gives up on most lines within a few bytes. A pattern's own regex is compiled once a line needs its groups.
+
+use object_pool::{Pool, Reusable};
+use regex_automata::hybrid::dfa::{Cache, DFA};
+use regex_automata::nfa::thompson::{self, WhichCaptures};
+use regex_automata::util::syntax;
+use regex_automata::{Anchored, Input};
+use serde::Deserialize;
+
+use super::runner::{Event, LineSpec, Runner};
+use crate::rules::Pattern;
+
+/// The source of the built-in runners.
+pub(crate) const RUNNERS: &str = include_str!("../../rules/runners.toml");
+/// The most memory that the states of the DFA take on one thread.
+const DFA_CACHE_BYTES: usize = 4 << 20;
+
+/// All runners in force. It can be shared between threads.
+pub(crate) struct RunnerTable {
+    pub(super) runners: Vec<Runner>,
+    /// The lines that the DFA finds, by its number for their patterns.
+    anchored: Vec<LineRule>,
+    /// The lines of the user's rules, which can match anywhere in a line and come first.
+    own: Vec<LineRule>,
+    /// For each runner, the lines that are only tried during its sessions.
+    in_session: Vec<Vec<LineRule>>,
+    dfa: DFA,
+    caches: Pool<Cache>,
+}
+
+/// The regex of one line of one runner.
+struct LineRule {
+    runner: usize,
+    line: usize,
+    pattern: Pattern,
+}
+
+/// Looks lines up in a [`RunnerTable`], on one thread.
+pub(super) struct Classifier<'t> {
+    table: &'t RunnerTable,
+    cache: Reusable<'t, Cache>,
+}
+
+/// A line that a runner has printed.
+pub(super) struct RunnerLine<'t> {
+    /// The index of the runner in its table.
+    pub(super) runner: usize,
+    pub(super) spec: &'t LineSpec,
+    pub(super) event: Event,
+}
+
+impl RunnerTable {
+    /// Builds the table of the built-in runners and of those that the user's rules describe.
+    pub(crate) fn new(own_runners: Vec<Runner>) -> Self {
+        #[derive(Deserialize)]
+        struct File {
+            runners: Vec<Runner>,
+        }
+        let mut runners = toml::from_str::<File>(RUNNERS).expect("tested").runners;
+        let built_in = runners.len();
+        runners.extend(own_runners);
+        let (mut anchored, mut own, mut in_session, mut sources) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (runner, Runner { lines, .. }) in runners.iter().enumerate() {
+            let mut of_session = Vec::new();
+            for (line, spec) in lines.iter().enumerate() {
+                if runner >= built_in {
+                    own.push(LineRule { runner, line, pattern: Pattern::new(spec.pattern.clone(), true) });
+                    continue;
+                }
+                let rule = LineRule { runner, line, pattern: Pattern::new(format!("^(?:{})", spec.pattern), false) };
+                if spec.in_session {
+                    of_session.push(rule);
+                } else {
+                    anchored.push(rule);
+                    sources.push(&spec.pattern);
+                }
+            }
+            in_session.push(of_session);
+        }
+        let dfa = DFA::builder()
+            .configure(DFA::config().cache_capacity(DFA_CACHE_BYTES))
+            .syntax(syntax::Config::new().unicode(false).utf8(false))
+            .thompson(thompson::Config::new().utf8(false).which_captures(WhichCaptures::None))
+            .build_many(&sources)
+            .expect("tested");
+        Self { runners, anchored, own, in_session, dfa, caches: Pool::from_vec(Vec::new()) }
+    }
+
+    pub(super) fn classifier(&self) -> Classifier<'_> {
+        Classifier { table: self, cache: self.caches.pull(|| self.dfa.create_cache()) }
+    }
+
+    fn read(&self, rule: &LineRule, line: &str) -> Option<RunnerLine<'_>> {
+        let regex = rule.pattern.regex();
+        let groups = regex.captures(line.as_bytes())?;
+        let runner = &self.runners[rule.runner];
+        let spec = &runner.lines[rule.line];
+        Some(RunnerLine { runner: rule.runner, spec, event: spec.event(runner, &groups, regex.capture_names()) })
+    }
+
+    fn read_first<'t>(&'t self, rules: &[LineRule], line: &str) -> Option<RunnerLine<'t>> {
+        self.read(rules.iter().find(|rule| rule.pattern.is_match(line))?, line)
+    }
+}
+
+impl<'t> Classifier<'t> {
+    /// Reads a line, if a runner has printed it. `active` is the runner whose session is under way.
+    pub(super) fn classify(&mut self, line: &str, active: Option<usize>) -> Option<RunnerLine<'t>> {
+        let table = self.table;
+        if let Some(own) = table.read_first(&table.own, line) {
+            return Some(own);
+        }
+        let input = Input::new(line).anchored(Anchored::Yes);
+        match table.dfa.try_search_fwd(&mut self.cache, &input).expect("the DFA has no reason to give up") {
+            Some(found) => table.read(&table.anchored[found.pattern()], line),
+            None => table.read_first(&table.in_session[active?], line),
+        }
+    }
+}
+
+#[cfg(test)]
+impl RunnerTable {
+    /// Iterates over the regex of each line, with the name of its runner.
+    pub(super) fn patterns(&self) -> impl Iterator<Item = (&str, &Pattern)> {
+        let rules = self.anchored.iter().chain(self.in_session.iter().flatten());
+        rules.map(|rule| (self.runners[rule.runner].name.as_str(), &rule.pattern))
+    }
+}
