@@ -2,6 +2,7 @@
 
 mod access;
 mod alerts;
+mod artifacts;
 mod bad_input;
 #[cfg(target_os = "linux")]
 mod bounds;
@@ -62,6 +63,10 @@ mod stages;
 mod stand_in;
 mod step_times;
 mod terminal;
+mod test_history;
+mod test_reports;
+mod test_runners;
+mod test_states;
 mod traces;
 mod under_load;
 mod verdicts;

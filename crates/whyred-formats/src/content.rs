@@ -42,7 +42,9 @@ impl<'a> Content<'a> {
 /// Returns true if a file that has this name and starts with `head` is one job's log in uncompressed UTF-8. Only such a
 /// file can be read piece by piece as it grows.
 pub fn is_tailable_log(name: &str, head: &[u8], safeguards: &Safeguards) -> bool {
-    let Ok(Content::Text(format, text)) = Content::open(Box::new(head), &UnpackBudget::new(safeguards)) else { return false };
+    let Ok(Content::Text(format, text)) = Content::open(Box::new(head), &UnpackBudget::new(safeguards)) else {
+        return false;
+    };
     // Whether more than a runner's lines will come cannot be seen yet, so the name decides.
     let is_named_as_report = [".tap", ".json", ".jsonl", ".ndjson"].iter().any(|extension| name.ends_with(extension));
     if !matches!(format, Format::ActionsLog | Format::PlainLog) && (!format.may_be_log() || is_named_as_report) {

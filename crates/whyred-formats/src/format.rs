@@ -82,7 +82,13 @@ impl fmt::Display for Format {
             Self::Ctrf => "CTRF",
             Self::Tap => "TAP",
             Self::GoJson => "go test -json",
-            Self::ActionsLog | Self::RunArchive | Self::GhLog | Self::GhView | Self::RunPage | Self::GithubJson | Self::PlainLog => {
+            Self::ActionsLog
+            | Self::RunArchive
+            | Self::GhLog
+            | Self::GhView
+            | Self::RunPage
+            | Self::GithubJson
+            | Self::PlainLog => {
                 return f.write_str(&self.name().replace('_', " "));
             }
         };

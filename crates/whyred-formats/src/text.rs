@@ -120,7 +120,9 @@ impl<'a> Text<'a> {
         let text = self.buffered()?;
         if text.is_over_report_size() {
             let limit = ByteSize(text.safeguards.limits.max_report_size);
-            return Err(ReadError::Unreadable(format!("a summary or report can be at most {limit} (ingest.max_report_size)")));
+            return Err(ReadError::Unreadable(format!(
+                "a summary or report can be at most {limit} (ingest.max_report_size)"
+            )));
         }
         Ok(text.head)
     }

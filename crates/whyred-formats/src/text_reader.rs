@@ -33,7 +33,9 @@ impl TextReader<'_> {
                 self.read_github_json(name, &text.into_bytes()?, may_be_log)?
             }
             Format::Tap | Format::GoJson => match text.buffered()? {
-                text if has_log_extension(name) || text.is_over_report_size() => self.read_log(Format::PlainLog, text)?,
+                text if has_log_extension(name) || text.is_over_report_size() => {
+                    self.read_log(Format::PlainLog, text)?
+                }
                 text => self.read_test_report(format, &text.into_bytes()?)?,
             },
             Format::Junit | Format::Trx | Format::Nunit | Format::Xunit | Format::Ctrf => {
@@ -70,15 +72,20 @@ impl TextReader<'_> {
     /// Parses a test report. A text that has other output between a runner's lines is read as a log.
     fn read_test_report(&mut self, format: Format, bytes: &[u8]) -> Result<ParsedFile, ReadError> {
         let text = String::from_utf8_lossy(bytes);
-        let content = if format == Format::Tap { report::find_tap(&text) } else { report_in(&text) }.unwrap_or_default();
+        let content =
+            if format == Format::Tap { report::find_tap(&text) } else { report_in(&text) }.unwrap_or_default();
         let mut records = match report::read(format, content, self.safeguards) {
             Ok(record) => vec![record],
             Err(ReportError::Unreadable(why)) => return Err(ReadError::Unreadable(why)),
-            Err(ReportError::IsLog) => return self.read_log(Format::PlainLog, Text::from_bytes(bytes, self.safeguards)?),
+            Err(ReportError::IsLog) => {
+                return self.read_log(Format::PlainLog, Text::from_bytes(bytes, self.safeguards)?);
+            }
         };
         set_listing_digests(&mut records, content);
-        let has_lost_passes = records[0].tests.as_ref().is_some_and(|tests| !matches!(tests.passes(), Ok(Passes::Named)));
-        let warnings = has_lost_passes.then(|| "it has too many tests to name them all, so its passes are estimated".to_owned());
+        let has_lost_passes =
+            records[0].tests.as_ref().is_some_and(|tests| !matches!(tests.passes(), Ok(Passes::Named)));
+        let warnings =
+            has_lost_passes.then(|| "it has too many tests to name them all, so its passes are estimated".to_owned());
         Ok(ParsedFile { warnings: warnings.into_iter().collect(), ..ParsedFile::new(format, records) })
     }
 

@@ -8,7 +8,9 @@ use jiff::Timestamp;
 
 use crate::matrix::is_truncated_or_masked;
 use crate::messages::Meaning;
-use crate::{Annotation, Conclusion, Digest, Facts, Job, JobId, JobSummary, Matrix, PackedTests, Record, RunId, Step, step};
+use crate::{
+    Annotation, Conclusion, Digest, Facts, Job, JobId, JobSummary, Matrix, PackedTests, Record, RunId, Step, step,
+};
 
 /// `Origin` says which of a record's sets of facts a value comes from. An earlier variant takes precedence.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

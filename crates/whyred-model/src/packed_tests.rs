@@ -88,8 +88,12 @@ impl PackedTests {
         }
         let durations = results.all().iter().map(|result| result.millis.map_or(0, |millis| millis.saturating_add(1)));
         let (low_bytes, high_bits): (Vec<u8>, Vec<u32>) = durations.map(|code| (code as u8, code >> 8)).unzip();
-        let columns =
-            Columns { passes: results.passes, exceptions: &compress(&exceptions), low_bytes: &compress(&low_bytes), high_bits: &compress(&high_bits) };
+        let columns = Columns {
+            passes: results.passes,
+            exceptions: &compress(&exceptions),
+            low_bytes: &compress(&low_bytes),
+            high_bits: &compress(&high_bits),
+        };
         let ends_page = |result: &TestResult| crc32fast::hash(result.name.as_bytes()).is_multiple_of(NAMES_PER_PAGE);
         Self {
             columns: Packet::new(postcard::to_stdvec(&columns).expect("bytes can be encoded")),
@@ -137,8 +141,13 @@ impl PackedTests {
     /// Decodes the duration of the test at each position, in milliseconds.
     pub fn durations(&self) -> Result<Vec<Option<u32>>, DamagedTests> {
         let columns = self.columns()?;
-        let (low_bytes, high_bits): (Vec<u8>, Vec<u32>) = (decompress(columns.low_bytes)?, decompress(columns.high_bits)?);
-        Ok(low_bytes.into_iter().zip(high_bits).map(|(low, high)| (high << 8 | u32::from(low)).checked_sub(1)).collect())
+        let (low_bytes, high_bits): (Vec<u8>, Vec<u32>) =
+            (decompress(columns.low_bytes)?, decompress(columns.high_bits)?);
+        Ok(low_bytes
+            .into_iter()
+            .zip(high_bits)
+            .map(|(low, high)| (high << 8 | u32::from(low)).checked_sub(1))
+            .collect())
     }
 
     fn columns(&self) -> Result<Columns<'_>, DamagedTests> {

@@ -38,7 +38,7 @@ pub enum Passes {
     Named,
     /// The tests ran to an end, but not all passes are named. A missing test has probably passed.
     Unnamed,
-    /// Not all passes are named, and the tests were stopped early. Nothing is known of a missing test.
+    /// Not all passes are named, and the tests were stopped early or not all failures are named either. Nothing is known of a missing test.
     CutShort,
 }
 
@@ -198,7 +198,8 @@ mod tests {
     fn namesakes_are_numbered_with_the_failed_one_first() {
         let result = |name: &str, outcome| TestResult::new(name.to_owned(), outcome);
         let (passed, failed) = (TestOutcome::Passed, TestOutcome::Failed);
-        let results = TestResults::new(vec![result("a", passed), result("a (2)", passed), result("a", failed)], Passes::Named);
+        let results =
+            TestResults::new(vec![result("a", passed), result("a (2)", passed), result("a", failed)], Passes::Named);
         assert_eq!(results.all(), [result("a", failed), result("a (2)", passed), result("a (2) (2)", passed)]);
     }
 }

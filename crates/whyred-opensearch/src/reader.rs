@@ -241,10 +241,17 @@ impl StoreReader for Reader<'_> {
             tests.iter().flat_map(|(_, digests)| digests).for_each(|&digest| _ = holders.entry(digest).or_insert(*no));
         }
         let pages = self.payloads::<Vec<Packet>>("test_names", &holders.into_values().collect())?;
-        let pages: HashMap<_, _> = pages.into_iter().flat_map(|(_, pages)| pages).map(|page| (page.digest().to_bytes(), page)).collect();
+        let pages: HashMap<_, _> =
+            pages.into_iter().flat_map(|(_, pages)| pages).map(|page| (page.digest().to_bytes(), page)).collect();
         let with_pages = |(no, (columns, digests)): (JobNo, (Packet, Vec<[u8; 16]>))| {
             let pages = digests.iter().map(|digest| pages.get(digest).cloned()).collect::<Option<_>>();
-            Ok((no, PackedTests { columns, pages: pages.ok_or_else(|| unexpected_reply("test results without their names"))? }))
+            Ok((
+                no,
+                PackedTests {
+                    columns,
+                    pages: pages.ok_or_else(|| unexpected_reply("test results without their names"))?,
+                },
+            ))
         };
         all.into_iter().filter_map(|(no, tests)| Some((no, tests?))).map(with_pages).collect()
     }

@@ -164,7 +164,16 @@ fn job_of(set: &mut WorkingSet<'_>, no: JobNo, members: &[RecordNo], sources: &B
         return Ok(job);
     }
     let (diagnosis, tests, baselines) = Default::default();
-    Ok(StoredJob { members, run_facts: run_facts.0, diagnosis, tests, baselines, is_stale: true, changed: set.stamp, ..job })
+    Ok(StoredJob {
+        members,
+        run_facts: run_facts.0,
+        diagnosis,
+        tests,
+        baselines,
+        is_stale: true,
+        changed: set.stamp,
+        ..job
+    })
 }
 
 /// Returns the keys under which a job with these records must be listed.

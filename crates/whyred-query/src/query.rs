@@ -111,12 +111,16 @@ impl Query {
             Expr::Known(_) => true,
             Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::Saved(_) => false,
         });
-        filters_by_them || self.stages.iter().flat_map(Stage::columns).any(Column::is_diagnosed) || self.needs_test_results()
+        filters_by_them
+            || self.stages.iter().flat_map(Stage::columns).any(Column::is_diagnosed)
+            || self.needs_test_results()
     }
 
     /// Returns true if the query reads the results of all tests, which jobs that passed have too.
     pub fn needs_test_results(&self) -> bool {
-        self.stages.iter().any(|stage| *stage == Stage::Tests || matches!(stage, Stage::Group(own) if own.rated_test().is_some()))
+        self.stages
+            .iter()
+            .any(|stage| *stage == Stage::Tests || matches!(stage, Stage::Group(own) if own.rated_test().is_some()))
     }
 
     /// Returns the query with `expanded` for its filter, in which its saved queries are spelt out. The stages are

@@ -1,7 +1,9 @@
 //! Gives requests a snapshot in which every visible job has its diagnosis.
 
 use whyred_query::Query;
-use whyred_store::{Result, Snapshot, StoreError, Undiagnosed, awaiting_diagnosis, awaiting_first_diagnosis, awaiting_test_results};
+use whyred_store::{
+    Result, Snapshot, StoreError, Undiagnosed, awaiting_diagnosis, awaiting_first_diagnosis, awaiting_test_results,
+};
 
 use crate::Service;
 

@@ -93,9 +93,11 @@ impl TestDetail {
 /// Returns the fault that names a test. A shorter spelling only counts if it fits no other failed test of the job.
 fn fault_of<'j>(job: &'j Job, name: &str) -> Option<&'j Fault> {
     let diagnosis = job.diagnosis.as_ref()?;
-    let with = |fits: &dyn Fn(&str) -> bool| diagnosis.faults.iter().find(|fault| fault.test.as_deref().is_some_and(fits));
+    let with =
+        |fits: &dyn Fn(&str) -> bool| diagnosis.faults.iter().find(|fault| fault.test.as_deref().is_some_and(fits));
     let fits_only_this = |spelling: &str| {
-        is_spelling_of(spelling, name) && diagnosis.tests.iter().all(|other| other == name || !is_spelling_of(spelling, other))
+        is_spelling_of(spelling, name)
+            && diagnosis.tests.iter().all(|other| other == name || !is_spelling_of(spelling, other))
     };
     with(&|spelling| spelling == name).or_else(|| with(&fits_only_this))
 }

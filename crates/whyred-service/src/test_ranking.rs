@@ -102,7 +102,9 @@ impl Service {
         let stored = test_history(snapshot, &matched, deadline, self.limits.pipeline.max_memory)?;
         if let Some(cause) = &stored.cut_short_by {
             reply.partial = true;
-            reply.warnings.push(format!("{cause}, so only the newest jobs were counted; add a filter such as since:7d"));
+            reply
+                .warnings
+                .push(format!("{cause}, so only the newest jobs were counted; add a filter such as since:7d"));
         }
         reply.warnings.extend(self.outdated_rules_warning(snapshot)?);
         reply.warnings.extend(only_failures_warning(snapshot, &matched)?);
@@ -110,7 +112,12 @@ impl Service {
     }
 
     /// Returns how many tests the request selects, and the first `limit` of them.
-    fn rank(&self, history: &TestHistory, request: &TestsRequest, limit: usize) -> Result<(u64, Vec<(TestRecord, Contrast)>)> {
+    fn rank(
+        &self,
+        history: &TestHistory,
+        request: &TestsRequest,
+        limit: usize,
+    ) -> Result<(u64, Vec<(TestRecord, Contrast)>)> {
         let part = request.name.as_deref().unwrap_or_default().to_lowercase();
         let mut tests = history.tests();
         tests.retain(|&test| part.is_empty() || history.name(test).to_lowercase().contains(&part));
@@ -120,7 +127,8 @@ impl Service {
         });
         let order = request.sort.unwrap_or_default();
         // The tests that have always passed at once come last. They are passing, and have no flips.
-        let troubled = tests.partition_point(|&test| history.troubles(test).failed + history.troubles(test).passed_on_retry > 0);
+        let troubled =
+            tests.partition_point(|&test| history.troubles(test).failed + history.troubles(test).passed_on_retry > 0);
         if request.state.is_some_and(|state| state != TestState::Passing) {
             tests.truncate(troubled);
         }
@@ -154,7 +162,11 @@ impl Service {
 }
 
 /// Completes records with the matrix values that their failures are confined to.
-pub(crate) fn with_only_in(snapshot: &Snapshot<'_>, stored: &StoredTests, records: Vec<(TestRecord, Contrast)>) -> Result<Vec<TestRecord>> {
+pub(crate) fn with_only_in(
+    snapshot: &Snapshot<'_>,
+    stored: &StoredTests,
+    records: Vec<(TestRecord, Contrast)>,
+) -> Result<Vec<TestRecord>> {
     let ids = records.iter().flat_map(|(_, contrast)| contrast.jobs());
     let numbers = ids.map(|id| stored.numbers[&id]).collect();
     snapshot.preload(&numbers)?;
@@ -171,5 +183,6 @@ fn only_failures_warning(snapshot: &Snapshot<'_>, jobs: &JobSet) -> Result<Optio
     let counts = snapshot.value_counts(&whyred_query::Field::Conclusion, jobs)?;
     let are_all_red = counts.iter().all(|(name, _)| name != "success" && name != "unknown");
     let is_history = counts.iter().map(|(_, jobs)| jobs).sum::<u64>() > 1;
-    Ok((are_all_red && is_history).then(|| "none of these jobs passed, so the figures leave out any run in which all tests did".to_owned()))
+    Ok((are_all_red && is_history)
+        .then(|| "none of these jobs passed, so the figures leave out any run in which all tests did".to_owned()))
 }

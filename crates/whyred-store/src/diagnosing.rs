@@ -69,7 +69,8 @@ pub(crate) fn diagnose_all(
         match result {
             Some(Ok((tests, diagnosis))) => {
                 outcome.changes.extend(diagnosis.as_ref().and_then(|new| signature_change(&job, new)));
-                let baselines: BTreeSet<JobNo> = due.related.iter().copied().filter(|_| may_have_failed(&job)).collect();
+                let baselines: BTreeSet<JobNo> =
+                    due.related.iter().copied().filter(|_| may_have_failed(&job)).collect();
                 outcome.diagnosed.push(Diagnosed {
                     no: due.job,
                     changed: rows.get(due.job).map_or(0, |row| row.changed),

@@ -79,9 +79,9 @@ pub use merge_policy::QUIET_AFTER;
 pub use purger::freeing_space;
 pub use saved::{Alert, SavedQuery};
 pub use search::{
-    Described, Found, Group, Hit, LineRow, Match, Matching, PageEnd, PipelineLimits, Position, ResultRow, RowPosition,
-    Search, SortValue, StepRow, TestRow, JobFields, Window, count, hits_after, match_known_issues, matching, matching_lines, page, search,
-    select,
+    Described, Found, Group, Hit, JobFields, LineRow, Match, Matching, PageEnd, PipelineLimits, Position, ResultRow,
+    RowPosition, Search, SortValue, StepRow, TestRow, Window, count, hits_after, match_known_issues, matching,
+    matching_lines, page, search, select,
 };
 pub use segment::{Blob, Cache, Chunk, Packer, Segment, SegmentWriter};
 pub use segment_info::{ChunkPlace, NewSegment, SMALL_WRITE, SegmentId, SegmentInfo};

@@ -21,7 +21,12 @@ pub struct StoredTests {
 }
 
 /// Loads the results of these jobs, newest first, until the deadline has passed or they take `max_memory` bytes.
-pub fn test_history(snapshot: &Snapshot<'_>, jobs: &JobSet, deadline: Deadline<'_>, max_memory: u64) -> Result<StoredTests> {
+pub fn test_history(
+    snapshot: &Snapshot<'_>,
+    jobs: &JobSet,
+    deadline: Deadline<'_>,
+    max_memory: u64,
+) -> Result<StoredTests> {
     let mut builder = TestHistoryBuilder::default();
     let (mut numbers, mut cut_short_by) = (HashMap::default(), None);
     'pages: for page in snapshot.in_order(jobs.query(), Order::NewestFirst, JOBS_PER_BATCH) {

@@ -6,8 +6,14 @@ use http::StatusCode;
 use crate::assets;
 use crate::html::Html;
 
-const TABS: [(&str, &str); 6] =
-    [("Search", "/"), ("Failures", "/failures"), ("Tests", "/tests"), ("History", "/history"), ("Saved", "/saved"), ("Status", "/status")];
+const TABS: [(&str, &str); 6] = [
+    ("Search", "/"),
+    ("Failures", "/failures"),
+    ("Tests", "/tests"),
+    ("History", "/history"),
+    ("Saved", "/saved"),
+    ("Status", "/status"),
+];
 
 /// A rendered body with its title and HTTP status. [`Self::into_html`] adds the layout.
 pub struct Page {

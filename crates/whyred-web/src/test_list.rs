@@ -19,8 +19,11 @@ pub(crate) const TAB: &str = "Tests";
 const PATH: &str = "/tests";
 const FIRST_LIMIT: usize = 30;
 /// The label of each ranking, and its value of the parameter `sort`.
-const RANKINGS: [(&str, &str, TestOrder); 3] =
-    [("Failures", "", TestOrder::Failed), ("Flips", "flips", TestOrder::Flips), ("Duration", "duration", TestOrder::Duration)];
+const RANKINGS: [(&str, &str, TestOrder); 3] = [
+    ("Failures", "", TestOrder::Failed),
+    ("Flips", "flips", TestOrder::Flips),
+    ("Duration", "duration", TestOrder::Duration),
+];
 
 /// The query string of the page. A form sends a choice that was not made as empty text.
 #[derive(Default, Deserialize)]
@@ -67,7 +70,8 @@ struct Entry {
 /// Renders the ranked tests of the jobs that match a query.
 pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
     let text = parameters.q.as_str();
-    let limit = parameters.limit.or_else(|| service.parse(text).ok()?.query.stages.limit()).unwrap_or(FIRST_LIMIT).max(1);
+    let limit =
+        parameters.limit.or_else(|| service.parse(text).ok()?.query.stages.limit()).unwrap_or(FIRST_LIMIT).max(1);
     let request = TestsRequest {
         q: text.to_owned(),
         limit: Some(limit),
@@ -121,10 +125,13 @@ impl<'a> Ranking<'a> {
             total: count(reply.total, "test"),
             has_results: reply.period.is_some(),
             states: Choice::list([(String::new(), "any".to_owned())].into_iter().chain(states), &parameters.state),
-            rankings: RANKINGS.map(|(label, sort, own)| (label, parameters.link(PATH, sort, ("", "")), own == order)).into(),
+            rankings: RANKINGS
+                .map(|(label, sort, own)| (label, parameters.link(PATH, sort, ("", "")), own == order))
+                .into(),
             downloads: vec![("CSV", download("csv")), ("JSON Lines", download("jsonl"))],
             entries: reply.tests.iter().map(entry).collect(),
-            more: (reply.total > reply.tests.len() as u64).then(|| parameters.link(PATH, &parameters.sort, ("limit", &longer))),
+            more: (reply.total > reply.tests.len() as u64)
+                .then(|| parameters.link(PATH, &parameters.sort, ("limit", &longer))),
         }
     }
 }

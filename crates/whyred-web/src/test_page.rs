@@ -99,7 +99,8 @@ type Run = (TestRun, Outline);
 pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
     let detail = service.test_detail(&parameters.q, &parameters.name)?;
     let record = &detail.record;
-    let mut branches = Vec::from_iter(detail.runs.iter().map(|(_, job)| branch_of(job)).filter(|name| !name.is_empty()));
+    let mut branches =
+        Vec::from_iter(detail.runs.iter().map(|(_, job)| branch_of(job)).filter(|name| !name.is_empty()));
     branches.sort_by_cached_key(|name| natural_key(name));
     branches.dedup();
     let branches = branches.into_iter().map(|name| (name.clone(), sanitized(&name).into_owned()));
@@ -125,7 +126,8 @@ pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
 
 impl Outcomes {
     fn new(detail: &TestDetail, parameters: &Parameters) -> Self {
-        let runs = detail.runs.iter().filter(|(_, job)| parameters.branch.is_empty() || branch_of(job) == parameters.branch);
+        let runs =
+            detail.runs.iter().filter(|(_, job)| parameters.branch.is_empty() || branch_of(job) == parameters.branch);
         // Each commit has the job that tested it first. A run of CI without a commit gets a column of its own.
         let mut commits = IndexMap::new();
         let mut by_configuration: HashMap<String, BTreeMap<usize, Vec<&Run>>> = HashMap::new();
@@ -144,7 +146,8 @@ impl Outcomes {
             let all = || cells.values().flatten();
             let failed = all().filter(|(run, _)| run.has_failed).count() as u64;
             let record = (failed > 0).then(|| format!("failed {} of {}", number(failed), number(all().count() as u64)));
-            let cells = Vec::from_iter(shown.clone().rev().map(|position| Some(Cell::new(cells.get(&position)?, detail))));
+            let cells =
+                Vec::from_iter(shown.clone().rev().map(|position| Some(Cell::new(cells.get(&position)?, detail))));
             if failed > 0 || cells.iter().any(Option::is_some) {
                 rows.push((Reverse(failed), Row { name: sanitized(name).into_owned(), record, cells }));
             }
@@ -152,7 +155,10 @@ impl Outcomes {
         rows.sort_by_cached_key(|(failed, row)| (*failed, natural_key(&row.name)));
         let at = |skip: usize| {
             let Parameters { name, q, branch, .. } = parameters;
-            links::with_query("/tests/history", &[("name", name), ("q", q), ("branch", branch), ("skip", &skip.to_string())])
+            links::with_query(
+                "/tests/history",
+                &[("name", name), ("q", q), ("branch", branch), ("skip", &skip.to_string())],
+            )
         };
         let pages = [
             (parameters.skip > 0).then(|| ("Newer commits", at(parameters.skip.saturating_sub(COMMITS_PER_PAGE)))),
@@ -192,7 +198,8 @@ impl Cell {
             (.., true) => "not among the failures",
             _ => "passed",
         };
-        let duration = TestRun::median_seconds([run]).map(|seconds| format!(", {}", quantity(seconds, ColumnType::Duration)));
+        let duration =
+            TestRun::median_seconds([run]).map(|seconds| format!(", {}", quantity(seconds, ColumnType::Duration)));
         Self {
             conclusion: if run.has_failed { Conclusion::Failure } else { Conclusion::Success },
             was_retried,

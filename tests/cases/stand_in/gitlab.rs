@@ -21,6 +21,8 @@ pub(crate) struct Gitlab {
     pub(crate) pipelines: Vec<Pipeline>,
     /// By the job's id. A job that has started and is not here printed that it succeeded.
     pub(crate) traces: BTreeMap<u64, String>,
+    /// By the job's id and the `file_type`.
+    pub(crate) artifacts: BTreeMap<(u64, String), Vec<u8>>,
     /// By their numbers.
     pub(crate) merge_requests: BTreeMap<u64, Value>,
     /// It is older than 19.2, and has trigger jobs under `bridges` only.
@@ -136,6 +138,14 @@ impl Gitlab {
                 Json(request).into_response()
             }
             ["projects", PROJECT, "repository", "files", ".gitlab-ci.yml", "raw"] => DEFINITION.into_response(),
+            ["projects", PROJECT, "jobs", id, "artifacts"] => {
+                let file_type = asked.query.get("file_type").filter(|_| !self.is_old).map_or("archive", String::as_str);
+                self.artifacts
+                    .get(&(id.parse().unwrap(), file_type.to_owned()))
+                    .cloned()
+                    .ok_or(StatusCode::NOT_FOUND)
+                    .into_response()
+            }
             ["projects", PROJECT, "jobs", id, "trace"] => {
                 let id: u64 = id.parse().unwrap();
                 let Some(job) = self.pipelines.iter().flat_map(|pipeline| &pipeline.jobs).find(|job| job["id"] == id)

@@ -112,7 +112,9 @@ impl<'a> ReportBuilder<'a> {
     pub(super) fn check_room_for(&self, cases: usize) -> Result<(), ReportError> {
         let limit = self.safeguards.limits.max_test_cases;
         if self.results.len() + self.suite_failures.len() + cases > limit {
-            return Err(ReportError::Unreadable(format!("a report can have at most {limit} test cases (ingest.max_test_cases)")));
+            return Err(ReportError::Unreadable(format!(
+                "a report can have at most {limit} test cases (ingest.max_test_cases)"
+            )));
         }
         Ok(())
     }
@@ -168,7 +170,9 @@ impl<'a> ReportBuilder<'a> {
                     results.push(TestResult { outcome: TestOutcome::Failed, ..last.clone() });
                 }
                 Repeats::Attempts => results.push(TestResult { attempts, ..last.clone() }),
-                Repeats::MaybeAttempts(_) if earlier().all(TestResult::has_failed) && last.outcome != TestOutcome::Skipped => {
+                Repeats::MaybeAttempts(_)
+                    if earlier().all(TestResult::has_failed) && last.outcome != TestOutcome::Skipped =>
+                {
                     if !last.has_failed() {
                         retried.extend(series.iter().map(|&(position, _)| position));
                     }

@@ -14,7 +14,8 @@ use super::builder::{Case, Message, ReportBuilder};
 
 /// Matches the start of a report. Older reporters write no `reportFormat`.
 static START: LazyLock<Regex> = LazyLock::new(|| {
-    let results = r#""results"\s*:\s*\{\s*"(tool"\s*:\s*\{|summary"\s*:\s*\{[^{}]*"passed"|tests"\s*:\s*\[(?s:.*)"status")"#;
+    let results =
+        r#""results"\s*:\s*\{\s*"(tool"\s*:\s*\{|summary"\s*:\s*\{[^{}]*"passed"|tests"\s*:\s*\[(?s:.*)"status")"#;
     Regex::new(&format!(r#"\A\{{(\s*{results}|[^{{}}]*("reportFormat"\s*:\s*"CTRF"|{results}))"#)).expect("valid")
 });
 
@@ -82,14 +83,18 @@ pub(super) fn parse(text: &str, report: &mut ReportBuilder<'_>) -> Result<(), Re
     report.note_time(start.and_then(|start| Timestamp::from_millisecond(start as i64).ok()));
     let mut has_retries = false;
     for (number, json) in (1..).zip(results.tests) {
-        let test: Test = serde_json::from_str(json.get())
-            .map_err(|error| ReportError::Unreadable(format!("test {number} of this CTRF report is malformed: {error}")))?;
+        let test: Test = serde_json::from_str(json.get()).map_err(|error| {
+            ReportError::Unreadable(format!("test {number} of this CTRF report is malformed: {error}"))
+        })?;
         let case = test.into_case();
         has_retries |= case.result.attempts > 1;
         report.add(case)?;
     }
     if results.summary.failed > Some(0.0) && report.failure_count() == 0 && !has_retries {
-        report.add_suite_failure("test run", Message::of("the summary counts failed tests, but none is listed".to_owned()))?;
+        report.add_suite_failure(
+            "test run",
+            Message::of("the summary counts failed tests, but none is listed".to_owned()),
+        )?;
     }
     Ok(())
 }

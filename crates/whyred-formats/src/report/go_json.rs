@@ -53,7 +53,11 @@ pub(super) fn parse(text: &str, report: &mut ReportBuilder<'_>) -> Result<(), Re
     let mut builds: IndexMap<String, Message> = IndexMap::new();
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
         let event: Event = serde_json::from_str(line).map_err(|error| {
-            unreadable(format!("line {number} is {} at column {}", if error.is_eof() { "cut off" } else { "malformed" }, error.column()))
+            unreadable(format!(
+                "line {number} is {} at column {}",
+                if error.is_eof() { "cut off" } else { "malformed" },
+                error.column()
+            ))
         })?;
         report.note_time(event.time);
         if event.action.starts_with("build-") {
@@ -87,7 +91,9 @@ pub(super) fn parse(text: &str, report: &mut ReportBuilder<'_>) -> Result<(), Re
 }
 
 fn unreadable(why: String) -> ReportError {
-    ReportError::Unreadable(format!("this go test -json report cannot be read: {why}; to store it as a log, name it *.log"))
+    ReportError::Unreadable(format!(
+        "this go test -json report cannot be read: {why}; to store it as a log, name it *.log"
+    ))
 }
 
 /// Appends a line of output, unless it only says that a test starts or ends.
@@ -111,7 +117,8 @@ impl Package {
         let failures_before = report.failure_count();
         if outcome == TestOutcome::Failed {
             let says_why = |message: &Message| message.details.contains("panic: ");
-            let has_culprit = self.running.values().any(says_why) || self.ended.values().any(|case| says_why(&case.message));
+            let has_culprit =
+                self.running.values().any(says_why) || self.ended.values().any(|case| says_why(&case.message));
             self.running.retain(|_, message| !has_culprit || says_why(message));
             for test in Vec::from_iter(self.running.keys().cloned()) {
                 self.running[&test].add_details(&self.output.details);

@@ -125,8 +125,10 @@ impl Parser {
         let class = element.get("classname").or(suites.last().copied()).unwrap_or_default();
         let own_name = element.get("name").unwrap_or_default();
         let status = element.get("status");
-        let outcome = if matches!(status, Some("disabled" | "notrun")) { TestOutcome::Skipped } else { TestOutcome::Passed };
-        let mut case = Case::new(&self.producer.test_name(element, &suites, class, own_name), outcome, element.number("time"));
+        let outcome =
+            if matches!(status, Some("disabled" | "notrun")) { TestOutcome::Skipped } else { TestOutcome::Passed };
+        let mut case =
+            Case::new(&self.producer.test_name(element, &suites, class, own_name), outcome, element.number("time"));
         case.spelling = Some(joined(class, own_name));
         case.message.path = element.get("file").map(str::to_owned);
         case.message.line = element.get("line").and_then(|line| line.parse().ok());

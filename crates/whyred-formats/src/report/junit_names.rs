@@ -27,7 +27,9 @@ impl Producer {
             "test" if suite.get("package") == Some("test") => Some(Self::Libtest),
             "Mocha Tests" if suite.name == "testsuite" => Some(Self::Mocha),
             "rspec" => Some(Self::Rspec),
-            name if name == "nextest-run" || (suite.name == "testsuites" && suite.get("uuid").is_some()) => Some(Self::Nextest),
+            name if name == "nextest-run" || (suite.name == "testsuites" && suite.get("uuid").is_some()) => {
+                Some(Self::Nextest)
+            }
             _ => None,
         }
     }
@@ -48,15 +50,39 @@ impl Producer {
                 Some(class) => format!("{class}::{name}"),
                 // The runner of Node.js.
                 None if class == "test" => [suites, &[name]].concat().join(" "),
-                None if SCRIPT_EXTENSIONS.iter().any(|extension| class.ends_with(extension)) && !name.starts_with(class) => {
+                None if SCRIPT_EXTENSIONS.iter().any(|extension| class.ends_with(extension))
+                    && !name.starts_with(class) =>
+                {
                     format!("{class} > {}", name.replace(" › ", " > "))
                 }
+                None if class.ends_with(".bats") => name.to_owned(),
+                None if let Some(own) = meson_name(class, name) => own,
+                None if let Some(own) = suites.last().and_then(|suite| lit_name(suite, class, name)) => own,
                 // Mocha gives a test's full title as its name, and its own title as its class.
                 None if name.strip_suffix(class).is_some_and(|start| start.ends_with(' ')) => name.to_owned(),
                 None => joined(class, name),
             },
         }
     }
+}
+
+/// Returns the name of a case from Meson, whose class is its project. The name has the project too, as
+/// `suite - project:test`, or in older versions as `project:suite / test`.
+fn meson_name(project: &str, name: &str) -> Option<String> {
+    let after_project = |text: &str| Some(text.strip_prefix(project)?.strip_prefix(':')?.to_owned());
+    if name.split_once(" - ").is_some_and(|(suite, rest)| !suite.contains(' ') && after_project(rest).is_some()) {
+        return Some(name.to_owned());
+    }
+    let rest = after_project(name).filter(|_| !project.is_empty())?;
+    rest.split_once(" / ").map(|(suite, test)| format!("{suite} - {project}:{test}"))
+}
+
+/// Returns the name of a case from lit, which is a file. Its class is its suite and its folder, or its suite twice.
+fn lit_name(suite: &str, class: &str, file: &str) -> Option<String> {
+    let folder = class.strip_prefix(suite)?.strip_prefix('.').filter(|folder| !folder.contains('.'))?;
+    let is_extension = |text: &str| (1..=6).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_lowercase());
+    file.rsplit_once('.').filter(|(_, extension)| is_extension(extension))?;
+    Some(if folder == suite { format!("{suite} :: {file}") } else { format!("{suite} :: {folder}/{file}") })
 }
 
 /// Rebuilds pytest's node id, such as `tests/test_gear.py::TestRatio::test_turns`, from the dotted class of a case.

@@ -38,7 +38,9 @@ impl XmlFormat for Parser {
     fn end(&mut self, name: &str, report: &mut ReportBuilder<'_>) -> Result<(), ReportError> {
         match self.open.pop_if(|_| is_test_or_suite(name)) {
             Some((case, _)) if name == "test-case" => report.add(case),
-            Some((suite, failures_before)) if suite.result.has_failed() && report.failure_count() == failures_before => {
+            Some((suite, failures_before))
+                if suite.result.has_failed() && report.failure_count() == failures_before =>
+            {
                 report.add_suite_failure(&suite.result.name, suite.message)
             }
             Some(_) | None => Ok(()),

@@ -11,13 +11,16 @@ use super::builder::{Case, Message, ReportBuilder};
 /// A subtest is indented by this many spaces more than its parent.
 const INDENT: usize = 4;
 /// The starts of the comments that say nothing about the test point before them.
-const OWN_COMMENTS: [&str; 9] = ["Subtest", "tests ", "pass ", "fail ", "suites ", "cancelled ", "skipped ", "todo ", "duration_ms "];
+const OWN_COMMENTS: [&str; 9] =
+    ["Subtest", "tests ", "pass ", "fail ", "suites ", "cancelled ", "skipped ", "todo ", "duration_ms "];
 
-static START: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\A(TAP version \d+|1\.\.\d+( +#.*)?|(not )?ok 1( .*)?)\s*\z").expect("valid"));
+static START: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\A(TAP version \d+|1\.\.\d+( +#.*)?|(not )?ok 1( .*)?)\s*\z").expect("valid"));
 static PLAN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\A1\.\.(\d+)( *#.*)?\z").expect("valid"));
 static POINT: LazyLock<Regex> = LazyLock::new(|| {
     let directive = r"(?i:(?<skip>skip|todo).*|time=(?<millis>[\d.]+)ms|time=.*)";
-    Regex::new(&format!(r"\A(?<not>not )?ok\b *(?<number>\d+\b)? *(- +|-$)?(?<name>.*?)( *# *{directive})?\z")).expect("valid")
+    Regex::new(&format!(r"\A(?<not>not )?ok\b *(?<number>\d+\b)? *(- +|-$)?(?<name>.*?)( *# *{directive})?\z"))
+        .expect("valid")
 });
 
 /// A test point that has been read.

@@ -59,7 +59,9 @@ impl<'a> Element<'a> {
             let attribute = attribute?;
             let key = attribute.key.into_inner();
             if attribute.value.contains('<') {
-                return Err(XmlError::Malformed(format!("the value of `{key}` holds a `<`, which must be written `&lt;`")));
+                return Err(XmlError::Malformed(format!(
+                    "the value of `{key}` holds a `<`, which must be written `&lt;`"
+                )));
             }
             attributes.push((key, attribute.normalized_value(XmlVersion::Implicit1_0)?));
         }
@@ -130,7 +132,9 @@ fn read_events(
                 parser.text(text.ok_or_else(|| XmlError::Malformed(format!("`&{};` is not defined", &*name)))?, &open);
             }
             Event::Eof => {
-                return open.last().map_or(Ok(()), |open| Err(XmlError::Malformed(format!("it breaks off inside <{open}>"))));
+                return open
+                    .last()
+                    .map_or(Ok(()), |open| Err(XmlError::Malformed(format!("it breaks off inside <{open}>"))));
             }
             _ => {}
         }

@@ -146,7 +146,10 @@ impl Transaction for Tables<'_> {
         let id = new.id.map(|id| id.0 as i64);
         let stream = stream_of(&new.record).map(Digest::to_bytes);
         let content = pack(&Record { tests: None, ..new.record.clone() })?;
-        self.run("INSERT OR REPLACE INTO records VALUES (?, ?, ?, 0, ?, ?)", (replaced, digest.to_bytes(), content, id, stream))?;
+        self.run(
+            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, 0, ?, ?)",
+            (replaced, digest.to_bytes(), content, id, stream),
+        )?;
         let no = self.0.last_insert_rowid() as RecordNo;
         test_results::put(self.0, Owner::Record(no), new.record.tests.as_ref())?;
         Ok(no)

@@ -73,7 +73,8 @@ pub(crate) fn put(connection: &Connection, owner: Owner, tests: Option<&PackedTe
         connection.run("INSERT INTO test_results VALUES (?, ?, ?, ?)", (is_of_job, no, position, packet))?;
     }
     for packet in old {
-        let sql = "DELETE FROM test_packets WHERE no = ?1 AND NOT EXISTS (SELECT 1 FROM test_results WHERE packet = ?1)";
+        let sql =
+            "DELETE FROM test_packets WHERE no = ?1 AND NOT EXISTS (SELECT 1 FROM test_results WHERE packet = ?1)";
         if connection.run(sql, [packet])? > 0 {
             delete_parts(connection, packet)?;
         }
@@ -89,7 +90,9 @@ fn put_packet(connection: &Connection, packet: &Packet) -> Result<i64> {
             Err(CatalogueError::Damaged(_)) => delete_parts(connection, no).map(|()| no)?,
             intact => return intact.map(|_| no),
         },
-        None => connection.run("INSERT INTO test_packets (digest) VALUES (?)", [digest]).map(|_| connection.last_insert_rowid())?,
+        None => connection
+            .run("INSERT INTO test_packets (digest) VALUES (?)", [digest])
+            .map(|_| connection.last_insert_rowid())?,
     };
     let bytes = packet.bytes();
     let part_bytes = bytes.len().div_ceil(bytes.len().div_ceil(MAX_PART_BYTES));
@@ -103,7 +106,11 @@ fn load_packet(connection: &Connection, no: i64) -> Result<Packet> {
     let sql = "SELECT bytes FROM test_packet_parts WHERE no >= ? AND no < ? ORDER BY no";
     let packet = Packet::new(connection.all(sql, parts_of(no), |row| row.get::<_, Vec<u8>>(0))?.concat());
     let digest = connection.value("SELECT digest FROM test_packets WHERE no = ?", [no])?;
-    if digest == Some(packet.digest().to_bytes()) { Ok(packet) } else { Err(damaged("test results fail their checksum")) }
+    if digest == Some(packet.digest().to_bytes()) {
+        Ok(packet)
+    } else {
+        Err(damaged("test results fail their checksum"))
+    }
 }
 
 fn delete_parts(connection: &Connection, packet: i64) -> Result<()> {

@@ -178,7 +178,8 @@ impl Api {
         for _ in 0..MAX_REDIRECTS {
             let target = reply.header("location").filter(|_| reply.status.is_redirection());
             let Some(target) = target.and_then(|target| current_url.join(target).ok()) else { break };
-            let has_moved = reply.status == StatusCode::MOVED_PERMANENTLY || !url.path().ends_with("/logs");
+            let is_download = ["/logs", "/zip", "/artifacts"].iter().any(|end| url.path().ends_with(end));
+            let has_moved = reply.status == StatusCode::MOVED_PERMANENTLY || !is_download;
             // The target is signed and needs no token, and it may be anybody's server.
             reply = self.send(Method::GET, &target, None, Auth::Anonymous)?;
             if has_moved && reply.status.is_client_error() {

@@ -1,5 +1,5 @@
 //! Carries a batch of fetched jobs and their checkpoints to a store. Such a delivery is encoded as one line of JSON,
-//! followed by the jobs' logs.
+//! followed by the log and the artifacts of each job.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
@@ -10,6 +10,7 @@ use whyred_formats::{Format, Outcome, ParsedFile, Reader, Sink};
 use whyred_model::{Digest, Facts, Record};
 use whyred_store::Entries;
 
+use super::artifacts::{Artifact, reports_in};
 use super::error::{PullError, Result};
 use super::tombstones;
 use crate::file_ingester::store_error;
@@ -45,6 +46,8 @@ pub(super) struct Delivery {
 struct Manifest {
     /// The record of each job, with the size of its log.
     jobs: Vec<(Record, u64)>,
+    /// The name and the size of each artifact, by the position of its job.
+    artifacts: BTreeMap<usize, Vec<(String, u64)>>,
     /// Facts that hold for all jobs of a run, including those that are stored already.
     runs: Vec<Facts>,
     #[serde(rename = "marks")]
@@ -59,11 +62,24 @@ impl Default for Delivery {
 
 impl Delivery {
     pub(super) fn add_job(&mut self, record: Record, log: Option<impl Read>) -> io::Result<()> {
-        let start = self.log_bytes();
-        self.logs.seek(io::SeekFrom::Start(start))?;
-        let size = log.map_or(Ok(0), |mut log| io::copy(&mut log, &mut self.logs))?;
+        let size = log.map_or(Ok(0), |log| self.append(log))?;
         self.manifest.jobs.push((record, size));
         Ok(())
+    }
+
+    /// Adds the artifacts of the job that was added last.
+    pub(super) fn add_artifacts(&mut self, artifacts: Vec<Artifact>) -> io::Result<()> {
+        for Artifact { name, body } in artifacts {
+            let size = self.append(body)?;
+            self.manifest.artifacts.entry(self.manifest.jobs.len() - 1).or_default().push((name, size));
+        }
+        Ok(())
+    }
+
+    /// Writes bytes after those that the manifest lists, and returns their number.
+    fn append(&mut self, mut content: impl Read) -> io::Result<u64> {
+        self.logs.seek(io::SeekFrom::Start(self.log_bytes()))?;
+        io::copy(&mut content, &mut self.logs)
     }
 
     pub(super) fn add_runs(&mut self, runs: impl IntoIterator<Item = Facts>) {
@@ -79,7 +95,8 @@ impl Delivery {
     }
 
     pub(super) fn log_bytes(&self) -> u64 {
-        self.manifest.jobs.iter().map(|(_, size)| size).sum()
+        let artifacts = self.manifest.artifacts.values().flatten().map(|(_, size)| size);
+        self.manifest.jobs.iter().map(|(_, size)| size).chain(artifacts).sum()
     }
 
     /// Encodes the delivery for [`DeliverySink::deliver`].
@@ -96,7 +113,9 @@ impl Ingester {
         let mut input = BufReader::new(delivery);
         let mut line = Vec::new();
         input.by_ref().take(MAX_MANIFEST_BYTES).read_until(b'\n', &mut line)?;
-        let Ok(Manifest { jobs, runs, checkpoints }) = serde_json::from_slice(&line) else { return Ok(None) };
+        let Ok(Manifest { jobs, mut artifacts, runs, checkpoints }) = serde_json::from_slice(&line) else {
+            return Ok(None);
+        };
         let no_deletion = self.deletion_lock.read();
         let are_deleted = self.are_deleted(jobs.iter().map(|(record, _)| record))?;
         let mut tombstone_keys = Vec::new();
@@ -106,21 +125,39 @@ impl Ingester {
             parsed.runs = runs;
             ingestion.file("", Outcome::Read(parsed)).map_err(store_error)?;
         }
-        for ((Record { api, execution, .. }, size), is_deleted) in jobs.into_iter().zip(are_deleted) {
-            let mut log = input.by_ref().take(size);
+        for (position, ((Record { api, execution, .. }, size), is_deleted)) in
+            jobs.into_iter().zip(are_deleted).enumerate()
+        {
+            let artifacts = artifacts.remove(&position).unwrap_or_default();
             if is_deleted {
-                io::copy(&mut log, &mut io::sink())?;
+                let bytes = artifacts.iter().fold(size, |sum, (_, size)| sum.saturating_add(*size));
+                io::copy(&mut input.by_ref().take(bytes), &mut io::sink())?;
                 continue;
             }
+            let mut log = input.by_ref().take(size);
             let read = Reader::new(&mut ingestion, &self.safeguards).read_job_log(&mut log).map_err(store_error)?;
             io::copy(&mut log, &mut io::sink())?;
             let mut record = read.unwrap_or_default();
-            record.api = api;
-            record.execution = execution;
-
-            record.listing.digest = Digest::of_value(&record.api);
-            tombstone_keys.push(tombstones::key(&record));
-            ingestion.file("", Outcome::Read(ParsedFile::new(Format::PlainLog, vec![record]))).map_err(store_error)?;
+            record.listing.digest = Digest::of_value(&api);
+            let mut files = vec![(String::new(), Outcome::Read(ParsedFile::new(Format::PlainLog, vec![record])))];
+            for (name, size) in artifacts {
+                let mut artifact = input.by_ref().take(size);
+                files.extend(reports_in(&name, &mut artifact, &self.safeguards).map_err(store_error)?);
+                io::copy(&mut artifact, &mut io::sink())?;
+            }
+            for (name, mut outcome) in files {
+                if let Outcome::Read(parsed) = &mut outcome {
+                    for record in &mut parsed.records {
+                        (record.api, record.execution) = (api.clone(), execution.clone());
+                        // Two jobs can write the very same report.
+                        if record.tests.is_some() {
+                            record.listing.digest = Digest::of_value(&(record.listing.digest, &api.provider_job_id));
+                        }
+                        tombstone_keys.push(tombstones::key(record));
+                    }
+                }
+                ingestion.file(&name, outcome).map_err(store_error)?;
+            }
         }
         ingestion.entries = checkpoints;
         let report = ingestion.finish()?;

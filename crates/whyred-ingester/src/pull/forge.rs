@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use whyred_model::{Facts, Record};
 
 use super::api::Api;
+use super::artifacts::{Artifact, ArtifactFilter};
 use super::error::Result;
 use super::reply::Body;
 
@@ -19,6 +20,9 @@ pub(super) trait Forge {
     type Run: ForgeRun;
     /// The request for one page of a list of runs.
     type RunPage;
+
+    /// True if only a job's log says which artifacts it has.
+    const LOG_NAMES_ARTIFACTS: bool;
 
     /// Returns the HTTP client, which also tracks the quota.
     fn api(&mut self) -> &mut Api;
@@ -52,6 +56,15 @@ pub(super) trait Forge {
 
     /// Fetches the job's log. It may also add facts to the job's record.
     fn log(&mut self, repo: &str, job: &mut ListedJob) -> Result<FetchedLog>;
+
+    /// Downloads those of the job's artifacts that the filter wants. The log can still be read afterwards.
+    fn artifacts(
+        &mut self,
+        repo: &str,
+        job: &ListedJob,
+        log: Option<&mut Body>,
+        filter: &ArtifactFilter,
+    ) -> Result<Vec<Artifact>>;
 
     /// Returns what the token may not read in this repository. None of it is requested again until [`Forge::forget`].
     fn refusals(&self, repo: &str) -> BTreeSet<Gap>;
@@ -87,6 +100,17 @@ pub(super) struct ListedJob {
     pub(super) record: Record,
     /// The id of the check run that holds the job's annotations.
     pub(super) check_id: Option<u64>,
+    /// The job's artifacts, if the list of jobs has them.
+    pub(super) artifacts: Vec<ListedArtifact>,
+}
+
+/// An artifact as GitLab lists it with its job.
+#[derive(Clone, Deserialize)]
+pub(super) struct ListedArtifact {
+    /// `archive` for the files that the job kept, or the kind of a report, such as `junit`.
+    pub(super) file_type: Option<String>,
+    pub(super) filename: Option<String>,
+    pub(super) size: Option<u64>,
 }
 
 /// The result of [`Forge::describe`].
@@ -121,6 +145,14 @@ impl ListedJob {
     /// Wraps the record that stands for a failed run, under an id that no real job has.
     pub(super) fn of_run_failure(record: Record) -> Self {
         let id = u64::MAX - u64::from(record.api.attempt.unwrap_or(1));
-        Self { id, is_over: true, may_have_log: false, has_started: false, record, check_id: None }
+        Self {
+            id,
+            is_over: true,
+            may_have_log: false,
+            has_started: false,
+            record,
+            check_id: None,
+            artifacts: Vec::new(),
+        }
     }
 }

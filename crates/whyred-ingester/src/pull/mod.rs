@@ -2,6 +2,7 @@
 
 mod api;
 mod app;
+mod artifacts;
 mod clock;
 mod comments;
 mod delivery;
@@ -23,6 +24,7 @@ use std::time::Duration;
 
 use self::api::Api;
 pub use self::app::App;
+pub use self::artifacts::ArtifactFilter;
 pub use self::clock::Clock;
 pub use self::comments::PullRequests;
 pub use self::delivery::DeliverySink;

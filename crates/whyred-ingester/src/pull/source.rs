@@ -6,6 +6,7 @@ use std::time::Duration;
 use reqwest::Url;
 
 use super::app::App;
+use super::artifacts::ArtifactFilter;
 use super::clock::{Clock, SystemClock};
 use super::error::{PullError, Result};
 
@@ -35,6 +36,8 @@ pub struct Source {
     pub since: Duration,
     /// If false, passing jobs are stored without their logs.
     pub passing_logs: bool,
+    /// The artifacts whose test reports are fetched, if any.
+    pub artifacts: Option<ArtifactFilter>,
     pub max_yaml_aliases: usize,
     pub clock: Arc<dyn Clock>,
 }
@@ -85,6 +88,7 @@ impl Source {
             credentials,
             since,
             passing_logs: true,
+            artifacts: None,
             max_yaml_aliases: whyred_formats::ReadLimits::default().max_yaml_aliases,
             clock: Arc::new(SystemClock),
         })

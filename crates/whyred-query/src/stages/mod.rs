@@ -250,7 +250,10 @@ impl Grouping {
 
     /// Returns the position of the key `test` of `rate by`, whose groups are out of the jobs that ran their test.
     pub fn rated_test(&self) -> Option<usize> {
-        self.keys.iter().position(|key| key.origin == Origin::Field(Field::Test)).filter(|_| self.summary == Summary::Rate)
+        self.keys
+            .iter()
+            .position(|key| key.origin == Origin::Field(Field::Test))
+            .filter(|_| self.summary == Summary::Rate)
     }
 
     /// Returns true if a job index can make these groups: they count jobs by fields and by time.

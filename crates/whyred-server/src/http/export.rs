@@ -8,7 +8,10 @@ use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use whyred_model::TestState;
-use whyred_service::{Export, ExportFormat, FailureOrder, FailuresRequest, SearchRequest, Service, TestOrder, TestsRequest, export_failures, export_tests};
+use whyred_service::{
+    Export, ExportFormat, FailureOrder, FailuresRequest, SearchRequest, Service, TestOrder, TestsRequest,
+    export_failures, export_tests,
+};
 
 use super::daemon::State;
 use super::problem::{ApiResult, CONTENT_TYPE};

@@ -40,8 +40,18 @@ const INGEST_ROUTES: [&str; 8] = [
     "/es/{*path}",
 ];
 /// These routes only read with any method, since a long query is posted.
-const QUERY_ROUTES: [&str; 10] =
-    ["/api/v1/search", "/mcp", "/", "/complete", "/failures", "/tests", "/tests/history", "/history", "/saved", "/saved/edit"];
+const QUERY_ROUTES: [&str; 10] = [
+    "/api/v1/search",
+    "/mcp",
+    "/",
+    "/complete",
+    "/failures",
+    "/tests",
+    "/tests/history",
+    "/history",
+    "/saved",
+    "/saved/edit",
+];
 /// These routes only read with a safe method, such as GET.
 const READ_ROUTES: [&str; 26] = [
     "/api/v1/tail",

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use whyred_model::Source;
 use whyred_query::Grouping;
-use whyred_service::{RankedFailure, TestRecord};
 use whyred_service::wording::{axes, cost, count, day, job_facts, sanitized, test_facts};
+use whyred_service::{RankedFailure, TestRecord};
 use whyred_store::{Group, Hit, Match, ResultRow};
 
 const MAX_LINE_BYTES: usize = 500;

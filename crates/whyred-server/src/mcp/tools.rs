@@ -266,7 +266,8 @@ impl McpTool for Tests {
     fn answer(self, lookup: &dyn Lookup) -> Answer<String> {
         let Self { query, name, state, sort, limit, max_bytes } = self;
         let found = lookup.tests(&TestsRequest { q: query.unwrap_or_default(), limit, sort, state, name })?;
-        let mut reply = Reply::new(max_bytes, &format!("Tests: {}. Read as: {}", found.total, found.query), &found.warnings);
+        let mut reply =
+            Reply::new(max_bytes, &format!("Tests: {}. Read as: {}", found.total, found.query), &found.warnings);
         let shown = reply.take(found.tests.iter().map(test));
         reply.end(found.total - shown as u64, "test", "Give a name or a state, or raise limit and max_bytes.")
     }

@@ -9,7 +9,10 @@ use whyred_query::RowKind;
 
 use self::csv_text::csv;
 use crate::error::{Result, ServiceError};
-use crate::{FailuresReply, FailuresRequest, SearchReply, SearchRequest, TestsReply, TestsRequest, failures, search, test_ranking, wording};
+use crate::{
+    FailuresReply, FailuresRequest, SearchReply, SearchRequest, TestsReply, TestsRequest, failures, search,
+    test_ranking, wording,
+};
 
 const JOBS_PER_PAGE: usize = 1000;
 
@@ -130,7 +133,12 @@ pub fn export_failures<E: From<ServiceError>>(
 ) -> std::result::Result<(String, FailuresReply), E> {
     let wanted = rows_wanted(request.limit, &request.q);
     let reply = rank(FailuresRequest { limit: Some(wanted.min(failures::MAX_LIMIT)), ..request })?;
-    check_whole(reply.partial.then_some(&reply.warnings), wanted.min(reply.total as usize), failures::MAX_LIMIT, "failure")?;
+    check_whole(
+        reply.partial.then_some(&reply.warnings),
+        wanted.min(reply.total as usize),
+        failures::MAX_LIMIT,
+        "failure",
+    )?;
     Ok((format_ranking(&reply.failures, format, tables::failures), reply))
 }
 
@@ -142,7 +150,12 @@ pub fn export_tests<E: From<ServiceError>>(
 ) -> std::result::Result<(String, TestsReply), E> {
     let wanted = rows_wanted(request.limit, &request.q);
     let reply = rank(TestsRequest { limit: Some(wanted.min(test_ranking::MAX_LIMIT)), ..request })?;
-    check_whole(reply.partial.then_some(&reply.warnings), wanted.min(reply.total as usize), test_ranking::MAX_LIMIT, "test")?;
+    check_whole(
+        reply.partial.then_some(&reply.warnings),
+        wanted.min(reply.total as usize),
+        test_ranking::MAX_LIMIT,
+        "test",
+    )?;
     Ok((format_ranking(&reply.tests, format, tables::tests), reply))
 }
 

@@ -185,7 +185,11 @@ impl<'a> Writer<'a> {
     /// Names the matrix values that set the failing jobs apart, as in `Only where os is opensuse; gpu does not matter`.
     fn separation(&self, failure: &Failure) -> Option<String> {
         let idle = failure.regardless_of.iter().map(|idle| {
-            format!("; {} ({}) does not matter", axis_name(idle, self.quote), quoted_values(idle, self.quote).join(", "))
+            format!(
+                "; {} ({}) does not matter",
+                axis_name(idle, self.quote),
+                quoted_values(idle, self.quote).join(", ")
+            )
         });
         Some(format!("Only where {}{}", only_where(&failure.only_in, self.quote)?, idle.collect::<String>()))
     }

@@ -7,7 +7,9 @@ mod table;
 mod test_record;
 mod text;
 
-pub use self::explanation::{Section, exit_code, gutter, only_where, run_facts, sections, shown_text, tags, worth_showing};
+pub use self::explanation::{
+    Section, exit_code, gutter, only_where, run_facts, sections, shown_text, tags, worth_showing,
+};
 pub use self::summaries::{alert, axes, axes_of, cost, job_facts, rank, run_name};
 pub use self::table::{Heading, Table, TableRow, figure, quantity};
 pub use self::test_record::{test_facts, test_rank};

@@ -9,7 +9,9 @@ use crate::TestOrder;
 /// Returns the figure by which a test is ranked, and its unit.
 pub fn test_rank(test: &TestRecord, order: TestOrder) -> (String, String) {
     match order {
-        TestOrder::Failed => (number(test.failed), format!("of {}{}", if test.estimated { "~" } else { "" }, number(test.ran))),
+        TestOrder::Failed => {
+            (number(test.failed), format!("of {}{}", if test.estimated { "~" } else { "" }, number(test.ran)))
+        }
         TestOrder::Flips => {
             let flips = test.flips + test.passed_on_retry;
             (number(flips), if flips == 1 { "flip" } else { "flips" }.to_owned())
@@ -24,7 +26,11 @@ pub fn test_facts(test: &TestRecord) -> Vec<String> {
     let mut days = Vec::from_iter([test.first_failed, test.last_failed].into_iter().flatten().map(day));
     days.dedup();
     let facts = [
-        Some(if test.failed == 0 { format!("never failed in {runs}") } else { format!("failed {} of {runs}", number(test.failed)) }),
+        Some(if test.failed == 0 {
+            format!("never failed in {runs}")
+        } else {
+            format!("failed {} of {runs}", number(test.failed))
+        }),
         only_where(&test.only_in, &str::to_owned).map(|conditions| format!("only where {conditions}")),
         (test.passed_on_retry > 0).then(|| format!("passed on a retry in {}", number(test.passed_on_retry))),
         (test.flips > 0).then(|| count(test.flips, "flip")),

@@ -19,7 +19,7 @@ use whyred_query::{Expr, Term};
 
 pub use self::hits::{Described, Hit, Match, Window};
 pub use self::order::{Position, SortValue, page};
-pub use self::pipeline::{Group, LineRow, ResultRow, RowPosition, StepRow, TestRow, JobFields};
+pub use self::pipeline::{Group, JobFields, LineRow, ResultRow, RowPosition, StepRow, TestRow};
 use self::plan::Plan;
 use self::request::MAX_TERMS_SHOWN;
 pub use self::request::{PageEnd, PipelineLimits, Search};

@@ -33,14 +33,17 @@ pub(super) fn suppress(lines: &mut [Line<'_>]) {
 pub(super) fn suppress_retried<'r>(lines: &mut [Line<'r>], tests: &TroubledTests<'_>, table: &'r RuleTable) {
     let Some(noise) = table.rule_of_retried_tests().filter(|_| tests.has_retries()) else { return };
     for index in 0..lines.len() {
-        let Some(rule) = lines[index].rule.filter(|rule| rule.spec.role == Role::Fault && rule.names_tests()) else { continue };
+        let Some(rule) = lines[index].rule.filter(|rule| rule.spec.role == Role::Fault && rule.names_tests()) else {
+            continue;
+        };
         let block = Block::new(lines, &(0..lines.len()), index, rule);
         if !block.test.is_some_and(|test| tests.passed_on_retry(&test)) {
             continue;
         }
         for line in &mut lines[block.lines] {
             // A block can reach into the report of another test, or into the CI system's own lines.
-            let is_of_other_test = |own: &Rule| own.pattern.group(line.body(), "test").is_some_and(|test| !tests.passed_on_retry(test));
+            let is_of_other_test =
+                |own: &Rule| own.pattern.group(line.body(), "test").is_some_and(|test| !tests.passed_on_retry(test));
             let is_own = match line.rule {
                 Some(own) if own.spec.role == Role::Fault => own.tool() != rule.tool() || !is_of_other_test(own),
                 Some(own) => matches!(own.spec.role, Role::Aftermath | Role::Noise),
@@ -72,7 +75,8 @@ fn mark_noise_sections(lines: &mut [Line<'_>]) {
 
 /// Returns the test that this line reports as pending or as passed on a retry, with the noise rule that matched.
 fn test_that_did_not_fail<'r>(line: &Line<'r>) -> Option<(String, &'r Rule)> {
-    let rule = line.rule.filter(|rule| rule.spec.role == Role::Noise && rule.spec.outcome.is_none() && rule.names_tests())?;
+    let rule =
+        line.rule.filter(|rule| rule.spec.role == Role::Noise && rule.spec.outcome.is_none() && rule.names_tests())?;
     let name = rule.detail.as_ref().unwrap_or(&rule.pattern).group(line.body(), "test")?;
     Some((name.to_owned(), rule))
 }

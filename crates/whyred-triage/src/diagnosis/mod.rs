@@ -35,7 +35,9 @@ mod termination;
 #[cfg(test)]
 mod tests;
 
-use whyred_model::{CauseKind, Class, Conclusion, Diagnosis, Job, PackedTests, Signature, Source, TestResults, messages};
+use whyred_model::{
+    CauseKind, Class, Conclusion, Diagnosis, Job, PackedTests, Signature, Source, TestResults, messages,
+};
 
 pub(crate) use self::failed_tests::name_parts;
 use self::job_analysis::JobAnalysis;
@@ -72,14 +74,19 @@ pub fn may_have_failed(job: &Job) -> bool {
 }
 
 /// Reads the results of a job's tests, and works out why it failed. The only errors are those of reading a log.
-pub fn examine<L: LogText>(rules: &Rules, job: &Job, log: &L, related: &Related<(&Job, &L)>) -> Result<Examination, L::Error> {
+pub fn examine<L: LogText>(
+    rules: &Rules,
+    job: &Job,
+    log: &L,
+    related: &Related<(&Job, &L)>,
+) -> Result<Examination, L::Error> {
     let mut tests = if may_have_tests(job) { JobTests::read(rules, job, log)? } else { JobTests::default() };
     let mut diagnosis = if may_have_failed(job) { diagnose(rules, job, log, &tests, related)? } else { None };
     let spellings = match &mut diagnosis {
         Some(diagnosis) => std::mem::take(&mut diagnosis.tests),
         None => job.reported_tests.clone(),
     };
-    let other_spellings = tests.add_failures(spellings);
+    let other_spellings = tests.add_failures(job, spellings);
     let (tests, failed) = tests.finish();
     if let Some(diagnosis) = &mut diagnosis {
         (diagnosis.tests, diagnosis.test_spellings) = (failed_tests::without_parents(failed), other_spellings);

@@ -174,10 +174,10 @@ fn only_tests_that_failed_in_the_end_are_named() {
         ("Pending:\n\n  1) a\n     Failure/Error: x\n\nFailures:\n\n  1) b\n     Failure/Error: y", &["b"]),
         ("There was 1 failure:\n\n1) G::a\nno\n\n--\n\nThere was 1 risky test:\n\n1) G::b\nno\n\nFAILURES!", &["G::a"]),
         ("1/2 Test #1: a ...***Not Run (Disabled)\n2/2 Test #2: b ...***Failed  0.02 sec", &["b"]),
-        ("  TRY 1 FAIL [ 0.1s] g a\n  TRY 2 PASS [ 0.1s] g a\n  FAIL [ 0.1s] g a2", &["a2"]),
+        ("  TRY 1 FAIL [ 0.1s] g a\n  TRY 2 PASS [ 0.1s] g a\n  FAIL [ 0.1s] g a2", &["g::a2"]),
         (
             "  1) g.ts:3:5 › a ───\n    Error: x\n  2) g.ts:9:5 › b ───\n    Error: y\n  1 failed\n    g.ts:9:5 › b ───\n  1 flaky\n    g.ts:3:5 › a ───\n  5 passed",
-            &["b"],
+            &["g.ts > b"],
         ),
         (
             "[ERROR] g.G.a -- Time elapsed: 1 s <<< FAILURE!\n[ERROR] g.G.b -- Time elapsed: 1 s <<< FAILURE!\n[WARNING] Flakes: \n[WARNING] g.G.a\n[ERROR] Tests run: 2, Failures: 1",
@@ -408,6 +408,7 @@ fn the_command_gives_the_class_where_the_line_says_nothing() {
     }
     let mut job = failed_job("job", "gear.c:1:1: error: no teeth");
     job.summary.conclusion = Conclusion::TimedOut;
-    let Ok(Examination { diagnosis: found, .. }) = examine(&Rules::default(), &job, &"gear.c:1:1: error: no teeth", &Related::default());
+    let Ok(Examination { diagnosis: found, .. }) =
+        examine(&Rules::default(), &job, &"gear.c:1:1: error: no teeth", &Related::default());
     assert_eq!(found.unwrap().class, Class::Timeout);
 }

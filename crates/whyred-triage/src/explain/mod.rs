@@ -44,7 +44,8 @@ pub fn explain<L: LogText>(
     let has_failed_tests = |job: &Job| job.diagnosis.as_ref().is_some_and(|diagnosis| !diagnosis.tests.is_empty());
     let share = JOBS_FOR_RECORDS / run.iter().filter(|(job, _)| has_failed_tests(job)).count().max(1);
     for (&(job, log), cause) in run.iter().zip(causes) {
-        let mut explained = ExplainedJob { tolerated: tolerated(job, log)?, ..explain_job(job, cause, history, issues) };
+        let mut explained =
+            ExplainedJob { tolerated: tolerated(job, log)?, ..explain_job(job, cause, history, issues) };
         if let Some(mut records) = history.base_records(job, share.clamp(JOBS_PER_RECORD.0, JOBS_PER_RECORD.1)) {
             records.truncate(TESTS_SHOWN);
             explained.failed_tests = records.iter().map(|record| record.name.clone()).collect();

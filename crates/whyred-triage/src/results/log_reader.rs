@@ -93,7 +93,19 @@ impl<'t, 'c> StepReader<'t, 'c> {
         let (sessions, scopes, headings) = Default::default();
         let latest = vec![None; table.runners.len()];
         let (active, wrapper) = (None, None);
-        Self { table, classifier, lines_left, sessions, latest, active, wrapper, scopes, headings, has_retry_notice: false, skips_next: false }
+        Self {
+            table,
+            classifier,
+            lines_left,
+            sessions,
+            latest,
+            active,
+            wrapper,
+            scopes,
+            headings,
+            has_retry_notice: false,
+            skips_next: false,
+        }
     }
 
     fn read(&mut self, line: &str) {
@@ -169,7 +181,8 @@ impl<'t, 'c> StepReader<'t, 'c> {
 
     /// Returns the session that a runner's next line belongs to, and starts one if there is none.
     fn session_of(&mut self, runner: usize) -> &mut OpenSession {
-        let goes_on = |&position: &usize| self.sessions[position].counts.is_none() || self.table.runners[runner].lists_after_end;
+        let goes_on =
+            |&position: &usize| self.sessions[position].counts.is_none() || self.table.runners[runner].lists_after_end;
         match self.latest[runner].filter(goes_on) {
             Some(position) => self.active = Some(position),
             None => self.start(runner),

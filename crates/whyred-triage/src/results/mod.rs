@@ -28,6 +28,8 @@ use crate::{LogText, Rules};
 pub(crate) struct JobTests {
     tests: Vec<Joined>,
     passes: Passes,
+    /// The most failures that a session which leaves out passes has counted.
+    counted_failures: usize,
 }
 
 /// The tests of a job that failed or passed on a retry, by the words of their names.
@@ -44,7 +46,8 @@ pub fn may_have_tests(job: &Job) -> bool {
 }
 
 impl JobTests {
-    /// Reads the results from the job's reports and its log. A report has the say on a test's name and duration.
+    /// Reads the results from the job's reports and its log. A report has the say on a test's duration, and on its
+    /// name unless the log has more of it.
     pub(crate) fn read<L: LogText>(rules: &Rules, job: &Job, log: &L) -> Result<Self, L::Error> {
         let mut tests = Self::of_sessions(report_sessions(job));
         if job.log.is_none() {
@@ -62,13 +65,16 @@ impl JobTests {
 
     fn of_sessions(sessions: Vec<Session>) -> Self {
         let passes = sessions.iter().map(|session| session.results.passes).max().unwrap_or_default();
-        Self { passes, tests: retries::join(sessions) }
+        let quiet = sessions.iter().filter(|session| session.results.passes == Passes::Unnamed);
+        let counted_failures = quiet.map(|session| session.failures).max().unwrap_or_default();
+        Self { passes, counted_failures, tests: retries::join(sessions) }
     }
 
     /// Adds what a less precise source says. Where the two disagree, a retry beats a failure, and that beats a pass.
     fn merge(&mut self, other: Self) {
         if !self.tests.iter().any(|test| test.result.outcome == TestOutcome::Passed) {
             self.passes = self.passes.max(other.passes);
+            self.counted_failures = self.counted_failures.max(other.counted_failures);
         }
         if self.tests.is_empty() {
             self.tests = other.tests;
@@ -81,9 +87,16 @@ impl JobTests {
             };
             own.is_tolerated = own.is_tolerated && (other.is_tolerated || !other.result.has_failed());
             let (own, other) = (&mut own.result, other.result);
-            own.outcome = if own.passed_on_retry() || other.passed_on_retry() { TestOutcome::Passed } else { own.outcome.min(other.outcome) };
+            own.outcome = if own.passed_on_retry() || other.passed_on_retry() {
+                TestOutcome::Passed
+            } else {
+                own.outcome.min(other.outcome)
+            };
             own.attempts = own.attempts.max(other.attempts);
             own.millis = own.millis.or(other.millis);
+            if names::is_longer_form(without_number(&other.name), without_number(&own.name)) {
+                own.name = other.name;
+            }
         }
     }
 
@@ -92,7 +105,8 @@ impl JobTests {
         if others.is_empty() {
             return Vec::new();
         }
-        let mut unpaired: HashMap<&str, usize> = self.tests.iter().map(|test| test.result.name.as_str()).zip(0..).collect();
+        let mut unpaired: HashMap<&str, usize> =
+            self.tests.iter().map(|test| test.result.name.as_str()).zip(0..).collect();
         let mut partners = Vec::from_iter(others.iter().map(|other| unpaired.remove(other.result.name.as_str())));
         if unpaired.is_empty() || partners.iter().all(Option::is_some) {
             return partners;
@@ -101,7 +115,8 @@ impl JobTests {
         rest.sort_unstable();
         let index = NameIndex::new(rest.iter().map(|&position| without_number(&self.tests[position].result.name)));
         let mut taken = HashSet::default();
-        for (partner, Joined { result, .. }) in partners.iter_mut().zip(others).filter(|(partner, _)| partner.is_none()) {
+        for (partner, Joined { result, .. }) in partners.iter_mut().zip(others).filter(|(partner, _)| partner.is_none())
+        {
             let found = index.find(without_number(&result.name)).into_iter().map(|(fit, found)| (fit, rest[found]));
             let free = found.filter(|(fit, position)| *fit != Fit::Words && !taken.contains(position));
             let best = free.min_by_key(|&(fit, position)| (fit, self.tests[position].result.outcome != result.outcome));
@@ -120,13 +135,17 @@ impl JobTests {
 
     /// Adds the failed tests that a diagnosis has found in the job's text, as far as no result has them yet. Returns
     /// those of the spellings that differ from the name of their result.
-    pub(crate) fn add_failures(&mut self, spellings: Vec<String>) -> Vec<String> {
+    pub(crate) fn add_failures(&mut self, job: &Job, spellings: Vec<String>) -> Vec<String> {
         let troubled = self.troubled();
+        // The results of a report have all its failures. A report of storage format 1 has nothing but their spellings.
+        let are_known =
+            !job.reports.is_empty() && !job.reported_tests.is_empty() && troubled.results.len() >= spellings.len();
         let (mut missing, mut other_spellings) = (Vec::new(), Vec::new());
         for spelling in spellings {
             let name = match troubled.find(&spelling) {
                 Some(result) if result.passed_on_retry() => continue,
                 Some(result) => result.name.clone(),
+                None if are_known => String::new(),
                 None => {
                     missing.push(clean_test_name(&spelling));
                     clean_test_name(&spelling)
@@ -148,8 +167,13 @@ impl JobTests {
     /// Returns the results, and the names of the failed tests that count against the job.
     pub(crate) fn finish(self) -> (TestResults, Vec<String>) {
         let is_tolerated = |test: &&Joined| test.result.has_failed() && test.is_tolerated;
-        let tolerated: HashSet<String> = self.tests.iter().filter(is_tolerated).map(|test| test.result.name.clone()).collect();
-        let results = TestResults::new(self.tests.into_iter().map(|test| test.result).collect(), self.passes);
+        let tolerated: HashSet<String> =
+            self.tests.iter().filter(is_tolerated).map(|test| test.result.name.clone()).collect();
+        // If many failures are not named either, a test that is missing may be one of them. A runner can count one test
+        // twice, as when it fails and its clean-up does too.
+        let named = self.tests.iter().filter(|test| test.result.has_failed() || test.result.passed_on_retry()).count();
+        let passes = if self.counted_failures > 2 * named { Passes::CutShort } else { self.passes };
+        let results = TestResults::new(self.tests.into_iter().map(|test| test.result).collect(), passes);
         let failed = results.all().iter().filter(|result| result.has_failed() && !tolerated.contains(&result.name));
         let failed = Vec::from_iter(failed.map(|result| result.name.clone()));
         (results, failed)
@@ -168,7 +192,11 @@ impl TroubledTests<'_> {
 
     /// Returns the test that a spelling fits best. If it fits several as well, that is one that failed.
     fn find(&self, spelling: &str) -> Option<&TestResult> {
-        let found = self.index.find(&clean_test_name(spelling)).into_iter().map(|(fit, position)| (fit, self.results[position]));
+        let found = self
+            .index
+            .find(&clean_test_name(spelling))
+            .into_iter()
+            .map(|(fit, position)| (fit, self.results[position]));
         found.min_by_key(|&(fit, result)| (fit, result.outcome)).map(|(_, result)| result)
     }
 }
@@ -189,6 +217,7 @@ fn report_sessions(job: &Job) -> Vec<Session> {
     let session = |results: TestResults| Session {
         runner: 0,
         size: results.all().iter().filter(|result| result.outcome != TestOutcome::Skipped).count(),
+        failures: 0,
         has_counts: false,
         results,
         step: 0,

@@ -66,3 +66,8 @@ impl<'n> NameIndex<'n> {
         found
     }
 }
+
+/// Returns true if a name is a shorter one with something before it, such as its crate or its package.
+pub(super) fn is_longer_form(name: &str, shorter: &str) -> bool {
+    name.len() > shorter.len() && name.ends_with(shorter)
+}

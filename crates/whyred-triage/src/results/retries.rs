@@ -39,7 +39,8 @@ pub(super) fn join(sessions: Vec<Session>) -> Vec<Joined> {
         let reruns_failures = runs_only_failures(&session, &known, &failures);
         let results = std::mem::take(&mut session.results);
         let is_retry_of = |failure: &OpenFailure| {
-            let is_announced = failure.step == session.step && (session.follows_retry_notice || session.step_has_passed);
+            let is_announced =
+                failure.step == session.step && (session.follows_retry_notice || session.step_has_passed);
             failure.runner == session.runner && (reruns_failures || is_announced)
         };
         let mut passed = Vec::new();
@@ -89,11 +90,15 @@ pub(super) fn join(sessions: Vec<Session>) -> Vec<Joined> {
 /// Returns true if a session ran nothing but tests that had failed in a larger one. `known` has the position of each of
 /// its tests that has come up before.
 fn runs_only_failures(session: &Session, known: &[Option<usize>], failures: &OpenFailures) -> bool {
-    let is_earlier_failure = |failure: &OpenFailure| failure.runner == session.runner && session.size < failure.session_size;
+    let is_earlier_failure =
+        |failure: &OpenFailure| failure.runner == session.runner && session.size < failure.session_size;
     let results = session.results.all();
     let mut ran = results.iter().zip(known).filter(|(result, _)| result.outcome != TestOutcome::Skipped).peekable();
     let names_any = ran.peek().is_some();
-    if failures.is_empty() || !ran.all(|(_, position)| position.and_then(|position| failures.get(&position)).is_some_and(is_earlier_failure)) {
+    if failures.is_empty()
+        || !ran
+            .all(|(_, position)| position.and_then(|position| failures.get(&position)).is_some_and(is_earlier_failure))
+    {
         return false;
     } else if session.results.passes == Passes::Named || !session.has_counts {
         return names_any;

@@ -131,6 +131,7 @@ pub(super) struct Counts {
     pub(super) passes: Option<usize>,
     /// The number of tests that passed or failed.
     pub(super) size: Option<usize>,
+    pub(super) failures: usize,
 }
 
 impl Outcome {
@@ -174,7 +175,9 @@ impl LineSpec {
                 "attempt" => event.attempt = text.parse().ok(),
                 "retry" => event.attempt = text.parse().ok().map(|retry: u16| retry.saturating_add(1)),
                 "duration" => event.millis = seconds_of(&text).and_then(TestResult::millis_of),
-                "millis" => event.millis = text.parse().ok().and_then(|millis: f64| TestResult::millis_of(millis / 1000.0)),
+                "millis" => {
+                    event.millis = text.parse().ok().and_then(|millis: f64| TestResult::millis_of(millis / 1000.0))
+                }
                 "passes" => event.counts.passes = text.parse().ok(),
                 "size" => event.counts.size = text.parse().ok(),
                 "total" => total = text.parse::<usize>().ok(),
@@ -184,6 +187,7 @@ impl LineSpec {
             }
         }
         let counts = &mut event.counts;
+        counts.failures = failures;
         counts.passes = counts.passes.or(total.map(|total| total.saturating_sub(failures).saturating_sub(skips)));
         counts.passes = counts.passes.or((failures > 0).then_some(0));
         counts.size = counts.size.or(counts.passes.map(|passes| passes.saturating_add(failures)));

@@ -42,6 +42,8 @@ pub(super) struct Session {
     pub(super) results: TestResults,
     /// The number of tests that passed or failed, whether or not they are named.
     pub(super) size: usize,
+    /// The number of failures that the runner has counted, or else 0.
+    pub(super) failures: usize,
     /// True if the runner has stated the size.
     pub(super) has_counts: bool,
     /// The index of the step that ran it.
@@ -82,24 +84,40 @@ impl OpenSession {
         let position = self.positions.get(&key).copied().filter(is_same_test);
         let least_attempts = event.attempt.unwrap_or(if outcome == Outcome::Flaky { 2 } else { 1 });
         let Some(position) = position else {
-            let result = TestResult { name: key.0.clone(), outcome: outcome.ending(), attempts: least_attempts, millis: event.millis };
-            let is_outranked = |&earlier: &usize| self.tests[earlier].result.has_failed() && outcome != Outcome::Retried;
+            let result = TestResult {
+                name: key.0.clone(),
+                outcome: outcome.ending(),
+                attempts: least_attempts,
+                millis: event.millis,
+            };
+            let is_outranked =
+                |&earlier: &usize| self.tests[earlier].result.has_failed() && outcome != Outcome::Retried;
             if !self.positions.get(&key).is_some_and(is_outranked) {
                 self.positions.insert(key, self.tests.len());
             }
-            self.tests.push(OpenTest { result, awaits_retry: outcome == Outcome::Retried, is_unscoped: spec.unscoped, indent });
+            self.tests.push(OpenTest {
+                result,
+                awaits_retry: outcome == Outcome::Retried,
+                is_unscoped: spec.unscoped,
+                indent,
+            });
             return;
         };
         let OpenTest { result, awaits_retry, .. } = &mut self.tests[position];
         let is_next_attempt = match event.attempt {
             Some(attempt) => attempt > result.attempts,
             None if outcome == Outcome::Flaky => result.has_failed(),
-            None => !(spec.restates && outcome == Outcome::Retried) && (*awaits_retry || (runner.retries && result.has_failed())),
+            None => {
+                !(spec.restates && outcome == Outcome::Retried)
+                    && (*awaits_retry || (runner.retries && result.has_failed()))
+            }
         };
         if is_next_attempt {
             result.attempts = least_attempts.max(result.attempts.saturating_add(1));
             (result.outcome, result.millis) = (outcome.ending(), event.millis);
             *awaits_retry = outcome == Outcome::Retried;
+        } else if spec.restates && event.attempt.is_none() && result.passed_on_retry() {
+            // The line repeats the first attempt.
         } else if outcome != Outcome::Retried && event.attempt.is_none_or(|attempt| attempt == result.attempts) {
             result.outcome = result.outcome.min(outcome.ending());
             result.millis = result.millis.or(event.millis);
@@ -159,6 +177,7 @@ impl OpenSession {
         Some(Session {
             runner: self.runner,
             size: self.counts.and_then(|counts| counts.size).unwrap_or(named),
+            failures: self.counts.map_or(0, |counts| counts.failures),
             has_counts: self.counts.is_some_and(|counts| counts.size.is_some()),
             results: TestResults::new(results, passes),
             step,

@@ -32,7 +32,8 @@ impl BaseRecord {
     pub fn sentence(&self, quote: &dyn Fn(&str) -> String) -> String {
         let place = self.branch.as_ref().map(|branch| format!(" on {}", quote(branch))).unwrap_or_default();
         let estimate = if self.estimated { " (estimated)" } else { "" };
-        let runs = if self.ran == 1 { "its last run".to_owned() } else { format!("its last {}", count(self.ran, "run")) };
+        let runs =
+            if self.ran == 1 { "its last run".to_owned() } else { format!("its last {}", count(self.ran, "run")) };
         let retries = match self.passed_on_retry {
             0 => String::new(),
             retried => format!(", and passed on a retry in {}", number(retried)),
@@ -58,8 +59,10 @@ impl History<'_> {
             None if own.is_of_pull_request() => return None,
             None => (Timeline::Branch.of(&own)?, &own.branch),
         };
-        let recent = self.timelines.before(timeline, own.created).take_while(|other| own.created - other.created <= BASE_PERIOD);
-        let mut jobs = Vec::from_iter(self.other_runs(&own, recent).filter(|other| !other.is_of_pull_request()).take(max_jobs));
+        let recent =
+            self.timelines.before(timeline, own.created).take_while(|other| own.created - other.created <= BASE_PERIOD);
+        let mut jobs =
+            Vec::from_iter(self.other_runs(&own, recent).filter(|other| !other.is_of_pull_request()).take(max_jobs));
         if jobs.is_empty() {
             return None;
         }
@@ -70,7 +73,8 @@ impl History<'_> {
             builder.add(outline.clone(), results).ok()?;
         }
         let history = builder.finish();
-        let numbers: HashMap<&str, TestNo> = history.tests().into_iter().map(|test| (history.name(test), test)).collect();
+        let numbers: HashMap<&str, TestNo> =
+            history.tests().into_iter().map(|test| (history.name(test), test)).collect();
         let tests = failed.iter().map(|name| numbers.get(name.as_str()).copied()).collect::<Option<Vec<_>>>()?;
         let mut records = Vec::new();
         let visited = history.visit_runs(&tests, |test, mut runs| {

@@ -37,7 +37,8 @@ impl Lineage {
         let mut lineages = Vec::with_capacity(jobs.len());
         for job in outlines() {
             // Loose files, one for each run, are named after themselves. They are most likely runs of one job.
-            let is_loose = job.values.is_empty() && jobs_named[&(&job.repo, &job.name)] == 1 && jobs_in_run[&job.run_id] == 1;
+            let is_loose =
+                job.values.is_empty() && jobs_named[&(&job.repo, &job.name)] == 1 && jobs_in_run[&job.run_id] == 1;
             let name = job.name.as_deref().filter(|_| !is_loose);
             lineages.push(Self {
                 name: number(&mut names, (&job.repo, name)),
@@ -66,8 +67,10 @@ fn commit_times(jobs: &[JobResults]) -> HashMap<JobId, i64> {
     let mut times = HashMap::default();
     for job in jobs.iter().map(|job| &*job.outline) {
         // Two workflows can have the same run numbers.
-        let commit = job.sha.as_ref().map(|sha| (sha, None)).or(job.run.as_ref().map(|run| (run, job.workflows.first())));
-        let time = commit.map_or(job.created, |commit| *first_tested.entry((branch_of(job), commit)).or_insert(job.created));
+        let commit =
+            job.sha.as_ref().map(|sha| (sha, None)).or(job.run.as_ref().map(|run| (run, job.workflows.first())));
+        let time =
+            commit.map_or(job.created, |commit| *first_tested.entry((branch_of(job), commit)).or_insert(job.created));
         times.insert(job.id, time);
     }
     times

@@ -17,8 +17,8 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use whyred_model::{Conclusion, DamagedTests, Digest, Exception, PackedTests, Passes, TestOutcome};
 
-use self::lineage::Lineage;
 pub use self::base_record::BaseRecord;
+use self::lineage::Lineage;
 pub use self::only_in::Contrast;
 pub use self::record::TestRecord;
 use crate::Outline;
@@ -97,7 +97,8 @@ struct JobResults {
 impl TestHistoryBuilder {
     /// Adds a job, in any order.
     pub fn add(&mut self, outline: Arc<Outline>, packed: Option<PackedTests>) -> Result<(), DamagedTests> {
-        let mut job = JobResults { outline, packed: None, passes: Passes::Named, pages: Vec::new(), exceptions: Vec::new() };
+        let mut job =
+            JobResults { outline, packed: None, passes: Passes::Named, pages: Vec::new(), exceptions: Vec::new() };
         if let Some(packed) = packed {
             (job.passes, job.exceptions) = (packed.passes()?, packed.exceptions()?);
             job.pages = self.add_pages(&job.outline, &packed)?;
@@ -232,8 +233,9 @@ impl TestHistory {
             for &page in &job.pages {
                 for &(offset, slot) in &wanted[page] {
                     let found = job.exceptions.binary_search_by_key(&(start + offset), |own| own.position as usize);
-                    let (outcome, attempts) = found
-                        .map_or((TestOutcome::Passed, 1), |found| (job.exceptions[found].outcome, job.exceptions[found].attempts));
+                    let (outcome, attempts) = found.map_or((TestOutcome::Passed, 1), |found| {
+                        (job.exceptions[found].outcome, job.exceptions[found].attempts)
+                    });
                     let millis = durations.get(start + offset).copied().flatten();
                     let has_failed = outcome == TestOutcome::Failed;
                     let run = TestRun { job: position, has_failed, attempts, millis, is_estimated: false };

@@ -34,7 +34,8 @@ impl Contrast {
         let mut tallies: BTreeMap<usize, Tally> = BTreeMap::new();
         let mut count = |job: usize, is_troubled: bool| {
             let last_job = history.jobs[job].outline.id;
-            let tally = tallies.entry(history.lineages[job].configuration).or_insert(Tally { last_job, ran: 0, troubled: 0 });
+            let tally =
+                tallies.entry(history.lineages[job].configuration).or_insert(Tally { last_job, ran: 0, troubled: 0 });
             *tally = Tally { last_job, ran: tally.ran + 1, troubled: tally.troubled + usize::from(is_troubled) };
         };
         if assessment.state == TestState::Passing {
@@ -51,10 +52,12 @@ impl Contrast {
             }
         }
         let is_broken = assessment.state == TestState::Broken;
-        let (failing, others): (Vec<_>, Vec<_>) = tallies
-            .iter()
-            .partition(|(configuration, tally)| if is_broken { assessment.failing_in.contains(configuration) } else { tally.troubled > 0 });
-        let sum = |tallies: &[(&usize, &Tally)], figure: fn(&Tally) -> usize| tallies.iter().map(|(_, own)| figure(own)).sum::<usize>() as f64;
+        let (failing, others): (Vec<_>, Vec<_>) = tallies.iter().partition(|(configuration, tally)| {
+            if is_broken { assessment.failing_in.contains(configuration) } else { tally.troubled > 0 }
+        });
+        let sum = |tallies: &[(&usize, &Tally)], figure: fn(&Tally) -> usize| {
+            tallies.iter().map(|(_, own)| figure(own)).sum::<usize>() as f64
+        };
         let share = sum(&failing, |own| own.ran) / (sum(&failing, |own| own.ran) + sum(&others, |own| own.ran));
         // The first failure in each configuration only picks it.
         let repeats = sum(&failing, |own| own.troubled) - failing.len() as f64;
@@ -72,7 +75,8 @@ impl Contrast {
 
     /// Returns the fewest matrix values that tell the failing configurations from the others.
     pub fn only_in<'a>(&self, summary_of: impl Fn(JobId) -> &'a JobSummary) -> Vec<Separator> {
-        let [failing, others] = [&self.failing, &self.others].map(|jobs| Vec::from_iter(jobs.iter().copied().map(&summary_of)));
+        let [failing, others] =
+            [&self.failing, &self.others].map(|jobs| Vec::from_iter(jobs.iter().copied().map(&summary_of)));
         if failing.is_empty() { Vec::new() } else { separate(&failing, &others).only_in }
     }
 }

@@ -77,9 +77,13 @@ pub(super) fn assess(history: &TestHistory, runs: &[TestRun]) -> Assessment {
     }
     let mut evidence = Evidence::default();
     all_series.values().for_each(|series| assessor.weigh(series, &mut evidence));
-    let flips = all_series.values().flat_map(|series| series.windows(2)).filter(|pair| pair[0].has_failed != pair[1].has_failed);
+    let flips = all_series
+        .values()
+        .flat_map(|series| series.windows(2))
+        .filter(|pair| pair[0].has_failed != pair[1].has_failed);
     let state = assessor.state(&evidence);
-    let failing_in = evidence.open_streaks.iter().filter(|_| state == TestState::Broken).map(|&(configuration, _)| configuration);
+    let failing_in =
+        evidence.open_streaks.iter().filter(|_| state == TestState::Broken).map(|&(configuration, _)| configuration);
     Assessment { state, flips: flips.count() as u64, failing_in: failing_in.collect(), has_main_branch }
 }
 
@@ -132,14 +136,17 @@ impl Assessor<'_> {
     fn is_still_failing(&self, streak: &[TestRun]) -> bool {
         let last = &streak[streak.len() - 1];
         let own = self.history.lineages[last.job];
-        let is_lone_among_branches = !self.has_main_branch && streak.len() == 1 && self.last_jobs[&own.configuration] != last.job;
+        let is_lone_among_branches =
+            !self.has_main_branch && streak.len() == 1 && self.last_jobs[&own.configuration] != last.job;
         let mut later = self.history.jobs.iter().zip(&self.history.lineages).skip(last.job + 1);
         let has_passed_since = later.any(|(job, other)| {
             (other.configuration, other.branch) == (own.configuration, own.branch)
                 && job.outline.conclusion == Conclusion::Success
                 && job.packed.is_some()
         });
-        !is_lone_among_branches && !has_passed_since && self.last_time - self.history.job(last).created <= ABANDONED_AFTER
+        !is_lone_among_branches
+            && !has_passed_since
+            && self.last_time - self.history.job(last).created <= ABANDONED_AFTER
     }
 
     fn state(&self, evidence: &Evidence) -> TestState {
@@ -150,7 +157,8 @@ impl Assessor<'_> {
         let rate = (evidence.lapses as f64 / evidence.passes.max(1) as f64).min(0.9);
         let chance_of = |&(_, length): &(usize, usize)| (rate.powf(length as f64) * evidence.series as f64).min(1.0);
         let chance: f64 = evidence.open_streaks.iter().map(chance_of).product();
-        let has_long_streak = evidence.open_streaks.len() > 1 || evidence.open_streaks.iter().any(|&(_, length)| length > 1);
+        let has_long_streak =
+            evidence.open_streaks.len() > 1 || evidence.open_streaks.iter().any(|&(_, length)| length > 1);
         if !evidence.open_streaks.is_empty() && (!is_flaky || (has_long_streak && chance < IMPROBABLE)) {
             TestState::Broken
         } else if is_flaky {

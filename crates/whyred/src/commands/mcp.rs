@@ -3,7 +3,10 @@
 use std::error::Error;
 
 use whyred_server::Lookup;
-use whyred_service::{ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest, TestsReply, TestsRequest};
+use whyred_service::{
+    ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest, TestsReply,
+    TestsRequest,
+};
 
 use crate::config::Settings;
 use crate::exit_status::ExitStatus;

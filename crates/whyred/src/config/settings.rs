@@ -345,6 +345,8 @@ pub(super) struct ForgeSettings {
     #[serde(deserialize_with = "duration")]
     pub(super) interval: Duration,
     pub(super) passing_logs: bool,
+    /// Patterns for the names of the artifacts whose test reports are fetched.
+    pub(super) artifacts: Vec<String>,
     pub(super) comment: bool,
 }
 
@@ -384,6 +386,7 @@ impl Default for ForgeSettings {
             since: Duration::from_hours(30 * 24),
             interval: Duration::from_secs(15),
             passing_logs: true,
+            artifacts: Vec::new(),
             comment: false,
         }
     }

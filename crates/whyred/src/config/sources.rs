@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use whyred_ingester::pull::{App, Credentials, Provider, Source};
+use whyred_ingester::pull::{App, ArtifactFilter, Credentials, Provider, Source};
 use whyred_ingester::{Shipping, Watch};
 use whyred_server::Sources;
 
@@ -112,6 +112,8 @@ impl Settings {
         let mut source = Source::new(provider, api_url, repo, credentials)?;
         source.since = entry.since;
         source.passing_logs = entry.passing_logs;
+        source.artifacts =
+            ArtifactFilter::new(&entry.artifacts, self.ingest.max_report_size.as_u64()).context("artifacts")?;
         source.max_yaml_aliases = self.ingest.max_yaml_aliases;
         Ok(source)
     }

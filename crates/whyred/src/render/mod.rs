@@ -20,11 +20,11 @@ use self::style::{BOLD, DIM};
 pub(crate) use whyred_service::wording::{count, day, duration, minute, number, sanitized, size};
 
 pub(crate) use self::failures::failures_reply;
-pub(crate) use self::test_ranking::tests_reply;
 pub(crate) use self::lines::matching_parts;
 pub(crate) use self::output::{ClosedPipe, Output, has_colour, written};
 pub(crate) use self::report::ingest_report;
 pub(crate) use self::search::search_reply;
+pub(crate) use self::test_ranking::tests_reply;
 
 pub(crate) fn hit(hit: &whyred_store::Hit, output: &Output) -> String {
     let mut text = String::new();

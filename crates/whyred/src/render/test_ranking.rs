@@ -43,7 +43,12 @@ fn write(out: &mut String, test: &TestRecord, width: usize) {
         TestState::Passing => DIM,
     };
     let columns = width - STATE_COLUMNS - 2;
-    _ = writeln!(out, "{style}{:>STATE_COLUMNS$}{style:#}  {BOLD}{}{BOLD:#}", test.state, abridged(&plain(&test.name), columns));
+    _ = writeln!(
+        out,
+        "{style}{:>STATE_COLUMNS$}{style:#}  {BOLD}{}{BOLD:#}",
+        test.state,
+        abridged(&plain(&test.name), columns)
+    );
     let facts = shortened(&plain(&test_facts(test).join(" · ")), 2 * columns);
     _ = writeln!(out, "{:STATE_COLUMNS$}  {facts}", "");
     if let Some(job) = test.last_failed_job {

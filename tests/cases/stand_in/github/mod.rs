@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use self::comments::PullRequest;
 use self::quota::Quota;
 pub(crate) use self::replies::{DEFAULT_BRANCH_SHA, SHA};
-pub(crate) use self::runs::{Job, Pull, Run, ago};
+pub(crate) use self::runs::{Artifact, Job, Pull, Run, ago};
 use super::{ANY_PORT, Asked, StandIn};
 use crate::samples::zipped;
 
@@ -85,6 +85,13 @@ impl Github {
         self.runs.get_mut(&Job::run_id(id))?.jobs.iter_mut().find(|job| job.id == id)
     }
 
+    /// Finds an artifact, with the id of the first run that has it.
+    fn artifact(&self, id: u64) -> Option<(u64, &Artifact)> {
+        let of_run = |run: &'_ Run| run.jobs.iter().flat_map(|job| &job.artifacts).any(|artifact| artifact.id == id);
+        let run = self.runs.values().find(|run| of_run(run))?;
+        Some((run.id, run.jobs.iter().flat_map(|job| &job.artifacts).find(|artifact| artifact.id == id)?))
+    }
+
     pub(crate) fn now(&self) -> Timestamp {
         self.time.unwrap_or_else(Timestamp::now)
     }
@@ -99,6 +106,7 @@ impl Github {
             self.logs_served += 1;
             return match (kind, id.parse().unwrap()) {
                 ("jobs", id) => self.job_mut(id).unwrap().log().into_response(),
+                ("artifacts", id) => self.artifact(id).unwrap().1.zip.clone().into_response(),
                 (_, id) => zipped(&self.runs[&id].archive()).into_response(),
             };
         }

@@ -84,6 +84,13 @@ impl Github {
             ["actions", "runs", id, "jobs"] => self.list_jobs(asked, &self.runs[&number(id)]),
             ["actions", "runs", id, "logs"] => blob("runs", id),
             ["actions", "runs", _, "artifacts"] => other(axum::Json(json!({"total_count": 0, "artifacts": []}))),
+            ["actions", "artifacts", id] if let Some((run, artifact)) = self.artifact(number(id)) => {
+                let (name, size) = (artifact.name, artifact.zip.len());
+                other(axum::Json(
+                    json!({"id": artifact.id, "name": name, "size_in_bytes": size, "expired": false, "workflow_run": {"id": run}}),
+                ))
+            }
+            ["actions", "artifacts", id, "zip"] => blob("artifacts", id),
             ["actions", "jobs", id, "logs"] => match self.job_mut(number(id)).unwrap().log_status {
                 302 => blob("jobs", id),
                 status => other(failure(status, "Server Error")),

@@ -40,6 +40,15 @@ pub(crate) struct Job {
     pub(crate) annotation: Option<&'static str>,
     /// What a request for its log is answered with.
     pub(crate) log_status: u16,
+    /// What its log says that it uploaded.
+    pub(crate) artifacts: Vec<Artifact>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Artifact {
+    pub(crate) id: u64,
+    pub(crate) name: &'static str,
+    pub(crate) zip: Vec<u8>,
 }
 
 #[derive(Clone)]
@@ -93,6 +102,7 @@ impl Run {
             may_fail: false,
             annotation: None,
             log_status: 302,
+            artifacts: Vec::new(),
         };
         self.jobs.push_mut(job)
     }
@@ -152,7 +162,13 @@ impl Job {
             Some("cancelled") => "\n##[error]The operation was canceled.".to_owned(),
             _ => String::new(),
         };
-        format!("output of job {}.{ending}", self.id)
+        let upload = |Artifact { id, name, zip }: &Artifact| {
+            format!(
+                "\nArtifact {name} has been successfully uploaded! Final size is {} bytes. Artifact ID is {id}",
+                zip.len()
+            )
+        };
+        format!("output of job {}.{ending}{}", self.id, String::from_iter(self.artifacts.iter().map(upload)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Pulls from GitHub Actions, on github.com and on Enterprise Server.
 
+mod artifacts;
 mod pull_request;
 mod repos;
 mod run_list;
@@ -21,9 +22,11 @@ use self::run_list::RunPage;
 use self::urls::repo_url;
 use self::workflow_files::WorkflowFiles;
 use super::api::{Api, PAGE_SIZE};
+use super::artifacts::{Artifact, ArtifactFilter};
 use super::error::{PullError, Result};
 use super::forge::{Description, FetchedLog, Forge, ForgeRun, Gap, ListedJob};
 use super::refusals::Refusals;
+use super::reply::Body;
 
 /// GitHub ends a request after ten seconds with a 502, and a full page of a large run's jobs can take that long each time.
 const JOB_PAGE_SIZES: [usize; 3] = [PAGE_SIZE, 30, 10];
@@ -91,6 +94,8 @@ impl Forge for Github {
     type Run = Run;
     type RunPage = RunPage;
 
+    const LOG_NAMES_ARTIFACTS: bool = true;
+
     fn api(&mut self) -> &mut Api {
         &mut self.api
     }
@@ -130,6 +135,7 @@ impl Forge for Github {
                 may_have_log: !is_copy && record.api.conclusion != Some(Conclusion::Skipped),
                 has_started: !record.api.steps.is_empty(),
                 check_id: job.check_run_url.as_ref().and_then(|url| url.rsplit('/').next()?.parse().ok()),
+                artifacts: Vec::new(),
                 record,
             }
         };
@@ -183,6 +189,16 @@ impl Forge for Github {
             StatusCode::NOT_FOUND => FetchedLog::Missing,
             _ => reply.into_body(&url)?.map_or(FetchedLog::Missing, FetchedLog::Found),
         })
+    }
+
+    fn artifacts(
+        &mut self,
+        repo: &str,
+        job: &ListedJob,
+        log: Option<&mut Body>,
+        filter: &ArtifactFilter,
+    ) -> Result<Vec<Artifact>> {
+        log.map_or(Ok(Vec::new()), |log| artifacts::of_job(&mut self.api, repo, job, log, filter))
     }
 
     fn refusals(&self, repo: &str) -> BTreeSet<Gap> {

@@ -14,9 +14,11 @@ use whyred_model::{Conclusion, Record};
 
 use self::replies::{Job, MergeRequest, Pipeline, Project};
 use super::api::{Api, PAGE_SIZE};
+use super::artifacts::{Artifact, ArtifactFilter};
 use super::error::{PullError, Result};
-use super::forge::{Description, FetchedLog, Forge, Gap, ListedJob};
+use super::forge::{Description, FetchedLog, Forge, Gap, ListedArtifact, ListedJob};
 use super::refusals::Refusals;
+use super::reply::Body;
 
 const DEFINITION: &str = ".gitlab-ci.yml";
 /// The route of a pipeline's trigger jobs, and the name that it had before GitLab 19.2.
@@ -38,6 +40,8 @@ pub(super) struct Gitlab {
 impl Forge for Gitlab {
     type Run = Pipeline;
     type RunPage = Url;
+
+    const LOG_NAMES_ARTIFACTS: bool = false;
 
     fn api(&mut self) -> &mut Api {
         &mut self.api
@@ -89,7 +93,8 @@ impl Forge for Gitlab {
         let triggers = self.trigger_jobs(repo, pipeline)?.into_iter().map(|job| (job.id, (job, true)));
         let jobs: BTreeMap<u64, (Job, bool)> = builds.chain(triggers).collect();
         let mut attempts: HashMap<String, u32> = HashMap::new();
-        let listed = |(job, is_trigger): (Job, bool)| {
+        let listed = |(mut job, is_trigger): (Job, bool)| {
+            let artifacts = job.artifacts.take().unwrap_or_default();
             let (id, earlier_ends) = if is_trigger { job.end_among(stored) } else { (job.id, 0) };
             let attempt = attempts.entry(job.name.clone()).or_default();
             *attempt += 1 + earlier_ends;
@@ -105,7 +110,7 @@ impl Forge for Gitlab {
             }
             let is_over = api.conclusion.is_some();
             let record = Record::of_api(api);
-            ListedJob { id, is_over, may_have_log: !is_trigger, has_started, record, check_id: None }
+            ListedJob { id, is_over, may_have_log: !is_trigger, has_started, record, check_id: None, artifacts }
         };
         Ok(jobs.into_values().filter(|(job, _)| !job.is_dormant(pipeline)).map(listed).collect())
     }
@@ -146,6 +151,28 @@ impl Forge for Gitlab {
             failure_reason::stand_in_for_log(&mut job.record.api);
         }
         Ok(log.map_or(FetchedLog::Missing, FetchedLog::Found))
+    }
+
+    fn artifacts(
+        &mut self,
+        repo: &str,
+        job: &ListedJob,
+        _: Option<&mut Body>,
+        filter: &ArtifactFilter,
+    ) -> Result<Vec<Artifact>> {
+        let of_type = |kind: &str| job.artifacts.iter().find(|artifact| artifact.file_type.as_deref() == Some(kind));
+        let size_of =
+            |artifact: Option<&ListedArtifact>| artifact.and_then(|artifact| artifact.size).unwrap_or_default();
+        let mut artifacts = Vec::new();
+        for (kind, query) in [("junit", &[("file_type", "junit")][..]), ("archive", &[])] {
+            let name = of_type(kind).and_then(|artifact| artifact.filename.as_deref());
+            let Some(name) = name.filter(|name| filter.matches(name)) else { continue };
+            // An older server ignores `file_type`, and sends the archive.
+            let size = size_of(of_type(kind)).max(size_of(of_type("archive")));
+            let url = self.url(repo, &format!("jobs/{}/artifacts", job.id), query);
+            artifacts.extend(filter.download(&mut self.api, &url, name, size)?);
+        }
+        Ok(artifacts)
     }
 
     fn refusals(&self, repo: &str) -> BTreeSet<Gap> {

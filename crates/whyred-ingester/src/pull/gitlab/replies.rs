@@ -7,7 +7,7 @@ use serde::Deserialize;
 use whyred_model::{Annotation, Conclusion, Digest, Facts, Level, is_web_link, messages};
 
 use super::failure_reason;
-use crate::pull::forge::ForgeRun;
+use crate::pull::forge::{ForgeRun, ListedArtifact};
 
 /// A project, which is GitLab's word for a repository.
 #[derive(Deserialize)]
@@ -43,6 +43,7 @@ pub(super) struct Job {
     pub(super) id: u64,
     pub(super) name: String,
     pub(super) started_at: Option<Timestamp>,
+    pub(super) artifacts: Option<Vec<ListedArtifact>>,
     stage: Option<String>,
     status: String,
     allow_failure: Option<bool>,

@@ -196,20 +196,24 @@ impl<F: Forge> Puller<'_, F> {
         let now = self.now();
         let wants_log = self.source.passing_logs || job.record.api.conclusion != Some(Conclusion::Success);
         let annotated = if job.may_have_log { self.annotate(repo, run, &mut job) } else { Ok(()) };
+        let needs_log = wants_log || (F::LOG_NAMES_ARTIFACTS && self.source.artifacts.is_some());
         let fetched =
-            if job.may_have_log && wants_log { self.forge.log(&name, &mut job) } else { Ok(FetchedLog::Gone) };
+            if job.may_have_log && needs_log { self.forge.log(&name, &mut job) } else { Ok(FetchedLog::Gone) };
         let api = &job.record.api;
         let ran_for = SignedDuration::from_secs(api.duration.unwrap_or_default().into());
         let has_just_ended = api.created.is_some_and(|start| now.duration_since(start) < ran_for + LOG_DELAY);
-        let (log, is_complete) = match fetched {
+        let (mut log, is_complete) = match fetched {
             Ok(FetchedLog::Found(log)) => (Some(log), Ok(true)),
             Ok(FetchedLog::Gone) => (None, Ok(true)),
             Ok(FetchedLog::Missing) => (None, Ok(!(job.has_started && has_just_ended))),
             Err(error) => (None, Err(error)),
         };
-        // Whatever becomes of its log, the job itself can be searched from now on.
-        self.delivery.add_job(job.record, log)?;
-        let (is_complete, error) = match annotated.and(is_complete) {
+        let filter = self.source.artifacts.as_ref().filter(|_| job.may_have_log);
+        let artifacts = filter.map_or(Ok(Vec::new()), |filter| self.forge.artifacts(&name, &job, log.as_mut(), filter));
+        // Whatever becomes of its log and its artifacts, the job itself can be searched from now on.
+        self.delivery.add_job(job.record, log.filter(|_| wants_log))?;
+        let reports_added = artifacts.and_then(|artifacts| Ok(self.delivery.add_artifacts(artifacts)?));
+        let (is_complete, error) = match annotated.and(reports_added).and(is_complete) {
             Ok(is_complete) => (is_complete, None),
             Err(error) => (false, Some(self.isolate_error(&format!("{name}, run {run}"), error)?)),
         };

@@ -64,12 +64,7 @@ pub(super) fn jobs_ahead(search: &Search<'_>) -> JobQuery {
 
 /// Returns true if each row of the result follows from its own job alone, so that they come in the order of the jobs.
 fn is_newest_first(search: &Search<'_>) -> bool {
-    search
-        .query
-        .stages
-        .before_limit()
-        .iter()
-        .all(|stage| stage.expands_jobs() || matches!(stage, Stage::Where(_)))
+    search.query.stages.before_limit().iter().all(|stage| stage.expands_jobs() || matches!(stage, Stage::Where(_)))
 }
 
 /// Runs a plan, and the query's stages on the jobs that it finds.

@@ -325,7 +325,9 @@ pub(super) fn contexts(snapshot: &Snapshot<'_>, search: &Search<'_>, rows: &[Row
                 let (_, log) = last_log.insert((job.row.no, log));
                 quote_around(log, line.number, search.context, search.deadline, |_| {})?
             }
-            Subject::Job(_) | Subject::Line(..) | Subject::Step(..) | Subject::Test(..) | Subject::Group(_) => LinesAround::default(),
+            Subject::Job(_) | Subject::Line(..) | Subject::Step(..) | Subject::Test(..) | Subject::Group(_) => {
+                LinesAround::default()
+            }
         };
         bytes += before.iter().chain(&after).map(|line| size_of::<NumberedLine>() + line.text.len()).sum::<usize>();
         contexts.push((before, after));

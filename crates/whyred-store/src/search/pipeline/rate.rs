@@ -6,9 +6,9 @@ use whyred_model::Conclusion;
 use whyred_query::{Column, Expr, Grouping, Origin, Stage};
 
 use super::budget::Budget;
-use super::{indexed_groups, test_rate};
 use super::row::{GroupRow, Subject, Value};
 use super::scan::Scan;
+use super::{indexed_groups, test_rate};
 use crate::search::plan::{Consumer, Outcome, Plan};
 use crate::search::request::Search;
 use crate::{JobQuery, JobSet, Order, Result, Snapshot, StoreError};
@@ -46,7 +46,8 @@ pub(super) fn groups(
     };
     let matching: Vec<GroupRow> = count(grouping, &matched, true)?;
     // If every job with a captured value matches, each value is counted out of all jobs that share the other keys.
-    let ignores_captures = grouping.keys.iter().any(is_capture) && only_asks_for_captures(&search.query.filter, grouping);
+    let ignores_captures =
+        grouping.keys.iter().any(is_capture) && only_asks_for_captures(&search.query.filter, grouping);
     let is_shared = |key: &Column| !(ignores_captures && is_capture(key));
     let mut groups = if ignores_captures {
         let totals = Totals::new(grouping, &is_shared, &population, &mut count)?;
@@ -60,7 +61,9 @@ pub(super) fn groups(
         Vec::from_iter(count(grouping, &population, false)?.into_iter().map(rated))
     };
     if let Some(position) = grouping.rated_test() {
-        let test_of = |group: &GroupRow| if let Some(Value::Text(name)) = &group.key[position] { Some(name.clone()) } else { None };
+        let test_of = |group: &GroupRow| {
+            if let Some(Value::Text(name)) = &group.key[position] { Some(name.clone()) } else { None }
+        };
         let names = Vec::from_iter(groups.iter().filter_map(test_of));
         let jobs = test_rate::jobs_that_ran(snapshot, search, &population, names.iter().map(|name| &**name), warnings)?;
         // Most tests run in the same jobs, which are then counted once.
@@ -126,7 +129,8 @@ fn only_asks_for_captures(filter: &Expr, grouping: &Grouping) -> bool {
 
 /// Warns if a key is one that only failed jobs have, and each of its values therefore has a rate of 100%.
 fn full_rates_warning(grouping: &Grouping, groups: &[GroupRow]) -> Option<String> {
-    let is_of_failures = |&(position, key): &(usize, &Column)| key.is_diagnosed() && Some(position) != grouping.rated_test();
+    let is_of_failures =
+        |&(position, key): &(usize, &Column)| key.is_diagnosed() && Some(position) != grouping.rated_test();
     let (position, key) = grouping.keys.iter().enumerate().find(is_of_failures)?;
     let mut with_value = groups.iter().filter(|group| group.key[position].is_some()).peekable();
     with_value.peek()?;

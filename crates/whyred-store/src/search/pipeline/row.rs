@@ -178,11 +178,15 @@ impl Row {
             (Subject::Step(_, own), Origin::StepConclusion) => Some(Value::Text(own.step.conclusion.name().into())),
             (Subject::Step(_, own), Origin::StepDuration) => own.step.duration.map(Value::Number),
             (Subject::Test(_, own), Origin::TestName) => Some(Value::Text(own.result.name.as_str().into())),
-            (Subject::Test(_, own), Origin::TestConclusion) => Some(Value::Text(own.result.outcome.conclusion().name().into())),
+            (Subject::Test(_, own), Origin::TestConclusion) => {
+                Some(Value::Text(own.result.outcome.conclusion().name().into()))
+            }
             (Subject::Test(_, own), Origin::TestDuration) => own.result.seconds().map(Value::Number),
             (Subject::Test(_, own), Origin::TestAttempts) => number(own.result.attempts.into()),
             (_, Origin::Time) => self.own_time().map(time),
-            (Subject::Job(job) | Subject::Line(job, _) | Subject::Step(job, _) | Subject::Test(job, _), origin) => return job.values(origin),
+            (Subject::Job(job) | Subject::Line(job, _) | Subject::Step(job, _) | Subject::Test(job, _), origin) => {
+                return job.values(origin);
+            }
         };
         one.into_iter().collect()
     }

@@ -313,7 +313,12 @@ impl<'a> Scan<'a> {
         Ok(ControlFlow::Continue(()))
     }
 
-    fn push_tests(&mut self, rows: &[RowOfJob<'_>], needs_jobs: bool, context: &mut Context<'_>) -> Result<ControlFlow<()>> {
+    fn push_tests(
+        &mut self,
+        rows: &[RowOfJob<'_>],
+        needs_jobs: bool,
+        context: &mut Context<'_>,
+    ) -> Result<ControlFlow<()>> {
         let Some((_, chain)) = &mut self.expansion else { return Ok(ControlFlow::Continue(())) };
         for rows in rows.chunks(JOBS_LOADED) {
             let reader = TestReader::new(self.snapshot, &rows.iter().map(|(_, job)| job.row.no).collect(), needs_jobs)?;
@@ -321,7 +326,8 @@ impl<'a> Scan<'a> {
                 self.search.deadline.check()?;
                 self.jobs_lacking_passes += u64::from(reader.lacks_passes(job.row.no));
                 let tests = context.unreadable.or_nothing(job.row.no, reader.tests_of(job.row.no))?;
-                if chain.push_all(tests.into_iter().map(|test| row.part(Subject::Test(job.clone(), test))))?.is_break() {
+                if chain.push_all(tests.into_iter().map(|test| row.part(Subject::Test(job.clone(), test))))?.is_break()
+                {
                     return Ok(ControlFlow::Break(()));
                 }
             }

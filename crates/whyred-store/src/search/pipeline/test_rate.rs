@@ -15,7 +15,8 @@ pub(super) fn jobs_that_ran<'n>(
     warnings: &mut Vec<String>,
 ) -> Result<HashMap<String, RoaringBitmap>> {
     let deadline = search.deadline.for_hits();
-    let StoredTests { history, numbers, cut_short_by } = test_history(snapshot, population, deadline, search.limits.max_memory)?;
+    let StoredTests { history, numbers, cut_short_by } =
+        test_history(snapshot, population, deadline, search.limits.max_memory)?;
     cut_short_by.map_or(Ok(()), Err)?;
     let mut jobs: HashMap<String, RoaringBitmap> = names.map(|name| (name.to_owned(), RoaringBitmap::new())).collect();
     let mut tests = history.tests();

@@ -35,6 +35,9 @@ impl<'a> TestReader<'a> {
     pub(super) fn tests_of(&self, job: JobNo) -> Result<Vec<JobTest>> {
         let Some(packed) = self.results.get(&job) else { return Ok(Vec::new()) };
         let job = if self.needs_jobs { Some(Rc::new(self.snapshot.job(job)?.summary.clone())) } else { None };
-        Ok((1..).zip(packed.unpack()?.into_vec()).map(|(position, result)| JobTest { position, result, job: job.clone() }).collect())
+        Ok((1..)
+            .zip(packed.unpack()?.into_vec())
+            .map(|(position, result)| JobTest { position, result, job: job.clone() })
+            .collect())
     }
 }
