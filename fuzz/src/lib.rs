@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use whyred_formats::{Outcome, Reader, Safeguards, Sink, SinkError};
-use whyred_model::{PackedTests, Digest, Facts, Job, JobId, Record, cluster, line, log_contains};
-use whyred_triage::{LogText, Related, Rules, Examination, examine};
+use whyred_model::{Digest, Facts, Job, JobId, PackedTests, Record, cluster, line, log_contains};
+use whyred_triage::{Examination, LogText, Related, Rules, examine};
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| Rules::new(Vec::new()).unwrap());
 

@@ -43,7 +43,7 @@ fn the_demo_shows_every_page() {
     expect(&daemon, "/?q=is:failure|timeline+1w", 200, &["Jobs per week"]);
     expect(&daemon, "/?q=is:purple", 400, &["is: purple", "is not a conclusion"]);
     expect(&daemon, "/?q=brnach:main", 200, &["0 jobs", "branch:main"]);
-    expect(&daemon, "/failures?limit=many", 400, &["Search Failures History", "limit: invalid digit"]);
+    expect(&daemon, "/failures?limit=many", 400, &["Search Failures Tests History", "limit: invalid digit"]);
     expect(&daemon, "/runs/108", 200, &["cancelled 4 siblings by fail-fast", "cancelled cancelled"]);
     expect(&daemon, "/runs/114", 200, &["Inherited", "Remedy: Run the job again"]);
     expect(&daemon, "/failures?q=branch:main", 200, &["3 failures", "flaky"]);

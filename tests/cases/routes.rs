@@ -124,6 +124,8 @@ fn every_route_asks_for_a_token_and_its_scope() {
         "/mcp",
         "/",
         "/complete",
+        "/tests",
+        "/tests/history",
         "/failures",
         "/history",
         "/saved",
@@ -181,6 +183,7 @@ fn no_route_tells_a_limited_token_of_another_repository() {
     for (name, arguments) in [
         ("search", json!({"query": "jammed"})),
         ("list_failures", json!({})),
+        ("list_tests", json!({})),
         ("explain", json!({"id": "71"})),
         ("read_log", json!({"id": world.ids[0]})),
     ] {

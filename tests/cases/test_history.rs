@@ -120,7 +120,10 @@ fn tests_are_ranked_with_their_counts_and_states() {
     assert_eq!(names(&["--name", "FIX"]), ("fixed".to_owned(), json!(1)));
     assert_eq!(table(&ranked(&scratch, &["created:2026-03-07..2026-03-08", "-n", "1"]), &["ran", "failed"]), ["2 2"]);
     scratch.run(&["tests"]).expect(0).prints(&["broken  t.py::test_broken", "failed 4 of 8 runs", "5 tests"]);
-    scratch.run(&["tests", "--format", "csv"]).expect(0).prints(&[r#""t.py::test_flaky","acme/shop","flaky",8,3,0,6,"false""#]);
+    scratch
+        .run(&["tests", "--format", "csv"])
+        .expect(0)
+        .prints(&[r#""t.py::test_flaky","acme/shop","flaky",8,3,0,6,"false""#]);
     scratch.run(&["tests", "| count"]).expect(2).complains(&["| tests"]);
 
     let daemon = scratch.serve(&[]);

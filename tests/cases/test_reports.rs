@@ -81,7 +81,12 @@ fn every_format_gives_the_same_results_however_it_was_saved() {
 fn a_report_that_is_cut_off_is_refused_with_its_cause() {
     let scratch = Scratch::default();
     for (format, text) in REPORTS {
-        let (name, cause) = (format!("report.{format}"), if text.starts_with('<') { "not well-formed XML" } else { "cut off" });
+        let name = format!("report.{format}");
+        let cause = match format {
+            "ctrf" | "go_json" => "cut off",
+            "tap" => "plans 3 tests, but has 2",
+            _ => "not well-formed XML",
+        };
         scratch.write(&name, &text[..text.rfind("Total").unwrap()].replace("\nnot ok 3 - Shop.Cart.", "\n"));
         let refusal = scratch.run(&["ingest", "--json", &name]).expect(2).json()["failed"][0]["reason"].take();
         assert!(refusal.as_str().unwrap().contains(cause), "{format}: {refusal}");

@@ -21,7 +21,18 @@ fn results<const N: usize>(jobs: [&[&str]; N]) -> [Vec<Value>; N] {
         for file in *files {
             let number = number.to_string();
             scratch
-                .run(&["ingest", &fixture(file), "--repo", "acme/shop", "--job", &number, "--run", &number, "--conclusion", "failure"])
+                .run(&[
+                    "ingest",
+                    &fixture(file),
+                    "--repo",
+                    "acme/shop",
+                    "--job",
+                    &number,
+                    "--run",
+                    &number,
+                    "--conclusion",
+                    "failure",
+                ])
                 .expect(0);
         }
     }

@@ -21,7 +21,7 @@ async def use_every_tool(server, mode):
             return text
 
         tools = (await client.list_tools()).tools
-        assert [tool.name for tool in tools] == ["search", "explain", "list_failures", "read_log"]
+        assert [tool.name for tool in tools] == ["search", "explain", "list_failures", "list_tests", "read_log"]
         assert all(tool.annotations.read_only_hint and tool.input_schema["properties"] for tool in tools)
 
         assert "matrix.compiler=clang++: 6 jobs" in await call("search", query="undefined | count by matrix.compiler")
@@ -59,6 +59,8 @@ async def use_every_tool(server, mode):
         assert re.search(r"Left out: \d sections?", await call("explain", id="114", max_bytes=2000))
         assert "no run or job" in await call("explain", is_error=True, id="999")
 
+        broken = await call("list_tests", state="broken")
+        assert "broken: Gear.Ratio" in broken and "only where os is macos-15" in broken
         failures = await call("list_failures", query="branch:main", limit=2)
         assert failures.startswith("Distinct failures: 3") and "Left out: 1 rarer failure" in failures
 

@@ -95,6 +95,7 @@ def test_a_stage_is_completed_and_a_group_leads_to_its_rows(demo, page):
 def test_hostile_text_stays_text_on_every_page(empty, page):
     fields = {"repo": HOSTILE, "workflow": HOSTILE, "branch": HOSTILE, "run": "1", "conclusion": "failure"}
     log = f"##[group]Run {HOSTILE}\nshell: bash\n##[endgroup]\n\x1b[31m##[error]error: {HOSTILE}\n"
+    log += f"not ok 1 - {HOSTILE}\n"
     job = empty.ingest(log, job=f"{HOSTILE} (a)", **fields, **{"matrix.os": HOSTILE})
     empty.ingest("fine\n", job=f"{HOSTILE} (b)", **fields, **{"matrix.os": "plain"})
     saved = {"query": "script", "description": HOSTILE, "remedy": HOSTILE, "issue": f"https://example.com/{HOSTILE}"}
@@ -103,8 +104,10 @@ def test_hostile_text_stays_text_on_every_page(empty, page):
     failure = page.locator(".ranked h3 a").first.get_attribute("href")
 
     paths = ["/", "/?q=script", "/?q=|count by job", f"/?q={HOSTILE}", f"/runs/{job}", f"/jobs/{job}?find={HOSTILE}"]
-    stages = ["script | lines", "script | patterns", "| steps", "/error: (?<x>.*)/ | count by time(1d), x"]
+    stages = ["script | lines", "script | patterns", "| steps", "| tests", "/error: (?<x>.*)/ | count by time(1d), x"]
     paths += [f"/?q={quote(query)}" for query in stages]
+    page.goto(f"{empty.url}/tests")
+    paths += ["/tests", page.locator(".ranked h3 a").first.get_attribute("href")]
     for path in [*paths, "/failures", failure, "/history", "/saved", "/saved/edit?name=hostile"]:
         page.goto(empty.url + path)
         expect(page.locator("main")).to_contain_text("<script>alert(1)</script>")
@@ -250,6 +253,7 @@ def test_axe_finds_nothing_serious_and_no_page_scrolls_sideways(demo, page, sche
     ]
     queries = ["", "branch:main", "no space left", "is:failure|rate by matrix.os", "|timeline 1d", "brnach:main"]
     others = ["/runs/114", "/runs/108", "/failures", "/history", "/saved", "/saved/edit?name=infrastructure", "/status"]
+    others += ["/tests", "/tests/history?name=Gear.Ratio", "/?q=|tests"]
     for path in [*linked, *others, *(f"/?q={query}" for query in queries)]:
         page.goto(demo.url + path)
         assert serious_violations(page) == [], path

@@ -154,6 +154,7 @@ impl<'t, 'c> StepReader<'t, 'c> {
             Kind::Listed => {
                 let session = self.session_of(index);
                 if let Some(name) = event.name.take().filter(|_| session.is_in_flaky_list) {
+                    session.running = Some(name.clone());
                     session.add(runner, spec, name, Event { outcome: Some(Outcome::Flaky), ..event }, indent);
                 }
             }

@@ -93,6 +93,7 @@ pub(super) enum Kind {
     Retry,
     /// The tests on the `listed` lines after this one passed on a retry.
     FlakyList,
+    /// The line names a test of that list. Lines about its attempts may follow.
     Listed,
     /// The next line only repeats a result.
     SkipNext,

@@ -92,6 +92,7 @@ pub(crate) fn advice(url: &str) -> String {
   export WHYRED_URL={url}
   {program} explain --id 114
   {program} failures
+  {program} tests
   {program} search 'undefined reference to'
   {program} search 'no space left | count by matrix.os'
   {program} search 'is:failure | rate by matrix.compiler'

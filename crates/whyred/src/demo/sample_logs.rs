@@ -15,7 +15,7 @@ const STEPS: [(&str, &str); 3] = [
     ),
     (
         "ctest --test-dir build",
-        "1/2 Test #1: gear_ratio ..........   \x1b[32mPassed\x1b[0m    0.02 sec
+        "1/2 Test #1: Gear.Ratio ..........   \x1b[32mPassed\x1b[0m    0.02 sec
 2/2 Test #2: spring_tension ......   \x1b[32mPassed\x1b[0m    0.31 sec",
     ),
 ];
