@@ -5,6 +5,7 @@
 //! one page, and a store keeps each page once. What is left for a job is a list of the tests that did anything but
 //! pass at once, and the durations.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use zstd::bulk::Compressor;
 
 use crate::{Digest, Passes, TestOutcome, TestResult, TestResults};
 
@@ -20,6 +22,10 @@ const NAMES_PER_PAGE: u32 = 512;
 /// Results that take more than this lose their plain passes. A job's document on a cluster must hold them three times.
 const MAX_PACKED_BYTES: usize = 3 << 19;
 const ZSTD_LEVEL: i32 = 1;
+
+thread_local! {
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(Compressor::new(ZSTD_LEVEL).expect("a valid level"));
+}
 
 /// `PackedTests` holds [`TestResults`] in their stored form.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -215,7 +221,7 @@ impl<'de> Deserialize<'de> for Packet {
 
 fn compress(value: &impl Serialize) -> Vec<u8> {
     let bytes = postcard::to_stdvec(value).expect("lists can be encoded");
-    zstd::bulk::compress(&bytes, ZSTD_LEVEL).expect("zstd compresses any bytes")
+    COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(&bytes)).expect("zstd compresses any bytes")
 }
 
 fn decompress<T: DeserializeOwned>(frame: &[u8]) -> Result<T, DamagedTests> {

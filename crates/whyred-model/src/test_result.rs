@@ -138,13 +138,9 @@ fn number_namesakes(results: &mut [TestResult]) -> bool {
 /// Removes from a test's name what differs between runs and platforms: runs of white space, the backslashes of a
 /// leading path, and addresses in memory.
 pub fn clean_test_name(name: &str) -> String {
-    let mut clean = String::with_capacity(name.len());
-    for word in name.split_whitespace() {
-        if !clean.is_empty() {
-            clean.push(' ');
-        }
-        clean.push_str(word);
-    }
+    let is_plain = name.bytes().fold(true, |all, byte| all & (b' '..=b'~').contains(&byte)) && !name.contains("  ");
+    let mut clean =
+        if is_plain { name.trim_ascii().to_owned() } else { Vec::from_iter(name.split_whitespace()).join(" ") };
     if clean.contains('\\') {
         let (start, rest) = clean.split_at(clean.find([' ', '[', '(', ':']).unwrap_or(clean.len()));
         // A namespace of PHP has backslashes too, but no extension.

@@ -27,11 +27,11 @@ pub fn update_diagnoses(store: &Store, rules: &Rules, must_stop: &(dyn Fn() -> b
         return Ok(());
     }
     let mut due = stale::due(&snapshot, &stale)?;
-    // Jobs without any diagnosis come first. Neighbours in the store share blocks of text.
-    due.sort_unstable_by_key(|due| (!stale.contains(due.job), due.job));
     // The other stale jobs have not failed, so only their tests are read.
     let unfailed = snapshot.find(&JobQuery::among(&stale))? - RoaringBitmap::from_iter(due.iter().map(|due| due.job));
     due.extend(unfailed.into_iter().map(|job| Due { job, related: Related::default() }));
+    // Jobs without any diagnosis come first. Neighbours in the store share blocks of text.
+    due.sort_unstable_by_key(|due| (!stale.contains(due.job), due.job));
 
     let mut unread = BTreeMap::new();
     let mut needless = stale.clone();

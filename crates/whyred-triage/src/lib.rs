@@ -11,6 +11,7 @@ mod history;
 mod known;
 mod log_text;
 mod names;
+mod pattern;
 mod prefix;
 mod related;
 mod results;

@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
 use whyred_model::Level;
+
+use crate::pattern::Pattern;
 
 /// A prefix is learned from this many runs of neighbouring lines, which are spread over the log.
 const SAMPLES: usize = 10;
@@ -16,12 +17,12 @@ const MIN_SHARE: usize = 40;
 /// A label on this percentage of the lines counts as a prefix even if it never precedes a blank or indented line.
 const CERTAIN_SHARE: usize = 80;
 
-fn anchored(source: &str) -> Regex {
-    Regex::new(&format!("^(?-u:{source})")).expect("valid")
+fn anchored(source: &str) -> Pattern {
+    Pattern::new(format!("^(?:{source})"), false)
 }
 
 /// Matches the prefixes of well-known wrappers, which are recognised even on a single line.
-static KNOWN: LazyLock<Regex> = LazyLock::new(|| {
+static KNOWN: LazyLock<Pattern> = LazyLock::new(|| {
     let wrappers = [
         // BuildKit, live and in its summary.
         r"(#[0-9]+ )?[0-9]+\.[0-9]{3}( |$)|#[0-9]+ [0-9]+\.[0-9]+( |$)",
@@ -38,10 +39,10 @@ static KNOWN: LazyLock<Regex> = LazyLock::new(|| {
         r" *\[Step [0-9]+/[0-9]+\]( |$)",
         r#"Step #[0-9]+( - "[^"]+")?:( |$)"#,
     ];
-    Regex::new(&format!("^({})", wrappers.join("|"))).expect("valid")
+    anchored(&wrappers.join("|"))
 });
 
-static TIME: LazyLock<Regex> = LazyLock::new(|| {
+static TIME: LazyLock<Pattern> = LazyLock::new(|| {
     let date =
         r"([A-Z][a-z]{2},? )?([A-Z][a-z]{2} +\d\d?,?( \d{4})?|\d\d?[ -][A-Z][a-z]{2}[ -]\d{4}|\d+[/.-]\d\d[/.-]\d+)";
     let clock = r"\d\d?:\d\d:\d\d([.,:]\d+)?( ?(Z|UTC|GMT|[AP]M|[+-]\d\d:?\d\d))?( (19|20)\d\d\b)?";
@@ -49,20 +50,20 @@ static TIME: LazyLock<Regex> = LazyLock::new(|| {
     // TeamCity puts a letter for the severity and a colon after the time.
     anchored(&format!(r"(\[?({date}[T _:])?{clock}(\][ iWEF]?:\t*|\]|:|\b)|{elapsed})[ \t]?"))
 });
-static LEVEL: LazyLock<Regex> =
+static LEVEL: LazyLock<Pattern> =
     LazyLock::new(|| anchored(r" *(- )?(DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL) +[-|]( |$)"));
-static BRACKETS: LazyLock<Regex> = LazyLock::new(|| anchored(r"\s*\[[ -\\^-~]{1,100}\]:?( |$)"));
-static BAR: LazyLock<Regex> = LazyLock::new(|| anchored(r" *([A-Za-z@][\w./@-]* *)?\|( |$)"));
-static NAME: LazyLock<Regex> = LazyLock::new(|| anchored(r"(==> |    )?[A-Za-z@][\w./@+-]*[:>]( |$)"));
+static BRACKETS: LazyLock<Pattern> = LazyLock::new(|| anchored(r"\s*\[[ -\\^-~]{1,100}\]:?( |$)"));
+static BAR: LazyLock<Pattern> = LazyLock::new(|| anchored(r" *([A-Za-z@][\w./@-]* *)?\|( |$)"));
+static NAME: LazyLock<Pattern> = LazyLock::new(|| anchored(r"(==> |    )?[A-Za-z@][\w./@+-]*[:>]( |$)"));
 /// Matches a label for severity or progress, such as `[INFO]` or `[3/9]`, which is part of the tool's own output.
-static OWN_LABEL: LazyLock<Regex> = LazyLock::new(|| {
+static OWN_LABEL: LazyLock<Pattern> = LazyLock::new(|| {
     let level =
         r"(?i:info|debug|trace|warn(ing)?|error|fatal|note|ok|run|pass(ed)?|fail(ed)?|skip(ped)?|success|[ewx])";
     anchored(&format!(r"[\s\[]*({level}|\w*(Error|Exception)|[A-Z-]*(PASS|FAIL)[A-Z-]*|\d[\d /%]*|[=-]+)[\s\]:|]*$"))
 });
 
-static NIX_OPENING: LazyLock<Regex> = LazyLock::new(|| anchored(r" +[Ll]ast \d+ log lines:$"));
-static OPAM_OPENING: LazyLock<Regex> = LazyLock::new(|| anchored(r"### (stdout|stderr|output) ###$"));
+static NIX_OPENING: LazyLock<Pattern> = LazyLock::new(|| anchored(r" +[Ll]ast \d+ log lines:$"));
+static OPAM_OPENING: LazyLock<Pattern> = LazyLock::new(|| anchored(r"### (stdout|stderr|output) ###$"));
 
 /// One part of a prefix.
 #[derive(Clone, Copy, PartialEq)]
@@ -133,7 +134,7 @@ impl Part {
             Self::Bar => &BAR,
             Self::Name => &NAME,
         };
-        let (part, rest) = line.split_at(pattern.find(line)?.end());
+        let (part, rest) = pattern.split_after(line)?;
         let is_own = matches!(self, Self::Brackets | Self::Bar | Self::Name) && OWN_LABEL.is_match(part);
         (!is_own).then_some((part, rest))
     }
@@ -146,8 +147,13 @@ impl Part {
     fn is_shared_by(self, lines: &[&str], earlier: &[Self]) -> bool {
         // Without a name, a bar at the start of a line is the margin of a table or of quoted source code.
         let is_margin = |part: &str| earlier.is_empty() && part.trim() == "|";
-        let found: Vec<_> =
-            lines.iter().filter_map(|line| self.split(line)).filter(|(part, _)| !is_margin(part)).collect();
+        let mut found = Vec::new();
+        for (position, line) in lines.iter().enumerate() {
+            if (position - found.len()) * 100 > lines.len() * (100 - MIN_SHARE) {
+                return false;
+            }
+            found.extend(self.split(line).filter(|(part, _)| !is_margin(part)));
+        }
         let share = found.len() * 100 / lines.len();
         if share < MIN_SHARE || found.len() < MIN_LINES {
             return false;
@@ -167,9 +173,9 @@ impl Part {
 /// Returns a line without the runner's error marker and without the prefix of a well-known wrapper.
 pub(crate) fn body(text: &str) -> &str {
     let line = text.strip_prefix(Level::Error.marker()).unwrap_or(text);
-    let Some(wrapper) = KNOWN.find(line) else { return line };
+    let Some((wrapper, _)) = KNOWN.split_after(line) else { return line };
     // The regex cannot look ahead, so it takes in the start of Maven's `[ERROR]`.
-    &line[wrapper.end() - usize::from(wrapper.as_str().ends_with('['))..]
+    &line[wrapper.len() - usize::from(wrapper.ends_with('['))..]
 }
 
 /// Tracks, line by line, the passages in which Nix and opam quote the output of a failed build.

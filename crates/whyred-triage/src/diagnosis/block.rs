@@ -243,13 +243,14 @@ impl<'r> Block<'r> {
     fn heading(&self, lines: &[Line<'_>]) -> String {
         let body = lines[self.anchor].body();
         let pattern = &self.rule.pattern;
-        match (&self.rule.spec.title, pattern.regex().captures(body.as_bytes())) {
-            (Some(template), Some(groups)) => {
+        match self.rule.spec.title.as_ref().and_then(|title| Some((title, pattern.regex().captures(body.as_bytes())?)))
+        {
+            Some((template, groups)) => {
                 let mut title = Vec::new();
                 groups.expand(template.as_bytes(), &mut title);
                 String::from_utf8_lossy(&title).into_owned()
             }
-            _ => self.test.as_deref().unwrap_or(body).to_owned(),
+            None => self.test.as_deref().unwrap_or(body).to_owned(),
         }
     }
 }

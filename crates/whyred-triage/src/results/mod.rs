@@ -3,6 +3,7 @@
 //! `table` finds the runner that printed each line, and `log_reader` sorts those lines into sessions. `retries` joins
 //! the sessions. This module then merges what the log and the reports say, and `names` pairs their spellings.
 
+mod groups;
 mod headings;
 mod log_reader;
 mod names;

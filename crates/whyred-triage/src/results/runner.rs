@@ -1,8 +1,9 @@
 //! A test runner as `rules/runners.toml` describes it, and what one of its lines says.
 
-use regex::bytes::Captures;
 use serde::{Deserialize, Serialize};
 use whyred_model::{TestOutcome, TestResult, clean_test_name};
+
+use super::groups::Groups;
 
 /// How one test runner prints its results.
 #[derive(Default, Deserialize)]
@@ -152,18 +153,11 @@ impl LineSpec {
         Self { pattern, outcome: Some(outcome), ..Self::default() }
     }
 
-    /// Reads the groups of a line that the pattern has matched. `group_names` has the name of each group.
-    pub(super) fn event<'n>(
-        &self,
-        runner: &Runner,
-        groups: &Captures<'_>,
-        group_names: impl Iterator<Item = Option<&'n str>>,
-    ) -> Event {
+    /// Reads the groups of a line that the pattern has matched.
+    pub(super) fn event(&self, runner: &Runner, groups: &Groups<'_>) -> Event {
         let mut event = Event { outcome: self.outcome, ..Event::default() };
         let (mut total, mut failures, mut skips) = (None, 0usize, 0usize);
-        for (name, found) in group_names.zip(groups.iter()) {
-            let (Some(name), Some(found)) = (name, found) else { continue };
-            let text = String::from_utf8_lossy(found.as_bytes());
+        for (name, text) in groups.iter() {
             match name {
                 "test" => event.name = Some(self.test_name(runner, groups, &text)),
                 "variant" => event.variant = text.into_owned(),
@@ -195,14 +189,10 @@ impl LineSpec {
         event
     }
 
-    fn test_name(&self, runner: &Runner, groups: &Captures<'_>, test: &str) -> String {
+    fn test_name(&self, runner: &Runner, groups: &Groups<'_>, test: &str) -> String {
         let mut name = match &self.name {
             None => clean_test_name(test),
-            Some(template) => {
-                let mut name = Vec::new();
-                groups.expand(template.as_bytes(), &mut name);
-                clean_test_name(&String::from_utf8_lossy(&name))
-            }
+            Some(template) => clean_test_name(&groups.expand(template)),
         };
         if self.is_json && name.contains('\\') {
             name = serde_json::from_str(&format!("\"{name}\"")).unwrap_or(name);

@@ -1,6 +1,8 @@
 //! Finds the runner that printed a line. Every line of every log is looked up, so all built-in patterns are one lazy
 //! DFA, which gives up on most lines within a few bytes. A pattern's own regex is compiled once a line needs its groups.
 
+use std::sync::OnceLock;
+
 use object_pool::{Pool, Reusable};
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson::{self, WhichCaptures};
@@ -8,8 +10,9 @@ use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input};
 use serde::Deserialize;
 
+use super::groups::{self, GroupCache, Groups, Place};
 use super::runner::{Event, LineSpec, Runner};
-use crate::rules::Pattern;
+use crate::pattern::Pattern;
 
 /// The source of the built-in runners.
 pub(crate) const RUNNERS: &str = include_str!("../../rules/runners.toml");
@@ -26,7 +29,7 @@ pub(crate) struct RunnerTable {
     /// For each runner, the lines that are only tried during its sessions.
     in_session: Vec<Vec<LineRule>>,
     dfa: DFA,
-    caches: Pool<Cache>,
+    caches: Pool<(Cache, GroupCache)>,
 }
 
 /// The regex of one line of one runner.
@@ -34,12 +37,14 @@ struct LineRule {
     runner: usize,
     line: usize,
     pattern: Pattern,
+    /// The name of each group of the pattern, which is empty for a group without one.
+    group_names: OnceLock<Vec<String>>,
 }
 
 /// Looks lines up in a [`RunnerTable`], on one thread.
 pub(super) struct Classifier<'t> {
     table: &'t RunnerTable,
-    cache: Reusable<'t, Cache>,
+    caches: Reusable<'t, (Cache, GroupCache)>,
 }
 
 /// A line that a runner has printed.
@@ -65,10 +70,10 @@ impl RunnerTable {
             let mut of_session = Vec::new();
             for (line, spec) in lines.iter().enumerate() {
                 if runner >= built_in {
-                    own.push(LineRule { runner, line, pattern: Pattern::new(spec.pattern.clone(), true) });
+                    own.push(LineRule::new(runner, line, Pattern::new(spec.pattern.clone(), true)));
                     continue;
                 }
-                let rule = LineRule { runner, line, pattern: Pattern::new(format!("^(?:{})", spec.pattern), false) };
+                let rule = LineRule::new(runner, line, Pattern::new(format!("^(?:{})", spec.pattern), false));
                 if spec.in_session {
                     of_session.push(rule);
                 } else {
@@ -88,19 +93,26 @@ impl RunnerTable {
     }
 
     pub(super) fn classifier(&self) -> Classifier<'_> {
-        Classifier { table: self, cache: self.caches.pull(|| self.dfa.create_cache()) }
+        Classifier { table: self, caches: self.caches.pull(|| (self.dfa.create_cache(), GroupCache::default())) }
     }
 
-    fn read(&self, rule: &LineRule, line: &str) -> Option<RunnerLine<'_>> {
-        let regex = rule.pattern.regex();
-        let groups = regex.captures(line.as_bytes())?;
+    fn read(&self, rule: &LineRule, line: &str, places: &[Place]) -> RunnerLine<'_> {
+        let names = || rule.pattern.regex().capture_names().map(|name| name.unwrap_or_default().to_owned()).collect();
         let runner = &self.runners[rule.runner];
         let spec = &runner.lines[rule.line];
-        Some(RunnerLine { runner: rule.runner, spec, event: spec.event(runner, &groups, regex.capture_names()) })
+        let event = spec.event(runner, &Groups { line, names: rule.group_names.get_or_init(names), places });
+        RunnerLine { runner: rule.runner, spec, event }
     }
 
     fn read_first<'t>(&'t self, rules: &[LineRule], line: &str) -> Option<RunnerLine<'t>> {
-        self.read(rules.iter().find(|rule| rule.pattern.is_match(line))?, line)
+        let rule = rules.iter().find(|rule| rule.pattern.is_match(line))?;
+        Some(self.read(rule, line, &groups::places(rule.pattern.regex(), line)))
+    }
+}
+
+impl LineRule {
+    fn new(runner: usize, line: usize, pattern: Pattern) -> Self {
+        Self { runner, line, pattern, group_names: OnceLock::new() }
     }
 }
 
@@ -112,10 +124,12 @@ impl<'t> Classifier<'t> {
             return Some(own);
         }
         let input = Input::new(line).anchored(Anchored::Yes);
-        match table.dfa.try_search_fwd(&mut self.cache, &input).expect("the DFA has no reason to give up") {
-            Some(found) => table.read(&table.anchored[found.pattern()], line),
-            None => table.read_first(&table.in_session[active?], line),
-        }
+        let (states, groups) = &mut *self.caches;
+        let Some(found) = table.dfa.try_search_fwd(states, &input).expect("the DFA has no reason to give up") else {
+            return table.read_first(&table.in_session[active?], line);
+        };
+        let (number, rule) = (found.pattern().as_usize(), &table.anchored[found.pattern()]);
+        Some(groups.with_places(number, rule.pattern.regex(), line, |places| table.read(rule, line, places)))
     }
 }
 

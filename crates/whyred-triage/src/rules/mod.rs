@@ -13,7 +13,7 @@ use whyred_model::Digest;
 
 pub(crate) use self::classes::{class_of_command, class_of_message};
 pub use self::rule::RuleSpec;
-pub(crate) use self::rule::{Pattern, Role, Rule};
+pub(crate) use self::rule::{Role, Rule};
 pub(crate) use self::table::{RuleTable, Scratch};
 use crate::results::{LineSpec, Outcome, RUNNERS, Runner, RunnerTable};
 

@@ -1,13 +1,10 @@
 //! One rule, both as it is written in TOML and with its lazily compiled regexes.
 
-use std::sync::OnceLock;
-
-use regex::bytes::{Match, Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use whyred_model::Class;
-use whyred_query::Prefilter;
 
 use super::priority::{MAX_PRIORITY, WEAK_KEYWORD};
+use crate::pattern::Pattern;
 use crate::prefix::body;
 use crate::results::Outcome;
 
@@ -67,14 +64,6 @@ pub(crate) struct Rule {
     pub(crate) from: Option<Pattern>,
     pub(crate) continues: Option<Pattern>,
     pub(crate) until: Option<Pattern>,
-}
-
-/// A regex that is compiled on first use. A log needs few of them, and compiling all takes longer than reading the log.
-pub(crate) struct Pattern {
-    source: String,
-    /// The built-in rules do without Unicode classes, which are slow to compile.
-    is_unicode: bool,
-    regex: OnceLock<Regex>,
 }
 
 fn highest_priority() -> u8 {
@@ -153,8 +142,7 @@ impl Rule {
         ];
         let others = others.into_iter().filter_map(|(key, pattern)| Some((key, pattern.as_ref()?)));
         for (key, pattern) in [("pattern", &self.pattern)].into_iter().chain(others) {
-            let regex = pattern.compile().map_err(|error| format!("`{key}` is not a valid regex: {error}"))?;
-            _ = pattern.regex.set(regex);
+            pattern.check().map_err(|error| format!("`{key}` is not a valid regex: {error}"))?;
         }
         let is_shown = |example: &String| {
             example.lines().any(|line| self.pattern.is_match(line) || self.pattern.is_match(body(line)))
@@ -173,52 +161,4 @@ impl Rule {
             Ok(())
         }
     }
-}
-
-impl Pattern {
-    pub(crate) fn new(source: String, is_unicode: bool) -> Self {
-        Self { source, is_unicode, regex: OnceLock::new() }
-    }
-
-    /// Returns true if the regex matches anywhere in `text`.
-    pub(crate) fn is_match(&self, text: &str) -> bool {
-        self.regex().is_match(text.as_bytes())
-    }
-
-    /// Returns the trimmed text that a named group captured.
-    pub(crate) fn group<'t>(&self, text: &'t str, name: &str) -> Option<&'t str> {
-        Some(slice(text, self.regex().captures(text.as_bytes())?.name(name)?))
-    }
-
-    /// Returns the non-empty captures of the groups whose names start with `prefix`, in the order of the pattern.
-    pub(crate) fn groups<'t>(&self, text: &'t str, prefix: &str) -> Vec<&'t str> {
-        let Some(groups) = self.regex().captures(text.as_bytes()) else { return Vec::new() };
-        let names = self.regex().capture_names().flatten().filter(|name| name.starts_with(prefix));
-        names.filter_map(|name| Some(slice(text, groups.name(name)?))).filter(|found| !found.is_empty()).collect()
-    }
-
-    /// Returns true if the regex has a capture group of this name.
-    pub(crate) fn has_group(&self, name: &str) -> bool {
-        self.regex().capture_names().any(|own| own == Some(name))
-    }
-
-    /// Returns the compiled regex. It panics on an invalid pattern, which [`Rule::check`] rules out.
-    pub(crate) fn regex(&self) -> &Regex {
-        self.regex.get_or_init(|| self.compile().expect("every rule is checked"))
-    }
-
-    fn compile(&self) -> Result<Regex, regex::Error> {
-        RegexBuilder::new(&self.source).unicode(self.is_unicode).build()
-    }
-
-    /// Returns the literal texts that a line must contain for the regex to match.
-    pub(super) fn prefilter(&self) -> Prefilter {
-        let hir = regex_syntax::ParserBuilder::new().unicode(self.is_unicode).utf8(false).build().parse(&self.source);
-        Prefilter::of_hir(&hir.expect("every rule is checked"))
-    }
-}
-
-/// Returns the trimmed text of a match. A regex on bytes can match part of a character, so the range is widened.
-fn slice<'t>(text: &'t str, found: Match<'_>) -> &'t str {
-    text[text.floor_char_boundary(found.start())..text.ceil_char_boundary(found.end())].trim()
 }
