@@ -16,7 +16,7 @@ const USUAL_MAIN_BRANCHES: [&str; 4] = ["main", "master", "trunk", "develop"];
 /// The groups that one job belongs to, each as a number. Every group stays within one repository.
 #[derive(Clone, Copy)]
 pub(super) struct Lineage {
-    /// The jobs with the same name.
+    /// The jobs with the same name, or with none.
     pub(super) name: usize,
     /// The jobs of the same matrix.
     pub(super) family: usize,
@@ -31,15 +31,10 @@ impl Lineage {
     pub(super) fn of_all(jobs: &[JobResults]) -> Vec<Self> {
         let outlines = || jobs.iter().map(|job| &*job.outline);
         let main_branches = main_branches(outlines());
-        let jobs_named = counts(outlines().map(|job| (&job.repo, &job.name)));
-        let jobs_in_run = counts(outlines().map(|job| job.run_id));
         let (mut names, mut families, mut configurations, mut branches) = Default::default();
         let mut lineages = Vec::with_capacity(jobs.len());
         for job in outlines() {
-            // Loose files, one for each run, are named after themselves. They are most likely runs of one job.
-            let is_loose =
-                job.values.is_empty() && jobs_named[&(&job.repo, &job.name)] == 1 && jobs_in_run[&job.run_id] == 1;
-            let name = job.name.as_deref().filter(|_| !is_loose);
+            let name = job.name.as_deref();
             lineages.push(Self {
                 name: number(&mut names, (&job.repo, name)),
                 family: number(&mut families, (&job.repo, name.map(Matrix::family))),

@@ -116,7 +116,7 @@ impl Assessor<'_> {
             evidence.lapses += usize::from(decides);
             let weight = match next {
                 _ if stretch.len() > LONGEST_BLIP => continue,
-                Some(pass) if tested_same_code(self.history.job(last), self.history.job(pass)) => FLAKY_WEIGHT,
+                Some(pass) if self.repeats(pass, last) => FLAKY_WEIGHT,
                 _ if !decides => continue,
                 Some(_) if !self.failed_in_whole_matrix(last) => 1.0,
                 // A commit that was soon mended, or a branch that was given up, looks the same.
@@ -124,6 +124,12 @@ impl Assessor<'_> {
             };
             evidence.blips.push((last.job, weight));
         }
+    }
+
+    /// Returns true if two runs are of the same job and the same code. Jobs without names may be different jobs.
+    fn repeats(&self, one: &TestRun, other: &TestRun) -> bool {
+        let (one, other) = (self.history.job(one), self.history.job(other));
+        one.is_same_job(other) && tested_same_code(one, other)
     }
 
     fn failed_in_whole_matrix(&self, run: &TestRun) -> bool {
