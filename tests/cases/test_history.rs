@@ -273,6 +273,39 @@ fn the_pages_list_tests_and_show_one_with_links_into_its_logs() {
 }
 
 #[test]
+fn another_job_of_the_same_commit_does_not_make_a_test_flaky() {
+    let scratch = Scratch::default();
+    let daemon = scratch.serve(&[]);
+    let failed = "FAILED t.py::test_a - assert 1 == 2\n===== 1 failed, 9 passed in 1.00s =====\n";
+    for (repo, jobs) in [("named", ["&job=unit", "&job=docs"]), ("unnamed", ["", ""])] {
+        let facts = format!("ingest?repo=acme/{repo}&branch=main&sha=abcdef1");
+        daemon.post(&format!("{facts}{}&run=1&conclusion=failure&time=2026-03-01", jobs[0]), failed);
+        daemon
+            .post(&format!("{facts}{}&run=2&conclusion=success&time=2026-03-02", jobs[1]), "== 7 passed in 1.00s ==\n");
+    }
+    while daemon.get("tests")["partial"] == true {}
+    let named = &daemon.get("tests?q=repo:acme/named")["tests"][0];
+    assert!(named["ran"] == 1 && named["state"] == "broken", "{named}");
+    assert_eq!(daemon.get("tests?q=repo:acme/unnamed")["tests"][0]["state"], "fixed");
+}
+
+#[test]
+fn messages_are_told_apart_where_a_title_only_names_the_test() {
+    let scratch = Scratch::default();
+    let daemon = scratch.serve(&[]);
+    for (run, message) in ["Which is: 3.49", "Value of: is_oiled()", "Which is: 3.48"].iter().enumerate() {
+        let log = format!(
+            "[ RUN      ] Gear.Ratio\ngear_test.cpp:27: Failure\n  {message}\n[  FAILED  ] Gear.Ratio (2 ms)\n"
+        );
+        daemon.post(&format!("ingest?job=unit&run={run}&conclusion=failure&time=2026-03-0{}", run + 1), log);
+    }
+    while daemon.get("tests")["partial"] == true {}
+    let page = daemon.request(Method::GET, "/tests/history?name=Gear.Ratio").send().unwrap().text().unwrap();
+    let has = |message: &str| page.contains(&format!("gear_test.cpp:27: Failure {message}"));
+    assert!(has("Which is: 3.48") && has("Value of: is_oiled()") && !has("Which is: 3.49"), "{page}");
+}
+
+#[test]
 fn the_counts_hold_while_jobs_arrive() {
     let scratch = Scratch::default();
     let daemon = scratch.serve(&[]);

@@ -87,7 +87,7 @@ fn a_report_that_is_cut_off_is_refused_with_its_cause() {
             "tap" => "plans 3 tests, but has 2",
             _ => "not well-formed XML",
         };
-        scratch.write(&name, &text[..text.rfind("Total").unwrap()].replace("\nnot ok 3 - Shop.Cart.", "\n"));
+        scratch.write(&name, text[..text.rfind("Total").unwrap()].replace("\nnot ok 3 - Shop.Cart.", "\n"));
         let refusal = scratch.run(&["ingest", "--json", &name]).expect(2).json()["failed"][0]["reason"].take();
         assert!(refusal.as_str().unwrap().contains(cause), "{format}: {refusal}");
     }

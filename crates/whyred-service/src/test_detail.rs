@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use whyred_model::{Fault, Job, JobId, Source};
-use whyred_store::{Snapshot, StoreError, StoredTests};
+use whyred_store::{JobNo, LogReader, Snapshot, StoreError, StoredTests};
 use whyred_triage::{Outline, TestRecord, TestRun, is_spelling_of};
 
 use crate::Service;
@@ -15,6 +15,9 @@ use crate::test_ranking::with_only_in;
 
 /// The messages are those of this many of the newest failures.
 pub const FAILURES_READ: usize = 200;
+/// A message that is quoted from a log has at most this many lines, and this many bytes of each.
+const QUOTED_LINES: u64 = 8;
+const QUOTED_LINE_BYTES: usize = 200;
 
 /// One test, with its runs in the jobs that match a query.
 pub struct TestDetail {
@@ -79,8 +82,10 @@ impl TestDetail {
             let job = snapshot.job(no)?;
             let (id, fault) = (job.summary.id, fault_of(&job, &self.record.name));
             self.lines.extend(fault.filter(|fault| fault.source == Source::Log).map(|fault| (id, fault.lines[0])));
-            let text = fault.map(|fault| fault.title.clone());
-            let key = fault.and_then(|fault| fault.signature).ok_or_else(|| text.clone());
+            let quoted = fault.map(|fault| quote(snapshot, no, fault, &self.record.name)).transpose()?.flatten();
+            let shape = quoted.as_ref().map(|text| text.replace(|letter: char| letter.is_ascii_digit(), ""));
+            let text = quoted.or_else(|| fault.map(|fault| fault.title.clone()));
+            let key = (fault.and_then(|fault| fault.signature).ok_or_else(|| text.clone()), shape);
             let first = TestMessage { text, jobs: 0, last_seen: job.summary.created, newest_job: id };
             messages.entry(key).or_insert(first).jobs += 1;
         }
@@ -90,14 +95,25 @@ impl TestDetail {
     }
 }
 
+/// Returns what the log says about a fault whose title is only its test's name, as GoogleTest's are.
+fn quote(snapshot: &Snapshot<'_>, job: JobNo, fault: &Fault, name: &str) -> Result<Option<String>> {
+    if fault.source != Source::Log || fault.title != fault.test.as_deref().unwrap_or(name) {
+        return Ok(None);
+    }
+    let [first, last] = fault.lines;
+    let lines = LogReader::open(snapshot, job)?.lines(first..=last.min(first + QUOTED_LINES - 1))?;
+    let texts = lines.iter().map(|line| &line.text).filter(|text| !text.contains(&fault.title));
+    let words = texts.flat_map(|text| text[..text.floor_char_boundary(QUOTED_LINE_BYTES)].split_whitespace());
+    Ok(Some(Vec::from_iter(words).join(" ")).filter(|text| !text.is_empty()))
+}
+
 /// Returns the fault that names a test. A shorter spelling only counts if it fits no other failed test of the job.
 fn fault_of<'j>(job: &'j Job, name: &str) -> Option<&'j Fault> {
     let diagnosis = job.diagnosis.as_ref()?;
-    let with =
-        |fits: &dyn Fn(&str) -> bool| diagnosis.faults.iter().find(|fault| fault.test.as_deref().is_some_and(fits));
     let fits_only_this = |spelling: &str| {
         is_spelling_of(spelling, name)
             && diagnosis.tests.iter().all(|other| other == name || !is_spelling_of(spelling, other))
     };
-    with(&|spelling| spelling == name).or_else(|| with(&fits_only_this))
+    let exact = diagnosis.faults.iter().find(|fault| fault.test.as_ref().unwrap_or(&fault.title) == name);
+    exact.or_else(|| diagnosis.faults.iter().find(|fault| fault.test.as_deref().is_some_and(fits_only_this)))
 }

@@ -148,7 +148,7 @@ impl Ingester {
             for (name, mut outcome) in files {
                 if let Outcome::Read(parsed) = &mut outcome {
                     for record in &mut parsed.records {
-                        (record.api, record.execution) = (api.clone(), execution.clone());
+                        (record.api, record.execution) = (api.clone(), execution);
                         // Two jobs can write the very same report.
                         if record.tests.is_some() {
                             record.listing.digest = Digest::of_value(&(record.listing.digest, &api.provider_job_id));
