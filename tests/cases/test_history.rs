@@ -290,6 +290,19 @@ fn another_job_of_the_same_commit_does_not_make_a_test_flaky() {
 }
 
 #[test]
+fn a_notice_of_jest_is_no_test() {
+    let scratch = Scratch::default();
+    let daemon = scratch.serve(&[]);
+    for notice in [" Cannot log after tests are done.", " process.exit called with \"1\"", "Validation Warning:"] {
+        let log = format!("  ● {notice}\n    at a.js:3\n\n  ● adds\n\n    off by one\n\nTests: 1 failed, 1 total\n");
+        daemon.post("ingest?conclusion=failure", log);
+    }
+    while daemon.get("tests")["partial"] == true {}
+    let reply = daemon.get("tests");
+    assert!(reply["total"] == 1 && reply["tests"][0]["name"] == "adds" && reply["tests"][0]["failed"] == 3, "{reply}");
+}
+
+#[test]
 fn messages_are_told_apart_where_a_title_only_names_the_test() {
     let scratch = Scratch::default();
     let daemon = scratch.serve(&[]);
