@@ -146,7 +146,7 @@ fn damaged_results_of_a_log_are_found_and_read_again() {
     scratch.ingest("--- PASS: TestAdds (0.25s)\nok  \tshop\t0.3s\n", &["--conclusion", "success"]);
     assert_eq!(rows(&scratch, ""), ["shop.TestAdds success 0.25"]);
     let catalogue = rusqlite::Connection::open(scratch.path("data/catalogue.db")).unwrap();
-    catalogue.execute("UPDATE test_packet_parts SET bytes = x'00'", []).unwrap();
+    catalogue.execute("UPDATE packet_parts SET bytes = x'00'", []).unwrap();
     drop(catalogue);
     scratch.run(&["tests"]).expect(2).complains(&["damaged"]);
     assert_ne!(scratch.run(&["check"]).status, 0);

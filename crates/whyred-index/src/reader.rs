@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use roaring::RoaringBitmap;
 use rusqlite::Connection;
-use whyred_model::{Job, JobId, PackedTests};
+use whyred_model::{Job, JobId, PackedTests, Packet};
 use whyred_query::Prefilter;
 use whyred_store::{ChunkPlace, JobIndex, JobNo, JobRow, Result, Segment, SegmentId, StoreReader, Totals};
 use whyred_triage::TimelineId;
 
 use crate::catalogue::jobs;
 use crate::catalogue::sqlite::{Sql, damaged};
-use crate::catalogue::test_results::{Loader, Owner};
+use crate::catalogue::packets::{Loader, Owner};
 use crate::epoch::Epoch;
 use crate::jobs::{Indexer, Version, View};
 use crate::segments::{OpenSegment, Segments};
@@ -158,9 +158,14 @@ impl StoreReader for Reader<'_> {
         let mut loader = Loader::new(self.catalogue());
         let mut results = Vec::new();
         for job in jobs {
-            results.extend(loader.load(Owner::Job(job))?.map(|tests| (job, tests)));
+            results.extend(loader.tests(Owner::TestsOfJob(job))?.map(|tests| (job, tests)));
         }
         Ok(results)
+    }
+
+    fn versions(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, Vec<Packet>)>> {
+        let mut loader = Loader::new(self.catalogue());
+        jobs.iter().map(|job| Ok((job, loader.versions(job)?))).collect()
     }
 
     fn chunk_places(&self, job: &JobRow) -> Result<Arc<[ChunkPlace]>> {

@@ -9,7 +9,7 @@ use whyred_store::{
     upgrade_saved_query,
 };
 
-use crate::catalogue::sqlite::{FORMAT_VERSION, JOB_TABLES, Result, Sql, TEST_TABLES, damaged};
+use crate::catalogue::sqlite::{FORMAT_VERSION, JOB_TABLES, Result, Sql, PACKET_TABLES, damaged};
 use crate::catalogue::tables::Tables;
 use crate::catalogue::writer::Writer;
 use crate::catalogue::{entries, jobs, saved};
@@ -33,7 +33,7 @@ pub(crate) fn upgrade(writer: &Writer, segments: &Segments) -> whyred_store::Res
     }
     tracing::info!("migrating the store to format {FORMAT_VERSION}");
     writer.change_jobs(|&mut Tables(connection)| {
-        for statements in [BEFORE_JOB_TABLES, JOB_TABLES, AFTER_JOB_TABLES, TEST_TABLES] {
+        for statements in [BEFORE_JOB_TABLES, JOB_TABLES, AFTER_JOB_TABLES, PACKET_TABLES] {
             connection.execute_batch(statements)?;
         }
         upgrade_jobs(connection, segments)?;

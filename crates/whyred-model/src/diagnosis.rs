@@ -37,6 +37,9 @@ pub struct Diagnosis {
     /// How the job compares with its latest failure on the base branch. Null if the two have nothing in common.
     #[serde(default)]
     pub on_base: Option<BaseComparison>,
+    /// The sign, if the job's text has one, that the job was let down by what it ran on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub symptom: Option<Symptom>,
     /// A hash of the rules that were in force.
     #[schema(value_type = String)]
     pub rules: Digest,
@@ -77,6 +80,17 @@ pub struct Fault {
     pub unexamined: bool,
 }
 
+/// A symptom is a sign in a failed job's text that the runner, the network, the disk or a service has failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Symptom {
+    /// What went wrong, as a clause: `the disk was full`.
+    pub text: String,
+    /// False if a commit could well cause the same, as with a timeout or a refused connection within a test.
+    pub is_conclusive: bool,
+    /// False if the sign is only that time or memory ran out.
+    pub is_about_a_service: bool,
+}
+
 /// A base comparison says how a job's faults compare with those of the same job on the base branch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct BaseComparison {
@@ -103,6 +117,7 @@ impl Diagnosis {
             test_spellings: Vec::new(),
             compared_with: Vec::new(),
             on_base: None,
+            symptom: None,
             rules,
         }
     }
@@ -257,6 +272,32 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// Blame says whose fault a failure is.
+    Blame {
+        /// The runner, the network, the disk or a service failed.
+        Infrastructure = "infrastructure",
+        /// Something that the job pulls in changed, and the commit is not at fault.
+        Environment = "environment",
+        /// A commit broke the job.
+        Code = "code",
+        #[default]
+        Unknown = "unknown",
+    }
+}
+
+named_enum! {
+    /// The kind of thing that can change between two runs of a job.
+    ChangeKind {
+        Commit = "commit",
+        Image = "image",
+        Action = "action",
+        Toolchain = "toolchain",
+        #[default]
+        Package = "package",
+    }
+}
+
 impl VerdictKind {
     /// Returns true if the verdict says that the change under test did not cause the failure.
     pub fn is_excuse(self) -> bool {
@@ -271,6 +312,17 @@ impl FromStr for Class {
         Self::ALL.iter().copied().find(|class| class.name().eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
             let names: Vec<&str> = Self::ALL.iter().map(|class| class.name()).collect();
             format!("`{text}` is not a class; use one of {}", names.join(", "))
+        })
+    }
+}
+
+impl FromStr for Blame {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::ALL.iter().copied().find(|blame| blame.name().eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
+            let names: Vec<&str> = Self::ALL.iter().map(|blame| blame.name()).collect();
+            format!("`{text}` is not a blame; use one of {}", names.join(", "))
         })
     }
 }

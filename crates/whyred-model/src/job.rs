@@ -1,6 +1,7 @@
 //! Defines the job, which is merged from all records about it.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -87,6 +88,17 @@ impl Job {
     /// Returns the job with its diagnosis replaced.
     pub fn with_diagnosis(self, diagnosis: Option<Diagnosis>) -> Self {
         Self { diagnosis, ..self }
+    }
+
+    /// Cuts the log at the start of each step. Lines before the first step come with no step.
+    pub fn log_parts(&self) -> Vec<(RangeInclusive<u64>, Option<&Step>)> {
+        let last_line = self.log.as_ref().map_or(0, |log| log.lines);
+        let mut starts = Vec::from_iter(self.steps.iter().filter_map(|step| Some((step.lines?[0], Some(step)))));
+        starts.sort_by_key(|&(first, _)| first);
+        starts.insert(0, (1, None));
+        let ends = starts[1..].iter().map(|(next, _)| next.saturating_sub(1)).chain([last_line]);
+        let parts = starts.iter().zip(ends).map(|(&(first, step), last)| (first..=last, step));
+        parts.filter(|(lines, _)| !lines.is_empty()).collect()
     }
 
     /// Iterates over the lines of all annotations as `(number, annotation, text)`. The numbers start at 1 and run on

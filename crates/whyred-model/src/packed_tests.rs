@@ -5,27 +5,15 @@
 //! one page, and a store keeps each page once. What is left for a job is a list of the tests that did anything but
 //! pass at once, and the durations.
 
-use std::cell::RefCell;
-use std::fmt;
-use std::sync::Arc;
+use serde::{Deserialize, Serialize};
 
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use zstd::bulk::Compressor;
-
-use crate::{Digest, Passes, TestOutcome, TestResult, TestResults};
+use crate::packet::{compress, decompress};
+use crate::{DamagedPacket, Packet, Passes, TestOutcome, TestResult, TestResults};
 
 /// The mean number of names on a page.
 const NAMES_PER_PAGE: u32 = 512;
 /// Results that take more than this lose their plain passes. A job's document on a cluster must hold them three times.
 const MAX_PACKED_BYTES: usize = 3 << 19;
-const ZSTD_LEVEL: i32 = 1;
-
-thread_local! {
-    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(Compressor::new(ZSTD_LEVEL).expect("a valid level"));
-}
 
 /// `PackedTests` holds [`TestResults`] in their stored form.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,13 +24,6 @@ pub struct PackedTests {
     pub pages: Vec<Packet>,
 }
 
-/// A packet is an immutable piece of packed results, which a store can keep once under its digest.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Packet {
-    digest: Digest,
-    bytes: Arc<[u8]>,
-}
-
 /// An exception is a test that did not pass at its first attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exception {
@@ -50,10 +31,6 @@ pub struct Exception {
     pub outcome: TestOutcome,
     pub attempts: u16,
 }
-
-/// This error says that packed results cannot be decoded.
-#[derive(Debug)]
-pub struct DamagedTests;
 
 /// The content of [`PackedTests::columns`]. Each list is a zstd frame of its own, since their bytes are not alike.
 #[derive(Serialize, Deserialize)]
@@ -67,17 +44,11 @@ struct Columns<'a> {
     high_bits: &'a [u8],
 }
 
-impl fmt::Display for DamagedTests {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a job's test results cannot be decoded")
-    }
-}
-
 impl PackedTests {
     /// Packs results. If they are too large, only the tests that failed or were retried are kept.
     pub fn new(results: &TestResults) -> Self {
         let packed = Self::of_all(results);
-        if packed.packets().map(|packet| packet.bytes.len()).sum::<usize>() <= MAX_PACKED_BYTES {
+        if packed.packets().map(|packet| packet.bytes().len()).sum::<usize>() <= MAX_PACKED_BYTES {
             return packed;
         }
         Self::of_all(&results.clone().without_plain_passes())
@@ -113,7 +84,7 @@ impl PackedTests {
     }
 
     /// Decodes all results.
-    pub fn unpack(&self) -> Result<TestResults, DamagedTests> {
+    pub fn unpack(&self) -> Result<TestResults, DamagedPacket> {
         let mut results = Vec::new();
         for page in &self.pages {
             results.extend(page.names()?.into_iter().map(|name| TestResult::new(name, TestOutcome::Passed)));
@@ -122,19 +93,19 @@ impl PackedTests {
             result.millis = millis;
         }
         for Exception { position, outcome, attempts } in self.exceptions()? {
-            let result = results.get_mut(position as usize).ok_or(DamagedTests)?;
+            let result = results.get_mut(position as usize).ok_or(DamagedPacket)?;
             (result.outcome, result.attempts) = (outcome, attempts);
         }
         Ok(TestResults::new(results, self.passes()?))
     }
 
     /// Says what it means that a test is missing from these results.
-    pub fn passes(&self) -> Result<Passes, DamagedTests> {
+    pub fn passes(&self) -> Result<Passes, DamagedPacket> {
         Ok(self.columns()?.passes)
     }
 
     /// Decodes the tests that did not pass at their first attempt, in the order of their positions.
-    pub fn exceptions(&self) -> Result<Vec<Exception>, DamagedTests> {
+    pub fn exceptions(&self) -> Result<Vec<Exception>, DamagedPacket> {
         let mut exceptions: Vec<Exception> = decompress(self.columns()?.exceptions)?;
         let mut position = 0u32;
         for exception in &mut exceptions {
@@ -145,7 +116,7 @@ impl PackedTests {
     }
 
     /// Decodes the duration of the test at each position, in milliseconds.
-    pub fn durations(&self) -> Result<Vec<Option<u32>>, DamagedTests> {
+    pub fn durations(&self) -> Result<Vec<Option<u32>>, DamagedPacket> {
         let columns = self.columns()?;
         let (low_bytes, high_bits): (Vec<u8>, Vec<u32>) =
             (decompress(columns.low_bytes)?, decompress(columns.high_bits)?);
@@ -156,16 +127,12 @@ impl PackedTests {
             .collect())
     }
 
-    fn columns(&self) -> Result<Columns<'_>, DamagedTests> {
-        postcard::from_bytes(&self.columns.bytes).map_err(|_| DamagedTests)
+    fn columns(&self) -> Result<Columns<'_>, DamagedPacket> {
+        postcard::from_bytes(self.columns.bytes()).map_err(|_| DamagedPacket)
     }
 }
 
 impl Packet {
-    pub fn new(bytes: Vec<u8>) -> Self {
-        Self { digest: Digest::of_bytes(&bytes), bytes: bytes.into() }
-    }
-
     /// Packs a page. Each name is stored as the length of the start that it shares with the one before, and its rest.
     fn of_names(results: &[TestResult]) -> Self {
         let mut previous = "";
@@ -180,54 +147,14 @@ impl Packet {
     }
 
     /// Decodes a page of names.
-    pub fn names(&self) -> Result<Vec<String>, DamagedTests> {
+    pub fn names(&self) -> Result<Vec<String>, DamagedPacket> {
         let mut names: Vec<String> = Vec::new();
-        for (shared, rest) in decompress::<Vec<(usize, String)>>(&self.bytes)? {
-            let start = names.last().map_or("", String::as_str).get(..shared).ok_or(DamagedTests)?;
+        for (shared, rest) in decompress::<Vec<(usize, String)>>(self.bytes())? {
+            let start = names.last().map_or("", String::as_str).get(..shared).ok_or(DamagedPacket)?;
             names.push([start, &rest].concat());
         }
         Ok(names)
     }
-
-    pub fn digest(&self) -> Digest {
-        self.digest
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-/// A packet is Base64 in JSON, and plain bytes in a binary format.
-impl Serialize for Packet {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if serializer.is_human_readable() {
-            serializer.serialize_str(&BASE64_STANDARD.encode(&self.bytes))
-        } else {
-            serializer.serialize_bytes(&self.bytes)
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Packet {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        if deserializer.is_human_readable() {
-            BASE64_STANDARD.decode(String::deserialize(deserializer)?).map(Self::new).map_err(de::Error::custom)
-        } else {
-            Vec::deserialize(deserializer).map(Self::new)
-        }
-    }
-}
-
-fn compress(value: &impl Serialize) -> Vec<u8> {
-    let bytes = postcard::to_stdvec(value).expect("lists can be encoded");
-    COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(&bytes)).expect("zstd compresses any bytes")
-}
-
-fn decompress<T: DeserializeOwned>(frame: &[u8]) -> Result<T, DamagedTests> {
-    let size = zstd::zstd_safe::get_frame_content_size(frame).ok().flatten().ok_or(DamagedTests)?;
-    let bytes = zstd::bulk::decompress(frame, size.min(1 << 30) as usize).map_err(|_| DamagedTests)?;
-    postcard::from_bytes(&bytes).map_err(|_| DamagedTests)
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Stores diagnoses and test results in the documents of their jobs, and marks jobs that need a new one.
+//! Stores diagnoses, test results and versions in the documents of their jobs, and marks jobs that need a new one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,12 +17,13 @@ impl Engine {
             let differs = job.diagnosis != diagnosed.diagnosis;
             if job.changed != diagnosed.changed {
                 // If another daemon has stored another diagnosis meanwhile, either may be the outdated one.
-                job.is_stale |= differs || job.tests != diagnosed.tests;
+                job.is_stale |= differs || job.tests != diagnosed.tests || job.versions != diagnosed.versions;
                 return;
             }
             if differs {
                 (job.diagnosis, job.changed) = (diagnosed.diagnosis.clone(), stamp);
             }
+            job.versions.clone_from(&diagnosed.versions);
             (job.tests, job.baselines, job.is_stale) = (diagnosed.tests.clone(), diagnosed.baselines.clone(), false);
         })?;
         // Whoever deleted a baseline meanwhile could not see that these jobs rest on it.

@@ -118,6 +118,7 @@ fn mappings(index: Index) -> Value {
             "provider_run": keyword, "run_facts": terms, "receipts": keyword, "segments": long, "chunks": terms,
             "columns": terms, "folded": terms, "long_columns": keyword, "grams": grams,
             "row": payload, "outline": payload, "texts": payload, "tests": payload, "test_names": payload,
+            "versions": payload, "version_lists": payload,
         }),
     };
     if let Index::Jobs(_) = index {

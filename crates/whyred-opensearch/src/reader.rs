@@ -136,6 +136,18 @@ impl<'a> Reader<'a> {
         Ok(found)
     }
 
+    /// Replaces each job's digests with their packets. Each packet is fetched from `field` of the first job that has it.
+    fn shared_packets(&self, field: &'static str, jobs: Vec<(JobNo, Vec<[u8; 16]>)>) -> Result<Vec<(JobNo, Vec<Packet>)>> {
+        let mut holders: HashMap<[u8; 16], JobNo> = HashMap::default();
+        for (no, digests) in &jobs {
+            digests.iter().for_each(|&digest| _ = holders.entry(digest).or_insert(*no));
+        }
+        let packets = self.payloads::<Vec<Packet>>(field, &holders.into_values().collect())?;
+        let packets: HashMap<_, _> = packets.into_iter().flat_map(|(_, own)| own).map(|packet| (packet.digest().to_bytes(), packet)).collect();
+        let packet = |digest| packets.get(&digest).cloned().ok_or_else(|| unexpected_reply("a job without its packets").into());
+        jobs.into_iter().map(|(no, digests)| Ok((no, digests.into_iter().map(packet).collect::<Result<_>>()?))).collect()
+    }
+
     /// Replaces the places at hand with those of these jobs. Returns their segments, which can then be opened.
     fn load_places(&self, jobs: &RoaringBitmap) -> Result<BTreeSet<SegmentRef>> {
         let rows = self.payloads::<Row>("row", jobs)?;
@@ -234,26 +246,14 @@ impl StoreReader for Reader<'_> {
     }
 
     fn test_results(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, PackedTests)>> {
-        let all = self.payloads::<TestColumns>("tests", jobs)?;
-        // Each page is fetched from the first job that has it.
-        let mut holders: HashMap<[u8; 16], JobNo> = HashMap::default();
-        for (no, tests) in &all {
-            tests.iter().flat_map(|(_, digests)| digests).for_each(|&digest| _ = holders.entry(digest).or_insert(*no));
-        }
-        let pages = self.payloads::<Vec<Packet>>("test_names", &holders.into_values().collect())?;
-        let pages: HashMap<_, _> =
-            pages.into_iter().flat_map(|(_, pages)| pages).map(|page| (page.digest().to_bytes(), page)).collect();
-        let with_pages = |(no, (columns, digests)): (JobNo, (Packet, Vec<[u8; 16]>))| {
-            let pages = digests.iter().map(|digest| pages.get(digest).cloned()).collect::<Option<_>>();
-            Ok((
-                no,
-                PackedTests {
-                    columns,
-                    pages: pages.ok_or_else(|| unexpected_reply("test results without their names"))?,
-                },
-            ))
-        };
-        all.into_iter().filter_map(|(no, tests)| Some((no, tests?))).map(with_pages).collect()
+        let all = self.payloads::<TestColumns>("tests", jobs)?.into_iter().filter_map(|(no, tests)| Some((no, tests?)));
+        let (columns, digests): (Vec<_>, Vec<_>) = all.map(|(no, (columns, digests))| (columns, (no, digests))).unzip();
+        let pages = self.shared_packets("test_names", digests)?;
+        Ok(pages.into_iter().zip(columns).map(|((no, pages), columns)| (no, PackedTests { columns, pages })).collect())
+    }
+
+    fn versions(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, Vec<Packet>)>> {
+        self.shared_packets("version_lists", self.payloads("versions", jobs)?)
     }
 
     fn preload(&self, jobs: &RoaringBitmap) -> Result<()> {

@@ -34,6 +34,9 @@ pub(crate) struct StoredJob {
     pub(crate) diagnosis: Option<Diagnosis>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) tests: Option<PackedTests>,
+    /// The lists of versions. The field `versions` has their digests, and `version_lists` has the lists themselves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) versions: Vec<Packet>,
     /// The jobs that this job was compared with for its diagnosis.
     pub(crate) baselines: Vec<JobNo>,
     /// True until a diagnosis pass has dealt with the job's last change.
@@ -136,8 +139,8 @@ impl StoredJob {
         let texts: Texts = text_columns.filter_map(|name| Some((name.clone(), columns.get(&name)?.clone()))).collect();
         let has_receipts = |record: &&Record| record.stream.as_ref().is_some_and(|stream| stream.has_receipts);
         let with_receipts = self.members.iter().map(|member| &member.record).filter(has_receipts);
-        let page_digests = |tests: &PackedTests| tests.pages.iter().map(|page| page.digest().to_bytes()).collect();
-        let tests: TestColumns = self.tests.as_ref().map(|tests| (tests.columns.clone(), page_digests(tests)));
+        let digests = |packets: &[Packet]| Vec::from_iter(packets.iter().map(|packet| packet.digest().to_bytes()));
+        let tests: TestColumns = self.tests.as_ref().map(|tests| (tests.columns.clone(), digests(&tests.pages)));
         let test_names = self.tests.as_ref().map_or(&[][..], |tests| &tests.pages);
         let mut fields = columns::fields(columns.iter().filter(|(name, _)| !is_only_text(name)));
         let others = json!({
@@ -153,6 +156,7 @@ impl StoredJob {
             "grams": tokens(&mut document.folded_text()),
             "row": pack(&payload)?, "outline": pack(&outline)?, "texts": pack(&texts)?,
             "tests": pack(&tests)?, "test_names": pack(&test_names)?,
+            "versions": pack(&digests(&self.versions))?, "version_lists": pack(&self.versions)?,
         });
         if let (Value::Object(fields), Value::Object(others)) = (&mut fields, others) {
             fields.extend(others);

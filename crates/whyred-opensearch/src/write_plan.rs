@@ -163,12 +163,13 @@ fn job_of(set: &mut WorkingSet<'_>, no: JobNo, members: &[RecordNo], sources: &B
     if job.members == members && job.run_facts == run_facts.0 {
         return Ok(job);
     }
-    let (diagnosis, tests, baselines) = Default::default();
+    let (diagnosis, tests, versions, baselines) = Default::default();
     Ok(StoredJob {
         members,
         run_facts: run_facts.0,
         diagnosis,
         tests,
+        versions,
         baselines,
         is_stale: true,
         changed: set.stamp,

@@ -41,14 +41,17 @@ pub enum Field {
     Class,
     Signature,
     Test,
+    Blame,
     /// Any matrix value.
     Matrix,
     /// A matrix value by axis name or by position from 1.
     Axis(String),
     Label(String),
+    /// The version of something that the job ran with, by that thing's name.
+    Version(String),
 }
 
-const NAMES: [(&str, Field); 23] = [
+const NAMES: [(&str, Field); 24] = [
     ("repo", Field::Repo),
     ("workflow", Field::Workflow),
     ("branch", Field::Branch),
@@ -72,6 +75,7 @@ const NAMES: [(&str, Field); 23] = [
     ("class", Field::Class),
     ("signature", Field::Signature),
     ("test", Field::Test),
+    ("blame", Field::Blame),
 ];
 
 impl Field {
@@ -81,23 +85,34 @@ impl Field {
             Some((_, "")) => None,
             Some(("matrix", axis)) => Some(Self::Axis(axis.to_owned())),
             Some(("label", key)) => Some(Self::Label(key.to_owned())),
+            Some(("version", name)) => Some(Self::Version(name.to_owned())),
             _ => Self::fixed().find(|field| field.to_string() == name),
         }
     }
 
-    /// Returns every field but axes and labels, whose names come from the data.
+    /// Returns every field but axes, labels and versions, whose names come from the data.
     pub fn fixed() -> impl Iterator<Item = Self> {
         NAMES.into_iter().map(|(_, field)| field)
     }
 
-    /// Returns false for times and durations, which are compared as numbers and have no column.
+    /// Returns true if the job index has the field's values in a column.
     pub fn has_column(&self) -> bool {
+        self.is_countable() && !self.is_derived()
+    }
+
+    /// Returns false for times and durations, which are compared as numbers.
+    pub fn is_countable(&self) -> bool {
         !matches!(self, Self::Created | Self::Duration)
+    }
+
+    /// Returns true if the field's values are worked out for each job when a query asks for them.
+    pub fn is_derived(&self) -> bool {
+        matches!(self, Self::Blame | Self::Version(_))
     }
 
     /// Returns true if the field's values come from a job's diagnosis.
     pub fn is_diagnosed(&self) -> bool {
-        matches!(self, Self::Class | Self::Signature | Self::Test)
+        matches!(self, Self::Class | Self::Signature | Self::Test | Self::Blame)
     }
 
     /// Returns the name of the column of the values that jobs show for this field.
@@ -116,6 +131,7 @@ impl fmt::Display for Field {
         match self {
             Self::Axis(axis) => write!(f, "matrix.{axis}"),
             Self::Label(key) => write!(f, "label.{key}"),
+            Self::Version(name) => write!(f, "version.{name}"),
             fixed => f.write_str(NAMES.iter().find(|(_, field)| field == fixed).map_or("", |(name, _)| name)),
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use jiff::{SignedDuration, Timestamp};
 use memchr::memmem;
-use whyred_model::{Class, Conclusion, VerdictKind, fold, time};
+use whyred_model::{Blame, Class, Conclusion, VerdictKind, fold, time};
 
 use crate::{Column, ColumnType, Field, TOLERATED};
 
@@ -75,7 +75,7 @@ impl Filter {
     pub(crate) fn verbatim(name: &str, values: Vec<String>) -> Result<Self, (usize, String)> {
         match Field::from_name(name) {
             // These have fixed values, which are whole already.
-            None | Some(Field::Class) => Self::new(name, values),
+            None | Some(Field::Class | Field::Blame) => Self::new(name, values),
             Some(field) => {
                 let tests = values.iter().cloned().map(Test::Verbatim).collect();
                 Ok(Self { name: name.to_owned(), values, field, tests })
@@ -246,6 +246,7 @@ fn test(name: &str, field: &Field, value: &str) -> Result<Test, String> {
             )),
         },
         Field::Class if !value.contains('*') => value.parse::<Class>().map(|class| glob(class.name())),
+        Field::Blame if !value.contains('*') => value.parse::<Blame>().map(|blame| glob(blame.name())),
         Field::Sha if value.chars().all(|digit| digit.is_ascii_hexdigit() || digit == '*') => {
             Ok(glob(&format!("{value}*")))
         }

@@ -7,7 +7,7 @@ use regex_automata::meta::Regex;
 use regex_syntax::hir::Hir;
 
 use crate::stages::{self, Captures};
-use crate::{Column, Field, Filter, QueryError, QueryLimits, Stage, Stages, paste};
+use crate::{Column, Field, Filter, Origin, QueryError, QueryLimits, Stage, Stages, paste};
 
 /// A parsed query. Printing it gives text that parses back to an equal query.
 #[derive(Clone, Debug, PartialEq)]
@@ -111,16 +111,17 @@ impl Query {
             Expr::Known(_) => true,
             Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::Saved(_) => false,
         });
-        filters_by_them
-            || self.stages.iter().flat_map(Stage::columns).any(Column::is_diagnosed)
-            || self.needs_test_results()
+        filters_by_them || self.stages.iter().flat_map(Stage::columns).any(Column::is_diagnosed) || self.needs_passing_logs()
     }
 
-    /// Returns true if the query reads the results of all tests, which jobs that passed have too.
-    pub fn needs_test_results(&self) -> bool {
-        self.stages
-            .iter()
-            .any(|stage| *stage == Stage::Tests || matches!(stage, Stage::Group(own) if own.rated_test().is_some()))
+    /// Returns true if the query reads test results or versions, which are read from the logs of jobs that passed too.
+    pub fn needs_passing_logs(&self) -> bool {
+        let reads_tests = |stage: &Stage| *stage == Stage::Tests || matches!(stage, Stage::Group(own) if own.rated_test().is_some());
+        let is_derived_filter = |leaf: &&Expr| matches!(leaf, Expr::Filter(filter) if filter.field().is_derived());
+        let is_derived_column = |column: &Column| matches!(&column.origin, Origin::Field(field) if field.is_derived());
+        self.stages.iter().any(reads_tests)
+            || self.filter.leaves().iter().any(is_derived_filter)
+            || self.stages.iter().flat_map(Stage::columns).any(is_derived_column)
     }
 
     /// Returns the query with `expanded` for its filter, in which its saved queries are spelt out. The stages are
@@ -185,9 +186,9 @@ impl Expr {
     /// narrow the denominator of `| rate`.
     pub fn scope(&self) -> Self {
         let narrows = |leaf: &&Self| {
-            use Field::{Axis, Branch, Created, Event, Job, Label, Matrix, Repo, Workflow};
+            use Field::{Axis, Branch, Created, Event, Job, Label, Matrix, Repo, Version, Workflow};
             let Self::Filter(filter) = leaf else { return false };
-            matches!(filter.field(), Repo | Workflow | Job | Branch | Event | Matrix | Axis(_) | Label(_) | Created)
+            matches!(filter.field(), Repo | Workflow | Job | Branch | Event | Matrix | Axis(_) | Label(_) | Version(_) | Created)
         };
         Self::and(self.conjuncts().iter().filter(|part| part.leaves().iter().all(narrows)).cloned())
     }

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use whyred_model::{Job, JobSummary, NumberedLine, RunId};
-use whyred_store::{LogReader, Order, StoreError, has_steps_to_time, timed_steps};
+use whyred_model::{Blame, ChangeKind, Job, JobSummary, NumberedLine, RunId};
+use whyred_store::{JobNo, LogReader, Order, Snapshot, StoreError, has_steps_to_time, timed_steps, with_history};
 
 use crate::Service;
 use crate::error::{Result, ServiceError};
@@ -39,6 +39,27 @@ pub struct LogPage {
     pub lines: Vec<NumberedLine>,
 }
 
+/// A job with all that is known about it.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct JobDetail {
+    #[serde(flatten)]
+    pub job: Job,
+    /// Whose fault the job's failure is. Null if it has none of its own.
+    pub blame: Option<Blame>,
+    /// What the job ran with, as far as its log shows.
+    pub versions: Vec<JobVersion>,
+}
+
+/// The version of one thing that a job ran with.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct JobVersion {
+    pub kind: ChangeKind,
+    /// Where the name comes from, such as `pypi` or `deb`.
+    pub source: String,
+    pub name: String,
+    pub version: String,
+}
+
 /// One attempt of a workflow run, with its jobs.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Run {
@@ -55,8 +76,8 @@ pub struct Run {
 }
 
 impl Service {
-    /// Returns a job with its diagnosis and the times of its steps, by whyred's id or the provider's.
-    pub fn job(&self, id: &str) -> Result<Job> {
+    /// Returns a job with its diagnosis, its versions and the times of its steps, by whyred's id or the provider's.
+    pub fn job(&self, id: &str) -> Result<JobDetail> {
         let snapshot = self.diagnosed_snapshot()?;
         let no = find_job(&snapshot, id)?;
         let mut job = Job::clone(&*snapshot.job(no)?);
@@ -73,7 +94,8 @@ impl Service {
             log.error_details.clear();
             log.first_errors.clear();
         }
-        Ok(job)
+        let blame = with_history(&snapshot, |history| history.attribute(&job))?.map(|attribution| attribution.blame);
+        Ok(JobDetail { job, blame, versions: versions_of(&snapshot, no)? })
     }
 
     /// Returns the requested lines of a job's log, at most 100,000 at a time.
@@ -131,4 +153,19 @@ impl Service {
         }
         Ok((log, wanted))
     }
+}
+
+/// Returns the versions that a job ran with, sorted by kind, source and name.
+pub fn versions_of(snapshot: &Snapshot<'_>, job: JobNo) -> Result<Vec<JobVersion>> {
+    let mut versions = Vec::new();
+    for list in snapshot.versions(&[job].into())?.into_iter().flat_map(|(_, versions)| versions.0) {
+        versions.extend(list.kept().map(|entry| JobVersion {
+            kind: list.kind,
+            source: list.source.clone(),
+            name: entry.name.clone(),
+            version: entry.version.clone(),
+        }));
+    }
+    versions.sort_by_key(|version| version.kind);
+    Ok(versions)
 }

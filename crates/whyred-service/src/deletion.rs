@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use whyred_model::{JobId, JobSummary};
 use whyred_query::{Expr, Field, Pattern, Query, Stages, Term};
-use whyred_store::{Erasure, JobQuery, Order, StoreError};
+use whyred_store::{Erasure, Order, StoreError};
 
 use crate::as_of::AsOf;
 use crate::error::{Result, ServiceError};
@@ -146,10 +146,10 @@ impl Service {
         let snapshot = &self.snapshot_for(&query)?;
         for leaf in query.filter.leaves() {
             if let Expr::Filter(filter) = leaf
-                && matches!(filter.field(), Field::Axis(_) | Field::Label(_))
+                && matches!(filter.field(), Field::Axis(_) | Field::Label(_) | Field::Version(_))
                 && among.is_none()
                 && !query.filter.positive_leaves().contains(&leaf)
-                && !snapshot.any(&JobQuery::has(filter.field().column()))?
+                && !self.has_any_value(snapshot, filter.field())?
             {
                 return Err(invalid(&format!(
                     "nothing was deleted: no job has `{}`, so its negation holds for all",

@@ -2,7 +2,7 @@
 
 use whyred_query::Query;
 use whyred_store::{
-    Result, Snapshot, StoreError, Undiagnosed, awaiting_diagnosis, awaiting_first_diagnosis, awaiting_test_results,
+    Result, Snapshot, StoreError, Undiagnosed, awaiting_diagnosis, awaiting_first_diagnosis, awaiting_reading,
 };
 
 use crate::Service;
@@ -22,13 +22,13 @@ impl Service {
         self.diagnosed_from(self.snapshot()?, false)
     }
 
-    /// Does what [`Self::diagnosed_snapshot`] does, and also waits for the test results of the jobs that passed.
-    pub fn snapshot_with_test_results(&self) -> Result<Snapshot<'_>> {
+    /// Does what [`Self::diagnosed_snapshot`] does, and also leaves out any job that passed whose log is unread.
+    pub fn fully_read_snapshot(&self) -> Result<Snapshot<'_>> {
         self.diagnosed_from(self.snapshot()?, true)
     }
 
     /// Returns `first` if none of its jobs is stale. Otherwise, waits for the diagnoser and takes a new snapshot.
-    fn diagnosed_from<'a>(&'a self, first: Snapshot<'a>, needs_test_results: bool) -> Result<Snapshot<'a>> {
+    fn diagnosed_from<'a>(&'a self, first: Snapshot<'a>, needs_passing_logs: bool) -> Result<Snapshot<'a>> {
         if !first.among_reachable(Snapshot::has_stale)? {
             return Ok(first);
         }
@@ -43,8 +43,9 @@ impl Service {
             // After a whole pass, a diagnosis only lacks the comparison with passing jobs that came during this call.
             let awaiting = if outcome.is_ok() { awaiting_first_diagnosis } else { awaiting_diagnosis };
             let mut jobs = snapshot.among_reachable(awaiting)?;
-            if needs_test_results {
-                jobs |= snapshot.among_reachable(awaiting_test_results)?;
+            // Verdicts and blame compare with the versions of jobs that passed. They can do without if time is short.
+            if needs_passing_logs || outcome.is_ok() {
+                jobs |= snapshot.among_reachable(awaiting_reading)?;
             }
             let rows = snapshot.among_reachable(|snapshot| snapshot.rows(&jobs))?;
             let overdue_rows = rows.iter().filter(|row| row.arrival <= newest_at_start);
@@ -59,7 +60,7 @@ impl Service {
 
     /// Returns `latest` if the query needs no diagnoses, and otherwise a snapshot in which every job has one.
     pub(crate) fn diagnosed_if_needed<'a>(&'a self, query: &Query, latest: Snapshot<'a>) -> Result<Snapshot<'a>> {
-        if query.needs_diagnoses() { self.diagnosed_from(latest, query.needs_test_results()) } else { Ok(latest) }
+        if query.needs_diagnoses() { self.diagnosed_from(latest, query.needs_passing_logs()) } else { Ok(latest) }
     }
 
     /// Returns a snapshot for a query. It waits for diagnoses only if the query needs them.

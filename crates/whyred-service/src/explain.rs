@@ -28,23 +28,7 @@ pub struct ExplainReply {
 
 /// Explains jobs that are not in a store. Verdicts and false positives are worked out from these jobs alone.
 pub fn explain_unstored(mut jobs: Vec<(Job, BufferedLog)>, rules: &Rules) -> std::io::Result<ExplainReply> {
-    let timelines_of =
-        |jobs: &[(Job, BufferedLog)]| InMemoryTimelines::new(jobs.iter().map(|(job, _)| Outline::of(job)));
-    let timelines = timelines_of(&jobs);
-    let by_id: HashMap<JobId, (&Job, &BufferedLog)> =
-        jobs.iter().map(|(job, log)| (job.summary.id, (job, log))).collect();
-    let examination = |(job, log): &(Job, BufferedLog)| {
-        let related = History::new(&timelines).related(&Outline::of(job));
-        examine(rules, job, log, &related.map(|other| by_id[&other.id]))
-    };
-    let examinations: Vec<_> = jobs.par_iter().map(examination).collect::<std::io::Result<_>>()?;
-    let mut test_results = Vec::new();
-    for ((job, _), found) in jobs.iter_mut().zip(examinations) {
-        test_results.extend(found.packed_tests().map(|tests| (job.summary.id, tests)));
-        job.diagnosis = found.diagnosis;
-    }
-
-    let timelines = timelines_of(&jobs).with_test_results(test_results);
+    let timelines = examine_unstored(&mut jobs, rules)?;
     let history = History::new(&timelines);
     jobs.sort_by_key(|(job, _)| (job.summary.created, job.summary.run_id));
     let mut runs: IndexMap<RunId, Vec<(&Job, &BufferedLog)>> = IndexMap::new();
@@ -53,6 +37,25 @@ pub fn explain_unstored(mut jobs: Vec<(Job, BufferedLog)>, rules: &Rules) -> std
     }
     let runs = runs.values().map(|run| explain(run, &history, &[])).collect::<std::io::Result<_>>()?;
     Ok(ExplainReply { runs, warnings: Vec::new() })
+}
+
+/// Gives each of these jobs its diagnosis, and returns their timelines with their test results and versions.
+pub(crate) fn examine_unstored(jobs: &mut [(Job, BufferedLog)], rules: &Rules) -> std::io::Result<InMemoryTimelines> {
+    let timelines_of = |jobs: &[(Job, BufferedLog)]| InMemoryTimelines::new(jobs.iter().map(|(job, _)| Outline::of(job)));
+    let timelines = timelines_of(jobs);
+    let by_id: HashMap<JobId, (&Job, &BufferedLog)> = jobs.iter().map(|(job, log)| (job.summary.id, (job, log))).collect();
+    let examination = |(job, log): &(Job, BufferedLog)| {
+        let related = History::new(&timelines).related(&Outline::of(job));
+        examine(rules, job, log, &related.map(|other| by_id[&other.id]))
+    };
+    let examinations: Vec<_> = jobs.par_iter().map(examination).collect::<std::io::Result<_>>()?;
+    let (mut test_results, mut versions) = (Vec::new(), Vec::new());
+    for ((job, _), found) in jobs.iter_mut().zip(examinations) {
+        test_results.extend(found.packed_tests().map(|tests| (job.summary.id, tests)));
+        versions.push((job.summary.id, found.versions));
+        job.diagnosis = found.diagnosis;
+    }
+    Ok(timelines_of(jobs).with_test_results(test_results).with_versions(versions))
 }
 
 impl Service {

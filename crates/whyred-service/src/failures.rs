@@ -1,16 +1,16 @@
 //! Groups failed jobs by signature, and ranks the signatures by the runs that they hit or by what they cost.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use roaring::MultiOps;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_model::{Class, ExcerptLine, JobId, JobSummary, Signature};
-use whyred_query::{Expr, Field};
+use whyred_query::{Expr, Field, LOWERCASE_REPO_COLUMN};
 use whyred_store::{Aggregation, Bucket, BucketKey, JobQuery, JobRow, JobSet, Number, Order, Snapshot, with_history};
-use whyred_triage::Verdict;
+use whyred_triage::{Attribution, Episode, Verdict};
 
 use crate::diagnosed_snapshot::undiagnosed_warning;
 use crate::error::{Result, ServiceError};
@@ -108,6 +108,11 @@ pub struct FailureDetail {
     pub excerpt: Vec<ExcerptLine>,
     /// The newest 100 jobs with this failure.
     pub jobs: Vec<JobSummary>,
+    /// Whose fault the newest job's failure is, and what has changed for that job.
+    #[serde(flatten)]
+    pub attribution: Attribution,
+    /// When the failure began in each of `repos`, and what changed when it ended, the earliest first.
+    pub episodes: Vec<Episode>,
     /// The reasons why jobs may be missing.
     pub warnings: Vec<String>,
 }
@@ -183,9 +188,13 @@ impl Service {
         warnings.extend(undiagnosed_warning(snapshot));
         let groups = by_signature(snapshot, &jobs)?;
         let costs = Costs::of(snapshot, &jobs, &groups, self.deadline())?;
+        let excerpt = diagnosis.ok_or_else(missing)?.excerpt.clone();
+        let failure = self.describe(snapshot, &jobs, &groups, &costs, &mut warnings)?.pop().ok_or_else(missing)?;
         Ok(FailureDetail {
-            excerpt: diagnosis.ok_or_else(missing)?.excerpt.clone(),
-            failure: self.describe(snapshot, &jobs, &groups, &costs, &mut warnings)?.pop().ok_or_else(missing)?,
+            excerpt,
+            attribution: with_history(snapshot, |history| history.attribute(&newest[0]))?.unwrap_or_default(),
+            episodes: episodes(snapshot, &jobs, &failure)?,
+            failure,
             jobs: newest.iter().map(|job| job.summary.clone()).collect(),
             warnings,
         })
@@ -274,6 +283,21 @@ impl Service {
         }
         Ok(failures)
     }
+}
+
+/// Returns the course of a failure, which has these jobs, in each of its commonest repositories.
+fn episodes(snapshot: &Snapshot<'_>, jobs: &JobSet, failure: &RankedFailure) -> Result<Vec<Episode>> {
+    let mut episodes = Vec::new();
+    let repos: BTreeSet<String> = failure.repos.iter().filter(|_| !failure.generic).map(|repo| repo.value.to_lowercase()).collect();
+    for repo in repos {
+        let in_repo = jobs.query().and(JobQuery::is(LOWERCASE_REPO_COLUMN, repo));
+        if let Some(last) = snapshot.first(&in_repo, Order::NewestFirst, 1)?.pop() {
+            let last = snapshot.job(last.no)?;
+            episodes.push(with_history(snapshot, |history| history.episode(&last))?);
+        }
+    }
+    episodes.sort_by_key(|episode| episode.began.created);
+    Ok(episodes)
 }
 
 /// Sorts jobs that have a signature into a bucket for each signature.

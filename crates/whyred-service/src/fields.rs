@@ -1,5 +1,6 @@
 //! Lists the fields that a query can use, and counts their values.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_query::{Expr, Field, Filter, Query, Stages};
@@ -88,13 +89,21 @@ impl Service {
     pub fn fields(&self) -> Result<FieldList> {
         let names = self.snapshot()?.keyed_fields(&JobQuery::ALL)?;
         let keyed = names.iter().filter_map(|name| Field::from_name(name));
-        let entry = |field: Field| FieldEntry { name: field.to_string(), countable: field.has_column() };
+        let entry = |field: Field| FieldEntry { name: field.to_string(), countable: field.is_countable() };
         Ok(FieldList { fields: Field::fixed().chain(keyed).map(entry).collect() })
+    }
+
+    /// Returns true if any job has a value for a field.
+    pub(crate) fn has_any_value(&self, snapshot: &Snapshot<'_>, field: &Field) -> Result<bool> {
+        let Some(any) = Filter::equal_to(field, "*").filter(|_| field.is_derived()) else {
+            return Ok(snapshot.any(&JobQuery::has(field.column()))?);
+        };
+        Ok(whyred_store::count(snapshot, &Expr::Filter(any), Timestamp::now(), self.deadline())? > 0)
     }
 
     /// Counts the jobs that have each value of a field.
     pub fn field_values(&self, name: &str, request: &ValuesRequest) -> Result<ValueList> {
-        let field = Field::from_name(name).filter(Field::has_column);
+        let field = Field::from_name(name).filter(Field::is_countable);
         let field = field.ok_or_else(|| {
             ServiceError::NotFound(format!("`{name}` is not a countable field; /api/v1/fields lists them"))
         })?;

@@ -102,6 +102,15 @@ impl Hinter<'_> {
             let needs = "a log does not show that, so it takes the CI system's API or the workflow file";
             return Ok(Some(format!("no job has `{filter}`; {needs}")));
         }
+        if let Field::Version(name) = field
+            && let Some(any) = Filter::equal_to(field, "*")
+            && self.count(&Expr::Filter(any))? == 0
+        {
+            return Ok(Some(format!("no log shows a version of `{name}`; if `{filter}` is text, put it in quotes")));
+        }
+        if field.is_derived() {
+            return Ok(Some(format!("no job has `{filter}`; `| count by {field}` lists the values")));
+        }
         if !field.has_column() {
             return Ok(Some(format!("no job has `{filter}`; {}", self.extremes(field)?)));
         }
@@ -162,8 +171,9 @@ impl Hinter<'_> {
         let family = match field {
             Field::Axis(_) => "matrix.",
             Field::Label(_) => "label.",
+            Field::Version(_) => "version.",
             Field::Test => return Ok("no stored job shows a failed test".to_owned()),
-            Field::Class | Field::Signature => return Ok("no stored job has a failure".to_owned()),
+            Field::Class | Field::Signature | Field::Blame => return Ok("no stored job has a failure".to_owned()),
             Field::Repo
             | Field::Workflow
             | Field::Branch

@@ -79,3 +79,8 @@ pub fn history(job: &JobSummary) -> String {
 pub fn saved(name: &str) -> String {
     with_query("/saved/edit", &[("name", name)])
 }
+
+/// Links to a job's comparison with another, or else with its last pass.
+pub fn diff(id: JobId, against: Option<JobId>) -> String {
+    with_query(&format!("{}/diff", job(id)), &[("against", &against.map(|id| id.to_string()).unwrap_or_default())])
+}

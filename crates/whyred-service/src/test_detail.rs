@@ -45,7 +45,7 @@ impl Service {
     /// repositories that have such a test, it takes the one in which it failed most.
     pub fn test_detail(&self, query: &str, name: &str) -> Result<TestDetail> {
         let service = self.with_clock_running();
-        let snapshot = &service.snapshot_with_test_results()?;
+        let snapshot = &service.fully_read_snapshot()?;
         let (found, stored) = service.test_history_of(snapshot, query)?;
         let history = &stored.history;
         let namesakes = history.tests().into_iter().filter(|&test| history.name(test) == name);

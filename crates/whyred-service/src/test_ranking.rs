@@ -74,7 +74,7 @@ impl Service {
     pub fn tests(&self, request: &TestsRequest) -> Result<TestsReply> {
         self.check_time_left()?;
         let service = self.with_clock_running();
-        let snapshot = &service.snapshot_with_test_results()?;
+        let snapshot = &service.fully_read_snapshot()?;
         let (found, stored) = service.test_history_of(snapshot, &request.q)?;
         let limit = request.limit.or(found.query.typed().stages.limit()).unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT);
         let (total, ranked) = service.rank(&stored.history, request, limit)?;

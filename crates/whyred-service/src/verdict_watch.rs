@@ -2,14 +2,20 @@
 
 use jiff::Timestamp;
 use roaring::RoaringBitmap;
+use whyred_model::Conclusion;
 use whyred_query::{Expr, Field, LOWERCASE_REPO_COLUMN};
 use whyred_store::{Deadline, JobQuery, Number, Result, Snapshot, matching};
 use whyred_triage::FLAKY_WITHIN;
+
+/// A tail looks again at the blame of the failures that started up to this many microseconds before a job that changed.
+const BLAME_REVISITED_FOR: i64 = 24 * 3_600 * 1_000_000;
 
 /// The jobs that passed each of a query's filters on verdicts in one snapshot.
 #[derive(Default)]
 pub(crate) struct VerdictWatch {
     filters: Vec<(Expr, RoaringBitmap)>,
+    /// True if the query filters by blame, which is worked out anew for the recent failures.
+    watches_blame: bool,
     /// The snapshot's number of jobs and its last arrival, which tell a later snapshot whether jobs have been removed.
     job_count: u64,
     last_arrival: u64,
@@ -20,6 +26,7 @@ impl VerdictWatch {
     pub(crate) fn start(snapshot: &Snapshot<'_>, query: &Expr, deadline: Deadline<'_>) -> Result<Self> {
         let mut watch = Self::default();
         for leaf in query.leaves() {
+            watch.watches_blame |= matches!(leaf, Expr::Filter(filter) if *filter.field() == Field::Blame);
             if matches!(leaf, Expr::Filter(filter) if filter.verdicts().next().is_some()) {
                 let found = matching(snapshot, leaf, JobQuery::ALL, Timestamp::now(), deadline)?;
                 watch.filters.push((leaf.clone(), found.jobs));
@@ -39,8 +46,10 @@ impl VerdictWatch {
         changed: &RoaringBitmap,
         deadline: Deadline<'_>,
     ) -> Result<(Self, RoaringBitmap)> {
+        let watches_blame = self.watches_blame;
+        let mut with_new_verdict = if watches_blame { failures_near(snapshot, changed)? } else { RoaringBitmap::new() };
         if self.filters.is_empty() {
-            return Ok((Self::default(), RoaringBitmap::new()));
+            return Ok((Self { watches_blame, ..Self::default() }, with_new_verdict));
         }
         let job_count = snapshot.count(&JobQuery::ALL)?;
         let added = snapshot.rows(changed)?.iter().filter(|row| row.arrival > self.last_arrival).count() as u64;
@@ -49,14 +58,13 @@ impl VerdictWatch {
         let revisited = snapshot.find(&affected)?;
 
         let mut filters = Vec::new();
-        let mut with_new_verdict = RoaringBitmap::new();
         for (filter, before) in &self.filters {
             let found = matching(snapshot, filter, affected.clone(), Timestamp::now(), deadline)?;
             let now = (before - &revisited) | found.jobs;
             with_new_verdict |= &now ^ before;
             filters.push((filter.clone(), now));
         }
-        Ok((Self { filters, job_count, last_arrival: snapshot.last_arrival()? }, with_new_verdict))
+        Ok((Self { filters, watches_blame, job_count, last_arrival: snapshot.last_arrival()? }, with_new_verdict))
     }
 }
 
@@ -73,4 +81,12 @@ fn affected_by(snapshot: &Snapshot<'_>, changed: &RoaringBitmap) -> Result<JobQu
         }
     }
     Ok(JobQuery::Or(affected))
+}
+
+/// Returns the failed jobs whose blame the `changed` jobs are likely to bear on.
+fn failures_near(snapshot: &Snapshot<'_>, changed: &RoaringBitmap) -> Result<RoaringBitmap> {
+    let ended = snapshot.select(&JobQuery::among(changed).and(JobQuery::ended_in(&[Conclusion::Running]).negated()))?;
+    let Some((first, last)) = snapshot.statistics(&ended)?.span else { return Ok(RoaringBitmap::new()) };
+    let period = JobQuery::Range(Number::Created, first - BLAME_REVISITED_FOR..last + BLAME_REVISITED_FOR);
+    snapshot.find(&period.and(JobQuery::has(Field::Signature.column())))
 }

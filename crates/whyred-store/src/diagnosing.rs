@@ -1,4 +1,4 @@
-//! Diagnoses stored jobs from their logs, and reads the results of their tests. Nothing here writes to the store.
+//! Diagnoses stored jobs from their logs, and reads their test results and versions. Nothing here writes to the store.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -61,13 +61,13 @@ pub(crate) fn diagnose_all(
 
     let diagnose_one = |open: &OpenJob<'_>| {
         let related = open.related.map(|(job, log)| (&**job, log));
-        let packed = |found: Examination| (found.packed_tests(), found.diagnosis);
+        let packed = |found: Examination| (found.packed_tests(), found.versions.packets(), found.diagnosis);
         (!must_stop()).then(|| examine(rules, &open.job, &open.log, &related).map(packed))
     };
     let results: Vec<_> = in_background(|| open_jobs.par_iter().map(diagnose_one).collect());
     for (OpenJob { due, job, .. }, result) in open_jobs.into_iter().zip(results) {
         match result {
-            Some(Ok((tests, diagnosis))) => {
+            Some(Ok((tests, versions, diagnosis))) => {
                 outcome.changes.extend(diagnosis.as_ref().and_then(|new| signature_change(&job, new)));
                 let baselines: BTreeSet<JobNo> =
                     due.related.iter().copied().filter(|_| may_have_failed(&job)).collect();
@@ -77,6 +77,7 @@ pub(crate) fn diagnose_all(
                     baselines: baselines.into_iter().collect(),
                     diagnosis,
                     tests,
+                    versions,
                 });
             }
             Some(Err(error)) => _ = outcome.unread.insert(due.job, error),

@@ -1,4 +1,4 @@
-//! One pass of the diagnosis worker: it diagnoses the stale jobs and reads their test results, and stores both.
+//! One pass of the diagnosis worker: it diagnoses the stale jobs and reads their test results and versions, and stores them.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,7 @@ pub fn update_diagnoses(store: &Store, rules: &Rules, must_stop: &(dyn Fn() -> b
         return Ok(());
     }
     let mut due = stale::due(&snapshot, &stale)?;
-    // The other stale jobs have not failed, so only their tests are read.
+    // The other stale jobs have not failed, so only their tests and versions are read.
     let unfailed = snapshot.find(&JobQuery::among(&stale))? - RoaringBitmap::from_iter(due.iter().map(|due| due.job));
     due.extend(unfailed.into_iter().map(|job| Due { job, related: Related::default() }));
     // Jobs without any diagnosis come first. Neighbours in the store share blocks of text.

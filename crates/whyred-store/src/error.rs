@@ -2,7 +2,7 @@
 
 use std::io;
 
-use whyred_model::DamagedTests;
+use whyred_model::DamagedPacket;
 
 /// The result of an operation on the store.
 pub type Result<T> = std::result::Result<T, StoreError>;
@@ -53,8 +53,8 @@ impl From<io::Error> for StoreError {
     }
 }
 
-impl From<DamagedTests> for StoreError {
-    fn from(error: DamagedTests) -> Self {
+impl From<DamagedPacket> for StoreError {
+    fn from(error: DamagedPacket) -> Self {
         Self::Damaged(error.to_string())
     }
 }

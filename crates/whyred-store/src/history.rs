@@ -1,6 +1,6 @@
 //! Supplies triage with the timelines of stored jobs, which it loads from the job index as they are read.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::iter;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use roaring::RoaringBitmap;
-use whyred_model::{Job, JobId, PackedTests};
+use whyred_model::{Job, JobId, PackedTests, Versions};
 use whyred_triage::{History, Outline, Outlines, Timeline, TimelineId, Timelines};
 
 use crate::error::{Result, StoreError};
@@ -37,6 +37,9 @@ pub(crate) struct StoredTimelines<'a> {
     numbers: RefCell<HashMap<JobId, JobNo>>,
     /// The timelines that have been loaded whole.
     whole: RefCell<HashMap<TimelineId, Arc<[Arc<Outline>]>>>,
+    versions: RefCell<HashMap<JobId, Option<Versions>>>,
+    /// The jobs whose logs have yet to be read.
+    stale: OnceCell<RoaringBitmap>,
     /// The first error in loading. Triage does no I/O and knows no errors, so it sees a timeline that ends early.
     error: RefCell<Option<StoreError>>,
 }
@@ -49,6 +52,8 @@ impl<'a> StoredTimelines<'a> {
             outlines: RefCell::default(),
             numbers: RefCell::default(),
             whole: RefCell::default(),
+            versions: RefCell::default(),
+            stale: OnceCell::new(),
             error: RefCell::default(),
         };
         let result = work(&timelines);
@@ -112,6 +117,42 @@ impl<'a> StoredTimelines<'a> {
         Box::new(iter::from_fn(next_outlines).flatten())
     }
 
+    fn load_around(&self, timelines: &[TimelineId], time: i64, limit: usize) -> Result<Vec<Arc<Outline>>> {
+        if timelines.is_empty() {
+            return Ok(Vec::new());
+        }
+        let within = |period| JobQuery::on_timelines(timelines.iter().copied()).and(JobQuery::Range(Number::Created, period));
+        let mut jobs = RoaringBitmap::new();
+        for (period, order) in [(i64::MIN..time, Order::NewestFirst), (time..i64::MAX, Order::OldestFirst)] {
+            let rows = self.snapshot.first(&within(period), order, limit)?;
+            jobs.extend(rows.iter().map(|row| row.no));
+            if let Some(furthest) = rows.get(limit - 1) {
+                jobs |= self.snapshot.find(&within(furthest.created..furthest.created + 1))?;
+            }
+        }
+        self.outlines(&jobs)
+    }
+
+    /// Loads the versions of those of these jobs whose versions are not at hand.
+    fn load_versions(&self, jobs: &[JobId]) -> Result<()> {
+        let mut ids = HashMap::default();
+        for &id in jobs.iter().filter(|id| !self.versions.borrow().contains_key(id)) {
+            let known = self.numbers.borrow().get(&id).copied();
+            let no = if known.is_some() { known } else { self.snapshot.resolve(id)? };
+            ids.extend(no.map(|no| (no, id)));
+        }
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let stale = self.stale.get_or_init(|| self.or_note_error(self.snapshot.stale()));
+        for (no, versions) in self.snapshot.versions(&ids.keys().collect())? {
+            // A job that is stale only because another has changed still has its versions.
+            let is_read = !versions.0.is_empty() || !stale.contains(no);
+            self.versions.borrow_mut().insert(ids[&no], is_read.then_some(versions));
+        }
+        Ok(())
+    }
+
     fn count_runs_before(&self, kind: Timeline, timeline: TimelineId, time: i64) -> Result<u64> {
         if kind == Timeline::Repo
             && let Some(runs) = self.snapshot.listed_runs_before(timeline, time)?
@@ -162,6 +203,15 @@ impl Timelines for StoredTimelines<'_> {
 
     fn since(&self, timeline: TimelineId, time: i64) -> Outlines<'_> {
         self.walk(timeline, time..i64::MAX, Order::OldestFirst)
+    }
+
+    fn around(&self, timelines: &[TimelineId], time: i64, limit: usize) -> Vec<Arc<Outline>> {
+        self.or_note_error(self.load_around(timelines, time, limit))
+    }
+
+    fn versions(&self, jobs: &[JobId]) -> Vec<Option<Versions>> {
+        self.or_note_error(self.load_versions(jobs));
+        jobs.iter().map(|job| self.versions.borrow().get(job).cloned().flatten()).collect()
     }
 
     fn runs_before(&self, kind: Timeline, timeline: TimelineId, time: i64) -> u64 {

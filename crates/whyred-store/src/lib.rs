@@ -45,6 +45,7 @@ mod test_history;
 mod verdicts;
 
 // Diagnosis.
+mod derived;
 mod diagnosing;
 mod diagnosis_pass;
 mod signature_changes;
@@ -87,7 +88,7 @@ pub use segment::{Blob, Cache, Chunk, Packer, Segment, SegmentWriter};
 pub use segment_info::{ChunkPlace, NewSegment, SMALL_WRITE, SegmentId, SegmentInfo};
 pub use signature_changes::{pending_samples, remember_signatures, signature_holders, successors};
 pub use snapshot::{Pages, Snapshot, Undiagnosed, count_runs};
-pub use stale::{awaiting_diagnosis, awaiting_first_diagnosis, awaiting_test_results};
+pub use stale::{awaiting_diagnosis, awaiting_first_diagnosis, awaiting_reading};
 pub use step_times::{has_steps_to_time, timed_steps};
 pub use store::Store;
 pub use test_history::{StoredTests, test_history};

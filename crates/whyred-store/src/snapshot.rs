@@ -4,11 +4,12 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use roaring::RoaringBitmap;
-use whyred_model::{Job, JobId, PackedTests, Repos, RunId};
+use whyred_model::{Digest, Job, JobId, PackedTests, Packet, Repos, RunId, VersionList, Versions};
 use whyred_query::{Field, KEYED_FIELDS_COLUMN};
 use whyred_triage::{Outline, TimelineId};
 
@@ -25,6 +26,8 @@ use crate::search::Position;
 /// Each page of [`Snapshot::in_order`] is this many times as long as the one before, up to the largest.
 const PAGE_GROWTH: usize = 8;
 const LARGEST_PAGE: usize = 1 << 16;
+/// The most lists of versions that a snapshot keeps decoded.
+const MAX_VERSION_LISTS: usize = 1024;
 
 /// The store as it was at one commit. All reads of jobs go through a snapshot.
 pub struct Snapshot<'a> {
@@ -34,6 +37,8 @@ pub struct Snapshot<'a> {
     /// Jobs that were found to lie within the scope, so that the index need not be asked about them again.
     known_shown: RefCell<RoaringBitmap>,
     undiagnosed: Option<Undiagnosed>,
+    /// The lists of versions that have been decoded, by the digests of their packets.
+    version_lists: RefCell<HashMap<Digest, Arc<VersionList>>>,
 }
 
 /// The jobs that a snapshot leaves out because their diagnoses are missing or outdated.
@@ -66,7 +71,7 @@ impl Undiagnosed {
 impl<'a> Snapshot<'a> {
     /// Makes a snapshot that shows all jobs of a reader.
     pub fn new(reader: Box<dyn StoreReader + 'a>) -> Self {
-        Self { reader, scope: JobQuery::ALL, known_shown: RefCell::default(), undiagnosed: None }
+        Self { reader, scope: JobQuery::ALL, known_shown: RefCell::default(), undiagnosed: None, version_lists: RefCell::default() }
     }
 
     /// Leaves out the jobs that a token which is limited to these repositories may not see.
@@ -80,7 +85,7 @@ impl<'a> Snapshot<'a> {
             return self;
         }
         let scope = self.scope.and(JobQuery::among(&undiagnosed.jobs).negated());
-        Self { reader: self.reader, scope, known_shown: RefCell::default(), undiagnosed: Some(undiagnosed) }
+        Self { scope, known_shown: RefCell::default(), undiagnosed: Some(undiagnosed), ..self }
     }
 
     /// Returns the jobs that were left out because they have no diagnosis yet, if there are any.
@@ -286,6 +291,22 @@ impl<'a> Snapshot<'a> {
     /// Returns the test results of those of these jobs that have any, in any order. A stale job may lack its results.
     pub(crate) fn test_results(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, PackedTests)>> {
         self.reader.test_results(&*self.shown(jobs)?)
+    }
+
+    /// Returns the versions of these jobs, in any order. Jobs share the lists that they have in common.
+    pub fn versions(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, Versions)>> {
+        let mut known = self.version_lists.borrow_mut();
+        if known.len() > MAX_VERSION_LISTS {
+            known.clear();
+        }
+        let mut list = |packet: &Packet| -> Result<Arc<VersionList>> {
+            Ok(match known.entry(packet.digest()) {
+                Entry::Occupied(entry) => entry.get().clone(),
+                Entry::Vacant(entry) => entry.insert(Arc::new(VersionList::unpack(packet)?)).clone(),
+            })
+        };
+        let packed = self.reader.versions(&*self.shown(jobs)?)?;
+        packed.iter().map(|(no, packets)| Ok((*no, Versions(packets.iter().map(&mut list).collect::<Result<_>>()?)))).collect()
     }
 
     /// Announces that these jobs are about to be loaded, so that a remote backend can fetch them in one request.

@@ -43,8 +43,8 @@ pub fn awaiting_diagnosis(snapshot: &Snapshot<'_>) -> Result<RoaringBitmap> {
     Ok(due(snapshot, &snapshot.stale()?)?.into_iter().map(|due| due.job).collect())
 }
 
-/// Returns the jobs that have ended, and whose test results have not been read since they last changed.
-pub fn awaiting_test_results(snapshot: &Snapshot<'_>) -> Result<RoaringBitmap> {
+/// Returns the jobs that have ended, and whose test results and versions have not been read since they last changed.
+pub fn awaiting_reading(snapshot: &Snapshot<'_>) -> Result<RoaringBitmap> {
     snapshot.find(&JobQuery::among(&snapshot.stale()?).and(JobQuery::ended_in(&[Conclusion::Running]).negated()))
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_model::{Diagnosis, Digest, Facts, JobId, PackedTests, Record};
+use whyred_model::{Diagnosis, Digest, Facts, JobId, PackedTests, Packet, Record};
 
 use crate::job_row::JobNo;
 use crate::saved::SavedQuery;
@@ -97,6 +97,8 @@ pub struct Diagnosed {
     pub diagnosis: Option<Diagnosis>,
     /// None if nothing shows that the job ran tests.
     pub tests: Option<PackedTests>,
+    /// The lists of the versions that the job ran with.
+    pub versions: Vec<Packet>,
 }
 
 /// How thoroughly removed jobs are erased.

@@ -1,15 +1,16 @@
-//! The proof that a failure is flaky: the same job passed on the very code that it failed on.
+//! The proof that a failure is flaky: the same job passed on the very code and versions that it failed on.
 
 use std::sync::Arc;
 
 use whyred_model::Conclusion;
 
 use crate::history::{History, Outline, Timeline, is_same_commit};
+use crate::versions::{RUNNER_SOURCE, differences};
 
 /// A pass proves nothing about a failure that is more than this many microseconds away, since too much else has changed.
 pub const FLAKY_WITHIN: i64 = 7 * 86_400 * 1_000_000;
 /// For these events a run is listed under the default branch's commit, whatever code it tests.
-const EVENTS_WITHOUT_OWN_COMMIT: [&str; 2] = ["workflow_run", "issue_comment"];
+pub(crate) const EVENTS_WITHOUT_OWN_COMMIT: [&str; 2] = ["workflow_run", "issue_comment"];
 
 impl History<'_> {
     /// Returns a later pass on the same commit; or an earlier one, if a re-run has cured this signature before.
@@ -26,7 +27,7 @@ impl History<'_> {
     /// steady break.
     fn earlier_pass(&self, job: &Outline) -> Option<Arc<Outline>> {
         let runs = self.runs_on_same_commit(job);
-        let pass = runs.iter().find(|other| other.conclusion == Conclusion::Success && is_later(job, other))?;
+        let pass = runs.iter().find(|other| is_later(job, other) && self.passed_with_same_versions(other, job))?;
         let has_failed_again = runs.iter().any(|other| other.conclusion.is_red() && is_later(other, pass));
         if job.has_second_fault || has_failed_again {
             return None;
@@ -37,7 +38,16 @@ impl History<'_> {
     /// Returns the first later pass of the same job on the same commit.
     pub(crate) fn later_pass(&self, job: &Outline) -> Option<Arc<Outline>> {
         let mut runs = self.runs_on_same_commit(job).into_iter();
-        runs.find(|other| other.conclusion == Conclusion::Success && is_later(other, job))
+        runs.find(|other| is_later(other, job) && self.passed_with_same_versions(other, job))
+    }
+
+    /// Returns true if `other` passed, and no recorded version sets it apart from `job` but that of the runner's image.
+    fn passed_with_same_versions(&self, other: &Outline, job: &Outline) -> bool {
+        if other.conclusion != Conclusion::Success {
+            return false;
+        }
+        let [Some(theirs), Some(ours)] = &self.timelines.versions(&[other.id, job.id])[..] else { return false };
+        differences(theirs, ours).iter().all(|difference| difference.source == RUNNER_SOURCE)
     }
 
     /// Returns the first pass that followed a failure with this job's signature on the same commit, if that pass came

@@ -3,8 +3,15 @@
 use std::sync::OnceLock;
 
 use regex::bytes::{Match, Regex, RegexBuilder};
+use regex_automata::hybrid::dfa::DFA;
+use regex_automata::nfa::thompson::{self, WhichCaptures};
+use regex_automata::util::syntax;
+use serde::{Deserialize, Deserializer};
 use thread_local::ThreadLocal;
 use whyred_query::Prefilter;
+
+/// The most memory that the states of a DFA take on one thread.
+const DFA_CACHE_BYTES: usize = 4 << 20;
 
 /// A regex that is compiled on first use. A log needs few of them, and compiling all takes longer than reading the log.
 pub(crate) struct Pattern {
@@ -69,6 +76,23 @@ impl Pattern {
         let hir = regex_syntax::ParserBuilder::new().unicode(self.is_unicode).utf8(false).build().parse(&self.source);
         Prefilter::of_hir(&hir.expect("every rule is checked"))
     }
+}
+
+/// A pattern in a built-in file ignores case.
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self::new(format!("(?i){}", String::deserialize(deserializer)?), false))
+    }
+}
+
+/// Builds one lazy DFA for built-in patterns. An anchored search finds the first of them that matches.
+pub(crate) fn anchored_dfa(sources: &[&String]) -> DFA {
+    DFA::builder()
+        .configure(DFA::config().cache_capacity(DFA_CACHE_BYTES))
+        .syntax(syntax::Config::new().unicode(false).utf8(false))
+        .thompson(thompson::Config::new().utf8(false).which_captures(WhichCaptures::None))
+        .build_many(sources)
+        .expect("every rule is checked")
 }
 
 /// Returns the trimmed text of a match. A regex on bytes can match part of a character, so the range is widened.

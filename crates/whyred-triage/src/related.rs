@@ -105,7 +105,7 @@ impl History<'_> {
 
     /// Returns the job's own nearest pass, or else that of another job of its matrix; and the passing job of its run
     /// that is most like it.
-    fn baselines(&self, job: &Outline) -> Vec<Arc<Outline>> {
+    pub(crate) fn baselines(&self, job: &Outline) -> Vec<Arc<Outline>> {
         let run = self.whole(Timeline::Run, job);
         let sibling = run.iter().filter(|other| other.is_baseline()).max_by_key(|other| likeness(job, other)).cloned();
         let mut nearest = self.nearest_first(Timeline::Passes, job).find(|other| other.is_same_job(job));

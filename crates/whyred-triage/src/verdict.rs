@@ -191,7 +191,7 @@ impl History<'_> {
 }
 
 impl Commit {
-    fn of(job: &Outline) -> Self {
+    pub(crate) fn of(job: &Outline) -> Self {
         Self { sha: job.sha.clone(), job: job.id, created: job.created_at(), signature: job.signature }
     }
 }

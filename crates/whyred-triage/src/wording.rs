@@ -13,6 +13,7 @@ pub fn count(count: u64, noun: &str) -> String {
     match (count, noun.strip_suffix('y')) {
         (1, _) => format!("1 {noun}"),
         (_, Some(stem)) => format!("{} {stem}ies", number(count)),
+        (_, None) if noun.ends_with("ch") => format!("{} {noun}es", number(count)),
         (_, None) => format!("{} {noun}s", number(count)),
     }
 }

@@ -7,6 +7,7 @@ use whyred_service::wording::{Section, abridged, count, exit_code, gutter, shown
 use whyred_triage::{Evidence, ExplainedJob, RunExplanation};
 
 use crate::badges::Badges;
+use crate::changes::BlameNote;
 use crate::hits::{JobEntry, Line};
 use crate::html::{Html, web_link};
 
@@ -19,6 +20,9 @@ pub(crate) struct Card {
     heading: Html,
     /// The failure's badges and the link to its page. A generic failure is confined to this run, and has no link.
     pub(crate) badges: Option<(Badges, Option<String>)>,
+    blame: Option<BlameNote>,
+    /// The sentences about what changed, each with any link to the range of commits.
+    changes: Vec<(Html, Option<String>)>,
     evidence: Vec<EvidenceItem>,
     facts: Vec<Html>,
     jobs: Vec<(JobEntry, Option<String>)>,
@@ -73,6 +77,8 @@ impl Card {
                     (!failure.generic).then(|| links::failure(failure.signature)),
                 )
             }),
+            blame: section.failure.map(|failure| BlameNote::linked(&failure.attribution, failure.blamed_job)),
+            changes: section.changes.iter().map(|(text, range)| (Html::sentence(text), web_link(*range))).collect(),
             evidence: section.evidence.iter().map(EvidenceItem::new).collect(),
             facts: sentences(&section.facts),
             jobs: section.jobs.iter().map(|job| (JobEntry::new(&job.summary), exit_code(job, section))).collect(),

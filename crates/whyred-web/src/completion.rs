@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
-use whyred_model::{Class, Conclusion, VerdictKind, fold};
+use whyred_model::{Blame, Class, Conclusion, VerdictKind, fold};
 use whyred_query::{ColumnType, FUNCTIONS, Field, Filter, RowKind, STAGES, column_names};
 use whyred_service::wording::count;
 use whyred_service::{Result, Service, jobs_with_suggested, values_to_suggest};
@@ -12,7 +12,7 @@ use crate::search_box::QueryProblem;
 
 const MAX_SUGGESTIONS: usize = 10;
 
-const OTHER_FILTERS: [(&str, &str); 8] = [
+const OTHER_FILTERS: [(&str, &str); 9] = [
     ("is:", "a conclusion or a verdict"),
     ("error:", "text in failure lines"),
     ("log:", "text in the log"),
@@ -21,6 +21,7 @@ const OTHER_FILTERS: [(&str, &str); 8] = [
     ("since:", "an age or a date"),
     ("until:", "an age or a date"),
     ("saved:", "a saved query"),
+    ("version.", "a package or a toolchain, as in version.numpy:2.*"),
 ];
 
 /// The text of the search box, split at the caret.
@@ -150,6 +151,7 @@ fn values(service: &Service, name: &str, typed: &str) -> Result<Vec<Suggestion>>
         }
         ("since" | "until", _) => ["1h", "1d", "7d", "30d"].map(plain).into(),
         ("class", _) => Class::ALL.iter().map(|class| plain(class.name())).collect(),
+        ("blame", _) => Blame::ALL.iter().map(|blame| plain(blame.name())).collect(),
         ("saved", _) => service.saved_queries()?.saved.iter().map(|saved| plain(&saved.name)).collect(),
         (_, Some(field)) if field.has_column() => {
             let snapshot = service.snapshot()?;

@@ -13,6 +13,7 @@ use whyred_store::SavedQuery;
 use crate::Page;
 use crate::badges::Badges;
 use crate::card::{EvidenceItem, Excerpt};
+use crate::changes::{BlameNote, Episode};
 use crate::chart::{Histogram, Trend, period, trend_buckets};
 use crate::grid::Grid;
 use crate::hits::{JobEntry, Origin};
@@ -62,7 +63,9 @@ struct Failures<'a> {
 #[template(path = "failure.html")]
 struct Failure {
     entry: Entry,
+    blame: BlameNote,
     evidence: Vec<EvidenceItem>,
+    episodes: Vec<Episode>,
     excerpt: Excerpt,
     histogram: Option<Histogram>,
     grid: Option<Grid>,
@@ -156,6 +159,8 @@ pub fn one(service: &Service, signature: &str, parameters: &Parameters) -> Resul
     let Parameters { matrix, rows, columns, .. } = parameters;
     let page = Failure {
         entry: Entry::new(failure, parameters.sort),
+        blame: BlameNote::linked(&detail.attribution, failure.latest),
+        episodes: detail.episodes.iter().map(Episode::new).collect(),
         evidence: failure.verdict.labelled_evidence().iter().map(EvidenceItem::new).collect(),
         excerpt: Excerpt::new(Html::sentence("from the newest job"), failure.latest, &detail.excerpt),
         histogram: period.map(|period| Histogram::new(snapshot, &jobs, period, None, refiner)).transpose()?,

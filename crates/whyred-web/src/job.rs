@@ -9,10 +9,11 @@ use whyred_query::{ColumnType, Expr, Matcher, Pattern, Query, Term};
 use whyred_service::ids::find_job;
 use whyred_service::wording::{abridged, count, quantity};
 use whyred_service::{Result, Service, ServiceError, links};
-use whyred_store::{Deadline, JobNo, LogReader, Snapshot, matching_lines, timed_steps};
+use whyred_store::{Deadline, JobNo, LogReader, Snapshot, matching_lines, timed_steps, with_history};
 
 use crate::Page;
 use crate::badges::Badges;
+use crate::changes::BlameNote;
 use crate::hits::Origin;
 use crate::html::{Html, web_link, word};
 use crate::log_line::LogLine;
@@ -44,6 +45,7 @@ struct JobPage<'a> {
     actions: Vec<(&'static str, String)>,
     /// The title and badges of the job's failure, and the link to the failure's page.
     failure: Option<(&'a str, Badges, Option<String>)>,
+    blame: Option<BlameNote>,
     /// The job's annotations and failed tests, each with its kind. A test has the link to its history.
     notes: Vec<(&'static str, String, Option<String>)>,
     notes_heading: String,
@@ -105,6 +107,7 @@ pub fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page
     ];
     let actions = [
         Some(("Explain the run", links::run(summary.run_id))),
+        (total > 0).then(|| ("What changed", links::diff(summary.id, None))),
         Some(("History", links::history(summary))),
         (total > 0).then(|| ("Raw log", format!("/api/v1/jobs/{}/log?raw=true", summary.id))),
         web_link(summary.url.as_ref()).map(|url| ("Open in CI", url)),
@@ -128,6 +131,7 @@ pub fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page
                 diagnosis.signature.map(links::failure),
             )
         }),
+        blame: with_history(snapshot, |history| history.attribute(job))?.map(|found| BlameNote::new(found.blame, &found.blame_reason)),
         notes: notes.take(NOTES_SHOWN).map(|(kind, text, link)| (kind, abridged(text, 2000), link)).collect(),
         notes_heading: counts.map(|(size, noun)| count(size as u64, noun)).collect::<Vec<_>>().join(" and "),
         find: &parameters.find,

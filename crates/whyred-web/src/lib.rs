@@ -4,6 +4,7 @@
 //! The public modules are the pages and their assets, which `whyred-server` routes to. The others are parts of pages.
 
 pub mod assets;
+pub mod comparison;
 pub mod completion;
 pub mod failures;
 pub mod history;
@@ -19,6 +20,7 @@ pub mod test_page;
 mod answer;
 mod badges;
 mod card;
+mod changes;
 mod chart;
 mod facet_counts;
 mod facets;

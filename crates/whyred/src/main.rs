@@ -60,6 +60,7 @@ fn run(cli: Cli, output: &Output) -> anyhow::Result<ExitStatus> {
         Command::Sync(command) => commands::sync(&command, &settings, output),
         Command::Search(args) => commands::search(&args, &settings, output),
         Command::Explain(args) => commands::explain(&args, &settings, output),
+        Command::Diff(args) => commands::diff(&args, &settings, output),
         Command::Failures(args) => commands::failures(&args, &settings, output),
         Command::Tests(args) => commands::tests(&args, &settings, output),
         Command::Reindex => commands::reindex(&settings, output),

@@ -12,7 +12,7 @@ use whyred_triage::{may_have_failed, may_have_tests};
 use super::jobs::{load_diagnosis, load_records, merge};
 use super::sqlite::{CatalogueError, Result, Sql};
 use super::tables::{DERIVED_COLUMNS, JobValues, Tables, job_values};
-use super::test_results::{Loader, Owner};
+use super::packets::{Loader, Owner};
 use super::writer::Writer;
 
 /// Uploads wait for each transaction of a repair, so it does only this many things.
@@ -115,7 +115,8 @@ impl Audit {
         if is_suspect || may_have_tests(&job) {
             self.examined.push(no);
         }
-        if Loader::new(catalogue).load(Owner::Job(no)).is_err() {
+        let mut packets = Loader::new(catalogue);
+        if packets.tests(Owner::TestsOfJob(no)).is_err() || packets.versions(no).is_err() {
             return Ok(None);
         }
         let values = job_values(catalogue, &job)?;

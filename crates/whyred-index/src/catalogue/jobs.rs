@@ -8,7 +8,7 @@ use whyred_store::{ChunkPlace, JobNo, JobRow, RecordNo, SegmentId, StoredRecord,
 
 use super::packing::unpack;
 use super::sqlite::{Result, Sql, checked_pairs, damaged};
-use super::test_results::{Loader, Owner};
+use super::packets::{Loader, Owner};
 
 /// Returns the generation that a transaction sees.
 pub(crate) fn generation(connection: &Connection) -> Result<u64> {
@@ -56,7 +56,7 @@ pub(crate) fn load_records(
     let mut records = Vec::new();
     let mut results = Loader::new(connection);
     for (no, job, id, content) in rows {
-        let record = Record { tests: results.load(Owner::Record(no))?, ..unpack(&content)? };
+        let record = Record { tests: results.tests(Owner::Record(no))?, ..unpack(&content)? };
         records.push((no, StoredRecord { record, job, id: id.map(|id| JobId(id as u64)) }));
     }
     Ok(records)

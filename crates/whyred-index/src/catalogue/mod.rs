@@ -9,5 +9,5 @@ pub(crate) mod pool;
 pub(crate) mod saved;
 pub(crate) mod sqlite;
 pub(crate) mod tables;
-pub(crate) mod test_results;
+pub(crate) mod packets;
 pub(crate) mod writer;

@@ -21,7 +21,7 @@ const DEVICE_ERRORS: [i32; 2] = [5, 6];
 
 /// The tables that the job index is built from.
 pub(crate) const JOB_TABLES: &str = include_str!("job_tables.sql");
-pub(crate) const TEST_TABLES: &str = include_str!("test_tables.sql");
+pub(crate) const PACKET_TABLES: &str = include_str!("packet_tables.sql");
 
 /// An error in using the catalogue. It lets `?` carry SQLite's errors, which the store's own error type knows nothing of.
 #[derive(Debug)]
@@ -120,7 +120,7 @@ pub(crate) fn open_for_writing(folder: &Path, may_create: bool) -> Result<Connec
         (APPLICATION_ID, version) if KNOWN_FORMATS.contains(&version) => {}
         (0, 0) if !may_create => return Err(damaged("it is missing or empty, but there are segments")),
         (0, 0) if pragma("schema_version")? <= 1 => connection.execute_batch(&format!(
-            "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN; {} {JOB_TABLES} {TEST_TABLES}
+            "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN; {} {JOB_TABLES} {PACKET_TABLES}
              PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;",
             include_str!("schema.sql")
         ))?,

@@ -11,7 +11,7 @@ use whyred_triage::{Outline, Timeline};
 use super::jobs::{load_diagnosis, load_records, run_facts};
 use super::packing::pack;
 use super::sqlite::{Result, Sql, checksum, damaged};
-use super::test_results::{self, Owner};
+use super::packets::{self, Owner};
 
 /// The catalogue's tables within a write transaction.
 pub(crate) struct Tables<'a>(pub(crate) &'a Connection);
@@ -65,7 +65,7 @@ impl Tables<'_> {
         for (&no, stored) in &members {
             records::unregister(self, no, &stored.record)?;
             self.run("DELETE FROM records WHERE no = ?", [no])?;
-            test_results::put(self.0, Owner::Record(no), None)?;
+            packets::put_tests(self.0, Owner::Record(no), None)?;
         }
         if let Some(run) = run
             && self.jobs_of_run(&run)?.is_empty()
@@ -84,7 +84,7 @@ impl Tables<'_> {
         self.0.run("INSERT OR REPLACE INTO stale SELECT ?, generation FROM state", [job]).map(drop)
     }
 
-    fn put_diagnosis(&self, Diagnosed { no, baselines, diagnosis, tests, .. }: &Diagnosed, as_of: u64) -> Result<()> {
+    fn put_diagnosis(&self, Diagnosed { no, baselines, diagnosis, tests, versions, .. }: &Diagnosed, as_of: u64) -> Result<()> {
         self.0.run("DELETE FROM stale WHERE job = ?", [no])?;
         self.0.run("DELETE FROM baselines WHERE job = ?", [no])?;
         for baseline in baselines {
@@ -93,7 +93,8 @@ impl Tables<'_> {
                 self.make_stale(*no)?;
             }
         }
-        test_results::put(self.0, Owner::Job(*no), tests.as_ref())?;
+        packets::put_tests(self.0, Owner::TestsOfJob(*no), tests.as_ref())?;
+        packets::put(self.0, Owner::VersionsOfJob(*no), versions)?;
         if load_diagnosis(self.0, *no)? == *diagnosis {
             return Ok(());
         }
@@ -151,7 +152,7 @@ impl Transaction for Tables<'_> {
             (replaced, digest.to_bytes(), content, id, stream),
         )?;
         let no = self.0.last_insert_rowid() as RecordNo;
-        test_results::put(self.0, Owner::Record(no), new.record.tests.as_ref())?;
+        packets::put_tests(self.0, Owner::Record(no), new.record.tests.as_ref())?;
         Ok(no)
     }
 
@@ -189,7 +190,8 @@ impl Transaction for Tables<'_> {
         self.run("DELETE FROM jobs WHERE no = ?", [job])?;
         self.run("INSERT OR REPLACE INTO departed SELECT ?, generation + 1 FROM state", [job])?;
         self.run("DELETE FROM diagnoses WHERE job = ?", [job])?;
-        test_results::put(self.0, Owner::Job(job), None)?;
+        packets::put_tests(self.0, Owner::TestsOfJob(job), None)?;
+        packets::put(self.0, Owner::VersionsOfJob(job), [])?;
         self.run("DELETE FROM baselines WHERE job = ?", [job])?;
         self.run("INSERT OR REPLACE INTO stale SELECT job, generation FROM baselines, state WHERE baseline = ?", [job])
     }

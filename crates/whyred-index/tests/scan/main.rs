@@ -125,6 +125,10 @@ impl StoreReader for Slow<'_> {
         self.inner.job(job)
     }
 
+    fn versions(&self, jobs: &roaring::RoaringBitmap) -> Result<Vec<(JobNo, Vec<whyred_model::Packet>)>> {
+        self.inner.versions(jobs)
+    }
+
     fn test_results(&self, jobs: &roaring::RoaringBitmap) -> Result<Vec<(JobNo, whyred_model::PackedTests)>> {
         self.inner.test_results(jobs)
     }

@@ -252,21 +252,22 @@ impl AlertChecker<'_> {
     }
 }
 
-/// Returns true if a job can only come to match this filter by changing. A verdict or an age can change without that.
+/// Returns true if a job can only come to match this filter by changing. A verdict, a blame or an age can change
+/// without that.
 fn depends_on_job_alone(filter: &Expr) -> bool {
     filter.leaves().into_iter().all(|leaf| match leaf {
-        Expr::Filter(filter) => filter.verdicts().next().is_none() && *filter.field() != Field::Created,
+        Expr::Filter(filter) => filter.verdicts().next().is_none() && !matches!(filter.field(), Field::Created | Field::Blame),
         Expr::Known(issues) => issues.iter().all(depends_on_job_alone),
         Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::Text(_) | Expr::Saved(_) => true,
     })
 }
 
-/// Returns true if the filter negates text or a diagnosed field. Such a filter can only be decided once the log has
+/// Returns true if the filter negates text or a field from the log. Such a filter can only be decided once the log has
 /// ended.
 fn depends_on_absence(filter: &Expr) -> bool {
     let about_the_log = |leaves: Vec<&Expr>| {
         let is_one = |leaf: &&Expr| match leaf {
-            Expr::Filter(filter) => filter.field().is_diagnosed(),
+            Expr::Filter(filter) => filter.field().is_diagnosed() || filter.field().is_derived(),
             Expr::Text(_) => true,
             Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::Saved(_) | Expr::Known(_) => false,
         };

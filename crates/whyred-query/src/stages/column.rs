@@ -105,6 +105,8 @@ impl Column {
             | Field::Conclusion
             | Field::Class
             | Field::Signature
+            | Field::Blame
+            | Field::Version(_)
             | Field::Test => ColumnType::Text,
         };
         Self { name: field.to_string(), origin: Origin::Field(field), kind }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use memchr::memmem;
-use whyred_model::{Class, Conclusion, VerdictKind, fold, time};
+use whyred_model::{Blame, Class, Conclusion, VerdictKind, fold, time};
 
 use super::{Column, ColumnType, Origin};
 use crate::Field;
@@ -172,6 +172,7 @@ fn known_value(column: &Column, typed: &str) -> Result<String, String> {
     match &column.origin {
         Origin::Field(Field::Conclusion) | Origin::StepConclusion => Ok(typed.parse::<Conclusion>()?.name().to_owned()),
         Origin::Field(Field::Class) => Ok(typed.parse::<Class>()?.name().to_owned()),
+        Origin::Field(Field::Blame) => Ok(typed.parse::<Blame>()?.name().to_owned()),
         Origin::Verdict => {
             let names = Vec::from_iter(VerdictKind::ALL.iter().map(|kind| kind.name()));
             let name = names.iter().find(|name| name.eq_ignore_ascii_case(typed));

@@ -252,7 +252,8 @@ fn filter(input: &str, grammar: Grammar) -> IResult<&str, RawToken<'_>> {
     };
     let quoted_words = || verify(quote, |text: &str| !text.trim().is_empty());
     match name {
-        "phrase" | "similar" | "until" if grammar == Grammar::Format1 => fail().parse(input),
+        "phrase" | "similar" | "until" | "blame" if grammar == Grammar::Format1 => fail().parse(input),
+        _ if name.starts_with("version.") && (grammar == Grammar::Format1 || starts_with_line_number(rest)) => fail().parse(input),
         "log" => scoped(Scope::Log).parse(rest),
         "error" => scoped(Scope::Error).parse(rest),
         "phrase" => quoted_words().map(RawToken::Phrase).parse(rest),
@@ -267,6 +268,14 @@ fn filter(input: &str, grammar: Grammar) -> IResult<&str, RawToken<'_>> {
         }
         _ => fail().parse(input),
     }
+}
+
+/// Returns true for what follows `version.go:` in a source location, such as `15:2: undefined`. The colon of an epoch,
+/// as in `1:2.3`, is followed by a version.
+fn starts_with_line_number(text: &str) -> bool {
+    let is_digit = |letter: char| letter.is_ascii_digit();
+    let after_line = text.strip_prefix(is_digit).and_then(|rest| rest.trim_start_matches(is_digit).strip_prefix(':'));
+    after_line.is_some_and(|rest| !rest.trim_start_matches(is_digit).starts_with(['.', '*', '-']))
 }
 
 /// Parses quoted text and unescapes it. A quote that is never closed is a nom `Failure`, from which nothing backtracks.

@@ -5,20 +5,29 @@ use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use whyred_model::Job;
-use whyred_service::{FieldList, LogPage, LogRange, Run, Service, Status, ValueList, ValuesRequest};
+use whyred_service::{DiffReply, DiffRequest, FieldList, JobDetail, LogPage, LogRange, Run, Service, Status, ValueList, ValuesRequest};
 
 use super::daemon::State;
 use super::problem::{ApiResult, CONTENT_TYPE};
 use crate::Problem;
 
-/// Get a job with its steps and annotations
+/// Get a job with its steps, annotations and versions
 #[utoipa::path(get, path = "/jobs/{id}", params(("id" = String, Path, description = "whyred's id, or the provider's")), responses(
-    (status = 200, description = "The job", body = Job),
+    (status = 200, description = "The job", body = JobDetail),
     (status = 404, description = "There is no such job", body = Problem, content_type = CONTENT_TYPE),
 ))]
-pub(super) async fn job(daemon: State, Path(id): Path<String>) -> ApiResult<Json<Job>> {
+pub(super) async fn job(daemon: State, Path(id): Path<String>) -> ApiResult<Json<JobDetail>> {
     daemon.call(move |service| service.job(&id)).await
+}
+
+/// Compare a job with its last pass, or with another job
+#[utoipa::path(get, path = "/jobs/{id}/diff", params(("id" = String, Path), DiffRequest), responses(
+    (status = 200, description = "What differs", body = DiffReply),
+    (status = 400, description = "Both ids name one job", body = Problem, content_type = CONTENT_TYPE),
+    (status = 404, description = "There is no such job, or it has no earlier pass", body = Problem, content_type = CONTENT_TYPE),
+))]
+pub(super) async fn diff(daemon: State, Path(id): Path<String>, Query(request): Query<DiffRequest>) -> ApiResult<Json<DiffReply>> {
+    daemon.call(move |service| service.diff(&id, &request)).await
 }
 
 /// Read a job's log

@@ -12,7 +12,7 @@ use axum::{Form, Json, Router};
 use serde::de::DeserializeOwned;
 use whyred_service::{Result, Service, ServiceError};
 use whyred_web::saved::{self, Fields, Submitted};
-use whyred_web::{Page, assets, completion, failures, history, job, run, search, status, test_list, test_page};
+use whyred_web::{Page, assets, comparison, completion, failures, history, job, run, search, status, test_list, test_page};
 
 use super::daemon::{Daemon, State};
 use super::login;
@@ -35,6 +35,7 @@ pub(super) fn routes() -> Router {
         .route("/runs/{id}", page_of(run::page))
         .route("/runs/{id}/comment", get(comment))
         .route("/jobs/{id}", page_of(job::page))
+        .route("/jobs/{id}/diff", page_of(comparison::page))
         .route("/jobs/{id}/lines", fragment(job::lines, Html))
         .route("/jobs/{id}/find", fragment(job::find, Json))
         .route("/jobs/{id}/elsewhere", fragment(job::elsewhere, |link| Redirect::to(&link)))

@@ -53,7 +53,7 @@ const QUERY_ROUTES: [&str; 10] = [
     "/saved/edit",
 ];
 /// These routes only read with a safe method, such as GET.
-const READ_ROUTES: [&str; 26] = [
+const READ_ROUTES: [&str; 28] = [
     "/api/v1/tail",
     "/api/v1/export",
     "/api/v1/export/failures",
@@ -61,6 +61,7 @@ const READ_ROUTES: [&str; 26] = [
     "/api/v1/alerts",
     "/api/v1/jobs/{id}",
     "/api/v1/jobs/{id}/log",
+    "/api/v1/jobs/{id}/diff",
     "/api/v1/runs/{id}",
     "/api/v1/runs/{id}/explain",
     "/api/v1/failures",
@@ -75,6 +76,7 @@ const READ_ROUTES: [&str; 26] = [
     "/runs/{id}",
     "/runs/{id}/comment",
     "/jobs/{id}",
+    "/jobs/{id}/diff",
     "/jobs/{id}/lines",
     "/jobs/{id}/find",
     "/jobs/{id}/elsewhere",

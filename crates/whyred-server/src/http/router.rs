@@ -30,6 +30,7 @@ pub(super) fn router(daemon: Arc<Daemon>) -> Router {
         .routes(routes!(saved::alerts))
         .routes(routes!(browse::job))
         .routes(routes!(browse::log))
+        .routes(routes!(browse::diff))
         .routes(routes!(browse::run))
         .routes(routes!(explain::explain))
         .routes(routes!(explain::failures))

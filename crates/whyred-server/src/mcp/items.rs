@@ -1,12 +1,13 @@
-//! Writes the items of a tool's reply as text: jobs, lines, steps, tests, groups and failures.
+//! Writes the items of a tool's reply as text: jobs, lines, steps, tests, groups, failures and changes.
 
 use std::fmt::Write;
 
-use whyred_model::Source;
+use whyred_model::{ChangeKind, Source};
 use whyred_query::Grouping;
-use whyred_service::wording::{axes, cost, count, day, job_facts, sanitized, test_facts};
+use whyred_service::wording::{axes, change_evidence, change_name, cost, count, day, job_facts, sanitized, test_facts};
 use whyred_service::{RankedFailure, TestRecord};
 use whyred_store::{Group, Hit, Match, ResultRow};
+use whyred_triage::Change;
 
 const MAX_LINE_BYTES: usize = 500;
 
@@ -88,6 +89,13 @@ pub(super) fn failure(failure: &RankedFailure) -> String {
         failure.latest,
         clipped(&values.join(", "))
     )
+}
+
+pub(super) fn change(change: &Change) -> String {
+    let word = if change.suspect { "suspect" } else { "changed" };
+    let more = String::from_iter(change_evidence(change).into_iter().chain(change.url.clone()).map(|text| format!(", {text}")));
+    let kind = if change.kind == ChangeKind::Commit { String::new() } else { format!(" {}", change.kind) };
+    clipped(&format!("{word}{kind}: {}{more}", change_name(change))) + "\n"
 }
 
 pub(super) fn test(test: &TestRecord) -> String {

@@ -1,7 +1,7 @@
 //! Defines the reads that the MCP tools need, so that they can run on a local service or on a remote daemon.
 
 use whyred_service::{
-    ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest, Service, TestsReply,
+    DiffReply, DiffRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest, Service, TestsReply,
     TestsRequest,
 };
 
@@ -14,6 +14,9 @@ pub trait Lookup: Send + Sync + 'static {
     fn search(&self, request: &SearchRequest) -> Answer<SearchReply>;
     /// Explains the run with this id, or one job's part of its run.
     fn explain(&self, id: &str) -> Answer<ExplainReply>;
+    /// Compares a job with its last pass, or with another job.
+    fn diff(&self, id: &str, request: &DiffRequest) -> Answer<DiffReply>;
+
     /// Ranks failures by the runs that they hit.
     fn failures(&self, request: &FailuresRequest) -> Answer<FailuresReply>;
     /// Ranks tests by how often they fail.
@@ -29,6 +32,10 @@ impl Lookup for Service {
 
     fn explain(&self, id: &str) -> Answer<ExplainReply> {
         Ok(self.explain(id)?)
+    }
+
+    fn diff(&self, id: &str, request: &DiffRequest) -> Answer<DiffReply> {
+        Ok(self.diff(id, request)?)
     }
 
     fn failures(&self, request: &FailuresRequest) -> Answer<FailuresReply> {

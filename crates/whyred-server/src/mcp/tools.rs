@@ -7,10 +7,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use whyred_model::{Source, TestState};
 use whyred_service::wording::markdown::{code, heading, write_section};
-use whyred_service::wording::{count, sanitized, sections};
-use whyred_service::{FailureOrder, FailuresRequest, LogRange, SearchRequest, TestOrder, TestsRequest};
+use whyred_service::wording::{blame_label, count, sanitized, sections};
+use whyred_service::{DiffRequest, FailureOrder, FailuresRequest, LogRange, SearchRequest, TestOrder, TestsRequest};
+use whyred_triage::ChangedLine;
 
-use super::items::{clipped, failure, group, hit, row, test};
+use super::items::{change, clipped, failure, group, hit, row, test};
 use super::lookup::{Answer, Lookup};
 
 const DEFAULT_BUDGET: usize = 16_000;
@@ -18,6 +19,7 @@ const BUDGETS: std::ops::RangeInclusive<usize> = 2000..=200_000;
 /// This much of the budget is kept for the last sentence, which may hold a cursor.
 const RESERVE: usize = 600;
 const JOBS_OFFERED: usize = 10;
+const CHANGES_BEFORE_LINES: usize = 15;
 const DEFAULT_LINES: u64 = 200;
 const MAX_LINES: u64 = 10_000;
 
@@ -56,6 +58,19 @@ pub(super) struct Search {
 pub(super) struct Explain {
     /// A run's or a job's id from search, a run's number, or the CI system's id for either.
     id: String,
+    /// The most bytes of the reply, from 2,000 to 200,000. The default is 16,000.
+    max_bytes: Option<usize>,
+}
+
+// The arguments of the tool `diff`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(crate = "rmcp::schemars")]
+pub(super) struct Diff {
+    /// A job's id.
+    id: String,
+    /// The id of the job to compare with. The default is the job's last pass.
+    against: Option<String>,
     /// The most bytes of the reply, from 2,000 to 200,000. The default is 16,000.
     max_bytes: Option<usize>,
 }
@@ -156,7 +171,8 @@ impl McpTool for Search {
     const NAME: &str = "search";
     const DESCRIPTION: &str = "Find CI jobs by log text and fields, newest first. Paste a log line as it is, or combine: \
         bare words (a phrase, in that order on one line), words:\"in any order\", \"exact text\", /regex/, \
-        error:\"text\", is:failure, is:tolerated, is:flaky, is:new, repo:, branch:, job:, test:, pr:, sha:, signature:, matrix:VALUE, \
+        error:\"text\", is:failure, is:tolerated, is:flaky, is:new, repo:, branch:, job:, test:, pr:, sha:, signature:, \
+        blame:infrastructure, version.numpy:2.1.*, matrix:VALUE, \
         matrix.AXIS:VALUE, job:=\"exact name\", since:7d, until:1d, similar:\"a line with other numbers or paths\", OR, NOT. \
         Stages follow, and each takes the rows of the one before: `| count by matrix.os`, `| rate by time(1d), matrix.os`, \
         `| timeline 1d by class`, `| lines`, `| patterns`, `| steps`, `| tests`, `| stats sum(duration), p95(duration) as slow by job`, \
@@ -211,7 +227,8 @@ impl McpTool for Search {
 
 impl McpTool for Explain {
     const NAME: &str = "explain";
-    const DESCRIPTION: &str = "Say why a CI run or job is red: each distinct failure with the log lines that show it, \
+    const DESCRIPTION: &str = "Say why a CI run or job is red: each distinct failure with whose fault it is, the suspects among \
+        what changed, the log lines that show it, \
         the matrix values that it is confined to, whether it is new, flaky, inherited or known, and which jobs were \
         only cancelled.";
 
@@ -239,6 +256,30 @@ impl McpTool for Explain {
         let jobs = left_out.iter().filter_map(|section| Some(section.jobs.first()?.summary.id.to_string()));
         let jobs = jobs.take(JOBS_OFFERED).collect::<Vec<_>>().join(", ");
         reply.end(left_out.len() as u64, "section", &format!("Raise max_bytes, or explain one of their jobs: {jobs}."))
+    }
+}
+
+impl McpTool for Diff {
+    const NAME: &str = "diff";
+    const DESCRIPTION: &str = "Say what has changed since a job last passed: whose fault its failure is, the commit and \
+        the versions of images, actions, toolchains and packages that differ, with the suspects first, and the lines \
+        that are new or missing in its log.";
+
+    fn answer(self, lookup: &dyn Lookup) -> Answer<String> {
+        let found = lookup.diff(self.id.trim(), &DiffRequest { against: self.against })?;
+        let blame = found.blame.zip(found.blame_reason.as_ref()).map(|(blame, reason)| format!("{}: {reason}\n", blame_label(blame)));
+        let heading = format!("{}Job {} against job {}.", blame.unwrap_or_default(), found.job, found.against);
+        let mut reply = Reply::new(self.max_bytes, &heading, &found.notes);
+        // The new lines say more than a long list of harmless changes does.
+        let (first_changes, later_changes) = found.changes.split_at(found.changes.len().min(CHANGES_BEFORE_LINES));
+        let line = |word| move |line: &ChangedLine| format!("{word} {}: {}\n", line.line, clipped(&line.text));
+        let items = (first_changes.iter().map(change))
+            .chain(found.new_lines.iter().map(line("new")))
+            .chain(later_changes.iter().map(change))
+            .chain(found.missing_lines.iter().map(line("missing")));
+        let total = found.changes.len() + found.new_lines.len() + found.missing_lines.len();
+        let left_out = total - reply.take(items);
+        reply.end(left_out as u64, "difference", "Raise max_bytes.")
     }
 }
 

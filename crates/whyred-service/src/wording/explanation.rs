@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use whyred_model::{CauseKind, Conclusion, ExcerptLine, JobId, JobSummary, Level, Source, VerdictKind};
-use whyred_triage::{Commit, Evidence, ExplainedJob, Failure, RunExplanation, Separator, count, number};
+use whyred_triage::{Commit, Evidence, ExplainedJob, Failure, RunExplanation, Separator, count};
 
+use super::changes;
 use super::summaries::run_name;
-use super::text::{day, minute, short_sha};
+use super::text::{day, listed, minute, short_sha};
 
 const NAMES_SHOWN: usize = 3;
 const JOBS_SHOWN: usize = 8;
@@ -20,6 +21,8 @@ pub struct Section<'a> {
     /// The section's failure, or `None` for jobs that did not fail the run by themselves.
     pub failure: Option<&'a Failure>,
     pub heading: String,
+    /// Sentences about the suspects and the other changes, each with any link to the range of commits.
+    pub changes: Vec<(String, Option<&'a String>)>,
     pub facts: Vec<String>,
     /// The evidence for the verdict, each piece with a label for what it shows.
     pub evidence: Vec<(String, &'a Evidence)>,
@@ -91,6 +94,7 @@ impl<'a> Section<'a> {
         Self {
             failure: None,
             heading,
+            changes: Vec::new(),
             facts: Vec::new(),
             evidence: Vec::new(),
             jobs,
@@ -173,6 +177,7 @@ impl<'a> Writer<'a> {
             .collect();
         Section {
             failure: Some(failure),
+            changes: changes::sentences(&failure.attribution, self.quote),
             facts,
             tests: jobs.first().and_then(|job| self.failed_tests(job)),
             evidence: failure.verdict.labelled_evidence(),
@@ -319,11 +324,4 @@ pub fn exit_code(job: &ExplainedJob, section: &Section<'_>) -> Option<String> {
     }
     let meaning = job.exit_meaning.as_ref().map(|meaning| format!(": {meaning}")).unwrap_or_default();
     job.summary.exit_code.map(|code| format!("exit {code}{meaning}"))
-}
-
-fn listed(names: &[String], total: usize) -> String {
-    match total - names.len() {
-        0 => names.join(", "),
-        more => format!("{} and {} more", names.join(", "), number(more as u64)),
-    }
 }

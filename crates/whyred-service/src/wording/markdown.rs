@@ -3,8 +3,9 @@
 use std::fmt::Write;
 
 use whyred_model::ExcerptLine;
-use whyred_triage::{Evidence, RunExplanation};
+use whyred_triage::{Attribution, Evidence, RunExplanation};
 
+use super::changes::blame_label;
 use super::explanation::{Section, exit_code, run_facts, sections, shown_text, tags, worth_showing};
 use super::text::{abridged, sanitized};
 
@@ -42,6 +43,13 @@ pub fn write_section(out: &mut String, level: &str, number: usize, section: &Sec
     match section.failure {
         Some(failure) => _ = writeln!(out, "{level} {number}. {}\n\n{}\n", section.heading, tags(failure).join(" · ")),
         None => _ = writeln!(out, "{level} {}\n", section.heading),
+    }
+    if let Some(Attribution { blame, blame_reason, .. }) = section.failure.map(|failure| &failure.attribution) {
+        _ = writeln!(out, "- **{}**: {}", blame_label(*blame), escaped(blame_reason));
+    }
+    for (sentence, range) in &section.changes {
+        let range = range.map(|url| format!(" ({})", link("commits", url))).unwrap_or_default();
+        _ = writeln!(out, "- {sentence}{range}");
     }
     for (label, evidence) in &section.evidence {
         write_evidence(out, label, evidence);

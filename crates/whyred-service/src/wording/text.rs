@@ -90,3 +90,11 @@ pub fn duration(seconds: u32) -> String {
 pub fn short_sha(sha: &str) -> String {
     sha.chars().take(7).collect()
 }
+
+/// Joins the first names of a list that has `total` of them, and counts the rest.
+pub fn listed(names: &[String], total: usize) -> String {
+    match total - names.len() {
+        0 => names.join(", "),
+        more => format!("{} and {} more", names.join(", "), whyred_triage::number(more as u64)),
+    }
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
-use whyred_model::{Job, JobId, PackedTests};
+use whyred_model::{Job, JobId, PackedTests, Packet};
 use whyred_query::{Field, Prefilter};
 use whyred_triage::{Outline, TimelineId};
 
@@ -140,6 +140,9 @@ pub trait StoreReader {
 
     /// Returns the test results of those of these jobs that have any, in any order.
     fn test_results(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, PackedTests)>>;
+
+    /// Returns the lists of versions of each of these jobs, in any order.
+    fn versions(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, Vec<Packet>)>>;
 
     /// Announces that these jobs are about to be loaded, so that a remote backend can fetch them in one request.
     fn preload(&self, _jobs: &RoaringBitmap) -> Result<()> {

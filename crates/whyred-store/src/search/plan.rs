@@ -3,12 +3,13 @@
 use std::ops::ControlFlow;
 
 use jiff::Timestamp;
-use roaring::RoaringBitmap;
+use roaring::{MultiOps, RoaringBitmap};
 use whyred_query::{Expr, Field, Filter};
 
 use super::term::TermSearch;
 use super::unreadable::Unreadable;
 use crate::deadline::Deadline;
+use crate::derived;
 use crate::error::{Result, StoreError};
 use crate::job_document::UNREADABLE_COLUMN;
 use crate::job_query::{JobQuery, Number};
@@ -68,6 +69,8 @@ enum Node {
     Index(JobQuery),
     /// A filter beyond [`FILTERS_PER_QUERY`], which gets a query of its own.
     LateFilter(JobQuery),
+    /// A filter on a field that is worked out for each job.
+    Derived(Filter),
     /// A text term, by its position among the plan's terms.
     Term(usize),
     And(Vec<Node>),
@@ -100,6 +103,7 @@ impl<'a> Plan<'a> {
         for part in filter.conjuncts().iter().take(FILTERS_PER_QUERY) {
             if let Expr::Filter(filter) = part
                 && filter.verdicts().next().is_none()
+                && !filter.field().is_derived()
             {
                 verdict_scope = verdict_scope.and(index_query(filter, now));
             }
@@ -200,6 +204,7 @@ impl Compiler<'_, '_> {
     /// `is_wanted` is false under an odd number of negations.
     fn compile(&mut self, expr: &Expr, is_wanted: bool) -> Result<Node> {
         Ok(match expr {
+            Expr::Filter(filter) if filter.field().is_derived() => Node::Derived(filter.clone()),
             Expr::Filter(filter) => match self.compile_filter(filter) {
                 Err(StoreError::OutOfTime) => Node::OutOfTime,
                 node => node?,
@@ -351,6 +356,10 @@ impl Evaluator<'_> {
             Node::LateFilter(query) => {
                 deadline.check()?;
                 snapshot.find(&JobQuery::among(&jobs).and(query.clone()))
+            }
+            Node::Derived(filter) => {
+                let values = derived::values(snapshot, filter.field(), &jobs, deadline)?;
+                Ok(values.into_iter().filter(|(value, _)| filter.accepts(value)).map(|(_, jobs)| jobs).union())
             }
             Node::OutOfTime => Err(StoreError::OutOfTime),
             Node::Known(queries) => {

@@ -90,7 +90,7 @@ enum KeptNumbers {
 }
 
 /// Turns text into keys, by masking the parts that vary between runs and between the jobs of a matrix.
-pub(super) struct Mask {
+pub(crate) struct Mask {
     /// The words of the jobs' matrix values, in lower case.
     values: Vec<String>,
     /// True for a message about symbols or packages, whose names often look random but are not.
@@ -101,7 +101,7 @@ pub(super) struct Mask {
 
 impl Mask {
     /// Builds a mask that also hides the matrix values of `jobs`.
-    pub(super) fn new<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Self {
+    pub(crate) fn new<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Self {
         let values = jobs.into_iter().flat_map(|job| &job.summary.matrix.values);
         let words = values.flat_map(|value| value.split(|letter| !is_word_letter(letter))).map(str::to_lowercase);
         let values = words.filter(|word| word.len() > 2 && !PLAIN_WORDS.contains(&word.as_str())).collect();
@@ -157,6 +157,11 @@ impl Mask {
     /// differs from `3 errors`.
     pub(super) fn write_template(&self, line: &str, out: &mut String) {
         self.write(line, KeptNumbers::Zero, out);
+    }
+
+    /// Appends the line's template to `out`, with its dates and temporary names masked too.
+    pub(crate) fn write_shape(&self, line: &str, out: &mut String) {
+        self.write_template(&TIMES_AND_IDS.replace_all(&without_temporary_names(line), "1"), out);
     }
 
     /// Appends `text` to `out`, with single spaces and with a placeholder for each variable word.

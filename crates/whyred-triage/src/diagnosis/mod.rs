@@ -31,29 +31,33 @@ mod post_failure;
 mod random;
 mod region;
 mod secondary_errors;
+mod symptom;
 mod termination;
 #[cfg(test)]
 mod tests;
 
 use whyred_model::{
-    CauseKind, Class, Conclusion, Diagnosis, Job, PackedTests, Signature, Source, TestResults, messages,
+    CauseKind, Class, Conclusion, Diagnosis, Job, PackedTests, Signature, Source, TestResults, Versions, messages,
 };
 
 pub(crate) use self::failed_tests::name_parts;
 use self::job_analysis::JobAnalysis;
 pub(crate) use self::line::normalize as normalize_line;
-use self::mask::Mask;
+pub(crate) use self::mask::Mask;
 pub(crate) use self::parsed_log::ranges_to_examine;
+pub(crate) use self::symptom::SYMPTOMS;
 use self::termination::Termination;
 use crate::results::JobTests;
+use crate::versions::VersionReader;
 use crate::{LogText, Related, Rules, may_have_tests};
 
-/// What a job's text says: why the job failed, and how each of its tests fared.
+/// What a job's text says: why the job failed, how each of its tests fared, and what it ran with.
 #[derive(Default)]
 pub struct Examination {
     /// None unless the job failed, or its outcome is unknown and its text shows a fault.
     pub diagnosis: Option<Diagnosis>,
     pub tests: TestResults,
+    pub versions: Versions,
 }
 
 impl Examination {
@@ -73,14 +77,16 @@ pub fn may_have_failed(job: &Job) -> bool {
     }
 }
 
-/// Reads the results of a job's tests, and works out why it failed. The only errors are those of reading a log.
+/// Reads a job's test results and versions, and works out why it failed. The only errors are those of reading a log.
 pub fn examine<L: LogText>(
     rules: &Rules,
     job: &Job,
     log: &L,
     related: &Related<(&Job, &L)>,
 ) -> Result<Examination, L::Error> {
-    let mut tests = if may_have_tests(job) { JobTests::read(rules, job, log)? } else { JobTests::default() };
+    let mut reader = VersionReader::new();
+    let mut tests = if may_have_tests(job) { JobTests::read(rules, job, log, |line| _ = reader.read(line))? } else { JobTests::default() };
+    let versions = reader.finish(&job.summary);
     let mut diagnosis = if may_have_failed(job) { diagnose(rules, job, log, &tests, related)? } else { None };
     let spellings = match &mut diagnosis {
         Some(diagnosis) => std::mem::take(&mut diagnosis.tests),
@@ -91,7 +97,7 @@ pub fn examine<L: LogText>(
     if let Some(diagnosis) = &mut diagnosis {
         (diagnosis.tests, diagnosis.test_spellings) = (failed_tests::without_parents(failed), other_spellings);
     }
-    Ok(Examination { diagnosis, tests })
+    Ok(Examination { diagnosis, tests, versions })
 }
 
 /// Works out a job's excerpt, signature, class and faults, and its failed tests as its text spells them.
@@ -134,11 +140,12 @@ fn diagnose<L: LogText>(
     if job.summary.conclusion == Conclusion::TimedOut {
         diagnosis.class = Class::Timeout;
     }
+    diagnosis.symptom = symptom::find(job, &diagnosis, log)?;
     // Two downstream pipelines can fail for quite different reasons, of which their trigger jobs show nothing.
     if let Some((base_job, base_log)) = related.on_base
         && !failed_downstream(job)
     {
-        let base_tests = JobTests::read(rules, base_job, base_log)?;
+        let base_tests = JobTests::read(rules, base_job, base_log, |_| {})?;
         let on_base = JobAnalysis::new(rules, base_job, base_log, &base_tests, &[], &mask)?;
         diagnosis.on_base = comparison::compare((job, &analysis), &diagnosis, (base_job, &on_base), &mask);
     }

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_model::{Class, ExcerptLine, JobId, JobSummary, RunId, Signature};
+use whyred_model::{Blame, Class, ExcerptLine, JobId, JobSummary, RunId, Signature};
 
 use super::cause::Cause;
 use super::only_in::Separator;
-use crate::{BaseRecord, Verdict};
+use crate::{Attribution, BaseRecord, Verdict};
 
 /// A run's distinct failures, and what happened to each of its jobs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -35,6 +35,10 @@ pub struct Failure {
     /// The matrix axes that make no difference, since the failure occurs on all of their values.
     pub regardless_of: Vec<Separator>,
     pub verdict: Verdict,
+    /// The job whose blame and changes stand for the failure's: the first that has a blame.
+    pub blamed_job: JobId,
+    #[serde(flatten)]
+    pub attribution: Attribution,
 }
 
 /// One job of a run, with why it ended as it did.
@@ -63,6 +67,9 @@ pub struct ExplainedJob {
     /// The first errors of a job that passed in spite of them.
     pub tolerated: Vec<ExcerptLine>,
     pub verdict: Option<Verdict>,
+    /// Whose fault the job's failure is. Null if it has none of its own.
+    #[serde(default)]
+    pub blame: Option<Blame>,
     #[serde(skip)]
     pub(super) has_empty_log: bool,
 }

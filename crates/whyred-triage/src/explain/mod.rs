@@ -8,9 +8,10 @@ mod summary;
 
 use std::cmp::Reverse;
 
+use foldhash::HashMap;
 use indexmap::IndexMap;
 use whyred_model::{
-    CauseKind, Conclusion, Diagnosis, ExcerptLine, Job, JobSummary, Level, Signature, Source, VerdictKind,
+    Blame, CauseKind, Conclusion, Diagnosis, ExcerptLine, Job, JobId, JobSummary, Level, Signature, Source, VerdictKind,
 };
 
 pub use self::cause::{Cause, causes};
@@ -18,7 +19,7 @@ pub use self::explanation::{ExplainedJob, Failure, RunExplanation};
 pub use self::only_in::Separator;
 pub(crate) use self::only_in::separate;
 use crate::diagnosis::exit;
-use crate::{Evidence, History, KnownIssue, LogText, Verdict, count};
+use crate::{Attribution, Evidence, History, KnownIssue, LogText, Verdict, count};
 
 const TESTS_SHOWN: usize = 10;
 /// The jobs of a run share this many earlier jobs for the records of their tests, and each gets a number in this range.
@@ -41,6 +42,7 @@ pub fn explain<L: LogText>(
     run.sort_by_key(|(job, _)| (job.summary.created, &job.summary.job, &job.summary.matrix.values, job.summary.id));
     let causes = causes(&run.iter().map(|(job, _)| *job).collect::<Vec<_>>());
     let mut jobs = Vec::new();
+    let mut attributions = HashMap::default();
     let has_failed_tests = |job: &Job| job.diagnosis.as_ref().is_some_and(|diagnosis| !diagnosis.tests.is_empty());
     let share = JOBS_FOR_RECORDS / run.iter().filter(|(job, _)| has_failed_tests(job)).count().max(1);
     for (&(job, log), cause) in run.iter().zip(causes) {
@@ -50,6 +52,10 @@ pub fn explain<L: LogText>(
             records.truncate(TESTS_SHOWN);
             explained.failed_tests = records.iter().map(|record| record.name.clone()).collect();
             explained.test_records = records;
+        }
+        if let Some(attribution) = explained.signature.and_then(|_| history.attribute(job)) {
+            explained.blame = Some(attribution.blame);
+            attributions.insert(job.summary.id, attribution);
         }
         jobs.push(explained);
     }
@@ -65,7 +71,7 @@ pub fn explain<L: LogText>(
     }
     let mut failures: Vec<Failure> = groups
         .into_iter()
-        .map(|(signature, (diagnosis, members))| failure(signature, diagnosis, &members, &jobs))
+        .map(|(signature, (diagnosis, members))| failure(signature, diagnosis, &members, &jobs, &attributions))
         .collect();
     failures.sort_by_key(|failure| (failure.generic, Reverse(failure.jobs.len())));
     jobs.sort_by_key(|job| {
@@ -96,6 +102,7 @@ fn explain_job(job: &Job, cause: Option<Cause>, history: &History, issues: &[Kno
         tolerated: Vec::new(),
         has_empty_log: job.log.as_ref().is_some_and(|log| log.lines == 0),
         verdict: history.verdict(job, issues),
+        blame: None,
     }
 }
 
@@ -119,7 +126,8 @@ fn tolerated<L: LogText>(job: &Job, log: &L) -> Result<Vec<ExcerptLine>, L::Erro
 }
 
 /// Describes the failure that `members` share, in contrast to the other jobs of the `run`.
-fn failure(signature: Signature, diagnosis: &Diagnosis, members: &[&ExplainedJob], run: &[ExplainedJob]) -> Failure {
+fn failure(signature: Signature, diagnosis: &Diagnosis, members: &[&ExplainedJob], run: &[ExplainedJob], attributions: &HashMap<JobId, Attribution>) -> Failure {
+    let (blamed_job, attribution) = shared_attribution(members, diagnosis, attributions);
     // A job that was stopped from outside may have been about to fail this way too.
     let is_contrast = |job: &&ExplainedJob| {
         let has_ended =
@@ -137,7 +145,28 @@ fn failure(signature: Signature, diagnosis: &Diagnosis, members: &[&ExplainedJob
         only_in: separation.only_in,
         regardless_of: separation.regardless_of,
         verdict: shared_verdict(members),
+        blamed_job,
+        attribution,
     }
+}
+
+/// Returns the first of a failure's jobs that has a blame, with its attribution. The blame is unknown if the jobs disagree.
+///
+/// Jobs with one signature have one cause, so a job with too little history takes the blame of the others. That does not
+/// hold for a generic failure, or for a job that may have a fault of its own beside the shared one.
+fn shared_attribution(members: &[&ExplainedJob], diagnosis: &Diagnosis, all: &HashMap<JobId, Attribution>) -> (JobId, Attribution) {
+    let own = |job: &&ExplainedJob| &all[&job.summary.id];
+    let first_job = members.iter().min_by_key(|job| (own(job).blame == Blame::Unknown, own(job).last_pass.is_none()));
+    let (id, first) = first_job.map(|job| (job.summary.id, own(job))).expect("a failure has a job");
+    let has_own_faults = |job: &&ExplainedJob| {
+        job.verdict.iter().flat_map(|verdict| &verdict.partial_matches).any(|partial| partial.kind == VerdictKind::Inherited)
+    };
+    let needs_all = diagnosis.generic || members.iter().any(has_own_faults);
+    if members.iter().map(own).all(|other| other.blame == first.blame || (other.blame == Blame::Unknown && !needs_all)) {
+        return (id, first.clone());
+    }
+    let blame_reason = "the evidence differs between its jobs. Compare each with its last pass.".to_owned();
+    (id, Attribution { blame: Blame::Unknown, blame_reason, ..first.clone() })
 }
 
 /// Merges the verdicts of a failure's jobs. An excuse counts only if it holds for every job, so that it cannot hide a

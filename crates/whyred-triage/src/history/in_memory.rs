@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use whyred_model::{JobId, PackedTests};
+use whyred_model::{JobId, PackedTests, Versions};
 
 use super::outline::Outline;
 use super::timeline::{Outlines, Timeline, TimelineId, Timelines};
@@ -13,6 +13,7 @@ use super::timeline::{Outlines, Timeline, TimelineId, Timelines};
 pub struct InMemoryTimelines {
     timelines: HashMap<TimelineId, Arc<[Arc<Outline>]>>,
     test_results: HashMap<JobId, PackedTests>,
+    versions: HashMap<JobId, Versions>,
 }
 
 impl InMemoryTimelines {
@@ -27,12 +28,17 @@ impl InMemoryTimelines {
             }
         }
         let timelines = timelines.into_iter().map(|(timeline, jobs)| (timeline, jobs.into())).collect();
-        Self { timelines, test_results: HashMap::default() }
+        Self { timelines, ..Self::default() }
     }
 
     /// Adds the test results of jobs.
     pub fn with_test_results(self, results: impl IntoIterator<Item = (JobId, PackedTests)>) -> Self {
         Self { test_results: results.into_iter().collect(), ..self }
+    }
+
+    /// Adds the versions of jobs.
+    pub fn with_versions(self, versions: impl IntoIterator<Item = (JobId, Versions)>) -> Self {
+        Self { versions: versions.into_iter().collect(), ..self }
     }
 
     /// Returns the jobs of a timeline that started before `time`, and the rest.
@@ -55,6 +61,18 @@ impl Timelines for InMemoryTimelines {
         Box::new(self.split(timeline, time).1.iter().cloned())
     }
 
+    fn around(&self, timelines: &[TimelineId], time: i64, limit: usize) -> Vec<Arc<Outline>> {
+        let mut jobs = Vec::new();
+        timelines.iter().for_each(|&timeline| jobs.extend_from_slice(&self.whole(timeline)));
+        jobs.sort_by(|one, other| one.sort_key().cmp(&other.sort_key()));
+        let middle = jobs.partition_point(|job| job.created < time);
+        let nearest = &jobs[middle.saturating_sub(limit)..jobs.len().min(middle + limit)];
+        if let Some(period) = nearest.first().zip(nearest.last()).map(|(first, last)| first.created..=last.created) {
+            jobs.retain(|job| period.contains(&job.created));
+        }
+        jobs
+    }
+
     fn runs_before(&self, _: Timeline, timeline: TimelineId, time: i64) -> u64 {
         let runs: HashSet<_> = self.split(timeline, time).0.iter().map(|job| job.run_id).collect();
         runs.len() as u64
@@ -62,5 +80,9 @@ impl Timelines for InMemoryTimelines {
 
     fn test_results(&self, jobs: &[Arc<Outline>]) -> Vec<Option<PackedTests>> {
         jobs.iter().map(|job| self.test_results.get(&job.id).cloned()).collect()
+    }
+
+    fn versions(&self, jobs: &[JobId]) -> Vec<Option<Versions>> {
+        jobs.iter().map(|job| Some(self.versions.get(job).cloned().unwrap_or_default())).collect()
     }
 }

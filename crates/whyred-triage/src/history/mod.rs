@@ -13,6 +13,7 @@ use foldhash::HashMap;
 pub use self::in_memory::InMemoryTimelines;
 pub use self::outline::Outline;
 pub(crate) use self::outline::is_same_commit;
+pub(crate) use self::timeline::abbreviated;
 pub use self::timeline::{Outlines, SUSPECT_CONCLUSIONS, Timeline, TimelineId, Timelines};
 
 /// Answers questions about a job from the timelines that it is on. It reads no more of a timeline than an answer needs.
@@ -65,8 +66,13 @@ impl<'a> History<'a> {
     /// Returns the job's last pass or failure on its base branch, before the job started.
     pub(crate) fn latest_on_base(&self, job: &Outline) -> Option<Arc<Outline>> {
         job.repo.as_ref()?;
-        let on_base = self.timelines.before(Timeline::base_branch_of(job)?, job.created);
-        // A pull request from a branch of this name does not test the base branch.
-        self.other_runs(job, on_base).find(|other| !other.is_of_pull_request())
+        self.earlier_on_branch(job, job.base.as_ref()?).next()
+    }
+
+    /// Returns the job's passes and failures on a branch before the job started, newest first.
+    pub(crate) fn earlier_on_branch(&self, job: &Outline, branch: &str) -> impl Iterator<Item = Arc<Outline>> {
+        let on_branch = Timeline::of_branch(job, branch).map(|timeline| self.timelines.before(timeline, job.created));
+        // A pull request from a branch of this name does not test that branch.
+        self.other_runs(job, on_branch.into_iter().flatten()).filter(|other| !other.is_of_pull_request())
     }
 }

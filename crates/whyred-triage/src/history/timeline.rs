@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use whyred_model::{Conclusion, Digest, Matrix, PackedTests};
+use whyred_model::{Conclusion, Digest, JobId, Matrix, PackedTests, Versions};
 
 use super::outline::{Outline, SHORTEST_SHA};
 
-/// A kind of timeline, named from the point of view of one job. Every timeline stays within that job's repository.
+/// A kind of timeline, named from the point of view of one job. All but the last stay within that job's repository.
 ///
 /// "The same job" here means the same name and matrix values. The kind's number goes into stored ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -43,6 +43,10 @@ pub enum Timeline {
     SameHead,
     /// The runs of the same job on the same merge commit.
     SameMerge,
+    /// The passes and failures of the same job, on any branch.
+    Outcomes,
+    /// The jobs with the same signature, in any repository.
+    SignatureAnywhere,
 }
 
 /// A hash that stands for one timeline.
@@ -63,15 +67,22 @@ pub trait Timelines {
     /// Returns the jobs that started at `time` or later, oldest first.
     fn since(&self, timeline: TimelineId, time: i64) -> Outlines<'_>;
 
+    /// Returns the jobs of these timelines that started nearest to `time`, oldest first: `limit` before it and `limit`
+    /// from it on, with any that started at the same time as the furthest.
+    fn around(&self, timelines: &[TimelineId], time: i64, limit: usize) -> Vec<Arc<Outline>>;
+
     /// Counts the distinct runs among the jobs that started before `time`. `kind` is the kind of `timeline`.
     fn runs_before(&self, kind: Timeline, timeline: TimelineId, time: i64) -> u64;
 
     /// Returns the test results of each of these jobs, which came from these timelines.
     fn test_results(&self, jobs: &[Arc<Outline>]) -> Vec<Option<PackedTests>>;
+
+    /// Returns the versions of each of these jobs, or None for a job whose log has yet to be read.
+    fn versions(&self, jobs: &[JobId]) -> Vec<Option<Versions>>;
 }
 
 impl Timeline {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 16] = [
         Self::Repo,
         Self::Run,
         Self::Commit,
@@ -86,6 +97,8 @@ impl Timeline {
         Self::Attempts,
         Self::SameHead,
         Self::SameMerge,
+        Self::Outcomes,
+        Self::SignatureAnywhere,
     ];
 
     /// The timelines that hold the runs of a job which may have tested the same code.
@@ -102,7 +115,8 @@ impl Timeline {
             Self::Commit | Self::CommitWithoutRun => self.id(job, abbreviated(job.sha.as_ref()?)),
             Self::Signature => self.id(job, job.signature?),
             Self::MatrixPasses | Self::MatrixSuspects => self.id(job, Matrix::family(job.name.as_ref()?)),
-            Self::Passes | Self::Suspects => self.id(job, same_job()?),
+            Self::Passes | Self::Suspects | Self::Outcomes => self.id(job, same_job()?),
+            Self::SignatureAnywhere => TimelineId(Digest::of_value(&(self as u8, job.signature?)).short()),
             Self::Branch => self.id(job, (same_job()?, job.pr, job.branch.as_ref().filter(|_| job.pr.is_none()))),
             Self::Namesakes => self.id(job, (same_job()?, job.run_id.0)),
             Self::Attempts => self.id(job, (same_job()?, job.run.as_ref()?)),
@@ -116,19 +130,19 @@ impl Timeline {
         Self::ALL.into_iter().filter(|kind| kind.allows(job)).filter_map(|kind| kind.of(job)).collect()
     }
 
-    /// Returns the id of the [`Self::Branch`] timeline of the same job on its base branch.
-    pub(crate) fn base_branch_of(job: &Outline) -> Option<TimelineId> {
-        Self::Branch.of(&Outline { pr: None, branch: Some(job.base.clone()?), ..job.clone() })
+    /// Returns the id of the [`Self::Branch`] timeline of the same job on another branch.
+    pub(crate) fn of_branch(job: &Outline, branch: &str) -> Option<TimelineId> {
+        Self::Branch.of(&Outline { pr: None, branch: Some(branch.to_owned()), ..job.clone() })
     }
 
     /// Returns true if `job` is on its own timeline of this kind.
     fn allows(self, job: &Outline) -> bool {
         match self {
-            Self::Repo | Self::Run | Self::Commit | Self::Signature | Self::Namesakes => true,
+            Self::Repo | Self::Run | Self::Commit | Self::Signature | Self::SignatureAnywhere | Self::Namesakes => true,
             Self::CommitWithoutRun => job.run.is_none(),
             Self::MatrixPasses | Self::Passes => job.is_baseline(),
             Self::MatrixSuspects | Self::Suspects => SUSPECT_CONCLUSIONS.contains(&job.conclusion),
-            Self::Branch | Self::Attempts | Self::SameHead | Self::SameMerge => job.has_outcome(),
+            Self::Branch | Self::Attempts | Self::SameHead | Self::SameMerge | Self::Outcomes => job.has_outcome(),
         }
     }
 
@@ -142,6 +156,6 @@ pub const SUSPECT_CONCLUSIONS: [Conclusion; 4] =
     [Conclusion::Failure, Conclusion::TimedOut, Conclusion::Cancelled, Conclusion::Unknown];
 
 /// Returns the digits that all spellings of a commit's hash share.
-fn abbreviated(sha: &str) -> String {
+pub(crate) fn abbreviated(sha: &str) -> String {
     sha[..sha.floor_char_boundary(SHORTEST_SHA)].to_ascii_lowercase()
 }

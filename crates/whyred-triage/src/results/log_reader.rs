@@ -18,6 +18,15 @@ const MAX_RUNNER_LINES: usize = 5 * TestResults::MAX_RESULTS;
 /// A step's prefix is learned from this many neighbouring lines, which lie in its last quarter.
 const SAMPLE_LINES: u64 = 40;
 
+/// The lines from the start of one step to that of the next.
+struct Part {
+    lines: RangeInclusive<u64>,
+    /// True if the step is known to have passed.
+    has_passed: bool,
+    /// True for the runner's own first step, which runs no tests.
+    is_of_runner: bool,
+}
+
 /// Reads the lines of one step.
 struct StepReader<'t, 'c> {
     table: &'t RunnerTable,
@@ -39,14 +48,29 @@ struct StepReader<'t, 'c> {
 }
 
 /// Returns the sessions in a log in order, and false if the log has too many results for all to be read.
-pub(super) fn sessions<L: LogText>(table: &RunnerTable, job: &Job, log: &L) -> Result<(Vec<Session>, bool), L::Error> {
+///
+/// `also` gets each line of the log without its prefix, so that other readers need no sweep of their own.
+pub(super) fn sessions<L: LogText>(
+    table: &RunnerTable,
+    job: &Job,
+    log: &L,
+    mut also: impl FnMut(&str),
+) -> Result<(Vec<Session>, bool), L::Error> {
     let mut classifier = table.classifier();
     let mut lines_left = MAX_RUNNER_LINES;
     let mut sessions = Vec::new();
-    for (step, (lines, has_passed)) in steps(job).into_iter().enumerate() {
+    for (step, Part { lines, has_passed, is_of_runner }) in parts(job).into_iter().enumerate() {
+        if is_of_runner {
+            log.visit(lines, &mut |_, text| also(normalize_line(text)))?;
+            continue;
+        }
         let prefix = learn_prefix(log, &lines)?;
         let mut reader = StepReader::new(table, &mut classifier, &mut lines_left);
-        log.visit(lines, &mut |_, text| reader.read(prefix::body(prefix.strip(normalize_line(text)))))?;
+        log.visit(lines, &mut |_, text| {
+            let line = prefix::body(prefix.strip(normalize_line(text)));
+            also(line);
+            reader.read(line);
+        })?;
         let finished = |open: OpenSession| {
             let runner = &table.runners[open.runner];
             open.finish(runner, step, has_passed)
@@ -56,28 +80,24 @@ pub(super) fn sessions<L: LogText>(table: &RunnerTable, job: &Job, log: &L) -> R
     Ok((sessions, lines_left > 0))
 }
 
-/// Cuts the log at the start of each step, and leaves out the runner's own. Each part comes with true if it is known
-/// to have passed.
-fn steps(job: &Job) -> Vec<(RangeInclusive<u64>, bool)> {
+/// Cuts the log at the start of each step.
+fn parts(job: &Job) -> Vec<Part> {
     let last_line = job.log.as_ref().map_or(0, |log| log.lines);
     let job_has_passed = job.summary.conclusion == Conclusion::Success;
-    let mut starts = Vec::from_iter(job.steps.iter().filter_map(|step| Some((step.lines?[0], Some(step)))));
-    starts.sort_by_key(|&(first, _)| first);
-    starts.insert(0, (1, None));
-    let ends = starts[1..].iter().map(|(next, _)| next.saturating_sub(1)).chain([last_line]);
     let mut parts = Vec::new();
-    for (&(first, step), last) in starts.iter().zip(ends).filter(|&(&(first, _), last)| first <= last) {
-        let is_of_runner = step.is_some_and(|step| step.name == SET_UP_STEP && last < last_line);
+    for (lines, step) in job.log_parts() {
+        let is_of_runner = step.is_some_and(|step| step.name == SET_UP_STEP && *lines.end() < last_line);
         let has_passed = match step.map(|step| step.conclusion) {
             None | Some(Conclusion::Unknown) => job_has_passed,
             Some(conclusion) => conclusion == Conclusion::Success,
         };
-        parts.extend((!is_of_runner).then_some((first..=last, has_passed)));
+        parts.push(Part { lines, has_passed, is_of_runner });
     }
     parts
 }
 
-fn learn_prefix<L: LogText>(log: &L, lines: &RangeInclusive<u64>) -> Result<Prefix, L::Error> {
+/// Learns the prefix that these lines share from a sample of them.
+pub(crate) fn learn_prefix<L: LogText>(log: &L, lines: &RangeInclusive<u64>) -> Result<Prefix, L::Error> {
     let length = lines.end() + 1 - lines.start();
     let first = lines.start() + length.saturating_sub(SAMPLE_LINES) * 3 / 4;
     let mut sample = Vec::new();

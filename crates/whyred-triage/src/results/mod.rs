@@ -17,6 +17,7 @@ mod tests;
 use foldhash::{HashMap, HashSet};
 use whyred_model::{Conclusion, Job, Passes, TestOutcome, TestResult, TestResults, clean_test_name};
 
+pub(crate) use self::log_reader::learn_prefix;
 use self::names::{Fit, NameIndex};
 use self::retries::Joined;
 pub(crate) use self::runner::{LineSpec, Outcome, Runner};
@@ -48,13 +49,13 @@ pub fn may_have_tests(job: &Job) -> bool {
 
 impl JobTests {
     /// Reads the results from the job's reports and its log. A report has the say on a test's duration, and on its
-    /// name unless the log has more of it.
-    pub(crate) fn read<L: LogText>(rules: &Rules, job: &Job, log: &L) -> Result<Self, L::Error> {
+    /// name unless the log has more of it. `also` gets each line of the log, without its prefix.
+    pub(crate) fn read<L: LogText>(rules: &Rules, job: &Job, log: &L, also: impl FnMut(&str)) -> Result<Self, L::Error> {
         let mut tests = Self::of_sessions(report_sessions(job));
         if job.log.is_none() {
             return Ok(tests);
         }
-        let (mut sessions, is_whole) = log_reader::sessions(rules.runners(), job, log)?;
+        let (mut sessions, is_whole) = log_reader::sessions(rules.runners(), job, log, also)?;
         for precision in [Precision::Full, Precision::Restated, Precision::Unscoped] {
             tests.merge(Self::of_sessions(sessions.extract_if(.., |session| session.precision == precision).collect()));
         }

@@ -5,19 +5,16 @@ use std::sync::OnceLock;
 
 use object_pool::{Pool, Reusable};
 use regex_automata::hybrid::dfa::{Cache, DFA};
-use regex_automata::nfa::thompson::{self, WhichCaptures};
-use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input};
 use serde::Deserialize;
+use whyred_model::TestOutcome;
 
 use super::groups::{self, GroupCache, Groups, Place};
-use super::runner::{Event, LineSpec, Runner};
-use crate::pattern::Pattern;
+use super::runner::{Event, Kind, LineSpec, Runner};
+use crate::pattern::{Pattern, anchored_dfa};
 
 /// The source of the built-in runners.
 pub(crate) const RUNNERS: &str = include_str!("../../rules/runners.toml");
-/// The most memory that the states of the DFA take on one thread.
-const DFA_CACHE_BYTES: usize = 4 << 20;
 
 /// All runners in force. It can be shared between threads.
 pub(crate) struct RunnerTable {
@@ -42,7 +39,7 @@ struct LineRule {
 }
 
 /// Looks lines up in a [`RunnerTable`], on one thread.
-pub(super) struct Classifier<'t> {
+pub(crate) struct Classifier<'t> {
     table: &'t RunnerTable,
     caches: Reusable<'t, (Cache, GroupCache)>,
 }
@@ -83,16 +80,11 @@ impl RunnerTable {
             }
             in_session.push(of_session);
         }
-        let dfa = DFA::builder()
-            .configure(DFA::config().cache_capacity(DFA_CACHE_BYTES))
-            .syntax(syntax::Config::new().unicode(false).utf8(false))
-            .thompson(thompson::Config::new().utf8(false).which_captures(WhichCaptures::None))
-            .build_many(&sources)
-            .expect("tested");
+        let dfa = anchored_dfa(&sources);
         Self { runners, anchored, own, in_session, dfa, caches: Pool::from_vec(Vec::new()) }
     }
 
-    pub(super) fn classifier(&self) -> Classifier<'_> {
+    pub(crate) fn classifier(&self) -> Classifier<'_> {
         Classifier { table: self, caches: self.caches.pull(|| (self.dfa.create_cache(), GroupCache::default())) }
     }
 
@@ -117,6 +109,14 @@ impl LineRule {
 }
 
 impl<'t> Classifier<'t> {
+    /// Returns true if the line reports a test that passed or was skipped, or one that starts.
+    pub(crate) fn is_untroubled_test(&mut self, line: &str) -> bool {
+        self.classify(line, None).is_some_and(|found| match found.spec.is {
+            Kind::Result => found.event.outcome.is_some_and(|outcome| outcome.ending() != TestOutcome::Failed),
+            kind => kind == Kind::Running,
+        })
+    }
+
     /// Reads a line, if a runner has printed it. `active` is the runner whose session is under way.
     pub(super) fn classify(&mut self, line: &str, active: Option<usize>) -> Option<RunnerLine<'t>> {
         let table = self.table;

@@ -15,6 +15,8 @@ pub(crate) use self::classes::{class_of_command, class_of_message};
 pub use self::rule::RuleSpec;
 pub(crate) use self::rule::{Role, Rule};
 pub(crate) use self::table::{RuleTable, Scratch};
+use crate::diagnosis::SYMPTOMS;
+use crate::versions::{TABLE as VERSION_TABLE, VERSION_RULES};
 use crate::results::{LineSpec, Outcome, RUNNERS, Runner, RunnerTable};
 
 /// The source of the built-in rules.
@@ -26,8 +28,9 @@ const TABLES: [&str; 6] = [
     include_str!("../../rules/system.toml"),
     include_str!("../../rules/general.toml"),
 ];
-/// Raise this version with any change to the code that changes a diagnosis or a test result, so that stores ask to be reindexed.
-const METHOD_VERSION: u32 = 4;
+/// Raise this version with any change to the code that changes a diagnosis, a test result or the versions that a
+/// log shows, so that stores ask to be reindexed.
+const METHOD_VERSION: u32 = 5;
 
 /// The built-in rules together with the user's. They are compiled on first use, so a search never pays for that.
 #[derive(Default)]
@@ -54,7 +57,7 @@ impl Rules {
     /// Returns a hash that differs between any two sets of rules that can give different diagnoses.
     pub fn digest(&self) -> Digest {
         static BUILT_IN: LazyLock<Digest> =
-            LazyLock::new(|| Digest::of_value(&(METHOD_VERSION, TABLES, RUNNERS, classes::HINTS)));
+            LazyLock::new(|| Digest::of_value(&(METHOD_VERSION, TABLES, RUNNERS, classes::HINTS, SYMPTOMS, VERSION_RULES)));
         Digest::of_value(&(*BUILT_IN, &self.own))
     }
 
@@ -67,6 +70,7 @@ impl Rules {
     pub fn prepare(&self) {
         self.table();
         self.runners();
+        LazyLock::force(&VERSION_TABLE);
     }
 
     /// Returns the compiled test runners, and builds them on the first call.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_model::{DamagedTests, Job};
+use whyred_model::{DamagedPacket, Job};
 
 use super::{TestHistoryBuilder, TestNo, TestRun};
 use crate::history::{History, Outline, Timeline};
@@ -54,7 +54,7 @@ impl History<'_> {
     pub(crate) fn base_records(&self, job: &Job, max_jobs: usize) -> Option<Vec<BaseRecord>> {
         let failed = &job.diagnosis.as_ref().filter(|diagnosis| !diagnosis.tests.is_empty())?.tests;
         let own = Arc::new(Outline::of(job));
-        let (timeline, branch) = match Timeline::base_branch_of(&own) {
+        let (timeline, branch) = match own.base.as_ref().and_then(|base| Timeline::of_branch(&own, base)) {
             Some(timeline) => (timeline, &own.base),
             None if own.is_of_pull_request() => return None,
             None => (Timeline::Branch.of(&own)?, &own.branch),
@@ -88,7 +88,7 @@ impl History<'_> {
                 passed_on_retry: count_if(TestRun::passed_on_retry),
                 estimated: count_if(|run| run.is_estimated) > 0,
             });
-            Ok::<_, DamagedTests>(())
+            Ok::<_, DamagedPacket>(())
         });
         let has_earlier_results = history.jobs.iter().any(|other| other.packed.is_some() && other.outline.id != own.id);
         records.sort_by_key(|record| record.failed + record.passed_on_retry);

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
-use whyred_model::{Conclusion, DamagedTests, Digest, Exception, PackedTests, Passes, TestOutcome};
+use whyred_model::{Conclusion, DamagedPacket, Digest, Exception, PackedTests, Passes, TestOutcome};
 
 pub use self::base_record::BaseRecord;
 use self::lineage::Lineage;
@@ -96,7 +96,7 @@ struct JobResults {
 
 impl TestHistoryBuilder {
     /// Adds a job, in any order.
-    pub fn add(&mut self, outline: Arc<Outline>, packed: Option<PackedTests>) -> Result<(), DamagedTests> {
+    pub fn add(&mut self, outline: Arc<Outline>, packed: Option<PackedTests>) -> Result<(), DamagedPacket> {
         let mut job =
             JobResults { outline, packed: None, passes: Passes::Named, pages: Vec::new(), exceptions: Vec::new() };
         if let Some(packed) = packed {
@@ -125,7 +125,7 @@ impl TestHistoryBuilder {
     }
 
     /// Returns the numbers of a job's pages. Only a page that is new to its repository is decoded.
-    fn add_pages(&mut self, job: &Outline, packed: &PackedTests) -> Result<Vec<usize>, DamagedTests> {
+    fn add_pages(&mut self, job: &Outline, packed: &PackedTests) -> Result<Vec<usize>, DamagedPacket> {
         let (repo, _) = self.tests.repos.insert_full(job.repo.clone());
         let mut numbers = Vec::with_capacity(packed.pages.len());
         for packet in &packed.pages {
@@ -149,12 +149,12 @@ impl TestHistoryBuilder {
         Ok(numbers)
     }
 
-    fn count_exceptions(&mut self, job: &JobResults) -> Result<(), DamagedTests> {
+    fn count_exceptions(&mut self, job: &JobResults) -> Result<(), DamagedPacket> {
         let mut tests = job.pages.iter().flat_map(|&page| &self.pages[page].tests);
         let mut next = 0;
         for exception in &job.exceptions {
-            let gap = exception.position.checked_sub(next).ok_or(DamagedTests)?;
-            let &test = tests.nth(gap as usize).ok_or(DamagedTests)?;
+            let gap = exception.position.checked_sub(next).ok_or(DamagedPacket)?;
+            let &test = tests.nth(gap as usize).ok_or(DamagedPacket)?;
             next = exception.position + 1;
             match exception.outcome {
                 TestOutcome::Failed => self.tests.troubles[test].failed += 1,
@@ -204,7 +204,7 @@ impl TestHistory {
     }
 
     /// Calls `visit` with each of these tests in turn, and with its runs in the order of their commits.
-    pub fn visit_runs<E: From<DamagedTests>>(
+    pub fn visit_runs<E: From<DamagedPacket>>(
         &self,
         tests: &[TestNo],
         mut visit: impl FnMut(TestNo, Vec<TestRun>) -> Result<(), E>,
@@ -218,7 +218,7 @@ impl TestHistory {
     }
 
     /// Returns, for each test, the results of the jobs that name it. Each comes with true if the test was skipped.
-    fn mentions(&self, tests: &[TestNo]) -> Result<Vec<Vec<(TestRun, bool)>>, DamagedTests> {
+    fn mentions(&self, tests: &[TestNo]) -> Result<Vec<Vec<(TestRun, bool)>>, DamagedPacket> {
         let slots: HashMap<TestNo, usize> = tests.iter().copied().zip(0..).collect();
         let wanted_on = |page: &Page| {
             Vec::from_iter(page.tests.iter().enumerate().filter_map(|(offset, test)| Some((offset, *slots.get(test)?))))

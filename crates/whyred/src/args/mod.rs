@@ -26,6 +26,11 @@ const QUERY_EXAMPLES: &str = "Examples:
 const DELETE_EXAMPLES: &str = "Examples:
   whyred delete id:2e6eca521ba6495a
   whyred delete 'repo:acme/app is:success -since:90d' --yes";
+const DIFF_EXAMPLES: &str = "Examples:
+  whyred diff 3f9c2a7be41d8c05
+  whyred diff 3f9c2a7be41d8c05 81b0d6e2c97a4f13
+  whyred diff passed.log failed.log";
+
 const EXPLAIN_EXAMPLES: &str = "Examples:
   whyred explain logs_1234.zip
   gh run view 1234 --log | whyred explain -
@@ -75,6 +80,9 @@ pub(crate) enum Command {
     /// Say why a run is red: what broke, on which configurations, and whether it is new
     #[command(after_help = EXPLAIN_EXAMPLES)]
     Explain(Box<ExplainArgs>),
+    /// Say what has changed since a job last passed, and whose fault its failure is
+    #[command(after_help = DIFF_EXAMPLES)]
+    Diff(DiffArgs),
     /// Rank failures by the runs that they hit, or by the minutes that they cost
     Failures(FailuresArgs),
     /// Rank tests by how often they fail, and say which are broken, flaky or fixed
@@ -220,6 +228,19 @@ pub(crate) struct ExplainArgs {
     pub(crate) format: ExplainFormat,
     #[command(flatten)]
     pub(crate) fields: FieldArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct DiffArgs {
+    /// A stored job's id; or the log of a job that passed, which is read without a store
+    #[arg(value_name = "JOB_ID|PASSED.log")]
+    pub(crate) first: PathBuf,
+    /// The stored job to compare with, which is the job's last pass by default; or the log of the job that failed
+    #[arg(value_name = "OTHER_ID|FAILED.log")]
+    pub(crate) second: Option<PathBuf>,
+    /// Print all changes and lines, and not only the first
+    #[arg(long)]
+    pub(crate) all: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -4,14 +4,14 @@ use std::error::Error;
 
 use whyred_server::Lookup;
 use whyred_service::{
-    ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest, TestsReply,
+    DiffReply, DiffRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest, TestsReply,
     TestsRequest,
 };
 
 use crate::config::Settings;
 use crate::exit_status::ExitStatus;
 use crate::target;
-use crate::target::operations::{Explain, Operation, ReadLog};
+use crate::target::operations::{Diff, Explain, Operation, ReadLog};
 
 /// The result of a tool's call, as [`Lookup`] requires it.
 type Answer<T> = Result<T, Box<dyn Error + Send + Sync>>;
@@ -40,6 +40,10 @@ impl Lookup for ReconnectingLookup {
 
     fn explain(&self, id: &str) -> Answer<ExplainReply> {
         self.call(Explain { id })
+    }
+
+    fn diff(&self, id: &str, request: &DiffRequest) -> Answer<DiffReply> {
+        self.call(Diff { id, request })
     }
 
     fn failures(&self, request: &FailuresRequest) -> Answer<FailuresReply> {

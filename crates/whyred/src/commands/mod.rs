@@ -3,6 +3,7 @@
 mod backup;
 mod check;
 mod delete;
+mod diff;
 mod explain;
 mod failures;
 mod follow;
@@ -25,6 +26,7 @@ mod token;
 pub(crate) use self::backup::backup;
 pub(crate) use self::check::{check, reindex};
 pub(crate) use self::delete::delete;
+pub(crate) use self::diff::diff;
 pub(crate) use self::explain::explain;
 pub(crate) use self::failures::failures;
 pub(crate) use self::help::{completions, man};

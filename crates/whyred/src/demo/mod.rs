@@ -1,6 +1,8 @@
 //! Generates the sample history of `serve --demo`: the last days of a made-up C++ project on six configurations.
+//! `upstream_changes` adds a second project.
 
 mod sample_logs;
+mod upstream_changes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -62,6 +64,7 @@ pub(crate) fn load(service: &Arc<Service>) -> Result<()> {
         saved_queries().into_iter().try_for_each(|saved| service.put_saved(saved).map(drop))?;
     }
     let now = Timestamp::now();
+    upstream_changes::load(service, now)?;
     for (index, (branch, failures)) in (0..).zip(RUNS) {
         let start = now - SignedDuration::from_hours(HOURS_APART * (RUNS.len() as i64 - 1 - i64::from(index)));
         let slowdown = if FIRST_RUN + index >= FIRST_SLOW_RUN { SLOWDOWN } else { SignedDuration::ZERO };
@@ -86,11 +89,14 @@ pub(crate) fn load(service: &Arc<Service>) -> Result<()> {
 /// Returns the commands that a new user can try on the sample history.
 pub(crate) fn advice(url: &str) -> String {
     let program = std::env::args().next().unwrap_or_default();
+    let (other_repo, [dependency_break, image_rollout]) = (upstream_changes::REPO, upstream_changes::EXAMPLE_RUNS);
     format!(
-        "It serves a sample history of {REPO}. Open that address, or try in another terminal:
+        "It serves a sample history of {REPO} and {other_repo}. Open that address, or try in another terminal:
 
   export WHYRED_URL={url}
   {program} explain --id 114
+  {program} explain --id {dependency_break}
+  {program} explain --id {image_rollout}
   {program} failures
   {program} tests
   {program} search 'undefined reference to'

@@ -4,9 +4,9 @@ use std::fmt::Write;
 
 use whyred_model::ExcerptLine;
 use whyred_service::wording::{
-    Section, abridged, exit_code, gutter, run_facts, sections, shortened, shown_text, tags, worth_showing,
+    Section, abridged, blame_label, exit_code, gutter, run_facts, sections, shortened, shown_text, tags, worth_showing,
 };
-use whyred_triage::{Evidence, RunExplanation};
+use whyred_triage::{Attribution, Evidence, RunExplanation};
 
 use super::hits::{axes, conclusion_symbol, plain};
 use super::output::Output;
@@ -47,6 +47,13 @@ fn write_section(out: &mut String, number: usize, section: &Section<'_>, shows_i
             _ = writeln!(out, "{INDENT}{DIM}{}{DIM:#}{signature}", tags(failure).join(" · "));
         }
         None => _ = writeln!(out, "\n{YELLOW}{}{YELLOW:#}", section.heading),
+    }
+    if let Some(Attribution { blame, blame_reason, .. }) = section.failure.map(|failure| &failure.attribution) {
+        _ = writeln!(out, "{INDENT}{BOLD}{}{BOLD:#}: {}", blame_label(*blame), plain(blame_reason));
+    }
+    for (sentence, range) in &section.changes {
+        let range = range.map(|url| format!("  {DIM}{}{DIM:#}", plain(url))).unwrap_or_default();
+        _ = writeln!(out, "{INDENT}{sentence}{range}");
     }
     for (label, evidence) in &section.evidence {
         write_evidence(out, label, evidence);

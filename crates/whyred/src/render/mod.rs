@@ -1,6 +1,7 @@
 //! Renders replies as text for a terminal. Whatever came from a log or a user passes through [`sanitized`], which
 //! disarms control characters.
 
+mod comparison;
 pub(crate) mod explanation;
 mod failures;
 mod hits;
@@ -19,6 +20,7 @@ use whyred_store::SavedQuery;
 use self::style::{BOLD, DIM};
 pub(crate) use whyred_service::wording::{count, day, duration, minute, number, sanitized, size};
 
+pub(crate) use self::comparison::comparison;
 pub(crate) use self::failures::failures_reply;
 pub(crate) use self::lines::matching_parts;
 pub(crate) use self::output::{ClosedPipe, Output, has_colour, written};

@@ -9,7 +9,7 @@ use reqwest::blocking::{Body, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use whyred_ingester::{Appended, IngestReport};
 use whyred_service::{
-    AppendRequest, DeleteReply, DeleteRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange,
+    AppendRequest, DeleteReply, DeleteRequest, DiffReply, DiffRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange,
     NewToken, Reindexed, Result, SavedList, SavedReply, SearchReply, SearchRequest, Service, ServiceError, Status,
     TestsReply, TestsRequest, Token, TokenList, TokenRequest,
 };
@@ -86,6 +86,24 @@ impl Operation for Explain<'_> {
 
     fn route(self, daemon: &Remote) -> RequestBuilder {
         daemon.request(Method::GET, &["runs", self.id, "explain"])
+    }
+}
+
+/// Compares a job with its last pass, or with another job.
+pub(crate) struct Diff<'a> {
+    pub(crate) id: &'a str,
+    pub(crate) request: &'a DiffRequest,
+}
+
+impl Operation for Diff<'_> {
+    type Reply = DiffReply;
+
+    fn run(self, service: &Service) -> Result<Self::Reply> {
+        service.diff(self.id, self.request)
+    }
+
+    fn route(self, daemon: &Remote) -> RequestBuilder {
+        daemon.request(Method::GET, &["jobs", self.id, "diff"]).query(self.request)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::backend::Column as ValueSets;
 use crate::search::plan::run_among;
 use crate::search::request::Search;
 use crate::verdicts::with_verdict;
-use crate::{JobQuery, JobRow, Result, Snapshot, StoreError};
+use crate::{JobQuery, JobRow, Result, Snapshot, StoreError, derived};
 
 /// A job, with its values in the columns that a pipeline reads.
 pub(super) struct JobValues {
@@ -23,7 +23,7 @@ pub(super) struct JobValues {
 
 /// Reads [`JobValues`].
 pub(super) struct JobValueReader {
-    /// The fields that the job index has as columns, and the verdict.
+    /// The fields other than times and durations, and the verdict.
     columns: Rc<[Column]>,
 }
 
@@ -48,7 +48,7 @@ impl JobValueReader {
         let mut columns: Vec<Column> = Vec::new();
         for column in wanted {
             let is_read = column.origin == Origin::Verdict
-                || matches!(&column.origin, Origin::Field(field) if field.has_column());
+                || matches!(&column.origin, Origin::Field(field) if field.is_countable());
             if is_read && columns.iter().all(|earlier| earlier.origin != column.origin) {
                 columns.push(column.clone());
             }
@@ -68,6 +68,7 @@ impl JobValueReader {
         for (position, column) in self.columns.iter().enumerate() {
             search.deadline.check()?;
             let sets = match &column.origin {
+                Origin::Field(field) if field.is_derived() => derived::values(snapshot, field, numbers, search.deadline)?,
                 Origin::Field(field) => snapshot.values_among(field, numbers)?,
                 _ => verdicts(snapshot, search, numbers)?,
             };

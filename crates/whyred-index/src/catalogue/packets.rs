@@ -1,4 +1,5 @@
-//! Reads and writes the test results of jobs and of reports. `test_tables.sql` describes the tables.
+//! Reads and writes packets: the test results of jobs and of reports, and the versions of jobs.
+//! `packet_tables.sql` describes the tables.
 
 use foldhash::HashMap;
 use rusqlite::Connection;
@@ -11,30 +12,32 @@ use super::sqlite::{CatalogueError, Result, Sql, damaged};
 const MAX_PART_BYTES: usize = 400;
 const PARTS_PER_PACKET: i64 = 1 << 16;
 
-/// Says whose results these are.
+/// Says whose packets these are.
 #[derive(Clone, Copy)]
 pub(crate) enum Owner {
     Record(RecordNo),
-    Job(JobNo),
+    TestsOfJob(JobNo),
+    VersionsOfJob(JobNo),
 }
 
-/// Loads results. It reads each page of names once, however many results have it.
+/// Loads packets. It reads each page of names and each list of versions once, however many jobs have it.
 pub(crate) struct Loader<'a> {
     connection: &'a Connection,
     pages: HashMap<i64, Packet>,
 }
 
 impl Owner {
-    /// Returns the values of the columns `is_of_job` and `owner`.
-    fn key(self) -> (bool, u32) {
+    /// Returns the values of the columns `kind` and `owner`.
+    fn key(self) -> (u8, u32) {
         match self {
-            Self::Record(no) => (false, no),
-            Self::Job(no) => (true, no),
+            Self::Record(no) => (0, no),
+            Self::TestsOfJob(no) => (1, no),
+            Self::VersionsOfJob(no) => (2, no),
         }
     }
 
     fn packets(self, connection: &Connection) -> Result<Vec<i64>> {
-        let sql = "SELECT packet FROM test_results WHERE is_of_job = ? AND owner = ? ORDER BY position";
+        let sql = "SELECT packet FROM packet_uses WHERE kind = ? AND owner = ? ORDER BY position";
         connection.all(sql, self.key(), |row| row.get(0))
     }
 }
@@ -44,11 +47,15 @@ impl<'a> Loader<'a> {
         Self { connection, pages: HashMap::default() }
     }
 
-    pub(crate) fn load(&mut self, owner: Owner) -> Result<Option<PackedTests>> {
+    pub(crate) fn tests(&mut self, owner: Owner) -> Result<Option<PackedTests>> {
         let numbers = owner.packets(self.connection)?;
         let Some((&columns, pages)) = numbers.split_first() else { return Ok(None) };
         let pages = pages.iter().map(|&no| self.page(no)).collect::<Result<_>>()?;
         Ok(Some(PackedTests { columns: load_packet(self.connection, columns)?, pages }))
+    }
+
+    pub(crate) fn versions(&mut self, job: JobNo) -> Result<Vec<Packet>> {
+        Owner::VersionsOfJob(job).packets(self.connection)?.into_iter().map(|no| self.page(no)).collect()
     }
 
     fn page(&mut self, no: i64) -> Result<Packet> {
@@ -59,22 +66,27 @@ impl<'a> Loader<'a> {
     }
 }
 
-/// Replaces an owner's results, and deletes the packets that nothing has any more.
-pub(crate) fn put(connection: &Connection, owner: Owner, tests: Option<&PackedTests>) -> Result<()> {
+/// Replaces an owner's test results.
+pub(crate) fn put_tests(connection: &Connection, owner: Owner, tests: Option<&PackedTests>) -> Result<()> {
+    put(connection, owner, tests.into_iter().flat_map(PackedTests::packets))
+}
+
+/// Replaces an owner's packets, and deletes those that nothing has any more.
+pub(crate) fn put<'p>(connection: &Connection, owner: Owner, packets: impl IntoIterator<Item = &'p Packet>) -> Result<()> {
     let old = owner.packets(connection)?;
-    let new = tests.iter().flat_map(|tests| tests.packets()).map(|packet| put_packet(connection, packet));
+    let new = packets.into_iter().map(|packet| put_packet(connection, packet));
     let new = new.collect::<Result<Vec<i64>>>()?;
     if new == old {
         return Ok(());
     }
-    let (is_of_job, no) = owner.key();
-    connection.run("DELETE FROM test_results WHERE is_of_job = ? AND owner = ?", (is_of_job, no))?;
+    let (kind, no) = owner.key();
+    connection.run("DELETE FROM packet_uses WHERE kind = ? AND owner = ?", (kind, no))?;
     for (position, packet) in (0u32..).zip(new) {
-        connection.run("INSERT INTO test_results VALUES (?, ?, ?, ?)", (is_of_job, no, position, packet))?;
+        connection.run("INSERT INTO packet_uses VALUES (?, ?, ?, ?)", (kind, no, position, packet))?;
     }
     for packet in old {
         let sql =
-            "DELETE FROM test_packets WHERE no = ?1 AND NOT EXISTS (SELECT 1 FROM test_results WHERE packet = ?1)";
+            "DELETE FROM packets WHERE no = ?1 AND NOT EXISTS (SELECT 1 FROM packet_uses WHERE packet = ?1)";
         if connection.run(sql, [packet])? > 0 {
             delete_parts(connection, packet)?;
         }
@@ -85,36 +97,36 @@ pub(crate) fn put(connection: &Connection, owner: Owner, tests: Option<&PackedTe
 /// Stores a packet unless it is there, and returns its number. A damaged copy is replaced.
 fn put_packet(connection: &Connection, packet: &Packet) -> Result<i64> {
     let digest = packet.digest().to_bytes();
-    let no = match connection.value("SELECT no FROM test_packets WHERE digest = ?", [digest])? {
+    let no = match connection.value("SELECT no FROM packets WHERE digest = ?", [digest])? {
         Some(no) => match load_packet(connection, no) {
             Err(CatalogueError::Damaged(_)) => delete_parts(connection, no).map(|()| no)?,
             intact => return intact.map(|_| no),
         },
         None => connection
-            .run("INSERT INTO test_packets (digest) VALUES (?)", [digest])
+            .run("INSERT INTO packets (digest) VALUES (?)", [digest])
             .map(|_| connection.last_insert_rowid())?,
     };
     let bytes = packet.bytes();
     let part_bytes = bytes.len().div_ceil(bytes.len().div_ceil(MAX_PART_BYTES));
     for (part, bytes) in (no * PARTS_PER_PACKET..).zip(bytes.chunks(part_bytes)) {
-        connection.run("INSERT INTO test_packet_parts VALUES (?, ?)", (part, bytes))?;
+        connection.run("INSERT INTO packet_parts VALUES (?, ?)", (part, bytes))?;
     }
     Ok(no)
 }
 
 fn load_packet(connection: &Connection, no: i64) -> Result<Packet> {
-    let sql = "SELECT bytes FROM test_packet_parts WHERE no >= ? AND no < ? ORDER BY no";
+    let sql = "SELECT bytes FROM packet_parts WHERE no >= ? AND no < ? ORDER BY no";
     let packet = Packet::new(connection.all(sql, parts_of(no), |row| row.get::<_, Vec<u8>>(0))?.concat());
-    let digest = connection.value("SELECT digest FROM test_packets WHERE no = ?", [no])?;
+    let digest = connection.value("SELECT digest FROM packets WHERE no = ?", [no])?;
     if digest == Some(packet.digest().to_bytes()) {
         Ok(packet)
     } else {
-        Err(damaged("test results fail their checksum"))
+        Err(damaged("test results or versions fail their checksum"))
     }
 }
 
 fn delete_parts(connection: &Connection, packet: i64) -> Result<()> {
-    connection.run("DELETE FROM test_packet_parts WHERE no >= ? AND no < ?", parts_of(packet)).map(drop)
+    connection.run("DELETE FROM packet_parts WHERE no >= ? AND no < ?", parts_of(packet)).map(drop)
 }
 
 /// Returns the number of a packet's first part, and that of the next packet's.

@@ -1,0 +1,236 @@
+//! Decides whose fault a failure is. The strongest evidence is tried first, and doubt gives `unknown`.
+
+use foldhash::HashSet;
+use whyred_model::{Blame, Class, Diagnosis};
+
+use super::change::{Change, short};
+use super::commit_fit::CommitFit;
+use super::nearby::{HOUR, Nearby, Run};
+use super::spread::{SIMULTANEOUS, Spread};
+use super::weighing::Weighed;
+use crate::history::{History, Outline};
+use crate::wording::count;
+
+/// A failure that comes this many times in a row, and for longer than [`LONGEST_OUTAGE`], is no passing trouble.
+const STEADY_RUNS: usize = 3;
+const LONGEST_OUTAGE: i64 = 24 * HOUR;
+const NAMES_SHOWN: usize = 3;
+const TO_TELL_APART: &str = "Run the last green commit again to find out";
+
+/// A blame with its reason.
+type Decision = (Blame, String);
+
+/// All the evidence about one failed job.
+pub(super) struct Case<'a> {
+    pub(super) history: &'a History<'a>,
+    pub(super) job: &'a Outline,
+    pub(super) diagnosis: &'a Diagnosis,
+    pub(super) pass: Option<&'a Outline>,
+    pub(super) nearby: &'a Nearby,
+    pub(super) spread: &'a Spread,
+    pub(super) weighed: &'a [Weighed<'a>],
+}
+
+impl Case<'_> {
+    pub(super) fn decide(&self) -> Decision {
+        let fit = &CommitFit::of(&Vec::from_iter(self.nearby.of_own_job()));
+        (self.by_own_faults())
+            .or_else(|| self.by_suspect())
+            .or_else(|| self.by_symptom())
+            .or_else(|| self.by_name())
+            .or_else(|| self.by_recovery())
+            .or_else(|| self.by_simultaneous_start(fit))
+            .unwrap_or_else(|| self.by_commit(fit))
+    }
+
+    /// A job that has a fault beyond the one that it shares with its base branch has two causes.
+    fn by_own_faults(&self) -> Option<Decision> {
+        let has_more = self.diagnosis.on_base.as_ref().is_some_and(|on_base| !on_base.not_covered.is_empty());
+        (has_more && self.nearby.came_from_base)
+            .then(|| unknown("the base branch fails in this way too, but this job has further faults"))
+    }
+
+    fn by_suspect(&self) -> Option<Decision> {
+        let suspects = Vec::from_iter(self.weighed.iter().filter(|change| change.explains_failure));
+        let (first, others) = suspects.split_first()?;
+        let rivals = Vec::from_iter(others.iter().copied().filter(|other| other.goes_with(first)));
+        let doubt = if rivals.is_empty() { String::new() } else { format!(" The runs cannot tell it apart from {}.", listed(&rivals)) };
+        let evidence = first.evidence().unwrap_or_default();
+        Some((Blame::Environment, format!("{}, and the commit is not at fault: the job {evidence}.{doubt} Pin it, or adapt to it.", described(first))))
+    }
+
+    fn by_symptom(&self) -> Option<Decision> {
+        let symptom = &self.diagnosis.symptom.as_ref().filter(|symptom| symptom.is_conclusive)?.text;
+        let streak = self.streak();
+        let is_confined = self.is_confined_to_branch();
+        if streak.len() < STEADY_RUNS || !(is_confined || lasts_long(&streak)) || self.cures() > 0 {
+            return Some((Blame::Infrastructure, format!("{symptom}. Run it again.")));
+        }
+        let runs = count(streak.len() as u64, "run");
+        Some(if is_confined && !self.has_passed_on_same_code() {
+            (Blame::Code, format!("{symptom} in {runs} in a row of this branch alone, while others passed. Look at its commits."))
+        } else {
+            unknown(&format!("{symptom}, but it has in {runs} in a row, so running it again may not help"))
+        })
+    }
+
+    /// The same code passed, and the error names what has changed since. That needs no statistics.
+    fn by_name(&self) -> Option<Decision> {
+        let named = self.weighed.iter().find(|change| change.is_named && change.contradictions() == 0)?;
+        (self.has_passed_on_same_code() && self.diagnosis.symptom.is_none()).then(|| {
+            let reason = format!("{}, and the error names it. The same commit passed without that. Pin it, or adapt to it.", described(named));
+            (Blame::Environment, reason)
+        })
+    }
+
+    fn by_recovery(&self) -> Option<Decision> {
+        let (symptom, cures) = (self.diagnosis.symptom.as_ref(), self.cures());
+        let has_failed_again = self.failures_on(self.nearby.own().code) > 1 || self.streak().len() >= STEADY_RUNS;
+        let grounds = if self.history.later_pass(self.job).is_some() {
+            "it passed later with the same commit and versions".to_owned()
+        } else if cures > 0 && !has_failed_again {
+            format!("a re-run has cured this failure {}", if cures == 1 { "once".to_owned() } else { format!("{cures} times") })
+        } else {
+            return None;
+        };
+        // A test or a program that fails now and then is at fault itself, and not what it runs on.
+        let may_be_code = is_typical_of_code(self.diagnosis.class) || !self.diagnosis.tests.is_empty();
+        Some(match symptom {
+            Some(symptom) if !may_be_code || symptom.is_about_a_service => {
+                (Blame::Infrastructure, format!("{}, and {grounds}. Run it again.", symptom.text))
+            }
+            None if !may_be_code && !self.diagnosis.generic => (Blame::Infrastructure, format!("{grounds}. Run it again.")),
+            _ => unknown(&format!("{grounds}, so it seems to come and go by itself")),
+        })
+    }
+
+    fn by_simultaneous_start(&self, fit: &CommitFit) -> Option<Decision> {
+        let start = self.nearby.first_failure.created;
+        let onsets = fit.onsets.iter().filter(|onset| onset.time.abs_diff(start) <= SIMULTANEOUS as u64);
+        let branches = HashSet::from_iter(onsets.map(|onset| onset.branch)).len().saturating_sub(1);
+        let repos = self.spread.simultaneous();
+        let symptom = self.diagnosis.symptom.as_ref().filter(|symptom| symptom.is_about_a_service);
+        if branches + repos < if symptom.is_some() { 1 } else { 2 } {
+            return None;
+        }
+        let places = [(branches, "unrelated branch"), (repos, "other repository")].into_iter().filter(|(size, _)| *size > 0);
+        let places = Vec::from_iter(places.map(|(size, noun)| count(size as u64, noun))).join(" and ");
+        let grounds = format!("{places} began to fail in this way at the same time");
+        // A bad release that no log records also hits everyone at once, but it looks like a fault in code.
+        let may_be_release = is_typical_of_code(self.diagnosis.class) || matches!(self.diagnosis.class, Class::Dependency | Class::Security);
+        let failures = Vec::from_iter(self.nearby.of_own_job().filter(|run| run.has_failed && run.outline.created >= start));
+        let has_lasted = failures.len() >= STEADY_RUNS && lasts_long(&failures);
+        Some(match symptom {
+            Some(symptom) if !has_lasted => (Blame::Infrastructure, format!("{}, and {grounds}. Run it again.", symptom.text)),
+            None if !has_lasted && !may_be_release => (Blame::Infrastructure, format!("{grounds}. Run it again.")),
+            _ => unknown(&format!("{grounds}, so the commit is unlikely to be at fault, but no recorded version explains it")),
+        })
+    }
+
+    /// Blames the commit if nothing else can be at fault.
+    fn by_commit(&self, fit: &CommitFit) -> Decision {
+        let Some(pass) = self.pass else { return unknown("there is no earlier pass of this job to compare with") };
+        let tied = Vec::from_iter(self.weighed.iter().filter(|change| change.is_tied_with_commit));
+        if self.has_passed_on_same_code() {
+            return unknown(&match tied[..] {
+                [] => "the same commit has passed too, and no recorded version explains the difference".to_owned(),
+                _ => format!("the same commit passed before {} changed, but too few runs show that this is the cause", listed(&tied)),
+            });
+        }
+        let first = &self.nearby.first_failure;
+        let Some((from, to)) = pass.sha.as_deref().zip(first.sha.as_deref()) else {
+            return unknown(&match tied[..] {
+                [] => "no recorded version explains it, and the commits are not known".to_owned(),
+                _ => format!("{} changed, but the commits are not known", listed(&tied)),
+            });
+        };
+        let onsets_on_branch = fit.onsets.iter().filter(|onset| onset.branch == self.nearby.own().branch).count();
+        let is_sporadic = onsets_on_branch >= STEADY_RUNS || (fit.contradictions > 0 && fit.onsets.len() > 1);
+        if is_sporadic && self.streak().len() < STEADY_RUNS {
+            return unknown("this failure comes and goes, whatever the commit");
+        }
+        if let Some(named) = tied.iter().find(|change| change.is_named) {
+            return unknown(&format!("{}, and the error names it, but that cannot be told apart from the commit. {TO_TELL_APART}", described(named)));
+        } else if !tied.is_empty() {
+            return unknown(&format!("the commit cannot be told apart from {}, which changed with it. {TO_TELL_APART}", listed(&tied)));
+        }
+        let has_shape_of_code = is_typical_of_code(self.diagnosis.class) || matches!(self.diagnosis.class, Class::Config | Class::Unknown);
+        let is_clear = has_shape_of_code && !self.diagnosis.generic && self.diagnosis.symptom.is_none();
+        if !is_clear && !self.is_confined_to_branch() {
+            let doubt = self.diagnosis.symptom.as_ref().map_or("a failure of this kind can come from outside", |symptom| &symptom.text);
+            return unknown(&format!("the commit changed, but {doubt}, and no other run tells which is at fault"));
+        }
+        let (from, to) = (short(from), short(to));
+        let reason = match first.branch.as_ref().filter(|_| self.nearby.came_from_base) {
+            Some(base) => format!("{base} has failed in this way since its commit {to}, so the fault is there and not in this change. Fix {base}."),
+            None if from == to => "the base branch moved, and the merge with it broke the job. Merge it in, and fix that.".to_owned(),
+            None => format!("the job passed on {from} and has failed since {to}, and no recorded version explains it. Fix it."),
+        };
+        (Blame::Code, reason)
+    }
+
+    /// Returns the unbroken row of failures on the job's branch that the job is part of.
+    fn streak(&self) -> Vec<&Run> {
+        let own = self.nearby.own();
+        let runs = Vec::from_iter(self.nearby.of_own_job().filter(|run| run.branch == own.branch));
+        let has_own = |part: &&[&Run]| part.iter().any(|run| run.outline.id == own.outline.id);
+        runs.split(|run| !run.has_failed).find(has_own).unwrap_or_default().to_vec()
+    }
+
+    /// Returns true if the job's branch has failed repeatedly, while meanwhile others passed and none failed.
+    fn is_confined_to_branch(&self) -> bool {
+        let [first, .., last] = self.streak()[..] else { return false };
+        let period = first.outline.created..last.outline.created;
+        let meanwhile = self.nearby.of_own_job().filter(|run| run.branch != first.branch && period.contains(&run.outline.created));
+        meanwhile.clone().next().is_some() && meanwhile.clone().all(|run| !run.has_failed)
+    }
+
+    /// Returns true if the job has passed on its own code, or on the code with which the failure began.
+    fn has_passed_on_same_code(&self) -> bool {
+        let runs = self.nearby.of_own_job();
+        let first = runs.clone().find(|run| run.outline.id == self.nearby.first_failure.id);
+        let codes = Vec::from_iter(first.into_iter().chain([self.nearby.own()]).map(|run| run.code));
+        runs.clone().any(|run| !run.has_failed && codes.contains(&run.code))
+    }
+
+    fn failures_on(&self, code: usize) -> usize {
+        self.nearby.of_own_job().filter(|run| run.has_failed && run.code == code).count()
+    }
+
+    /// Counts the commits on which a nearby failure of this kind was followed by a pass with the same versions.
+    fn cures(&self) -> usize {
+        let runs = &self.nearby.runs;
+        let may_be_cured = |run: &&Run| runs.iter().any(|other| !other.has_failed && (other.job, other.code) == (run.job, run.code));
+        let failures = runs.iter().filter(|run| run.has_failed && run.outline.signature.is_some()).filter(may_be_cured);
+        HashSet::from_iter(failures.filter(|run| self.history.later_pass(&run.outline).is_some()).map(|run| run.code)).len()
+    }
+}
+
+fn unknown(reason: &str) -> Decision {
+    (Blame::Unknown, format!("{reason}."))
+}
+
+/// Returns true for a class of failure that follows from the code and its tools alone.
+fn is_typical_of_code(class: Class) -> bool {
+    use Class::{Build, Compile, Crash, Docs, Link, Lint, Policy, Test};
+    matches!(class, Compile | Link | Test | Lint | Crash | Build | Policy | Docs)
+}
+
+fn lasts_long(failures: &[&Run]) -> bool {
+    failures.first().zip(failures.last()).is_some_and(|(first, last)| last.outline.created - first.outline.created > LONGEST_OUTAGE)
+}
+
+/// Returns a clause such as `numpy changed (2.1.3 → 2.2.0)`.
+fn described(change: &Weighed<'_>) -> String {
+    format!("{} changed ({})", change.difference.name, Change::of_version(&change.difference).versions())
+}
+
+/// Names a few changes with their versions, and counts the rest.
+fn listed(changes: &[&Weighed<'_>]) -> String {
+    let named = |change: &&Weighed<'_>| format!("{} ({})", change.difference.name, Change::of_version(&change.difference).versions());
+    let names = Vec::from_iter(changes.iter().take(NAMES_SHOWN).map(named)).join(", ");
+    match changes.len().saturating_sub(NAMES_SHOWN) {
+        0 => names,
+        more => format!("{names} and {more} more"),
+    }
+}

@@ -1,0 +1,195 @@
+//! Collects the versions that the lines of one log show.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use whyred_model::{ChangeKind, JobSummary, Version, VersionList, Versions, is_same_name};
+
+use super::rule::Meaning;
+use super::table::{CompiledRule, Mention, Scratch, TABLE};
+
+/// The most names of one source, and the most versions of one name, that are kept for a job.
+const MAX_NAMES: usize = 10_000;
+const MAX_VERSIONS: usize = 32;
+
+/// Reads a log line by line.
+pub(crate) struct VersionReader {
+    scratch: Scratch,
+    /// What has been found of each source, in the order of the table's sources.
+    found: Vec<Found>,
+    open: Option<OpenHeading>,
+}
+
+/// A rule whose heading has been seen, so that its pattern is tried on each line.
+struct OpenHeading {
+    rule: &'static CompiledRule,
+    text: String,
+    misses_left: usize,
+    has_rows: bool,
+}
+
+/// What a log has said about the names of one source.
+#[derive(Default)]
+struct Found {
+    names: HashMap<Rc<str>, Name>,
+    listings: u32,
+}
+
+/// What a log has said about one name.
+#[derive(Default)]
+struct Name {
+    versions: Vec<Entry>,
+    /// The version that was fetched last. It is empty if the name was fetched with no version shown.
+    fetched: Option<Rc<str>>,
+    is_built: bool,
+    is_own: bool,
+}
+
+struct Entry {
+    version: Rc<str>,
+    is_removed: bool,
+    is_listed: bool,
+}
+
+impl VersionReader {
+    pub(crate) fn new() -> Self {
+        Self { scratch: TABLE.take_scratch(), found: TABLE.sources.iter().map(|_| Found::default()).collect(), open: None }
+    }
+
+    /// Takes the log's next line, without its prefix. Returns true if the line is about versions.
+    pub(crate) fn read(&mut self, line: &str) -> bool {
+        if let Some(open) = &mut self.open {
+            if let Some(mentions) = TABLE.mentions(open.rule, line, &open.text) {
+                open.has_rows = true;
+                self.found[open.rule.source].add(open.rule, &mentions);
+                return true;
+            }
+            if open.misses_left == 0 || (open.has_rows && (open.rule.spec.is_listing || line.is_empty())) {
+                self.close_heading();
+            } else {
+                open.misses_left -= 1;
+            }
+        }
+        let Some(rule) = TABLE.find(line, &mut self.scratch) else { return false };
+        match rule.heading_in(line) {
+            Some(text) => {
+                self.close_heading();
+                self.open = Some(OpenHeading { rule, text: text.to_owned(), misses_left: rule.spec.reach, has_rows: false });
+            }
+            None => self.found[rule.source].add(rule, &TABLE.cached_mentions(rule, line, &mut self.scratch)),
+        }
+        true
+    }
+
+    fn close_heading(&mut self) {
+        if let Some(open) = self.open.take() {
+            self.found[open.rule.source].listings += u32::from(open.has_rows && open.rule.spec.is_listing);
+        }
+    }
+
+    /// Returns the versions, without those of the job's own project.
+    pub(crate) fn finish(mut self, job: &JobSummary) -> Versions {
+        self.close_heading();
+        self.scratch.give_back();
+        let repo = job.repo.as_deref().and_then(|repo| repo.rsplit('/').next()).unwrap_or_default();
+        let commit = job.sha.as_deref().and_then(|sha| sha.get(..7));
+        let mut lists = Vec::new();
+        for ((source, spec), found) in TABLE.sources.iter().zip(self.found) {
+            let mut entries = Vec::new();
+            for (name, known) in found.names {
+                let may_be_own = known.is_built || (spec.kind == ChangeKind::Package && is_same_name(&name, repo));
+                if !known.is_own && (!may_be_own || known.fetched.is_some()) {
+                    entries.extend(known.into_versions(&name));
+                }
+            }
+            // Whatever has the job's commit in its version was made from that commit.
+            entries.retain(|entry| commit.is_none_or(|commit| !entry.version.contains(commit)));
+            entries.sort_unstable_by(|one, other| (&one.name, &one.version).cmp(&(&other.name, &other.version)));
+            if !entries.is_empty() || found.listings > 0 {
+                let (kind, has_side_by_side, listings) = (spec.kind, spec.has_side_by_side, found.listings);
+                lists.push(Arc::new(VersionList { source: source.clone(), kind, has_side_by_side, listings, entries }));
+            }
+        }
+        Versions(lists)
+    }
+}
+
+impl Found {
+    fn add(&mut self, rule: &CompiledRule, mentions: &[Mention]) {
+        if rule.spec.is == Meaning::EndOfListing {
+            self.listings += 1;
+            self.names.values_mut().flat_map(|name| &mut name.versions).for_each(|entry| entry.is_listed = true);
+        }
+        for mention in mentions {
+            if self.names.len() >= MAX_NAMES && !self.names.contains_key(&mention.name) {
+                continue;
+            }
+            let name = self.names.entry(mention.name.clone()).or_default();
+            name.is_own |= mention.is_own;
+            match rule.spec.is {
+                Meaning::Installed => {
+                    name.set(&mention.old, true, false);
+                    name.set(&mention.version, false, rule.spec.is_listing);
+                }
+                Meaning::Fetched => name.fetched = Some(mention.version.clone()),
+                Meaning::Built => name.is_built = true,
+                Meaning::Own => name.is_own = true,
+                Meaning::EndOfListing | Meaning::Other => {}
+            }
+        }
+    }
+}
+
+impl Name {
+    fn set(&mut self, version: &Rc<str>, is_removed: bool, is_listed: bool) {
+        if let Some(entry) = self.versions.iter_mut().find(|entry| entry.version == *version) {
+            entry.is_removed = is_removed;
+            entry.is_listed |= is_listed;
+        } else if !version.is_empty() && self.versions.len() < MAX_VERSIONS {
+            self.versions.push(Entry { version: version.clone(), is_removed, is_listed });
+        }
+    }
+
+    fn into_versions(mut self, name: &str) -> impl Iterator<Item = Version> {
+        if let Some(fetched) = self.fetched.take().filter(|_| self.versions.is_empty()) {
+            self.set(&fetched, false, false);
+        }
+        self.versions.into_iter().map(|Entry { version, is_removed, is_listed }| Version {
+            name: name.to_owned(),
+            version: version.to_string(),
+            is_removed,
+            is_listed,
+        })
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use whyred_model::{Job, JobId, Record};
+
+    use super::*;
+
+    pub(in crate::versions) fn read(text: &str) -> Versions {
+        let mut reader = VersionReader::new();
+        text.lines().for_each(|line| _ = reader.read(line));
+        reader.finish(&Job::merge(JobId(1), Vec::new(), &[&Record::default()]).summary)
+    }
+
+    #[test]
+    fn each_rule_reads_its_example() {
+        let mut wrong = Vec::new();
+        for rule in &TABLE.rules {
+            let mut scratch = TABLE.take_scratch();
+            let is_own = |line: &str| TABLE.find(line, &mut scratch).is_some_and(|found| std::ptr::eq(found, rule));
+            let is_reached = rule.spec.example.lines().any(is_own);
+            let versions = read(&rule.spec.example);
+            let kept = versions.0.iter().flat_map(|list| list.kept());
+            let found = Vec::from_iter(kept.map(|entry| format!("{} {}", entry.name, entry.version)));
+            if !is_reached || found != rule.spec.finds {
+                wrong.push(format!("{}: reached {is_reached}, found {found:?}", rule.spec.example));
+            }
+        }
+        assert!(wrong.is_empty(), "{wrong:#?}");
+    }
+}
