@@ -23,7 +23,11 @@ fn last_failure(runs: &[Run]) -> Value {
 /// Returns the blame, followed by the names of the suspects.
 fn answer(failure: &Value) -> Vec<&str> {
     let suspects = list(&failure["changes"]).iter().filter(|change| change["suspect"] == true);
-    [&failure["blame"]].into_iter().chain(suspects.map(|change| &change["name"])).map(|text| text.as_str().unwrap()).collect()
+    [&failure["blame"]]
+        .into_iter()
+        .chain(suspects.map(|change| &change["name"]))
+        .map(|text| text.as_str().unwrap())
+        .collect()
 }
 
 #[test]
@@ -39,27 +43,39 @@ fn a_package_that_breaks_the_same_commit_is_blamed_everywhere() {
     assert_eq!(scratch.search("is:failure | count by blame")["groups"][0]["key"], json!({"blame": "environment"}));
     scratch.run(&["search", "blame:weather"]).expect(2).complains(&["is not a blame"]);
     let id = id_of(&scratch, &runs[12]);
-    scratch.run(&["explain", "--id", &id]).prints(&["blame environment: numpy changed (2.1.3 → 2.2.0)", "six 1.16.0 → 1.17.0"]);
+    scratch
+        .run(&["explain", "--id", &id])
+        .prints(&["blame environment: numpy changed (2.1.3 → 2.2.0)", "six 1.16.0 → 1.17.0"]);
     scratch.run(&["explain", "--id", &id, "--format", "markdown"]).prints(&["- **blame environment**: numpy changed"]);
 
     let daemon = scratch.serve(&[]);
     assert_eq!(daemon.get(&format!("jobs/{id}"))["blame"], "environment");
     let episode = &daemon.get(&format!("failures/{}", failure["signature"].as_str().unwrap()))["episodes"][0];
     assert_eq!([&episode["began"]["sha"], &episode["ended"]["sha"]], [&sha(9), &sha(10)]);
-    assert_eq!(json!([episode["ended"]["changes"][1]["name"], episode["ended"]["changes"][1]["to"]]), json!(["numpy", "2.1.3"]));
+    assert_eq!(
+        json!([episode["ended"]["changes"][1]["name"], episode["ended"]["changes"][1]["to"]]),
+        json!(["numpy", "2.1.3"])
+    );
 }
 
 #[test]
 fn changes_that_came_together_are_not_told_apart() {
-    let both = last_failure(&after_ten_passes((10..13).map(|hour| Run::at(hour, 9).with("numpy-2.2.0 six-1.17.0").failing(TEST_FAILURE))));
+    let both = last_failure(&after_ten_passes(
+        (10..13).map(|hour| Run::at(hour, 9).with("numpy-2.2.0 six-1.17.0").failing(TEST_FAILURE)),
+    ));
     assert_eq!(answer(&both), ["environment", "numpy", "six"]);
     assert_eq!(both["changes"][0]["inseparable_from"], json!(["six"]));
 
-    let with_commit = |error| last_failure(&after_ten_passes((10..15).map(|hour| Run::at(hour, hour as u32).with(NEW_NUMPY).failing(error))));
+    let with_commit = |error| {
+        last_failure(&after_ten_passes((10..15).map(|hour| Run::at(hour, hour as u32).with(NEW_NUMPY).failing(error))))
+    };
     let unnamed = with_commit(TEST_FAILURE);
     assert_eq!(answer(&unnamed), ["unknown"]);
     assert_eq!(unnamed["changes"][1]["inseparable_from"], json!(["commit"]));
-    assert_eq!(answer(&with_commit("AttributeError: module 'numpy' has no attribute 'row_stack'")), ["unknown", "numpy"]);
+    assert_eq!(
+        answer(&with_commit("AttributeError: module 'numpy' has no attribute 'row_stack'")),
+        ["unknown", "numpy"]
+    );
 }
 
 #[test]
@@ -75,7 +91,10 @@ fn a_change_is_no_suspect_merely_because_it_happened() {
 #[test]
 fn a_branch_that_raises_a_version_itself_is_at_fault() {
     let raised = |hour| Run::at(hour, 50).on("bump").with(NEW_NUMPY).failing("ValueError: numpy.dtype size changed");
-    assert_eq!(answer(&last_failure(&after_ten_passes([raised(10), Run::at(11, 11), raised(12)]))), ["code", "commit", "numpy"]);
+    assert_eq!(
+        answer(&last_failure(&after_ten_passes([raised(10), Run::at(11, 11), raised(12)]))),
+        ["code", "commit", "numpy"]
+    );
 }
 
 #[test]
@@ -90,12 +109,26 @@ fn a_pull_request_is_not_told_to_fix_what_main_broke() {
 fn a_symptom_needs_no_history_but_must_be_the_cause() {
     let blame = |output: &str| {
         let log = Run::at(0, 1).failing(output).log();
-        Scratch::embedded().pipe(log, &["explain", "--json", "-"]).expect(0).json()["runs"][0]["failures"][0]["blame"].take()
+        Scratch::embedded().pipe(log, &["explain", "--json", "-"]).expect(0).json()["runs"][0]["failures"][0]["blame"]
+            .take()
     };
-    let killed = format!("error: could not compile `gears`\n\nCaused by:\n  process didn't exit successfully: `rustc {}` (signal: 9, SIGKILL: kill)", "-L deps ".repeat(900));
+    let killed = format!(
+        "error: could not compile `gears`\n\nCaused by:\n  process didn't exit successfully: `rustc {}` (signal: 9, SIGKILL: kill)",
+        "-L deps ".repeat(900)
+    );
     for output in [NO_HOST, "cp: error writing 'gears.tar': No space left on device", &killed] {
         assert_eq!(blame(output), "infrastructure", "{output}");
     }
+    let upload = "section_start:1:step_script\n$ make\nsection_end:2:step_script\nsection_start:2:upload_artifacts_on_success\n\
+        ERROR: Uploading artifacts as \"archive\" to coordinator... error  error=couldn't execute POST: i/o timeout\nFATAL: invalid argument\n\
+        section_end:3:upload_artifacts_on_success\nERROR: Job failed: exit code 1\n";
+    let explained = Scratch::embedded().pipe(upload, &["explain", "--json", "-"]).expect(0).json();
+    let job = &explained["runs"][0]["jobs"][0];
+    assert_eq!([&job["step"], &job["blame"]], ["upload_artifacts_on_success", "infrastructure"]);
+    let killed_build = "   Compiling gear v1.0.0\n   Compiling spring v2.3.4\nERROR: Job failed: exit code 137\n";
+    Scratch::embedded()
+        .pipe(killed_build, &["explain", "-"])
+        .prints(&["blame infrastructure: the runner killed the job"]);
     let doubtful = [
         "curl: (7) Failed to connect to localhost port 443: Connection timed out",
         "curl: (22) The requested URL returned error: 404",
@@ -110,13 +143,16 @@ fn a_symptom_needs_no_history_but_must_be_the_cause() {
 
 #[test]
 fn a_host_that_only_one_branch_cannot_find_is_that_branchs_fault() {
-    let turns = (10..15).map(|hour| if hour % 2 == 0 { Run::at(hour, 50 + hour as u32).on("fonts").failing(NO_HOST) } else { Run::at(hour, 9) });
+    let turns = (10..15).map(|hour| {
+        if hour % 2 == 0 { Run::at(hour, 50 + hour as u32).on("fonts").failing(NO_HOST) } else { Run::at(hour, 9) }
+    });
     assert_eq!(answer(&last_failure(&after_ten_passes(turns))), ["code", "commit"]);
 }
 
 #[test]
 fn a_failure_that_re_runs_have_cured_is_infrastructure_unless_it_is_a_test() {
-    let history = |error| after_ten_passes([Run::at(10, 10).failing(error), Run::at(11, 10), Run::at(40, 11).failing(error)]);
+    let history =
+        |error| after_ten_passes([Run::at(10, 10).failing(error), Run::at(11, 10), Run::at(40, 11).failing(error)]);
     assert_eq!(answer(&last_failure(&history(TURNED_AWAY))), ["infrastructure"]);
     assert_eq!(answer(&last_failure(&history(TEST_FAILURE))), ["unknown"]);
 }
@@ -124,7 +160,11 @@ fn a_failure_that_re_runs_have_cured_is_infrastructure_unless_it_is_a_test() {
 #[test]
 fn repositories_that_begin_to_fail_together_show_an_outage_only_to_those_who_may_see_them() {
     let repos = ["acme/gears", "acme/springs", "acme/plots"];
-    let runs = after_ten_passes((0..).zip(repos).map(|(number, repo)| Run { repo, minute: 600 + number, ..Run::at(0, 20 + number as u32).failing(TURNED_AWAY) }));
+    let runs = after_ten_passes((0..).zip(repos).map(|(number, repo)| Run {
+        repo,
+        minute: 600 + number,
+        ..Run::at(0, 20 + number as u32).failing(TURNED_AWAY)
+    }));
     let scratch = stored(&runs);
     let failure = failure_of(&scratch, &runs[12]);
     assert_eq!(answer(&failure), ["infrastructure"]);

@@ -37,7 +37,9 @@ struct Open {
 
 /// Simulates a repository with pushes to main, scheduled runs, pull requests and re-runs. Returns the runs, and the
 /// planted error.
-fn history(cause: Cause, rng: &mut Rng) -> (Vec<Run>, &'static str) {
+///
+/// With `has_surroundings`, a release branch is built on a schedule too, and two other repositories run a job.
+fn history(cause: Cause, has_surroundings: bool, rng: &mut Rng) -> (Vec<Run>, &'static str) {
     let error = match cause {
         Cause::Commit | Cause::Package => rng.choice([TEST_FAILURE, NAMING_NUMPY, COMPILE_ERROR]).unwrap(),
         Cause::Rollout => rng.choice([TEST_FAILURE, COMPILE_ERROR]).unwrap(),
@@ -54,8 +56,10 @@ fn history(cause: Cause, rng: &mut Rng) -> (Vec<Run>, &'static str) {
     let (mut bad_commits, mut adapted_from) = (0..0, u32::MAX);
     let mut culprit = 0;
     let mut runs: Vec<Run> = Vec::new();
+    let mut others = Vec::new();
     for slot in 0..RUNS {
-        minute += if cause == Cause::Outage && (start..end).contains(&slot) { rng.i64(5..30) } else { rng.i64(20..240) };
+        minute +=
+            if cause == Cause::Outage && (start..end).contains(&slot) { rng.i64(5..30) } else { rng.i64(20..240) };
         if rng.f64() < 0.15 {
             versions[rng.usize(usize::from(cause == Cause::Package)..PACKAGES.len())] += 1;
         }
@@ -67,15 +71,21 @@ fn history(cause: Cause, rng: &mut Rng) -> (Vec<Run>, &'static str) {
         let failed_last = runs.last().filter(|last| !last.failure.is_empty());
         let choice = match slot {
             _ if slot == end && cause != Cause::Outage => 0,
-            _ if slot == start && cause == Cause::Commit => if is_in_pull_request { 99 } else { 0 },
+            _ if slot == start && cause == Cause::Commit => {
+                if is_in_pull_request {
+                    99
+                } else {
+                    0
+                }
+            }
             _ if failed_last.is_some() && rng.f64() < 0.3 => 100,
             _ => rng.u32(..99),
         };
         match choice {
             0..30 => {
- main = new_commit();
- run.commit = main;
- }
+                main = new_commit();
+                run.commit = main;
+            }
             30..45 => {}
             100 => run = Run { minute, failure: String::new(), ..failed_last.unwrap().clone() },
             _ => {
@@ -99,18 +109,46 @@ fn history(cause: Cause, rng: &mut Rng) -> (Vec<Run>, &'static str) {
         let has_new_numpy = cause == Cause::Package && slot >= start && !(is_fixed && ends_by_pin);
         let has_new_image = slot >= rollout_start && rng.f64() < 0.3 + (slot - rollout_start) as f64 / 30.0;
         versions[0] = if cause == Cause::Package { usize::from(has_new_numpy) } else { versions[0] };
-        run.packages = Vec::from_iter(PACKAGES.iter().zip(versions).map(|(name, minor)| format!("{name}-2.{minor}.0"))).join(" ");
+        run.packages =
+            Vec::from_iter(PACKAGES.iter().zip(versions).map(|(name, minor)| format!("{name}-2.{minor}.0"))).join(" ");
         run.image = format!("2026010{}.1.0", 1 + u8::from(has_new_image));
         let has_failed = match cause {
-            Cause::Commit if is_in_pull_request => run.pull_request.is_some_and(|(number, _)| number == culprit) && bad_commits.contains(&run.commit),
+            Cause::Commit if is_in_pull_request => {
+                run.pull_request.is_some_and(|(number, _)| number == culprit) && bad_commits.contains(&run.commit)
+            }
             Cause::Commit => bad_commits.contains(&base),
             Cause::Package => has_new_numpy && !is_fixed,
             Cause::Rollout => has_new_image && !is_fixed,
             Cause::Outage => (start..end).contains(&slot),
         };
-        run.failure = if has_failed { error } else if rng.f64() < 0.03 { FLAKE } else { "" }.to_owned();
+        run.failure = if has_failed {
+            error
+        } else if rng.f64() < 0.03 {
+            FLAKE
+        } else {
+            ""
+        }
+        .to_owned();
+        if has_surroundings && slot % 6 == 0 {
+            let on_release = (cause == Cause::Package && slot >= start) || (cause == Cause::Rollout && has_new_image);
+            let is_hit = on_release || (cause == Cause::Outage && has_failed);
+            let packages = if cause == Cause::Package && slot >= start {
+                run.packages.replace("numpy-2.0.0", "numpy-2.1.0")
+            } else {
+                run.packages.clone()
+            };
+            let release = Run { minute: minute + 1, commit: 900, pull_request: None, packages, ..run.clone() };
+            others.push(release.on("release").failing(if is_hit { error } else { "" }));
+        }
+        for (delay, repo) in
+            [(2, "acme/gears"), (3, "acme/springs")].into_iter().filter(|_| has_surroundings && rng.f64() < 0.3)
+        {
+            let run = Run { repo, minute: minute + delay, ..Run::at(0, 500 + slot as u32 * 2 + delay as u32) };
+            others.push(run.failing(if cause == Cause::Outage && has_failed { error } else { "" }));
+        }
         runs.push(run);
     }
+    runs.extend(others);
     (runs, error)
 }
 
@@ -155,8 +193,8 @@ fn explain(runs: &[Run], asked: &Run) -> Value {
     list(&reply["runs"]).iter().find(is_asked).unwrap()["failures"][0].clone()
 }
 
-#[test]
-fn the_planted_cause_is_found_and_a_commit_is_never_excused() {
+/// Returns the score over all causes, with the whole history known.
+fn score(has_surroundings: bool) -> Score {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let first_seed: u64 = setting("WHYRED_SEED", 1);
     let mut all = Score::default();
@@ -165,17 +203,40 @@ fn the_planted_cause_is_found_and_a_commit_is_never_excused() {
         let (mut afterwards, mut at_once) = (Score::default(), Score::default());
         for seed in first_seed..first_seed + setting("WHYRED_HISTORIES", 20) {
             let rng = &mut Rng::with_seed(seed * 4 + cause as u64);
-            let (runs, error) = history(cause, rng);
-            let Some(asked) = rng.choice(Vec::from_iter((0..RUNS).filter(|&slot| runs[slot].failure == error))) else { continue };
+            let (runs, error) = history(cause, has_surroundings, rng);
+            let Some(asked) = rng.choice(Vec::from_iter((0..RUNS).filter(|&slot| runs[slot].failure == error))) else {
+                continue;
+            };
             let failure = explain(&runs, &runs[asked]);
             afterwards.add(cause, &failure);
-            at_once.add(cause, &explain(&runs[..=asked], &runs[asked]));
+            at_once.add(
+                cause,
+                &explain(
+                    &Vec::from_iter(runs.iter().filter(|run| run.minute <= runs[asked].minute).cloned()),
+                    &runs[asked],
+                ),
+            );
         }
         println!("{cause:?}: afterwards {afterwards:?}, at once {at_once:?}");
         if cause == Cause::Commit {
-            assert!((afterwards.wrong + at_once.wrong) * 100 <= 2 * afterwards.total(), "{afterwards:?} {at_once:?}");
+            assert!(afterwards.wrong.max(at_once.wrong) * 100 <= afterwards.total(), "{afterwards:?} {at_once:?}");
         }
-        (all.right, all.unknown, all.wrong) = (all.right + afterwards.right, all.unknown + afterwards.unknown, all.wrong + afterwards.wrong);
+        (all.right, all.unknown, all.wrong) =
+            (all.right + afterwards.right, all.unknown + afterwards.unknown, all.wrong + afterwards.wrong);
     }
-    assert!(all.right * 100 >= 95 * all.total(), "{all:?}");
+    all
+}
+
+#[test]
+fn the_planted_cause_is_found_and_a_commit_is_never_excused() {
+    let score = score(true);
+    assert!(score.right * 100 >= 95 * score.total(), "{score:?}");
+}
+
+/// If every run has the newest commit of main, a version that arrives with a commit cannot be told apart from it. If
+/// another commit then ends the failure, the first is blamed.
+#[test]
+fn with_main_alone_few_answers_are_wrong() {
+    let score = score(false);
+    assert!(score.wrong * 100 <= 10 * score.total(), "{score:?}");
 }

@@ -34,9 +34,15 @@ fn noise_is_set_aside_and_new_lines_come_in_whole_blocks() {
     scratch.write("windows.txt", saved_on_windows(PASSED)).write("failed.gz", gzipped(FAILED));
     for files in [["passed.log", "failed.log"], ["windows.txt", "failed.gz"]] {
         let reply = scratch.run(&["diff", "--json", files[0], files[1]]).expect(0).json();
-        assert_eq!(Vec::from_iter(list(&reply["new_lines"]).iter().map(|line| line["line"].as_u64().unwrap())), [5, 6, 7, 8, 9]);
+        assert_eq!(
+            Vec::from_iter(list(&reply["new_lines"]).iter().map(|line| line["line"].as_u64().unwrap())),
+            [5, 6, 7, 8, 9]
+        );
         assert_eq!(strings(&reply["missing_lines"], "text")[0], "Copying the licence");
-        assert_eq!(json!([reply["job"], reply["against"], reply["changes"], reply["notes"]]), json!([files[1], files[0], [], []]));
+        assert_eq!(
+            json!([reply["job"], reply["against"], reply["changes"], reply["notes"]]),
+            json!([files[1], files[0], [], []])
+        );
     }
     assert!(!scratch.path("data").exists());
     scratch.run(&["diff", "passed.log", "passed.log"]).expect(0).prints(&["No new lines", "No missing lines"]);
@@ -44,7 +50,8 @@ fn noise_is_set_aside_and_new_lines_come_in_whole_blocks() {
 
 #[test]
 fn a_stored_job_is_compared_with_its_last_pass_and_the_failed_step_comes_first() {
-    let failed = Run::at(3, 3).with("numpy-2.2.0 six-1.16.0\nDEPRECATION: the old resolver goes away").failing(TEST_FAILURE);
+    let failed =
+        Run::at(3, 3).with("numpy-2.2.0 six-1.16.0\nDEPRECATION: the old resolver goes away").failing(TEST_FAILURE);
     let runs = [Run::at(0, 1), Run::at(1, 2), Run::at(2, 9).on("gears"), failed, Run::at(4, 4)];
     let scratch = stored(&runs);
     let [first, last_pass, job] = [0, 1, 3].map(|position| id_of(&scratch, &runs[position]));
@@ -64,10 +71,17 @@ fn a_stored_job_is_compared_with_its_last_pass_and_the_failed_step_comes_first()
 
 #[test]
 fn with_no_earlier_pass_the_nearest_sibling_is_offered() {
-    let runs = [Run { job: "test (3.12)", ..Run::at(0, 1) }, Run { job: "test (3.13)", ..Run::at(1, 1).failing(TEST_FAILURE) }];
+    let runs = [
+        Run { job: "test (3.12)", ..Run::at(0, 1) },
+        Run { job: "test (3.13)", ..Run::at(1, 1).failing(TEST_FAILURE) },
+    ];
     let scratch = stored(&runs);
     let [sibling, job] = [0, 1].map(|position| id_of(&scratch, &runs[position]));
-    scratch.run(&["diff", &job]).expect(2).complains(&["has no earlier pass", "test (3.12)", &format!("whyred diff {job} {sibling}")]);
+    scratch.run(&["diff", &job]).expect(2).complains(&[
+        "has no earlier pass",
+        "test (3.12)",
+        &format!("whyred diff {job} {sibling}"),
+    ]);
     scratch.run(&["diff", &job, &sibling]).expect(0).prints(&["these are different jobs"]);
 }
 
@@ -75,7 +89,9 @@ fn with_no_earlier_pass_the_nearest_sibling_is_offered() {
 fn what_cannot_be_compared_is_named() {
     let scratch = Scratch::embedded();
     scratch.write("passed.log", PASSED).write("other.log", long_log("gear", 5000)).write("empty.log", "");
-    scratch.write("green.log", Run::at(0, 1).log()).write("red.log", Run::at(1, 2).with("six-1.16.0").failing("error: \x07no \u{202e}gears").log());
+    scratch
+        .write("green.log", Run::at(0, 1).log())
+        .write("red.log", Run::at(1, 2).with("six-1.16.0").failing("error: \x07no \u{202e}gears").log());
     let diff = |first, second| scratch.run(&["diff", first, second]);
     diff("passed.log", "other.log").expect(0).prints(&["these logs seem unrelated"]);
     diff("red.log", "green.log").expect(0).prints(&["the wrong way round"]);

@@ -4,10 +4,10 @@ mod access;
 mod alerts;
 mod artifacts;
 mod bad_input;
-#[cfg(target_os = "linux")]
-mod bounds;
 mod blame;
 mod blame_simulation;
+#[cfg(target_os = "linux")]
+mod bounds;
 mod cluster;
 mod comments;
 mod config;

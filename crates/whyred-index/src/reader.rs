@@ -14,8 +14,8 @@ use whyred_store::{ChunkPlace, JobIndex, JobNo, JobRow, Result, Segment, Segment
 use whyred_triage::TimelineId;
 
 use crate::catalogue::jobs;
-use crate::catalogue::sqlite::{Sql, damaged};
 use crate::catalogue::packets::{Loader, Owner};
+use crate::catalogue::sqlite::{Sql, damaged};
 use crate::epoch::Epoch;
 use crate::jobs::{Indexer, Version, View};
 use crate::segments::{OpenSegment, Segments};

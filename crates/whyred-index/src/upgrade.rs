@@ -9,7 +9,7 @@ use whyred_store::{
     upgrade_saved_query,
 };
 
-use crate::catalogue::sqlite::{FORMAT_VERSION, JOB_TABLES, Result, Sql, PACKET_TABLES, damaged};
+use crate::catalogue::sqlite::{FORMAT_VERSION, JOB_TABLES, PACKET_TABLES, Result, Sql, damaged};
 use crate::catalogue::tables::Tables;
 use crate::catalogue::writer::Writer;
 use crate::catalogue::{entries, jobs, saved};

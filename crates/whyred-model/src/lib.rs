@@ -38,7 +38,10 @@ pub use annotation::{Annotation, Level};
 pub use case_fold::{fold, fold_char, fold_for_needles, fold_into};
 pub use conclusion::Conclusion;
 pub use containment::log_contains;
-pub use diagnosis::{BaseComparison, Blame, CauseKind, ChangeKind, Class, Diagnosis, ExcerptLine, Fault, Source, Symptom, TestState, VerdictKind};
+pub use diagnosis::{
+    BaseComparison, Blame, CauseKind, ChangeKind, Class, Diagnosis, ExcerptLine, Fault, Source, Symptom, TestState,
+    VerdictKind,
+};
 pub use digest::{Digest, JobId, RunId, Signature};
 pub use identity::{Key, cluster};
 pub use job::{Job, JobSummary, RUN_FAILURE_LABEL, is_web_link};

@@ -80,4 +80,3 @@ pub(crate) fn decompress<T: DeserializeOwned>(frame: &[u8]) -> Result<T, Damaged
     let bytes = zstd::bulk::decompress(frame, size.min(1 << 30) as usize).map_err(|_| DamagedPacket)?;
     postcard::from_bytes(&bytes).map_err(|_| DamagedPacket)
 }
-

@@ -137,15 +137,23 @@ impl<'a> Reader<'a> {
     }
 
     /// Replaces each job's digests with their packets. Each packet is fetched from `field` of the first job that has it.
-    fn shared_packets(&self, field: &'static str, jobs: Vec<(JobNo, Vec<[u8; 16]>)>) -> Result<Vec<(JobNo, Vec<Packet>)>> {
+    fn shared_packets(
+        &self,
+        field: &'static str,
+        jobs: Vec<(JobNo, Vec<[u8; 16]>)>,
+    ) -> Result<Vec<(JobNo, Vec<Packet>)>> {
         let mut holders: HashMap<[u8; 16], JobNo> = HashMap::default();
         for (no, digests) in &jobs {
             digests.iter().for_each(|&digest| _ = holders.entry(digest).or_insert(*no));
         }
         let packets = self.payloads::<Vec<Packet>>(field, &holders.into_values().collect())?;
-        let packets: HashMap<_, _> = packets.into_iter().flat_map(|(_, own)| own).map(|packet| (packet.digest().to_bytes(), packet)).collect();
-        let packet = |digest| packets.get(&digest).cloned().ok_or_else(|| unexpected_reply("a job without its packets").into());
-        jobs.into_iter().map(|(no, digests)| Ok((no, digests.into_iter().map(packet).collect::<Result<_>>()?))).collect()
+        let packets: HashMap<_, _> =
+            packets.into_iter().flat_map(|(_, own)| own).map(|packet| (packet.digest().to_bytes(), packet)).collect();
+        let packet =
+            |digest| packets.get(&digest).cloned().ok_or_else(|| unexpected_reply("a job without its packets").into());
+        jobs.into_iter()
+            .map(|(no, digests)| Ok((no, digests.into_iter().map(packet).collect::<Result<_>>()?)))
+            .collect()
     }
 
     /// Replaces the places at hand with those of these jobs. Returns their segments, which can then be opened.

@@ -111,12 +111,15 @@ impl Query {
             Expr::Known(_) => true,
             Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::Saved(_) => false,
         });
-        filters_by_them || self.stages.iter().flat_map(Stage::columns).any(Column::is_diagnosed) || self.needs_passing_logs()
+        filters_by_them
+            || self.stages.iter().flat_map(Stage::columns).any(Column::is_diagnosed)
+            || self.needs_passing_logs()
     }
 
     /// Returns true if the query reads test results or versions, which are read from the logs of jobs that passed too.
     pub fn needs_passing_logs(&self) -> bool {
-        let reads_tests = |stage: &Stage| *stage == Stage::Tests || matches!(stage, Stage::Group(own) if own.rated_test().is_some());
+        let reads_tests =
+            |stage: &Stage| *stage == Stage::Tests || matches!(stage, Stage::Group(own) if own.rated_test().is_some());
         let is_derived_filter = |leaf: &&Expr| matches!(leaf, Expr::Filter(filter) if filter.field().is_derived());
         let is_derived_column = |column: &Column| matches!(&column.origin, Origin::Field(field) if field.is_derived());
         self.stages.iter().any(reads_tests)
@@ -188,7 +191,10 @@ impl Expr {
         let narrows = |leaf: &&Self| {
             use Field::{Axis, Branch, Created, Event, Job, Label, Matrix, Repo, Version, Workflow};
             let Self::Filter(filter) = leaf else { return false };
-            matches!(filter.field(), Repo | Workflow | Job | Branch | Event | Matrix | Axis(_) | Label(_) | Version(_) | Created)
+            matches!(
+                filter.field(),
+                Repo | Workflow | Job | Branch | Event | Matrix | Axis(_) | Label(_) | Version(_) | Created
+            )
         };
         Self::and(self.conjuncts().iter().filter(|part| part.leaves().iter().all(narrows)).cloned())
     }

@@ -15,7 +15,8 @@ use crate::ids::find_job;
 use crate::wording::listed;
 
 const NAMES_SHOWN: usize = 5;
-const OUT_OF_TIME: &str = "time ran out (search.timeout), so no lines were compared; raise it, or save both logs and compare the files";
+const OUT_OF_TIME: &str =
+    "time ran out (search.timeout), so no lines were compared; raise it, or save both logs and compare the files";
 
 /// Says which job to compare with.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
@@ -57,7 +58,11 @@ pub enum Comparison {
 }
 
 /// Compares a job with another that it should have been like. Neither is in a store.
-pub fn diff_unstored(job: (Job, BufferedLog), against: (Job, BufferedLog), rules: &Rules) -> std::io::Result<DiffReply> {
+pub fn diff_unstored(
+    job: (Job, BufferedLog),
+    against: (Job, BufferedLog),
+    rules: &Rules,
+) -> std::io::Result<DiffReply> {
     let mut jobs = [job, against];
     // Two files can claim to be one job, and the second stands for a pass unless it says otherwise.
     jobs[1].0.summary.id = JobId(jobs[0].0.summary.id.0 ^ 1);
@@ -77,7 +82,11 @@ impl Service {
             Comparison::Made(reply) => return Ok(*reply),
             Comparison::NoEarlierPass(None) => "name another job to compare it with".to_owned(),
             Comparison::NoEarlierPass(Some(sibling)) => {
-                format!("the nearest job that passed is {}, so try `whyred diff {id} {}`", sibling.display_name(), sibling.id)
+                format!(
+                    "the nearest job that passed is {}, so try `whyred diff {id} {}`",
+                    sibling.display_name(),
+                    sibling.id
+                )
             }
         };
         Err(ServiceError::NotFound(format!("job {id} has no earlier pass with a log; {offer}")))
@@ -92,14 +101,23 @@ impl Service {
         let stored = |other: &Outline| find_job(snapshot, &other.id.to_string());
         let other_no = match request.against.as_deref().filter(|id| !id.is_empty()) {
             Some(id) => find_job(snapshot, id)?,
-            None => match with_history(snapshot, |history| history.last_pass(&outline).ok_or_else(|| history.nearest_sibling(&outline)))? {
+            None => match with_history(snapshot, |history| {
+                history.last_pass(&outline).ok_or_else(|| history.nearest_sibling(&outline))
+            })? {
                 Ok(pass) => stored(&pass)?,
                 Err(None) => return Ok(Comparison::NoEarlierPass(None)),
-                Err(Some(sibling)) => return Ok(Comparison::NoEarlierPass(Some(Box::new(snapshot.job(stored(&sibling)?)?.summary.clone())))),
+                Err(Some(sibling)) => {
+                    return Ok(Comparison::NoEarlierPass(Some(Box::new(
+                        snapshot.job(stored(&sibling)?)?.summary.clone(),
+                    ))));
+                }
             },
         };
         if other_no == no {
-            return Err(ServiceError::Invalid(format!("both ids name job {}; name two different jobs", job.summary.id)));
+            return Err(ServiceError::Invalid(format!(
+                "both ids name job {}; name two different jobs",
+                job.summary.id
+            )));
         }
         let other = &*snapshot.job(other_no)?;
         let has_logs = [job, other].iter().all(|job| job.log.is_some());
@@ -113,7 +131,12 @@ impl Service {
         Ok(Comparison::Made(Box::new(reply)))
     }
 
-    fn changed_lines(&self, snapshot: &Snapshot<'_>, job: (&Job, JobNo), other: (&Job, JobNo)) -> whyred_store::Result<LineDiff> {
+    fn changed_lines(
+        &self,
+        snapshot: &Snapshot<'_>,
+        job: (&Job, JobNo),
+        other: (&Job, JobNo),
+    ) -> whyred_store::Result<LineDiff> {
         let (log, other_log) = (LogReader::open(snapshot, job.1)?, LogReader::open(snapshot, other.1)?);
         let deadline = self.deadline();
         compare_logs(&self.rules, (job.0, &log), (other.0, &other_log), &|| deadline.check())
@@ -125,8 +148,12 @@ fn reply(history: &History<'_>, job: &Job, against: &Job, lines: LineDiff) -> Di
     let (ours, theirs) = (&job.summary, &against.summary);
     let compared = history.attribute_against(job, Some(&Outline::of(against)));
     // The blame rests on the job's last pass. Only a job that has none takes the other job for it, if it can be one.
-    let may_be_pass = !lines.are_unrelated && !theirs.conclusion.is_red() && !differ(&ours.job, &theirs.job) && !differ(&ours.repo, &theirs.repo);
-    let blamed = history.attribute(job).map(|own| if own.last_pass.is_none() && may_be_pass { compared.clone() } else { own });
+    let may_be_pass = !lines.are_unrelated
+        && !theirs.conclusion.is_red()
+        && !differ(&ours.job, &theirs.job)
+        && !differ(&ours.repo, &theirs.repo);
+    let blamed =
+        history.attribute(job).map(|own| if own.last_pass.is_none() && may_be_pass { compared.clone() } else { own });
     let (blame, blame_reason) = blamed.map(|blamed| (blamed.blame, blamed.blame_reason)).unzip();
     let mut changes = compared.changes;
     for commit in changes.iter_mut().filter(|change| change.kind == ChangeKind::Commit) {

@@ -41,9 +41,11 @@ pub fn explain_unstored(mut jobs: Vec<(Job, BufferedLog)>, rules: &Rules) -> std
 
 /// Gives each of these jobs its diagnosis, and returns their timelines with their test results and versions.
 pub(crate) fn examine_unstored(jobs: &mut [(Job, BufferedLog)], rules: &Rules) -> std::io::Result<InMemoryTimelines> {
-    let timelines_of = |jobs: &[(Job, BufferedLog)]| InMemoryTimelines::new(jobs.iter().map(|(job, _)| Outline::of(job)));
+    let timelines_of =
+        |jobs: &[(Job, BufferedLog)]| InMemoryTimelines::new(jobs.iter().map(|(job, _)| Outline::of(job)));
     let timelines = timelines_of(jobs);
-    let by_id: HashMap<JobId, (&Job, &BufferedLog)> = jobs.iter().map(|(job, log)| (job.summary.id, (job, log))).collect();
+    let by_id: HashMap<JobId, (&Job, &BufferedLog)> =
+        jobs.iter().map(|(job, log)| (job.summary.id, (job, log))).collect();
     let examination = |(job, log): &(Job, BufferedLog)| {
         let related = History::new(&timelines).related(&Outline::of(job));
         examine(rules, job, log, &related.map(|other| by_id[&other.id]))

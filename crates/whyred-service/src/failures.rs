@@ -288,7 +288,8 @@ impl Service {
 /// Returns the course of a failure, which has these jobs, in each of its commonest repositories.
 fn episodes(snapshot: &Snapshot<'_>, jobs: &JobSet, failure: &RankedFailure) -> Result<Vec<Episode>> {
     let mut episodes = Vec::new();
-    let repos: BTreeSet<String> = failure.repos.iter().filter(|_| !failure.generic).map(|repo| repo.value.to_lowercase()).collect();
+    let repos: BTreeSet<String> =
+        failure.repos.iter().filter(|_| !failure.generic).map(|repo| repo.value.to_lowercase()).collect();
     for repo in repos {
         let in_repo = jobs.query().and(JobQuery::is(LOWERCASE_REPO_COLUMN, repo));
         if let Some(last) = snapshot.first(&in_repo, Order::NewestFirst, 1)?.pop() {

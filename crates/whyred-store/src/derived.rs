@@ -19,7 +19,12 @@ use crate::snapshot::Snapshot;
 const JOBS_PER_BATCH: usize = 512;
 
 /// Returns the values that these jobs have for a field that [`Field::is_derived`], each with the jobs that have it.
-pub(crate) fn values(snapshot: &Snapshot<'_>, field: &Field, jobs: &RoaringBitmap, deadline: Deadline<'_>) -> Result<Column> {
+pub(crate) fn values(
+    snapshot: &Snapshot<'_>,
+    field: &Field,
+    jobs: &RoaringBitmap,
+    deadline: Deadline<'_>,
+) -> Result<Column> {
     let mut values = BTreeMap::new();
     for batch in Vec::from_iter(jobs).chunks(JOBS_PER_BATCH) {
         deadline.check()?;
@@ -31,7 +36,12 @@ pub(crate) fn values(snapshot: &Snapshot<'_>, field: &Field, jobs: &RoaringBitma
     Ok(values.into_iter().collect())
 }
 
-fn add_versions(snapshot: &Snapshot<'_>, name: &str, jobs: &RoaringBitmap, values: &mut BTreeMap<String, RoaringBitmap>) -> Result<()> {
+fn add_versions(
+    snapshot: &Snapshot<'_>,
+    name: &str,
+    jobs: &RoaringBitmap,
+    values: &mut BTreeMap<String, RoaringBitmap>,
+) -> Result<()> {
     let all = snapshot.versions(jobs)?;
     // Jobs share their lists, so each list is searched once.
     let mut holders = HashMap::default();
@@ -46,7 +56,12 @@ fn add_versions(snapshot: &Snapshot<'_>, name: &str, jobs: &RoaringBitmap, value
     Ok(())
 }
 
-fn add_blames(snapshot: &Snapshot<'_>, jobs: &RoaringBitmap, deadline: Deadline<'_>, values: &mut BTreeMap<String, RoaringBitmap>) -> Result<()> {
+fn add_blames(
+    snapshot: &Snapshot<'_>,
+    jobs: &RoaringBitmap,
+    deadline: Deadline<'_>,
+    values: &mut BTreeMap<String, RoaringBitmap>,
+) -> Result<()> {
     let failed = snapshot.find(&JobQuery::among(jobs).and(JobQuery::has(Field::Signature.column())))?;
     snapshot.preload(&failed)?;
     with_history(snapshot, |history| {

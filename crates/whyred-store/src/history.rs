@@ -121,7 +121,8 @@ impl<'a> StoredTimelines<'a> {
         if timelines.is_empty() {
             return Ok(Vec::new());
         }
-        let within = |period| JobQuery::on_timelines(timelines.iter().copied()).and(JobQuery::Range(Number::Created, period));
+        let within =
+            |period| JobQuery::on_timelines(timelines.iter().copied()).and(JobQuery::Range(Number::Created, period));
         let mut jobs = RoaringBitmap::new();
         for (period, order) in [(i64::MIN..time, Order::NewestFirst), (time..i64::MAX, Order::OldestFirst)] {
             let rows = self.snapshot.first(&within(period), order, limit)?;

@@ -71,7 +71,13 @@ impl Undiagnosed {
 impl<'a> Snapshot<'a> {
     /// Makes a snapshot that shows all jobs of a reader.
     pub fn new(reader: Box<dyn StoreReader + 'a>) -> Self {
-        Self { reader, scope: JobQuery::ALL, known_shown: RefCell::default(), undiagnosed: None, version_lists: RefCell::default() }
+        Self {
+            reader,
+            scope: JobQuery::ALL,
+            known_shown: RefCell::default(),
+            undiagnosed: None,
+            version_lists: RefCell::default(),
+        }
     }
 
     /// Leaves out the jobs that a token which is limited to these repositories may not see.
@@ -306,7 +312,10 @@ impl<'a> Snapshot<'a> {
             })
         };
         let packed = self.reader.versions(&*self.shown(jobs)?)?;
-        packed.iter().map(|(no, packets)| Ok((*no, Versions(packets.iter().map(&mut list).collect::<Result<_>>()?)))).collect()
+        packed
+            .iter()
+            .map(|(no, packets)| Ok((*no, Versions(packets.iter().map(&mut list).collect::<Result<_>>()?))))
+            .collect()
     }
 
     /// Announces that these jobs are about to be loaded, so that a remote backend can fetch them in one request.

@@ -24,7 +24,7 @@ mod verdict;
 mod versions;
 mod wording;
 
-pub use blame::{Attribution, Change, Episode, Ending};
+pub use blame::{Attribution, Change, Ending, Episode};
 pub use diagnosis::{Examination, examine, may_have_failed};
 pub use evidence::Evidence;
 pub use explain::{Cause, ExplainedJob, Failure, RunExplanation, Separator, causes, explain};

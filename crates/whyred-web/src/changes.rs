@@ -88,7 +88,11 @@ impl BlameNote {
 
 impl ChangeList {
     pub(crate) fn new(changes: &[Change]) -> Self {
-        let row = |change: &Change| Row { change: change.clone(), evidence: change_evidence(change), commits: web_link(change.url.as_ref()) };
+        let row = |change: &Change| Row {
+            change: change.clone(),
+            evidence: change_evidence(change),
+            commits: web_link(change.url.as_ref()),
+        };
         Self { rows: changes.iter().map(row).collect() }
     }
 }

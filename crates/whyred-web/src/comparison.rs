@@ -74,7 +74,10 @@ pub fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page
             let other = &reply.against_summary;
             let differences = Differences {
                 other: (JobEntry::new(other), Origin::of_job(other)),
-                blame: reply.blame.zip(reply.blame_reason.as_ref()).map(|(blame, reason)| BlameNote::new(blame, reason)),
+                blame: reply
+                    .blame
+                    .zip(reply.blame_reason.as_ref())
+                    .map(|(blame, reason)| BlameNote::new(blame, reason)),
                 heading: count(reply.changes.len() as u64, "change"),
                 has_changes: !reply.changes.is_empty(),
                 changes: ChangeList::new(&reply.changes),
@@ -86,7 +89,15 @@ pub fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page
         }
     };
     let versions = versions_of(snapshot, no)?;
-    let page = ComparisonPage { job: (JobEntry::new(job), Origin::of_job(job)), id: job.id, against, differences, offer, version_count: count(versions.len() as u64, "version"), versions };
+    let page = ComparisonPage {
+        job: (JobEntry::new(job), Origin::of_job(job)),
+        id: job.id,
+        against,
+        differences,
+        offer,
+        version_count: count(versions.len() as u64, "version"),
+        versions,
+    };
     Ok(Page::new("", &format!("What changed for {}", job.display_name()), &page))
 }
 
@@ -99,7 +110,8 @@ impl Lines {
             link: links::line(job, line.line, ""),
         };
         let (shown, rest) = lines.split_at(lines.len().min(LINES_SHOWN));
-        let block = |(step, lines): (Option<&str>, &[ChangedLine])| (step.map(str::to_owned), lines.iter().map(line).collect());
+        let block =
+            |(step, lines): (Option<&str>, &[ChangedLine])| (step.map(str::to_owned), lines.iter().map(line).collect());
         Self {
             heading: count(lines.len() as u64, noun),
             blocks: blocks(shown).into_iter().map(block).collect(),

@@ -131,7 +131,8 @@ pub fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page
                 diagnosis.signature.map(links::failure),
             )
         }),
-        blame: with_history(snapshot, |history| history.attribute(job))?.map(|found| BlameNote::new(found.blame, &found.blame_reason)),
+        blame: with_history(snapshot, |history| history.attribute(job))?
+            .map(|found| BlameNote::new(found.blame, &found.blame_reason)),
         notes: notes.take(NOTES_SHOWN).map(|(kind, text, link)| (kind, abridged(text, 2000), link)).collect(),
         notes_heading: counts.map(|(size, noun)| count(size as u64, noun)).collect::<Vec<_>>().join(" and "),
         find: &parameters.find,

@@ -11,7 +11,7 @@ use super::steps::MAX_STEPS;
 
 /// A failure in one of these sections of GitLab's runner fails the job. The last of them that ran is the one that
 /// failed.
-const GITLAB_STAGES: [&str; 7] = [
+const GITLAB_STAGES: [&str; 8] = [
     "resolve_secrets",
     "prepare_executor",
     "prepare_script",
@@ -19,6 +19,7 @@ const GITLAB_STAGES: [&str; 7] = [
     "download_artifacts",
     "step_script",
     "build_script",
+    "upload_artifacts_on_success",
 ];
 
 static GITLAB_MARKER: LazyLock<Regex> =

@@ -10,9 +10,9 @@ use whyred_store::{JobNo, RecordNo, Transaction};
 use whyred_triage::{may_have_failed, may_have_tests};
 
 use super::jobs::{load_diagnosis, load_records, merge};
+use super::packets::{Loader, Owner};
 use super::sqlite::{CatalogueError, Result, Sql};
 use super::tables::{DERIVED_COLUMNS, JobValues, Tables, job_values};
-use super::packets::{Loader, Owner};
 use super::writer::Writer;
 
 /// Uploads wait for each transaction of a repair, so it does only this many things.

@@ -6,9 +6,9 @@ use rusqlite::Connection;
 use whyred_model::{Diagnosis, Facts, Job, JobId, Record, RunId};
 use whyred_store::{ChunkPlace, JobNo, JobRow, RecordNo, SegmentId, StoredRecord, Totals, records};
 
+use super::packets::{Loader, Owner};
 use super::packing::unpack;
 use super::sqlite::{Result, Sql, checked_pairs, damaged};
-use super::packets::{Loader, Owner};
 
 /// Returns the generation that a transaction sees.
 pub(crate) fn generation(connection: &Connection) -> Result<u64> {

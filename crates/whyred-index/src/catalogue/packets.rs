@@ -72,7 +72,11 @@ pub(crate) fn put_tests(connection: &Connection, owner: Owner, tests: Option<&Pa
 }
 
 /// Replaces an owner's packets, and deletes those that nothing has any more.
-pub(crate) fn put<'p>(connection: &Connection, owner: Owner, packets: impl IntoIterator<Item = &'p Packet>) -> Result<()> {
+pub(crate) fn put<'p>(
+    connection: &Connection,
+    owner: Owner,
+    packets: impl IntoIterator<Item = &'p Packet>,
+) -> Result<()> {
     let old = owner.packets(connection)?;
     let new = packets.into_iter().map(|packet| put_packet(connection, packet));
     let new = new.collect::<Result<Vec<i64>>>()?;
@@ -85,8 +89,7 @@ pub(crate) fn put<'p>(connection: &Connection, owner: Owner, packets: impl IntoI
         connection.run("INSERT INTO packet_uses VALUES (?, ?, ?, ?)", (kind, no, position, packet))?;
     }
     for packet in old {
-        let sql =
-            "DELETE FROM packets WHERE no = ?1 AND NOT EXISTS (SELECT 1 FROM packet_uses WHERE packet = ?1)";
+        let sql = "DELETE FROM packets WHERE no = ?1 AND NOT EXISTS (SELECT 1 FROM packet_uses WHERE packet = ?1)";
         if connection.run(sql, [packet])? > 0 {
             delete_parts(connection, packet)?;
         }

@@ -9,9 +9,9 @@ use whyred_store::{
 use whyred_triage::{Outline, Timeline};
 
 use super::jobs::{load_diagnosis, load_records, run_facts};
+use super::packets::{self, Owner};
 use super::packing::pack;
 use super::sqlite::{Result, Sql, checksum, damaged};
-use super::packets::{self, Owner};
 
 /// The catalogue's tables within a write transaction.
 pub(crate) struct Tables<'a>(pub(crate) &'a Connection);
@@ -84,7 +84,11 @@ impl Tables<'_> {
         self.0.run("INSERT OR REPLACE INTO stale SELECT ?, generation FROM state", [job]).map(drop)
     }
 
-    fn put_diagnosis(&self, Diagnosed { no, baselines, diagnosis, tests, versions, .. }: &Diagnosed, as_of: u64) -> Result<()> {
+    fn put_diagnosis(
+        &self,
+        Diagnosed { no, baselines, diagnosis, tests, versions, .. }: &Diagnosed,
+        as_of: u64,
+    ) -> Result<()> {
         self.0.run("DELETE FROM stale WHERE job = ?", [no])?;
         self.0.run("DELETE FROM baselines WHERE job = ?", [no])?;
         for baseline in baselines {

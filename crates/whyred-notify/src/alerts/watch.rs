@@ -256,7 +256,9 @@ impl AlertChecker<'_> {
 /// without that.
 fn depends_on_job_alone(filter: &Expr) -> bool {
     filter.leaves().into_iter().all(|leaf| match leaf {
-        Expr::Filter(filter) => filter.verdicts().next().is_none() && !matches!(filter.field(), Field::Created | Field::Blame),
+        Expr::Filter(filter) => {
+            filter.verdicts().next().is_none() && !matches!(filter.field(), Field::Created | Field::Blame)
+        }
         Expr::Known(issues) => issues.iter().all(depends_on_job_alone),
         Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::Text(_) | Expr::Saved(_) => true,
     })

@@ -196,7 +196,8 @@ impl Stages {
             Origin::Key(_) => Field::from_name(&key.column.name),
             _ => None,
         };
-        let by_field = field.filter(|field| !field.is_derived()).map(|field| JobOrder { field, is_descending: key.is_descending });
+        let by_field =
+            field.filter(|field| !field.is_derived()).map(|field| JobOrder { field, is_descending: key.is_descending });
         by_field.or(is_counted.then_some(JobOrder::NEWEST_FIRST))
     }
 }

@@ -115,7 +115,8 @@ impl<'a> Schema<'a> {
                 None => String::new(),
             },
         };
-        let keyed = if self.has_jobs() { ", matrix.AXIS, label.KEY, version.NAME and the named groups of regexes" } else { "" };
+        let keyed =
+            if self.has_jobs() { ", matrix.AXIS, label.KEY, version.NAME and the named groups of regexes" } else { "" };
         let there_are = if advice.ends_with("? ") { "There are" } else { "there are" };
         format!("these {}s have no column `{name}`; {advice}{there_are} {}{keyed}", self.rows.noun(), names.join(", "))
     }

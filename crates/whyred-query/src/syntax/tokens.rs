@@ -253,7 +253,9 @@ fn filter(input: &str, grammar: Grammar) -> IResult<&str, RawToken<'_>> {
     let quoted_words = || verify(quote, |text: &str| !text.trim().is_empty());
     match name {
         "phrase" | "similar" | "until" | "blame" if grammar == Grammar::Format1 => fail().parse(input),
-        _ if name.starts_with("version.") && (grammar == Grammar::Format1 || starts_with_line_number(rest)) => fail().parse(input),
+        _ if name.starts_with("version.") && (grammar == Grammar::Format1 || starts_with_line_number(rest)) => {
+            fail().parse(input)
+        }
         "log" => scoped(Scope::Log).parse(rest),
         "error" => scoped(Scope::Error).parse(rest),
         "phrase" => quoted_words().map(RawToken::Phrase).parse(rest),

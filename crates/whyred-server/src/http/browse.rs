@@ -5,7 +5,9 @@ use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use whyred_service::{DiffReply, DiffRequest, FieldList, JobDetail, LogPage, LogRange, Run, Service, Status, ValueList, ValuesRequest};
+use whyred_service::{
+    DiffReply, DiffRequest, FieldList, JobDetail, LogPage, LogRange, Run, Service, Status, ValueList, ValuesRequest,
+};
 
 use super::daemon::State;
 use super::problem::{ApiResult, CONTENT_TYPE};
@@ -26,7 +28,11 @@ pub(super) async fn job(daemon: State, Path(id): Path<String>) -> ApiResult<Json
     (status = 400, description = "Both ids name one job", body = Problem, content_type = CONTENT_TYPE),
     (status = 404, description = "There is no such job, or it has no earlier pass", body = Problem, content_type = CONTENT_TYPE),
 ))]
-pub(super) async fn diff(daemon: State, Path(id): Path<String>, Query(request): Query<DiffRequest>) -> ApiResult<Json<DiffReply>> {
+pub(super) async fn diff(
+    daemon: State,
+    Path(id): Path<String>,
+    Query(request): Query<DiffRequest>,
+) -> ApiResult<Json<DiffReply>> {
     daemon.call(move |service| service.diff(&id, &request)).await
 }
 

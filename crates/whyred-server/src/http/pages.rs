@@ -12,7 +12,9 @@ use axum::{Form, Json, Router};
 use serde::de::DeserializeOwned;
 use whyred_service::{Result, Service, ServiceError};
 use whyred_web::saved::{self, Fields, Submitted};
-use whyred_web::{Page, assets, comparison, completion, failures, history, job, run, search, status, test_list, test_page};
+use whyred_web::{
+    Page, assets, comparison, completion, failures, history, job, run, search, status, test_list, test_page,
+};
 
 use super::daemon::{Daemon, State};
 use super::login;

@@ -93,7 +93,9 @@ pub(super) fn failure(failure: &RankedFailure) -> String {
 
 pub(super) fn change(change: &Change) -> String {
     let word = if change.suspect { "suspect" } else { "changed" };
-    let more = String::from_iter(change_evidence(change).into_iter().chain(change.url.clone()).map(|text| format!(", {text}")));
+    let more = String::from_iter(
+        change_evidence(change).into_iter().chain(change.url.clone()).map(|text| format!(", {text}")),
+    );
     let kind = if change.kind == ChangeKind::Commit { String::new() } else { format!(" {}", change.kind) };
     clipped(&format!("{word}{kind}: {}{more}", change_name(change))) + "\n"
 }

@@ -1,8 +1,8 @@
 //! Defines the reads that the MCP tools need, so that they can run on a local service or on a remote daemon.
 
 use whyred_service::{
-    DiffReply, DiffRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest, Service, TestsReply,
-    TestsRequest,
+    DiffReply, DiffRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply,
+    SearchRequest, Service, TestsReply, TestsRequest,
 };
 
 /// The result of a tool's call. An error's message goes to the model.

@@ -42,7 +42,14 @@ pub async fn serve_mcp(lookup: impl Lookup) -> std::io::Result<()> {
 }
 
 fn registered_tools() -> [RegisteredTool; 6] {
-    [register::<Search>(), register::<Explain>(), register::<Diff>(), register::<Failures>(), register::<Tests>(), register::<ReadLog>()]
+    [
+        register::<Search>(),
+        register::<Explain>(),
+        register::<Diff>(),
+        register::<Failures>(),
+        register::<Tests>(),
+        register::<ReadLog>(),
+    ]
 }
 
 fn register<C: McpTool>() -> RegisteredTool {

@@ -267,7 +267,10 @@ impl McpTool for Diff {
 
     fn answer(self, lookup: &dyn Lookup) -> Answer<String> {
         let found = lookup.diff(self.id.trim(), &DiffRequest { against: self.against })?;
-        let blame = found.blame.zip(found.blame_reason.as_ref()).map(|(blame, reason)| format!("{}: {reason}\n", blame_label(blame)));
+        let blame = found
+            .blame
+            .zip(found.blame_reason.as_ref())
+            .map(|(blame, reason)| format!("{}: {reason}\n", blame_label(blame)));
         let heading = format!("{}Job {} against job {}.", blame.unwrap_or_default(), found.job, found.against);
         let mut reply = Reply::new(self.max_bytes, &heading, &found.notes);
         // The new lines say more than a long list of harmless changes does.

@@ -20,15 +20,25 @@ pub fn change_name(change: &Change) -> String {
 
 /// Returns what is known about a change beyond its versions, if anything is.
 pub fn change_evidence(change: &Change) -> Option<String> {
-    let rivals = Vec::from_iter(change.inseparable_from.iter().map(|name| if name == "commit" { "the commit".to_owned() } else { name.clone() }));
-    let doubt = (!rivals.is_empty()).then(|| format!("cannot be told apart from {}", listed(&rivals[..rivals.len().min(OTHERS_SHOWN)], rivals.len())));
+    let rivals = Vec::from_iter(
+        change
+            .inseparable_from
+            .iter()
+            .map(|name| if name == "commit" { "the commit".to_owned() } else { name.clone() }),
+    );
+    let doubt = (!rivals.is_empty()).then(|| {
+        format!("cannot be told apart from {}", listed(&rivals[..rivals.len().min(OTHERS_SHOWN)], rivals.len()))
+    });
     let parts = Vec::from_iter(change.evidence.clone().into_iter().chain(doubt));
     (!parts.is_empty()).then(|| parts.join("; "))
 }
 
 /// Returns a sentence for each suspect but the one that the blame rests on, and one that lists the other changes.
 /// Each comes with the link to the range of commits, if it names the commit.
-pub(super) fn sentences<'a>(attribution: &'a Attribution, quote: &dyn Fn(&str) -> String) -> Vec<(String, Option<&'a String>)> {
+pub(super) fn sentences<'a>(
+    attribution: &'a Attribution,
+    quote: &dyn Fn(&str) -> String,
+) -> Vec<(String, Option<&'a String>)> {
     let (mut suspects, mut others): (Vec<&Change>, Vec<&Change>) =
         attribution.changes.iter().partition(|change| change.suspect && change.kind != ChangeKind::Commit);
     others.extend(suspects.drain(SUSPECTS_SHOWN.min(suspects.len())..));

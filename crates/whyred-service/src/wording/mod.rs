@@ -15,5 +15,7 @@ pub use self::explanation::{
 pub use self::summaries::{alert, axes, axes_of, cost, job_facts, rank, run_name};
 pub use self::table::{Heading, Table, TableRow, figure, quantity};
 pub use self::test_record::{test_facts, test_rank};
-pub use self::text::{abridged, day, duration, fitting, json, listed, minute, sanitized, second, short_sha, shortened, size};
+pub use self::text::{
+    abridged, day, duration, fitting, json, listed, minute, sanitized, second, short_sha, shortened, size,
+};
 pub use whyred_triage::{count, number};

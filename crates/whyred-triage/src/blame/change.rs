@@ -50,7 +50,8 @@ impl Change {
     /// Returns the change of the commit. If a pull request's head has stayed, that is the change of its merge commit.
     /// `whole` and `versions` belong to either job.
     pub(super) fn of_commit(before: &Outline, after: &Outline, whole: &Job, versions: &Versions) -> Option<Self> {
-        let pairs = [before.sha.as_ref().zip(after.sha.as_ref()), before.merge_sha.as_ref().zip(after.merge_sha.as_ref())];
+        let pairs =
+            [before.sha.as_ref().zip(after.sha.as_ref()), before.merge_sha.as_ref().zip(after.merge_sha.as_ref())];
         let (from, to) = pairs.into_iter().flatten().find(|(from, to)| !is_same_commit(from, to))?;
         let are_hashes = [from, to].iter().all(|sha| sha.bytes().all(|byte| byte.is_ascii_hexdigit()));
         let page = compare_page(whole, versions).filter(|_| are_hashes && before.repo == after.repo);
@@ -105,7 +106,13 @@ pub(super) fn in_order(commit: Option<Change>, weighed: &[Weighed<'_>], blame: B
         changes.push(Change {
             suspect: change.explains_failure || change.is_named,
             evidence: change.evidence(),
-            inseparable_from: is_tied(change).then_some(COMMIT).into_iter().chain(rivals).take(MAX_RIVALS).map(str::to_owned).collect(),
+            inseparable_from: is_tied(change)
+                .then_some(COMMIT)
+                .into_iter()
+                .chain(rivals)
+                .take(MAX_RIVALS)
+                .map(str::to_owned)
+                .collect(),
             ..Change::of_version(&change.difference)
         });
     }

@@ -19,6 +19,8 @@ pub(super) struct Onset {
     pub(super) job: usize,
     pub(super) branch: usize,
     pub(super) time: i64,
+    /// True if a trunk was failing, so that a rebase can have brought the failure.
+    may_be_rebased: bool,
 }
 
 impl CommitFit {
@@ -31,21 +33,18 @@ impl CommitFit {
         fit
     }
 
-    /// Returns how much is unexplained, in halves of a run. A second onset counts half, since two commits can break a
-    /// job in one way.
+    /// Returns how much one bad commit leaves unexplained, in halves of a run. An onset after the first counts as a run,
+    /// or as half if a rebase can account for it.
     pub(super) fn misfit(&self) -> usize {
-        let jobs: HashSet<usize> = self.onsets.iter().map(|onset| onset.job).collect();
-        2 * self.contradictions + self.onsets.len() - jobs.len()
-    }
-
-    /// Returns the most that [`Self::misfit`] comes to for any one job. Siblings repeat each other's evidence.
-    pub(super) fn misfit_of_one_job(&self) -> usize {
-        let onsets_of = |onset: &Onset| self.onsets.iter().filter(|other| other.job == onset.job).count();
-        2 * self.contradictions.min(1) + self.onsets.iter().map(onsets_of).max().unwrap_or(1) - 1
+        let is_first = |position: usize| position == 0 || self.onsets[position - 1].job != self.onsets[position].job;
+        let later =
+            (0..self.onsets.len()).filter(|&position| !is_first(position)).map(|position| &self.onsets[position]);
+        2 * self.contradictions + later.map(|onset| if onset.may_be_rebased { 1 } else { 2 }).sum::<usize>()
     }
 
     fn add_job(&mut self, runs: &[&Run]) {
-        let codes = |has_failed| HashSet::from_iter(runs.iter().filter(|run| run.has_failed == has_failed).map(|run| run.code));
+        let codes =
+            |has_failed| HashSet::from_iter(runs.iter().filter(|run| run.has_failed == has_failed).map(|run| run.code));
         self.contradictions += codes(true).intersection(&codes(false)).count();
 
         let last_run_of: HashMap<usize, i64> = runs.iter().map(|run| (run.branch, run.outline.created)).collect();
@@ -61,6 +60,7 @@ impl CommitFit {
             if is_known_bad || previous.is_some_and(|previous| previous.has_failed) {
                 continue;
             }
+            let may_be_rebased = !run.is_on_trunk && latest.values().any(|other| other.has_failed && other.is_on_trunk);
             let mut failing = latest.values().filter(|other| other.has_failed && other.branch != run.branch);
             let came_from_elsewhere = if run.is_on_trunk {
                 // A branch that fails and never runs again may have been merged.
@@ -68,11 +68,12 @@ impl CommitFit {
             } else {
                 // A pull request is tested with its base, and a new branch starts from there. If no trunk runs this
                 // job, then one failing branch hints at a bad trunk.
-                let has_trunks_code = run.outline.is_of_pull_request() || run.outline.base.is_some() || previous.is_none();
+                let has_trunks_code =
+                    run.outline.is_of_pull_request() || run.outline.base.is_some() || previous.is_none();
                 has_trunks_code && failing.any(|other| other.is_on_trunk || !has_trunk)
             };
             if !came_from_elsewhere {
-                self.onsets.push(Onset { job: run.job, branch: run.branch, time: run.outline.created });
+                self.onsets.push(Onset { job: run.job, branch: run.branch, time: run.outline.created, may_be_rebased });
             }
         }
     }

@@ -54,9 +54,19 @@ impl Case<'_> {
         let suspects = Vec::from_iter(self.weighed.iter().filter(|change| change.explains_failure));
         let (first, others) = suspects.split_first()?;
         let rivals = Vec::from_iter(others.iter().copied().filter(|other| other.goes_with(first)));
-        let doubt = if rivals.is_empty() { String::new() } else { format!(" The runs cannot tell it apart from {}.", listed(&rivals)) };
+        let doubt = if rivals.is_empty() {
+            String::new()
+        } else {
+            format!(" The runs cannot tell it apart from {}.", listed(&rivals))
+        };
         let evidence = first.evidence().unwrap_or_default();
-        Some((Blame::Environment, format!("{}, and the commit is not at fault: the job {evidence}.{doubt} Pin it, or adapt to it.", described(first))))
+        Some((
+            Blame::Environment,
+            format!(
+                "{}, and the commit is not at fault: the job {evidence}.{doubt} Pin it, or adapt to it.",
+                described(first)
+            ),
+        ))
     }
 
     fn by_symptom(&self) -> Option<Decision> {
@@ -68,7 +78,10 @@ impl Case<'_> {
         }
         let runs = count(streak.len() as u64, "run");
         Some(if is_confined && !self.has_passed_on_same_code() {
-            (Blame::Code, format!("{symptom} in {runs} in a row of this branch alone, while others passed. Look at its commits."))
+            (
+                Blame::Code,
+                format!("{symptom} in {runs} in a row of this branch alone, while others passed. Look at its commits."),
+            )
         } else {
             unknown(&format!("{symptom}, but it has in {runs} in a row, so running it again may not help"))
         })
@@ -78,7 +91,10 @@ impl Case<'_> {
     fn by_name(&self) -> Option<Decision> {
         let named = self.weighed.iter().find(|change| change.is_named && change.contradictions() == 0)?;
         (self.has_passed_on_same_code() && self.diagnosis.symptom.is_none()).then(|| {
-            let reason = format!("{}, and the error names it. The same commit passed without that. Pin it, or adapt to it.", described(named));
+            let reason = format!(
+                "{}, and the error names it. The same commit passed without that. Pin it, or adapt to it.",
+                described(named)
+            );
             (Blame::Environment, reason)
         })
     }
@@ -88,8 +104,13 @@ impl Case<'_> {
         let has_failed_again = self.failures_on(self.nearby.own().code) > 1 || self.streak().len() >= STEADY_RUNS;
         let grounds = if self.history.later_pass(self.job).is_some() {
             "it passed later with the same commit and versions".to_owned()
+        } else if self.cured_failures().any(|run| self.is_of_same_period(run)) && self.has_ended() {
+            "it ended by itself, as a re-run at that time shows".to_owned()
         } else if cures > 0 && !has_failed_again {
-            format!("a re-run has cured this failure {}", if cures == 1 { "once".to_owned() } else { format!("{cures} times") })
+            format!(
+                "a re-run has cured this failure {}",
+                if cures == 1 { "once".to_owned() } else { format!("{cures} times") }
+            )
         } else {
             return None;
         };
@@ -99,7 +120,9 @@ impl Case<'_> {
             Some(symptom) if !may_be_code || symptom.is_about_a_service => {
                 (Blame::Infrastructure, format!("{}, and {grounds}. Run it again.", symptom.text))
             }
-            None if !may_be_code && !self.diagnosis.generic => (Blame::Infrastructure, format!("{grounds}. Run it again.")),
+            None if !may_be_code && !self.diagnosis.generic => {
+                (Blame::Infrastructure, format!("{grounds}. Run it again."))
+            }
             _ => unknown(&format!("{grounds}, so it seems to come and go by itself")),
         })
     }
@@ -113,17 +136,24 @@ impl Case<'_> {
         if branches + repos < if symptom.is_some() { 1 } else { 2 } {
             return None;
         }
-        let places = [(branches, "unrelated branch"), (repos, "other repository")].into_iter().filter(|(size, _)| *size > 0);
+        let places =
+            [(branches, "unrelated branch"), (repos, "other repository")].into_iter().filter(|(size, _)| *size > 0);
         let places = Vec::from_iter(places.map(|(size, noun)| count(size as u64, noun))).join(" and ");
         let grounds = format!("{places} began to fail in this way at the same time");
         // A bad release that no log records also hits everyone at once, but it looks like a fault in code.
-        let may_be_release = is_typical_of_code(self.diagnosis.class) || matches!(self.diagnosis.class, Class::Dependency | Class::Security);
-        let failures = Vec::from_iter(self.nearby.of_own_job().filter(|run| run.has_failed && run.outline.created >= start));
+        let may_be_release = is_typical_of_code(self.diagnosis.class)
+            || matches!(self.diagnosis.class, Class::Dependency | Class::Security);
+        let failures =
+            Vec::from_iter(self.nearby.of_own_job().filter(|run| run.has_failed && run.outline.created >= start));
         let has_lasted = failures.len() >= STEADY_RUNS && lasts_long(&failures);
         Some(match symptom {
-            Some(symptom) if !has_lasted => (Blame::Infrastructure, format!("{}, and {grounds}. Run it again.", symptom.text)),
+            Some(symptom) if !has_lasted => {
+                (Blame::Infrastructure, format!("{}, and {grounds}. Run it again.", symptom.text))
+            }
             None if !has_lasted && !may_be_release => (Blame::Infrastructure, format!("{grounds}. Run it again.")),
-            _ => unknown(&format!("{grounds}, so the commit is unlikely to be at fault, but no recorded version explains it")),
+            _ => unknown(&format!(
+                "{grounds}, so the commit is unlikely to be at fault, but no recorded version explains it"
+            )),
         })
     }
 
@@ -134,7 +164,10 @@ impl Case<'_> {
         if self.has_passed_on_same_code() {
             return unknown(&match tied[..] {
                 [] => "the same commit has passed too, and no recorded version explains the difference".to_owned(),
-                _ => format!("the same commit passed before {} changed, but too few runs show that this is the cause", listed(&tied)),
+                _ => format!(
+                    "the same commit passed before {} changed, but too few runs show that this is the cause",
+                    listed(&tied)
+                ),
             });
         }
         let first = &self.nearby.first_failure;
@@ -150,22 +183,50 @@ impl Case<'_> {
             return unknown("this failure comes and goes, whatever the commit");
         }
         if let Some(named) = tied.iter().find(|change| change.is_named) {
-            return unknown(&format!("{}, and the error names it, but that cannot be told apart from the commit. {TO_TELL_APART}", described(named)));
+            return unknown(&format!(
+                "{}, and the error names it, but that cannot be told apart from the commit. {TO_TELL_APART}",
+                described(named)
+            ));
         } else if !tied.is_empty() {
-            return unknown(&format!("the commit cannot be told apart from {}, which changed with it. {TO_TELL_APART}", listed(&tied)));
+            return unknown(&format!(
+                "the commit cannot be told apart from {}, which changed with it. {TO_TELL_APART}",
+                listed(&tied)
+            ));
         }
-        let has_shape_of_code = is_typical_of_code(self.diagnosis.class) || matches!(self.diagnosis.class, Class::Config | Class::Unknown);
+        // An error that no rule knows may be that of a service, unless it outlasts an outage's first hours.
+        let outlasts = |run: &&Run| run.outline.created - first.created > SIMULTANEOUS;
+        let is_unknown_but_steady = self.diagnosis.class == Class::Unknown && self.streak().iter().any(outlasts);
+        let has_shape_of_code =
+            is_typical_of_code(self.diagnosis.class) || self.diagnosis.class == Class::Config || is_unknown_but_steady;
         let is_clear = has_shape_of_code && !self.diagnosis.generic && self.diagnosis.symptom.is_none();
         if !is_clear && !self.is_confined_to_branch() {
-            let doubt = self.diagnosis.symptom.as_ref().map_or("a failure of this kind can come from outside", |symptom| &symptom.text);
+            let doubt = self
+                .diagnosis
+                .symptom
+                .as_ref()
+                .map_or("a failure of this kind can come from outside", |symptom| &symptom.text);
             return unknown(&format!("the commit changed, but {doubt}, and no other run tells which is at fault"));
         }
         let (from, to) = (short(from), short(to));
         let reason = match first.branch.as_ref().filter(|_| self.nearby.came_from_base) {
-            Some(base) => format!("{base} has failed in this way since its commit {to}, so the fault is there and not in this change. Fix {base}."),
-            None if from == to => "the base branch moved, and the merge with it broke the job. Merge it in, and fix that.".to_owned(),
-            None => format!("the job passed on {from} and has failed since {to}, and no recorded version explains it. Fix it."),
+            Some(base) => format!(
+                "{base} has failed in this way since its commit {to}, so the fault is there and not in this change. Fix {base}."
+            ),
+            None if from == to => {
+                "the base branch moved, and the merge with it broke the job. Merge it in, and fix that.".to_owned()
+            }
+            None => format!(
+                "the job passed on {from} and has failed since {to}, and no recorded version explains it. Fix it."
+            ),
         };
+        let coincident = Vec::from_iter(self.weighed.iter().filter(|change| change.is_cleared_by_fix));
+        if coincident.is_empty() {
+            return (Blame::Code, reason);
+        }
+        let reason = format!(
+            "the job began to fail with commit {to}, and a later commit fixed it. {} changed at the same time, but stayed.",
+            listed(&coincident)
+        );
         (Blame::Code, reason)
     }
 
@@ -181,16 +242,14 @@ impl Case<'_> {
     fn is_confined_to_branch(&self) -> bool {
         let [first, .., last] = self.streak()[..] else { return false };
         let period = first.outline.created..last.outline.created;
-        let meanwhile = self.nearby.of_own_job().filter(|run| run.branch != first.branch && period.contains(&run.outline.created));
+        let meanwhile =
+            self.nearby.of_own_job().filter(|run| run.branch != first.branch && period.contains(&run.outline.created));
         meanwhile.clone().next().is_some() && meanwhile.clone().all(|run| !run.has_failed)
     }
 
-    /// Returns true if the job has passed on its own code, or on the code with which the failure began.
+    /// Returns true if the job has passed on its own code, or on other code that failed in this way at the same time.
     fn has_passed_on_same_code(&self) -> bool {
-        let runs = self.nearby.of_own_job();
-        let first = runs.clone().find(|run| run.outline.id == self.nearby.first_failure.id);
-        let codes = Vec::from_iter(first.into_iter().chain([self.nearby.own()]).map(|run| run.code));
-        runs.clone().any(|run| !run.has_failed && codes.contains(&run.code))
+        self.nearby.of_own_job().any(|run| self.is_of_same_period(run) && self.has_both_outcomes(run))
     }
 
     fn failures_on(&self, code: usize) -> usize {
@@ -199,10 +258,31 @@ impl Case<'_> {
 
     /// Counts the commits on which a nearby failure of this kind was followed by a pass with the same versions.
     fn cures(&self) -> usize {
-        let runs = &self.nearby.runs;
-        let may_be_cured = |run: &&Run| runs.iter().any(|other| !other.has_failed && (other.job, other.code) == (run.job, run.code));
-        let failures = runs.iter().filter(|run| run.has_failed && run.outline.signature.is_some()).filter(may_be_cured);
-        HashSet::from_iter(failures.filter(|run| self.history.later_pass(&run.outline).is_some()).map(|run| run.code)).len()
+        HashSet::from_iter(self.cured_failures().map(|run| run.code)).len()
+    }
+
+    fn cured_failures(&self) -> impl Iterator<Item = &Run> {
+        let failures =
+            self.nearby.runs.iter().filter(|run| run.outline.signature.is_some() && self.has_both_outcomes(run));
+        failures.filter(|run| self.history.later_pass(&run.outline).is_some())
+    }
+
+    /// Returns true for a failed run whose job has also passed on the same code.
+    fn has_both_outcomes(&self, run: &Run) -> bool {
+        run.has_failed
+            && self.nearby.runs.iter().any(|other| !other.has_failed && (other.job, other.code) == (run.job, run.code))
+    }
+
+    /// Returns true if a run lies between the start of the failure and this job, or close to either.
+    fn is_of_same_period(&self, run: &Run) -> bool {
+        (self.nearby.first_failure.created - SIMULTANEOUS..=self.job.created + SIMULTANEOUS)
+            .contains(&run.outline.created)
+    }
+
+    /// Returns true if the job has passed since, on its own branch or on a trunk.
+    fn has_ended(&self) -> bool {
+        let mut later = self.nearby.of_own_job().filter(|run| run.outline.created > self.job.created);
+        later.any(|run| !run.has_failed && (run.branch == self.nearby.own().branch || run.is_on_trunk))
     }
 }
 
@@ -217,7 +297,10 @@ fn is_typical_of_code(class: Class) -> bool {
 }
 
 fn lasts_long(failures: &[&Run]) -> bool {
-    failures.first().zip(failures.last()).is_some_and(|(first, last)| last.outline.created - first.outline.created > LONGEST_OUTAGE)
+    failures
+        .first()
+        .zip(failures.last())
+        .is_some_and(|(first, last)| last.outline.created - first.outline.created > LONGEST_OUTAGE)
 }
 
 /// Returns a clause such as `numpy changed (2.1.3 → 2.2.0)`.
@@ -227,7 +310,9 @@ fn described(change: &Weighed<'_>) -> String {
 
 /// Names a few changes with their versions, and counts the rest.
 fn listed(changes: &[&Weighed<'_>]) -> String {
-    let named = |change: &&Weighed<'_>| format!("{} ({})", change.difference.name, Change::of_version(&change.difference).versions());
+    let named = |change: &&Weighed<'_>| {
+        format!("{} ({})", change.difference.name, Change::of_version(&change.difference).versions())
+    };
     let names = Vec::from_iter(changes.iter().take(NAMES_SHOWN).map(named)).join(", ");
     match changes.len().saturating_sub(NAMES_SHOWN) {
         0 => names,

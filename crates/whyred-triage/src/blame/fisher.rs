@@ -34,7 +34,8 @@ mod tests {
 
     #[test]
     fn it_gives_the_known_chances() {
-        let cases = [([3, 1, 1, 3], 17.0 / 70.0), ([3, 0, 0, 3], 0.05), ([1, 0, 0, 31], 1.0 / 32.0), ([0, 4, 2, 2], 1.0)];
+        let cases =
+            [([3, 1, 1, 3], 17.0 / 70.0), ([3, 0, 0, 3], 0.05), ([1, 0, 0, 31], 1.0 / 32.0), ([0, 4, 2, 2], 1.0)];
         for ([failed, passed, other_failed, other_passed], expected) in cases {
             let p = one_sided_p(Tally { failed, passed }, Tally { failed: other_failed, passed: other_passed });
             assert!((p - expected).abs() < 1e-12, "{p} against {expected}");

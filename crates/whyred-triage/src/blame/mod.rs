@@ -61,7 +61,15 @@ impl History<'_> {
         let nearby = Nearby::load(self, &job, pass);
         let spread = self.spread(&nearby.first_failure);
         let weighed = weighing::weigh_all(&differences, &own, diagnosis, &nearby, &spread);
-        let case = decision::Case { history: self, job: &job, diagnosis, pass, nearby: &nearby, spread: &spread, weighed: &weighed };
+        let case = decision::Case {
+            history: self,
+            job: &job,
+            diagnosis,
+            pass,
+            nearby: &nearby,
+            spread: &spread,
+            weighed: &weighed,
+        };
         let (blame, blame_reason) = case.decide();
         if let Some(commit) = &mut commit {
             commit.suspect = blame == Blame::Code;

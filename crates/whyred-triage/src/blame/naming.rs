@@ -34,7 +34,8 @@ impl Excerpt {
         let is_distinctive = (name.len() > 3 || name.contains(char::is_numeric))
             && !EVERYDAY_WORDS.split(' ').any(|word| word == name)
             && difference.kind != ChangeKind::Toolchain;
-        let is_runner = name.split(['_', '/']).next().is_some_and(|first| TEST_RUNNERS.contains(&first.trim_start_matches('@')));
+        let is_runner =
+            name.split(['_', '/']).next().is_some_and(|first| TEST_RUNNERS.contains(&first.trim_start_matches('@')));
         let is_in_word = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
         self.0.match_indices(&name).any(|(start, _)| {
             let (before, after) = (&self.0[..start], &self.0[start + name.len()..]);
@@ -42,12 +43,19 @@ impl Excerpt {
                 return false;
             }
             // A toolchain has its version in the path of its own library, which any stack trace shows.
-            let joiners: &[char] = if difference.kind == ChangeKind::Toolchain { &[' ', 'v'] } else { &[' ', 'v', '_', '@', '=', '(', ':'] };
-            if version.is_some_and(|version| after.starts_with(joiners) && after.trim_start_matches(joiners).starts_with(version)) {
+            let joiners: &[char] = if difference.kind == ChangeKind::Toolchain {
+                &[' ', 'v']
+            } else {
+                &[' ', 'v', '_', '@', '=', '(', ':']
+            };
+            if version.is_some_and(|version| {
+                after.starts_with(joiners) && after.trim_start_matches(joiners).starts_with(version)
+            }) {
                 return !is_runner;
             }
             let is_installed_there = PACKAGE_FOLDERS.iter().any(|folder| before.ends_with(folder));
-            let is_quoted_module = before.ends_with("module '") || before.ends_with("named '") || before.ends_with("crate `");
+            let is_quoted_module =
+                before.ends_with("module '") || before.ends_with("named '") || before.ends_with("crate `");
             let is_package = difference.kind == ChangeKind::Package && (is_installed_there || is_quoted_module);
             !after.starts_with(is_in_word) && !is_runner && (is_package || (is_distinctive && !before.ends_with('/')))
         })

@@ -68,7 +68,9 @@ impl Nearby {
         let mut outlines = history.timelines.around(&timelines, start, RUNS_PER_SIDE * jobs.len());
         outlines.retain(|other| {
             let is_relevant = other.conclusion == Conclusion::Success || fails_alike(other);
-            is_relevant && other.created.abs_diff(start) <= MAX_DISTANCE as u64 && jobs.iter().any(|job| job.is_same_job(other))
+            is_relevant
+                && other.created.abs_diff(start) <= MAX_DISTANCE as u64
+                && jobs.iter().any(|job| job.is_same_job(other))
         });
         // The job that the caller calls a pass may have no known outcome, but it must not have failed.
         let pass = pass.filter(|pass| !pass.conclusion.is_red()).map(|pass| Arc::new(pass.clone()));
@@ -115,7 +117,11 @@ fn affected_jobs(history: &History<'_>, job: &Arc<Outline>, start: i64, since: i
     let mut jobs = vec![job.clone()];
     for other in history.timelines.around(&timeline, start, RUNS_PER_SIDE) {
         let is_near = (since..=job.created.max(start) + 24 * HOUR).contains(&other.created);
-        if jobs.len() < MAX_JOBS && is_near && other.name.is_some() && !jobs.iter().any(|known| known.is_same_job(&other)) {
+        if jobs.len() < MAX_JOBS
+            && is_near
+            && other.name.is_some()
+            && !jobs.iter().any(|known| known.is_same_job(&other))
+        {
             jobs.push(other);
         }
     }

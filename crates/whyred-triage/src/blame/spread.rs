@@ -35,7 +35,10 @@ impl History<'_> {
             is_unrelated && job.created.abs_diff(start) <= SAME_RELEASE as u64
         });
         let versions = self.timelines.versions(&Vec::from_iter(jobs.iter().map(|job| job.id)));
-        Spread { start, first_failures: jobs.into_iter().zip(versions.into_iter().map(Option::unwrap_or_default)).collect() }
+        Spread {
+            start,
+            first_failures: jobs.into_iter().zip(versions.into_iter().map(Option::unwrap_or_default)).collect(),
+        }
     }
 }
 

@@ -31,6 +31,10 @@ pub(super) struct Weighed<'v> {
     pub(super) is_named: bool,
     /// True if no run speaks against it, and it did not come with the commit.
     pub(super) is_tied_with_commit: bool,
+    /// True if the only thing that speaks against it is that a later commit ended the failure.
+    pub(super) is_cleared_by_fix: bool,
+    /// True if one branch had it while others still ran with the old version, so that this branch's commits brought it.
+    began_on_one_branch: bool,
     /// For each nearby run, true if it had the new version. It is None if the log does not say.
     exposure: Vec<Option<bool>>,
     /// The runs with the new and with the old version.
@@ -58,6 +62,7 @@ pub(super) fn weigh_all<'v>(
     let excerpt = Excerpt::of(diagnosis);
     // Each run that brought new versions was a chance for a coincidence (Bonferroni's correction).
     let threshold = SIGNIFICANCE / runs_with_new_versions(nearby).max(1) as f64;
+    let commit_fits = CommitFit::of(&Vec::from_iter(&nearby.runs)).misfit() == 0;
     let mut weighed = Vec::new();
     for &difference in differences {
         let mut change = Weighed::new(difference, own, nearby);
@@ -65,6 +70,10 @@ pub(super) fn weigh_all<'v>(
         change.explains_failure = change.p <= threshold * (1.0 + 1e-9)
             && change.beats_commit(nearby, spread)
             && (diagnosis.symptom.is_none() || change.beats_outage(nearby));
+        // Most failures that a commit ends were begun by one, unless something points at the change.
+        let is_open = change.contradictions() == 0 && !change.began_on_one_branch;
+        change.is_cleared_by_fix = is_open && change.possible_fixes > 0 && !change.is_named && commit_fits;
+        change.is_tied_with_commit = is_open && !change.is_cleared_by_fix;
         weighed.push(change);
     }
     let best = weighed.iter().filter(|change| change.explains_failure).min_by(|one, other| one.p.total_cmp(&other.p));
@@ -91,16 +100,20 @@ impl<'v> Weighed<'v> {
         // Versions have no common order, so they are ordered by when they first appear.
         let order: IndexSet<&str> = had.iter().flatten().copied().chain([from, to]).collect();
         let position = |version: &str| order.get_index_of(version).unwrap_or_default();
-        let has_failed_with = |version: &str| nearby.runs.iter().zip(&had).any(|(run, had)| run.has_failed && had.contains(&version));
+        let has_failed_with =
+            |version: &str| nearby.runs.iter().zip(&had).any(|(run, had)| run.has_failed && had.contains(&version));
         // The failure may have begun with a version between the two, and lasted through the next.
         let between = (position(from) + 1..position(to)).rev();
         let first_new = between.take_while(|&earlier| has_failed_with(order[earlier])).last().unwrap_or(position(to));
         let is_new = |version: &&str| (first_new..=position(to)).contains(&position(version));
         let is_old = |version: &&str| position(version) < first_new || *version == from;
-        let side = |had: &Vec<&str>| if had.iter().any(is_new) { Some(true) } else { had.iter().any(is_old).then_some(false) };
+        let side =
+            |had: &Vec<&str>| if had.iter().any(is_new) { Some(true) } else { had.iter().any(is_old).then_some(false) };
         let exposure = Vec::from_iter(had.iter().map(side));
 
-        let runs_with = |is_new| nearby.runs.iter().zip(&exposure).filter(move |(_, side)| **side == Some(is_new)).map(|(run, _)| run);
+        let runs_with = |is_new| {
+            nearby.runs.iter().zip(&exposure).filter(move |(_, side)| **side == Some(is_new)).map(|(run, _)| run)
+        };
         let (new, old) = (tally(runs_with(true)), tally(runs_with(false)));
         // Siblings in one run are not independent trials, so they count once for the test.
         let once_per_run = |is_new| {
@@ -108,19 +121,26 @@ impl<'v> Weighed<'v> {
             let runs = runs_with(is_new).filter(|run| !(is_new && run.may_be_fixed));
             tally(runs.filter(|run| seen.insert((run.outline.run_id, run.has_failed))))
         };
-        // A version that only this branch has, while others go on with the old one, was set by this branch's commits.
-        let (branch, start) = (nearby.own().branch, nearby.first_failure.created);
-        let came_with_commit = difference.kind != ChangeKind::Image
-            && runs_with(true).all(|run| run.branch == branch)
-            && runs_with(false).any(|run| run.branch != branch && run.outline.created > start);
+        let with_new = Vec::from_iter(runs_with(true));
+        let began_on_one_branch = with_new.first().is_some_and(|first| {
+            let spread_at =
+                with_new.iter().find(|run| run.branch != first.branch).map_or(i64::MAX, |run| run.outline.created);
+            let meanwhile = first.outline.created..spread_at;
+            let others_kept_old =
+                runs_with(false).any(|run| run.branch != first.branch && meanwhile.contains(&run.outline.created));
+            difference.kind != ChangeKind::Image && !first.is_on_trunk && others_kept_old
+        });
+        let possible_fixes = with_new.iter().filter(|run| run.may_be_fixed).count();
         Self {
             difference,
             explains_failure: false,
             is_named: false,
-            is_tied_with_commit: new.passed + old.failed == 0 && !came_with_commit,
+            is_tied_with_commit: false,
+            is_cleared_by_fix: false,
+            began_on_one_branch,
             new,
             old,
-            possible_fixes: runs_with(true).filter(|run| run.may_be_fixed).count(),
+            possible_fixes,
             first_new: order[first_new].to_owned(),
             has_older: had.iter().zip(&exposure).any(|(had, side)| *side == Some(false) && !had.contains(&from)),
             p: one_sided_p(once_per_run(true), once_per_run(false)),
@@ -135,13 +155,16 @@ impl<'v> Weighed<'v> {
 
     /// Returns true if the two changes are present and absent together, wherever both are known.
     pub(super) fn goes_with(&self, other: &Self) -> bool {
-        self.exposure.iter().zip(&other.exposure).all(|(own, other)| own.zip(*other).is_none_or(|(own, other)| own == other))
+        self.exposure
+            .iter()
+            .zip(&other.exposure)
+            .all(|(own, other)| own.zip(*other).is_none_or(|(own, other)| own == other))
     }
 
     /// Returns true if a bad commit leaves at least one more run unexplained than this change does.
     fn beats_commit(&self, nearby: &Nearby, spread: &Spread) -> bool {
         let known = nearby.runs.iter().zip(&self.exposure).filter(|(_, side)| side.is_some());
-        let fit = CommitFit::of(&Vec::from_iter(known.map(|(run, _)| run)));
+        let known = Vec::from_iter(known.map(|(run, _)| run));
         let has_new = |versions: &Versions| {
             let had = versions_in(versions, &self.difference);
             had.contains(&self.first_new.as_str()) || had.contains(&self.difference.to.unwrap_or(ABSENT))
@@ -149,7 +172,22 @@ impl<'v> Weighed<'v> {
         let with_new = spread.first_failures.iter().filter(|(_, versions)| has_new(versions)).count();
         // Another repository that began to fail in this way without the new version has another cause in common.
         let has_common_cause = spread.first_failures.len() - with_new > with_new && spread.simultaneous() > 0;
-        !has_common_cause && fit.misfit_of_one_job() + with_new >= 2 && fit.misfit() + with_new >= 2 * self.contradictions() + 2
+        let elsewhere = with_new + 2 * usize::from(self.ended_with_return(nearby));
+        // Siblings repeat each other's evidence, so one job must have enough by itself.
+        let of_job = |job| CommitFit::of(&Vec::from_iter(known.iter().copied().filter(|run| run.job == job))).misfit();
+        let jobs: HashSet<usize> = known.iter().map(|run| run.job).collect();
+        !has_common_cause
+            && jobs.into_iter().any(|job| of_job(job) + elsewhere >= 2)
+            && CommitFit::of(&known).misfit() + elsewhere >= 2 * self.contradictions() + 2
+    }
+
+    /// Returns true if the failure ended on a trunk just as the old version came back, and began there without a branch
+    /// of its own having tried the new one. That is how a pin looks.
+    fn ended_with_return(&self, nearby: &Nearby) -> bool {
+        let runs = nearby.runs.iter().zip(self.exposure.iter().copied()).filter(|(run, _)| run.job == 0);
+        let after_failure = runs.filter(|(run, _)| run.is_on_trunk).skip_while(|(run, _)| !run.has_failed);
+        let first_pass = after_failure.skip_while(|(run, _)| run.has_failed).map(|(_, side)| side).next();
+        first_pass == Some(Some(false)) && self.difference.kind != ChangeKind::Image && !self.began_on_one_branch
     }
 
     /// Returns true if runs with the old version kept passing between the failures, which they would not in an outage.
@@ -172,15 +210,29 @@ impl<'v> Weighed<'v> {
     }
 
     fn counts(&self) -> String {
-        let with = |version: Option<&str>| version.map_or("without it".to_owned(), |version| format!("with {}", short(version)));
+        let with = |version: Option<&str>| {
+            version.map_or("without it".to_owned(), |version| format!("with {}", short(version)))
+        };
         let new = match self.difference.to {
-            Some(to) if to != self.first_new && self.first_new != ABSENT => format!("with {} to {}", short(&self.first_new), short(to)),
+            Some(to) if to != self.first_new && self.first_new != ABSENT => {
+                format!("with {} to {}", short(&self.first_new), short(to))
+            }
             to => with(to),
         };
         let old = with(self.difference.from) + if self.has_older { " or others" } else { "" };
         let fixes = if self.explains_failure { self.possible_fixes } else { 0 };
-        let after = if fixes > 0 { format!("; {} on newer commits passed with it", count(fixes as u64, "later run")) } else { String::new() };
-        format!("fails {} of {} {new}, and {} of {} {old}{after}", self.new.failed, self.new.total() - fixes, self.old.failed, self.old.total())
+        let after = if fixes > 0 {
+            format!("; {} on newer commits passed with it", count(fixes as u64, "later run"))
+        } else {
+            String::new()
+        };
+        format!(
+            "fails {} of {} {new}, and {} of {} {old}{after}",
+            self.new.failed,
+            self.new.total() - fixes,
+            self.old.failed,
+            self.old.total()
+        )
     }
 }
 
@@ -206,7 +258,8 @@ fn runs_with_new_versions(nearby: &Nearby) -> usize {
     let mut runs = 0;
     for run in nearby.of_own_job() {
         let unseen = Vec::from_iter(run.versions.0.iter().filter(|list| lists.insert(Arc::as_ptr(list))));
-        let entries = Vec::from_iter(unseen.into_iter().flat_map(|list| list.kept()).map(|entry| (&entry.name, &entry.version)));
+        let entries =
+            Vec::from_iter(unseen.into_iter().flat_map(|list| list.kept()).map(|entry| (&entry.name, &entry.version)));
         runs += usize::from(entries.iter().any(|entry| names.contains(entry.0) && !versions.contains(entry)));
         names.extend(entries.iter().map(|entry| entry.0));
         versions.extend(entries);

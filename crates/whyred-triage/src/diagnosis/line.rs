@@ -8,6 +8,8 @@ use crate::rules::{Role, Rule};
 
 /// Lines are cut to this length, so no rule looks further and no excerpt shows more.
 const MAX_LINE_BYTES: usize = 2000;
+/// This much of the end of a longer line is searched for a signal.
+const END_BYTES: usize = 80;
 /// The text with which GitHub's runner opens a step.
 pub(super) const STEP_HEADING: &str = "##[group]Run ";
 
@@ -35,12 +37,16 @@ pub(super) struct Line<'r> {
 impl Line<'_> {
     /// Builds a line that has no rule yet. `starts_annotation` marks it as an error even without the runner's marker.
     pub(super) fn new(number: u64, text: &str, starts_annotation: bool) -> Self {
-        let text = normalize(text);
+        let (whole, text) = (text.trim_ascii_end(), normalize(text));
+        // A build tool quotes a command of any length, and then says which signal ended it.
+        let end = &whole[whole.ceil_char_boundary(whole.len().saturating_sub(END_BYTES))..];
+        let signal = end.rfind(" (signal: ").filter(|_| whole.len() > MAX_LINE_BYTES + END_BYTES);
+        let text = signal.map_or_else(|| text.to_owned(), |start| format!("{text} …{}", &end[start..]));
         Self {
             number,
-            text: text.to_owned(),
-            body_start: text.len() - prefix::body(text).len(),
+            body_start: text.len() - prefix::body(&text).len(),
             is_marked: starts_annotation || text.starts_with(Level::Error.marker()),
+            text,
             rule: None,
             is_echo: false,
             is_in_baseline: false,

@@ -85,7 +85,11 @@ pub fn examine<L: LogText>(
     related: &Related<(&Job, &L)>,
 ) -> Result<Examination, L::Error> {
     let mut reader = VersionReader::new();
-    let mut tests = if may_have_tests(job) { JobTests::read(rules, job, log, |line| _ = reader.read(line))? } else { JobTests::default() };
+    let mut tests = if may_have_tests(job) {
+        JobTests::read(rules, job, log, |line| _ = reader.read(line))?
+    } else {
+        JobTests::default()
+    };
     let versions = reader.finish(&job.summary);
     let mut diagnosis = if may_have_failed(job) { diagnose(rules, job, log, &tests, related)? } else { None };
     let spellings = match &mut diagnosis {

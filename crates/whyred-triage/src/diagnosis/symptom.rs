@@ -16,6 +16,8 @@ const LINES_BEFORE: u64 = 8;
 const LINES_OF_FAULT: u64 = 60;
 /// Of a longer line, this much of its start and of its end is looked at.
 const BYTES_OF_LINE: usize = 1000;
+/// The exit code of a process that got SIGKILL.
+const KILLED: i64 = 137;
 
 /// The contents of `rules/symptoms.toml`.
 #[derive(Deserialize)]
@@ -23,6 +25,7 @@ const BYTES_OF_LINE: usize = 1000;
 struct Table {
     own_doing: Pattern,
     provider_steps: Pattern,
+    compiling: Pattern,
     symptoms: Vec<SymptomRule>,
 }
 
@@ -47,6 +50,8 @@ enum Strength {
     /// It must be part of the main fault, or be in a step of the CI system's own. Tools recover from many such lines.
     #[default]
     InFault,
+    /// It must be in a step of the CI system's own, since a job's own servers give such errors too.
+    InProviderStep,
     /// It is never conclusive.
     Weak,
 }
@@ -66,6 +71,7 @@ pub(super) fn find<L: LogText>(job: &Job, diagnosis: &Diagnosis, log: &L) -> Res
             let is_strong = match rule.strength {
                 Strength::Anywhere => true,
                 Strength::InFault => *is_in_fault || is_in_provider_step,
+                Strength::InProviderStep => is_in_provider_step,
                 Strength::Weak if *is_in_fault => return Ok(weak.or(Some(rule.symptom(false)))),
                 Strength::Weak => false,
             };
@@ -74,6 +80,12 @@ pub(super) fn find<L: LogText>(job: &Job, diagnosis: &Diagnosis, log: &L) -> Res
             }
             weak = weak.or(Some(rule.symptom(false)));
         }
+    }
+    let was_compiling =
+        diagnosis.excerpt.iter().rev().take(2).any(|line| TABLE.compiling.is_match(prefix::body(&line.text)));
+    if diagnosis.generic && diagnosis.exit_code == Some(KILLED) && was_compiling {
+        let text = "the runner killed the job while it was compiling".to_owned();
+        return Ok(Some(Symptom { text, is_conclusive: true, is_about_a_service: true }));
     }
     Ok(weak.or_else(|| of_class(diagnosis.class, is_in_provider_step)))
 }
@@ -95,7 +107,11 @@ fn of_class(class: Class, is_in_provider_step: bool) -> Option<Symptom> {
         Class::Runner => ("the runner could not run the job", false),
         _ => return None,
     };
-    Some(Symptom { text: text.to_owned(), is_conclusive, is_about_a_service: !matches!(class, Class::Timeout | Class::Memory) })
+    Some(Symptom {
+        text: text.to_owned(),
+        is_conclusive,
+        is_about_a_service: !matches!(class, Class::Timeout | Class::Memory),
+    })
 }
 
 /// Returns the lines of the main fault, each with true, and those before it and in the excerpt, each with false.
@@ -113,9 +129,10 @@ fn lines_to_read<L: LogText>(job: &Job, diagnosis: &Diagnosis, log: &L) -> Resul
     };
     // An excerpt has only the start of a long line, so the lines are read from the log.
     let quoted = diagnosis.excerpt.iter().filter(|line| line.source == Source::Log).map(|line| line.line..=line.line);
-    let around_fault = main.filter(|fault| fault.source == Source::Log).map(|&Fault { lines: [first, last], .. }| {
-        first.saturating_sub(LINES_BEFORE).max(1)..=last.min(first + LINES_OF_FAULT)
-    });
+    let around_fault =
+        main.filter(|fault| fault.source == Source::Log).map(|&Fault { lines: [first, last], .. }| {
+            first.saturating_sub(LINES_BEFORE).max(1)..=last.min(first + LINES_OF_FAULT)
+        });
     let mut numbers = Vec::from_iter(quoted.chain(around_fault).flatten());
     numbers.sort_unstable();
     numbers.dedup();

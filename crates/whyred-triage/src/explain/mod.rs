@@ -126,7 +126,13 @@ fn tolerated<L: LogText>(job: &Job, log: &L) -> Result<Vec<ExcerptLine>, L::Erro
 }
 
 /// Describes the failure that `members` share, in contrast to the other jobs of the `run`.
-fn failure(signature: Signature, diagnosis: &Diagnosis, members: &[&ExplainedJob], run: &[ExplainedJob], attributions: &HashMap<JobId, Attribution>) -> Failure {
+fn failure(
+    signature: Signature,
+    diagnosis: &Diagnosis,
+    members: &[&ExplainedJob],
+    run: &[ExplainedJob],
+    attributions: &HashMap<JobId, Attribution>,
+) -> Failure {
     let (blamed_job, attribution) = shared_attribution(members, diagnosis, attributions);
     // A job that was stopped from outside may have been about to fail this way too.
     let is_contrast = |job: &&ExplainedJob| {
@@ -154,15 +160,23 @@ fn failure(signature: Signature, diagnosis: &Diagnosis, members: &[&ExplainedJob
 ///
 /// Jobs with one signature have one cause, so a job with too little history takes the blame of the others. That does not
 /// hold for a generic failure, or for a job that may have a fault of its own beside the shared one.
-fn shared_attribution(members: &[&ExplainedJob], diagnosis: &Diagnosis, all: &HashMap<JobId, Attribution>) -> (JobId, Attribution) {
+fn shared_attribution(
+    members: &[&ExplainedJob],
+    diagnosis: &Diagnosis,
+    all: &HashMap<JobId, Attribution>,
+) -> (JobId, Attribution) {
     let own = |job: &&ExplainedJob| &all[&job.summary.id];
     let first_job = members.iter().min_by_key(|job| (own(job).blame == Blame::Unknown, own(job).last_pass.is_none()));
     let (id, first) = first_job.map(|job| (job.summary.id, own(job))).expect("a failure has a job");
     let has_own_faults = |job: &&ExplainedJob| {
-        job.verdict.iter().flat_map(|verdict| &verdict.partial_matches).any(|partial| partial.kind == VerdictKind::Inherited)
+        job.verdict
+            .iter()
+            .flat_map(|verdict| &verdict.partial_matches)
+            .any(|partial| partial.kind == VerdictKind::Inherited)
     };
     let needs_all = diagnosis.generic || members.iter().any(has_own_faults);
-    if members.iter().map(own).all(|other| other.blame == first.blame || (other.blame == Blame::Unknown && !needs_all)) {
+    if members.iter().map(own).all(|other| other.blame == first.blame || (other.blame == Blame::Unknown && !needs_all))
+    {
         return (id, first.clone());
     }
     let blame_reason = "the evidence differs between its jobs. Compare each with its last pass.".to_owned();

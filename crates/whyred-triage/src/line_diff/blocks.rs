@@ -7,6 +7,7 @@ use super::noise::NOISE;
 
 /// A block goes on over at most this many lines that the other log has too.
 const MAX_GAP: usize = 3;
+const MIN_LINES_BEFORE_VERDICT: usize = 5;
 /// This many lines are kept from the start, and from the end, of each group of steps.
 const FIRST_LINES: usize = 2000;
 const LAST_LINES: usize = 8000;
@@ -17,6 +18,8 @@ pub(super) enum Novelty {
     New,
     Old,
     Blank,
+    /// The line is new, but only says how something ended. It closes a block of several lines, and starts none.
+    Verdict,
     /// The line is noise, and ends any block.
     Noise,
 }
@@ -29,6 +32,8 @@ pub(super) struct Blocks {
     left_out: u64,
     /// The last line of the open block, if there is one.
     previous: Option<String>,
+    /// The number of new lines in the open block.
+    length: usize,
     /// The lines since then, which join the block if it goes on.
     gap: Vec<ChangedLine>,
 }
@@ -40,13 +45,19 @@ impl Blocks {
         match novelty {
             Novelty::New => self.extend(body, line()),
             Novelty::Old if self.previous.as_ref().is_some_and(goes_on) => self.extend(body, line()),
-            Novelty::Old | Novelty::Blank if self.previous.is_some() && self.gap.len() < MAX_GAP => self.gap.push(line()),
-            Novelty::Old | Novelty::Blank | Novelty::Noise => self.end_block(),
+            Novelty::Verdict if self.gap.is_empty() && self.length >= MIN_LINES_BEFORE_VERDICT => {
+                self.extend(body, line())
+            }
+            Novelty::Old | Novelty::Verdict | Novelty::Blank if self.previous.is_some() && self.gap.len() < MAX_GAP => {
+                self.gap.push(line())
+            }
+            Novelty::Old | Novelty::Verdict | Novelty::Blank | Novelty::Noise => self.end_block(),
         }
     }
 
     pub(super) fn end_block(&mut self) {
         self.previous = None;
+        self.length = 0;
         self.gap.clear();
     }
 
@@ -72,6 +83,7 @@ impl Blocks {
             }
             self.last.push_back(line);
         }
+        self.length += 1;
         body.clone_into(self.previous.get_or_insert_default());
     }
 }

@@ -89,14 +89,16 @@ pub fn compare_logs<L: LogText>(
     let own_step = |step: &Step| own_parts.iter().find(|own| own.step.is_some_and(|own| own.name == step.name));
     let has_stopped = job.steps.iter().any(|step| step.lines.is_some() && has_failed(step));
     let mut unreached_steps = Vec::new();
-    let last_reached = other_parts.iter().rposition(|part| part.step.and_then(own_step).is_some_and(|own| own.is_suspect));
+    let last_reached =
+        other_parts.iter().rposition(|part| part.step.and_then(own_step).is_some_and(|own| own.is_suspect));
     let mut position = 0;
     other_parts.retain_mut(|part| {
         position += 1;
         let Some(step) = part.step else { return true };
         part.is_suspect = own_step(step).is_none_or(|own| own.is_suspect);
         let is_unreached = has_stopped && own_step(step).is_none() && last_reached.is_some_and(|last| position > last);
-        unreached_steps.extend((is_unreached && !NOISE.housekeeping_steps.is_match(&step.name)).then(|| step.name.clone()));
+        unreached_steps
+            .extend((is_unreached && !NOISE.housekeeping_steps.is_match(&step.name)).then(|| step.name.clone()));
         !is_unreached
     });
     let shapes = comparer.shapes(log, &own_parts)?;
@@ -128,7 +130,8 @@ impl<E> Comparer<'_, E> {
         let (mut tests, mut versions) = (self.rules.runners().classifier(), VersionReader::new());
         for part in parts {
             let name = part.step.map(|step| &step.name);
-            let is_housekeeping = !part.step.is_some_and(has_failed) && name.is_some_and(|name| NOISE.housekeeping_steps.is_match(name));
+            let is_housekeeping =
+                !part.step.is_some_and(has_failed) && name.is_some_and(|name| NOISE.housekeeping_steps.is_match(name));
             let blocks = if part.is_suspect { &mut surplus.of_suspect_steps } else { &mut surplus.of_other_steps };
             visit(log, &part.lines, self.check, |line, text, body| {
                 let changed = || ChangedLine { line, text: text.to_owned(), step: name.cloned() };
@@ -144,8 +147,12 @@ impl<E> Comparer<'_, E> {
                 let novelty = match (!is_old).then(|| NOISE.find(text).or_else(|| NOISE.find(body))) {
                     None => Novelty::Old,
                     Some(Some(noise)) => {
-                        surplus.verdicts.push(if noise.is_verdict { Novelty::New } else { Novelty::Noise }, body, changed);
-                        if noise.is_verdict { Novelty::Old } else { Novelty::Noise }
+                        surplus.verdicts.push(
+                            if noise.is_verdict { Novelty::New } else { Novelty::Noise },
+                            body,
+                            changed,
+                        );
+                        if noise.is_verdict { Novelty::Verdict } else { Novelty::Noise }
                     }
                     Some(None) if NOISE.warning.is_match(text) => Novelty::New,
                     Some(None) if is_about_versions || tests.is_untroubled_test(body) => Novelty::Old,
@@ -190,7 +197,8 @@ fn visit<L: LogText>(
 /// Cuts a job's log at the start of each step. If no step is known to have failed, any part may have.
 fn parts(job: &Job) -> Vec<Part<'_>> {
     let knows_where = job.steps.iter().any(|step| step.lines.is_some() && has_failed(step));
-    let part = |(lines, step): (_, Option<_>)| Part { lines, step, is_suspect: !knows_where || step.is_some_and(has_failed) };
+    let part =
+        |(lines, step): (_, Option<_>)| Part { lines, step, is_suspect: !knows_where || step.is_some_and(has_failed) };
     job.log_parts().into_iter().map(part).collect()
 }
 

@@ -14,6 +14,8 @@ pub(super) struct NoiseRules {
     pub(super) housekeeping_steps: Pattern,
     /// Matches a warning or an error, which is never noise.
     pub(super) warning: Pattern,
+    /// Matches a word for an error anywhere in a line.
+    trouble: Pattern,
     /// Matches a frame of a stack trace.
     pub(super) frame: Pattern,
     /// Captures as `label` the word with which each line of an error starts.
@@ -38,7 +40,8 @@ pub(super) static NOISE: LazyLock<NoiseRules> =
 
 impl NoiseRules {
     pub(super) fn find(&self, line: &str) -> Option<&Noise> {
-        self.noise.iter().find(|noise| noise.pattern.is_match(line) && (noise.is_verdict || !self.warning.is_match(line)))
+        let is_trouble = || self.warning.is_match(line) || self.trouble.is_match(line);
+        self.noise.iter().find(|noise| noise.pattern.is_match(line) && (noise.is_verdict || !is_trouble()))
     }
 }
 
@@ -53,6 +56,7 @@ mod tests {
                 assert!(NOISE.find(example).is_some_and(|found| std::ptr::eq(found, noise)), "{example}");
             }
         }
+        assert!(NOISE.find("50% tests passed, 1 tests failed out of 2").is_none());
         assert!(NOISE.find("error: the download stalled at 12 kB/s").is_none());
     }
 }

@@ -50,7 +50,10 @@ impl Shaper {
         }
         // A line of nothing but such words has no loose shape to speak of.
         let loose = if self.loose.len() > 3 { &self.loose } else { &self.template };
-        Shape { exact: FixedState::with_seed(1).hash_one(&self.template), loose: FixedState::with_seed(2).hash_one(loose) }
+        Shape {
+            exact: FixedState::with_seed(1).hash_one(&self.template),
+            loose: FixedState::with_seed(2).hash_one(loose),
+        }
     }
 }
 

@@ -50,7 +50,12 @@ pub fn may_have_tests(job: &Job) -> bool {
 impl JobTests {
     /// Reads the results from the job's reports and its log. A report has the say on a test's duration, and on its
     /// name unless the log has more of it. `also` gets each line of the log, without its prefix.
-    pub(crate) fn read<L: LogText>(rules: &Rules, job: &Job, log: &L, also: impl FnMut(&str)) -> Result<Self, L::Error> {
+    pub(crate) fn read<L: LogText>(
+        rules: &Rules,
+        job: &Job,
+        log: &L,
+        also: impl FnMut(&str),
+    ) -> Result<Self, L::Error> {
         let mut tests = Self::of_sessions(report_sessions(job));
         if job.log.is_none() {
             return Ok(tests);

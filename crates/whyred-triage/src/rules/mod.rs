@@ -16,8 +16,8 @@ pub use self::rule::RuleSpec;
 pub(crate) use self::rule::{Role, Rule};
 pub(crate) use self::table::{RuleTable, Scratch};
 use crate::diagnosis::SYMPTOMS;
-use crate::versions::{TABLE as VERSION_TABLE, VERSION_RULES};
 use crate::results::{LineSpec, Outcome, RUNNERS, Runner, RunnerTable};
+use crate::versions::{TABLE as VERSION_TABLE, VERSION_RULES};
 
 /// The source of the built-in rules.
 const TABLES: [&str; 6] = [
@@ -56,8 +56,9 @@ impl Rules {
 
     /// Returns a hash that differs between any two sets of rules that can give different diagnoses.
     pub fn digest(&self) -> Digest {
-        static BUILT_IN: LazyLock<Digest> =
-            LazyLock::new(|| Digest::of_value(&(METHOD_VERSION, TABLES, RUNNERS, classes::HINTS, SYMPTOMS, VERSION_RULES)));
+        static BUILT_IN: LazyLock<Digest> = LazyLock::new(|| {
+            Digest::of_value(&(METHOD_VERSION, TABLES, RUNNERS, classes::HINTS, SYMPTOMS, VERSION_RULES))
+        });
         Digest::of_value(&(*BUILT_IN, &self.own))
     }
 

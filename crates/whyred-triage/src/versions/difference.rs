@@ -63,7 +63,9 @@ fn pairs<'v>(
     let mut come = Vec::from_iter(new.iter().filter(is_kept).filter(|entry| !is_in(old, entry)));
     let mut pairs = Vec::new();
     if old.is_empty() {
-        pairs.extend(come.iter().filter(|entry| are_complete && entry.is_listed).map(|entry| (None, Some(&*entry.version))));
+        pairs.extend(
+            come.iter().filter(|entry| are_complete && entry.is_listed).map(|entry| (None, Some(&*entry.version))),
+        );
     } else if new.iter().all(|entry| entry.is_removed) {
         let is_known = |entry: &&&Version| !new.is_empty() || (are_complete && entry.is_listed);
         pairs.extend(gone.iter().filter(is_known).map(|entry| (Some(&*entry.version), None)));
@@ -108,7 +110,11 @@ mod tests {
             (" + a==1", " + a==1\n - a==1", &["a 1 none"]),
             (&listing("a 1\nb 1"), &listing("a 1\nc 2"), &["b 1 none", "c none 2"]),
             (&(listing("a 1") + &listing("b 1")), &listing("a 1"), &[]),
-            (&crates("syn v1.0.9,syn v2.0.1,b v0.8.0"), &crates("syn v1.0.9,syn v2.0.2,b v0.9.0"), &["b 0.8.0 0.9.0", "syn 2.0.1 2.0.2"]),
+            (
+                &crates("syn v1.0.9,syn v2.0.1,b v0.8.0"),
+                &crates("syn v1.0.9,syn v2.0.2,b v0.9.0"),
+                &["b 0.8.0 0.9.0", "syn 2.0.1 2.0.2"],
+            ),
             (&crates("syn v1.0.9,a v1.0.0,b v1.0.0"), &crates("syn v2.0.1,c v1.0.0"), &[]),
         ];
         for (before, after, expected) in cases {

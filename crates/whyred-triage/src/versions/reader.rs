@@ -54,7 +54,11 @@ struct Entry {
 
 impl VersionReader {
     pub(crate) fn new() -> Self {
-        Self { scratch: TABLE.take_scratch(), found: TABLE.sources.iter().map(|_| Found::default()).collect(), open: None }
+        Self {
+            scratch: TABLE.take_scratch(),
+            found: TABLE.sources.iter().map(|_| Found::default()).collect(),
+            open: None,
+        }
     }
 
     /// Takes the log's next line, without its prefix. Returns true if the line is about versions.
@@ -75,7 +79,8 @@ impl VersionReader {
         match rule.heading_in(line) {
             Some(text) => {
                 self.close_heading();
-                self.open = Some(OpenHeading { rule, text: text.to_owned(), misses_left: rule.spec.reach, has_rows: false });
+                self.open =
+                    Some(OpenHeading { rule, text: text.to_owned(), misses_left: rule.spec.reach, has_rows: false });
             }
             None => self.found[rule.source].add(rule, &TABLE.cached_mentions(rule, line, &mut self.scratch)),
         }

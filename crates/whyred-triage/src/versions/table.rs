@@ -63,7 +63,8 @@ impl VersionTable {
     fn new() -> Self {
         let RuleFile { sources, rules } = toml::from_str(VERSION_RULES).expect("tested");
         let sources = Vec::from_iter(sources);
-        let dfa = anchored_dfa(&Vec::from_iter(rules.iter().map(|rule| rule.heading.as_ref().unwrap_or(&rule.pattern))));
+        let dfa =
+            anchored_dfa(&Vec::from_iter(rules.iter().map(|rule| rule.heading.as_ref().unwrap_or(&rule.pattern))));
         let anchored = |source: &String| Pattern::new(format!("^(?:{source})"), false);
         let compile = |spec: VersionRule| CompiledRule {
             source: sources.iter().position(|(name, _)| *name == spec.source).expect("tested"),

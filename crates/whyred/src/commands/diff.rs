@@ -22,7 +22,9 @@ pub(crate) fn diff(args: &DiffArgs, settings: &Settings, output: &Output) -> Res
         (Some(id), Some((_, Some(against)))) => stored(id, Some(against), settings)?,
         (None, Some((failed, None))) => of_files(&args.first, failed, settings)?,
         (None, None) => bail!("name two files, the log that passed and then the one that failed; or a stored job's id"),
-        (Some(id), Some((_, None))) | (None, Some((_, Some(id)))) => bail!("there is no file `{id}`; name two files, or two stored jobs"),
+        (Some(id), Some((_, None))) | (None, Some((_, Some(id)))) => {
+            bail!("there is no file `{id}`; name two files, or two stored jobs")
+        }
     };
     if output.is_json {
         output.json(&reply)?;
@@ -69,7 +71,12 @@ fn jobs_in(path: &Path, settings: &Settings) -> Result<Vec<(Job, BufferedLog)>> 
 }
 
 /// Takes a file's only job, or else the only one that `is_wanted`. `description` says which those are.
-fn only_one(jobs: &mut Vec<(Job, BufferedLog)>, path: &Path, description: &str, is_wanted: impl Fn(&Job) -> bool) -> Result<(Job, BufferedLog)> {
+fn only_one(
+    jobs: &mut Vec<(Job, BufferedLog)>,
+    path: &Path,
+    description: &str,
+    is_wanted: impl Fn(&Job) -> bool,
+) -> Result<(Job, BufferedLog)> {
     let total = jobs.len();
     jobs.retain(|(job, _)| total == 1 || is_wanted(job));
     ensure!(

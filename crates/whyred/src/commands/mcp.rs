@@ -4,8 +4,8 @@ use std::error::Error;
 
 use whyred_server::Lookup;
 use whyred_service::{
-    DiffReply, DiffRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply, SearchRequest, TestsReply,
-    TestsRequest,
+    DiffReply, DiffRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply,
+    SearchRequest, TestsReply, TestsRequest,
 };
 
 use crate::config::Settings;

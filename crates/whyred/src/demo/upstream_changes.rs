@@ -55,7 +55,8 @@ pub(super) fn load(service: &Service, now: Timestamp) -> Result<()> {
                 step("pip install -r requirements.txt", &installed),
                 step(command, &format!("{}{ending}", outputs[usize::from(has_failed)])),
             );
-            let stamped = |(line, text): (i64, &str)| format!("{:.7} {text}\n", start + SignedDuration::from_secs(4 * line));
+            let stamped =
+                |(line, text): (i64, &str)| format!("{:.7} {text}\n", start + SignedDuration::from_secs(4 * line));
             let mut ingestion = service.begin_ingest(&fields(run), &Default::default(), OnFailure::StoreNothing)?;
             ingestion.add_file("demo", String::from_iter((0i64..).zip(text.lines()).map(stamped)).as_bytes())?;
             ingestion.finish()?;

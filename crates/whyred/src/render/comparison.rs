@@ -42,7 +42,13 @@ pub(crate) fn comparison(reply: &DiffReply, shows_all: bool, output: &Output) ->
 /// Writes one line about a job. `label` is its id, or the name of its file.
 fn write_job(out: &mut String, job: &JobSummary, label: &str) {
     let facts = Vec::from_iter(job.job.clone().into_iter().chain(job_facts(job))).join(" · ");
-    _ = writeln!(out, "{} {CYAN}{}{CYAN:#}  {DIM}{}{DIM:#}", conclusion_symbol(job.conclusion), plain(label), plain(&facts));
+    _ = writeln!(
+        out,
+        "{} {CYAN}{}{CYAN:#}  {DIM}{}{DIM:#}",
+        conclusion_symbol(job.conclusion),
+        plain(label),
+        plain(&facts)
+    );
 }
 
 fn write_changes(out: &mut String, changes: &[Change], limit: usize) {
@@ -52,13 +58,24 @@ fn write_changes(out: &mut String, changes: &[Change], limit: usize) {
     }
     _ = writeln!(out, "\n{BOLD}{}{BOLD:#}", count(changes.len() as u64, "change"));
     let shown = &changes[..changes.len().min(limit)];
-    let width_of = |text: &dyn Fn(&Change) -> String| shown.iter().map(|change| text(change).chars().count()).max().unwrap_or_default().min(MAX_COLUMN_WIDTH);
-    let (kinds, names, versions) = (width_of(&|change| change.kind.to_string()), width_of(&|change| change.name.clone()), width_of(&Change::versions));
+    let width_of = |text: &dyn Fn(&Change) -> String| {
+        shown.iter().map(|change| text(change).chars().count()).max().unwrap_or_default().min(MAX_COLUMN_WIDTH)
+    };
+    let (kinds, names, versions) = (
+        width_of(&|change| change.kind.to_string()),
+        width_of(&|change| change.name.clone()),
+        width_of(&Change::versions),
+    );
     for change in shown {
         let mark = if change.suspect { format!("{RED}suspect{RED:#}") } else { " ".repeat("suspect".len()) };
         let more = Vec::from_iter(change.url.clone().into_iter().chain(change_evidence(change))).join("  ");
         let more = if more.is_empty() { more } else { format!("{DIM}{}{DIM:#}", plain(&more)) };
-        let row = format!("  {mark}  {DIM}{:kinds$}{DIM:#}  {:names$}  {:versions$}  {more}", change.kind, plain(&change.name), plain(&change.versions()));
+        let row = format!(
+            "  {mark}  {DIM}{:kinds$}{DIM:#}  {:names$}  {:versions$}  {more}",
+            change.kind,
+            plain(&change.name),
+            plain(&change.versions())
+        );
         _ = writeln!(out, "{}", row.trim_end());
     }
     write_rest(out, changes.len() - shown.len());

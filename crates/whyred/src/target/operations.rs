@@ -9,9 +9,9 @@ use reqwest::blocking::{Body, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use whyred_ingester::{Appended, IngestReport};
 use whyred_service::{
-    AppendRequest, DeleteReply, DeleteRequest, DiffReply, DiffRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange,
-    NewToken, Reindexed, Result, SavedList, SavedReply, SearchReply, SearchRequest, Service, ServiceError, Status,
-    TestsReply, TestsRequest, Token, TokenList, TokenRequest,
+    AppendRequest, DeleteReply, DeleteRequest, DiffReply, DiffRequest, ExplainReply, FailuresReply, FailuresRequest,
+    LogPage, LogRange, NewToken, Reindexed, Result, SavedList, SavedReply, SearchReply, SearchRequest, Service,
+    ServiceError, Status, TestsReply, TestsRequest, Token, TokenList, TokenRequest,
 };
 use whyred_store::{Checked, SavedQuery};
 

@@ -68,7 +68,9 @@ impl JobValueReader {
         for (position, column) in self.columns.iter().enumerate() {
             search.deadline.check()?;
             let sets = match &column.origin {
-                Origin::Field(field) if field.is_derived() => derived::values(snapshot, field, numbers, search.deadline)?,
+                Origin::Field(field) if field.is_derived() => {
+                    derived::values(snapshot, field, numbers, search.deadline)?
+                }
                 Origin::Field(field) => snapshot.values_among(field, numbers)?,
                 _ => verdicts(snapshot, search, numbers)?,
             };
