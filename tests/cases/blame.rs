@@ -125,10 +125,6 @@ fn a_symptom_needs_no_history_but_must_be_the_cause() {
     let explained = Scratch::embedded().pipe(upload, &["explain", "--json", "-"]).expect(0).json();
     let job = &explained["runs"][0]["jobs"][0];
     assert_eq!([&job["step"], &job["blame"]], ["upload_artifacts_on_success", "infrastructure"]);
-    let killed_build = "   Compiling gear v1.0.0\n   Compiling spring v2.3.4\nERROR: Job failed: exit code 137\n";
-    Scratch::embedded()
-        .pipe(killed_build, &["explain", "-"])
-        .prints(&["blame infrastructure: the runner killed the job"]);
     let doubtful = [
         "curl: (7) Failed to connect to localhost port 443: Connection timed out",
         "curl: (22) The requested URL returned error: 404",

@@ -16,16 +16,14 @@ const LINES_BEFORE: u64 = 8;
 const LINES_OF_FAULT: u64 = 60;
 /// Of a longer line, this much of its start and of its end is looked at.
 const BYTES_OF_LINE: usize = 1000;
-/// The exit code of a process that got SIGKILL.
-const KILLED: i64 = 137;
 
 /// The contents of `rules/symptoms.toml`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Table {
+    assertion: Pattern,
     own_doing: Pattern,
     provider_steps: Pattern,
-    compiling: Pattern,
     symptoms: Vec<SymptomRule>,
 }
 
@@ -63,7 +61,13 @@ pub(super) fn find<L: LogText>(job: &Job, diagnosis: &Diagnosis, log: &L) -> Res
     if diagnosis.signature.is_none() {
         return Ok(None);
     }
-    let lines = lines_to_read(job, diagnosis, log)?;
+    // What a test prints on its way to failing says little, so only its message counts.
+    let is_of_code = has_fault_of_code(diagnosis);
+    let mut lines = vec![(diagnosis.title.clone(), true)];
+    if !is_of_code {
+        lines.extend(lines_to_read(job, diagnosis, log)?);
+    }
+    lines.retain(|(text, _)| !TABLE.assertion.is_match(text));
     let is_in_provider_step = diagnosis.step.as_ref().is_some_and(|step| TABLE.provider_steps.is_match(step));
     let mut weak = None;
     for rule in &TABLE.symptoms {
@@ -75,17 +79,13 @@ pub(super) fn find<L: LogText>(job: &Job, diagnosis: &Diagnosis, log: &L) -> Res
                 Strength::Weak if *is_in_fault => return Ok(weak.or(Some(rule.symptom(false)))),
                 Strength::Weak => false,
             };
-            if is_strong && !TABLE.own_doing.is_match(text) && !has_fault_of_code(diagnosis) {
+            if is_strong && !TABLE.own_doing.is_match(text) && !is_of_code {
                 return Ok(Some(rule.symptom(true)));
             }
-            weak = weak.or(Some(rule.symptom(false)));
+            if *is_in_fault || diagnosis.generic {
+                weak = weak.or(Some(rule.symptom(false)));
+            }
         }
-    }
-    let was_compiling =
-        diagnosis.excerpt.iter().rev().take(2).any(|line| TABLE.compiling.is_match(prefix::body(&line.text)));
-    if diagnosis.generic && diagnosis.exit_code == Some(KILLED) && was_compiling {
-        let text = "the runner killed the job while it was compiling".to_owned();
-        return Ok(Some(Symptom { text, is_conclusive: true, is_about_a_service: true }));
     }
     Ok(weak.or_else(|| of_class(diagnosis.class, is_in_provider_step)))
 }
@@ -120,7 +120,7 @@ fn lines_to_read<L: LogText>(job: &Job, diagnosis: &Diagnosis, log: &L) -> Resul
     let is_in_fault = |source, number| {
         main.is_some_and(|fault| fault.source == source && (fault.lines[0]..=fault.lines[1]).contains(&number))
     };
-    let mut lines = vec![(diagnosis.title.clone(), true)];
+    let mut lines = Vec::new();
     let mut add = |source, number, text: &str| {
         let text = prefix::body(text.rsplit('\r').find(|piece| !piece.trim().is_empty()).unwrap_or_default());
         let (start, rest) = text.split_at(text.floor_char_boundary(BYTES_OF_LINE));

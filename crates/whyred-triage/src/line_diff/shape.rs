@@ -13,6 +13,7 @@ use crate::diagnosis::Mask;
 const BITS_PER_LINE: u64 = 128;
 const FILTER_BITS: (u64, u64) = (1 << 23, 1 << 30);
 const HASHES: u32 = 10;
+const CACHED_SHAPES: usize = 1 << 17;
 
 /// The hashes of one line with its variable parts masked.
 #[derive(Clone, Copy)]
@@ -28,6 +29,8 @@ pub(super) struct Shaper {
     mask: Mask,
     template: String,
     loose: String,
+    /// The shapes of recent lines, each under the hash of its line. Two logs share most of their lines.
+    cache: Vec<Option<(u64, Shape)>>,
 }
 
 /// The shapes that one log has.
@@ -35,10 +38,19 @@ pub(super) struct ShapeSet(BloomFilter);
 
 impl Shaper {
     pub(super) fn new(jobs: [&Job; 2]) -> Self {
-        Self { mask: Mask::new(jobs), template: String::new(), loose: String::new() }
+        Self { mask: Mask::new(jobs), template: String::new(), loose: String::new(), cache: vec![None; CACHED_SHAPES] }
     }
 
     pub(super) fn shape(&mut self, line: &str) -> Shape {
+        let hash = FixedState::default().hash_one(line);
+        let slot = hash as usize % CACHED_SHAPES;
+        let known = self.cache[slot].filter(|&(own, _)| own == hash);
+        let shape = known.map_or_else(|| self.work_out(line), |(_, shape)| shape);
+        self.cache[slot] = Some((hash, shape));
+        shape
+    }
+
+    fn work_out(&mut self, line: &str) -> Shape {
         self.template.clear();
         self.mask.write_shape(line, &mut self.template);
         self.loose.clear();
