@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use whyred_tests::Scratch;
 
+use crate::pages::expect;
 use crate::sample_runs::{Run, TEST_FAILURE, failure_of, id_of, sha, stored};
 use crate::samples::list;
 
@@ -50,6 +51,21 @@ fn a_package_that_breaks_the_same_commit_is_blamed_everywhere() {
 
     let daemon = scratch.serve(&[]);
     assert_eq!(daemon.get(&format!("jobs/{id}"))["blame"], "environment");
+    let reason = "numpy changed (2.1.3 → 2.2.0), and the commit is not at fault";
+    expect(&daemon, &format!("/runs/{id}"), 200, &[reason, "See what changed"]);
+    expect(&daemon, &format!("/jobs/{id}"), 200, &[reason, "What changed"]);
+    expect(
+        &daemon,
+        &format!("/jobs/{id}/diff"),
+        200,
+        &[reason, "2 changes", "package suspect fails 3 of 3", "1 new line"],
+    );
+    expect(
+        &daemon,
+        &format!("/failures/{}", failure["signature"].as_str().unwrap()),
+        200,
+        &["acme/plots Began 2026-01-05 10:00", "numpy 2.2.0 → 2.1.3"],
+    );
     let episode = &daemon.get(&format!("failures/{}", failure["signature"].as_str().unwrap()))["episodes"][0];
     assert_eq!([&episode["began"]["sha"], &episode["ended"]["sha"]], [&sha(9), &sha(10)]);
     assert_eq!(

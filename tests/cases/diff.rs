@@ -83,6 +83,8 @@ fn with_no_earlier_pass_the_nearest_sibling_is_offered() {
         &format!("whyred diff {job} {sibling}"),
     ]);
     scratch.run(&["diff", &job, &sibling]).expect(0).prints(&["these are different jobs"]);
+    let offer = ["no earlier pass", "Compare it with test (3.12)"];
+    crate::pages::expect(&scratch.serve(&[]), &format!("/jobs/{job}/diff"), 200, &offer);
 }
 
 #[test]

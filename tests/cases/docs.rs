@@ -43,6 +43,7 @@ fn readers_folder() -> Scratch {
     scratch.write("logs_1234.zip", zipped(&archived(0, "2026-03-03T14:05", "test (linux)", &failing)));
     scratch.write("gh.txt", gh_rows("2026-03-03T14:05", "test (linux)", &failing));
     scratch.write("ci-logs/lint.log", job_log("2026-03-03T14:06", "lint", "fine")).write("build.log", &failing);
+    scratch.write("passed.log", "the gears turn\n").write("failed.log", &failing);
     scratch.write("part1", "1234567\n".repeat(640)).write("part2", "the end\n");
     scratch
         .write("configure.log", "configured\n")
@@ -58,6 +59,8 @@ fn every_command_works_on_the_demo() {
     for (path, page) in pages().into_iter().filter(|(_, page)| !commands(page).is_empty()) {
         let scratch = readers_folder();
         let daemon = scratch.serve(&["--demo", "--config", "whyred.toml"]);
+        let earlier_pass = job_log("2026-03-02T14:05", "test (linux)", "the gears turn");
+        scratch.ingest(earlier_pass, &["--repo", "acme/app", "--run", "1233"]);
         let report = scratch.run(&["ingest", "gh.txt", "--json", "--repo", "acme/app", "--run", "1234"]).json();
         let job = report["files"][0]["jobs"][0]["id"].as_str().unwrap();
         for shown in commands(&page) {

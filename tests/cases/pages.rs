@@ -20,7 +20,7 @@ fn read(daemon: &Daemon, path: &str) -> (u16, String) {
 }
 
 #[track_caller]
-fn expect(daemon: &Daemon, path: &str, status: u16, texts: &[&str]) {
+pub(crate) fn expect(daemon: &Daemon, path: &str, status: u16, texts: &[&str]) {
     let page = read(daemon, path);
     assert_eq!(page.0, status, "{path}: {}", page.1);
     texts.iter().for_each(|text| assert!(page.1.contains(text), "no `{text}` in {path}: {}", page.1));

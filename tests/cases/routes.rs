@@ -185,6 +185,7 @@ fn no_route_tells_a_limited_token_of_another_repository() {
         ("list_failures", json!({})),
         ("list_tests", json!({})),
         ("explain", json!({"id": "71"})),
+        ("diff", json!({"id": world.ids[0], "against": world.ids[1]})),
         ("read_log", json!({"id": world.ids[0]})),
     ] {
         let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}});

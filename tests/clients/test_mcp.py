@@ -21,7 +21,7 @@ async def use_every_tool(server, mode):
             return text
 
         tools = (await client.list_tools()).tools
-        assert [tool.name for tool in tools] == ["search", "explain", "list_failures", "list_tests", "read_log"]
+        assert [tool.name for tool in tools] == ["search", "explain", "diff", "list_failures", "list_tests", "read_log"]
         assert all(tool.annotations.read_only_hint and tool.input_schema["properties"] for tool in tools)
 
         assert "matrix.compiler=clang++: 6 jobs" in await call("search", query="undefined | count by matrix.compiler")
@@ -58,6 +58,12 @@ async def use_every_tool(server, mode):
         assert "undefined reference" in explanation
         assert re.search(r"Left out: \d sections?", await call("explain", id="114", max_bytes=2000))
         assert "no run or job" in await call("explain", is_error=True, id="999")
+
+        explanation = await call("explain", id="212")
+        assert "**blame environment**: numpy changed (2.1.3 → 2.2.0)" in explanation
+        compared = await call("diff", id=re.search(r"Job (\w+), from line", explanation)[1])
+        assert compared.startswith("blame environment") and "suspect package: numpy" in compared
+        assert re.search(r"^new \d+: .*TypeError: linspace", compared, re.MULTILINE)
 
         broken = await call("list_tests", state="broken")
         assert "broken: Gear.Ratio" in broken and "only where os is macos-15" in broken

@@ -92,18 +92,28 @@ def test_a_stage_is_completed_and_a_group_leads_to_its_rows(demo, page):
     expect(page.locator(".hits > li")).to_have_count(2)
 
 
+def test_from_a_red_run_to_the_line_that_is_new(demo, page):
+    page.goto(f"{demo.url}/runs/224")
+    expect(page.locator(".findings > li").first).to_contain_text("environment runner-image changed")
+    page.get_by_role("link", name="See what changed").click()
+    expect(page.locator(".changes > li").first).to_contain_text("fails 5 of 5 with 20250105.1.0")
+    page.locator(".added .quoted a").first.click()
+    expect(page.locator(".row.selected")).to_contain_text("png.h: No such file")
+
+
 def test_hostile_text_stays_text_on_every_page(empty, page):
     fields = {"repo": HOSTILE, "workflow": HOSTILE, "branch": HOSTILE, "run": "1", "conclusion": "failure"}
     log = f"##[group]Run {HOSTILE}\nshell: bash\n##[endgroup]\n\x1b[31m##[error]error: {HOSTILE}\n"
     log += f"not ok 1 - {HOSTILE}\n"
     job = empty.ingest(log, job=f"{HOSTILE} (a)", **fields, **{"matrix.os": HOSTILE})
-    empty.ingest("fine\n", job=f"{HOSTILE} (b)", **fields, **{"matrix.os": "plain"})
+    other = empty.ingest("fine\n", job=f"{HOSTILE} (b)", **fields, **{"matrix.os": "plain"})
     saved = {"query": "script", "description": HOSTILE, "remedy": HOSTILE, "issue": f"https://example.com/{HOSTILE}"}
     empty.send("saved/hostile", json.dumps(saved), method="PUT")
     page.goto(f"{empty.url}/failures")
     failure = page.locator(".ranked h3 a").first.get_attribute("href")
 
     paths = ["/", "/?q=script", "/?q=|count by job", f"/?q={HOSTILE}", f"/runs/{job}", f"/jobs/{job}?find={HOSTILE}"]
+    paths += [f"/jobs/{job}/diff", f"/jobs/{job}/diff?against={other}"]
     stages = ["script | lines", "script | patterns", "| steps", "| tests", "/error: (?<x>.*)/ | count by time(1d), x"]
     paths += [f"/?q={quote(query)}" for query in stages]
     page.goto(f"{empty.url}/tests")
@@ -251,6 +261,8 @@ def test_axe_finds_nothing_serious_and_no_page_scrolls_sideways(demo, page, sche
     linked = [
         page.get_by_role("link", name=name).first.get_attribute("href") for name in ["Open the log", "Where else"]
     ]
+    page.goto(f"{demo.url}/runs/212")
+    linked += [page.get_by_role("link", name=name).get_attribute("href") for name in ["See what changed", "Where else"]]
     queries = ["", "branch:main", "no space left", "is:failure|rate by matrix.os", "|timeline 1d", "brnach:main"]
     others = ["/runs/114", "/runs/108", "/failures", "/history", "/saved", "/saved/edit?name=infrastructure", "/status"]
     others += ["/tests", "/tests/history?name=Gear.Ratio", "/?q=|tests"]

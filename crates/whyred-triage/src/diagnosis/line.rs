@@ -40,7 +40,8 @@ impl Line<'_> {
         let (whole, text) = (text.trim_ascii_end(), normalize(text));
         // A build tool quotes a command of any length, and then says which signal ended it.
         let end = &whole[whole.ceil_char_boundary(whole.len().saturating_sub(END_BYTES))..];
-        let signal = Some(end).filter(|_| whole.len() > MAX_LINE_BYTES + END_BYTES).and_then(|end| end.rfind(" (signal: "));
+        let signal =
+            Some(end).filter(|_| whole.len() > MAX_LINE_BYTES + END_BYTES).and_then(|end| end.rfind(" (signal: "));
         let text = signal.map_or_else(|| text.to_owned(), |start| format!("{text} …{}", &end[start..]));
         Self {
             number,

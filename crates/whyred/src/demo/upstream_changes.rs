@@ -74,9 +74,9 @@ fn fields(run: u32) -> Vec<(String, String)> {
         ("repo", REPO.to_owned()),
         ("workflow", "Nightly".to_owned()),
         ("run", run.to_string()),
-        ("branch", "main".to_owned()),
+        ("branch", "master".to_owned()),
         ("sha", Digest::of_value(&(run / RUNS_PER_COMMIT)).to_string()),
-        ("url", format!("https://example.com/{REPO}/actions/runs/{run}")),
+        ("link", format!("https://example.com/{REPO}/actions/runs/{run}")),
         ("label.data", "sample".to_owned()),
     ];
     fields.map(|(key, value)| (key.to_owned(), value)).into()
