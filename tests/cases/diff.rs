@@ -99,6 +99,8 @@ fn what_cannot_be_compared_is_named() {
     diff("red.log", "green.log").expect(0).prints(&["the wrong way round"]);
     let shown = diff("green.log", "red.log").expect(0).prints(&["only the other log shows a version of numpy"]);
     assert!(!shown.stdout.contains(['\x07', '\u{202e}']), "{shown:?}");
+    scratch.write("mac.log", FAILED.repeat(3).replace('\n', "\r"));
+    diff("passed.log", "mac.log").expect(0).prints(&["if its lines end in CR alone"]);
     diff("passed.log", "empty.log").expect(2).complains(&["empty.log holds no log"]);
     diff("passed.log", "gone.log").expect(2).complains(&["gone.log"]);
     diff("passed.log", "gone").expect(2).complains(&["there is no file `gone`"]);

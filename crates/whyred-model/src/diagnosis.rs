@@ -309,10 +309,7 @@ impl FromStr for Class {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Self::ALL.iter().copied().find(|class| class.name().eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
-            let names: Vec<&str> = Self::ALL.iter().map(|class| class.name()).collect();
-            format!("`{text}` is not a class; use one of {}", names.join(", "))
-        })
+        parse_name(text, Self::ALL, "class")
     }
 }
 
@@ -320,9 +317,15 @@ impl FromStr for Blame {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Self::ALL.iter().copied().find(|blame| blame.name().eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
-            let names: Vec<&str> = Self::ALL.iter().map(|blame| blame.name()).collect();
-            format!("`{text}` is not a blame; use one of {}", names.join(", "))
-        })
+        parse_name(text, Self::ALL, "blame")
     }
+}
+
+/// Returns the one of `all` that has this name, in any case. The error lists the names.
+fn parse_name<T: Copy + fmt::Display>(text: &str, all: &[T], noun: &str) -> Result<T, String> {
+    let names = Vec::from_iter(all.iter().map(T::to_string));
+    let position = names.iter().position(|name| name.eq_ignore_ascii_case(text.trim()));
+    position
+        .map(|position| all[position])
+        .ok_or_else(|| format!("`{text}` is not a {noun}; use one of {}", names.join(", ")))
 }

@@ -150,7 +150,7 @@ impl<'a> Reader<'a> {
         let packets: HashMap<_, _> =
             packets.into_iter().flat_map(|(_, own)| own).map(|packet| (packet.digest().to_bytes(), packet)).collect();
         let packet =
-            |digest| packets.get(&digest).cloned().ok_or_else(|| unexpected_reply("a job without its packets").into());
+            |digest| packets.get(&digest).cloned().ok_or_else(|| unexpected_reply("a job without its packets"));
         jobs.into_iter()
             .map(|(no, digests)| Ok((no, digests.into_iter().map(packet).collect::<Result<_>>()?)))
             .collect()

@@ -15,6 +15,7 @@ use crate::ids::find_job;
 use crate::wording::listed;
 
 const NAMES_SHOWN: usize = 5;
+const LONG_LINE_BYTES: u64 = 500;
 const OUT_OF_TIME: &str =
     "time ran out (search.timeout), so no lines were compared; raise it, or save both logs and compare the files";
 
@@ -167,14 +168,21 @@ fn reply(history: &History<'_>, job: &Job, against: &Job, lines: LineDiff) -> Di
         blame,
         blame_reason,
         changes,
-        notes: notes(history, ours, theirs, &lines),
+        notes: notes(history, [job, against], &lines),
         new_lines: lines.new_lines,
         missing_lines: lines.missing_lines,
     }
 }
 
-fn notes(history: &History<'_>, ours: &JobSummary, theirs: &JobSummary, lines: &LineDiff) -> Vec<String> {
+fn notes(history: &History<'_>, jobs: [&Job; 2], lines: &LineDiff) -> Vec<String> {
+    let [ours, theirs] = jobs.map(|job| &job.summary);
     let mut notes = Vec::new();
+    if jobs.iter().flat_map(|job| &job.log).any(|log| log.lines == 1 && log.bytes > LONG_LINE_BYTES) {
+        notes.push(
+            "a log is one long line, of which little is compared; if its lines end in CR alone, convert them to LF"
+                .to_owned(),
+        );
+    }
     if differ(&ours.repo, &theirs.repo) {
         notes.push("these logs seem unrelated, since they come from different repositories".to_owned());
     } else if lines.are_unrelated {

@@ -65,6 +65,8 @@ static TIMES_AND_IDS: LazyLock<Regex> = LazyLock::new(|| {
 /// Matches a temporary folder and the generated name in it.
 static TEMPORARY: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"([/\\](tmp|[tT]emp|_temp)[/\\]+|/var/folders/[^/ ]+/[^/ ]+/T/+)[^/\\ '"`:,;)\]>]+"#));
+/// Matches a hash whose first digits name its folders, as in the caches of pip, Go and git.
+static CACHE_PATH: LazyLock<Regex> = LazyLock::new(|| pattern(r"([/\\][0-9a-f]{2})+[/\\][0-9a-f]{20,}"));
 /// Matches a line in which a test compares values.
 static COMPARISON: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i-u)status|expected|received|actual|assert|\bgot\b"));
 /// Matches the id of a security advisory, which identifies the fault and so stays in a key.
@@ -159,9 +161,10 @@ impl Mask {
         self.write(line, KeptNumbers::Zero, out);
     }
 
-    /// Appends the line's template to `out`, with its dates and temporary names masked too.
+    /// Appends the line's template to `out`, with its dates, temporary names and paths in caches masked too.
     pub(crate) fn write_shape(&self, line: &str, out: &mut String) {
-        self.write_template(&TIMES_AND_IDS.replace_all(&without_temporary_names(line), "1"), out);
+        let line = without_temporary_names(line);
+        self.write_template(&TIMES_AND_IDS.replace_all(&CACHE_PATH.replace_all(&line, "/1"), "1"), out);
     }
 
     /// Appends `text` to `out`, with single spaces and with a placeholder for each variable word.

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use anstyle::Style;
-use whyred_model::JobSummary;
+use whyred_model::{ChangeKind, JobSummary};
 use whyred_service::DiffReply;
 use whyred_service::wording::{abridged, blame_label, blocks, change_evidence, count, job_facts, number, shortened};
 use whyred_triage::{Change, ChangedLine};
@@ -57,22 +57,21 @@ fn write_changes(out: &mut String, changes: &[Change], limit: usize) {
         return;
     }
     _ = writeln!(out, "\n{BOLD}{}{BOLD:#}", count(changes.len() as u64, "change"));
+    let kind =
+        |change: &Change| if change.kind == ChangeKind::Commit { String::new() } else { change.kind.to_string() };
     let shown = &changes[..changes.len().min(limit)];
     let width_of = |text: &dyn Fn(&Change) -> String| {
         shown.iter().map(|change| text(change).chars().count()).max().unwrap_or_default().min(MAX_COLUMN_WIDTH)
     };
-    let (kinds, names, versions) = (
-        width_of(&|change| change.kind.to_string()),
-        width_of(&|change| change.name.clone()),
-        width_of(&Change::versions),
-    );
+    let (kinds, names, versions) =
+        (width_of(&kind), width_of(&|change| change.name.clone()), width_of(&Change::versions));
     for change in shown {
         let mark = if change.suspect { format!("{RED}suspect{RED:#}") } else { " ".repeat("suspect".len()) };
         let more = Vec::from_iter(change.url.clone().into_iter().chain(change_evidence(change))).join("  ");
         let more = if more.is_empty() { more } else { format!("{DIM}{}{DIM:#}", plain(&more)) };
         let row = format!(
             "  {mark}  {DIM}{:kinds$}{DIM:#}  {:names$}  {:versions$}  {more}",
-            change.kind,
+            kind(change),
             plain(&change.name),
             plain(&change.versions())
         );
