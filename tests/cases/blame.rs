@@ -95,6 +95,27 @@ fn changes_that_came_together_are_not_told_apart() {
 }
 
 #[test]
+fn how_a_failure_ended_does_not_settle_whether_the_commit_or_a_version_began_it() {
+    let history = |error, after_fix| {
+        let failures = (10..13).map(|hour| Run::at(hour, hour as u32).with(NEW_NUMPY).failing(error));
+        last_failure(&after_ten_passes(failures.chain([Run::at(13, 13).with(after_fix)])))
+    };
+    // A revert brings the old version back, as a pin does.
+    assert_eq!(answer(&history(TEST_FAILURE, "numpy-2.1.3 six-1.16.0")), ["unknown"]);
+    assert_eq!(answer(&history("./check: line 3: svn: command not found", NEW_NUMPY)), ["unknown"]);
+    assert_eq!(answer(&history(TEST_FAILURE, NEW_NUMPY)), ["code", "commit"]);
+}
+
+#[test]
+fn a_test_that_fails_once_on_each_of_several_branches_is_not_their_fault() {
+    let runs = ["gears", "springs", "cams"]
+        .into_iter()
+        .zip(1..)
+        .map(|(branch, day)| Run::at(24 * day, 50 + day as u32).on(branch).failing(TEST_FAILURE));
+    assert_eq!(answer(&last_failure(&after_ten_passes(runs))), ["unknown"]);
+}
+
+#[test]
 fn a_change_is_no_suspect_merely_because_it_happened() {
     let on_new_image = |run: Run| Run { image: "20260111.2.0".to_owned(), ..run };
     let broken = on_new_image(Run::at(11, 11).failing(TEST_FAILURE));

@@ -140,3 +140,32 @@ fn excerpts_agree_with_the_labelled_logs() {
         assert!(row[5].parse::<f64>().unwrap() >= 0.45 && row[6].parse::<f64>().unwrap() >= 0.90, "{table}");
     }
 }
+
+/// Returns the numbers in the row of a scoring tool's table that has this label.
+fn scores(tool: &str, input: &std::path::Path) -> impl Fn(&str) -> Vec<f64> + use<> {
+    let output =
+        Command::new("python3").arg(shared().join("tools").join(tool)).arg(input).arg(binary()).output().unwrap();
+    let table = String::from_utf8(output.stdout).unwrap();
+    move |label| {
+        let row =
+            table.lines().find_map(|row| row.strip_prefix(label)).unwrap_or_else(|| panic!("no {label} in {table}"));
+        row.split_whitespace().map(|number| number.parse().unwrap()).collect()
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn the_new_lines_are_those_that_people_labelled() {
+    let [_, _, recall, f1, ..] = scores("score-diff", &corpus("pairs").join("pairs.jsonl"))("whyred")[..] else {
+        panic!()
+    };
+    assert!(f1 >= 0.75 && recall >= 0.9, "F1 {f1}, recall {recall}");
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn intermittent_failures_are_blamed_on_the_infrastructure() {
+    let row = scores("score-blame", &corpus("intermittent"));
+    let [intermittent, real] = ["intermittent", "real"].map(|label| row(label)[2]);
+    assert!(intermittent >= 0.8 && real <= 0.05, "{intermittent} of the intermittent, and {real} of the real");
+}

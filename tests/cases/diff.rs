@@ -49,6 +49,26 @@ fn noise_is_set_aside_and_new_lines_come_in_whole_blocks() {
 }
 
 #[test]
+fn an_error_that_shares_its_line_with_noise_is_shown() {
+    let errors = [
+        "tests/test_a.py::test_x PASSED [ 45%]Fatal Python error: Aborted",
+        " 45%|██  | 45/100 [00:01<00:01, 40it/s]Segmentation fault (core dumped)",
+        "  - Installing numpy (2.0.0): Failed",
+        "Receiving objects:  45% (45/100)fatal: early EOF",
+        "Downloading https://example.com/gear.tgz ... 404 Not Found",
+        "Collecting results failed for shard 3",
+    ];
+    let scratch = Scratch::embedded();
+    for error in errors {
+        scratch.write("passed.log", PASSED).write("failed.log", format!("{PASSED}{error}\n"));
+        assert_eq!(
+            strings(&scratch.run(&["diff", "--json", "passed.log", "failed.log"]).json()["new_lines"], "text"),
+            [error]
+        );
+    }
+}
+
+#[test]
 fn a_stored_job_is_compared_with_its_last_pass_and_the_failed_step_comes_first() {
     let failed =
         Run::at(3, 3).with("numpy-2.2.0 six-1.16.0\nDEPRECATION: the old resolver goes away").failing(TEST_FAILURE);

@@ -15,6 +15,7 @@ const MAX_RIVALS: usize = 10;
 
 /// Something that differs between a job and the job that it is compared with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = JobChange)]
 pub struct Change {
     pub kind: ChangeKind,
     pub name: String,

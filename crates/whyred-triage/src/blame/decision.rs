@@ -1,14 +1,14 @@
 //! Decides whose fault a failure is. The strongest evidence is tried first, and doubt gives `unknown`.
 
 use foldhash::HashSet;
-use whyred_model::{Blame, Class, Diagnosis};
+use whyred_model::{Blame, Class};
 
+use super::case::Case;
 use super::change::{Change, short};
 use super::commit_fit::CommitFit;
-use super::nearby::{HOUR, Nearby, Run};
-use super::spread::{SIMULTANEOUS, Spread};
+use super::nearby::{HOUR, Run};
+use super::spread::SIMULTANEOUS;
 use super::weighing::Weighed;
-use crate::history::{History, Outline};
 use crate::wording::count;
 
 /// A failure that comes this many times in a row, and for longer than [`LONGEST_OUTAGE`], is no passing trouble.
@@ -19,17 +19,6 @@ const TO_TELL_APART: &str = "Run the last green commit again to find out";
 
 /// A blame with its reason.
 type Decision = (Blame, String);
-
-/// All the evidence about one failed job.
-pub(super) struct Case<'a> {
-    pub(super) history: &'a History<'a>,
-    pub(super) job: &'a Outline,
-    pub(super) diagnosis: &'a Diagnosis,
-    pub(super) pass: Option<&'a Outline>,
-    pub(super) nearby: &'a Nearby,
-    pub(super) spread: &'a Spread,
-    pub(super) weighed: &'a [Weighed<'a>],
-}
 
 impl Case<'_> {
     pub(super) fn decide(&self) -> Decision {
@@ -73,7 +62,9 @@ impl Case<'_> {
         let symptom = &self.diagnosis.symptom.as_ref().filter(|symptom| symptom.is_conclusive)?.text;
         let streak = self.streak();
         let is_confined = self.is_confined_to_branch();
-        if streak.len() < STEADY_RUNS || !(is_confined || lasts_long(&streak)) || self.cures() > 0 {
+        // Where no pass is stored, any failures seem to come in a row.
+        let is_steady = self.pass.is_some() && streak.len() >= STEADY_RUNS && (is_confined || lasts_long(&streak));
+        if !is_steady || self.cures() > 0 {
             return Some((Blame::Infrastructure, format!("{symptom}. Run it again.")));
         }
         let runs = count(streak.len() as u64, "run");
@@ -137,7 +128,7 @@ impl Case<'_> {
             return None;
         }
         let places =
-            [(branches, "unrelated branch"), (repos, "other repository")].into_iter().filter(|(size, _)| *size > 0);
+            [(branches, "other branch"), (repos, "other repository")].into_iter().filter(|(size, _)| *size > 0);
         let places = Vec::from_iter(places.map(|(size, noun)| count(size as u64, noun))).join(" and ");
         let grounds = format!("{places} began to fail in this way at the same time");
         // A bad release that no log records also hits everyone at once, but it looks like a fault in code.
@@ -178,8 +169,11 @@ impl Case<'_> {
             });
         };
         let onsets_on_branch = fit.onsets.iter().filter(|onset| onset.branch == self.nearby.own().branch).count();
-        let is_sporadic = onsets_on_branch >= STEADY_RUNS || (fit.contradictions > 0 && fit.onsets.len() > 1);
-        if is_sporadic && self.streak().len() < STEADY_RUNS {
+        // Unrelated commits break a linter in one way often enough, but seldom one test.
+        let is_at_run_time = matches!(self.diagnosis.class, Class::Test | Class::Crash);
+        let onsets = if is_at_run_time { fit.onsets.len() } else { onsets_on_branch };
+        let is_sporadic = onsets >= STEADY_RUNS || (fit.contradictions > 0 && fit.onsets.len() > 1);
+        if is_sporadic && self.streak().len() < STEADY_RUNS && !self.is_confined_to_branch() {
             return unknown("this failure comes and goes, whatever the commit");
         }
         if let Some(named) = tied.iter().find(|change| change.is_named) {
@@ -207,82 +201,34 @@ impl Case<'_> {
                 .map_or("a failure of this kind can come from outside", |symptom| &symptom.text);
             return unknown(&format!("the commit changed, but {doubt}, and no other run tells which is at fault"));
         }
-        let (from, to) = (short(from), short(to));
-        let reason = match first.branch.as_ref().filter(|_| self.nearby.came_from_base) {
-            Some(base) => format!(
-                "{base} has failed in this way since its commit {to}, so the fault is there and not in this change. Fix {base}."
-            ),
-            None if from == to => {
-                "the base branch moved, and the merge with it broke the job. Merge it in, and fix that.".to_owned()
-            }
-            None => format!(
-                "the job passed on {from} and has failed since {to}, and no recorded version explains it. Fix it."
-            ),
-        };
+        (Blame::Code, self.reason_for_code(short(from), short(to)))
+    }
+
+    /// Says why a commit is blamed. The job passed on the commit `good`, and first failed on `bad`.
+    fn reason_for_code(&self, good: &str, bad: &str) -> String {
         let coincident = Vec::from_iter(self.weighed.iter().filter(|change| change.is_cleared_by_fix));
-        if coincident.is_empty() {
-            return (Blame::Code, reason);
-        }
-        let reason = format!(
-            "the job began to fail with commit {to}, and a later commit fixed it. {} changed at the same time, but stayed.",
-            listed(&coincident)
+        let raised = Vec::from_iter(
+            self.weighed.iter().filter(|change| change.began_on_one_branch && change.contradictions() == 0),
         );
-        (Blame::Code, reason)
-    }
-
-    /// Returns the unbroken row of failures on the job's branch that the job is part of.
-    fn streak(&self) -> Vec<&Run> {
-        let own = self.nearby.own();
-        let runs = Vec::from_iter(self.nearby.of_own_job().filter(|run| run.branch == own.branch));
-        let has_own = |part: &&[&Run]| part.iter().any(|run| run.outline.id == own.outline.id);
-        runs.split(|run| !run.has_failed).find(has_own).unwrap_or_default().to_vec()
-    }
-
-    /// Returns true if the job's branch has failed repeatedly, while meanwhile others passed and none failed.
-    fn is_confined_to_branch(&self) -> bool {
-        let [first, .., last] = self.streak()[..] else { return false };
-        let period = first.outline.created..last.outline.created;
-        let meanwhile =
-            self.nearby.of_own_job().filter(|run| run.branch != first.branch && period.contains(&run.outline.created));
-        meanwhile.clone().next().is_some() && meanwhile.clone().all(|run| !run.has_failed)
-    }
-
-    /// Returns true if the job has passed on its own code, or on other code that failed in this way at the same time.
-    fn has_passed_on_same_code(&self) -> bool {
-        self.nearby.of_own_job().any(|run| self.is_of_same_period(run) && self.has_both_outcomes(run))
-    }
-
-    fn failures_on(&self, code: usize) -> usize {
-        self.nearby.of_own_job().filter(|run| run.has_failed && run.code == code).count()
-    }
-
-    /// Counts the commits on which a nearby failure of this kind was followed by a pass with the same versions.
-    fn cures(&self) -> usize {
-        HashSet::from_iter(self.cured_failures().map(|run| run.code)).len()
-    }
-
-    fn cured_failures(&self) -> impl Iterator<Item = &Run> {
-        let failures =
-            self.nearby.runs.iter().filter(|run| run.outline.signature.is_some() && self.has_both_outcomes(run));
-        failures.filter(|run| self.history.later_pass(&run.outline).is_some())
-    }
-
-    /// Returns true for a failed run whose job has also passed on the same code.
-    fn has_both_outcomes(&self, run: &Run) -> bool {
-        run.has_failed
-            && self.nearby.runs.iter().any(|other| !other.has_failed && (other.job, other.code) == (run.job, run.code))
-    }
-
-    /// Returns true if a run lies between the start of the failure and this job, or close to either.
-    fn is_of_same_period(&self, run: &Run) -> bool {
-        (self.nearby.first_failure.created - SIMULTANEOUS..=self.job.created + SIMULTANEOUS)
-            .contains(&run.outline.created)
-    }
-
-    /// Returns true if the job has passed since, on its own branch or on a trunk.
-    fn has_ended(&self) -> bool {
-        let mut later = self.nearby.of_own_job().filter(|run| run.outline.created > self.job.created);
-        later.any(|run| !run.has_failed && (run.branch == self.nearby.own().branch || run.is_on_trunk))
+        if !coincident.is_empty() {
+            let changed = listed(&coincident);
+            return format!(
+                "the job began to fail with commit {bad}, and a later commit fixed it. {changed} changed at the same time, but stayed."
+            );
+        } else if let Some(base) = self.nearby.first_failure.branch.as_ref().filter(|_| self.nearby.came_from_base) {
+            return format!(
+                "{base} has failed in this way since its commit {bad}, so the fault is there and not in this change. Fix {base}."
+            );
+        } else if good == bad {
+            return "the base branch moved, and the merge with it broke the job. Merge it in, and fix that.".to_owned();
+        }
+        let versions = if raised.is_empty() {
+            "no recorded version explains it".to_owned()
+        } else {
+            format!("only this branch has the new {}", listed(&raised))
+        };
+        let advice = if self.has_passed_since_on_branch() { "A later commit passes." } else { "Fix it." };
+        format!("the job passes on {good} and began to fail with {bad}, and {versions}. {advice}")
     }
 }
 

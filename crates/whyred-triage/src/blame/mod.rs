@@ -2,8 +2,10 @@
 //!
 //! `nearby` loads the runs around the start of the failure. `commit_fit` measures how well one bad commit explains
 //! them, and `weighing` how well each changed version does. `naming` finds the changes that the excerpt names, and
-//! `spread` the other repositories that began to fail at the same time. `decision` draws the conclusion.
+//! `spread` the other repositories that began to fail at the same time. `decision` draws the conclusion
+//! from the `case` that holds all of this.
 
+mod case;
 mod change;
 mod commit_fit;
 mod decision;
@@ -61,7 +63,7 @@ impl History<'_> {
         let nearby = Nearby::load(self, &job, pass);
         let spread = self.spread(&nearby.first_failure);
         let weighed = weighing::weigh_all(&differences, &own, diagnosis, &nearby, &spread);
-        let case = decision::Case {
+        let case = case::Case {
             history: self,
             job: &job,
             diagnosis,

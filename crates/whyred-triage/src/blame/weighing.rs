@@ -34,7 +34,7 @@ pub(super) struct Weighed<'v> {
     /// True if the only thing that speaks against it is that a later commit ended the failure.
     pub(super) is_cleared_by_fix: bool,
     /// True if one branch had it while others still ran with the old version, so that this branch's commits brought it.
-    began_on_one_branch: bool,
+    pub(super) began_on_one_branch: bool,
     /// For each nearby run, true if it had the new version. It is None if the log does not say.
     exposure: Vec<Option<bool>>,
     /// The runs with the new and with the old version.
@@ -72,7 +72,11 @@ pub(super) fn weigh_all<'v>(
             && (diagnosis.symptom.is_none() || change.beats_outage(nearby));
         // Most failures that a commit ends were begun by one, unless something points at the change.
         let is_open = change.contradictions() == 0 && !change.began_on_one_branch;
-        change.is_cleared_by_fix = is_open && change.possible_fixes > 0 && !change.is_named && commit_fits;
+        change.is_cleared_by_fix = is_open
+            && change.possible_fixes > 0
+            && !change.is_named
+            && commit_fits
+            && !excerpt.tells_of_something_gone();
         change.is_tied_with_commit = is_open && !change.is_cleared_by_fix;
         weighed.push(change);
     }
@@ -172,22 +176,12 @@ impl<'v> Weighed<'v> {
         let with_new = spread.first_failures.iter().filter(|(_, versions)| has_new(versions)).count();
         // Another repository that began to fail in this way without the new version has another cause in common.
         let has_common_cause = spread.first_failures.len() - with_new > with_new && spread.simultaneous() > 0;
-        let elsewhere = with_new + 2 * usize::from(self.ended_with_return(nearby));
         // Siblings repeat each other's evidence, so one job must have enough by itself.
         let of_job = |job| CommitFit::of(&Vec::from_iter(known.iter().copied().filter(|run| run.job == job))).misfit();
         let jobs: HashSet<usize> = known.iter().map(|run| run.job).collect();
         !has_common_cause
-            && jobs.into_iter().any(|job| of_job(job) + elsewhere >= 2)
-            && CommitFit::of(&known).misfit() + elsewhere >= 2 * self.contradictions() + 2
-    }
-
-    /// Returns true if the failure ended on a trunk just as the old version came back, and began there without a branch
-    /// of its own having tried the new one. That is how a pin looks.
-    fn ended_with_return(&self, nearby: &Nearby) -> bool {
-        let runs = nearby.runs.iter().zip(self.exposure.iter().copied()).filter(|(run, _)| run.job == 0);
-        let after_failure = runs.filter(|(run, _)| run.is_on_trunk).skip_while(|(run, _)| !run.has_failed);
-        let first_pass = after_failure.skip_while(|(run, _)| run.has_failed).map(|(_, side)| side).next();
-        first_pass == Some(Some(false)) && self.difference.kind != ChangeKind::Image && !self.began_on_one_branch
+            && jobs.into_iter().any(|job| of_job(job) + with_new >= 2)
+            && CommitFit::of(&known).misfit() + with_new >= 2 * self.contradictions() + 2
     }
 
     /// Returns true if runs with the old version kept passing between the failures, which they would not in an outage.

@@ -154,7 +154,7 @@ impl<E> Comparer<'_, E> {
                         );
                         if noise.is_verdict { Novelty::Verdict } else { Novelty::Noise }
                     }
-                    Some(None) if NOISE.warning.is_match(text) => Novelty::New,
+                    Some(None) if NOISE.is_trouble(text) => Novelty::New,
                     Some(None) if is_about_versions || tests.is_untroubled_test(body) => Novelty::Old,
                     Some(None) => Novelty::New,
                 };

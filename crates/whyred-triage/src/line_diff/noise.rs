@@ -39,9 +39,13 @@ pub(super) static NOISE: LazyLock<NoiseRules> =
     LazyLock::new(|| toml::from_str(include_str!("../../rules/noise.toml")).expect("tested"));
 
 impl NoiseRules {
+    /// Returns true for a line with a warning or an error, even if that is glued to progress.
+    pub(super) fn is_trouble(&self, line: &str) -> bool {
+        self.warning.is_match(line) || self.trouble.is_match(line)
+    }
+
     pub(super) fn find(&self, line: &str) -> Option<&Noise> {
-        let is_trouble = || self.warning.is_match(line) || self.trouble.is_match(line);
-        self.noise.iter().find(|noise| noise.pattern.is_match(line) && (noise.is_verdict || !is_trouble()))
+        self.noise.iter().find(|noise| noise.pattern.is_match(line) && (noise.is_verdict || !self.is_trouble(line)))
     }
 }
 

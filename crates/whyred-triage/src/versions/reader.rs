@@ -77,6 +77,8 @@ impl VersionReader {
         }
         let Some(rule) = TABLE.find(line, &mut self.scratch) else { return false };
         match rule.heading_in(line) {
+            // A line between a heading and its row can look like another rule's heading.
+            Some(_) if self.open.as_ref().is_some_and(|open| !open.has_rows && !std::ptr::eq(open.rule, rule)) => {}
             Some(text) => {
                 self.close_heading();
                 self.open =
