@@ -143,8 +143,7 @@ fn excerpts_agree_with_the_labelled_logs() {
 
 /// Returns the numbers in the row of a scoring tool's table that has this label.
 fn scores(tool: &str, input: &std::path::Path) -> impl Fn(&str) -> Vec<f64> + use<> {
-    let output =
-        Command::new("python3").arg(shared().join("tools").join(tool)).arg(input).arg(binary()).output().unwrap();
+    let output = Command::new("python3").arg(shared("tools").join(tool)).arg(input).arg(binary()).output().unwrap();
     let table = String::from_utf8(output.stdout).unwrap();
     move |label| {
         let row =

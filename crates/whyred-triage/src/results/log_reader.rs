@@ -49,7 +49,7 @@ struct StepReader<'t, 'c> {
 
 /// Returns the sessions in a log in order, and false if the log has too many results for all to be read.
 ///
-/// `also` gets each line of the log without its prefix, so that other readers need no sweep of their own.
+/// `also` gets each line that is no result, without its prefix, so that other readers need no sweep of their own.
 pub(super) fn sessions<L: LogText>(
     table: &RunnerTable,
     job: &Job,
@@ -68,8 +68,9 @@ pub(super) fn sessions<L: LogText>(
         let mut reader = StepReader::new(table, &mut classifier, &mut lines_left);
         log.visit(lines, &mut |_, text| {
             let line = prefix::body(prefix.strip(normalize_line(text)));
-            also(line);
-            reader.read(line);
+            if !reader.read(line) {
+                also(line);
+            }
         })?;
         let finished = |open: OpenSession| {
             let runner = &table.runners[open.runner];
@@ -128,17 +129,23 @@ impl<'t, 'c> StepReader<'t, 'c> {
         }
     }
 
-    fn read(&mut self, line: &str) {
+    /// Takes the step's next line. Returns true if it gives the result of a test.
+    fn read(&mut self, line: &str) -> bool {
         if line.is_empty() || *self.lines_left == 0 || std::mem::take(&mut self.skips_next) {
-            return;
+            return false;
         }
         let active = self.active.map(|position| self.sessions[position].runner);
-        let Some(found) = self.classifier.classify(line, active) else { return self.headings.observe(line) };
+        let Some(found) = self.classifier.classify(line, active) else {
+            self.headings.observe(line);
+            return false;
+        };
+        let is_result = found.spec.is == Kind::Result;
         let is_quoted = self.wrapper.is_some_and(|wrapper| self.sessions[wrapper].runner != found.runner);
         if !is_quoted {
             *self.lines_left -= 1;
             self.take(found, line.len() - line.trim_start_matches(' ').len());
         }
+        is_result
     }
 
     fn take(&mut self, RunnerLine { runner: index, spec, mut event }: RunnerLine<'t>, indent: usize) {

@@ -49,7 +49,7 @@ pub fn may_have_tests(job: &Job) -> bool {
 
 impl JobTests {
     /// Reads the results from the job's reports and its log. A report has the say on a test's duration, and on its
-    /// name unless the log has more of it. `also` gets each line of the log, without its prefix.
+    /// name unless the log has more of it. `also` gets the log's other lines, without their prefix.
     pub(crate) fn read<L: LogText>(
         rules: &Rules,
         job: &Job,
