@@ -43,18 +43,14 @@ impl Case<'_> {
         let suspects = Vec::from_iter(self.weighed.iter().filter(|change| change.explains_failure));
         let (first, others) = suspects.split_first()?;
         let rivals = Vec::from_iter(others.iter().copied().filter(|other| other.goes_with(first)));
-        let doubt = if rivals.is_empty() {
-            String::new()
-        } else {
-            format!(" The runs cannot tell it apart from {}.", listed(&rivals))
+        let advice = match rivals[..] {
+            [] => "Pin it, or adapt to it.".to_owned(),
+            _ => format!("The runs cannot tell it apart from {}, so pin one at a time.", listed(&rivals)),
         };
         let evidence = first.evidence().unwrap_or_default();
         Some((
             Blame::Environment,
-            format!(
-                "{}, and the commit is not at fault: the job {evidence}.{doubt} Pin it, or adapt to it.",
-                described(first)
-            ),
+            format!("{}, and the commit is not at fault: the job {evidence}. {advice}", described(first)),
         ))
     }
 

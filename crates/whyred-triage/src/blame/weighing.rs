@@ -14,7 +14,7 @@ use super::commit_fit::CommitFit;
 use super::fisher::{Tally, one_sided_p};
 use super::naming::Excerpt;
 use super::nearby::{Nearby, Run};
-use super::spread::Spread;
+use super::spread::{SIMULTANEOUS, Spread};
 use crate::versions::Difference;
 use crate::wording::count;
 
@@ -69,7 +69,7 @@ pub(super) fn weigh_all<'v>(
         change.is_named = excerpt.names(&difference);
         change.explains_failure = change.p <= threshold * (1.0 + 1e-9)
             && change.beats_commit(nearby, spread)
-            && (diagnosis.symptom.is_none() || change.beats_outage(nearby));
+            && (!(diagnosis.symptom.is_some() || change.looks_like_outage(nearby)) || change.beats_outage(nearby));
         // Most failures that a commit ends were begun by one, unless something points at the change.
         let is_open = change.contradictions() == 0 && !change.began_on_one_branch;
         change.is_cleared_by_fix = is_open
@@ -182,6 +182,14 @@ impl<'v> Weighed<'v> {
         !has_common_cause
             && jobs.into_iter().any(|job| of_job(job) + with_new >= 2)
             && CommitFit::of(&known).misfit() + with_new >= 2 * self.contradictions() + 2
+    }
+
+    /// Returns true if the failure was over within hours although the version stayed, and nothing names the version.
+    fn looks_like_outage(&self, nearby: &Nearby) -> bool {
+        let is_brief = |last: &Run| last.outline.created - nearby.first_failure.created <= SIMULTANEOUS;
+        self.possible_fixes > 0
+            && !self.is_named
+            && nearby.runs.iter().rfind(|run| run.has_failed).is_some_and(is_brief)
     }
 
     /// Returns true if runs with the old version kept passing between the failures, which they would not in an outage.
