@@ -1,4 +1,4 @@
-//! Takes a file all the way: through its reader, into jobs, and to their diagnoses.
+//! Takes a file all the way: through its reader, into jobs, and to their diagnoses, versions and comparisons.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use whyred_formats::{Outcome, Reader, Safeguards, Sink, SinkError};
-use whyred_model::{Digest, Facts, Job, JobId, PackedTests, Record, cluster, line, log_contains};
-use whyred_triage::{Examination, LogText, Related, Rules, examine};
+use whyred_model::{Digest, Facts, Job, JobId, PackedTests, Record, VersionList, cluster, line, log_contains};
+use whyred_triage::{Examination, LogText, Related, Rules, compare_logs, examine};
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| Rules::new(Vec::new()).unwrap());
 
@@ -33,8 +33,14 @@ pub fn read(bytes: &[u8]) {
         let log =
             Log(job.log.iter().flat_map(|log| &log.chunks).flat_map(|chunk| kept.chunks[chunk].clone()).collect());
         assert_eq!(job.log.as_ref().map_or(0, |log| log.lines), line::split(&log.0).count() as u64);
-        let Ok(Examination { diagnosis, tests }) = examine(&RULES, &job, &log, &Related::default());
+        let Ok(Examination { diagnosis, tests, versions }) = examine(&RULES, &job, &log, &Related::default());
         assert_eq!(PackedTests::new(&tests).unpack().unwrap(), tests);
+        for (list, packet) in versions.0.iter().zip(versions.packets()) {
+            assert_eq!(VersionList::unpack(&packet).unwrap(), **list);
+        }
+        // A log has no line that it lacks.
+        let Ok(comparison) = compare_logs(&RULES, (&job, &log), (&job, &log), &|| Ok(()));
+        assert!(comparison.new_lines.is_empty() && comparison.missing_lines.is_empty(), "{comparison:?}");
         whyred_query::columns(&job.with_diagnosis(diagnosis));
     }
 }

@@ -85,7 +85,9 @@ def prepare_python(setting: Setting) -> None:
     # The project's build backend hands over a finished wheel, so that nothing else has to be installed.
     file, content = wheel("widgets", setting.own_version, "Requires-Dist: gear\nRequires-Dist: spring\n")
     write(setting.project / file, content)
-    backend = f"import shutil\ndef build_wheel(folder, *rest, **more):\n shutil.copy({file!r}, folder)\n return {file!r}\n"
+    backend = (
+        f"import shutil\ndef build_wheel(folder, *rest, **more):\n shutil.copy({file!r}, folder)\n return {file!r}\n"
+    )
     write(setting.project / "backend.py", backend)
     manifest = f"""
         [project]
@@ -152,7 +154,13 @@ def cargo(setting: Setting) -> str:
     for name, version in setting.packages.items():
         content = tarred({f"{name}-{version}/Cargo.toml": manifest(name, version), f"{name}-{version}/src/lib.rs": ""})
         write(setting.registry / "crates" / name / version / "download", content)
-        entry = {"name": name, "vers": version, "deps": [], "features": {}, "cksum": hashlib.sha256(content).hexdigest()}
+        entry = {
+            "name": name,
+            "vers": version,
+            "deps": [],
+            "features": {},
+            "cksum": hashlib.sha256(content).hexdigest(),
+        }
         write(setting.registry / name[:2] / name[2:4] / name, json.dumps(entry))
     dependencies = '[dependencies]\ngear = "1"\nspring = "2"\n'
     write(setting.project / "Cargo.toml", manifest("widgets", setting.own_version) + dependencies)
@@ -222,7 +230,9 @@ def record(prepare: Callable[[Setting], str], own_version: str, gear: str) -> st
         managers = {"RUSTUP_HOME": ".rustup", "PYENV_ROOT": ".pyenv"}
         variables = {name: os.environ.get(name, str(Path.home() / folder)) for name, folder in managers.items()}
         variables |= {"HOME": home, "PATH": os.environ["PATH"], "LANG": "C.UTF-8", "CI": "true"}
-        done = subprocess.run(f"({command}) 2>&1", shell=True, cwd=project, env=variables, stdout=subprocess.PIPE)
+        done = subprocess.run(
+            f"({command}) 2>&1", shell=True, cwd=project, env=variables, stdout=subprocess.PIPE, check=False
+        )
         server.shutdown()
         output = done.stdout.decode().replace(home, "/home/ci").replace(str(Path.home()) + "/.", "/home/ci/.")
         if done.returncode != 0:
