@@ -38,7 +38,7 @@ pub fn read(bytes: &[u8]) {
         for (list, packet) in versions.0.iter().zip(versions.packets()) {
             assert_eq!(VersionList::unpack(&packet).unwrap(), **list);
         }
-        // A log has no line that it lacks.
+        // A log that is compared with itself has no new or missing lines.
         let Ok(comparison) = compare_logs(&RULES, (&job, &log), (&job, &log), &|| Ok(()));
         assert!(comparison.new_lines.is_empty() && comparison.missing_lines.is_empty(), "{comparison:?}");
         whyred_query::columns(&job.with_diagnosis(diagnosis));

@@ -67,9 +67,10 @@ pub(super) fn weigh_all<'v>(
     for &difference in differences {
         let mut change = Weighed::new(difference, own, nearby);
         change.is_named = excerpt.names(&difference);
+        let may_be_outage = diagnosis.symptom.is_some() || change.looks_like_outage(nearby);
         change.explains_failure = change.p <= threshold * (1.0 + 1e-9)
             && change.beats_commit(nearby, spread)
-            && (!(diagnosis.symptom.is_some() || change.looks_like_outage(nearby)) || change.beats_outage(nearby));
+            && (!may_be_outage || change.beats_outage(nearby));
         // Most failures that a commit ends were begun by one, unless something points at the change.
         let is_open = change.contradictions() == 0 && !change.began_on_one_branch;
         change.is_cleared_by_fix = is_open
