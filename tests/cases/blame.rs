@@ -183,6 +183,23 @@ fn a_host_that_only_one_branch_cannot_find_is_that_branchs_fault() {
 }
 
 #[test]
+fn a_host_that_is_not_found_on_a_new_commit_may_be_mistyped() {
+    let blame_after = |runs: Vec<Run>| last_failure(&after_ten_passes(runs))["blame"].take();
+    for error in [NO_HOST, "npm error getaddrinfo ENOTFOUND registry.example.com"] {
+        assert_eq!(blame_after(vec![Run::at(10, 10).failing(error)]), "unknown", "{error}");
+        assert_eq!(
+            blame_after(Vec::from_iter((10..14).map(|hour| Run::at(hour, hour as u32).failing(error)))),
+            "unknown"
+        );
+        // The same commit has found the host, before the failure or after it.
+        assert_eq!(blame_after(vec![Run::at(10, 9).failing(error)]), "infrastructure", "{error}");
+        assert_eq!(blame_after(vec![Run::at(10, 10).failing(error), Run::at(11, 10)]), "infrastructure", "{error}");
+    }
+    let reset = "curl: (56) Recv failure: Connection reset by peer";
+    assert_eq!(blame_after(vec![Run::at(10, 10).failing(reset)]), "infrastructure");
+}
+
+#[test]
 fn a_failure_that_re_runs_have_cured_is_infrastructure_unless_it_is_a_test() {
     let history =
         |error| after_ten_passes([Run::at(10, 10).failing(error), Run::at(11, 10), Run::at(40, 11).failing(error)]);

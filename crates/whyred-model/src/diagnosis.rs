@@ -89,6 +89,8 @@ pub struct Symptom {
     pub is_conclusive: bool,
     /// False if the sign is only that time or memory ran out.
     pub is_about_a_service: bool,
+    /// True if one of the job's own steps did not find a host name, which a commit may have mistyped.
+    pub host_may_be_mistyped: bool,
 }
 
 /// A base comparison says how a job's faults compare with those of the same job on the base branch.

@@ -1,7 +1,7 @@
 //! Decides whose fault a failure is. The strongest evidence is tried first, and doubt gives `unknown`.
 
 use foldhash::HashSet;
-use whyred_model::{Blame, Class};
+use whyred_model::{Blame, Class, Symptom};
 
 use super::case::Case;
 use super::change::{Change, short};
@@ -55,13 +55,16 @@ impl Case<'_> {
     }
 
     fn by_symptom(&self) -> Option<Decision> {
-        let symptom = &self.diagnosis.symptom.as_ref().filter(|symptom| symptom.is_conclusive)?.text;
+        let Symptom { text: symptom, host_may_be_mistyped, .. } =
+            self.diagnosis.symptom.as_ref().filter(|symptom| symptom.is_conclusive)?;
         let streak = self.streak();
         let is_confined = self.is_confined_to_branch();
         // Where no pass is stored, any failures seem to come in a row.
         let is_steady = self.pass.is_some() && streak.len() >= STEADY_RUNS && (is_confined || lasts_long(&streak));
         if !is_steady || self.cures() > 0 {
-            return Some((Blame::Infrastructure, format!("{symptom}. Run it again.")));
+            // Only other runs can tell an outage from a host name that a new commit has mistyped.
+            let may_be_commit = *host_may_be_mistyped && self.pass.is_some() && !self.has_passed_on_same_code();
+            return (!may_be_commit).then(|| (Blame::Infrastructure, format!("{symptom}. Run it again.")));
         }
         let runs = count(streak.len() as u64, "run");
         Some(if is_confined && !self.has_passed_on_same_code() {

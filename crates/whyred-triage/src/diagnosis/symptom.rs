@@ -23,6 +23,7 @@ const BYTES_OF_LINE: usize = 1000;
 struct Table {
     assertion: Pattern,
     own_doing: Pattern,
+    unknown_host: Pattern,
     provider_steps: Pattern,
     symptoms: Vec<SymptomRule>,
 }
@@ -80,7 +81,8 @@ pub(super) fn find<L: LogText>(job: &Job, diagnosis: &Diagnosis, log: &L) -> Res
                 Strength::Weak => false,
             };
             if is_strong && !TABLE.own_doing.is_match(text) && !is_of_code {
-                return Ok(Some(rule.symptom(true)));
+                let host_may_be_mistyped = !is_in_provider_step && TABLE.unknown_host.is_match(text);
+                return Ok(Some(Symptom { host_may_be_mistyped, ..rule.symptom(true) }));
             }
             if *is_in_fault || diagnosis.generic {
                 weak = weak.or(Some(rule.symptom(false)));
@@ -111,6 +113,7 @@ fn of_class(class: Class, is_in_provider_step: bool) -> Option<Symptom> {
         text: text.to_owned(),
         is_conclusive,
         is_about_a_service: !matches!(class, Class::Timeout | Class::Memory),
+        host_may_be_mistyped: false,
     })
 }
 
@@ -147,7 +150,7 @@ fn lines_to_read<L: LogText>(job: &Job, diagnosis: &Diagnosis, log: &L) -> Resul
 
 impl SymptomRule {
     fn symptom(&self, is_conclusive: bool) -> Symptom {
-        Symptom { text: self.text.clone(), is_conclusive, is_about_a_service: true }
+        Symptom { text: self.text.clone(), is_conclusive, is_about_a_service: true, host_may_be_mistyped: false }
     }
 }
 
