@@ -199,4 +199,22 @@ pub(super) mod tests {
         }
         assert!(wrong.is_empty(), "{wrong:#?}");
     }
+
+    #[test]
+    fn a_local_file_is_the_project_unless_another_package_needs_it() {
+        for (line, is_own) in [
+            ("Processing ./dist/my_widgets-0.2.0-py3-none-any.whl", true),
+            ("Processing ./my_widgets-0.2.0-py3-none-any.whl", true),
+            ("Processing ./my wheels/my-widgets-0.2.0.tar.gz", true),
+            (r"Processing d:\a\repaired_wheel\my_widgets-0.2.0-cp312-cp312-win_amd64.whl", true),
+            ("Processing ./wheelhouse/my_widgets-0.2.0-py3-none-any.whl (from my-widgets==0.2.0)", true),
+            ("Processing ./dist/my_widgets-0.2.0-py3-none-any.whl (from shop==1.0)", false),
+            ("Processing ./links/my_widgets-0.2.0-py3-none-any.whl (from -r ./ci/all.txt (line 1))", false),
+            ("Processing /root/.cache/pip/wheels/13/90/db/290ab3/my_widgets-0.2.0-py3-none-any.whl", false),
+            ("Processing my-widgets-0.2.0.tar.gz", false),
+        ] {
+            let versions = read(&format!("{line}\nSuccessfully installed my-widgets-0.2.0"));
+            assert_eq!(versions.0.is_empty(), is_own, "{line}");
+        }
+    }
 }

@@ -40,7 +40,8 @@ pub(super) enum Names {
 /// One kind of line.
 ///
 /// The groups `name` and `version` of its pattern give a version. The group `old` gives a version that is thereby
-/// removed. If the group `own` matches, the name is that of the project itself.
+/// removed. If the group `own` matches, the name is that of the project itself. If the group `needed_by` has another
+/// name, the line is about a dependency of that one, and says nothing.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct VersionRule {
@@ -75,7 +76,7 @@ pub(super) enum Meaning {
     Installed,
     /// It came from a registry. Its last version counts if none gets installed, as when its build fails.
     Fetched,
-    /// It was built from source. Unless it was fetched, it is the project itself.
+    /// It was built from source, or taken from a local file. Unless it was fetched, it is the project itself.
     Built,
     /// It is the project itself.
     Own,

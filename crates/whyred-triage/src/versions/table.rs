@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use regex::bytes::Captures;
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::{Anchored, Input};
+use whyred_model::is_same_name;
 
 use super::rule::{RuleFile, Source, VersionRule};
 use crate::pattern::{Pattern, anchored_dfa};
@@ -107,10 +108,15 @@ impl VersionTable {
     /// Returns what a line says, or None if the rule's pattern does not match it.
     pub(super) fn mentions(&self, rule: &CompiledRule, line: &str, heading: &str) -> Option<Vec<Mention>> {
         let groups = rule.pattern.regex().captures(line.as_bytes())?;
+        let names = self.sources[rule.source].1.names;
         let mention = |groups: Captures<'_>| {
             let name = text(&groups, "name", rule.spec.name.as_deref(), heading);
             let version = text(&groups, "version", rule.spec.version.as_deref(), heading);
-            let (name, version) = self.sources[rule.source].1.names.normalize(name, version);
+            let (name, version) = names.normalize(name, version);
+            let needed_by = text(&groups, "needed_by", None, heading);
+            if !needed_by.is_empty() && !is_same_name(&needed_by, &name) {
+                return None;
+            }
             let old = text(&groups, "old", None, heading);
             let is_real = !name.is_empty() && [&name, &version, &old].iter().all(|text| text.len() <= MAX_TEXT_BYTES);
             let is_own = groups.name("own").is_some();
