@@ -102,8 +102,9 @@ fn how_a_failure_ended_does_not_settle_whether_the_commit_or_a_version_began_it(
     };
     // A revert brings the old version back, as a pin does.
     assert_eq!(answer(&history(TEST_FAILURE, "numpy-2.1.3 six-1.16.0")), ["unknown"]);
+    // A commit that adapts to the version keeps it, as one that fixes the code does.
     assert_eq!(answer(&history("./check: line 3: svn: command not found", NEW_NUMPY)), ["unknown"]);
-    assert_eq!(answer(&history(TEST_FAILURE, NEW_NUMPY)), ["code", "commit"]);
+    assert_eq!(answer(&history(TEST_FAILURE, NEW_NUMPY)), ["unknown"]);
 }
 
 #[test]

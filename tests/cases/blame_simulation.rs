@@ -233,10 +233,10 @@ fn the_planted_cause_is_found_and_a_commit_is_never_excused() {
     assert!(score.right * 100 >= 95 * score.total(), "{score:?}");
 }
 
-/// If every run has the newest commit of main, a version that arrives with a commit cannot be told apart from it. If
-/// another commit then ends the failure, the first is blamed.
+/// If every run has the newest commit of main, a version that arrives with a commit cannot be told apart from it, so
+/// many answers are `unknown`.
 #[test]
 fn with_main_alone_few_answers_are_wrong() {
     let score = score(false);
-    assert!(score.wrong * 100 <= 10 * score.total(), "{score:?}");
+    assert!(score.wrong * 100 <= 2 * score.total(), "{score:?}");
 }

@@ -205,16 +205,10 @@ impl Case<'_> {
 
     /// Says why a commit is blamed. The job passed on the commit `good`, and first failed on `bad`.
     fn reason_for_code(&self, good: &str, bad: &str) -> String {
-        let coincident = Vec::from_iter(self.weighed.iter().filter(|change| change.is_cleared_by_fix));
         let raised = Vec::from_iter(
             self.weighed.iter().filter(|change| change.began_on_one_branch && change.contradictions() == 0),
         );
-        if !coincident.is_empty() {
-            let changed = listed(&coincident);
-            return format!(
-                "the job began to fail with commit {bad}, and a later commit fixed it. {changed} changed at the same time, but stayed."
-            );
-        } else if let Some(base) = self.nearby.first_failure.branch.as_ref().filter(|_| self.nearby.came_from_base) {
+        if let Some(base) = self.nearby.first_failure.branch.as_ref().filter(|_| self.nearby.came_from_base) {
             return format!(
                 "{base} has failed in this way since its commit {bad}, so the fault is there and not in this change. Fix {base}."
             );

@@ -17,22 +17,6 @@ const EVERYDAY_WORDS: &str = "\
 /// Programs that run tests, and so are in the stack of any failure.
 const TEST_RUNNERS: [&str; 9] = ["pytest", "pluggy", "jest", "vitest", "mocha", "rspec", "junit", "tox", "tokio"];
 
-/// The words with which errors say that something is not there.
-const GONE: [&str; 12] = [
-    "not found",
-    "no such file",
-    "not recognized",
-    "no module named",
-    "cannot import",
-    "cannot find",
-    "could not find",
-    "has no attribute",
-    "unexpected keyword",
-    "is not a function",
-    "deprecated",
-    "was removed",
-];
-
 /// The text of an excerpt, in lower case and with `_` for `-`.
 pub(super) struct Excerpt(String);
 
@@ -41,11 +25,6 @@ impl Excerpt {
         let lines = diagnosis.excerpt.iter().map(|line| line.text.as_str()).chain([diagnosis.title.as_str()]);
         // Without a clear error, the excerpt is only the last that the job printed.
         Self(if diagnosis.generic { String::new() } else { plain(&Vec::from_iter(lines).join("\n")) })
-    }
-
-    /// Returns true if the error is of the kind that a new version gives by removing or renaming something.
-    pub(super) fn tells_of_something_gone(&self) -> bool {
-        GONE.iter().any(|words| self.0.contains(words))
     }
 
     pub(super) fn names(&self, difference: &Difference<'_>) -> bool {

@@ -31,8 +31,6 @@ pub(super) struct Weighed<'v> {
     pub(super) is_named: bool,
     /// True if no run speaks against it, and it did not come with the commit.
     pub(super) is_tied_with_commit: bool,
-    /// True if the only thing that speaks against it is that a later commit ended the failure.
-    pub(super) is_cleared_by_fix: bool,
     /// True if one branch had it while others still ran with the old version, so that this branch's commits brought it.
     pub(super) began_on_one_branch: bool,
     /// For each nearby run, true if it had the new version. It is None if the log does not say.
@@ -62,7 +60,6 @@ pub(super) fn weigh_all<'v>(
     let excerpt = Excerpt::of(diagnosis);
     // Each run that brought new versions was a chance for a coincidence (Bonferroni's correction).
     let threshold = SIGNIFICANCE / runs_with_new_versions(nearby).max(1) as f64;
-    let commit_fits = CommitFit::of(&Vec::from_iter(&nearby.runs)).misfit() == 0;
     let mut weighed = Vec::new();
     for &difference in differences {
         let mut change = Weighed::new(difference, own, nearby);
@@ -71,14 +68,7 @@ pub(super) fn weigh_all<'v>(
         change.explains_failure = change.p <= threshold * (1.0 + 1e-9)
             && change.beats_commit(nearby, spread)
             && (!may_be_outage || change.beats_outage(nearby));
-        // Most failures that a commit ends were begun by one, unless something points at the change.
-        let is_open = change.contradictions() == 0 && !change.began_on_one_branch;
-        change.is_cleared_by_fix = is_open
-            && change.possible_fixes > 0
-            && !change.is_named
-            && commit_fits
-            && !excerpt.tells_of_something_gone();
-        change.is_tied_with_commit = is_open && !change.is_cleared_by_fix;
+        change.is_tied_with_commit = change.contradictions() == 0 && !change.began_on_one_branch;
         weighed.push(change);
     }
     let best = weighed.iter().filter(|change| change.explains_failure).min_by(|one, other| one.p.total_cmp(&other.p));
@@ -141,7 +131,6 @@ impl<'v> Weighed<'v> {
             explains_failure: false,
             is_named: false,
             is_tied_with_commit: false,
-            is_cleared_by_fix: false,
             began_on_one_branch,
             new,
             old,
