@@ -57,6 +57,10 @@ fn an_error_that_shares_its_line_with_noise_is_shown() {
         "Receiving objects:  45% (45/100)fatal: early EOF",
         "Downloading https://example.com/gear.tgz ... 404 Not Found",
         "Collecting results failed for shard 3",
+        "tests/test_a.py::test_x ValueError: bad shape",
+        "test gears::turns ... lost the socket",
+        "test_turns (gears.Tests) ... lost the socket",
+        "FAILED\u{a0}tests/test_a.py::test_x\u{a0}-\u{a0}bad\u{a0}shape",
     ];
     let scratch = Scratch::embedded();
     for error in errors {
@@ -66,6 +70,8 @@ fn an_error_that_shares_its_line_with_noise_is_shown() {
             [error]
         );
     }
+    scratch.write("failed.log", format!("{PASSED}tests/test_a.py::test_x \ntest gears::turns ...\n"));
+    scratch.run(&["diff", "passed.log", "failed.log"]).prints(&["No new lines"]);
 }
 
 #[test]

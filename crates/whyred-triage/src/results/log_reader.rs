@@ -148,7 +148,7 @@ impl<'t, 'c> StepReader<'t, 'c> {
         is_result
     }
 
-    fn take(&mut self, RunnerLine { runner: index, spec, mut event }: RunnerLine<'t>, indent: usize) {
+    fn take(&mut self, RunnerLine { runner: index, spec, mut event, .. }: RunnerLine<'t>, indent: usize) {
         let runner = &self.table.runners[index];
         match spec.is {
             Kind::Other => {}

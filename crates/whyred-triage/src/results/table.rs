@@ -50,6 +50,7 @@ pub(super) struct RunnerLine<'t> {
     pub(super) runner: usize,
     pub(super) spec: &'t LineSpec,
     pub(super) event: Event,
+    pub(super) pattern: &'t Pattern,
 }
 
 impl RunnerTable {
@@ -88,15 +89,15 @@ impl RunnerTable {
         Classifier { table: self, caches: self.caches.pull(|| (self.dfa.create_cache(), GroupCache::default())) }
     }
 
-    fn read(&self, rule: &LineRule, line: &str, places: &[Place]) -> RunnerLine<'_> {
+    fn read<'t>(&'t self, rule: &'t LineRule, line: &str, places: &[Place]) -> RunnerLine<'t> {
         let names = || rule.pattern.regex().capture_names().map(|name| name.unwrap_or_default().to_owned()).collect();
         let runner = &self.runners[rule.runner];
         let spec = &runner.lines[rule.line];
         let event = spec.event(runner, &Groups { line, names: rule.group_names.get_or_init(names), places });
-        RunnerLine { runner: rule.runner, spec, event }
+        RunnerLine { runner: rule.runner, spec, event, pattern: &rule.pattern }
     }
 
-    fn read_first<'t>(&'t self, rules: &[LineRule], line: &str) -> Option<RunnerLine<'t>> {
+    fn read_first<'t>(&'t self, rules: &'t [LineRule], line: &str) -> Option<RunnerLine<'t>> {
         let rule = rules.iter().find(|rule| rule.pattern.is_match(line))?;
         Some(self.read(rule, line, &groups::places(rule.pattern.regex(), line)))
     }
@@ -109,11 +110,13 @@ impl LineRule {
 }
 
 impl<'t> Classifier<'t> {
-    /// Returns true if the line reports a test that passed or was skipped, or one that starts.
+    /// Returns true if the line reports a test that passed or was skipped, or only says that one starts.
     pub(crate) fn is_untroubled_test(&mut self, line: &str) -> bool {
         self.classify(line, None).is_some_and(|found| match found.spec.is {
             Kind::Result => found.event.outcome.is_some_and(|outcome| outcome.ending() != TestOutcome::Failed),
-            kind => kind == Kind::Running,
+            // What a test prints first lands on the line that announces it.
+            Kind::Running => found.pattern.split_after(line).is_some_and(|(_, output)| output.trim().is_empty()),
+            _ => false,
         })
     }
 
