@@ -127,6 +127,8 @@ fn what_cannot_be_compared_is_named() {
     assert!(!shown.stdout.contains(['\x07', '\u{202e}']), "{shown:?}");
     scratch.write("mac.log", FAILED.repeat(3).replace('\n', "\r"));
     diff("passed.log", "mac.log").expect(0).prints(&["if its lines end in CR alone"]);
+    scratch.write("short.log", "Building\rerror: no gears\r");
+    diff("passed.log", "short.log").expect(0).prints(&["short.log: its lines end in CR alone"]);
     diff("passed.log", "empty.log").expect(2).complains(&["empty.log holds no log"]);
     diff("passed.log", "gone.log").expect(2).complains(&["gone.log"]);
     diff("passed.log", "gone").expect(2).complains(&["there is no file `gone`"]);

@@ -59,6 +59,11 @@ impl IngestReport {
         }
     }
 
+    /// Iterates over the warnings of all files that were read, each after the name of its file.
+    pub fn file_warnings(&self) -> impl Iterator<Item = String> {
+        self.files.iter().flat_map(|file| file.warnings.iter().map(|warning| format!("{}: {warning}", file.name)))
+    }
+
     /// Lists a file that was skipped or failed, and returns None. For a file that was read, it applies the options to
     /// the records, masks their secrets, and returns them with the file's report.
     pub(crate) fn receive(

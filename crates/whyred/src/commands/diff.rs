@@ -46,16 +46,18 @@ fn stored(id: &str, against: Option<&str>, settings: &Settings) -> Result<DiffRe
 /// Compares two files. Of two files with many jobs, it takes the one job that failed and its namesake.
 fn of_files(passed: &Path, failed: &Path, settings: &Settings) -> Result<DiffReply> {
     let rules = settings.rules()?;
-    let (mut before, mut after) = (jobs_in(passed, settings)?, jobs_in(failed, settings)?);
+    let mut notes = Vec::new();
+    let (mut before, mut after) = (jobs_in(passed, settings, &mut notes)?, jobs_in(failed, settings, &mut notes)?);
     let job = only_one(&mut after, failed, "failed", |job| job.summary.conclusion.is_red())?;
     let has_its_name = |other: &Job| other.summary.job == job.0.summary.job;
     let against = only_one(&mut before, passed, "have the name of the failed job", has_its_name)?;
-    let reply = diff_unstored(job, against, &rules).context("cannot read the logs back from a temporary file")?;
-    Ok(DiffReply { job: failed.display().to_string(), against: passed.display().to_string(), ..reply })
+    let mut reply = diff_unstored(job, against, &rules).context("cannot read the logs back from a temporary file")?;
+    notes.append(&mut reply.notes);
+    Ok(DiffReply { notes, job: failed.display().to_string(), against: passed.display().to_string(), ..reply })
 }
 
-/// Reads the jobs of a file that have a log.
-fn jobs_in(path: &Path, settings: &Settings) -> Result<Vec<(Job, BufferedLog)>> {
+/// Reads the jobs of a file that have a log, and adds the warnings about the file to `notes`.
+fn jobs_in(path: &Path, settings: &Settings, notes: &mut Vec<String>) -> Result<Vec<(Job, BufferedLog)>> {
     let safeguards = settings.safeguards(std::env::temp_dir())?;
     let options = IngestOptions::new(&[], &WorkflowFiles::new(), &safeguards.limits).map_err(anyhow::Error::msg)?;
     let mut ingester = MemoryIngester::new(options, safeguards);
@@ -65,6 +67,7 @@ fn jobs_in(path: &Path, settings: &Settings) -> Result<Vec<(Job, BufferedLog)>> 
     if let Some(file) = report.failed.first() {
         bail!("{}: {}", file.name, file.reason);
     }
+    notes.extend(report.file_warnings());
     jobs.retain(|(job, _)| job.log.as_ref().is_some_and(|log| log.lines > 0));
     ensure!(!jobs.is_empty(), "{} holds no log, or only an empty one", path.display());
     Ok(jobs)

@@ -58,8 +58,6 @@ fn explain_files(args: &ExplainArgs, settings: &Settings, output: &Output) -> Re
     }
     let mut reply = explain_unstored(jobs, &rules).context("cannot read the logs back from a temporary file")?;
     reply.warnings.extend(report.unused_workflows.iter().map(|file| format!("{}: {}", file.name, file.reason)));
-    for file in &report.files {
-        reply.warnings.extend(file.warnings.iter().map(|warning| format!("{}: {warning}", file.name)));
-    }
+    reply.warnings.extend(report.file_warnings());
     Ok((reply, if report.failed.is_empty() { ExitStatus::Done } else { ExitStatus::Failed }))
 }

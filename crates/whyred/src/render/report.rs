@@ -11,11 +11,7 @@ const MAX_SKIPPED_SHOWN: usize = 5;
 
 /// Prints an ingestion's warnings and errors, and its summary unless JSON was asked for.
 pub(crate) fn ingest_report(report: &IngestReport, elapsed: Duration, output: &Output) {
-    for file in &report.files {
-        for warning in &file.warnings {
-            output.warn(&format!("{}: {warning}", file.name));
-        }
-    }
+    report.file_warnings().for_each(|warning| output.warn(&warning));
     for file in &report.unused_workflows {
         output.warn(&format!("{}: {}", file.name, file.reason));
     }
