@@ -50,6 +50,7 @@ pub(super) struct RunnerLine<'t> {
     pub(super) runner: usize,
     pub(super) spec: &'t LineSpec,
     pub(super) event: Event,
+    /// The regex that matched the line.
     pub(super) pattern: &'t Pattern,
 }
 

@@ -43,6 +43,7 @@ struct Name {
     /// The version that was fetched last. It is empty if the name was fetched with no version shown.
     fetched: Option<Rc<str>>,
     is_built: bool,
+    is_local_file: bool,
     is_own: bool,
 }
 
@@ -103,10 +104,15 @@ impl VersionReader {
         let commit = job.sha.as_deref().and_then(|sha| sha.get(..7));
         let mut lists = Vec::new();
         for ((source, spec), found) in TABLE.sources.iter().zip(self.found) {
+            let is_project = |name: &str, known: &Name| {
+                let may_be_own = known.is_built || (spec.kind == ChangeKind::Package && is_same_name(name, repo));
+                known.is_own || (may_be_own && known.fetched.is_none())
+            };
+            let is_project_known = found.names.iter().any(|(name, known)| is_project(name, known));
             let mut entries = Vec::new();
             for (name, known) in found.names {
-                let may_be_own = known.is_built || (spec.kind == ChangeKind::Package && is_same_name(&name, repo));
-                if !known.is_own && (!may_be_own || known.fetched.is_some()) {
+                let is_taken_for_project = !is_project_known && known.is_local_file && known.fetched.is_none();
+                if !is_project(&name, &known) && !is_taken_for_project {
                     entries.extend(known.into_versions(&name));
                 }
             }
@@ -141,6 +147,7 @@ impl Found {
                 }
                 Meaning::Fetched => name.fetched = Some(mention.version.clone()),
                 Meaning::Built => name.is_built = true,
+                Meaning::LocalFile => name.is_local_file = true,
                 Meaning::Own => name.is_own = true,
                 Meaning::EndOfListing | Meaning::Other => {}
             }
@@ -215,6 +222,15 @@ pub(super) mod tests {
         ] {
             let versions = read(&format!("{line}\nSuccessfully installed my-widgets-0.2.0"));
             assert_eq!(versions.0.is_empty(), is_own, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_local_file_is_a_dependency_if_another_package_is_the_project() {
+        for project in ["Building editable for widgets", "Processing ./dist/widgets-0.2.0-py3-none-any.whl"] {
+            let vendored = "Processing ./vendor/gear-1.0-py3-none-any.whl";
+            let versions = read(&format!("{vendored}\n{project}\nSuccessfully installed gear-1.0 widgets-0.2.0"));
+            assert_eq!(Vec::from_iter(versions.0[0].kept().map(|entry| &*entry.name)), ["gear"], "{project}");
         }
     }
 }

@@ -76,8 +76,10 @@ pub(super) enum Meaning {
     Installed,
     /// It came from a registry. Its last version counts if none gets installed, as when its build fails.
     Fetched,
-    /// It was built from source, or taken from a local file. Unless it was fetched, it is the project itself.
+    /// It was built from source. Unless it was fetched, it is the project itself.
     Built,
+    /// It was installed from a file. Unless it was fetched, or another name is the project, it is the project itself.
+    LocalFile,
     /// It is the project itself.
     Own,
     /// The versions of this source so far are all that there are.

@@ -108,11 +108,10 @@ impl VersionTable {
     /// Returns what a line says, or None if the rule's pattern does not match it.
     pub(super) fn mentions(&self, rule: &CompiledRule, line: &str, heading: &str) -> Option<Vec<Mention>> {
         let groups = rule.pattern.regex().captures(line.as_bytes())?;
-        let names = self.sources[rule.source].1.names;
         let mention = |groups: Captures<'_>| {
             let name = text(&groups, "name", rule.spec.name.as_deref(), heading);
             let version = text(&groups, "version", rule.spec.version.as_deref(), heading);
-            let (name, version) = names.normalize(name, version);
+            let (name, version) = self.sources[rule.source].1.names.normalize(name, version);
             let needed_by = text(&groups, "needed_by", None, heading);
             if !needed_by.is_empty() && !is_same_name(&needed_by, &name) {
                 return None;
