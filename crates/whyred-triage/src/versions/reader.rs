@@ -34,6 +34,7 @@ struct OpenHeading {
 struct Found {
     names: HashMap<Rc<str>, Name>,
     listings: u32,
+    has_local_folder: bool,
 }
 
 /// What a log has said about one name.
@@ -43,6 +44,7 @@ struct Name {
     /// The version that was fetched last. It is empty if the name was fetched with no version shown.
     fetched: Option<Rc<str>>,
     is_built: bool,
+    is_from_url: bool,
     is_local_file: bool,
     is_own: bool,
 }
@@ -87,7 +89,8 @@ impl VersionReader {
             }
             None => self.found[rule.source].add(rule, &TABLE.cached_mentions(rule, line, &mut self.scratch)),
         }
-        true
+        // The place that code is taken from is not reported as a version, so its line must stay in a comparison.
+        !matches!(rule.spec.is, Meaning::FromUrl | Meaning::LocalFolder)
     }
 
     fn close_heading(&mut self) {
@@ -104,9 +107,15 @@ impl VersionReader {
         let commit = job.sha.as_deref().and_then(|sha| sha.get(..7));
         let mut lists = Vec::new();
         for ((source, spec), found) in TABLE.sources.iter().zip(self.found) {
+            // A URL often has another name than its package. With no local folder, any build was of a URL's code.
+            let are_builds_remote = !found.has_local_folder && found.names.values().any(|known| known.is_from_url);
             let is_project = |name: &str, known: &Name| {
-                let may_be_own = known.is_built || (spec.kind == ChangeKind::Package && is_same_name(name, repo));
-                known.is_own || (may_be_own && known.fetched.is_none())
+                let has_repo_name = spec.kind == ChangeKind::Package && is_same_name(name, repo);
+                if known.is_from_url && !has_repo_name {
+                    return false;
+                }
+                let is_built_from_local = known.is_built && (known.is_local_file || !are_builds_remote);
+                known.is_own || ((has_repo_name || is_built_from_local) && known.fetched.is_none())
             };
             let is_project_known = found.names.iter().any(|(name, known)| is_project(name, known));
             let mut entries = Vec::new();
@@ -130,6 +139,7 @@ impl VersionReader {
 
 impl Found {
     fn add(&mut self, rule: &CompiledRule, mentions: &[Mention]) {
+        self.has_local_folder |= rule.spec.is == Meaning::LocalFolder;
         if rule.spec.is == Meaning::EndOfListing {
             self.listings += 1;
             self.names.values_mut().flat_map(|name| &mut name.versions).for_each(|entry| entry.is_listed = true);
@@ -147,9 +157,10 @@ impl Found {
                 }
                 Meaning::Fetched => name.fetched = Some(mention.version.clone()),
                 Meaning::Built => name.is_built = true,
+                Meaning::FromUrl => name.is_from_url = true,
                 Meaning::LocalFile => name.is_local_file = true,
                 Meaning::Own => name.is_own = true,
-                Meaning::EndOfListing | Meaning::Other => {}
+                Meaning::LocalFolder | Meaning::EndOfListing | Meaning::Other => {}
             }
         }
     }
@@ -232,5 +243,37 @@ pub(super) mod tests {
             let versions = read(&format!("{vendored}\n{project}\nSuccessfully installed gear-1.0 widgets-0.2.0"));
             assert_eq!(Vec::from_iter(versions.0[0].kept().map(|entry| &*entry.name)), ["gear"], "{project}");
         }
+    }
+
+    #[test]
+    fn a_package_from_a_url_is_a_dependency() {
+        let built = "Building wheel for widgets (pyproject.toml): started";
+        for (gear, widgets) in [
+            ("Collecting git+https://example.com/acme/gear.git@v1.0", format!("Processing /src/widgets\n{built}")),
+            (
+                "Collecting git+ssh://****@example.com/acme/gear (from -r a.txt (line 8))",
+                format!("Processing .\n{built}"),
+            ),
+            ("Collecting https://example.com/acme/gear/archive/main.zip", format!("Processing d:\\a\\w\n{built}")),
+            ("Collecting git+https://example.com/acme/cogs.git", "Building editable for widgets".to_owned()),
+            ("Collecting https://example.com/cogs.zip", "Processing ./dist/widgets-0.2.0-py3-none-any.whl".to_owned()),
+            ("Collecting https://example.com/cogs.zip", format!("Processing ./out/widgets-0.2.0.tar.gz\n{built}")),
+        ] {
+            let log =
+                format!("{gear}\n{widgets}\nBuilding wheel for gear\nSuccessfully installed gear-1.0 widgets-0.2.0");
+            let versions = read(&log);
+            let kept = versions.0.iter().flat_map(|list| list.kept());
+            assert_eq!(Vec::from_iter(kept.map(|entry| &*entry.name)), ["gear"], "{log}");
+        }
+    }
+
+    #[test]
+    fn the_project_is_no_dependency_when_it_is_installed_from_its_url() {
+        let mut reader = VersionReader::new();
+        assert!(!reader.read("Collecting git+https://example.com/acme/widgets.git@main"));
+        reader.read("Successfully installed widgets-0.2.0");
+        let mut job = Job::merge(JobId(1), Vec::new(), &[&Record::default()]).summary;
+        job.repo = Some("acme/widgets".into());
+        assert!(reader.finish(&job).0.is_empty());
     }
 }

@@ -76,8 +76,12 @@ pub(super) enum Meaning {
     Installed,
     /// It came from a registry. Its last version counts if none gets installed, as when its build fails.
     Fetched,
-    /// It was built from source. Unless it was fetched, it is the project itself.
+    /// It was built from source. Unless it was fetched or came from a URL, it is the project itself.
     Built,
+    /// Its code came from a URL. It is a dependency, unless it has the name of the job's repository.
+    FromUrl,
+    /// Some package, which the line does not name, is installed from a folder on the runner.
+    LocalFolder,
     /// It was installed from a file. Unless it was fetched, or another name is the project, it is the project itself.
     LocalFile,
     /// It is the project itself.
