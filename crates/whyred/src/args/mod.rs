@@ -2,6 +2,8 @@
 //! are plain comments.
 
 mod fields;
+mod ingest;
+mod log;
 mod query;
 
 use std::path::PathBuf;
@@ -12,6 +14,8 @@ use whyred_model::time;
 use whyred_service::{ExportFormat, Scope};
 
 pub(crate) use self::fields::FieldArgs;
+pub(crate) use self::ingest::IngestArgs;
+pub(crate) use self::log::LogArgs;
 use crate::log_options::{LogFormat, LogLevel};
 
 const EXIT_STATUS: &str = "Exit status: 0 done, 1 a search or a delete matched nothing, 2 error.";
@@ -173,18 +177,6 @@ pub(crate) struct ServeArgs {
     /// How to write the log [env: WHYRED_LOG_FORMAT] [default: text]
     #[arg(long, value_name = "FORMAT")]
     pub(crate) log_format: Option<LogFormat>,
-}
-
-#[derive(Args)]
-pub(crate) struct IngestArgs {
-    /// Files, folders or archives; - for standard input
-    #[arg(value_name = "PATH", required = true)]
-    pub(crate) paths: Vec<PathBuf>,
-    /// Pass standard input on to standard output, and make it searchable as it comes
-    #[arg(long, conflicts_with = "workflows")]
-    pub(crate) tee: bool,
-    #[command(flatten)]
-    pub(crate) fields: FieldArgs,
 }
 
 #[derive(Subcommand)]
@@ -432,21 +424,6 @@ pub(crate) enum TokenCommand {
         /// Its id or its name, or the token itself
         id: String,
     },
-}
-
-#[derive(Args)]
-pub(crate) struct LogArgs {
-    /// The id that a search shows
-    pub(crate) job_id: String,
-    /// Print the bytes that the CI system wrote, with times and escapes
-    #[arg(long)]
-    pub(crate) raw: bool,
-    /// The first line to print, counting from 1
-    #[arg(long, value_name = "LINE")]
-    pub(crate) from: Option<u64>,
-    /// The last line to print
-    #[arg(long, value_name = "LINE")]
-    pub(crate) to: Option<u64>,
 }
 
 #[derive(Subcommand)]
