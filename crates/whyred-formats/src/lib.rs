@@ -32,7 +32,7 @@ mod siblings;
 mod sink;
 mod warnings;
 
-pub use collection::{Folder, FolderFile, skip_reason_for_name};
+pub use collection::{COMPRESSION_EXTENSIONS, Folder, FolderFile, skip_reason_for_name};
 pub use content::is_tailable_log;
 pub use error::SinkError;
 pub use format::Format;

@@ -1,11 +1,11 @@
-//! Reads files, folders and zips, and reports the outcome for each file to a sink.
+//! Reads files, folders and archives, and reports the outcome for each file to a sink.
 
 use std::io::{self, Read, Seek, Write};
 
 use whyred_model::Record;
 
-use crate::collection::{self, Collection, Decision, Folder, Group, Neighbours, RunArchive, Zip};
-use crate::content::Content;
+use crate::collection::{self, Collection, Decision, Folder, Group, Members, Neighbours, RunArchive, Tar, Zip};
+use crate::content::{ArchiveKind, Content};
 use crate::error::{IS_EMPTY, ReadError, SinkError};
 use crate::log;
 use crate::safeguards::{Safeguards, UnpackBudget};
@@ -13,8 +13,8 @@ use crate::sink::{Outcome, ParsedFile, Sink};
 use crate::text::Text;
 use crate::text_reader::TextReader;
 
-/// A larger zip is spooled to a temporary file.
-const MAX_ZIP_IN_MEMORY: usize = 16 << 20;
+/// A larger archive is spooled to a temporary file.
+const MAX_ARCHIVE_IN_MEMORY: usize = 16 << 20;
 
 /// A reader unpacks and parses files, and passes their chunks and records to a [`Sink`].
 ///
@@ -79,35 +79,47 @@ impl<'a> Reader<'a> {
         TextReader { sink: self.sink, safeguards: self.safeguards }
     }
 
-    /// Parses a text or a zip. Returns `None` for a zip, whose members have each been reported already.
+    /// Parses a text or an archive. Returns `None` for an archive, whose members have each been reported already.
     fn read_content(&mut self, name: &str, content: Content<'_>) -> Result<Option<ParsedFile>, ReadError> {
         match content {
             Content::Text(format, text) => self.text_reader().read(name, format, text).map(Some),
-            Content::Zip(bytes, budget) => {
-                self.read_zip(name, bytes, budget)?;
+            Content::Archive(kind, bytes, budget) => {
+                self.read_archive(name, kind, bytes, budget)?;
                 Ok(None)
             }
         }
     }
 
-    /// Reads a zip. Its directory is at its end, so the zip is first copied to a seekable temporary file.
-    fn read_zip(
+    /// Reads a tar or a zip. It is first copied to a seekable temporary file, since all its paths must be known before
+    /// any file is read.
+    fn read_archive(
         &mut self,
         name: &str,
+        kind: ArchiveKind,
         mut bytes: Box<dyn Read + '_>,
         budget: UnpackBudget<'_>,
     ) -> Result<(), ReadError> {
         let abort = |error: io::Error| ReadError::SinkError(error.into());
-        let mut copy = tempfile::spooled_tempfile_in(MAX_ZIP_IN_MEMORY, &self.safeguards.scratch);
-        // `io::copy` would not tell a failure to read the zip from a failure to write the copy.
+        let mut copy = tempfile::spooled_tempfile_in(MAX_ARCHIVE_IN_MEMORY, &self.safeguards.scratch);
+        // `io::copy` would not tell a failure to read the archive from a failure to write the copy.
         let mut buffer = vec![0; 1 << 16];
         while let length @ 1.. = bytes.read(&mut buffer)? {
             copy.write_all(&buffer[..length]).map_err(abort)?;
         }
         copy.rewind().map_err(abort)?;
-        let mut zip = Zip::open(copy)?;
-        budget.spend(zip.unpacked_size())?;
-        self.read_collection(name, &mut Collection::new(&mut zip, budget)).map_err(ReadError::SinkError)
+        let mut members: Box<dyn Members> = match kind {
+            ArchiveKind::Tar => {
+                let tar = Tar::open(copy)?;
+                budget.spend(tar.linked_size())?;
+                Box::new(tar)
+            }
+            ArchiveKind::Zip => {
+                let mut zip = Zip::open(copy)?;
+                budget.spend(zip.unpacked_size())?;
+                Box::new(zip)
+            }
+        };
+        self.read_collection(name, &mut Collection::new(&mut *members, budget)).map_err(ReadError::SinkError)
     }
 
     fn read_collection(&mut self, name: &str, members: &mut Collection<'_>) -> Result<(), SinkError> {

@@ -71,8 +71,8 @@ impl<'a> UnpackBudget<'a> {
         Self { safeguards, depth: 0, unpacked: Rc::default() }
     }
 
-    /// Returns the budget for one file of a collection. A zip's files share a budget, and a folder's files each get a
-    /// new one.
+    /// Returns the budget for one file of a collection. An archive's files share a budget, and a folder's files each
+    /// get a new one.
     pub(crate) fn for_member(&self) -> Self {
         if self.depth == 0 { Self::new(self.safeguards) } else { self.clone() }
     }
@@ -105,6 +105,7 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
-fn over_limit(why: String) -> io::Error {
+/// Builds the error for input that exceeds a limit. Decompressors pass it on unchanged.
+pub(crate) fn over_limit(why: String) -> io::Error {
     io::Error::new(io::ErrorKind::FileTooLarge, why)
 }

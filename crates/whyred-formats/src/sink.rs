@@ -14,8 +14,8 @@ pub trait Sink {
     /// Chunks arrive before the records that list them. If reading then fails, no record ever refers to the chunk.
     fn chunk(&mut self, digest: Digest, raw: &[u8]) -> Result<(), SinkError>;
 
-    /// Receives the outcome of reading one file or run archive. A zip or a folder gives one call for each of those in
-    /// it.
+    /// Receives the outcome of reading one file or run archive. A folder, a tar or a zip gives one call for each of
+    /// those in it.
     fn file(&mut self, name: &str, outcome: Outcome) -> Result<(), SinkError>;
 
     /// Handles a file that the user named and that holds only white space. By default the file is reported as failed.

@@ -14,16 +14,12 @@ use crate::safeguards::Safeguards;
 /// This many bytes at the start of a text decide its format.
 const HEAD_BYTES: u64 = 64 << 10;
 
-/// Lists binary formats that users may try to ingest: the offset of the magic bytes, those bytes, and a description.
-const KNOWN_BINARIES: [(usize, &[u8], &str); 8] = [
-    (257, b"ustar\0", "a tar archive; unpack it first"),
-    (257, b"ustar  \0", "a tar archive; unpack it first"),
-    (0, b"\xfd7zXZ\0", "compressed with xz; unpack it first"),
-    (4, b"1AY&SY", "compressed with bzip2; unpack it first"),
-    (0, b"7z\xbc\xaf", "a 7z archive; unpack it first"),
-    (0, b"%PDF-", "a PDF"),
-    (0, b"\x89PNG", "an image"),
-    (0, b"\xff\xd8\xff", "an image"),
+/// Lists binary formats that users may try to ingest: the bytes that they start with, and a description.
+const KNOWN_BINARIES: [(&[u8], &str); 4] = [
+    (b"7z\xbc\xaf", "a 7z archive; unpack it first"),
+    (b"%PDF-", "a PDF"),
+    (b"\x89PNG", "an image"),
+    (b"\xff\xd8\xff", "an image"),
 ];
 
 /// An input is a stream of bytes: a file, or a decompressor around one.
@@ -52,9 +48,7 @@ impl<'a> Text<'a> {
     pub(crate) fn open(bytes: Input<'a>, safeguards: &'a Safeguards) -> Result<Self, ReadError> {
         let mut rest: Input<'a> = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bytes));
         let head = read_head(&mut rest, HEAD_BYTES)?;
-        let known =
-            KNOWN_BINARIES.iter().find(|(at, magic, _)| head.get(*at..).is_some_and(|bytes| bytes.starts_with(magic)));
-        if let Some((_, _, what)) = known {
+        if let Some((_, what)) = KNOWN_BINARIES.iter().find(|(magic, _)| head.starts_with(magic)) {
             return Err(ReadError::Binary(format!("it is binary ({what})")));
         }
         if is_binary(&head) {

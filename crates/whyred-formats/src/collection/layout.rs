@@ -1,4 +1,4 @@
-//! Sorts the paths of a folder or zip into groups that must be read together.
+//! Sorts the paths of a folder or archive into groups that must be read together.
 
 use std::collections::BTreeMap;
 

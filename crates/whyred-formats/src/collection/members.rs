@@ -1,4 +1,4 @@
-//! Defines the interface to the files of a folder or a zip.
+//! Defines the interface to the files of a folder or an archive.
 
 use std::io::Read;
 
@@ -6,7 +6,7 @@ use crate::content::Content;
 use crate::error::ReadError;
 use crate::safeguards::UnpackBudget;
 
-/// `Members` lists and opens the files of a folder or a zip.
+/// `Members` lists and opens the files of a folder or an archive.
 pub(crate) trait Members {
     /// Returns the relative path of each file, with `/` between its parts.
     fn paths(&self) -> Vec<String>;
@@ -15,7 +15,7 @@ pub(crate) trait Members {
     fn open(&mut self, index: usize) -> Result<Box<dyn Read + '_>, ReadError>;
 }
 
-/// A collection is a folder or a zip, together with the budget for unpacking its files.
+/// A collection is a folder or an archive, together with the budget for unpacking its files.
 pub(crate) struct Collection<'a> {
     members: &'a mut dyn Members,
     budget: UnpackBudget<'a>,

@@ -1,4 +1,4 @@
-//! Decides which files of a folder or zip are skipped because they are not logs. Content in a CI format is always read.
+//! Decides which files of a collection are skipped because they are not logs. Content in a CI format is always read.
 
 use std::sync::LazyLock;
 
@@ -8,6 +8,8 @@ use super::layout;
 use crate::content::Content;
 use crate::format::Format;
 
+/// The extensions of the files that hold one other file, compressed.
+pub const COMPRESSION_EXTENSIONS: [&str; 4] = [".gz", ".zst", ".xz", ".bz2"];
 const NON_LOG_EXTENSIONS: &str = "apk bat c cc cfg cmake conf cpp cs css csv diff docx go gradle h hpp htm html ini jar java \
     js json jsonl jsx kt lock map md mjs mod nupkg odt patch pem php pptx properties ps1 py rb rs rst sarif sh sha1 sha256 \
     sha512 sql sum svg tf toml ts tsv tsx war whl xlsx xml yaml yml";
@@ -21,7 +23,7 @@ static LOG_PATTERN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"(?im-u){words}|\x1b\[|[0-9]:[0-5][0-9]:[0-5][0-9]|^[$+] ")).expect("valid")
 });
 
-/// `Decision` says what to do with one file of a folder or zip.
+/// `Decision` says what to do with one file of a folder or archive.
 pub(crate) enum Decision {
     Read,
     /// The file is not a log, for this reason.
@@ -51,7 +53,7 @@ impl Neighbours {
                 self.has_ci_logs |= !format.is_report();
                 return Decision::Read;
             }
-            Content::Zip(..) => None,
+            Content::Archive(..) => None,
         };
         if let Some(why) = skip_reason_for_name(path) {
             return Decision::Skip(why);
@@ -91,5 +93,7 @@ pub fn skip_reason_for_name(path: &str) -> Option<String> {
 /// Splits a file's lower-cased name at its dots, leaving out the extensions of compression.
 fn name_parts(path: &str) -> Vec<String> {
     let name = layout::split_path(path).1.to_lowercase();
-    name.trim_end_matches(".gz").trim_end_matches(".zst").split('.').map(str::to_owned).collect()
+    let unpacked =
+        COMPRESSION_EXTENSIONS.iter().fold(name.as_str(), |name, extension| name.trim_end_matches(extension));
+    unpacked.split('.').map(str::to_owned).collect()
 }

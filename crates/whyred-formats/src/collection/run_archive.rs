@@ -193,7 +193,7 @@ impl FirstLine {
 fn open_text<'a>(members: &'a mut Collection<'_>, file: usize) -> Result<(Format, Text<'a>), ReadError> {
     match members.open(file)? {
         Content::Text(format, text) => Ok((format, text)),
-        Content::Zip(..) => Err(ReadError::NoLog("it is a zip".to_owned())),
+        Content::Archive(..) => Err(ReadError::NoLog("it is an archive".to_owned())),
     }
 }
 

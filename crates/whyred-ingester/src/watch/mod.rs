@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use regex::Regex;
 use walkdir::WalkDir;
-use whyred_formats::{Folder, FolderFile, decode_piece, is_tailable_log, skip_reason_for_name};
+use whyred_formats::{COMPRESSION_EXTENSIONS, Folder, FolderFile, decode_piece, is_tailable_log, skip_reason_for_name};
 use whyred_model::{Digest, Facts};
 use whyred_store::Entries;
 
@@ -26,6 +26,8 @@ use crate::{
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 /// A file that is gone may come back under its name for this long.
 const GRACE: Duration = Duration::from_secs(30);
+/// A file with such a name is read whole, even while it is too short to show its format.
+const ARCHIVE_EXTENSIONS: [&str; 6] = [".zip", ".tar", ".tgz", ".txz", ".tbz2", ".tzst"];
 const HEAD_BYTES: u64 = 64 << 10;
 const FILE_BYTES_PER_ROUND: u64 = 4 << 20;
 const BYTES_PER_ROUND: usize = 32 << 20;
@@ -262,7 +264,7 @@ impl Watcher<'_> {
             if matches!(read_at(&mut file, 0, 2)?[..], [0xfe | 0xff]) {
                 return Ok(None);
             }
-            let is_packed = [".gz", ".zst", ".zip"].iter().any(|extension| name.ends_with(extension));
+            let is_packed = COMPRESSION_EXTENSIONS.iter().chain(&ARCHIVE_EXTENSIONS).any(|extension| name.ends_with(extension));
             offset = end_of_hole(&mut file)?;
             if is_packed
                 || skip_reason_for_name(name).is_some()

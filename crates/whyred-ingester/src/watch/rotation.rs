@@ -2,6 +2,8 @@
 
 use std::fs::File;
 
+use whyred_formats::COMPRESSION_EXTENSIONS;
+
 use super::position::{Files, Position, Positions, read_at};
 
 /// Returns each file that no longer holds what was read from it, with the file that now does, if any.
@@ -33,7 +35,7 @@ pub(super) fn moves(positions: &Positions, files: &Files) -> Vec<(String, Option
 /// Returns true if a new file only repeats a followed one: `build.log.1` as it is being copied, or `build.log.2.gz`.
 pub(super) fn is_copy(name: &str, positions: &Positions, files: &Files) -> bool {
     let head = |name: &str| read_at(&mut File::open(&files.get(name)?.0).ok()?, 0, 1024).ok();
-    let is_packed = name.ends_with(".gz") || name.ends_with(".zst");
+    let is_packed = COMPRESSION_EXTENSIONS.iter().any(|extension| name.ends_with(extension));
     let mut originals =
         name.match_indices(['.', '-']).map(|(end, _)| &name[..end]).filter(|stem| is_rotation_of(name, stem));
     originals.any(|original| {
