@@ -25,6 +25,9 @@ pub struct LogRange {
     /// The last line.
     #[param(minimum = 1)]
     pub to: Option<u64>,
+    /// The number of lines to give from the end of the log, in place of `from` and `to`.
+    #[param(minimum = 1)]
+    pub tail: Option<u64>,
     /// Reply with the bytes that the CI system wrote, instead of JSON.
     pub raw: bool,
 }
@@ -146,12 +149,16 @@ impl Service {
         if *wanted.start() == 0 || wanted.is_empty() {
             return Err(ServiceError::Invalid("lines count from 1, and `from` cannot be after `to`".to_owned()));
         }
+        if range.tail == Some(0) || (range.tail.is_some() && range.from.or(range.to).is_some()) {
+            return Err(ServiceError::Invalid("`tail` is at least 1, and does not go with `from` or `to`".to_owned()));
+        }
         let snapshot = self.snapshot()?;
         let log = LogReader::open(&snapshot, find_job(&snapshot, id)?)?;
         if log.line_count() == 0 {
             return Err(ServiceError::NotFound(format!("job {id} has no log: only facts about it were ingested")));
         }
-        Ok((log, wanted))
+        let tail = range.tail.map(|lines| log.line_count().saturating_sub(lines) + 1..=log.line_count());
+        Ok((log, tail.unwrap_or(wanted)))
     }
 }
 

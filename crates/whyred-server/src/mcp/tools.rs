@@ -324,7 +324,8 @@ impl McpTool for ReadLog {
     fn answer(self, lookup: &dyn Lookup) -> Answer<String> {
         let from = self.from.unwrap_or_else(|| self.to.map_or(1, |to| to.saturating_sub(DEFAULT_LINES) + 1));
         let to = self.to.unwrap_or(from.saturating_add(DEFAULT_LINES - 1)).min(from.saturating_add(MAX_LINES));
-        let page = lookup.log_page(self.id.trim(), LogRange { from: Some(from), to: Some(to), raw: false })?;
+        let page =
+            lookup.log_page(self.id.trim(), LogRange { from: Some(from), to: Some(to), tail: None, raw: false })?;
         let mut reply = Reply::new(self.max_bytes, &format!("The log has {}.", count(page.total, "line")), &[]);
         // A line that is asked for alone gets the whole budget.
         let text = |text: &str| if from == to { sanitized(text).into_owned() } else { clipped(text) };

@@ -15,4 +15,7 @@ pub(crate) struct LogArgs {
     /// The last line to print
     #[arg(long, value_name = "LINE")]
     pub(crate) to: Option<u64>,
+    /// Print only the last N lines
+    #[arg(long, value_name = "N", conflicts_with_all = ["from", "to"])]
+    pub(crate) tail: Option<u64>,
 }

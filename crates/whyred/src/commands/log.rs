@@ -17,7 +17,7 @@ use crate::{render, target};
 const MAX_IN_MEMORY: usize = 32 << 20;
 
 pub(crate) fn log(args: &LogArgs, settings: &Settings, output: &Output) -> Result<ExitStatus> {
-    let range = LogRange { from: args.from, to: args.to, raw: args.raw };
+    let range = LogRange { from: args.from, to: args.to, tail: args.tail, raw: args.raw };
 
     if output.is_json && !args.raw {
         let page = target::connect(settings)?.call(ReadLog { id: &args.job_id, range })?;
