@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use whyred_formats::{Outcome, ParsedFile, Safeguards, Sink, SinkError};
-use whyred_model::Digest;
+use whyred_model::{Digest, Facts};
 use whyred_store::{ChunkPins, Entries, LargeSegmentPermit, Result, Store, Write};
 
 use crate::background_segment::BackgroundSegmentWriter;
-use crate::{FileIngester, FileReport, IngestOptions, IngestReport};
+use crate::options::load_workflows;
+use crate::{FileIngester, FileProblem, FileReport, IngestOptions, IngestReport, WorkflowFiles};
 
 const MAX_WAITING_RECORDS: usize = 8192;
 
@@ -65,6 +66,23 @@ impl<'a> Ingestion<'a> {
             waiting: Vec::new(),
             waiting_records: 0,
         }
+    }
+
+    /// Replaces the user's fields for the files that follow. A file fails if they put it beyond the sender's
+    /// repositories.
+    pub fn set_facts(&mut self, facts: Facts) {
+        self.options.facts = facts;
+    }
+
+    /// Replaces the workflow files that name the matrix axes of the files that follow.
+    pub fn set_workflows(&mut self, files: &WorkflowFiles) {
+        self.options.workflows = load_workflows(files, &self.safeguards.limits);
+        self.report.list_unused_workflows(&self.options);
+    }
+
+    /// Gives access to the list of the files that have failed so far.
+    pub fn failures(&mut self) -> &mut Vec<FileProblem> {
+        &mut self.report.failed
     }
 
     /// Commits what is left. When this returns, every job in the report is durable and searchable.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use whyred_formats::{ParsedFile, ReadLimits, Workflows};
 use whyred_model::{Facts, Repos, is_web_link, time};
 
-const FIELD_NAMES: &str = "repo, workflow, run, attempt, job, branch, base, sha, pr, event, runner, link, conclusion, time, matrix.KEY and label.KEY";
+const FIELD_NAMES: &str = "repo, workflow, run, attempt, job, branch, base, sha, pr, event, runner, link, conclusion, time, duration, matrix.KEY and label.KEY";
 
 /// The text of workflow files, by path.
 pub type WorkflowFiles = BTreeMap<String, String>;
@@ -22,9 +22,7 @@ pub struct IngestOptions {
 impl IngestOptions {
     /// Parses the fields in `pairs` and the workflow files. Fails with a message that names the invalid field.
     pub fn new(pairs: &[(String, String)], files: &WorkflowFiles, limits: &ReadLimits) -> Result<Self, String> {
-        let workflows =
-            Workflows::load(files.keys().map(String::as_str), limits.max_yaml_aliases, |path| files.get(path).cloned());
-        Ok(Self { facts: facts_from_fields(pairs)?, workflows, repos: Repos::default() })
+        Ok(Self { facts: facts_from_fields(pairs)?, workflows: load_workflows(files, limits), repos: Repos::default() })
     }
 
     /// Limits the ingestion to `repos`. Fails if the `repo` field names a repository outside them.
@@ -48,6 +46,10 @@ impl IngestOptions {
     }
 }
 
+pub(crate) fn load_workflows(files: &WorkflowFiles, limits: &ReadLimits) -> Workflows {
+    Workflows::load(files.keys().map(String::as_str), limits.max_yaml_aliases, |path| files.get(path).cloned())
+}
+
 /// Parses pairs of a field's name and its value. An empty value counts as not given, since that is what an unset
 /// variable in a CI script becomes.
 pub fn facts_from_fields(pairs: &[(String, String)]) -> Result<Facts, String> {
@@ -56,6 +58,11 @@ pub fn facts_from_fields(pairs: &[(String, String)]) -> Result<Facts, String> {
         set_field(&mut facts, name, value.trim()).map_err(|why| format!("{name}: {why}"))?;
     }
     Ok(facts)
+}
+
+/// Returns true if the facts name both a run and a job. All logs that come with them are then the steps of that job.
+pub fn names_one_job(given: &Facts) -> bool {
+    given.run.is_some() && given.name.is_some()
 }
 
 /// Overlays the fields that came with a later piece of a log. The job keeps the time of its first piece.
@@ -91,6 +98,7 @@ pub(crate) fn set_field(facts: &mut Facts, name: &str, value: &str) -> Result<()
         ("link", "") => return Err(format!("`{value}` does not start with https:// or http://")),
         ("conclusion", "") => facts.conclusion = given.map(str::parse).transpose()?,
         ("time", "") => facts.created = given.map(time::parse_moment).transpose()?,
+        ("duration", "") => facts.duration = given.map(whole_seconds).transpose()?,
         ("matrix" | "label", "") => {
             let pair = value.split_once('=').filter(|(key, _)| !key.trim().is_empty());
             let (key, value) = pair.ok_or_else(|| format!("write `{value}` as KEY=VALUE, such as os=linux"))?;
@@ -109,4 +117,13 @@ pub(crate) fn set_field(facts: &mut Facts, name: &str, value: &str) -> Result<()
         _ => return Err(format!("there is no such field; the fields are {FIELD_NAMES}")),
     }
     Ok(())
+}
+
+/// Parses a job's duration, and rounds it to seconds. A bare number may have a fraction, as CI systems' APIs give it.
+fn whole_seconds(text: &str) -> Result<u32, String> {
+    let seconds = match text.parse::<f64>() {
+        Ok(seconds) if seconds >= 0.0 => seconds,
+        _ => time::parse_duration(text)?.as_secs_f64(),
+    };
+    u32::try_from(seconds.round() as u64).map_err(|_| format!("`{text}` is too long for a job"))
 }

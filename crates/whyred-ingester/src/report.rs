@@ -52,10 +52,17 @@ pub struct FileProblem {
 
 impl IngestReport {
     pub(crate) fn new(options: &IngestOptions) -> Self {
-        let problems = options.workflows.problems.iter().cloned();
-        Self {
-            unused_workflows: problems.map(|(name, reason)| FileProblem { name, reason }).collect(),
-            ..Self::default()
+        let mut report = Self::default();
+        report.list_unused_workflows(options);
+        report
+    }
+
+    /// Lists the workflow files of `options` that cannot be read, unless they are listed already.
+    pub(crate) fn list_unused_workflows(&mut self, options: &IngestOptions) {
+        for (name, reason) in options.workflows.problems.iter().cloned() {
+            if !self.unused_workflows.iter().any(|listed| listed.name == name) {
+                self.unused_workflows.push(FileProblem { name, reason });
+            }
         }
     }
 
@@ -79,7 +86,10 @@ impl IngestReport {
         match outcome {
             Outcome::Read(parsed) if let Some(why) = options.permission_error(&parsed) => {
                 self.is_out_of_bounds = true;
-                self.failed.push(problem(why));
+                self.failed.push(problem(why.clone()));
+                for (further_name, ..) in &parsed.further_files {
+                    self.failed.push(FileProblem { name: secrets.masked(further_name).into(), ..problem(why.clone()) });
+                }
             }
             Outcome::Skipped(reason) => self.skipped.push(problem(reason)),
             Outcome::Failed(reason) => self.failed.push(problem(reason)),

@@ -8,7 +8,7 @@ use whyred_model::{Conclusion, Digest, Facts, Log, NumberedLine, Record, Step};
 use whyred_store::Result;
 
 use crate::file_ingester::store_error;
-use crate::{FileIngester, IngestOptions};
+use crate::{FileIngester, IngestOptions, names_one_job};
 
 /// Wraps another ingester, and holds the parsed files of one job back until [`Self::finish`] joins them.
 pub struct StepJoiner<'a, I> {
@@ -58,7 +58,7 @@ impl<'a, I: FileIngester> StepJoiner<'a, I> {
 
     /// Returns true if the options name both a run and a job, so that all logs belong to that job.
     fn is_joining(&self) -> bool {
-        self.options().facts.run.is_some() && self.options().facts.name.is_some()
+        names_one_job(&self.options().facts)
     }
 
     fn pass_on_unterminated(&mut self) -> std::result::Result<(), SinkError> {

@@ -25,7 +25,7 @@ impl Facts {
     }
 
     /// Returns the single-valued fields, under the names that `whyred ingest` uses for them.
-    fn single_values(self) -> [NamedValue; 10] {
+    fn single_values(self) -> [NamedValue; 11] {
         [
             ("repo", self.repo),
             ("workflow", self.workflow),
@@ -36,6 +36,7 @@ impl Facts {
             ("link", self.url),
             ("job", self.name),
             ("pr", self.pr.map(|number| number.to_string())),
+            ("duration", self.duration.map(|seconds| format!("{seconds}s"))),
             ("conclusion", self.conclusion.filter(|ending| ending.is_final()).map(|ending| ending.to_string())),
         ]
     }

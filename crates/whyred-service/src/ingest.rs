@@ -29,6 +29,13 @@ impl Service {
         Ok(self.ingester.begin(options.within(&self.repos).map_err(ServiceError::Forbidden)?, on_failure))
     }
 
+    /// Returns the workflow files that were uploaded under this id.
+    pub fn uploaded_workflows(&self, id: &str) -> Result<WorkflowFiles> {
+        let files = self.ingester.use_workflows(id, jiff::Timestamp::now())?;
+        let advice = "send them with POST /api/v1/workflows, and give the id that it replies with";
+        files.ok_or_else(|| ServiceError::Invalid(format!("workflows: no files have this id; {advice}")))
+    }
+
     /// Appends uncompressed bytes to a named stream.
     pub fn append(&self, request: &AppendRequest, bytes: Vec<u8>) -> Result<Appended> {
         let facts = facts_from_fields(&request.fields).map_err(ServiceError::Invalid)?;

@@ -8,13 +8,25 @@ use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use whyred_formats::Folder;
 use whyred_ingester::{FileIngester, FileProblem, IngestReport, StepJoiner, WorkflowFiles};
+use whyred_service::{FileGroup, FileName};
 
 use crate::config::read_text;
 
-/// One path from the command line, with the name that reports use for it.
+/// One path from the command line or a manifest, with the name that reports use for it.
 pub(crate) struct Input {
     pub(crate) name: String,
+    /// The row of a manifest that lists the path, such as `builds.jsonl, line 3`.
+    pub(crate) origin: Option<String>,
     pub(crate) content: Content,
+}
+
+/// Inputs that share their fields. The fields of the command line apply where the group has none of its own.
+#[derive(Default)]
+pub(crate) struct InputGroup {
+    pub(crate) fields: Vec<(String, String)>,
+    /// The id of uploaded workflow files.
+    pub(crate) workflows: Option<String>,
+    pub(crate) inputs: Vec<Input>,
 }
 
 /// The file or the listed folder behind an [`Input`].
@@ -36,9 +48,20 @@ pub(crate) fn feed(
     inputs: Vec<Input>,
     progress: &ProgressBar,
 ) -> Result<IngestReport> {
-    let mut ingester = StepJoiner::new(ingester);
-    let mut unopened = IngestReport::default();
-    for Input { name, content } in inputs {
+    let mut joiner = StepJoiner::new(ingester);
+    let failed = add_inputs(&mut joiner, inputs, progress)?;
+    joiner.finish()?;
+    Ok(IngestReport { failed, ..IngestReport::default() })
+}
+
+/// Adds each input to an ingester. Returns the files that could not be opened.
+pub(crate) fn add_inputs(
+    ingester: &mut impl FileIngester,
+    inputs: Vec<Input>,
+    progress: &ProgressBar,
+) -> whyred_store::Result<Vec<FileProblem>> {
+    let mut unopened = Vec::new();
+    for Input { name, content, .. } in inputs {
         match content {
             Content::Folder(folder) => ingester.add_folder(&name, &folder, &|bytes| progress.inc(bytes))?,
             Content::File(source) => {
@@ -48,7 +71,6 @@ pub(crate) fn feed(
             }
         }
     }
-    ingester.finish()?;
     Ok(unopened)
 }
 
@@ -87,6 +109,23 @@ pub(crate) fn fail_if_nothing_was_read(report: &mut IngestReport, names: Vec<Str
     }
 }
 
+impl InputGroup {
+    /// Builds a group that has no fields of its own.
+    pub(crate) fn of(inputs: Vec<Input>) -> Self {
+        Self { inputs, ..Self::default() }
+    }
+
+    /// Returns the group as the service takes it, with the names of the inputs but not their content.
+    pub(crate) fn description(&self) -> FileGroup {
+        let file = |input: &Input| FileName { name: input.name.clone(), origin: input.origin.clone() };
+        FileGroup {
+            fields: self.fields.clone(),
+            workflows: self.workflows.clone(),
+            files: self.inputs.iter().map(file).collect(),
+        }
+    }
+}
+
 impl Input {
     /// Lists a folder, or spools a pipe. A regular file is not opened yet.
     pub(crate) fn new(path: &Path) -> Result<Self> {
@@ -103,7 +142,7 @@ impl Input {
             }
             _ => Content::File(FileSource::Path(path.to_owned())),
         };
-        Ok(Self { name, content })
+        Ok(Self { name, origin: None, content })
     }
 
     pub(crate) fn size(&self) -> u64 {
@@ -128,8 +167,8 @@ fn copy_of(mut pipe: impl Read, name: &str) -> Result<FileSource> {
 }
 
 impl FileSource {
-    /// Opens the file. If that fails, it lists the file as failed in the report and returns None.
-    pub(crate) fn open(self, name: &str, report: &mut IngestReport) -> Option<File> {
+    /// Opens the file. If that fails, it lists the file in `failed` and returns None.
+    pub(crate) fn open(self, name: &str, failed: &mut Vec<FileProblem>) -> Option<File> {
         let file = match self {
             Self::Path(path) => File::open(path),
             Self::Copy(file) => Ok(file),
@@ -137,7 +176,7 @@ impl FileSource {
         match file {
             Ok(file) => Some(file),
             Err(error) => {
-                report.failed.push(FileProblem { name: name.to_owned(), reason: error.to_string() });
+                failed.push(FileProblem { name: name.to_owned(), reason: error.to_string() });
                 None
             }
         }

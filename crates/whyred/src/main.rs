@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod allocator;
 mod args;
+mod bulk;
 mod commands;
 mod config;
 mod demo;

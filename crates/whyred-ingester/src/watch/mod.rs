@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use regex::Regex;
 use walkdir::WalkDir;
 use whyred_formats::{COMPRESSION_EXTENSIONS, Folder, FolderFile, decode_piece, is_tailable_log, skip_reason_for_name};
 use whyred_model::{Digest, Facts};
@@ -18,7 +17,7 @@ use whyred_store::Entries;
 use self::position::{FileState, Files, Position, Positions, end_of_hole, read_at};
 use crate::entries::json_entry;
 use crate::{
-    Append, AppendError, FileIngester, IngestOptions, Ingester, OnFailure, StatusReporter, StreamState,
+    Append, AppendError, FileIngester, IngestOptions, Ingester, OnFailure, PathPattern, StatusReporter, StreamState,
     facts_from_fields,
 };
 
@@ -38,7 +37,7 @@ type WatchError = Box<dyn std::error::Error>;
 /// A source that follows the files below a folder.
 pub struct Watch {
     folder: PathBuf,
-    pattern: Option<Regex>,
+    pattern: Option<PathPattern>,
 }
 
 /// The state of a running [`Watch`].
@@ -62,11 +61,7 @@ impl Watch {
     /// Checks the folder and the pattern. `pattern` picks files by their path below the folder, and its groups are
     /// named after fields.
     pub fn new(folder: &Path, pattern: Option<&str>) -> Result<Self, String> {
-        let pattern =
-            pattern.map(Regex::new).transpose().map_err(|error| format!("the pattern is no regex: {error}"))?;
-        let groups = pattern.iter().flat_map(Regex::capture_names).flatten();
-        facts_from_fields(&groups.map(|name| (name.to_owned(), String::new())).collect::<Vec<_>>())
-            .map_err(|why| format!("the pattern's group {why}"))?;
+        let pattern = pattern.map(PathPattern::new).transpose()?;
         let folder =
             std::fs::read_dir(folder).and_then(|_| folder.canonicalize()).map_err(|error| error.to_string())?;
         Ok(Self { folder, pattern })
@@ -113,10 +108,7 @@ impl Watch {
 
     /// Returns the fields that the pattern captures from a file's path, or None if the pattern does not match.
     fn fields(&self, name: &str) -> Option<Vec<(String, String)>> {
-        let Some(pattern) = &self.pattern else { return Some(Vec::new()) };
-        let found = pattern.captures(name)?;
-        let groups = pattern.capture_names().flatten();
-        Some(groups.filter_map(|group| Some((group.to_owned(), found.name(group)?.as_str().to_owned()))).collect())
+        self.pattern.as_ref().map_or(Some(Vec::new()), |pattern| pattern.fields(name))
     }
 }
 
@@ -264,7 +256,8 @@ impl Watcher<'_> {
             if matches!(read_at(&mut file, 0, 2)?[..], [0xfe | 0xff]) {
                 return Ok(None);
             }
-            let is_packed = COMPRESSION_EXTENSIONS.iter().chain(&ARCHIVE_EXTENSIONS).any(|extension| name.ends_with(extension));
+            let is_packed =
+                COMPRESSION_EXTENSIONS.iter().chain(&ARCHIVE_EXTENSIONS).any(|extension| name.ends_with(extension));
             offset = end_of_hole(&mut file)?;
             if is_packed
                 || skip_reason_for_name(name).is_some()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use axum::Json;
@@ -12,8 +12,8 @@ use axum::http::{HeaderMap, header};
 use bytesize::ByteSize;
 use serde::Serialize;
 use utoipa::ToSchema;
-use whyred_ingester::{FileIngester, IngestReport, Ingestion, OnFailure, StepJoiner, WorkflowFiles};
-use whyred_service::{Result, Service, ServiceError};
+use whyred_ingester::{FileIngester, IngestReport, OnFailure, StepJoiner, WorkflowFiles};
+use whyred_service::{FileGroup, Result, Service, ServiceError};
 use whyred_store::StoreError;
 
 use super::daemon::{Daemon, State};
@@ -25,8 +25,8 @@ use crate::Problem;
 const DEFAULT_NAME: &str = "upload";
 const MAX_FILE_LIST_BYTES: u64 = 16 << 20;
 
-/// Reads a body into an ingestion, under the name that the request gives.
-type ReadBody = fn(&mut StepJoiner<'_, Ingestion<'_>>, &str, File) -> Result<()>;
+/// The groups of files in a body, each with the sizes of its files.
+type GroupList = Vec<(FileGroup, Vec<u64>)>;
 
 /// Ingest one file of any supported format
 ///
@@ -39,6 +39,7 @@ type ReadBody = fn(&mut StepJoiner<'_, Ingestion<'_>>, &str, File) -> Result<()>
         ("event" = Option<String>, Query), ("runner" = Option<String>, Query), ("link" = Option<String>, Query),
         ("conclusion" = Option<String>, Query),
         ("time" = Option<String>, Query, description = "Stands in where the file has no time"),
+        ("duration" = Option<String>, Query, description = "How long the job took, such as `90` (seconds) or `5m`"),
         ("workflows" = Option<String>, Query, description = "An id from `/workflows`, to name matrix axes"),
         ("name" = Option<String>, Query, description = "What to call the file"),
         ("keep_going" = Option<bool>, Query, description = "Store what can be read, and list the rest under `failed`"),
@@ -55,51 +56,100 @@ type ReadBody = fn(&mut StepJoiner<'_, Ingestion<'_>>, &str, File) -> Result<()>
 )]
 pub(super) async fn ingest(
     daemon: State,
-    Query(fields): Query<Vec<(String, String)>>,
+    Query(mut fields): Query<Vec<(String, String)>>,
     headers: HeaderMap,
     body: Body,
 ) -> ApiResult<Json<IngestReport>> {
-    upload(&daemon, fields, headers, body, |ingestion, name, file| Ok(ingestion.add_file(name, file)?)).await
+    let name = take_parameter(&mut fields, "name").unwrap_or_else(|| DEFAULT_NAME.to_owned());
+    let on_failure = match take_parameter(&mut fields, "keep_going").as_deref() {
+        None | Some("false") => OnFailure::StoreNothing,
+        Some("true") => OnFailure::KeepGoing,
+        Some(_) => return Err(ServiceError::Invalid("keep_going: use true or false".to_owned()).into()),
+    };
+    upload(&daemon, fields, headers, body, move |service, fields, workflows, file| {
+        let mut ingestion = service.begin_ingest(fields, workflows, on_failure)?;
+        let mut joiner = StepJoiner::new(&mut ingestion);
+        joiner.add_file(&name, file)?;
+        joiner.finish()?;
+        let report = ingestion.finish()?;
+        if on_failure == OnFailure::StoreNothing && report.files.is_empty() {
+            return Err(refusal(&report));
+        }
+        Ok(report)
+    })
+    .await
 }
 
-/// Ingests several files that may be the steps of one job, as `whyred ingest` sends them. The body is a line of JSON
-/// with the name and the size of each file, followed by the files.
+/// Ingests groups of files that each have their own fields, as `whyred ingest` sends them. The body is a line of JSON
+/// that lists each group with the sizes of its files, followed by the files.
 pub(super) async fn ingest_files(
     daemon: State,
     Query(fields): Query<Vec<(String, String)>>,
     headers: HeaderMap,
     body: Body,
 ) -> ApiResult<Json<IngestReport>> {
-    let read_files: ReadBody = |ingestion, _, body| {
-        let mut body = BufReader::new(body);
-        let mut list = Vec::new();
-        body.by_ref().take(MAX_FILE_LIST_BYTES).read_until(b'\n', &mut list).map_err(StoreError::from)?;
-        for (name, size) in json_body::<Vec<(String, u64)>>(&list)? {
-            let mut file = body.by_ref().take(size);
-            ingestion.add_file(&name, &mut file)?;
-            io::copy(&mut file, &mut io::sink()).map_err(StoreError::from)?;
+    upload(&daemon, fields, headers, body, |service, fields, workflows, file| {
+        let (groups, mut offset) = read_group_list(&file)?;
+        let mut ingestion = service.begin_grouped_ingest(fields, workflows)?;
+        for (group, sizes) in groups {
+            let mut start = offset;
+            offset += sizes.iter().sum::<u64>();
+            ingestion.add_group(&group, |joiner| {
+                for (listed, size) in group.files.iter().zip(sizes) {
+                    (&file).seek(SeekFrom::Start(start)).map_err(StoreError::from)?;
+                    joiner.add_file(&listed.name, (&file).take(size))?;
+                    start += size;
+                }
+                Ok(Vec::new())
+            })?;
         }
-        Ok(())
-    };
-    upload(&daemon, fields, headers, body, read_files).await
+        ingestion.finish()
+    })
+    .await
 }
 
-/// Spools a request's body, and then ingests it with `read_body` under an upload permit.
+/// Reads the first line of a body of groups, and checks it against the body's size. Also returns the line's length.
+fn read_group_list(body: &File) -> Result<(GroupList, u64)> {
+    let mut line = Vec::new();
+    BufReader::new(body.take(MAX_FILE_LIST_BYTES)).read_until(b'\n', &mut line).map_err(StoreError::from)?;
+    let length = line.len() as u64;
+    if length == MAX_FILE_LIST_BYTES {
+        return Err(ServiceError::TooLarge(format!("the list of files is over {}", ByteSize(MAX_FILE_LIST_BYTES))));
+    }
+    let groups: GroupList = json_body(&line)?;
+    let listed_size = groups.iter().flat_map(|(_, sizes)| sizes).fold(length, |sum, &size| sum.saturating_add(size));
+    let has_all_sizes = groups.iter().all(|(group, sizes)| group.files.len() == sizes.len());
+    if !has_all_sizes || listed_size != body.metadata().map_err(StoreError::from)?.len() {
+        return Err(ServiceError::Invalid("the body does not hold the files that it lists".to_owned()));
+    }
+    Ok((groups, length))
+}
+
+/// Removes a parameter that is not a field of the job, and returns its last value.
+fn take_parameter(parameters: &mut Vec<(String, String)>, wanted: &str) -> Option<String> {
+    parameters.extract_if(.., |(name, _)| name == wanted).last().map(|(_, value)| value)
+}
+
+/// Returns the error for an upload of which nothing was stored.
+fn refusal(report: &IngestReport) -> ServiceError {
+    let failures: Vec<String> = report.failed.iter().map(|file| format!("{}: {}", file.name, file.reason)).collect();
+    match &failures[..] {
+        [] => ServiceError::Unreadable("the archive holds no logs".to_owned()),
+        _ if report.is_out_of_bounds => ServiceError::Forbidden(failures.join("\n")),
+        _ => ServiceError::Unreadable(failures.join("\n")),
+    }
+}
+
+/// Spools a request's body, and then calls `ingest_body` under an upload permit, with the request's fields and workflow
+/// files.
 async fn upload(
     daemon: &Arc<Daemon>,
     mut fields: Vec<(String, String)>,
     headers: HeaderMap,
     body: Body,
-    read_body: ReadBody,
+    ingest_body: impl FnOnce(&Service, &[(String, String)], &WorkflowFiles, File) -> Result<IngestReport> + Send + 'static,
 ) -> ApiResult<Json<IngestReport>> {
-    let mut take = |wanted: &str| fields.extract_if(.., |(name, _)| name == wanted).last().map(|(_, value)| value);
-    let name = take("name").unwrap_or_else(|| DEFAULT_NAME.to_owned());
-    let workflows = take("workflows");
-    let on_failure = match take("keep_going").as_deref() {
-        None | Some("false") => OnFailure::StoreNothing,
-        Some("true") => OnFailure::KeepGoing,
-        Some(_) => return Err(ServiceError::Invalid("keep_going: use true or false".to_owned()).into()),
-    };
+    let workflows = take_parameter(&mut fields, "workflows");
     let Ok(_waiting) = daemon.waiting_uploads.try_acquire() else {
         drain(&headers, body).await;
         return Err(ServiceError::Busy("too many uploads are waiting; try again shortly".to_owned()).into());
@@ -113,26 +163,12 @@ async fn upload(
     }
     let work = daemon.run_blocking(&daemon.upload_permits, move |service| {
         let workflows = match workflows {
-            Some(id) => uploaded_workflows(service, &id)?,
+            Some(id) => service.uploaded_workflows(&id)?,
             None => WorkflowFiles::new(),
         };
-        let mut ingestion = service.begin_ingest(&fields, &workflows, on_failure)?;
-        let mut joiner = StepJoiner::new(&mut ingestion);
-        read_body(&mut joiner, &name, file)?;
-        joiner.finish()?;
-        Ok(ingestion.finish()?)
+        ingest_body(service, &fields, &workflows, file)
     });
     let report = work.await?;
-    if on_failure == OnFailure::StoreNothing && report.files.is_empty() {
-        let failures: Vec<String> =
-            report.failed.iter().map(|file| format!("{}: {}", file.name, file.reason)).collect();
-        let refusal = match &failures[..] {
-            [] => ServiceError::Unreadable("the archive holds no logs".to_owned()),
-            _ if report.is_out_of_bounds => ServiceError::Forbidden(failures.join("\n")),
-            _ => ServiceError::Unreadable(failures.join("\n")),
-        };
-        return Err(refusal.into());
-    }
     tracing::info!(
         jobs = report.jobs,
         added = report.added,
@@ -141,13 +177,6 @@ async fn upload(
         "ingested"
     );
     Ok(Json(report))
-}
-
-/// Returns the workflow files that were uploaded under this id.
-fn uploaded_workflows(service: &Service, id: &str) -> Result<WorkflowFiles> {
-    let files = service.ingester().use_workflows(id, jiff::Timestamp::now())?;
-    let advice = "send them with POST /api/v1/workflows, and give the id that it replies with";
-    files.ok_or_else(|| ServiceError::Invalid(format!("workflows: no files have this id; {advice}")))
 }
 
 // The reply to an upload of workflow files. A doc comment would go into the OpenAPI document.

@@ -10,7 +10,7 @@ use clap::Args;
 pub(crate) struct FieldArgs {
     /// The repository
     #[arg(long, value_name = "OWNER/NAME")]
-    repo: Option<String>,
+    pub(crate) repo: Option<String>,
     /// The workflow's name
     #[arg(long, value_name = "NAME")]
     workflow: Option<String>,
@@ -31,10 +31,10 @@ pub(crate) struct FieldArgs {
     base: Option<String>,
     /// The commit
     #[arg(long)]
-    sha: Option<String>,
+    pub(crate) sha: Option<String>,
     /// The pull request's number
     #[arg(long, value_name = "N")]
-    pr: Option<String>,
+    pub(crate) pr: Option<String>,
     /// What started the run, such as push
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
@@ -50,6 +50,9 @@ pub(crate) struct FieldArgs {
     /// When the job started, if its file does not say
     #[arg(long)]
     time: Option<String>,
+    /// How long the job took, such as 90s, 5m or 1h30m
+    #[arg(long)]
+    duration: Option<String>,
     /// A matrix value under its axis; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     matrix: Vec<String>,
@@ -79,6 +82,7 @@ impl FieldArgs {
             ("link", &self.link),
             ("conclusion", &self.conclusion),
             ("time", &self.time),
+            ("duration", &self.duration),
         ];
         let mut pairs = Vec::new();
         for (name, value) in single {

@@ -4,13 +4,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use indexmap::IndexSet;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use whyred_ingester::{IngestReport, facts_from_fields};
+use whyred_service::wording::count;
 
 use crate::args::IngestArgs;
+use crate::bulk::{self, Selection};
 use crate::config::Settings;
 use crate::exit_status::ExitStatus;
-use crate::input::Input;
+use crate::input::{Input, InputGroup};
 use crate::render::Output;
 use crate::{input, render, target};
 
@@ -22,30 +25,53 @@ pub(crate) fn ingest(args: &IngestArgs, settings: &Settings, output: &Output) ->
         return super::tee::tee(fields, settings, output);
     }
     let workflows = input::workflow_files(args.fields.workflows.as_deref())?;
-    let report = with_progress(&args.paths, output, |inputs, progress| {
-        target::connect(settings)?.ingest(inputs, &fields, &workflows, progress)
+    let selection = match (&args.manifest, &args.pattern) {
+        (Some(manifest), _) => bulk::from_manifest(manifest, &fields)?,
+        (None, Some(pattern)) => bulk::from_pattern(&args.paths, pattern)?,
+        (None, None) => select_all(&args.paths)?,
+    };
+    let report = load(selection, output, |groups, progress| {
+        target::connect(settings)?.ingest(groups, &fields, &workflows, progress)
     })?;
     let printed = if output.is_json { output.json(&report) } else { Ok(()) };
     if report.failed.is_empty() { printed.map(|()| ExitStatus::Done) } else { Ok(ExitStatus::Failed) }
 }
 
-/// Runs an ingestion under a progress bar, and tells how it went.
+/// Ingests files and folders that have no fields of their own, like [`load`].
 pub(super) fn with_progress(
     paths: &[PathBuf],
     output: &Output,
-    work: impl FnOnce(Vec<Input>, &ProgressBar) -> Result<IngestReport>,
+    work: impl FnOnce(Vec<InputGroup>, &ProgressBar) -> Result<IngestReport>,
 ) -> Result<IngestReport> {
-    let inputs = paths.iter().map(|path| Input::new(path)).collect::<Result<Vec<_>>>()?;
+    load(select_all(paths)?, output, work)
+}
+
+fn select_all(paths: &[PathBuf]) -> Result<Selection> {
+    let inputs = paths.iter().map(|path| Input::new(path)).collect::<Result<_>>()?;
+    Ok(Selection { groups: vec![InputGroup::of(inputs)], ..Selection::default() })
+}
+
+/// Runs an ingestion under a progress bar, and tells how it went.
+fn load(
+    Selection { groups, unmatched, failed }: Selection,
+    output: &Output,
+    work: impl FnOnce(Vec<InputGroup>, &ProgressBar) -> Result<IngestReport>,
+) -> Result<IngestReport> {
     let started = Instant::now();
-    let names = input::names(&inputs);
+    let names: IndexSet<String> = groups.iter().flat_map(|group| input::names(&group.inputs)).collect();
+    let size = groups.iter().flat_map(|group| &group.inputs).map(Input::size).sum();
     let style = ProgressStyle::with_template("{msg:9} {wide_bar} {bytes} of {total_bytes}")?;
-    let progress =
-        ProgressBar::new(inputs.iter().map(Input::size).sum()).with_style(style).with_finish(ProgressFinish::AndClear);
+    let progress = ProgressBar::new(size).with_style(style).with_finish(ProgressFinish::AndClear);
     progress.set_message("reading");
     progress.enable_steady_tick(Duration::from_millis(100));
-    let mut report = work(inputs, &progress)?;
+    let mut report = work(groups, &progress)?;
     progress.finish_and_clear();
-    input::fail_if_nothing_was_read(&mut report, names);
+    report.failed.splice(..0, failed);
+    input::fail_if_nothing_was_read(&mut report, names.into_iter().collect());
+    if !unmatched.is_empty() {
+        output.warn(&format!("passed over {} that --pattern does not match", count(unmatched.len() as u64, "file")));
+    }
+    report.skipped.extend(unmatched);
     render::ingest_report(&report, started.elapsed(), output);
     Ok(report)
 }

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use whyred_ingester::{IngestReport, OnFailure, WorkflowFiles};
+use whyred_ingester::{IngestReport, WorkflowFiles};
 use whyred_server::Problem;
 use whyred_service::{Service, ServiceError};
 
 use super::folder::DataFolder;
 use crate::config::Settings;
-use crate::input::{Input, feed};
+use crate::input::{InputGroup, add_inputs};
 
 /// A service that runs in this process, on a data folder that it has locked.
 pub(crate) struct Local {
@@ -35,17 +35,18 @@ pub(super) fn reply<T>(result: Result<T, ServiceError>) -> Result<T> {
 /// Ingests the inputs through a service in this process, and then runs its upkeep.
 pub(crate) fn ingest_into(
     service: &Service,
-    inputs: Vec<Input>,
+    groups: Vec<InputGroup>,
     fields: &[(String, String)],
     workflows: &WorkflowFiles,
     progress: &ProgressBar,
 ) -> Result<IngestReport> {
-    let mut ingestion = reply(service.begin_ingest(fields, workflows, OnFailure::KeepGoing))?;
-    ingestion.lists_read_errors = true;
-    let unopened = feed(&mut ingestion, inputs, progress)?;
+    let mut ingestion = reply(service.begin_grouped_ingest(fields, workflows))?;
+    ingestion.list_read_errors();
+    for group in groups {
+        reply(ingestion.add_group(&group.description(), |joiner| Ok(add_inputs(joiner, group.inputs, progress)?)))?;
+    }
     progress.set_message("indexing");
-    let mut report = ingestion.finish()?;
-    report.append(unopened);
+    let report = reply(ingestion.finish())?;
     service.run_upkeep();
     Ok(report)
 }

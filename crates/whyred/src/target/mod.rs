@@ -1,5 +1,6 @@
 //! Connects a command to its target: a data folder in this process, or a daemon over HTTP.
 
+mod bundle;
 mod folder;
 mod local;
 pub(crate) mod operations;
@@ -21,7 +22,7 @@ use self::local::{Local, reply};
 use self::operations::Operation;
 use self::remote::Remote;
 use crate::config::Settings;
-use crate::input::Input;
+use crate::input::InputGroup;
 
 /// The hits of a followed query, as they arrive.
 type Hits = Box<dyn Iterator<Item = Result<Hit>>>;
@@ -44,14 +45,14 @@ impl Target {
 
     pub(crate) fn ingest(
         &self,
-        inputs: Vec<Input>,
+        groups: Vec<InputGroup>,
         fields: &[(String, String)],
         workflows: &WorkflowFiles,
         progress: &ProgressBar,
     ) -> Result<IngestReport> {
         match self {
-            Self::Local(local) => ingest_into(local.service(), inputs, fields, workflows, progress),
-            Self::Remote(daemon) => daemon.ingest(inputs, fields, workflows, progress),
+            Self::Local(local) => ingest_into(local.service(), groups, fields, workflows, progress),
+            Self::Remote(daemon) => daemon.ingest(groups, fields, workflows, progress),
         }
     }
 

@@ -3,46 +3,190 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use reqwest::blocking::Body;
+use reqwest::blocking::{Body, RequestBuilder};
 use reqwest::{Method, StatusCode};
 use whyred_formats::FolderFile;
-use whyred_ingester::{FileProblem, IngestReport, WorkflowFiles, facts_from_fields};
+use whyred_ingester::{FileProblem, IngestReport, WorkflowFiles, facts_from_fields, names_one_job};
 use whyred_server::Problem;
+use whyred_service::{FileGroup, FileName};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
+use super::bundle::Bundle;
 use super::remote::Remote;
-use crate::input::{Content, Input};
+use crate::input::{Content, Input, InputGroup};
 
-/// A folder goes to the daemon in zips of about this size.
+/// Files go to the daemon in requests of about this size, and of at most this many groups.
 const BATCH_BYTES: u64 = 200 << 20;
-const INGEST: &[&str] = &["api", "v1", "ingest"];
+const BATCH_GROUPS: usize = 8192;
 
-/// Files that go to the daemon in one request, since their logs are the steps of one job.
-struct Bundle {
-    /// The name and the size of each file.
-    list: Vec<(String, u64)>,
-    contents: File,
+/// An upload in progress, which may take several requests.
+struct Upload<'a> {
+    daemon: &'a Remote,
+    /// The parameters of every request.
+    parameters: Vec<(String, String)>,
+    progress: &'a ProgressBar,
+    /// The groups that have not been sent yet.
+    bundle: Option<Bundle>,
+    report: IngestReport,
 }
 
-impl Bundle {
-    fn add(&mut self, name: &str, mut content: impl Read) -> Result<()> {
-        let size = io::copy(&mut content, &mut self.contents).with_context(|| format!("cannot pack {name}"))?;
-        self.list.push((name.to_owned(), size));
+/// How the files of a group travel.
+#[derive(Clone, Copy, PartialEq)]
+enum Packing {
+    /// The files have only the fields of the command line, so each is streamed without a temporary copy.
+    RequestPerFile,
+    /// The files have their own fields. They share requests with other groups, and may be spread over several.
+    GroupPerFile,
+    /// The files are the steps of one job. They stay in one request, where the daemon joins them.
+    OneGroup,
+}
+
+/// How a daemon answered one request, if the upload can go on.
+enum Delivery {
+    Accepted,
+    /// The daemon refused the body for its size, with this message.
+    TooLarge(String),
+}
+
+impl Remote {
+    /// Uploads the groups, and returns the combined report.
+    pub(super) fn ingest(
+        &self,
+        groups: Vec<InputGroup>,
+        fields: &[(String, String)],
+        workflows: &WorkflowFiles,
+        progress: &ProgressBar,
+    ) -> Result<IngestReport> {
+        let mut parameters = fields.to_vec();
+        if !workflows.is_empty() {
+            let stored: BTreeMap<String, String> =
+                self.call(self.request(Method::POST, &["workflows"]).json(workflows))?;
+            if let Some(id) = stored.get("id") {
+                parameters.push(("workflows".to_owned(), id.clone()));
+            }
+        }
+        let mut upload = Upload { daemon: self, parameters, progress, bundle: None, report: IngestReport::default() };
+        for group in groups {
+            let given = facts_from_fields(&[fields, &group.fields].concat());
+            upload.add_group(group, given.is_ok_and(|given| names_one_job(&given)))?;
+        }
+        upload.send_bundle()?;
+        upload.report.count_jobs();
+        Ok(upload.report)
+    }
+}
+
+impl Upload<'_> {
+    /// Sends the files of a group, or puts them into the bundle. A folder goes as one or more zips.
+    fn add_group(&mut self, group: InputGroup, is_one_job: bool) -> Result<()> {
+        let description = group.description();
+        let is_one_file = matches!(group.inputs[..], [Input { content: Content::File(_), .. }]);
+        let has_details = !group.fields.is_empty() || group.inputs.iter().any(|input| input.origin.is_some());
+        let packing = match (is_one_job && !is_one_file, has_details) {
+            (true, _) => Packing::OneGroup,
+            (false, true) => Packing::GroupPerFile,
+            (false, false) => Packing::RequestPerFile,
+        };
+        if packing == Packing::OneGroup {
+            self.begin_group(&description)?;
+        }
+        let mut failed = Vec::new();
+        for (input, listed) in group.inputs.into_iter().zip(&description.files) {
+            match input.content {
+                Content::File(source) => {
+                    if let Some(file) = source.open(&listed.name, &mut failed) {
+                        self.add_file(&description, listed, self.progress.wrap_read(file), packing)?;
+                    }
+                }
+                Content::Folder(folder) => {
+                    failed.extend(folder.unreadable.iter().cloned().map(|(name, reason)| FileProblem { name, reason }));
+                    for batch in folder.batches(BATCH_BYTES) {
+                        self.add_file(&description, listed, pack(&batch, self.progress, &mut failed)?, packing)?;
+                    }
+                }
+            }
+        }
+        self.report.failed.extend(failed.into_iter().map(|failure| description.trace_to_origin(failure)));
         Ok(())
     }
 
-    fn into_body(mut self) -> Result<Body> {
-        self.contents.rewind()?;
-        Ok(Body::new(io::Cursor::new(serde_json::to_string(&self.list)? + "\n").chain(self.contents)))
+    fn add_file(
+        &mut self,
+        group: &FileGroup,
+        file: &FileName,
+        content: impl Read + Send + 'static,
+        packing: Packing,
+    ) -> Result<()> {
+        match packing {
+            Packing::RequestPerFile => self.send_file(&file.name, Body::new(content)),
+            Packing::GroupPerFile => self.begin_group(group)?.add_file(file, content),
+            Packing::OneGroup => self.bundle.as_mut().expect("the group was begun").add_file(file, content),
+        }
+    }
+
+    /// Starts a group in the bundle. A bundle that is full is sent first.
+    fn begin_group(&mut self, group: &FileGroup) -> Result<&mut Bundle> {
+        let is_full = |bundle: &Bundle| bundle.size() >= BATCH_BYTES || bundle.group_count() >= BATCH_GROUPS;
+        if self.bundle.as_ref().is_some_and(is_full) {
+            self.send_bundle()?;
+        }
+        let mut bundle = self.bundle.take().map_or_else(Bundle::new, Ok)?;
+        bundle.begin_group(group);
+        Ok(self.bundle.insert(bundle))
+    }
+
+    fn send_file(&mut self, name: &str, body: Body) -> Result<()> {
+        let request = self.daemon.request(Method::POST, &["ingest"]).query(&[("name", name), ("keep_going", "true")]);
+        if let Delivery::TooLarge(reason) = self.send(request.body(body))? {
+            self.report.failed.push(FileProblem { name: name.to_owned(), reason });
+        }
+        Ok(())
+    }
+
+    fn send_bundle(&mut self) -> Result<()> {
+        self.bundle.take().map_or(Ok(()), |bundle| self.send_groups(&bundle, 0..bundle.group_count()))
+    }
+
+    /// Sends some groups of a bundle. If they are too large together, each half is sent on its own, so that only a
+    /// group that is too large by itself fails.
+    fn send_groups(&mut self, bundle: &Bundle, groups: Range<usize>) -> Result<()> {
+        let request = self.daemon.request_from_root(Method::POST, &["internal", "files"]);
+        let Delivery::TooLarge(reason) = self.send(request.body(bundle.body(groups.clone())?))? else { return Ok(()) };
+        if groups.len() > 1 {
+            let middle = groups.start.midpoint(groups.end);
+            self.send_groups(bundle, groups.start..middle)?;
+            return self.send_groups(bundle, middle..groups.end);
+        }
+        let group = bundle.group(groups.start);
+        let failure = |file: &FileName| FileProblem { name: file.name.clone(), reason: reason.clone() };
+        self.report.failed.extend(group.files.iter().map(|file| group.trace_to_origin(failure(file))));
+        Ok(())
+    }
+
+    /// Sends one request, and adds the daemon's report to that of the upload.
+    fn send(&mut self, request: RequestBuilder) -> Result<Delivery> {
+        match self.daemon.call(request.query(&self.parameters)) {
+            Ok(report) => {
+                self.report.append(report);
+                Ok(Delivery::Accepted)
+            }
+            Err(error) => match error.downcast_ref::<Problem>() {
+                Some(problem) if problem.status == StatusCode::PAYLOAD_TOO_LARGE => {
+                    Ok(Delivery::TooLarge(problem.detail.clone()))
+                }
+                _ => Err(error),
+            },
+        }
     }
 }
 
 /// Packs files into a temporary zip, which the daemon reads as this process would read the folder.
-fn pack(files: &[&FolderFile], progress: &ProgressBar, report: &mut IngestReport) -> Result<File> {
+fn pack(files: &[&FolderFile], progress: &ProgressBar, failed: &mut Vec<FileProblem>) -> Result<File> {
     let mut zip = ZipWriter::new(tempfile::tempfile()?);
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     for file in files {
@@ -52,90 +196,10 @@ fn pack(files: &[&FolderFile], progress: &ProgressBar, report: &mut IngestReport
                 io::copy(&mut progress.wrap_read(content), &mut zip)
                     .with_context(|| format!("cannot pack {}", file.path.display()))?;
             }
-            Err(error) => {
-                report.failed.push(FileProblem { name: file.path.display().to_string(), reason: error.to_string() })
-            }
+            Err(error) => failed.push(FileProblem { name: file.path.display().to_string(), reason: error.to_string() }),
         }
     }
     let mut packed = zip.finish()?;
     packed.rewind()?;
     Ok(packed)
-}
-
-impl Remote {
-    /// Uploads the inputs, and returns the combined report.
-    pub(super) fn ingest(
-        &self,
-        inputs: Vec<Input>,
-        fields: &[(String, String)],
-        workflows: &WorkflowFiles,
-        progress: &ProgressBar,
-    ) -> Result<IngestReport> {
-        let mut fields = fields.to_vec();
-        if !workflows.is_empty() {
-            let stored: BTreeMap<String, String> =
-                self.call(self.request(Method::POST, &["workflows"]).json(workflows))?;
-            if let Some(id) = stored.get("id") {
-                fields.push(("workflows".to_owned(), id.clone()));
-            }
-        }
-        let fields = &fields;
-        let mut report = IngestReport::default();
-        let is_one_job = facts_from_fields(fields).is_ok_and(|given| given.run.is_some() && given.name.is_some());
-        let is_one_file = matches!(inputs[..], [Input { content: Content::File(_), .. }]);
-        let contents = (is_one_job && !is_one_file).then(tempfile::tempfile).transpose()?;
-        let first_name = inputs.first().map(|input| input.name.clone());
-        let mut bundle = contents.map(|contents| Bundle { list: Vec::new(), contents });
-        for Input { name, content } in inputs {
-            match content {
-                Content::File(source) => match (source.open(&name, &mut report), &mut bundle) {
-                    (None, _) => {}
-                    (Some(file), Some(bundle)) => bundle.add(&name, progress.wrap_read(file))?,
-                    (Some(file), None) => {
-                        self.upload(INGEST, &name, Body::new(progress.wrap_read(file)), fields, &mut report)?
-                    }
-                },
-                Content::Folder(folder) => {
-                    report
-                        .failed
-                        .extend(folder.unreadable.iter().cloned().map(|(name, reason)| FileProblem { name, reason }));
-                    for batch in folder.batches(BATCH_BYTES) {
-                        let packed = pack(&batch, progress, &mut report)?;
-                        match &mut bundle {
-                            Some(bundle) => bundle.add(&name, packed)?,
-                            None => self.upload(INGEST, &name, packed.into(), fields, &mut report)?,
-                        }
-                    }
-                }
-            }
-        }
-        if let Some((name, bundle)) = first_name.zip(bundle) {
-            self.upload(&["internal", "files"], &name, bundle.into_body()?, fields, &mut report)?;
-        }
-        report.count_jobs();
-        Ok(report)
-    }
-
-    /// Uploads one body and adds the outcome to `report`. A body that is too large only counts as a failed file.
-    fn upload(
-        &self,
-        route: &[&str],
-        name: &str,
-        body: Body,
-        fields: &[(String, String)],
-        report: &mut IngestReport,
-    ) -> Result<()> {
-        let request =
-            self.request_from_root(Method::POST, route).query(fields).query(&[("name", name), ("keep_going", "true")]);
-        match self.call(request.body(body)) {
-            Ok(uploaded) => report.append(uploaded),
-            Err(error) => match error.downcast_ref::<Problem>() {
-                Some(problem) if problem.status == StatusCode::PAYLOAD_TOO_LARGE => {
-                    report.failed.push(FileProblem { name: name.to_owned(), reason: problem.detail.clone() });
-                }
-                _ => return Err(error),
-            },
-        }
-        Ok(())
-    }
 }
