@@ -8,6 +8,7 @@ mod blame;
 mod blame_simulation;
 #[cfg(target_os = "linux")]
 mod bounds;
+mod bulk;
 mod cluster;
 mod comments;
 mod config;
