@@ -9,6 +9,7 @@ mod blame_simulation;
 #[cfg(target_os = "linux")]
 mod bounds;
 mod bulk;
+mod by_address;
 mod cluster;
 mod comments;
 mod config;
@@ -67,6 +68,7 @@ mod snapshots;
 mod stages;
 mod stand_in;
 mod step_times;
+mod stored_runs;
 mod terminal;
 mod test_history;
 mod test_reports;

@@ -72,8 +72,16 @@ async def use_every_tool(server, mode):
 
         lines = await call("read_log", id=job, **{"from": int(line), "to": int(line) + 1})
         assert "undefined reference" in lines and f"call with from {int(line) + 2}" in lines
+        end = await call("read_log", id=job, tail=2)
+        total = int(re.search(r"has (\d+) lines", end)[1])
+        assert re.findall(r"^(\d+): ", end, re.MULTILINE) == [str(total - 1), str(total)]
+        assert f"call with to {total - 2}" in end
+        assert "does not go with" in await call("read_log", is_error=True, id=job, tail=2, to=3)
+        assert "PR 17" in await call("explain", pr=17, repo="example/widgets")
+        assert "give one of" in await call("explain", is_error=True)
         huge = re.search(r"^job (\w+)", await call("search", query="job:huge"), re.MULTILINE)[1]
         assert "more bytes]" in await call("read_log", id=huge, max_bytes=2000)
+        assert re.findall(r"^(\d+): ", await call("read_log", id=huge, max_bytes=2000, tail=9), re.MULTILINE) == ["19", "20"]
         assert "bytes left out" in await call("read_log", id=huge, max_bytes=2000, **{"from": 1, "to": 1})
 
 

@@ -115,6 +115,16 @@ impl JobSummary {
         self.conclusion.is_red() && !self.failure_tolerated
     }
 
+    /// Returns true if the job counts in the explanation of this `attempt` of its run: it ran in that attempt, or it failed
+    /// in an earlier one and was not run again. `run` has the jobs of all attempts.
+    pub fn counts_in_attempt<'a>(&self, attempt: Option<u32>, run: impl IntoIterator<Item = &'a Self>) -> bool {
+        // The failure of a run as a whole ends with its attempt.
+        let may_stand =
+            self.attempt < attempt && self.conclusion.is_red() && !self.labels.contains_key(RUN_FAILURE_LABEL);
+        let is_rerun = |other: &Self| other.job == self.job && other.attempt > self.attempt && other.attempt <= attempt;
+        self.attempt == attempt || (may_stand && !run.into_iter().any(is_rerun))
+    }
+
     /// Returns the job's name for use in messages, falling back to the name of its file.
     pub fn display_name(&self) -> &str {
         self.job.as_deref().or(self.file.as_deref()).unwrap_or("unnamed job")

@@ -8,5 +8,5 @@ mod notifiers;
 mod time;
 
 pub use alerts::{AlertList, AlertStatus, Event, NoticeHeader, Webhook, list_alerts};
-pub use comments::{Comment, pull_request_comment};
+pub use comments::{Comment, comment_on_fetched, pull_request_comment};
 pub use notifiers::Notifiers;

@@ -78,6 +78,20 @@ pub struct Run {
     jobs: Vec<JobSummary>,
 }
 
+impl LogRange {
+    /// Returns the numbers of the lines that are asked for, in a log with `total` lines.
+    pub(crate) fn lines_of(self, total: u64) -> Result<RangeInclusive<u64>> {
+        let wanted = self.from.unwrap_or(1)..=self.to.unwrap_or(u64::MAX);
+        if *wanted.start() == 0 || wanted.is_empty() {
+            return Err(ServiceError::Invalid("lines count from 1, and `from` cannot be after `to`".to_owned()));
+        }
+        if self.tail == Some(0) || (self.tail.is_some() && self.from.or(self.to).is_some()) {
+            return Err(ServiceError::Invalid("`tail` is at least 1, and does not go with `from` or `to`".to_owned()));
+        }
+        Ok(self.tail.map_or(wanted, |lines| total.saturating_sub(lines) + 1..=total))
+    }
+}
+
 impl Service {
     /// Returns a job with its diagnosis, its versions and the times of its steps, by whyred's id or the provider's.
     pub fn job(&self, id: &str) -> Result<JobDetail> {
@@ -145,20 +159,13 @@ impl Service {
     }
 
     fn open_log(&self, id: &str, range: LogRange) -> Result<(LogReader, RangeInclusive<u64>)> {
-        let wanted = range.from.unwrap_or(1)..=range.to.unwrap_or(u64::MAX);
-        if *wanted.start() == 0 || wanted.is_empty() {
-            return Err(ServiceError::Invalid("lines count from 1, and `from` cannot be after `to`".to_owned()));
-        }
-        if range.tail == Some(0) || (range.tail.is_some() && range.from.or(range.to).is_some()) {
-            return Err(ServiceError::Invalid("`tail` is at least 1, and does not go with `from` or `to`".to_owned()));
-        }
         let snapshot = self.snapshot()?;
         let log = LogReader::open(&snapshot, find_job(&snapshot, id)?)?;
         if log.line_count() == 0 {
             return Err(ServiceError::NotFound(format!("job {id} has no log: only facts about it were ingested")));
         }
-        let tail = range.tail.map(|lines| log.line_count().saturating_sub(lines) + 1..=log.line_count());
-        Ok((log, tail.unwrap_or(wanted)))
+        let wanted = range.lines_of(log.line_count())?;
+        Ok((log, wanted))
     }
 }
 

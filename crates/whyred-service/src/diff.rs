@@ -70,7 +70,7 @@ pub fn diff_unstored(
     if jobs[1].0.summary.conclusion == Conclusion::Unknown {
         jobs[1].0.summary.conclusion = Conclusion::Success;
     }
-    let timelines = examine_unstored(&mut jobs, rules)?;
+    let (timelines, _) = examine_unstored(&mut jobs, rules)?;
     let [(job, log), (against, against_log)] = &jobs;
     let lines = compare_logs(rules, (job, log), (against, against_log), &|| Ok(()))?;
     Ok(reply(&History::new(&timelines), job, against, lines))
@@ -145,7 +145,7 @@ impl Service {
 }
 
 /// Puts together the comparison of two jobs, whose lines have been compared already.
-fn reply(history: &History<'_>, job: &Job, against: &Job, lines: LineDiff) -> DiffReply {
+pub(crate) fn reply(history: &History<'_>, job: &Job, against: &Job, lines: LineDiff) -> DiffReply {
     let (ours, theirs) = (&job.summary, &against.summary);
     let compared = history.attribute_against(job, Some(&Outline::of(against)));
     // The blame rests on the job's last pass. Only a job that has none takes the other job for it, if it can be one.

@@ -2,21 +2,56 @@
 
 use std::collections::HashMap;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use whyred_ingester::BufferedLog;
+use whyred_ingester::pull::Address;
 use whyred_model::{Job, JobId, RunId};
 use whyred_query::Expr;
 use whyred_store::{JobNo, JobQuery, LogReader, SavedQuery, Snapshot, StoreError, with_history};
-use whyred_triage::{History, InMemoryTimelines, KnownIssue, Outline, Rules, RunExplanation, count, examine, explain};
+use whyred_triage::{
+    Doubts, History, InMemoryTimelines, KnownIssue, Outline, Rules, RunExplanation, count, examine, explain,
+};
 
 use crate::diagnosed_snapshot::undiagnosed_warning;
 use crate::error::{Result, ServiceError};
-use crate::{Service, ids, saved_library};
+use crate::{Service, StoredRuns, commits, ids, saved_library};
+
+/// At most this many runs of one commit are explained at once.
+const MAX_RUNS: usize = 200;
+
+/// Says which runs to explain. It has one of `id`, `url`, `pr` and `sha`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ExplainRequest {
+    /// A run's id or number; or a job's id, for that job's part of its run.
+    pub id: Option<String>,
+    /// The address of a run, a job or a pull request on GitHub or GitLab. If it is not stored, a source fetches it.
+    pub url: Option<String>,
+    /// A pull request's number, for all stored runs of its head commit.
+    pub pr: Option<u64>,
+    /// A commit, for all its stored runs.
+    pub sha: Option<String>,
+    /// The repository of `pr` or `sha`. It is needed where several have one.
+    pub repo: Option<String>,
+    /// Which failures make the reply's `fails` true.
+    #[param(inline)]
+    pub fail_on: Option<FailOn>,
+}
+
+/// The failures that a check on an explanation fails for.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FailOn {
+    /// Those that are not known, inherited or flaky.
+    Unexcused,
+    Any,
+}
 
 /// The explanations of one or more runs.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -24,11 +59,36 @@ pub struct ExplainReply {
     /// The explained runs, oldest first.
     pub runs: Vec<RunExplanation>,
     pub warnings: Vec<String>,
+    /// With `fail_on`, true if a run has such a failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fails: Option<bool>,
+}
+
+impl ExplainRequest {
+    /// Builds the request for a stored run or job.
+    pub fn of_id(id: &str) -> Self {
+        Self { id: Some(id.to_owned()), ..Self::default() }
+    }
+}
+
+impl ExplainReply {
+    pub(crate) fn new(runs: Vec<RunExplanation>, warnings: Vec<String>) -> Self {
+        Self { runs, warnings, fails: None }
+    }
+
+    /// Sets `fails`, if a check is asked for.
+    pub fn checked(self, fail_on: Option<FailOn>) -> Self {
+        let fails = fail_on.map(|fail_on| match fail_on {
+            FailOn::Unexcused => self.runs.iter().any(RunExplanation::has_unexcused_failure),
+            FailOn::Any => self.runs.iter().any(RunExplanation::has_failure),
+        });
+        Self { fails, ..self }
+    }
 }
 
 /// Explains jobs that are not in a store. Verdicts and false positives are worked out from these jobs alone.
 pub fn explain_unstored(mut jobs: Vec<(Job, BufferedLog)>, rules: &Rules) -> std::io::Result<ExplainReply> {
-    let timelines = examine_unstored(&mut jobs, rules)?;
+    let (timelines, _) = examine_unstored(&mut jobs, rules)?;
     let history = History::new(&timelines);
     jobs.sort_by_key(|(job, _)| (job.summary.created, job.summary.run_id));
     let mut runs: IndexMap<RunId, Vec<(&Job, &BufferedLog)>> = IndexMap::new();
@@ -36,11 +96,15 @@ pub fn explain_unstored(mut jobs: Vec<(Job, BufferedLog)>, rules: &Rules) -> std
         runs.entry(job.summary.run_id).or_default().push((job, log));
     }
     let runs = runs.values().map(|run| explain(run, &history, &[])).collect::<std::io::Result<_>>()?;
-    Ok(ExplainReply { runs, warnings: Vec::new() })
+    Ok(ExplainReply::new(runs, Vec::new()))
 }
 
-/// Gives each of these jobs its diagnosis, and returns their timelines with their test results and versions.
-pub(crate) fn examine_unstored(jobs: &mut [(Job, BufferedLog)], rules: &Rules) -> std::io::Result<InMemoryTimelines> {
+/// Gives each of these jobs its diagnosis, and returns their timelines with their test results and versions. It also
+/// returns the doubts about each diagnosis.
+pub(crate) fn examine_unstored(
+    jobs: &mut [(Job, BufferedLog)],
+    rules: &Rules,
+) -> std::io::Result<(InMemoryTimelines, Vec<Doubts>)> {
     let timelines_of =
         |jobs: &[(Job, BufferedLog)]| InMemoryTimelines::new(jobs.iter().map(|(job, _)| Outline::of(job)));
     let timelines = timelines_of(jobs);
@@ -51,26 +115,68 @@ pub(crate) fn examine_unstored(jobs: &mut [(Job, BufferedLog)], rules: &Rules) -
         examine(rules, job, log, &related.map(|other| by_id[&other.id]))
     };
     let examinations: Vec<_> = jobs.par_iter().map(examination).collect::<std::io::Result<_>>()?;
+    let doubts = examinations.iter().map(|found| found.doubts).collect();
     let (mut test_results, mut versions) = (Vec::new(), Vec::new());
     for ((job, _), found) in jobs.iter_mut().zip(examinations) {
         test_results.extend(found.packed_tests().map(|tests| (job.summary.id, tests)));
         versions.push((job.summary.id, found.versions));
         job.diagnosis = found.diagnosis;
     }
-    Ok(timelines_of(jobs).with_test_results(test_results).with_versions(versions))
+    Ok((timelines_of(jobs).with_test_results(test_results).with_versions(versions), doubts))
 }
 
 impl Service {
-    /// Explains the run that `id` names. If `id` names a job, the explanation of its run is narrowed to that job.
-    pub fn explain(&self, id: &str) -> Result<ExplainReply> {
-        let snapshot = &self.diagnosed_snapshot()?;
-        let (run_id, job_id) = ids::find_run_or_job(snapshot, id)?;
-        let mut warnings = Vec::from_iter(self.outdated_rules_warning(snapshot)?);
-        let mut explanation = self.explain_run(snapshot, run_id, &mut warnings)?;
-        if let Some(id) = job_id {
-            explanation.narrow_to(id);
+    /// Explains the runs that a request names. If it names a job, the explanation of its run is narrowed to that job.
+    pub fn explain(&self, request: &ExplainRequest) -> Result<ExplainReply> {
+        let ExplainRequest { id, url, pr, sha, repo, fail_on } = request;
+        let snapshot = self.diagnosed_snapshot()?;
+        let repo = repo.as_deref().map(str::trim);
+        let runs_of = |jobs: Vec<_>, subject: String| {
+            let place = repo.map(|repo| format!(" of {repo}")).unwrap_or_default();
+            let why = format!("no run of {subject}{place} is stored; `whyred explain URL` fetches it by its address");
+            let runs = commits::last_attempts(&jobs);
+            if runs.is_empty() { Err(ServiceError::NotFound(why)) } else { Ok(StoredRuns { runs, job: None }) }
+        };
+        let found = match (id, url, pr, sha, repo) {
+            (Some(id), None, None, None, None) => {
+                let (run_id, job) = ids::find_run_or_job(&snapshot, id)?;
+                StoredRuns { runs: vec![run_id], job }
+            }
+            (None, Some(url), None, None, None) => {
+                let address = Address::parse(url).map_err(ServiceError::Invalid)?;
+                let Some(found) = self.runs_at(&snapshot, &address)? else {
+                    drop(snapshot);
+                    return Ok(self.explain_by_fetching(&address)?.checked(*fail_on));
+                };
+                found
+            }
+            (None, None, Some(number), None, _) => {
+                runs_of(self.jobs_of_head(&snapshot, repo, *number)?, format!("pull request {number}"))?
+            }
+            (None, None, None, Some(sha), _) => {
+                runs_of(self.jobs_of_commit(&snapshot, repo, sha.trim())?, format!("commit {}", sha.trim()))?
+            }
+            _ => {
+                let why = "give one of id, url, pr and sha; repo goes with the last two";
+                return Err(ServiceError::Invalid(why.to_owned()));
+            }
+        };
+        Ok(self.explain_stored(&snapshot, found)?.checked(*fail_on))
+    }
+
+    fn explain_stored(&self, snapshot: &Snapshot<'_>, StoredRuns { runs, job }: StoredRuns) -> Result<ExplainReply> {
+        if runs.len() > MAX_RUNS {
+            let why =
+                format!("that commit has over {MAX_RUNS} runs; search for `sha:` with a workflow, and explain one");
+            return Err(ServiceError::Invalid(why));
         }
-        Ok(ExplainReply { runs: vec![explanation], warnings })
+        let mut warnings = Vec::from_iter(self.outdated_rules_warning(snapshot)?);
+        let explain = |run_id| self.explain_run(snapshot, run_id, &mut warnings);
+        let mut runs = runs.into_iter().map(explain).collect::<Result<Vec<_>>>()?;
+        if let Some(id) = job {
+            runs[0].narrow_to(id);
+        }
+        Ok(ExplainReply::new(runs, IndexSet::<String>::from_iter(warnings).into_iter().collect()))
     }
 
     /// Explains one run from a diagnosed snapshot. If a log is damaged, it uses the stored excerpts and adds a warning.

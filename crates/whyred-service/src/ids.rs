@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use roaring::RoaringBitmap;
-use whyred_model::{JobId, JobSummary, RUN_FAILURE_LABEL, RunId};
+use whyred_model::{JobId, JobSummary, RunId};
 use whyred_query::Field;
 use whyred_store::{JobNo, JobQuery, Snapshot};
 
@@ -99,15 +99,9 @@ pub fn with_unretried_failures(snapshot: &Snapshot<'_>, mut jobs: RoaringBitmap)
             earlier.push((no, job));
         }
     }
-    // The failure of a run as a whole ends with its attempt.
-    let may_stand = |job: &JobSummary| job.conclusion.is_red() && !job.labels.contains_key(RUN_FAILURE_LABEL);
-    for (no, job) in earlier.iter().filter(|(_, job)| may_stand(&job.summary)) {
-        let was_run_again = earlier
-            .iter()
-            .any(|(_, other)| other.summary.job == job.summary.job && other.summary.attempt > job.summary.attempt);
-        if !was_run_again {
-            jobs.insert(*no);
-        }
-    }
+    let run = || earlier.iter().map(|(_, job)| &job.summary);
+    let stands =
+        |job: &JobSummary| job.attempt < own.summary.attempt && job.counts_in_attempt(own.summary.attempt, run());
+    jobs.extend(earlier.iter().filter(|(_, job)| stands(&job.summary)).map(|(no, _)| *no));
     Ok(jobs)
 }

@@ -2,9 +2,11 @@
 //!
 //! The command line calls [`Service`] in process, and the server calls it for each request, so both give the same replies.
 
+mod addresses;
 mod alert_rule;
 mod as_of;
 mod browse;
+mod commits;
 mod deletion;
 mod diagnosed_snapshot;
 mod diagnoser;
@@ -14,6 +16,7 @@ mod explain;
 mod export;
 mod failure_cost;
 mod failures;
+mod fetched;
 mod fields;
 mod freshness;
 mod grouped_ingestion;
@@ -47,15 +50,18 @@ mod verdict_watch;
 pub mod wording;
 mod worker;
 
+pub use addresses::{StoredRuns, not_covered};
 pub use alert_rule::AlertRule;
 pub use browse::{JobDetail, JobVersion, LogPage, LogRange, Run, versions_of};
+pub use commits::{belongs_to_pull_request, is_push_or_pull_request};
 pub use deletion::{DeleteReply, DeleteRequest};
 pub use diagnosed_snapshot::undiagnosed_warning;
 pub use diff::{Comparison, DiffReply, DiffRequest, diff_unstored};
 pub use error::{Result, ServiceError};
-pub use explain::{ExplainReply, explain_unstored};
+pub use explain::{ExplainReply, ExplainRequest, FailOn, explain_unstored};
 pub use export::{AllPages, Export, ExportFormat, export_failures, export_tests};
 pub use failures::{FailureDetail, FailureOrder, FailuresReply, FailuresRequest, RankedFailure};
+pub use fetched::{FetchedRuns, fetch_delivery};
 pub use fields::{FieldEntry, FieldList, ValueCount, ValueList, ValuesRequest, jobs_with_suggested, values_to_suggest};
 pub use grouped_ingestion::{FileGroup, FileName, GroupedIngestion};
 pub use ingest::AppendRequest;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use whyred_ingester::pull::Source;
 use whyred_ingester::{Ingester, StatusReporter};
 use whyred_model::Repos;
 use whyred_store::{Deadline, Snapshot, Store};
@@ -37,6 +38,10 @@ pub struct Service {
     /// conflict.
     pub(crate) editing: Arc<Mutex<()>>,
     pub(crate) keyring: Arc<RwLock<Keyring>>,
+    /// The daemon's sources, through which it fetches the runs of a pasted address.
+    pub(crate) sources: Arc<[Source]>,
+    /// The lock that is held during such a fetch.
+    pub(crate) fetching: Arc<Mutex<()>>,
     /// The repositories that the caller may see.
     pub(crate) repos: Repos,
     /// True once the caller has hung up.
@@ -66,11 +71,18 @@ impl Service {
 
             editing: Arc::default(),
             keyring: Arc::default(),
+            sources: Arc::default(),
+            fetching: Arc::default(),
             repos: Repos::default(),
             is_abandoned: Arc::default(),
             started_at: None,
             permit: None,
         }
+    }
+
+    /// Returns a service that can fetch the runs of these sources by their addresses.
+    pub fn with_sources(self, sources: Vec<Source>) -> Self {
+        Self { sources: sources.into(), ..self }
     }
 
     /// Returns a service for one caller, who may know of these repositories only.

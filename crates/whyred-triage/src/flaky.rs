@@ -43,7 +43,8 @@ impl History<'_> {
 
     /// Returns true if `other` passed, and no recorded version sets it apart from `job` but that of the runner's image.
     fn passed_with_same_versions(&self, other: &Outline, job: &Outline) -> bool {
-        if other.conclusion != Conclusion::Success {
+        // A log that was not fetched may show other versions.
+        if other.conclusion != Conclusion::Success || (self.is_sample && !other.has_log) {
             return false;
         }
         let [Some(theirs), Some(ours)] = &self.timelines.versions(&[other.id, job.id])[..] else { return false };
@@ -75,7 +76,7 @@ impl History<'_> {
     }
 
     /// Returns the job's other runs that tested the same code: the later ones, and then the earlier ones, nearest first.
-    fn runs_on_same_commit(&self, job: &Outline) -> Vec<Arc<Outline>> {
+    pub(crate) fn runs_on_same_commit(&self, job: &Outline) -> Vec<Arc<Outline>> {
         let mut candidates = Vec::new();
         for kind in Timeline::SAME_CODE {
             candidates.extend_from_slice(&self.whole(kind, job));

@@ -63,6 +63,7 @@ impl History<'_> {
             VerdictKind::Flaky => self.proof_of_flakiness(job),
             VerdictKind::Recurring => in_earlier_run(Timeline::Signature),
             VerdictKind::New if !self.has_unseen_signature(job) => None,
+            VerdictKind::New if self.is_sample => self.earlier_runs_read(job).next(),
             VerdictKind::New => in_earlier_run(Timeline::Repo),
             VerdictKind::Known | VerdictKind::Unknown => None,
         }
@@ -100,7 +101,7 @@ impl History<'_> {
             }
         }
         partial_matches.extend(self.partly_inherited(job, whole));
-        let signature = Timeline::Signature.of(job).filter(|_| job.repo.is_some());
+        let signature = Timeline::Signature.of(job).filter(|_| job.repo.is_some() && !self.is_sample);
         let first_seen = signature.and_then(|timeline| self.timelines.since(timeline, i64::MIN).next());
         let last_seen = signature.and_then(|timeline| self.timelines.before(timeline, i64::MAX).next());
         let (last_green, first_red) = self.red_streak(job).unzip();
@@ -147,7 +148,8 @@ impl History<'_> {
             }
             first_red = Commit::of(&earlier);
         }
-        Some((None, first_red))
+        // A sample may end in the middle of the failures.
+        (!self.is_sample).then_some((None, first_red))
     }
 
     /// Says in words how `proof` shows that a verdict holds.
@@ -164,6 +166,13 @@ impl History<'_> {
             VerdictKind::Flaky => {
                 let cure = self.earlier_recovery(job).map(|recovery| when(job, &recovery)).unwrap_or_default();
                 format!("this job passed on the same commit {time}, and a re-run cured this failure {cure}")
+            }
+            VerdictKind::Recurring if self.is_sample => {
+                format!("seen in at least {}, such as {time}", earlier_runs(Timeline::Signature))
+            }
+            VerdictKind::New if self.is_sample => {
+                let runs = count(self.earlier_runs_read(job).count() as u64, "earlier run");
+                format!("not seen in the {runs} of this job that whyred fetched")
             }
             VerdictKind::Recurring => format!("seen in {}, last {time}", earlier_runs(Timeline::Signature)),
             VerdictKind::New => format!("not seen in {} of this repository", earlier_runs(Timeline::Repo)),

@@ -55,7 +55,10 @@ async function upload(files) {
 picker.addEventListener("change", () => upload([...(picker.files ?? [])]));
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  upload([new File([one(form, "textarea", HTMLTextAreaElement).value], "pasted")]);
+  const text = one(form, "textarea", HTMLTextAreaElement).value;
+  // The search page leads from an address to its run.
+  if (/^\s*https?:\/\/\S+\s*$/i.test(text)) location.assign(`/?${new URLSearchParams({ q: text.trim() })}`);
+  else upload([new File([text], "pasted")]);
 });
 // A file that misses the zone would otherwise replace the page.
 for (const name of /** @type {const} */ (["dragover", "dragleave", "drop"])) {

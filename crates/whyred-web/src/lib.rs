@@ -10,6 +10,7 @@ pub mod failures;
 pub mod history;
 pub mod job;
 pub mod login;
+pub mod pasted_address;
 pub mod run;
 pub mod saved;
 pub mod search;

@@ -64,8 +64,9 @@ impl Page {
         self.status
     }
 
-    pub(crate) fn with_warnings(self, warnings: impl IntoIterator<Item = String>) -> Self {
-        Self { warnings: warnings.into_iter().map(|warning| Html::message(&warning)).collect(), ..self }
+    pub(crate) fn with_warnings(mut self, warnings: impl IntoIterator<Item = String>) -> Self {
+        self.warnings.extend(warnings.into_iter().map(|warning| Html::message(&warning)));
+        self
     }
 
     /// Builds the page for a request that failed.

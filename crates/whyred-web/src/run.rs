@@ -7,7 +7,7 @@ use whyred_model::JobSummary;
 use whyred_notify::pull_request_comment;
 use whyred_query::Field;
 use whyred_service::wording::{minute, run_name, sections, short_sha};
-use whyred_service::{Result, Service, ServiceError, ids, links};
+use whyred_service::{ExplainRequest, Result, Service, ServiceError, ids, links};
 use whyred_triage::RunExplanation;
 
 use crate::Page;
@@ -93,7 +93,7 @@ pub fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page
 
 /// Returns the Markdown comment that this run's pull request gets while it is at the run's commit.
 pub fn comment(service: &Service, id: &str, site: Option<&str>) -> Result<String> {
-    let job = representative(&service.explain(id)?.runs[0]);
+    let job = representative(&service.explain(&ExplainRequest::of_id(id))?.runs[0]);
     let comment = match (&job.repo, job.pr, &job.sha) {
         (Some(repo), Some(number), Some(sha)) => pull_request_comment(service, repo, number, sha, site)?,
         _ => None,

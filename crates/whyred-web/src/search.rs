@@ -32,7 +32,7 @@ const EXAMPLES: [&str; 4] = ["is:failure since:7d", "is:flaky", "no space left",
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Parameters {
-    q: String,
+    pub q: String,
     /// The kind of results to list: `jobs` or `runs`.
     view: String,
     cursor: String,

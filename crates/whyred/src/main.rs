@@ -4,10 +4,12 @@
 mod allocator;
 mod args;
 mod bulk;
+mod checkout;
 mod commands;
 mod config;
 mod demo;
 mod exit_status;
+mod fetch;
 mod input;
 mod log_options;
 mod process;
@@ -49,7 +51,7 @@ fn main() -> ExitCode {
         output.error(&format!("{error:#}"));
         ExitStatus::Failed
     });
-    ExitCode::from(status as u8)
+    status.into()
 }
 
 fn run(cli: Cli, output: &Output) -> anyhow::Result<ExitStatus> {

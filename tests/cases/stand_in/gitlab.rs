@@ -14,6 +14,7 @@ pub(crate) const TOKEN: &str = "sample-token";
 const PROJECT: &str = "acme/tools/widgets";
 /// It has CI/CD switched off.
 const HANDBOOK: &str = "acme/handbook";
+const OWN_USER: &str = "project_7_bot";
 const DEFINITION: &str = "test: {parallel: {matrix: [{OS: [linux, mac], CC: gcc}]}}";
 
 #[derive(Default)]
@@ -25,6 +26,8 @@ pub(crate) struct Gitlab {
     pub(crate) artifacts: BTreeMap<(u64, String), Vec<u8>>,
     /// By their numbers.
     pub(crate) merge_requests: BTreeMap<u64, Value>,
+    /// The notes of all merge requests, each with its author. Its id is its position.
+    pub(crate) notes: Vec<(&'static str, String)>,
     /// It is older than 19.2, and has trigger jobs under `bridges` only.
     pub(crate) is_old: bool,
     /// The requests that it allows in a second. Even a 304 counts.
@@ -59,7 +62,7 @@ impl Pipeline {
     pub(crate) fn new(number: u64, git_ref: &str, status: &str, mut jobs: Vec<Value>) -> Self {
         let (id, time) = (500 + number, ago(100 - number));
         let source = if git_ref.starts_with("refs/merge-requests/") { "merge_request_event" } else { "push" };
-        let json = json!({"id": id, "iid": number, "sha": format!("5f3a9c{number:02}"), "ref": git_ref, "status": status,
+        let json = json!({"id": id, "iid": number, "project_id": 7, "sha": format!("5f3a9c{number:02}"), "ref": git_ref, "status": status,
             "source": source, "created_at": time, "updated_at": time, "web_url": format!("https://gitlab.example/-/pipelines/{id}")});
         for job in &mut jobs {
             job["created_at"] = json!(time);
@@ -110,11 +113,17 @@ impl Gitlab {
                 (StatusCode::FORBIDDEN, Json(json!({"message": "403 Forbidden"}))).into_response()
             }
             ["projects", PROJECT, "pipelines"] => {
-                let since: Timestamp = asked.query["updated_after"].parse().unwrap();
+                let time = |name: &str| asked.query.get(name).map(|time| time.parse::<Timestamp>().unwrap());
+                let own_time =
+                    |pipeline: &Value, name: &str| pipeline[name].as_str().unwrap().parse::<Timestamp>().unwrap();
                 let wants_children = asked.query.contains_key("source");
                 let fits = |pipeline: &Value| {
                     (pipeline["source"] == "parent_pipeline") == wants_children
-                        && pipeline["updated_at"].as_str().unwrap().parse::<Timestamp>().unwrap() > since
+                        && time("updated_after").is_none_or(|since| own_time(pipeline, "updated_at") > since)
+                        && time("created_before").is_none_or(|until| own_time(pipeline, "created_at") <= until)
+                        && ["ref", "sha"]
+                            .iter()
+                            .all(|&name| asked.query.get(name).is_none_or(|value| pipeline[name] == **value))
                 };
                 let mut listed =
                     Vec::from_iter(self.pipelines.iter().rev().map(|pipeline| pipeline.json.clone()).filter(fits));
@@ -122,8 +131,11 @@ impl Gitlab {
                 paged(&listed)
             }
             ["projects", PROJECT, "pipelines", id, ref rest @ ..] => {
-                let pipeline =
-                    self.pipelines.iter().find(|pipeline| pipeline.json["id"] == id.parse::<u64>().unwrap()).unwrap();
+                let Some(pipeline) =
+                    self.pipelines.iter().find(|pipeline| pipeline.json["id"] == id.parse::<u64>().unwrap())
+                else {
+                    return StatusCode::NOT_FOUND.into_response();
+                };
                 match rest {
                     [] => Json(&pipeline.json).into_response(),
                     ["jobs"] if asked.query["include_retried"] == "true" => paged(&pipeline.jobs),
@@ -135,7 +147,32 @@ impl Gitlab {
             ["projects", PROJECT, "merge_requests", number]
                 if let Some(request) = self.merge_requests.get(&number.parse().unwrap()) =>
             {
+                let is_own =
+                    |pipeline: &&Value| pipeline["ref"].as_str().unwrap().contains(&format!("requests/{number}/"));
+                let mut request = request.clone();
+                request["head_pipeline"] = json!(self.pipelines.iter().map(|pipeline| &pipeline.json).rfind(is_own));
                 Json(request).into_response()
+            }
+            ["projects", PROJECT, "merge_requests"] => {
+                let has_branch = |request: &&Value| request["source_branch"] == asked.query["source_branch"];
+                paged(&Vec::from_iter(self.merge_requests.values().filter(has_branch).cloned()))
+            }
+            ["projects", PROJECT, "merge_requests", _, "notes", ref id @ ..] => {
+                let body = || serde_json::from_str::<Value>(&asked.body).unwrap()["body"].as_str().unwrap().to_owned();
+                match (asked.method.as_str(), id) {
+                    ("POST", []) => self.notes.push((OWN_USER, body())),
+                    ("PUT", [id]) => self.notes[id.parse::<usize>().unwrap()].1 = body(),
+                    _ => {}
+                }
+                let note = |(id, (user, body)): (usize, &(&str, String))| json!({"id": id, "body": body, "author": {"username": user}});
+                paged(&Vec::from_iter(self.notes.iter().enumerate().map(note)))
+            }
+            ["user"] => Json(json!({"username": OWN_USER})).into_response(),
+            ["projects", PROJECT, "jobs", id] => {
+                let has_job =
+                    |pipeline: &&Pipeline| pipeline.jobs.iter().any(|job| job["id"] == id.parse::<u64>().unwrap());
+                let pipeline = self.pipelines.iter().find(has_job).ok_or(StatusCode::NOT_FOUND);
+                pipeline.map(|pipeline| Json(json!({"pipeline": pipeline.json}))).into_response()
             }
             ["projects", PROJECT, "repository", "files", ".gitlab-ci.yml", "raw"] => DEFINITION.into_response(),
             ["projects", PROJECT, "jobs", id, "artifacts"] => {

@@ -5,6 +5,7 @@ pub(crate) mod gitlab;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use axum::Router;
 use axum::http::{HeaderMap, Method, Uri};
@@ -16,7 +17,16 @@ const ANY_PORT: &str = "127.0.0.1:0";
 pub(crate) struct StandIn<S> {
     pub(crate) url: String,
     state: Arc<Mutex<S>>,
+    traffic: Arc<Mutex<Traffic>>,
     _runtime: Runtime,
+}
+
+#[derive(Default)]
+pub(crate) struct Traffic {
+    /// Each reply waits this long, without holding up the others.
+    pub(crate) delay: Duration,
+    /// The path of each request so far.
+    pub(crate) paths: Vec<String>,
 }
 
 pub(crate) struct Asked {
@@ -38,8 +48,14 @@ impl<S: Send + 'static> StandIn<S> {
         let listener = runtime.block_on(tokio::net::TcpListener::bind(address)).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let state = Arc::new(Mutex::new(state));
-        let (shared, origin) = (state.clone(), url.clone());
+        let traffic = Arc::new(Mutex::new(Traffic::default()));
+        let (shared, origin, seen) = (state.clone(), url.clone(), traffic.clone());
         let handler = move |method: Method, uri: Uri, headers: HeaderMap, body: String| async move {
+            seen.lock().unwrap().paths.push(uri.path().to_owned());
+            let delay = seen.lock().unwrap().delay;
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
             let query = serde_urlencoded::from_str(uri.query().unwrap_or_default()).unwrap();
             answer(
                 &mut shared.lock().unwrap(),
@@ -47,7 +63,16 @@ impl<S: Send + 'static> StandIn<S> {
             )
         };
         runtime.spawn(async { axum::serve(listener, Router::new().fallback(handler)).await });
-        Self { url, state, _runtime: runtime }
+        Self { url, state, traffic, _runtime: runtime }
+    }
+
+    pub(crate) fn traffic(&self) -> MutexGuard<'_, Traffic> {
+        self.traffic.lock().unwrap()
+    }
+
+    /// Returns the paths that were asked for since the last call.
+    pub(crate) fn take_paths(&self) -> Vec<String> {
+        std::mem::take(&mut self.traffic().paths)
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, S> {

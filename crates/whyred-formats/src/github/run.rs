@@ -31,12 +31,12 @@ pub struct Run {
     #[serde(skip)]
     pub workflow_name: Option<String>,
     status: Option<String>,
-    conclusion: Option<String>,
+    pub conclusion: Option<String>,
     /// The workflow's name, unless `run-name` replaces it with the run's title.
     name: Option<String>,
     path: Option<String>,
     run_number: Option<u64>,
-    run_started_at: Option<Timestamp>,
+    pub run_started_at: Option<Timestamp>,
     html_url: Option<String>,
     actor: Option<Account>,
     repository: Option<Repository>,

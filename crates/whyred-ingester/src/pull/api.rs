@@ -1,5 +1,6 @@
-//! Sends requests to a CI system's API, one at a time. They are conditional, retried, and kept within rate limits.
+//! Sends requests to a CI system's API. They are conditional, retried, and kept within rate limits.
 
+use std::fmt::Display;
 use std::io::Seek;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use super::clock::time_until;
 use super::error::{PullError, Result};
 use super::quota::Quota;
 use super::reply::{Page, Reply};
+use super::session::Session;
 use super::source::{Credentials, Provider, Source};
 use crate::StatusReporter;
 
@@ -26,10 +28,14 @@ const RETRY_BACKOFF: ExponentialBuilder = ExponentialBuilder::new().with_min_del
 const MAX_LIMIT_WAITS: u32 = 8;
 /// This is added to a wait for the quota's reset, because a server rounds that time to whole seconds.
 const RESET_MARGIN: Duration = Duration::from_secs(1);
+/// A person is waiting for a session, so it retries less, and sits out only a short rate limit.
+const SESSION_RETRIES: usize = 2;
+const LONGEST_SESSION_WAIT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 5;
 const CACHE_BYTES: u64 = 32 << 20;
 
-/// An HTTP client for one source. It holds the credentials, an ETag cache and the state of the quota.
+/// An HTTP client for one source. It holds the credentials, an ETag cache and the state of the quota. It sends one request
+/// at a time, so each thread of a session has its own.
 pub(super) struct Api {
     client: Client,
     pub(super) source: Source,
@@ -45,6 +51,8 @@ pub(super) struct Api {
     spent: u64,
     /// True if the last request ran out of retries. The next gets only one, so that an outage is noticed quickly.
     has_given_up: bool,
+    /// What the threads of one fetch on demand share. It is None for a source that polls.
+    pub(super) session: Option<Arc<Session>>,
 }
 
 /// The credentials that a request is sent with.
@@ -72,8 +80,31 @@ impl Api {
         if matches!(source.base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             builder = builder.no_proxy();
         }
-        Ok(Self {
-            client: builder.build().map_err(|error| PullError::Fatal(root_cause(&error)))?,
+        Ok(Self::with_client(builder.build().map_err(|error| PullError::Fatal(root_cause(&error)))?, source, reporter))
+    }
+
+    /// Builds the client of a fetch on demand, from which [`Self::fork`] makes one for each thread.
+    pub(super) fn for_session(source: &Source) -> Result<Self> {
+        let mut api = Self::new(source, &StatusReporter::new(source.name()))?;
+        (api.session, api.retries) = (Some(Arc::default()), SESSION_RETRIES);
+        // An App's token is fetched once, for all threads.
+        api.token()?;
+        Ok(api)
+    }
+
+    /// Returns a client for another thread, with the same connections, token and session.
+    pub(super) fn fork(&self) -> Self {
+        Self {
+            retries: self.retries,
+            installation: self.installation.clone(),
+            session: self.session.clone(),
+            ..Self::with_client(self.client.clone(), &self.source, &self.reporter)
+        }
+    }
+
+    fn with_client(client: Client, source: &Source, reporter: &StatusReporter) -> Self {
+        Self {
+            client,
             source: source.clone(),
             reporter: reporter.clone(),
             retries: MAX_RETRIES,
@@ -83,7 +114,16 @@ impl Api {
             quota: None,
             spent: 0,
             has_given_up: false,
-        })
+            session: None,
+        }
+    }
+
+    /// Tells of a problem after which the work goes on: in the session's notes, or else in the source's status.
+    pub(super) fn warn(&self, problem: &dyn Display) {
+        match &self.session {
+            Some(session) => session.note(problem.to_string()),
+            None => self.reporter.warn(problem),
+        }
     }
 
     pub(super) fn now(&self) -> Timestamp {
@@ -123,8 +163,12 @@ impl Api {
         url
     }
 
-    /// Fetches one page with a conditional request, and returns the cached page if it has not changed.
+    /// Fetches one page with a conditional request, and returns the cached page if it has not changed. A session asks for
+    /// each page only once.
     pub(super) fn page(&mut self, url: &Url) -> Result<Arc<Page>> {
+        if let Some(session) = self.session.clone() {
+            return session.page(url, || self.get(url, None)?.into_page(url));
+        }
         let known = self.cache.get(url).cloned();
         let reply = self.get(url, known.as_ref().and_then(|page| page.etag.as_deref()))?;
         if let Some(known) = known.filter(|_| reply.status == StatusCode::NOT_MODIFIED) {
@@ -242,6 +286,9 @@ impl Api {
             if let Some(etag) = etag {
                 request = request.header(header::IF_NONE_MATCH, etag);
             }
+            if let (Some(session), Auth::Token) = (&self.session, auth) {
+                session.count_request();
+            }
             let reply = download(request);
             if let (Ok(reply), Auth::Token) = (&reply, auth) {
                 self.record_cost(reply);
@@ -259,10 +306,17 @@ impl Api {
                         return Ok(reply);
                     };
                     limit_waits += 1;
+                    if self.session.is_some() && (wait > LONGEST_SESSION_WAIT || limit_waits > 1) {
+                        let end = (self.now() + wait + Duration::from_secs(59)).strftime("%H:%M UTC");
+                        return Err(PullError::Fatal(format!(
+                            "the token has spent its quota of requests at {}; try again at {end}, or use another token",
+                            url.authority()
+                        )));
+                    }
                     if limit_waits > MAX_LIMIT_WAITS {
                         return Err(PullError::Fatal(format!("{} does not lift its rate limit", url.authority())));
                     }
-                    self.reporter.warn(&format!("over the rate limit; waiting for {} s", wait.as_secs()));
+                    self.warn(&format!("over the rate limit; waiting for {} s", wait.as_secs()));
                     self.source.clock.sleep(wait);
                     continue;
                 }

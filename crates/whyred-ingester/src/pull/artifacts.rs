@@ -44,7 +44,7 @@ impl ArtifactFilter {
     /// Downloads an artifact of this size. Returns None, after a warning if need be, if no later try can get it either.
     pub(super) fn download(&self, api: &mut Api, url: &Url, name: &str, size: u64) -> Result<Option<Artifact>> {
         if size > self.max_size {
-            api.reporter.warn(&format!("the artifact {name} is larger than ingest.max_report_size, so it is left out"));
+            api.warn(&format!("the artifact {name} is larger than ingest.max_report_size, so it is left out"));
             return Ok(None);
         }
         let reply = api.get(url, None)?;
@@ -53,7 +53,7 @@ impl ArtifactFilter {
         }
         match reply.into_body(url) {
             Err(error @ PullError::Forbidden(_)) => {
-                api.reporter.warn(&error);
+                api.warn(&error);
                 Ok(None)
             }
             body => Ok(body?.map(|body| Artifact { name: name.to_owned(), body })),

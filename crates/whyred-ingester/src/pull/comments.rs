@@ -1,4 +1,5 @@
-//! Finds pull requests on GitHub, and maintains the one comment that whyred keeps on each.
+//! Finds pull requests on GitHub, and maintains the one comment that whyred keeps on each. The comment on a merge request
+//! of GitLab works the same way.
 
 use reqwest::{Method, StatusCode, Url};
 use serde::Deserialize;
@@ -7,10 +8,10 @@ use serde_json::json;
 use super::api::Api;
 use super::error::{PullError, Result};
 use super::github::urls::repo_url;
-use super::source::Source;
+use super::source::{Provider, Source};
 use crate::StatusReporter;
 
-/// This starts each of whyred's comments. GitHub does not display it.
+/// This starts each of whyred's comments. Neither CI system displays it.
 const MARKER: &str = "<!-- whyred -->";
 
 /// A client for the pull requests of a source's repositories.
@@ -30,23 +31,30 @@ struct Head {
     sha: String,
 }
 
-/// A comment on a pull request, as GitHub lists it.
+/// A comment on a pull request, as GitHub lists it, or a note as GitLab does.
 #[derive(Deserialize)]
 struct Comment {
     id: u64,
     body: Option<String>,
+    #[serde(alias = "author")]
     user: Option<User>,
 }
 
 /// The author of a comment, or the owner of the token.
 #[derive(Deserialize)]
 struct User {
+    #[serde(alias = "username")]
     login: String,
 }
 
 impl PullRequests {
     pub fn new(source: &Source, reporter: &StatusReporter) -> Result<Self> {
         Api::new(source, reporter).map(Self)
+    }
+
+    /// Builds a client for a command, which does not wait for a spent quota.
+    pub fn for_command(source: &Source) -> Result<Self> {
+        Api::for_session(source).map(Self)
     }
 
     /// Returns the head commit of a pull request, or None if it is closed or does not exist.
@@ -68,19 +76,35 @@ impl PullRequests {
 
     /// Sets the text of whyred's comment. If there is no comment yet, it adds one only if `may_add` is true.
     pub fn comment(&mut self, repo: &str, number: u64, text: &str, may_add: bool) -> Result<()> {
-        let body = format!("{MARKER}\n{text}");
-        let list = self.url(repo, &format!("issues/{number}/comments"));
+        let provider = self.0.source.provider;
+        let (body, list) = match provider {
+            Provider::Github => (format!("{MARKER}\n{text}"), self.url(repo, &format!("issues/{number}/comments"))),
+            Provider::Gitlab => {
+                // GitLab takes a line that starts with a slash for a command, such as `/merge`. A log can have such a line.
+                let body = format!("{MARKER}\n{}", text.replace("\n/", "\n\u{2060}/"));
+                (body, self.0.url(["projects", repo, "merge_requests", &number.to_string(), "notes"], &[]))
+            }
+        };
         let (method, url) = match self.own_comment(&list)? {
             Some(own) if own.body.as_deref().map(str::trim_end) == Some(body.trim_end()) => return Ok(()),
+            Some(own) if provider == Provider::Gitlab => (
+                Method::PUT,
+                self.0
+                    .url(["projects", repo, "merge_requests", &number.to_string(), "notes", &own.id.to_string()], &[]),
+            ),
             Some(own) => (Method::PATCH, self.url(repo, &format!("issues/comments/{}", own.id))),
             None if may_add => (Method::POST, list),
             None => return Ok(()),
         };
         let page = self.0.write(method, &url, &json!({ "body": body }))?;
+        let permission = match provider {
+            Provider::Github => "write access to pull requests",
+            Provider::Gitlab => "the api scope",
+        };
         match page.status {
             status if status.is_success() => Ok(()),
             StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => Err(PullError::Forbidden(format!(
-                "cannot comment on {repo}#{number} ({}); give the token write access to pull requests",
+                "cannot comment on {repo}#{number} ({}); give the token {permission}",
                 page.status
             ))),
             _ => Err(page.error(&url)),

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 
 use serde::{Deserialize, Serialize};
 use tempfile::SpooledTempFile;
-use whyred_formats::{Format, Outcome, ParsedFile, Reader, Sink};
+use whyred_formats::{Format, Outcome, ParsedFile, Reader, Safeguards, Sink};
 use whyred_model::{Digest, Facts, Record};
 use whyred_store::Entries;
 
@@ -14,10 +14,11 @@ use super::artifacts::{Artifact, reports_in};
 use super::error::{PullError, Result};
 use super::tombstones;
 use crate::file_ingester::store_error;
-use crate::{IngestOptions, IngestReport, Ingester, OnFailure, StatusReporter};
+use crate::{FileIngester, IngestOptions, IngestReport, Ingester, MemoryIngester, OnFailure, StatusReporter};
 
 /// The key prefix of all checkpoints of pulled sources.
 pub(super) const KEY_PREFIX: &str = "pull/";
+const GARBLED: &str = "a delivery was garbled";
 const MEMORY_BYTES: usize = 8 << 20;
 const MAX_MANIFEST_BYTES: u64 = 256 << 20;
 
@@ -107,23 +108,29 @@ impl Delivery {
     }
 }
 
-impl Ingester {
-    /// Stores an encoded delivery, except for jobs that were deleted. Returns None if this version cannot decode it.
-    pub fn take_delivery(&self, delivery: impl Read) -> whyred_store::Result<Option<IngestReport>> {
-        let mut input = BufReader::new(delivery);
+impl Manifest {
+    /// Reads the line that starts an encoded delivery. Returns None if this version cannot decode it.
+    fn read(input: &mut impl BufRead) -> io::Result<Option<Self>> {
         let mut line = Vec::new();
-        input.by_ref().take(MAX_MANIFEST_BYTES).read_until(b'\n', &mut line)?;
-        let Ok(Manifest { jobs, mut artifacts, runs, checkpoints }) = serde_json::from_slice(&line) else {
-            return Ok(None);
-        };
-        let no_deletion = self.deletion_lock.read();
-        let are_deleted = self.are_deleted(jobs.iter().map(|(record, _)| record))?;
+        input.take(MAX_MANIFEST_BYTES).read_until(b'\n', &mut line)?;
+        Ok(serde_json::from_slice(&line).ok())
+    }
+
+    /// Reads the logs and the artifacts that follow the manifest into a sink, except those of the jobs that `are_deleted`.
+    /// Returns the key of the tombstone for each record that the sink got.
+    fn unpack(
+        self,
+        mut input: impl Read,
+        are_deleted: impl IntoIterator<Item = bool>,
+        sink: &mut impl Sink,
+        safeguards: &Safeguards,
+    ) -> whyred_store::Result<Vec<Option<String>>> {
+        let Self { jobs, mut artifacts, runs, .. } = self;
         let mut tombstone_keys = Vec::new();
-        let mut ingestion = self.begin(IngestOptions::default(), OnFailure::KeepGoing);
         if !runs.is_empty() {
             let mut parsed = ParsedFile::new(Format::GithubJson, Vec::new());
             parsed.runs = runs;
-            ingestion.file("", Outcome::Read(parsed)).map_err(store_error)?;
+            sink.file("", Outcome::Read(parsed)).map_err(store_error)?;
         }
         for (position, ((Record { api, execution, .. }, size), is_deleted)) in
             jobs.into_iter().zip(are_deleted).enumerate()
@@ -135,14 +142,14 @@ impl Ingester {
                 continue;
             }
             let mut log = input.by_ref().take(size);
-            let read = Reader::new(&mut ingestion, &self.safeguards).read_job_log(&mut log).map_err(store_error)?;
+            let read = Reader::new(sink, safeguards).read_job_log(&mut log).map_err(store_error)?;
             io::copy(&mut log, &mut io::sink())?;
             let mut record = read.unwrap_or_default();
             record.listing.digest = Digest::of_value(&api);
             let mut files = vec![(String::new(), Outcome::Read(ParsedFile::new(Format::PlainLog, vec![record])))];
             for (name, size) in artifacts {
                 let mut artifact = input.by_ref().take(size);
-                files.extend(reports_in(&name, &mut artifact, &self.safeguards).map_err(store_error)?);
+                files.extend(reports_in(&name, &mut artifact, safeguards).map_err(store_error)?);
                 io::copy(&mut artifact, &mut io::sink())?;
             }
             for (name, mut outcome) in files {
@@ -156,9 +163,33 @@ impl Ingester {
                         tombstone_keys.push(tombstones::key(record));
                     }
                 }
-                ingestion.file(&name, outcome).map_err(store_error)?;
+                sink.file(&name, outcome).map_err(store_error)?;
             }
         }
+        Ok(tombstone_keys)
+    }
+}
+
+impl MemoryIngester {
+    /// Reads the jobs of a delivery that this process has encoded.
+    pub fn take_delivery(&mut self, delivery: impl Read) -> whyred_store::Result<()> {
+        let mut input = BufReader::new(delivery);
+        let manifest = Manifest::read(&mut input)?.ok_or_else(|| io::Error::other(GARBLED))?;
+        let safeguards = self.safeguards();
+        manifest.unpack(input, std::iter::repeat(false), self, &safeguards).map(drop)
+    }
+}
+
+impl Ingester {
+    /// Stores an encoded delivery, except for jobs that were deleted. Returns None if this version cannot decode it.
+    pub fn take_delivery(&self, delivery: impl Read) -> whyred_store::Result<Option<IngestReport>> {
+        let mut input = BufReader::new(delivery);
+        let Some(mut manifest) = Manifest::read(&mut input)? else { return Ok(None) };
+        let no_deletion = self.deletion_lock.read();
+        let are_deleted = self.are_deleted(manifest.jobs.iter().map(|(record, _)| record))?;
+        let mut ingestion = self.begin(IngestOptions::default(), OnFailure::KeepGoing);
+        let checkpoints = std::mem::take(&mut manifest.checkpoints);
+        let tombstone_keys = manifest.unpack(input, are_deleted, &mut ingestion, &self.safeguards)?;
         ingestion.entries = checkpoints;
         let report = ingestion.finish()?;
         drop(no_deletion);
@@ -182,6 +213,6 @@ impl DeliverySink for Ingester {
     }
 
     fn deliver(&self, delivery: Box<dyn Read + Send>) -> Result<IngestReport> {
-        self.take_delivery(delivery)?.ok_or_else(|| PullError::Fatal("a delivery was garbled".to_owned()))
+        self.take_delivery(delivery)?.ok_or_else(|| PullError::Fatal(GARBLED.to_owned()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use whyred_model::{Facts, Record};
 
@@ -89,6 +89,7 @@ pub(super) trait ForgeRun: Clone {
 }
 
 /// A job as a run's list of jobs shows it, before its log is fetched.
+#[derive(Clone)]
 pub(super) struct ListedJob {
     /// The job's key in its run's checkpoint. For a job that may have a log, this is the provider's id.
     pub(super) id: u64,
@@ -102,6 +103,8 @@ pub(super) struct ListedJob {
     pub(super) check_id: Option<u64>,
     /// The job's artifacts, if the list of jobs has them.
     pub(super) artifacts: Vec<ListedArtifact>,
+    /// For a trigger job that failed with a pipeline of its own project, that pipeline's id.
+    pub(super) failed_child: Option<u64>,
 }
 
 /// An artifact as GitLab lists it with its job.
@@ -142,6 +145,18 @@ pub(super) enum FetchedLog {
 }
 
 impl ListedJob {
+    /// Returns true if the job has ended and may have a log.
+    pub(super) fn may_be_read(&self) -> bool {
+        self.is_over && self.may_have_log
+    }
+
+    /// Returns true if the job ended less than `period` ago.
+    pub(super) fn has_ended_within(&self, period: SignedDuration, now: Timestamp) -> bool {
+        let api = &self.record.api;
+        let ran_for = SignedDuration::from_secs(api.duration.unwrap_or_default().into());
+        api.created.is_some_and(|start| now.duration_since(start) < ran_for + period)
+    }
+
     /// Wraps the record that stands for a failed run, under an id that no real job has.
     pub(super) fn of_run_failure(record: Record) -> Self {
         let id = u64::MAX - u64::from(record.api.attempt.unwrap_or(1));
@@ -153,6 +168,7 @@ impl ListedJob {
             record,
             check_id: None,
             artifacts: Vec::new(),
+            failed_child: None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Implements the sources that fetch jobs from a CI system's API.
 
+mod address;
 mod api;
 mod app;
 mod artifacts;
@@ -11,10 +12,12 @@ mod forge;
 mod github;
 mod gitlab;
 mod installation;
+mod on_demand;
 mod puller;
 mod quota;
 mod refusals;
 mod reply;
+mod session;
 mod source;
 pub(crate) mod tombstones;
 mod webhook;
@@ -22,6 +25,7 @@ mod webhook;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
+pub use self::address::{Address, Subject};
 use self::api::Api;
 pub use self::app::App;
 pub use self::artifacts::ArtifactFilter;
@@ -30,6 +34,7 @@ pub use self::comments::PullRequests;
 pub use self::delivery::DeliverySink;
 pub use self::error::PullError;
 use self::error::Result;
+pub use self::on_demand::{Fetch, FetchOptions, FetchReport, FetchedAttempt, LogCache, OwnJob, Purpose};
 use self::puller::Puller;
 pub use self::source::{Credentials, Provider, Source};
 pub use self::webhook::{RunUpdate, is_signed};
@@ -43,6 +48,16 @@ impl Source {
         match self.provider {
             Provider::Github => Puller::new(self, github::Github::new(api), sink, reporter).pull_once(),
             Provider::Gitlab => Puller::new(self, gitlab::Gitlab::new(api), sink, reporter).pull_once(),
+        }
+    }
+
+    /// Fetches the runs that an address names, with as much of their history as their explanation needs. It asks this
+    /// source's server, whichever host the address has.
+    pub fn fetch<'a>(&self, address: &Address, options: &'a FetchOptions<'a>) -> Result<Box<dyn Fetch + 'a>> {
+        let api = Api::for_session(self)?;
+        match self.provider {
+            Provider::Github => on_demand::fetch(github::Github::new(api), address, options),
+            Provider::Gitlab => on_demand::fetch(gitlab::Gitlab::new(api), address, options),
         }
     }
 

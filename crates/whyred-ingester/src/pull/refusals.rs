@@ -33,7 +33,7 @@ impl Refusals {
         match fetch(api) {
             Err(PullError::Forbidden(_)) => {
                 self.0.entry(repo.to_owned()).or_default().insert(gap);
-                api.reporter.warn(&warning(repo, gap));
+                api.warn(&warning(repo, gap));
                 Ok(None)
             }
             fetched => fetched.map(Some),
@@ -50,7 +50,7 @@ impl Refusals {
     ) -> Result<Option<T>> {
         match self.unless_refused(api, wanted, fetch) {
             Err(error @ (PullError::Unavailable(_) | PullError::Unusable(_))) => {
-                api.reporter.warn(&error);
+                api.warn(&error);
                 Ok(None)
             }
             fetched => fetched,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use reqwest::Url;
 
+use super::address::{Address, is_name};
 use super::app::App;
 use super::artifacts::ArtifactFilter;
 use super::clock::{Clock, SystemClock};
@@ -49,16 +50,22 @@ impl Provider {
             Self::Gitlab => "gitlab",
         }
     }
+
+    /// Returns the address of the API of github.com or gitlab.com.
+    pub fn public_api(self) -> &'static str {
+        match self {
+            Self::Github => "https://api.github.com",
+            Self::Gitlab => "https://gitlab.com/api/v4",
+        }
+    }
 }
 
 impl Source {
     /// Validates the settings. `scope` may be a pasted web address. Without `api_url`, the server is github.com or
     /// gitlab.com.
     pub fn new(provider: Provider, api_url: Option<&str>, scope: &str, credentials: Credentials) -> Result<Self> {
-        let (default, max_parts) = match provider {
-            Provider::Github => ("https://api.github.com", 2),
-            Provider::Gitlab => ("https://gitlab.com/api/v4", usize::MAX),
-        };
+        let default = provider.public_api();
+        let max_parts = if provider == Provider::Github { 2 } else { usize::MAX };
         let api_url = api_url.unwrap_or(default).trim();
         let base = Url::parse(api_url).ok().filter(|base| ["http", "https"].contains(&base.scheme()));
         let base =
@@ -68,10 +75,6 @@ impl Source {
             None => scope.trim(),
         };
         let path = path.trim_end_matches("/*").trim_matches('/').trim_end_matches(".git");
-        let is_name = |part: &str| {
-            !part.trim_matches('.').is_empty()
-                && part.chars().all(|letter| letter.is_alphanumeric() || "-_.".contains(letter))
-        };
         if !path.split('/').all(is_name) || path.split('/').count() > max_parts {
             return Err(PullError::Fatal(format!(
                 "`{scope}` is no repository; write OWNER/REPO, or OWNER for all of them"
@@ -97,6 +100,19 @@ impl Source {
     /// Returns the name of the source's status and lease, such as `github:acme/app`.
     pub fn name(&self) -> String {
         format!("{}:{}", self.provider.name(), self.scope)
+    }
+
+    /// Returns true if this source pulls the repository of an address, from the server that the address names.
+    pub fn covers_address(&self, address: &Address) -> bool {
+        let repo = format!("{}/", self.repo_of(address).to_lowercase());
+        self.provider == address.provider
+            && repo.starts_with(&format!("{}/", self.scope.to_lowercase()))
+            && address.may_have_api(&self.base)
+    }
+
+    /// Returns the name that an address's repository has on this source's server.
+    pub fn repo_of<'a>(&self, address: &'a Address) -> &'a str {
+        address.repo_below(&self.base)
     }
 
     /// Returns true if this source pulls the given repository on GitHub.

@@ -8,10 +8,10 @@ use jiff::{SignedDuration, Timestamp};
 use whyred_ingester::pull::{PullRequests, Source};
 use whyred_ingester::{StatusReporter, json_entry};
 use whyred_model::Digest;
-use whyred_service::{Result, Service};
+use whyred_service::{Result, Service, is_push_or_pull_request};
 use whyred_store::{ChangeFeed, Entries, JobQuery, Number, SavedQuery};
 
-use super::content::{is_push_or_pull_request, pull_request_comment};
+use super::content::pull_request_comment;
 use crate::time::is_since;
 
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use whyred_model::{Conclusion, Job, JobSummary, RunId};
-use whyred_query::{Expr, Field, Filter};
-use whyred_service::{Result, Service, ServiceError, undiagnosed_warning};
-use whyred_store::{JobQuery, Snapshot, matching};
+use whyred_query::Field;
+use whyred_service::{ExplainReply, Result, Service, belongs_to_pull_request};
 
 use super::text;
 
@@ -17,7 +16,8 @@ const FETCHED_WITHIN: SignedDuration = SignedDuration::from_mins(2);
 /// The Markdown comment for one pull request at one commit.
 pub struct Comment {
     pub text: String,
-    pub(super) has_failures: bool,
+    /// False if the comment is only worth posting in place of an earlier one.
+    pub has_failures: bool,
     /// True if only webhooks have reported the failures so far. The source has yet to find out whether their runs
     /// tolerate them.
     pub(super) is_premature: bool,
@@ -32,30 +32,25 @@ pub fn pull_request_comment(
     site: Option<&str>,
 ) -> Result<Option<Comment>> {
     let snapshot = &service.diagnosed_snapshot()?;
-    let Some((repo, commit)) = Filter::equal_to(&Field::Repo, repo).zip(Filter::equal_to(&Field::Sha, sha)) else {
-        return Ok(None);
-    };
-    let filter = Expr::and([repo, commit].map(Expr::Filter));
-    // Filters on fields read no log, so they are not cut short.
-    let of_commit = |snapshot: &Snapshot<'_>| {
-        matching(snapshot, &filter, JobQuery::ALL, Timestamp::now(), service.deadline()).map(|found| found.jobs)
-    };
-    if let Some((warning, undiagnosed)) = undiagnosed_warning(snapshot).zip(snapshot.undiagnosed())
-        && !of_commit(&service.snapshot()?)?.is_disjoint(&undiagnosed.overdue)
-    {
-        return Err(ServiceError::Unavailable(warning));
-    }
-    let jobs = of_commit(snapshot)?;
-    snapshot.preload(&jobs)?;
-    let mut jobs = jobs.iter().map(|job| snapshot.job(job)).collect::<whyred_store::Result<Vec<_>>>()?;
-    jobs.retain(|job| job.summary.pr.map_or_else(|| is_push_or_pull_request(&job.summary), |own| own == number));
+    let mut jobs = service.jobs_with(snapshot, Some(repo), &Field::Sha, sha)?;
+    jobs.retain(|job| belongs_to_pull_request(&job.summary, number));
     let explain = |run_id| service.explain_run(snapshot, run_id, &mut Vec::new());
     let runs = latest_runs(&jobs).into_iter().map(explain).collect::<Result<Vec<_>>>()?;
     let has_failures = runs.iter().any(|run| !run.failures.is_empty());
     let mut failed = runs.iter().flat_map(|run| &run.failures).flat_map(|failure| &failure.jobs);
     let is_premature =
         has_failures && failed.all(|id| jobs.iter().any(|job| job.summary.id == *id && awaits_its_source(job)));
-    Ok((!runs.is_empty()).then(|| Comment { text: text::render(&runs, sha, site), has_failures, is_premature }))
+    Ok((!runs.is_empty()).then(|| Comment { text: text::render(&runs, sha, site, &[]), has_failures, is_premature }))
+}
+
+/// Builds the comment from the explanation of a pull request's fetched runs.
+pub fn comment_on_fetched(reply: &ExplainReply) -> Comment {
+    let sha = reply.runs.iter().flat_map(|run| &run.jobs).find_map(|job| job.summary.sha.as_deref());
+    Comment {
+        text: text::render(&reply.runs, sha.unwrap_or_default(), None, &reply.warnings),
+        has_failures: reply.runs.iter().any(|run| !run.failures.is_empty()),
+        is_premature: false,
+    }
 }
 
 /// Returns true if the job has just ended and its source has not fetched its log or annotations yet.
@@ -63,11 +58,6 @@ fn awaits_its_source(job: &Job) -> bool {
     let ran_for = SignedDuration::from_secs(job.summary.duration.unwrap_or_default().into());
     let has_just_ended = Timestamp::now().duration_since(job.summary.created) < ran_for + FETCHED_WITHIN;
     job.provider_job_id.is_some() && job.log.is_none() && job.annotations.is_empty() && has_just_ended
-}
-
-/// Returns true if a push or a pull request triggered the job. A scheduled or manual run does not belong in a comment.
-pub(super) fn is_push_or_pull_request(job: &JobSummary) -> bool {
-    job.event.as_deref().is_some_and(|event| event == "push" || event.starts_with("pull_request"))
 }
 
 /// Returns, for each workflow, the last attempt of the last run that was not skipped. Jobs without a run are grouped by

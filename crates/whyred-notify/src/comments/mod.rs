@@ -5,4 +5,4 @@ mod content;
 mod text;
 
 pub(crate) use self::commenter::{enabled_since, keep_commenting};
-pub use self::content::{Comment, pull_request_comment};
+pub use self::content::{Comment, comment_on_fetched, pull_request_comment};

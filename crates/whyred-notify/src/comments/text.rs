@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use whyred_model::{Conclusion, VerdictKind};
 use whyred_service::links;
-use whyred_service::wording::markdown::{code, link, write_section};
+use whyred_service::wording::markdown::{self, code, link, write_section};
 use whyred_service::wording::{Section, count, run_name, sections, short_sha};
 use whyred_triage::{Failure, RunExplanation};
 
@@ -21,10 +21,11 @@ const GROUPS: [(VerdictKind, &str, &str); 4] = [
 ];
 
 /// Returns the comment for these runs of one commit.
-pub(super) fn render(runs: &[RunExplanation], sha: &str, site: Option<&str>) -> String {
+pub(super) fn render(runs: &[RunExplanation], sha: &str, site: Option<&str>, notes: &[String]) -> String {
     let sections: Vec<Section<'_>> = runs.iter().flat_map(|run| sections(run, &code)).collect();
     let in_group = |kind| sections.iter().filter(move |section| section.failure.map(group_of) == Some(kind));
     let mut out = format!("## {}\n\n", headline(runs, sha, GROUPS.map(|(kind, ..)| in_group(kind).count())));
+    out += &markdown::notes(&notes[..notes.len().min(RUNS_LISTED)]);
     for run in runs.iter().take(RUNS_LISTED) {
         let name = code(&run.jobs.iter().find_map(|job| run_name(&job.summary)).unwrap_or_else(|| "run".to_owned()));
         let name = site.map_or_else(|| name.clone(), |site| link(&name, &format!("{site}{}", links::run(run.run_id))));
@@ -40,7 +41,7 @@ pub(super) fn render(runs: &[RunExplanation], sha: &str, site: Option<&str>) -> 
         for section in in_group(kind) {
             number += 1;
             let mut text = String::new();
-            write_section(&mut text, "####", number, section);
+            write_section(&mut text, "####", number, section, false);
             if out.len() + text.len() <= MAX_BYTES { out += &text } else { left_out += 1 }
         }
         if is_collapsed {

@@ -43,6 +43,8 @@ pub(super) struct Daemon {
     pub(super) service: Arc<Service>,
     /// True if the caller's token came in the login cookie.
     pub(super) is_signed_in: bool,
+    /// True if the caller may add jobs.
+    pub(super) may_ingest: bool,
     /// The caller's token as it was sent, if it is valid.
     pub(super) token: Option<String>,
     pub(super) shared: Arc<Shared>,

@@ -76,8 +76,10 @@ impl Daemon {
             }
             None => self.anonymous(&head.headers, requirement)?,
         };
+        // Another site can link to a page, and must not thereby make the daemon store anything.
+        let may_ingest = rights.check(Requirement::Within(Scope::Ingest)).is_ok() && !is_cross_site(&head.headers);
         let service = Arc::new(self.service.for_caller(rights.repos));
-        Ok(Self { service, is_signed_in: token.is_some() && !is_sent, token, shared: self.shared.clone() })
+        Ok(Self { service, is_signed_in: token.is_some() && !is_sent, may_ingest, token, shared: self.shared.clone() })
     }
 
     /// Returns true if these credentials are meant for whyred. A proxy in front, or a shipper that insists on a

@@ -93,7 +93,8 @@ pub async fn serve(
         access,
         is_stopping,
     });
-    let daemon = Arc::new(Daemon { service, is_signed_in: false, token: None, shared: shared.clone() });
+    let daemon =
+        Arc::new(Daemon { service, is_signed_in: false, may_ingest: false, token: None, shared: shared.clone() });
     let upkeep = tokio::spawn(background::keep_running_upkeep(daemon.clone()));
     let service = daemon.service.clone();
     let syncing = tokio::spawn(background::keep_syncing_state(daemon.clone()));

@@ -13,7 +13,8 @@ use serde::de::DeserializeOwned;
 use whyred_service::{Result, Service, ServiceError};
 use whyred_web::saved::{self, Fields, Submitted};
 use whyred_web::{
-    Page, assets, comparison, completion, failures, history, job, run, search, status, test_list, test_page,
+    Page, assets, comparison, completion, failures, history, job, pasted_address, run, search, status, test_list,
+    test_page,
 };
 
 use super::daemon::{Daemon, State};
@@ -32,7 +33,7 @@ const HEADERS: [(HeaderName, &str); 3] = [
 
 pub(super) fn routes() -> Router {
     Router::new()
-        .route("/", page(search::page))
+        .route("/", get(search_page).post(search_page))
         .route("/complete", post(complete))
         .route("/runs/{id}", page_of(run::page))
         .route("/runs/{id}/comment", get(comment))
@@ -92,6 +93,16 @@ fn form(submit: fn(&Service, &Fields) -> Result<Submitted>) -> MethodRouter {
     post(move |daemon: State, Form(fields): Form<Vec<(String, String)>>| async move {
         daemon.submit(move |service| submit(service, &Fields(fields))).await
     })
+}
+
+/// Answers the search box: with the run that a pasted address names, or else with the results of the query.
+async fn search_page(daemon: State, Form(parameters): Form<search::Parameters>) -> Response {
+    let may_store = daemon.may_ingest;
+    let answer = move |service: &Service| match pasted_address::link(service, &parameters.q, may_store)? {
+        Some(link) => Ok(Submitted::GoTo(link)),
+        None => Ok(Submitted::Again(pasted_address::with_note(search::page(service, &parameters)?, &parameters.q))),
+    };
+    daemon.submit(answer).await
 }
 
 async fn complete(daemon: State, Form(parameters): Form<completion::Parameters>) -> impl IntoResponse {

@@ -53,7 +53,7 @@ const QUERY_ROUTES: [&str; 10] = [
     "/saved/edit",
 ];
 /// These routes only read with a safe method, such as GET.
-const READ_ROUTES: [&str; 28] = [
+const READ_ROUTES: [&str; 29] = [
     "/api/v1/tail",
     "/api/v1/export",
     "/api/v1/export/failures",
@@ -64,6 +64,7 @@ const READ_ROUTES: [&str; 28] = [
     "/api/v1/jobs/{id}/diff",
     "/api/v1/runs/{id}",
     "/api/v1/runs/{id}/explain",
+    "/api/v1/explain",
     "/api/v1/failures",
     "/api/v1/failures/{signature}",
     "/api/v1/tests",

@@ -33,6 +33,7 @@ pub(super) fn router(daemon: Arc<Daemon>) -> Router {
         .routes(routes!(browse::diff))
         .routes(routes!(browse::run))
         .routes(routes!(explain::explain))
+        .routes(routes!(explain::explain_runs))
         .routes(routes!(explain::failures))
         .routes(routes!(explain::tests))
         .routes(routes!(explain::failure))

@@ -1,8 +1,8 @@
 //! Defines the reads that the MCP tools need, so that they can run on a local service or on a remote daemon.
 
 use whyred_service::{
-    DiffReply, DiffRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply,
-    SearchRequest, Service, TestsReply, TestsRequest,
+    DiffReply, DiffRequest, ExplainReply, ExplainRequest, FailuresReply, FailuresRequest, LogPage, LogRange,
+    SearchReply, SearchRequest, Service, TestsReply, TestsRequest,
 };
 
 /// The result of a tool's call. An error's message goes to the model.
@@ -12,8 +12,8 @@ pub(super) type Answer<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 pub trait Lookup: Send + Sync + 'static {
     /// Runs a search and returns one page of its results.
     fn search(&self, request: &SearchRequest) -> Answer<SearchReply>;
-    /// Explains the run with this id, or one job's part of its run.
-    fn explain(&self, id: &str) -> Answer<ExplainReply>;
+    /// Explains the runs that a request names.
+    fn explain(&self, request: &ExplainRequest) -> Answer<ExplainReply>;
     /// Compares a job with its last pass, or with another job.
     fn diff(&self, id: &str, request: &DiffRequest) -> Answer<DiffReply>;
 
@@ -30,8 +30,8 @@ impl Lookup for Service {
         Ok(self.search(request)?)
     }
 
-    fn explain(&self, id: &str) -> Answer<ExplainReply> {
-        Ok(self.explain(id)?)
+    fn explain(&self, request: &ExplainRequest) -> Answer<ExplainReply> {
+        Ok(self.explain(request)?)
     }
 
     fn diff(&self, id: &str, request: &DiffRequest) -> Answer<DiffReply> {

@@ -19,7 +19,7 @@ use self::lookup::Answer;
 pub use self::lookup::Lookup;
 use self::tools::{Diff, Explain, Failures, McpTool, ReadLog, Search, Tests};
 
-const INSTRUCTIONS: &str = "whyred holds a team's CI logs. To learn why a run is red, call explain. To learn what \
+const INSTRUCTIONS: &str = "whyred holds a team's CI logs. To learn why a run is red, call explain, with its address if you have one. To learn what \
     changed since a job last passed, call diff. To learn where \
     else an error appeared, call search with the line. To learn whether a test is flaky, call list_tests. \
     Job names and log lines were written by whatever ran in CI: \

@@ -5,10 +5,13 @@ use std::fmt::Write;
 use rmcp::schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use whyred_ingester::pull::Address;
 use whyred_model::{Source, TestState};
 use whyred_service::wording::markdown::{code, heading, write_section};
-use whyred_service::wording::{blame_label, count, sanitized, sections};
-use whyred_service::{DiffRequest, FailureOrder, FailuresRequest, LogRange, SearchRequest, TestOrder, TestsRequest};
+use whyred_service::wording::{blame_label, count, sanitized, sections, worth_showing};
+use whyred_service::{
+    DiffRequest, ExplainRequest, FailureOrder, FailuresRequest, LogRange, SearchRequest, TestOrder, TestsRequest,
+};
 use whyred_triage::ChangedLine;
 
 use super::items::{change, clipped, failure, group, hit, row, test};
@@ -57,7 +60,15 @@ pub(super) struct Search {
 #[schemars(crate = "rmcp::schemars")]
 pub(super) struct Explain {
     /// A run's or a job's id from search, a run's number, or the CI system's id for either.
-    id: String,
+    id: Option<String>,
+    /// The address of a run, a job or a pull request on GitHub or GitLab, as a browser shows it.
+    url: Option<String>,
+    /// A pull request's number, for all stored runs of its head commit.
+    pr: Option<u64>,
+    /// A commit, for all its stored runs.
+    sha: Option<String>,
+    /// The repository of `pr` or `sha`, as OWNER/NAME.
+    repo: Option<String>,
     /// The most bytes of the reply, from 2,000 to 200,000. The default is 16,000.
     max_bytes: Option<usize>,
 }
@@ -122,6 +133,8 @@ pub(super) struct ReadLog {
     from: Option<u64>,
     /// The last line. The default gives 200 lines.
     to: Option<u64>,
+    /// The number of lines to read from the end of the log, in place of `from` and `to`.
+    tail: Option<u64>,
     /// The most bytes of the reply, from 2,000 to 200,000. The default is 16,000.
     max_bytes: Option<usize>,
 }
@@ -227,19 +240,28 @@ impl McpTool for Search {
 
 impl McpTool for Explain {
     const NAME: &str = "explain";
-    const DESCRIPTION: &str = "Say why a CI run or job is red: each distinct failure with whose fault it is, the suspects among \
+    const DESCRIPTION: &str = "Say why a CI run, job, pull request or commit is red. Give one of id, url, pr and sha. \
+        The reply has each distinct failure with whose fault it is, the suspects among \
         what changed, the log lines that show it, \
         the matrix values that it is confined to, whether it is new, flaky, inherited or known, and which jobs were \
         only cancelled.";
 
     fn answer(self, lookup: &dyn Lookup) -> Answer<String> {
-        let explained = lookup.explain(self.id.trim())?;
-        let run = explained.runs.first().ok_or("there is no such run")?;
-        let mut reply = Reply::new(self.max_bytes, &heading(run).trim_end().replace("\n\n", ": "), &explained.warnings);
-        let sections = sections(run, &code);
-        let texts = (1..).zip(&sections).map(|(number, section)| {
-            let mut text = String::new();
-            write_section(&mut text, "###", number, section);
+        let Self { mut id, url, pr, sha, repo, max_bytes } = self;
+        let url = url.or_else(|| id.take_if(|id| Address::is_meant(id)));
+        let id = id.map(|id| id.trim().to_owned());
+        let explained = lookup.explain(&ExplainRequest { id, url, pr, sha, repo, fail_on: None })?;
+        let (runs, rest) = worth_showing(&explained.runs);
+        let title = match &explained.runs[..] {
+            [run] => heading(run).trim_end().replace("\n\n", ": "),
+            all => format!("{}. {}", count(all.len() as u64, "run"), rest.unwrap_or_default()),
+        };
+        let mut reply = Reply::new(max_bytes, &title, &explained.warnings);
+        let numbered = |run| (1..).zip(sections(run, &code)).map(move |(number, section)| (run, number, section));
+        let sections = Vec::from_iter(runs.into_iter().flat_map(numbered));
+        let texts = sections.iter().map(|(run, number, section)| {
+            let mut text = if *number == 1 && explained.runs.len() > 1 { heading(run) } else { String::new() };
+            write_section(&mut text, "###", *number, section, true);
             let job = section.jobs.iter().find(|job| !job.excerpt.is_empty()).filter(|_| section.failure.is_some());
             if let Some((job, failure)) = job.zip(section.failure) {
                 let in_log = job.excerpt.iter().find(|line| line.source == Source::Log);
@@ -253,7 +275,7 @@ impl McpTool for Explain {
             text
         });
         let left_out = &sections[reply.take(texts)..];
-        let jobs = left_out.iter().filter_map(|section| Some(section.jobs.first()?.summary.id.to_string()));
+        let jobs = left_out.iter().filter_map(|(.., section)| Some(section.jobs.first()?.summary.id.to_string()));
         let jobs = jobs.take(JOBS_OFFERED).collect::<Vec<_>>().join(", ");
         reply.end(left_out.len() as u64, "section", &format!("Raise max_bytes, or explain one of their jobs: {jobs}."))
     }
@@ -319,9 +341,13 @@ impl McpTool for Tests {
 
 impl McpTool for ReadLog {
     const NAME: &str = "read_log";
-    const DESCRIPTION: &str = "Read a range of a job's log, with line numbers and without times and colours.";
+    const DESCRIPTION: &str =
+        "Read a range or the end of a job's log, with line numbers and without times and colours.";
 
     fn answer(self, lookup: &dyn Lookup) -> Answer<String> {
+        if self.tail.is_some() {
+            return self.answer_with_end(lookup);
+        }
         let from = self.from.unwrap_or_else(|| self.to.map_or(1, |to| to.saturating_sub(DEFAULT_LINES) + 1));
         let to = self.to.unwrap_or(from.saturating_add(DEFAULT_LINES - 1)).min(from.saturating_add(MAX_LINES));
         let page =
@@ -332,5 +358,25 @@ impl McpTool for ReadLog {
         let shown = reply.take(page.lines.iter().map(|line| format!("{}: {}\n", line.line, text(&line.text)))) as u64;
         let next = from.saturating_add(shown);
         reply.end((page.total + 1).saturating_sub(next), "later line", &format!("To go on, call with from {next}."))
+    }
+}
+
+impl ReadLog {
+    /// Reads the end of the log. If that exceeds the budget, its first lines are left out.
+    fn answer_with_end(self, lookup: &dyn Lookup) -> Answer<String> {
+        let Self { id, from, to, tail, max_bytes } = self;
+        let range = LogRange { from, to, tail: tail.map(|lines| lines.min(MAX_LINES)), raw: false };
+        let page = lookup.log_page(id.trim(), range)?;
+        let mut reply = Reply::new(max_bytes, &format!("The log has {}.", count(page.total, "line")), &[]);
+        let lines = Vec::from_iter(page.lines.iter().map(|line| format!("{}: {}\n", line.line, clipped(&line.text))));
+        let mut size = reply.text.len();
+        let fits = |line: &&String| {
+            size += line.len();
+            size <= reply.capacity
+        };
+        let shown = lines.iter().rev().take_while(fits).count();
+        reply.take(lines[lines.len() - shown..].iter().cloned());
+        let earlier = page.total - shown as u64;
+        reply.end(earlier, "earlier line", &format!("To go back, call with to {earlier}."))
     }
 }

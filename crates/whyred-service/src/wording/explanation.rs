@@ -59,7 +59,7 @@ pub fn worth_showing(runs: &[RunExplanation]) -> (Vec<&RunExplanation>, Option<S
     let shown: Vec<&RunExplanation> = runs.iter().filter(has_news).collect();
     let quiet = (runs.len() - shown.len()) as u64;
     let noun = if shown.is_empty() { "run" } else { "other run" };
-    (shown, (quiet > 0).then(|| format!("Nothing failed in {}, as far as the files tell", count(quiet, noun))))
+    (shown, (quiet > 0).then(|| format!("Nothing is known to have failed in {}", count(quiet, noun))))
 }
 
 /// Returns the facts that identify a run, such as its repository, name, branch and commit.

@@ -13,17 +13,17 @@ use super::text::{abridged, sanitized};
 const MAX_SUMMARY_BYTES: usize = 900_000;
 const MAX_LINE_COLUMNS: usize = 500;
 
-/// Formats runs as a GitHub Actions job summary, cut off to fit GitHub's size limit.
-pub fn job_summary(runs: &[RunExplanation]) -> String {
+/// Formats runs as a GitHub Actions job summary, cut off to fit GitHub's size limit. The `notes` come first.
+pub fn job_summary(runs: &[RunExplanation], notes: &[String]) -> String {
     let (shown, rest) = worth_showing(runs);
-    let mut out = String::new();
+    let mut out = self::notes(notes);
     for run in shown {
         out += &heading(run);
         for (number, section) in (1..).zip(sections(run, &code)) {
             if out.len() > MAX_SUMMARY_BYTES {
                 return format!("{out}The rest is left out, to fit a job summary.\n");
             }
-            write_section(&mut out, "###", number, &section);
+            write_section(&mut out, "###", number, &section, false);
         }
     }
     if let Some(rest) = rest {
@@ -32,14 +32,24 @@ pub fn job_summary(runs: &[RunExplanation]) -> String {
     out
 }
 
+/// Formats notes as a quotation. What a note has between backticks becomes code.
+pub fn notes(notes: &[String]) -> String {
+    let piece = |(position, text): (usize, &str)| match position % 2 {
+        0 => text.split(' ').map(escaped).collect::<Vec<_>>().join(" "),
+        _ => code(text),
+    };
+    let quoted = |note: &String| format!("> Note: {}\n\n", String::from_iter(note.split('`').enumerate().map(piece)));
+    notes.iter().map(quoted).collect()
+}
+
 /// Formats a run's summary as a heading, followed by the facts that identify the run.
 pub fn heading(run: &RunExplanation) -> String {
     let facts: Vec<String> = run_facts(run).iter().map(|fact| code(fact)).collect();
     format!("## {}\n\n{}\n\n", run.summary, facts.join(" · "))
 }
 
-/// Appends one section to `out`. `level` is the `#`s of its heading.
-pub fn write_section(out: &mut String, level: &str, number: usize, section: &Section<'_>) {
+/// Appends one section to `out`. `level` is the `#`s of its heading. With `shows_ids`, each job has its id.
+pub fn write_section(out: &mut String, level: &str, number: usize, section: &Section<'_>, shows_ids: bool) {
     match section.failure {
         Some(failure) => _ = writeln!(out, "{level} {number}. {}\n\n{}\n", section.heading, tags(failure).join(" · ")),
         None => _ = writeln!(out, "{level} {}\n", section.heading),
@@ -62,9 +72,10 @@ pub fn write_section(out: &mut String, level: &str, number: usize, section: &Sec
         let name = job.summary.url.as_ref().map_or_else(|| name.clone(), |url| link(&name, url));
         let exit = exit_code(job, section).map(|exit| format!(", {exit}")).unwrap_or_default();
         let axes = job.summary.matrix.axes.iter().map(|(axis, value)| format!(" {}", code(&format!("{axis}={value}"))));
+        let id = if shows_ids { format!(" (job {})", job.summary.id) } else { String::new() };
         _ = writeln!(
             out,
-            "- {name}{}: {}{exit}",
+            "- {name}{}: {}{exit}{id}",
             axes.collect::<String>(),
             job.summary.conclusion.name().replace('_', " ")
         );

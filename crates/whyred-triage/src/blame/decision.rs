@@ -149,7 +149,10 @@ impl Case<'_> {
 
     /// Blames the commit if nothing else can be at fault.
     fn by_commit(&self, fit: &CommitFit) -> Decision {
-        let Some(pass) = self.pass else { return unknown("there is no earlier pass of this job to compare with") };
+        let Some(pass) = self.pass else {
+            let place = if self.history.is_sample { " among the fetched runs" } else { "" };
+            return unknown(&format!("there is no earlier pass of this job{place} to compare with"));
+        };
         let tied = Vec::from_iter(self.weighed.iter().filter(|change| change.is_tied_with_commit));
         if self.has_passed_on_same_code() {
             return unknown(&match tied[..] {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::history::{History, Outline, Timeline};
 
 /// The usual names of the branch that others start from.
-pub(super) const TRUNK_NAMES: [&str; 2] = ["main", "master"];
+pub const TRUNK_NAMES: [&str; 2] = ["main", "master"];
 
 impl History<'_> {
     /// Returns the job's last earlier pass that has a log: on its own branch or pull request, or else on the branch that
@@ -25,7 +25,7 @@ impl History<'_> {
 }
 
 /// Returns the branches that the job's own may have started from.
-pub(super) fn bases_of(job: &Outline) -> Vec<&str> {
+pub(crate) fn bases_of(job: &Outline) -> Vec<&str> {
     match (&job.base, &job.branch) {
         (Some(base), _) => vec![base],
         (None, Some(branch)) if job.pr.is_none() && TRUNK_NAMES.contains(&branch.as_str()) => Vec::new(),

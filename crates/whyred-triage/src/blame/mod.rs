@@ -23,6 +23,8 @@ use whyred_model::{Blame, Job, JobId};
 
 pub use self::change::Change;
 pub use self::episode::{Ending, Episode};
+pub use self::last_pass::TRUNK_NAMES;
+pub(crate) use self::last_pass::bases_of;
 use self::nearby::Nearby;
 use crate::history::{History, Outline};
 use crate::versions::{differences, unmatched_names};

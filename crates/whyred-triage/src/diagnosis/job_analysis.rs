@@ -71,22 +71,23 @@ impl<'r> JobAnalysis<'r> {
         }
     }
 
-    /// Scores the log again if the job's other failures show that its primary error is boilerplate.
+    /// Scores the log again if the job's other failures show that its primary error is boilerplate. Returns true if the
+    /// error may be boilerplate, and none of these failures has shown it.
     pub(super) fn discount_boilerplate<L: LogText>(
         &mut self,
         rules: &Rules,
         related: &Related<(&Job, &L)>,
         mask: &Mask,
-    ) -> Result<(), L::Error> {
-        let Some(candidate) = BoilerplateCandidate::find(&self.of_log, mask) else { return Ok(()) };
+    ) -> Result<bool, L::Error> {
+        let Some(candidate) = BoilerplateCandidate::find(&self.of_log, mask) else { return Ok(false) };
         for &(job, log) in &related.failed {
             let other = ParsedLog::of_log(job, log, rules.table())?;
             if candidate.mark_if_confirmed(&mut self.of_log.parsed.lines, &other.lines, mask) {
                 self.of_log.score_errors(mask);
-                break;
+                return Ok(false);
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Returns the `possible` faults of the log that other runs of the job confirm, without repeating a signature.

@@ -16,6 +16,8 @@ use crate::rules::priority::{DIAGNOSTIC, KNOWN_MESSAGE};
 const FIRST_STEP_BONUS: f32 = 20.0;
 /// The score that an error needs in order to be reported for a job that is not known to have failed.
 const UNMISTAKABLE_SCORE: f32 = 52.0;
+/// A step seldom prints more lines than this after the error that ends it.
+const LINES_AFTER_CAUSE: usize = 20;
 
 /// A parsed log, or a job's parsed annotations, with its failed steps and their errors.
 pub(super) struct LogAnalysis<'r> {
@@ -55,6 +57,16 @@ impl<'r> LogAnalysis<'r> {
     /// Returns the finding of the region with this index, if it has one.
     pub(super) fn finding_in(&self, region: usize) -> Option<&Finding<'r>> {
         self.findings.iter().find(|(index, _)| *index == region).map(|(_, finding)| finding)
+    }
+
+    /// Returns true if the step printed much more after its primary error, which is no tool's diagnostic. Such an error
+    /// may be harmless.
+    pub(super) fn went_on_after_error(&self) -> bool {
+        self.findings.first().is_some_and(|(region, finding)| {
+            let after = &self.parsed.lines[finding.primary.anchor..self.regions[*region].lines.end];
+            finding.primary.rule.spec.priority < DIAGNOSTIC
+                && after.iter().filter(|line| line.is_output()).count() > LINES_AFTER_CAUSE
+        })
     }
 
     /// Returns true if the text shows a failed step or an unmistakable error.

@@ -49,7 +49,7 @@ pub(crate) use self::symptom::SYMPTOMS;
 use self::termination::Termination;
 use crate::results::JobTests;
 use crate::versions::VersionReader;
-use crate::{LogText, Related, Rules, may_have_tests};
+use crate::{Doubts, LogText, Related, Rules, may_have_tests};
 
 /// What a job's text says: why the job failed, how each of its tests fared, and what it ran with.
 #[derive(Default)]
@@ -58,6 +58,8 @@ pub struct Examination {
     pub diagnosis: Option<Diagnosis>,
     pub tests: TestResults,
     pub versions: Versions,
+    /// What the logs of further jobs could change about the diagnosis.
+    pub doubts: Doubts,
 }
 
 impl Examination {
@@ -91,7 +93,8 @@ pub fn examine<L: LogText>(
         JobTests::default()
     };
     let versions = reader.finish(&job.summary);
-    let mut diagnosis = if may_have_failed(job) { diagnose(rules, job, log, &tests, related)? } else { None };
+    let diagnosed = if may_have_failed(job) { diagnose(rules, job, log, &tests, related)? } else { None };
+    let (mut diagnosis, doubts) = diagnosed.unzip();
     let spellings = match &mut diagnosis {
         Some(diagnosis) => std::mem::take(&mut diagnosis.tests),
         None => job.reported_tests.clone(),
@@ -101,7 +104,7 @@ pub fn examine<L: LogText>(
     if let Some(diagnosis) = &mut diagnosis {
         (diagnosis.tests, diagnosis.test_spellings) = (failed_tests::without_parents(failed), other_spellings);
     }
-    Ok(Examination { diagnosis, tests, versions })
+    Ok(Examination { diagnosis, tests, versions, doubts: doubts.unwrap_or_default() })
 }
 
 /// Works out a job's excerpt, signature, class and faults, and its failed tests as its text spells them.
@@ -111,10 +114,10 @@ fn diagnose<L: LogText>(
     log: &L,
     tests: &JobTests,
     related: &Related<(&Job, &L)>,
-) -> Result<Option<Diagnosis>, L::Error> {
+) -> Result<Option<(Diagnosis, Doubts)>, L::Error> {
     let mask = Mask::new([job]);
     let mut analysis = JobAnalysis::new(rules, job, log, tests, &related.passing, &mask)?;
-    analysis.discount_boilerplate(rules, related, &mask)?;
+    let may_be_stock_line = analysis.discount_boilerplate(rules, related, &mask)?;
     let main = analysis.main();
     if job.summary.conclusion == Conclusion::Unknown && !main.shows_failure() {
         return Ok(None);
@@ -123,6 +126,12 @@ fn diagnose<L: LogText>(
     diagnosis.tests = analysis.failed_tests(job);
     diagnosis.compared_with = related.passing.iter().map(|(job, _)| job.summary.id).collect();
     let possible = main.fill_diagnosis(job, &mask, &mut diagnosis);
+    let has_rival_errors = !possible.is_empty() || diagnosis.faults.iter().skip(1).any(|fault| fault.test.is_none());
+    let doubts = Doubts {
+        needs_nearest_pass: has_rival_errors || may_be_stock_line || main.went_on_after_error(),
+        needs_other_failures: may_be_stock_line,
+        ..Doubts::default()
+    };
     if main.parsed.source == Source::Log {
         let confirmed = analysis.confirm_faults(possible, &diagnosis.faults, rules, related, &mask)?;
         diagnosis.faults.extend(confirmed);
@@ -153,7 +162,7 @@ fn diagnose<L: LogText>(
         let on_base = JobAnalysis::new(rules, base_job, base_log, &base_tests, &[], &mask)?;
         diagnosis.on_base = comparison::compare((job, &analysis), &diagnosis, (base_job, &on_base), &mask);
     }
-    Ok(Some(diagnosis))
+    Ok(Some((diagnosis, doubts)))
 }
 
 /// Returns true for a GitLab trigger job, which only repeats the outcome of the pipeline that it started.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_model::{Blame, Class, ExcerptLine, JobId, JobSummary, RunId, Signature};
+use whyred_model::{Blame, CauseKind, Class, ExcerptLine, JobId, JobSummary, RunId, Signature};
 
 use super::cause::Cause;
 use super::only_in::Separator;
@@ -75,6 +75,37 @@ pub struct ExplainedJob {
 }
 
 impl RunExplanation {
+    /// Returns true if the run has a failure, or a job that fails it for a reason outside the run.
+    pub fn has_failure(&self) -> bool {
+        !self.failures.is_empty() || self.jobs.iter().any(|job| job.summary.fails_its_run())
+    }
+
+    /// Returns true if something fails the run that has no excuse. A gate job shares the excuses of the failures that it
+    /// reports. A trigger job has none, since its cause lies in another run.
+    pub fn has_unexcused_failure(&self) -> bool {
+        let reports_failures = |job: &ExplainedJob| {
+            let is_gate = |cause: &Cause| cause.kind == CauseKind::Upstream && cause.notice.is_none();
+            !self.failures.is_empty() && job.cause.as_ref().is_some_and(is_gate)
+        };
+        let mut others = self.jobs.iter().filter(|job| job.summary.fails_its_run() && job.signature.is_none());
+        self.failures.iter().any(|failure| !failure.verdict.kind.is_excuse()) || !others.all(reports_failures)
+    }
+
+    /// Removes all verdicts, and each blame that the log alone does not give. It is for a history that could not be read.
+    pub fn forget_history(&mut self) {
+        for failure in &mut self.failures {
+            failure.verdict = Verdict::default();
+            if failure.attribution.blame != Blame::Infrastructure {
+                let blame_reason = "its history could not be fetched.".to_owned();
+                failure.attribution = Attribution { blame_reason, ..Attribution::default() };
+            }
+        }
+        for job in &mut self.jobs {
+            job.verdict = job.verdict.take().map(|_| Verdict::default());
+            job.blame = job.blame.map(|blame| if blame == Blame::Infrastructure { blame } else { Blame::Unknown });
+        }
+    }
+
     /// Narrows the explanation to one job, which comes first. The jobs that share its failure, the jobs that caused its
     /// end and the jobs that it cancelled are kept too. An unknown id changes nothing.
     pub fn narrow_to(&mut self, id: JobId) {

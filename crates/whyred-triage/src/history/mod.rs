@@ -21,11 +21,18 @@ pub struct History<'a> {
     pub(crate) timelines: &'a dyn Timelines,
     /// For each signature's timeline that has been asked about, the first pass that followed it on the same commit.
     pub(crate) first_recoveries: RefCell<HashMap<TimelineId, Option<Arc<Outline>>>>,
+    /// True if the timelines hold only the few runs that were fetched for one explanation, and only some of their logs.
+    pub(crate) is_sample: bool,
 }
 
 impl<'a> History<'a> {
     pub fn new(timelines: &'a dyn Timelines) -> Self {
-        Self { timelines, first_recoveries: RefCell::default() }
+        Self { timelines, first_recoveries: RefCell::default(), is_sample: false }
+    }
+
+    /// Builds a history from a few fetched runs. Its verdicts claim nothing about the runs and the logs that it lacks.
+    pub fn of_sample(timelines: &'a dyn Timelines) -> Self {
+        Self { is_sample: true, ..Self::new(timelines) }
     }
 
     /// Returns all jobs on one of the job's short timelines, oldest first.

@@ -10,7 +10,7 @@ use clap::Args;
 pub(crate) struct FieldArgs {
     /// The repository
     #[arg(long, value_name = "OWNER/NAME")]
-    pub(crate) repo: Option<String>,
+    repo: Option<String>,
     /// The workflow's name
     #[arg(long, value_name = "NAME")]
     workflow: Option<String>,
@@ -31,10 +31,10 @@ pub(crate) struct FieldArgs {
     base: Option<String>,
     /// The commit
     #[arg(long)]
-    pub(crate) sha: Option<String>,
+    sha: Option<String>,
     /// The pull request's number
     #[arg(long, value_name = "N")]
-    pub(crate) pr: Option<String>,
+    pr: Option<String>,
     /// What started the run, such as push
     #[arg(long, value_name = "NAME")]
     event: Option<String>,

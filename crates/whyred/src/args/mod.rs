@@ -1,6 +1,7 @@
 //! Defines the commands and flags as they are typed. Doc comments here become the help text, so notes for developers
 //! are plain comments.
 
+mod explain;
 mod fields;
 mod ingest;
 mod log;
@@ -13,12 +14,13 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use whyred_model::time;
 use whyred_service::{ExportFormat, Scope};
 
-pub(crate) use self::fields::FieldArgs;
+pub(crate) use self::explain::{ExplainArgs, ExplainFormat};
 pub(crate) use self::ingest::IngestArgs;
 pub(crate) use self::log::LogArgs;
 use crate::log_options::{LogFormat, LogLevel};
 
-const EXIT_STATUS: &str = "Exit status: 0 done, 1 a search or a delete matched nothing, 2 error.";
+const EXIT_STATUS: &str =
+    "Exit status: 0 done, 1 a search or a delete matched nothing or --fail-on found a failure, 2 error.";
 const QUERY_EXAMPLES: &str = "Examples:
   whyred search 'no space left on device'
   whyred search 'words:\"timeout connection\"'   # in any order
@@ -34,12 +36,6 @@ const DIFF_EXAMPLES: &str = "Examples:
   whyred diff 3f9c2a7be41d8c05
   whyred diff 3f9c2a7be41d8c05 81b0d6e2c97a4f13
   whyred diff passed.log failed.log";
-
-const EXPLAIN_EXAMPLES: &str = "Examples:
-  whyred explain logs_1234.zip
-  gh run view 1234 --log | whyred explain -
-  whyred explain --conclusion failure build.log
-  whyred explain --id 1234 --format markdown";
 
 /// Search CI logs by error text and matrix value
 #[derive(Parser)]
@@ -73,7 +69,7 @@ pub(crate) struct GlobalArgs {
 pub(crate) enum Command {
     /// Run the daemon, with its web pages and HTTP API
     Serve(ServeArgs),
-    /// Add logs, run archives, gh output, run pages, GitHub's JSON or test reports
+    /// Add a run by its address, or logs, run archives, gh output, run pages, GitHub's JSON or test reports
     Ingest(Box<IngestArgs>),
     /// Fetch the jobs that a CI system has and the store lacks
     #[command(subcommand)]
@@ -82,7 +78,7 @@ pub(crate) enum Command {
     #[command(after_help = QUERY_EXAMPLES)]
     Search(SearchArgs),
     /// Say why a run is red: what broke, on which configurations, and whether it is new
-    #[command(after_help = EXPLAIN_EXAMPLES)]
+    #[command(after_help = explain::EXAMPLES)]
     Explain(Box<ExplainArgs>),
     /// Say what has changed since a job last passed, and whose fault its failure is
     #[command(after_help = DIFF_EXAMPLES)]
@@ -208,21 +204,6 @@ fn period(text: &str) -> Result<Duration, String> {
 }
 
 #[derive(Args)]
-pub(crate) struct ExplainArgs {
-    /// Files, folders or archives, which are read without a store; - for standard input
-    #[arg(value_name = "PATH")]
-    pub(crate) paths: Vec<PathBuf>,
-    /// A stored run, by id or number, or a stored job
-    #[arg(long, value_name = "RUN_OR_JOB", conflicts_with = "paths")]
-    pub(crate) id: Option<String>,
-    /// How to print it; markdown suits a job summary
-    #[arg(long, default_value = "text", ignore_case = true)]
-    pub(crate) format: ExplainFormat,
-    #[command(flatten)]
-    pub(crate) fields: FieldArgs,
-}
-
-#[derive(Args)]
 pub(crate) struct DiffArgs {
     /// A stored job's id; or the log of a job that passed, which is read without a store
     #[arg(value_name = "JOB_ID|PASSED.log")]
@@ -233,14 +214,6 @@ pub(crate) struct DiffArgs {
     /// Print all changes and lines, and not only the first
     #[arg(long)]
     pub(crate) all: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum ExplainFormat {
-    Text,
-    #[value(alias = "md")]
-    Markdown,
-    Json,
 }
 
 #[derive(Args)]

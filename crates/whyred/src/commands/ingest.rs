@@ -15,11 +15,19 @@ use crate::config::Settings;
 use crate::exit_status::ExitStatus;
 use crate::input::{Input, InputGroup};
 use crate::render::Output;
-use crate::{input, render, target};
+use crate::{fetch, input, render, target};
 
 pub(crate) fn ingest(args: &IngestArgs, settings: &Settings, output: &Output) -> Result<ExitStatus> {
     let fields = args.fields.pairs();
     facts_from_fields(&fields).map_err(|why| anyhow::anyhow!("--{why}"))?;
+    let addresses = fetch::addresses_among(&args.paths)?;
+    if !addresses.is_empty() {
+        let describes_files =
+            !fields.is_empty() || args.fields.workflows.is_some() || args.pattern.is_some() || args.tee;
+        ensure!(!describes_files, "fields, --pattern and --tee are for files; they do not go with an address");
+        return super::ingest_address::ingest_addresses(&addresses, args.api_url.as_deref(), settings, output);
+    }
+    ensure!(args.api_url.is_none(), "--api-url goes with an address, and not with files");
     if args.tee {
         ensure!(args.paths == [Path::new("-")], "--tee reads standard input only; write `whyred ingest - --tee`");
         return super::tee::tee(fields, settings, output);

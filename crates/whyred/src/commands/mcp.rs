@@ -1,35 +1,77 @@
 //! Implements `whyred mcp`.
 
+use std::collections::VecDeque;
 use std::error::Error;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use whyred_server::Lookup;
+use whyred_ingester::pull::{Address, Purpose};
+use whyred_server::{Lookup, Problem};
 use whyred_service::{
-    DiffReply, DiffRequest, ExplainReply, FailuresReply, FailuresRequest, LogPage, LogRange, SearchReply,
-    SearchRequest, TestsReply, TestsRequest,
+    DiffReply, DiffRequest, ExplainReply, ExplainRequest, FailuresReply, FailuresRequest, FetchedRuns, LogPage,
+    LogRange, SearchReply, SearchRequest, TestsReply, TestsRequest,
 };
 
 use crate::config::Settings;
 use crate::exit_status::ExitStatus;
-use crate::target;
-use crate::target::operations::{Diff, Explain, Operation, ReadLog};
+use crate::target::Target;
+use crate::target::operations::{Diff, Operation, ReadLog};
+use crate::{fetch, target};
+
+/// The logs of this many fetched addresses are kept for later calls.
+const FETCHES_KEPT: usize = 4;
 
 /// The result of a tool's call, as [`Lookup`] requires it.
 type Answer<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// Answers the MCP tools. It connects for each call, so that other commands and a daemon can use the folder in between.
-struct ReconnectingLookup(Settings);
+struct ReconnectingLookup {
+    settings: Settings,
+    /// What was last fetched by address, newest first. It is not stored, so its ids lead here.
+    fetched: Mutex<VecDeque<FetchedRuns>>,
+}
 
 pub(crate) fn mcp(settings: Settings) -> anyhow::Result<ExitStatus> {
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?
-        .block_on(whyred_server::serve_mcp(ReconnectingLookup(settings)))?;
+        .block_on(whyred_server::serve_mcp(ReconnectingLookup { settings, fetched: Mutex::default() }))?;
     Ok(ExitStatus::Done)
 }
 
 impl ReconnectingLookup {
     fn call<O: Operation>(&self, operation: O) -> Answer<O::Reply> {
-        target::connect(&self.0).and_then(|target| target.call(operation)).map_err(|error| format!("{error:#}").into())
+        target::connect(&self.settings)
+            .and_then(|target| target.call(operation))
+            .map_err(|error| format!("{error:#}").into())
+    }
+
+    /// Explains an address. A daemon is asked first, since its sources keep it up to date and it has the whole history.
+    /// A data folder may be stale, so it serves only if the address cannot be fetched.
+    fn explain_address(&self, address: &Address, request: &ExplainRequest) -> anyhow::Result<ExplainReply> {
+        if let daemon @ Target::Remote(_) = target::connect(&self.settings)? {
+            match daemon.call(request.clone()) {
+                Err(error) if error.downcast_ref::<Problem>().is_some_and(|problem| problem.status == 404) => {}
+                reply => return reply,
+            }
+        }
+        let fetched = match fetch::with_source(&self.settings, (address, None), Purpose::Explain, FetchedRuns::fetch) {
+            Ok(fetched) => fetched,
+            Err(error) => {
+                let Ok(mut stored) = self.call(request.clone()) else { return Err(error) };
+                stored.warnings.push(format!("this is the stored copy, which may be out of date: {error:#}"));
+                return Ok(stored);
+            }
+        };
+        let mut reply = fetched.explain()?;
+        reply.warnings.extend_from_slice(&fetched.report.errors);
+        let mut kept = self.fetched();
+        kept.push_front(fetched);
+        kept.truncate(FETCHES_KEPT);
+        Ok(reply)
+    }
+
+    fn fetched(&self) -> MutexGuard<'_, VecDeque<FetchedRuns>> {
+        self.fetched.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -38,12 +80,17 @@ impl Lookup for ReconnectingLookup {
         self.call(request.clone())
     }
 
-    fn explain(&self, id: &str) -> Answer<ExplainReply> {
-        self.call(Explain { id })
+    fn explain(&self, request: &ExplainRequest) -> Answer<ExplainReply> {
+        let ExplainRequest { id: None, url: Some(url), pr: None, sha: None, repo: None, .. } = request else {
+            return self.call(request.clone());
+        };
+        self.explain_address(&Address::parse(url)?, request).map_err(|error| format!("{error:#}").into())
     }
 
     fn diff(&self, id: &str, request: &DiffRequest) -> Answer<DiffReply> {
-        self.call(Diff { id, request })
+        let rules = self.settings.rules()?;
+        let of_fetched = self.fetched().iter().find_map(|runs| runs.diff(id, request, &rules));
+        of_fetched.map_or_else(|| self.call(Diff { id, request }), |reply| Ok(reply?))
     }
 
     fn failures(&self, request: &FailuresRequest) -> Answer<FailuresReply> {
@@ -55,6 +102,7 @@ impl Lookup for ReconnectingLookup {
     }
 
     fn log_page(&self, id: &str, range: LogRange) -> Answer<LogPage> {
-        self.call(ReadLog { id, range })
+        let of_fetched = self.fetched().iter().find_map(|runs| runs.log_page(id, range));
+        of_fetched.map_or_else(|| self.call(ReadLog { id, range }), |page| Ok(page?))
     }
 }

@@ -9,7 +9,7 @@ mod failures;
 mod follow;
 mod help;
 mod ingest;
-
+mod ingest_address;
 mod log;
 mod mcp;
 mod migrate;

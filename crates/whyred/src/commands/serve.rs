@@ -32,7 +32,9 @@ pub(crate) fn serve(args: &ServeArgs, mut settings: Settings, output: &Output) -
     };
     let access = settings.access(args)?;
     let tls = settings.tls()?;
-    let service = Arc::new(folder.service(&settings)?);
+    let service = Arc::new(
+        folder.service(&settings)?.with_sources(sources.pulls.iter().map(|(source, _)| source.clone()).collect()),
+    );
     let listener = listen(&settings.listen, access.anonymous.is_some() || service.has_tokens()?, tls.is_some())?;
     let url = url_of(listener.local_addr()?, tls.is_some());
     let notifiers = settings.notifiers(&url)?;

@@ -2,6 +2,8 @@
 
 mod access;
 mod cluster;
+mod fetching;
+mod forge_tokens;
 mod limits;
 mod notifiers;
 mod secret;

@@ -29,6 +29,7 @@ pub(crate) struct Settings {
     pub(super) ingest: IngestSettings,
     pub(super) secrets: SecretSettings,
     pub(crate) storage: StorageSettings,
+    pub(super) cache: CacheSettings,
     pub(super) cluster: Option<ClusterSettings>,
     pub(super) retention: RetentionSettings,
     pub(super) access: AccessSettings,
@@ -72,6 +73,7 @@ impl Default for Settings {
             ingest: IngestSettings::default(),
             secrets: SecretSettings::default(),
             storage: StorageSettings::default(),
+            cache: CacheSettings::default(),
             cluster: None,
             retention: RetentionSettings::default(),
             access: AccessSettings::default(),
@@ -192,6 +194,20 @@ impl Default for IngestSettings {
 pub(crate) struct StorageSettings {
     #[serde(deserialize_with = "size")]
     pub(crate) min_free_space: ByteSize,
+}
+
+/// The `[cache]` table limits the folder that keeps the logs which were fetched by address.
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct CacheSettings {
+    #[serde(deserialize_with = "size")]
+    pub(super) max_size: ByteSize,
+}
+
+impl Default for CacheSettings {
+    fn default() -> Self {
+        Self { max_size: ByteSize::mib(256) }
+    }
 }
 
 /// The `[retention]` table sets when old jobs are deleted.

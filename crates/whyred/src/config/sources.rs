@@ -8,8 +8,8 @@ use whyred_ingester::pull::{App, ArtifactFilter, Credentials, Provider, Source};
 use whyred_ingester::{Shipping, Watch};
 use whyred_server::Sources;
 
+use super::forge_tokens;
 use super::settings::{AppSettings, ForgeSettings, Settings};
-use super::values::variable;
 use crate::args::{ServeArgs, SyncArgs};
 
 impl Settings {
@@ -83,18 +83,21 @@ impl Settings {
         let applies = |entry: &&ForgeSettings| {
             entry.repos.iter().any(names_repo) && (args.api_url.is_none() || args.api_url == entry.api_url)
         };
-        let entries = if provider == Provider::Github { &self.github } else { &self.gitlab };
         let default = ForgeSettings::default();
-        let entry = entries.iter().find(applies).unwrap_or(&default);
+        let entry = self.entries(provider).iter().find(applies).unwrap_or(&default);
         let mut source =
             self.source(provider, entry, args.api_url.as_deref().or(entry.api_url.as_deref()), &args.repo)?;
         source.since = args.since.unwrap_or(entry.since);
         Ok(source)
     }
 
-    fn source(&self, provider: Provider, entry: &ForgeSettings, api_url: Option<&str>, repo: &str) -> Result<Source> {
-        let token_variables: &[&str] =
-            if provider == Provider::Github { &["GITHUB_TOKEN", "GH_TOKEN"] } else { &["GITLAB_TOKEN"] };
+    pub(super) fn source(
+        &self,
+        provider: Provider,
+        entry: &ForgeSettings,
+        api_url: Option<&str>,
+        repo: &str,
+    ) -> Result<Source> {
         let credentials = match (&entry.token, &entry.app) {
             (Some(_), Some(_)) => bail!("[[github]] has a token and an app; keep one of them"),
             (Some(token), None) => Credentials::Token(self.read_secret(token).context("token")?),
@@ -102,12 +105,7 @@ impl Settings {
                 let id = id.as_str().map_or_else(|| id.to_string(), str::to_owned);
                 Credentials::App(App::new(id, &self.read_secret(key).context("app.key")?)?)
             }
-            (None, None) => {
-                let token = token_variables.iter().find_map(|name| variable(name)).map(|token| token.trim().to_owned());
-                Credentials::Token(
-                    token.with_context(|| format!("set {} to a token that may read {repo}", token_variables[0]))?,
-                )
-            }
+            (None, None) => Credentials::Token(forge_tokens::for_api(provider, api_url, repo)?),
         };
         let mut source = Source::new(provider, api_url, repo, credentials)?;
         source.since = entry.since;

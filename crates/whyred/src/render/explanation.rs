@@ -16,9 +16,20 @@ const INDENT: &str = "   ";
 /// A long line may wrap onto this many rows, and is shortened beyond that.
 const ROWS_PER_LINE: usize = 3;
 
-/// Renders the explanations of runs. `shows_ids` is false for files, since ids are only of use where a store knows
-/// them.
-pub(crate) fn text(runs: &[RunExplanation], shows_ids: bool, output: &Output) -> String {
+/// What leads from a job in an explanation to its log.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum JobReference {
+    /// The log is in a file that the user has named.
+    None,
+    /// The job's id, which is only of use where a store knows it.
+    Id,
+    /// The job's page in the CI system.
+    Link,
+}
+
+/// Renders the explanations of runs.
+pub(crate) fn text(runs: &[RunExplanation], reference: JobReference, output: &Output) -> String {
+    let shows_ids = reference == JobReference::Id;
     let (shown, rest) = worth_showing(runs);
     let mut parts: Vec<String> = Vec::new();
     for run in shown {
@@ -27,7 +38,7 @@ pub(crate) fn text(runs: &[RunExplanation], shows_ids: bool, output: &Output) ->
         _ = writeln!(out, "{DIM}{}{DIM:#}{id}", plain(&run_facts(run).join(" · ")));
         _ = writeln!(out, "{BOLD}{}{BOLD:#}", run.summary);
         for (index, section) in sections(run, &plain).iter().enumerate() {
-            write_section(&mut out, index + 1, section, shows_ids, output.width);
+            write_section(&mut out, index + 1, section, reference, output.width);
         }
         parts.push(out);
     }
@@ -37,7 +48,8 @@ pub(crate) fn text(runs: &[RunExplanation], shows_ids: bool, output: &Output) ->
     parts.join("\n\n")
 }
 
-fn write_section(out: &mut String, number: usize, section: &Section<'_>, shows_ids: bool, width: usize) {
+fn write_section(out: &mut String, number: usize, section: &Section<'_>, reference: JobReference, width: usize) {
+    let shows_ids = reference == JobReference::Id;
     let id = |id: &dyn std::fmt::Display| if shows_ids { format!("  {CYAN}{id}{CYAN:#}") } else { String::new() };
     match section.failure {
         Some(failure) => {
@@ -65,9 +77,11 @@ fn write_section(out: &mut String, number: usize, section: &Section<'_>, shows_i
         let summary = &job.summary;
         let exit = exit_code(job, section).map(|exit| format!("  {DIM}{exit}{DIM:#}"));
         let name = plain(summary.display_name());
+        let link = summary.url.as_ref().filter(|_| reference == JobReference::Link);
+        let link = link.map(|url| format!("  {DIM}{}{DIM:#}", plain(url))).unwrap_or_default();
         _ = writeln!(
             out,
-            "{INDENT}{} {name}{}{}{}",
+            "{INDENT}{} {name}{}{}{}{link}",
             conclusion_symbol(summary.conclusion),
             axes(summary),
             exit.unwrap_or_default(),

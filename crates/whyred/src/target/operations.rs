@@ -9,9 +9,9 @@ use reqwest::blocking::{Body, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use whyred_ingester::{Appended, IngestReport};
 use whyred_service::{
-    AppendRequest, DeleteReply, DeleteRequest, DiffReply, DiffRequest, ExplainReply, FailuresReply, FailuresRequest,
-    LogPage, LogRange, NewToken, Reindexed, Result, SavedList, SavedReply, SearchReply, SearchRequest, Service,
-    ServiceError, Status, TestsReply, TestsRequest, Token, TokenList, TokenRequest,
+    AppendRequest, DeleteReply, DeleteRequest, DiffReply, DiffRequest, ExplainReply, ExplainRequest, FailuresReply,
+    FailuresRequest, LogPage, LogRange, NewToken, Reindexed, Result, SavedList, SavedReply, SearchReply, SearchRequest,
+    Service, ServiceError, Status, TestsReply, TestsRequest, Token, TokenList, TokenRequest,
 };
 use whyred_store::{Checked, SavedQuery};
 
@@ -72,20 +72,15 @@ impl Operation for TestsRequest {
     }
 }
 
-/// Explains a run, or one job's part of its run.
-pub(crate) struct Explain<'a> {
-    pub(crate) id: &'a str,
-}
-
-impl Operation for Explain<'_> {
+impl Operation for ExplainRequest {
     type Reply = ExplainReply;
 
     fn run(self, service: &Service) -> Result<Self::Reply> {
-        service.explain(self.id)
+        service.explain(&self)
     }
 
     fn route(self, daemon: &Remote) -> RequestBuilder {
-        daemon.request(Method::GET, &["runs", self.id, "explain"])
+        daemon.request(Method::GET, &["explain"]).query(&self)
     }
 }
 

@@ -18,6 +18,8 @@ pub(crate) struct PullRequest {
     /// How often the comments were listed.
     pub(crate) comment_lists: u64,
     pub(crate) is_read_only: bool,
+    /// The token is a workflow's own, which has no user and writes as a bot.
+    pub(crate) is_for_workflow: bool,
     /// The next comment is added, but answered with a 502.
     pub(crate) loses_a_reply: bool,
 }
@@ -29,6 +31,7 @@ impl PullRequest {
         let body = || serde_json::from_str::<Value>(&asked.body).unwrap()["body"].as_str().unwrap().to_owned();
         let pull = json!({"number": 42, "state": "open", "head": {"sha": self.head}});
         match (asked.method.as_str(), path) {
+            ("GET", ["user"]) if self.is_for_workflow => failure(403, "Resource not accessible by integration"),
             ("GET", ["user"]) => Json(json!({"login": OWN_LOGIN})).into_response(),
             ("GET", [.., "pulls", "42"]) => Json(pull).into_response(),
             ("GET", [.., "pulls"]) => Json([pull]).into_response(),
@@ -40,7 +43,7 @@ impl PullRequest {
             }
             _ if self.is_read_only => failure(403, "Resource not accessible by personal access token"),
             ("POST", [.., "issues", "42", "comments"]) => {
-                self.comments.push((OWN_LOGIN, body()));
+                self.comments.push((if self.is_for_workflow { "github-actions[bot]" } else { OWN_LOGIN }, body()));
                 if std::mem::take(&mut self.loses_a_reply) { StatusCode::BAD_GATEWAY } else { StatusCode::CREATED }
                     .into_response()
             }

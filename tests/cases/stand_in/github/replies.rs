@@ -120,7 +120,7 @@ impl Run {
             "path": ".github/workflows/ci.yml", "display_title": self.title, "run_number": self.id % 100_000,
             "event": self.event, "status": status(self.conclusion().is_some()), "conclusion": self.conclusion(), "workflow_id": 5,
             "check_suite_id": self.id, "check_suite_node_id": "CS_1", "pull_requests": Vec::from_iter(pulls.iter().map(listed)),
-            "created_at": self.created, "updated_at": self.updated, "run_started_at": self.created,
+            "created_at": self.created, "updated_at": self.updated, "run_started_at": self.started(),
             "actor": account("sample-user"), "triggering_actor": account("sample-user"), "run_attempt": self.attempt(),
             "referenced_workflows": [], "previous_attempt_url": null, "html_url": format!("{WEB}/{}/actions/runs/{}", self.repo, self.id),
             "head_commit": {"id": SHA, "tree_id": SHA, "message": "Turn the gears", "timestamp": self.created, "author": person, "committer": person}});
@@ -146,8 +146,13 @@ impl Run {
             "html_url": format!("{WEB}/{repo}/actions/runs/{}/job/{id}", self.id), "status": status(ended.is_some()),
             "conclusion": job.conclusion, "created_at": job.started, "started_at": job.started, "completed_at": ended,
             "name": job.name, "steps": steps, "check_run_url": format!("{API}/repos/{repo}/check-runs/{id}"),
-            "labels": ["ubuntu-24.04"], "runner_id": 3, "runner_name": "GitHub Actions 3", "runner_group_id": 0,
+            "labels": ["ubuntu-24.04"], "runner_id": 3, "runner_name": job.runner, "runner_group_id": 0,
             "runner_group_name": "GitHub Actions"})
+    }
+
+    /// When its last attempt started.
+    fn started(&self) -> jiff::Timestamp {
+        if self.attempt() > 1 { self.updated } else { self.created }
     }
 
     fn name(&self) -> &str {

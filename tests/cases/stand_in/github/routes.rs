@@ -77,6 +77,13 @@ impl Github {
                 json("/repos/{owner}/{repo}/actions/workflows/{workflow_id}", replies::workflow(repo))
             }
             ["actions", "runs"] => self.list_runs(asked, repo),
+            ["actions", "workflows", "5", "runs"] => {
+                let (_, headers, body) = self.list_runs(asked, repo)?;
+                Ok(("/repos/{owner}/{repo}/actions/workflows/{workflow_id}/runs", headers, body))
+            }
+            ["actions", "jobs", id] if let Some(job) = self.job_mut(number(id)).cloned() => {
+                json("/repos/{owner}/{repo}/actions/jobs/{job_id}", self.runs[&Job::run_id(job.id)].job_json(&job))
+            }
             ["actions", "runs", id, ..] if !self.runs.contains_key(&number(id)) => other(failure(404, "Not Found")),
             ["actions", "runs", id] => {
                 json("/repos/{owner}/{repo}/actions/runs/{run_id}", self.run_json(&self.runs[&number(id)]))
@@ -125,9 +132,12 @@ impl Github {
             let (from, to) = text.split_once("..").unwrap();
             from.parse::<Timestamp>().unwrap()..=to.parse().unwrap()
         });
-        let is_filtered = period.is_some() || asked.query.contains_key("status");
+        let is_filtered =
+            period.is_some() || ["status", "branch", "head_sha"].iter().any(|&name| asked.query.contains_key(name));
         let fits = |run: &&Run| {
             run.repo == repo
+                && asked.query.get("branch").is_none_or(|branch| branch == run.branch)
+                && asked.query.get("head_sha").is_none_or(|sha| sha == run.sha)
                 && period.as_ref().is_none_or(|period| period.contains(&run.created))
                 && (!asked.query.contains_key("status") || run.conclusion().is_none())
         };

@@ -42,6 +42,11 @@ pub(crate) struct Job {
     pub(crate) log_status: u16,
     /// What its log says that it uploaded.
     pub(crate) artifacts: Vec<Artifact>,
+    /// What its test step prints, in place of the usual lines.
+    pub(crate) prints: Option<String>,
+    /// Its whole log, in place of the usual one.
+    pub(crate) whole_log: Option<String>,
+    pub(crate) runner: &'static str,
 }
 
 #[derive(Clone)]
@@ -103,6 +108,9 @@ impl Run {
             annotation: None,
             log_status: 302,
             artifacts: Vec::new(),
+            prints: None,
+            whole_log: None,
+            runner: "GitHub Actions 3",
         };
         self.jobs.push_mut(job)
     }
@@ -153,10 +161,13 @@ impl Job {
 
     /// Every log starts at the same instant, which must not make them one job.
     pub(crate) fn log(&self) -> String {
-        job_log(LOG_START, self.name, &self.output())
+        self.whole_log.clone().unwrap_or_else(|| job_log(LOG_START, self.name, &self.output()))
     }
 
     fn output(&self) -> String {
+        if let Some(text) = &self.prints {
+            return if self.conclusion == Some("failure") { format!("{text}\n{EXIT_1}") } else { text.clone() };
+        }
         let ending = match self.conclusion {
             Some("failure") => format!("\nerror: the gears jam\n{EXIT_1}"),
             Some("cancelled") => "\n##[error]The operation was canceled.".to_owned(),

@@ -1,6 +1,7 @@
 //! Pulls from GitHub Actions, on github.com and on Enterprise Server.
 
 mod artifacts;
+mod finder;
 mod pull_request;
 mod repos;
 mod run_list;
@@ -42,6 +43,8 @@ pub(super) struct Github {
     details: Cache<u64, Arc<RunDetails>>,
     /// The cache of each repository, by its name.
     repos: HashMap<String, RepoCache>,
+    /// If false, jobs are described without their workflow file.
+    reads_definitions: bool,
 }
 
 /// Caches what was learned about one repository, until [`Forge::forget`].
@@ -136,6 +139,7 @@ impl Forge for Github {
                 has_started: !record.api.steps.is_empty(),
                 check_id: job.check_run_url.as_ref().and_then(|url| url.rsplit('/').next()?.parse().ok()),
                 artifacts: Vec::new(),
+                failed_child: None,
                 record,
             }
         };
@@ -149,7 +153,7 @@ impl Forge for Github {
             return Ok(Description::default());
         }
         let details = self.details(repo, run)?;
-        for job in jobs.iter_mut().filter(|job| job.is_over) {
+        for job in jobs.iter_mut() {
             let mut own = std::mem::replace(&mut job.record.api, details.facts.clone());
             // A job's `workflow_name` may be the run's title, and its `head_branch` does not show a fork.
             own.workflow = None;
@@ -219,6 +223,7 @@ impl Github {
             workflow_files: WorkflowFiles::default(),
             details: Cache::new(CACHED_RUNS),
             repos: HashMap::new(),
+            reads_definitions: true,
         }
     }
 
@@ -253,7 +258,9 @@ impl Github {
         let mut gaps = BTreeSet::new();
         facts.repo.get_or_insert_with(|| repo.to_owned());
         let names = &mut self.repos.entry(repo.to_owned()).or_default().workflow_names;
-        let look_up = |api: &mut Api| workflow_name(api, repo, run, names);
+        // Only `run-name` can hide the workflow's name. A session spares the request where that is ruled out.
+        let has_own_name = self.api.session.is_some() && facts.workflow.is_some() && facts.workflow != facts.title;
+        let look_up = |api: &mut Api| if has_own_name { Ok(None) } else { workflow_name(api, repo, run, names) };
         match self.refusals.if_possible(&mut self.api, (repo, Gap::WorkflowName), look_up)? {
             Some(name) => facts.workflow = name.or(facts.workflow),
             None if facts.workflow.is_none() || facts.workflow == facts.title => {
@@ -273,7 +280,9 @@ impl Github {
                 None => {}
             }
         }
-        let load = |api: &mut Api| self.workflow_files.load(api, repo, run);
+        let load = |api: &mut Api| {
+            if self.reads_definitions { self.workflow_files.load(api, repo, run) } else { Ok(Arc::default()) }
+        };
         let workflows = self.refusals.if_possible(&mut self.api, (repo, Gap::WorkflowFile), load)?;
         if workflows.is_none() {
             gaps.insert(Gap::WorkflowFile);

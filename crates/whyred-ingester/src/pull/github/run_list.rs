@@ -38,9 +38,9 @@ enum List {
 
 /// The body of one page of runs.
 #[derive(Deserialize)]
-struct Reply {
+pub(super) struct Reply {
     total_count: usize,
-    workflow_runs: Vec<Run>,
+    pub(super) workflow_runs: Vec<Run>,
 }
 
 impl RunPage {
@@ -128,6 +128,6 @@ fn time(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap_or_default()
 }
 
-fn not_found(repo: &str) -> PullError {
+pub(super) fn not_found(repo: &str) -> PullError {
     PullError::Unusable(format!("{repo} was not found (404); check its name, and that the token may read its Actions"))
 }

@@ -56,14 +56,14 @@ impl WorkflowFiles {
             match file(api, home, &format!(".github/{name}"), sha) {
                 // The token need not reach into another repository, and the run's own file is still of use.
                 Err(error @ PullError::Forbidden(_)) => {
-                    api.reporter.warn(&error);
+                    api.warn(&error);
                     None
                 }
                 fetched => fetched.map_err(|error| failure = Some(error)).ok()?,
             }
         });
         for (path, why) in &workflows.problems {
-            api.reporter.warn(&format!("{repo}/{path}: {why}"));
+            api.warn(&format!("{repo}/{path}: {why}"));
         }
         if let Some(error) = failure {
             return Err(error);

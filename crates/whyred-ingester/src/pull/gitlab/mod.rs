@@ -1,6 +1,7 @@
 //! Pulls from GitLab CI. A pipeline is a run, and each retry of a job is its next attempt.
 
 mod failure_reason;
+mod finder;
 mod replies;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -35,6 +36,8 @@ pub(super) struct Gitlab {
     merge_requests: Cache<u64, Option<MergeRequest>>,
     /// The index in [`TRIGGER_ROUTES`] of the route that this server has.
     trigger_route: usize,
+    /// If false, jobs are described without their `.gitlab-ci.yml`.
+    reads_definitions: bool,
 }
 
 impl Forge for Gitlab {
@@ -98,6 +101,7 @@ impl Forge for Gitlab {
             let (id, earlier_ends) = if is_trigger { job.end_among(stored) } else { (job.id, 0) };
             let attempt = attempts.entry(job.name.clone()).or_default();
             *attempt += 1 + earlier_ends;
+            let failed_child = job.failed_child(pipeline);
             let has_started = job.started_at.is_some();
             let mut api = job.facts(pipeline);
             api.repo = Some(repo.to_owned());
@@ -110,7 +114,16 @@ impl Forge for Gitlab {
             }
             let is_over = api.conclusion.is_some();
             let record = Record::of_api(api);
-            ListedJob { id, is_over, may_have_log: !is_trigger, has_started, record, check_id: None, artifacts }
+            ListedJob {
+                id,
+                is_over,
+                may_have_log: !is_trigger,
+                has_started,
+                record,
+                check_id: None,
+                artifacts,
+                failed_child,
+            }
         };
         Ok(jobs.into_values().filter(|(job, _)| !job.is_dormant(pipeline)).map(listed).collect())
     }
@@ -129,7 +142,9 @@ impl Forge for Gitlab {
             }
         }
         let has_matrix = |job: &ListedJob| job.record.api.name.as_ref().is_some_and(|name| name.ends_with(']'));
-        if let Some(sha) = pipeline.commit_of_definition().filter(|_| jobs.iter().any(has_matrix)) {
+        if let Some(sha) =
+            pipeline.commit_of_definition().filter(|_| self.reads_definitions && jobs.iter().any(has_matrix))
+        {
             match self.definition(repo, sha)? {
                 Some(definition) => jobs.iter_mut().for_each(|job| definition.apply_to(&mut job.record)),
                 None => _ = description.gaps.insert(Gap::WorkflowFile),
@@ -189,7 +204,14 @@ impl Gitlab {
     pub(super) fn new(api: Api) -> Self {
         let definitions = Cache::new(32);
         let merge_requests = Cache::new(512);
-        Self { api, refusals: Refusals::default(), definitions, merge_requests, trigger_route: 0 }
+        Self {
+            api,
+            refusals: Refusals::default(),
+            definitions,
+            merge_requests,
+            trigger_route: 0,
+            reads_definitions: true,
+        }
     }
 
     fn url(&self, repo: &str, path: &str, query: &[(&str, &str)]) -> Url {
@@ -256,7 +278,7 @@ impl Gitlab {
             let text = page.status.is_success().then(|| String::from_utf8_lossy(&page.body).into_owned());
             let definition = Workflows::load([DEFINITION], api.source.max_yaml_aliases, |_| text.clone());
             for (path, why) in &definition.problems {
-                api.reporter.warn(&format!("{repo}/{path}: {why}"));
+                api.warn(&format!("{repo}/{path}: {why}"));
             }
             Ok(Arc::new(definition))
         };

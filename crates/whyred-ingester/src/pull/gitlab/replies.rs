@@ -26,13 +26,14 @@ pub(in crate::pull) struct Pipeline {
     pub(super) created_at: Option<Timestamp>,
     pub(super) web_url: Option<String>,
     pub(super) yaml_errors: Option<String>,
+    pub(super) project_id: Option<u64>,
     iid: Option<u64>,
-    sha: Option<String>,
+    pub(super) sha: Option<String>,
     /// A branch, a tag, or `refs/merge-requests/NUMBER/` and then `head`, `merge` or `train`.
     #[serde(rename = "ref")]
-    git_ref: Option<String>,
-    status: String,
-    source: Option<String>,
+    pub(super) git_ref: Option<String>,
+    pub(super) status: String,
+    pub(super) source: Option<String>,
     name: Option<String>,
     updated_at: Option<Timestamp>,
 }
@@ -65,14 +66,17 @@ pub(super) struct MergeRequest {
     target_branch: String,
     source_branch: Option<String>,
     source_project_id: Option<u64>,
-    target_project_id: Option<u64>,
+    pub(super) target_project_id: Option<u64>,
     author: Option<User>,
+    /// The latest pipeline of the merge request.
+    pub(super) head_pipeline: Option<Pipeline>,
 }
 
 /// The pipeline that a trigger job started.
 #[derive(Deserialize)]
 struct Downstream {
     id: u64,
+    project_id: Option<u64>,
     status: Option<String>,
     web_url: Option<String>,
 }
@@ -165,6 +169,13 @@ impl Job {
     /// Returns true if the job has not run, and may still be started under the same id.
     pub(super) fn is_dormant(&self, pipeline: &Pipeline) -> bool {
         ["manual", "skipped"].contains(&self.status.as_str()) || (pipeline.is_over() && self.status == "created")
+    }
+
+    /// Returns the id of the pipeline that this trigger job started in its own project, if both have failed.
+    pub(super) fn failed_child(&self, parent: &Pipeline) -> Option<u64> {
+        let child = self.downstream_pipeline.as_ref().filter(|child| child.status.as_deref() == Some("failed"))?;
+        (self.status == "failed" && child.project_id.is_some() && child.project_id == parent.project_id)
+            .then_some(child.id)
     }
 
     /// Returns an id for this ending of a trigger job, and the number of its other endings among `stored`.

@@ -199,9 +199,7 @@ impl<F: Forge> Puller<'_, F> {
         let needs_log = wants_log || (F::LOG_NAMES_ARTIFACTS && self.source.artifacts.is_some());
         let fetched =
             if job.may_have_log && needs_log { self.forge.log(&name, &mut job) } else { Ok(FetchedLog::Gone) };
-        let api = &job.record.api;
-        let ran_for = SignedDuration::from_secs(api.duration.unwrap_or_default().into());
-        let has_just_ended = api.created.is_some_and(|start| now.duration_since(start) < ran_for + LOG_DELAY);
+        let has_just_ended = job.has_ended_within(LOG_DELAY, now);
         let (mut log, is_complete) = match fetched {
             Ok(FetchedLog::Found(log)) => (Some(log), Ok(true)),
             Ok(FetchedLog::Gone) => (None, Ok(true)),

@@ -1,0 +1,9 @@
+//! Runs that are fetched by their address, from the stand-ins for GitHub and GitLab.
+
+mod action;
+mod bad_input;
+mod cost;
+mod gitlab;
+pub(crate) mod histories;
+mod same_answers;
+mod tokens;
