@@ -10,7 +10,8 @@ use crate::samples::{EXIT_1, archived, gh_rows, job_log, zipped};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 /// These would build, install, keep running or reach another machine, so only whyred's arguments in them are tried.
-const NOT_RUN: [&str; 6] = ["cargo ", "sudo ", ".ci/run", "whyred serve", "whyred sync", "whyred migrate"];
+const NOT_RUN: [&str; 7] =
+    [" https://git", "cargo ", "sudo ", ".ci/run", "whyred serve", "whyred sync", "whyred migrate"];
 const WEBHOOKS: &str = "webhooks = [
     { name = 'team', url = 'http://127.0.0.1:0', format = 'slack' },
     { name = 'pager', url = 'http://127.0.0.1:0', format = 'slack' },

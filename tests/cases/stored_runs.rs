@@ -48,7 +48,7 @@ fn a_pull_request_is_explained_at_its_head_and_checked() {
         explain("--sha bbbbbbb1 --fail-on Unexcused").expect(1).prints(&["the gears jam"]);
         explain("--id 3 --fail-on unexcused").expect(0);
         for (flags, why) in [
-            ("--pr 7", "has jobs in acme/app and acme/other"),
+            ("--pr 7", "has jobs in acme/app, acme/other"),
             ("--sha bbbbbbb", "several commits start with"),
             ("--sha bb", "at least the first 7 digits"),
             ("--repo acme/app --pr 8 --fail-on any", "no run of pull request 8 of acme/app is stored"),

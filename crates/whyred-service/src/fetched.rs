@@ -52,10 +52,10 @@ impl FetchedRuns {
         ingester.take_delivery(fetch.delivery()?)?;
         let (mut jobs, _) = ingester.finish().map_err(StoreError::from)?;
         let (timelines, doubts) = examine_unstored(&mut jobs, rules).map_err(StoreError::from)?;
-        let history = History::of_sample(&timelines);
+        let history = History::of_sample(&timelines, false);
         let failed = jobs.iter().zip(doubts).filter(|((job, _), _)| job.diagnosis.is_some());
         let of_job = |((job, _), doubts): (&(Job, BufferedLog), Doubts)| {
-            Some((job.provider_job_id.clone()?, history.doubts(&Outline::of(job), doubts)))
+            Some((job.provider_job_id.clone()?, history.doubts(job, doubts)))
         };
         let doubts = failed.filter_map(of_job).collect();
         Ok((Self { jobs, timelines, report: fetch.report() }, doubts))
@@ -63,7 +63,7 @@ impl FetchedRuns {
 
     /// Explains the runs, or the one job that the address names. The report's errors are not among the warnings.
     pub fn explain(&self) -> Result<ExplainReply> {
-        let history = History::of_sample(&self.timelines);
+        let history = self.history();
         let named_job = self.report.job.as_ref().and_then(|id| self.find(id)).map(|(job, _)| job.summary.id);
         let mut runs = Vec::new();
         for wanted in &self.report.runs {
@@ -103,13 +103,17 @@ impl FetchedRuns {
 
     /// Compares a job with its last pass or with another job. Returns None unless both were fetched.
     pub fn diff(&self, id: &str, request: &DiffRequest, rules: &Rules) -> Option<Result<DiffReply>> {
-        let history = History::of_sample(&self.timelines);
+        let history = self.history();
         let (job, log) = self.find(id)?;
         let last_pass = || Some(history.last_pass(&Outline::of(job))?.id.to_string());
         let (other, other_log) = self.find(&request.against.clone().or_else(last_pass)?)?;
         job.log.as_ref().and(other.log.as_ref())?;
         let lines = compare_logs(rules, (job, log), (other, other_log), &|| Ok(())).map_err(StoreError::from);
         Some(lines.map(|lines| diff::reply(&history, job, other, lines)).map_err(ServiceError::from))
+    }
+
+    fn history(&self) -> History<'_> {
+        History::of_sample(&self.timelines, self.report.lacks_failures)
     }
 
     /// Finds a job by whyred's id or by the provider's.

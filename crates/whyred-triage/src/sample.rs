@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use whyred_model::Conclusion;
+use whyred_model::{Conclusion, Job};
 
-use crate::blame::bases_of;
+use crate::blame::{bases_of, is_at_run_time};
 use crate::flaky::FLAKY_WITHIN;
 use crate::history::{History, Outline, Timeline};
 
@@ -16,9 +16,9 @@ const LATER_PASSES_READ: usize = 2;
 /// What further logs could change about the explanation of a failed job.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Doubts {
-    /// The log has an error that a more recent pass may show to be harmless.
-    pub needs_nearest_pass: bool,
-    /// The job's other failures may show that an error is a stock line, or that a re-run has cured this one before.
+    /// The log has lines that the job's most recent pass, or a sibling in its run, may show to be harmless.
+    pub needs_nearest_passes: bool,
+    /// The job's other failures may show that an error is a stock line, or that this failure comes and goes.
     pub needs_other_failures: bool,
     /// The job's failure has changed within its row of failures, and only the logs in between tell where.
     pub needs_whole_streak: bool,
@@ -27,10 +27,7 @@ pub struct Doubts {
 impl History<'_> {
     /// Returns the jobs without whose logs a failed job has no excerpt, excuse or changes to rely on.
     pub fn essential_logs(&self, job: &Outline) -> Vec<Arc<Outline>> {
-        let last_pass = self.last_pass(job);
-        let mut wanted = self.baselines(job);
-        wanted.retain(|baseline| last_pass.is_none() || baseline.run_id == job.run_id);
-        wanted.extend(last_pass);
+        let mut wanted = self.last_pass(job).map_or_else(|| self.baselines(job), |pass| vec![pass]);
         // The two ends of a row of failures tell when it began, and whether it is steady.
         for streak in self.streaks(job) {
             wanted.extend(streak.first().into_iter().chain(streak.last()).cloned());
@@ -68,7 +65,14 @@ impl History<'_> {
 
     /// Adds to the doubts about a diagnosis those that the job's history raises. Here the jobs have their diagnoses, and
     /// only those that were read have a log.
-    pub fn doubts(&self, job: &Outline, of_diagnosis: Doubts) -> Doubts {
+    pub fn doubts(&self, whole: &Job, of_diagnosis: Doubts) -> Doubts {
+        let job = &Outline::of(whole);
+        let streaks = self.streaks(job);
+        let is_repeated =
+            streaks.iter().filter_map(|streak| streak.first()).any(|last| last.signature == job.signature);
+        let may_be_sporadic = whole.diagnosis.as_ref().is_some_and(|diagnosis| is_at_run_time(diagnosis.class))
+            && !is_repeated
+            && self.later_pass(job).is_none();
         let has_changed = |streak: &Vec<Arc<Outline>>| match &streak[..] {
             [newest, .., oldest] => newest.signature == job.signature && oldest.signature != job.signature,
             [] | [_] => false,
@@ -78,10 +82,14 @@ impl History<'_> {
         };
         let lacks_cure =
             self.runs_on_same_commit(job).iter().any(is_earlier_pass) && self.proof_of_flakiness(job).is_none();
+        // Here any line of the step can decide what is quoted, or whether the failure is inherited.
+        let rests_on_ordinary_lines = whole.diagnosis.as_ref().is_some_and(|diagnosis| {
+            diagnosis.generic || diagnosis.on_base.as_ref().is_some_and(|on_base| !on_base.not_covered.is_empty())
+        });
         Doubts {
-            needs_other_failures: of_diagnosis.needs_other_failures || lacks_cure,
-            needs_whole_streak: self.streaks(job).iter().any(has_changed),
-            ..of_diagnosis
+            needs_nearest_passes: of_diagnosis.needs_nearest_passes || rests_on_ordinary_lines,
+            needs_other_failures: of_diagnosis.needs_other_failures || lacks_cure || may_be_sporadic,
+            needs_whole_streak: streaks.iter().any(has_changed),
         }
     }
 

@@ -167,9 +167,7 @@ impl History<'_> {
                 let cure = self.earlier_recovery(job).map(|recovery| when(job, &recovery)).unwrap_or_default();
                 format!("this job passed on the same commit {time}, and a re-run cured this failure {cure}")
             }
-            VerdictKind::Recurring if self.is_sample => {
-                format!("seen in at least {}, such as {time}", earlier_runs(Timeline::Signature))
-            }
+            VerdictKind::Recurring if self.is_sample => format!("seen before, {time}"),
             VerdictKind::New if self.is_sample => {
                 let runs = count(self.earlier_runs_read(job).count() as u64, "earlier run");
                 format!("not seen in the {runs} of this job that whyred fetched")

@@ -40,7 +40,7 @@ pub(super) fn history() -> StandIn<Gitlab> {
         &gitlab,
         4,
         MERGE_REQUEST,
-        &[("build", &format!("Successfully installed numpy-2.2.0\n{JAM}\n/merge")), ("test", SLIP)],
+        &[("build", &format!("Successfully installed numpy-2.2.0\n/merge/{JAM}")), ("test", SLIP)],
     );
     gitlab
 }

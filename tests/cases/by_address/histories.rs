@@ -97,7 +97,13 @@ pub(crate) fn answers(reply: &Value) -> Value {
         json!({"id": run["run_id"], "summary": run["summary"], "failures": Vec::from_iter(list(&run["failures"]).iter().map(failure)),
             "jobs": Vec::from_iter(list(&run["jobs"]).iter().map(job))})
     };
-    list(&reply["runs"]).iter().map(run).collect()
+    // A job that a re-run has carried over gets its id from whichever of its copies is stored first.
+    let mut text = Value::from_iter(list(&reply["runs"]).iter().map(run)).to_string();
+    for job in list(&reply["runs"]).iter().flat_map(|run| list(&run["jobs"])) {
+        text = text.replace(job["id"].as_str().unwrap(), job["job"].as_str().unwrap());
+    }
+    let other_ids = regex::Regex::new(r#""(job|last_pass)":"[0-9a-f]{16}""#).unwrap();
+    serde_json::from_str(&other_ids.replace_all(&text, r#""$1":"another""#)).unwrap()
 }
 
 /// A store that has synced the whole history.
@@ -110,9 +116,27 @@ pub(crate) fn synced(github: &StandIn<Github>) -> Scratch {
 /// Checks that a run's address gives the answers of a synced store, and returns the reply for the address.
 #[track_caller]
 pub(crate) fn agree(github: &StandIn<Github>, synced: &Scratch, number: u64) -> Value {
-    let stored = synced.run(&["explain", "--id", &(9_000_000_000 + number).to_string(), "--json"]).expect(0).json();
+    let mut stored = synced.run(&["explain", "--id", &(9_000_000_000 + number).to_string(), "--json"]).expect(0).json();
     let fetched = explain(github, &address(number));
-    assert_eq!(format!("{:#}", answers(&fetched)), format!("{:#}", answers(&stored)), "run {number}");
+    // A failure shows the changes of its first job that has a blame, and more history can give another job one.
+    let name_of = |reply: &Value, id: &Value| {
+        list(&reply["runs"][0]["jobs"]).iter().find(|job| job["id"] == *id).map(|job| job["job"].clone())
+    };
+    for (index, failure) in list(&fetched["runs"][0]["failures"]).iter().enumerate() {
+        let name = name_of(&fetched, &failure["blamed_job"]);
+        if name != name_of(&stored, &stored["runs"][0]["failures"][index]["blamed_job"]) {
+            println!("run {number} shows the changes of another job");
+            let job = list(&stored["runs"][0]["jobs"]).iter().find(|job| Some(&job["job"]) == name.as_ref()).unwrap();
+            let diff = synced.run(&["diff", job["id"].as_str().unwrap(), "--json"]).json();
+            let theirs = &mut stored["runs"][0]["failures"][index];
+            (theirs["changes"], theirs["last_pass"]) =
+                (diff.get("changes").map_or(json!([]), Value::clone), diff["against"].clone());
+        }
+    }
+    let [ours, theirs] = [&fetched, &stored].map(|reply| format!("{:#}", answers(reply)));
+    let same = ours.lines().zip(theirs.lines()).take_while(|(ours, theirs)| ours == theirs).count();
+    let from_there = |text: &str| Vec::from_iter(text.lines().skip(same.saturating_sub(8)).take(24)).join("\n");
+    assert!(ours == theirs, "run {number} by address:\n{}\nand synced:\n{}", from_there(&ours), from_there(&theirs));
     fetched
 }
 

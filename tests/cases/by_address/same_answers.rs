@@ -46,7 +46,7 @@ fn new_inherited_and_flaky_failures_are_told_apart() {
     assert_eq!(answers(&first_attempt), answers(&stored));
 
     let text = whyred(&Scratch::embedded(), &github, &["explain", &address(6)]).expect(0);
-    let text = text.prints(&["numpy 2.1.3 → 2.2.0", "not seen in the 3 earlier runs of this job that whyred fetched"]);
+    let text = text.prints(&["numpy 2.1.3 → 2.2.0", "not seen in the 4 earlier runs of this job that whyred fetched"]);
     text.prints(&["main has failed in this way since its commit 0000003", "/job/"])
         .complains(&["the history is 4 other runs"]);
 
@@ -61,6 +61,34 @@ fn new_inherited_and_flaky_failures_are_told_apart() {
         assert_eq!(answers(&explain(&github, &address)), answers(&explain(&github, &self::address(6))));
     }
     assert_eq!(github.state().offences, Vec::<String>::new());
+}
+
+#[test]
+fn the_readme_shows_what_is_printed() {
+    let link_error = "ld: src/gear.cpp.o: undefined reference to `Spring::tension() const'\ncollect2: error: ld returned 1 exit status";
+    let failed_test =
+        "FAILED tests/test_cart.py::test_total - AssertionError: assert 41 == 42\n1 failed, 0 errors in 0.1s";
+    let jobs = |number, branch, linux, mac| run(number, branch, &[(LINUX, linux), (MAC, mac)]);
+    let mut runs = [
+        jobs(1, "main", FINE, FINE),
+        jobs(2, "topic", FINE, FINE),
+        jobs(3, "main", FINE, failed_test),
+        jobs(4, "topic", link_error, failed_test),
+    ];
+    let commits =
+        ["5f3a9c1", "81b0d6e", "c97a4f1", "e41d8c0"].map(|start| &*format!("{start}{}", "0".repeat(33)).leak());
+    runs.iter_mut().zip(commits).for_each(|(run, sha)| run.sha = sha);
+    let github = Github::start(runs);
+    let workflow = github.state().workflows.values().next().copied().unwrap();
+    github.state().workflows = commits.into_iter().map(|sha| (sha, workflow)).collect();
+
+    let (_, example) = include_str!("../../../README.md").split_once("$ whyred explain ").unwrap();
+    let (address, shown) = example.split_once("```").unwrap().0.split_once('\n').unwrap();
+    let ran = whyred(&Scratch::embedded(), &github, &["explain", address]).expect(0);
+    // The history ends now, so its dates change. The README cuts long links short.
+    let varying = regex::Regex::new(r"\d{4}-\d\d-\d\d|https://\S+").unwrap();
+    let printed = ran.stdout + &ran.stderr;
+    assert!(varying.replace_all(&printed, "…") == varying.replace_all(shown, "…"), "{printed}");
 }
 
 #[test]
@@ -106,7 +134,7 @@ fn no_excuse_comes_from_history_that_was_not_seen() {
     }
     assert_eq!(verdicts(&explain(&github, &format!("{}/attempts/1", address(9)))), ["recurring"]);
     github.state().stale_runs = Some(lagging);
-    assert_eq!(verdicts(&agree(&github, &store, 3)), ["recurring"]);
+    assert_eq!(verdicts(&agree(&github, &store, 3)), ["new"]);
 }
 
 #[test]
@@ -125,6 +153,31 @@ fn doubts_about_an_excerpt_are_settled_by_further_logs() {
     let reply = agree(&github, &synced(&github), 4);
     let titles = strings(&reply["runs"][0]["failures"], "title").join("\n");
     assert!(titles.contains("the archive is empty") && !titles.contains("telemetry"), "{titles}");
+}
+
+#[test]
+fn one_failure_of_a_test_is_put_down_to_the_commit_only_if_it_does_not_come_and_go() {
+    let failed =
+        |name: &str| format!("FAILED tests/test_cart.py::test_{name} - assert False\n1 failed, 0 errors in 0.1s");
+    let history = |others: Vec<Run>| {
+        let github =
+            Github::start(others.into_iter().chain([on_mac(28, "main", FINE), on_mac(29, "topic", &failed("total"))]));
+        github.state().pulls.push(Pull::new(43, "other"));
+        github
+    };
+    let blame = |reply: serde_json::Value| reply["runs"][0]["failures"][0]["blame_reason"].as_str().unwrap().to_owned();
+    let mut cured = on_mac(3, "other", &failed("total"));
+    rerun(&mut cured, MAC, FINE);
+    for (other, expected) in
+        [(on_mac(3, "other", &failed("tax")), "Fix it."), (cured, "a re-run has cured this failure once")]
+    {
+        let github = history(vec![on_mac(1, "main", FINE), other]);
+        let reason = blame(agree(&github, &synced(&github), 29));
+        assert!(reason.contains(expected), "{reason}");
+    }
+    let github = history((1..25).map(|number| on_mac(number, "other", &failed("tax"))).collect());
+    let reason = blame(explain(&github, &address(29)));
+    assert!(reason.contains("too few runs were fetched to rule out") && github.take_paths().len() <= 30, "{reason}");
 }
 
 #[test]
@@ -217,9 +270,13 @@ fn check_seeded_histories(seeds: std::ops::Range<u64>) {
         let store = synced(&github);
         println!("seed {seed}");
         for number in red {
-            verdicts(&agree(&github, &store, number))
-                .into_iter()
-                .for_each(|kind| *seen.entry(kind.to_owned()).or_default() += 1);
+            let stored = store.run(&["explain", "--id", &number.to_string(), "--json"]).expect(0).json();
+            let fetched = agree(&github, &store, number);
+            let [ours, theirs] = [&fetched, &stored].map(|reply| strings(&reply["runs"][0]["failures"], "blame"));
+            let blames = ours.iter().zip(theirs).map(|(ours, theirs)| format!("blame {ours}, and synced {theirs}"));
+            for outcome in verdicts(&fetched).into_iter().map(str::to_owned).chain(blames) {
+                *seen.entry(outcome).or_default() += 1;
+            }
         }
     }
     println!("{seen:?}");

@@ -286,9 +286,6 @@ impl Api {
             if let Some(etag) = etag {
                 request = request.header(header::IF_NONE_MATCH, etag);
             }
-            if let (Some(session), Auth::Token) = (&self.session, auth) {
-                session.count_request();
-            }
             let reply = download(request);
             if let (Ok(reply), Auth::Token) = (&reply, auth) {
                 self.record_cost(reply);

@@ -1,8 +1,7 @@
-//! Holds what the threads of one fetch on demand share: the pages that they have got, a count of requests, and notes.
+//! Holds what the threads of one fetch on demand share: the pages that they have got, and notes for the user.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use reqwest::Url;
@@ -17,7 +16,6 @@ type Slot = Arc<Mutex<Option<Arc<Page>>>>;
 #[derive(Default)]
 pub(super) struct Session {
     pages: Mutex<HashMap<Url, Slot>>,
-    requests: AtomicUsize,
     notes: Mutex<BTreeSet<String>>,
 }
 
@@ -32,13 +30,9 @@ impl Session {
         }
     }
 
-    pub(super) fn count_request(&self) {
-        self.requests.fetch_add(1, Ordering::Relaxed);
-    }
-
-    /// Returns the number of requests so far that count against the token's quota. Downloads after a redirect do not.
-    pub(super) fn requests(&self) -> usize {
-        self.requests.load(Ordering::Relaxed)
+    /// Returns the number of pages that have been asked for.
+    pub(super) fn page_count(&self) -> usize {
+        self.pages.lock().len()
     }
 
     /// Keeps a message for the user. One that comes twice is kept once.

@@ -172,7 +172,7 @@ impl Case<'_> {
         };
         let onsets_on_branch = fit.onsets.iter().filter(|onset| onset.branch == self.nearby.own().branch).count();
         // Unrelated commits break a linter in one way often enough, but seldom one test.
-        let is_at_run_time = matches!(self.diagnosis.class, Class::Test | Class::Crash);
+        let is_at_run_time = is_at_run_time(self.diagnosis.class);
         let onsets = if is_at_run_time { fit.onsets.len() } else { onsets_on_branch };
         let is_sporadic = onsets >= STEADY_RUNS || (fit.contradictions > 0 && fit.onsets.len() > 1);
         if is_sporadic && self.streak().len() < STEADY_RUNS && !self.is_confined_to_branch() {
@@ -203,6 +203,14 @@ impl Case<'_> {
                 .map_or("a failure of this kind can come from outside", |symptom| &symptom.text);
             return unknown(&format!("the commit changed, but {doubt}, and no other run tells which is at fault"));
         }
+        if self.history.lacks_failures && is_at_run_time && self.streak().len() == 1 && !self.nearby.came_from_base {
+            return unknown(&format!(
+                "the job passes on {} and failed with {}, but too few runs were fetched to rule out that this failure \
+                 comes and goes. Run it again to find out",
+                short(from),
+                short(to)
+            ));
+        }
         (Blame::Code, self.reason_for_code(short(from), short(to)))
     }
 
@@ -230,6 +238,11 @@ impl Case<'_> {
 
 fn unknown(reason: &str) -> Decision {
     (Blame::Unknown, format!("{reason}."))
+}
+
+/// Returns true for a class of failure that can come and go on the same code.
+pub(crate) fn is_at_run_time(class: Class) -> bool {
+    matches!(class, Class::Test | Class::Crash)
 }
 
 /// Returns true for a class of failure that follows from the code and its tools alone.

@@ -22,6 +22,7 @@ use utoipa::ToSchema;
 use whyred_model::{Blame, Job, JobId};
 
 pub use self::change::Change;
+pub(crate) use self::decision::is_at_run_time;
 pub use self::episode::{Ending, Episode};
 pub use self::last_pass::TRUNK_NAMES;
 pub(crate) use self::last_pass::bases_of;

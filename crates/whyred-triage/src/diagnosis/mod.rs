@@ -128,7 +128,7 @@ fn diagnose<L: LogText>(
     let possible = main.fill_diagnosis(job, &mask, &mut diagnosis);
     let has_rival_errors = !possible.is_empty() || diagnosis.faults.iter().skip(1).any(|fault| fault.test.is_none());
     let doubts = Doubts {
-        needs_nearest_pass: has_rival_errors || may_be_stock_line || main.went_on_after_error(),
+        needs_nearest_passes: has_rival_errors || may_be_stock_line || main.went_on_after_error(),
         needs_other_failures: may_be_stock_line,
         ..Doubts::default()
     };

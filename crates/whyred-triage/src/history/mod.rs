@@ -23,16 +23,18 @@ pub struct History<'a> {
     pub(crate) first_recoveries: RefCell<HashMap<TimelineId, Option<Arc<Outline>>>>,
     /// True if the timelines hold only the few runs that were fetched for one explanation, and only some of their logs.
     pub(crate) is_sample: bool,
+    /// True if a sample lacks recent runs that failed. Those could show that a failure comes and goes.
+    pub(crate) lacks_failures: bool,
 }
 
 impl<'a> History<'a> {
     pub fn new(timelines: &'a dyn Timelines) -> Self {
-        Self { timelines, first_recoveries: RefCell::default(), is_sample: false }
+        Self { timelines, first_recoveries: RefCell::default(), is_sample: false, lacks_failures: false }
     }
 
     /// Builds a history from a few fetched runs. Its verdicts claim nothing about the runs and the logs that it lacks.
-    pub fn of_sample(timelines: &'a dyn Timelines) -> Self {
-        Self { is_sample: true, ..Self::new(timelines) }
+    pub fn of_sample(timelines: &'a dyn Timelines, lacks_failures: bool) -> Self {
+        Self { is_sample: true, lacks_failures, ..Self::new(timelines) }
     }
 
     /// Returns all jobs on one of the job's short timelines, oldest first.

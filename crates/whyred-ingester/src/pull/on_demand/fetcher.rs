@@ -24,6 +24,7 @@ const RUNS_AT_ONCE: usize = 4;
 struct Underway<'a, F: RunFinder> {
     fetcher: Fetcher<'a, F>,
     own_runs: Vec<OwnRun<F::Run>>,
+    lacks_failures: bool,
     history_error: Option<String>,
 }
 
@@ -37,7 +38,7 @@ pub(in crate::pull) fn fetch<'a, F: RunFinder + 'a>(
     let Found { repo, runs } = forge.find(address)?;
     let session = forge.api().session.clone().unwrap_or_default();
     let fetcher = Fetcher { forge, session, repo, options, runs: Mutex::default(), texts: Texts::default() };
-    let mut fetch = Underway { fetcher, own_runs: Vec::new(), history_error: None };
+    let mut fetch = Underway { fetcher, own_runs: Vec::new(), lacks_failures: false, history_error: None };
     fetch.fetcher.trim_cache();
     fetch.add_own_runs(runs, &address.subject)?;
     if let Subject::PullRequest(number) = address.subject {
@@ -133,8 +134,10 @@ impl<F: RunFinder> Fetch for Underway<'_, F> {
             doubts.iter().find(|(job, _)| job.parse() == Ok(id)).map(|(_, doubts)| *doubts).unwrap_or_default()
         };
         let failed_jobs = self.own_runs.iter().map(|own| own.failed_jobs.len()).sum();
-        let settled = self.own_runs.iter().try_for_each(|own| self.fetcher.settle_doubts(own, &doubts_of, failed_jobs));
+        let settle = |own| self.fetcher.settle_doubts(own, &doubts_of, failed_jobs);
+        let settled = self.own_runs.iter().map(settle).collect::<Result<Vec<bool>>>();
         let has_changed = settled.is_err() || size() != size_before;
+        self.lacks_failures = settled.as_ref().is_ok_and(|has_all| has_all.contains(&false));
         self.history_error = settled.err().map(|error| error.to_string());
         has_changed
     }
@@ -170,6 +173,7 @@ impl<F: RunFinder> Fetch for Underway<'_, F> {
             job: self.own_runs.iter().find_map(|own| Some(own.named_job?.to_string())),
             notes: notes_on_runs.chain(self.fetcher.session.notes()).chain(self.extent()).collect(),
             errors: self.errors(),
+            lacks_failures: self.lacks_failures,
             history_error: self.history_error.clone(),
         }
     }

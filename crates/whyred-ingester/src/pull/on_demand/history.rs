@@ -6,20 +6,19 @@ use std::sync::Arc;
 use whyred_model::Conclusion;
 use whyred_triage::{Doubts, Outline};
 
-use super::finder::{RunFilter, RunFinder, RunOutline};
+use super::finder::{RunFilter, RunFinder};
 use super::lanes::{Plan, Reach, RunQueue};
 use super::own_run::OwnRun;
 use super::runs::{Fetcher, ListedRun};
 use super::skeleton::Skeleton;
 use super::{Purpose, parallel};
 use crate::pull::error::Result;
-use crate::pull::forge::ListedJob;
 
 /// Other failures are looked for only while a fetch stays within this many requests, or this many for each failed job.
 const REQUEST_BUDGET: usize = 30;
 const REQUESTS_PER_FAILED_JOB: usize = 10;
-/// A diagnosis draws on this many other failures at most.
-const MAX_OTHER_FAILURES: usize = 8;
+/// GitHub answers the request for a log with a redirect to it.
+const REQUESTS_PER_LOG: usize = 2;
 /// A log that has expired is replaced by the next best. Older ones have expired too, so that is soon given up.
 const MAX_ROUNDS: usize = 3;
 
@@ -35,7 +34,8 @@ impl<F: RunFinder> Fetcher<'_, F> {
         self.read_chosen(&Vec::from_iter(failed.iter().map(|&(id, _)| id)), &|skeleton, job| {
             let mut wanted = skeleton.history().essential_logs(job);
             if lacks_last_pass(skeleton.listed(job).id) {
-                // Another branch's pass would be taken for the last one, and the oldest failure for the first.
+                // Another branch's pass would be taken for the last one, so only a sibling serves as the baseline.
+                wanted.extend(skeleton.history().nearest_passes(job));
                 wanted.retain(|other| {
                     other.conclusion.is_red() || other.run_id == job.run_id || other.created > job.created
                 });
@@ -45,13 +45,14 @@ impl<F: RunFinder> Fetcher<'_, F> {
         self.complete_runs_to_store()
     }
 
-    /// Reads what may settle the doubts about the failed jobs of one run.
+    /// Reads what may settle the doubts about the failed jobs of one run. Returns false if the budget has left other
+    /// failures unread that were wanted.
     pub(super) fn settle_doubts(
         &self,
         own: &OwnRun<F::Run>,
         doubts: &dyn Fn(u64) -> Doubts,
         failed_jobs: usize,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let in_doubt = |is_wanted: &dyn Fn(Doubts, Reach) -> bool| {
             let (ids, jobs): (Vec<u64>, _) = own
                 .failed()
@@ -63,46 +64,58 @@ impl<F: RunFinder> Fetcher<'_, F> {
         let (ids, _) = in_doubt(&|doubts, _| doubts.needs_whole_streak);
         self.read_chosen(&ids, &|skeleton, job| skeleton.history().streaks(job).concat())?;
 
-        let (ids, plan) = in_doubt(&|doubts, reach| doubts.needs_nearest_pass && !reach.lacks_last_pass);
+        let (ids, plan) = in_doubt(&|doubts, reach| doubts.needs_nearest_passes && !reach.lacks_last_pass);
         self.walk_all_branches(&own.run, &plan)?;
         self.read_chosen(&ids, &|skeleton, job| skeleton.history().nearest_passes(job))?;
 
-        // Where a lane is open-ended, an old failure of the base branch could pass for its latest run.
-        let (ids, plan) = in_doubt(&|doubts, reach| doubts.needs_other_failures && !reach.is_open_ended);
+        let (ids, plan) = in_doubt(&|doubts, _| doubts.needs_other_failures);
         let budget = REQUEST_BUDGET.max(REQUESTS_PER_FAILED_JOB * failed_jobs);
-        self.read_other_failures(own, &ids, &plan, budget)?;
-        self.complete_runs_to_store()
+        let has_all_failures = self.read_other_failures(own, &ids, &plan, budget)?;
+        self.complete_runs_to_store()?;
+        Ok(has_all_failures)
     }
 
-    /// Reads the failures of these jobs in the latest runs that failed or were run again, as far as the budget goes.
-    fn read_other_failures(&self, own: &OwnRun<F::Run>, ids: &[u64], plan: &Plan, budget: usize) -> Result<()> {
-        let Some(until) = plan.last_start() else { return Ok(()) };
-        // A run costs its jobs, its pull request and its workflow file, and each failure its log and its annotations.
-        let cost_of_run = 2 + usize::from(plan.reads_definitions) + 2 * ids.len();
-        let affordable = budget.saturating_sub(self.session.requests() + 1) / cost_of_run;
-        let has_unknown_base = own.failed().any(|(_, _, reach)| reach.is_open_ended);
-        let may_have_failure = |run: &RunOutline| {
-            let is_on_base = plan.base.is_some() && run.facts.branch == plan.base && !run.is_of_pull_request;
-            (run.conclusion.is_red() || run.was_run_again) && run.created < until && !(is_on_base && has_unknown_base)
-        };
-        let (mut queue, mut runs) = (RunQueue::new(self, &own.run, RunFilter::All(Some(until))), Vec::new());
-        while runs.len() < affordable.min(MAX_OTHER_FAILURES)
-            && let Some(run) = queue.next(may_have_failure)?
-        {
-            runs.push(run);
+    /// Reads the failures of these jobs in the recent runs that failed or were run again, newest first and as far as the
+    /// budget goes. Returns true if that has covered all those runs.
+    fn read_other_failures(&self, own: &OwnRun<F::Run>, ids: &[u64], plan: &Plan, budget: usize) -> Result<bool> {
+        let Some(until) = plan.last_start() else { return Ok(true) };
+        // A log from the cache counts too, so that the cache never changes an answer.
+        let requests_left =
+            || budget.saturating_sub(self.session.page_count() + REQUESTS_PER_LOG * self.texts.logs_read());
+        if requests_left() == 0 {
+            return Ok(false);
         }
-        let opened = parallel::map(&runs, |run| self.open(run, plan.reads_definitions))?;
-        let is_opened = |job: &ListedJob| opened.iter().flat_map(|run| &run.jobs).any(|other| other.id == job.id);
-        self.read_chosen(ids, &|skeleton, job| {
-            let history = skeleton.history();
-            let mut failures = history.related(job).failed;
-            failures.retain(|failure| is_opened(skeleton.listed(failure)));
-            let cure = |failure: &Arc<Outline>| {
-                history.passes_on_same_commit(failure).into_iter().find(|pass| pass.created > failure.created)
+        let mut recent = RunQueue::new(self, &own.run, RunFilter::All(Some(until))).first_page()?;
+        recent.retain(|run| {
+            let run = F::outline(run);
+            run.created < until && (run.conclusion.is_red() || run.was_run_again)
+        });
+        // Where a lane is open-ended, an old failure of the base branch could pass for its latest run.
+        let is_open_ended = own.failed().any(|(.., reach)| reach.is_open_ended);
+        let is_on_base = |run: &F::Run| plan.base.is_some() && F::outline(run).facts.branch == plan.base;
+        recent.retain(|run| !(is_open_ended && is_on_base(run)));
+
+        // A run costs its jobs, its pull request and its workflow file, and a failure its log and its annotations.
+        let cost_of_run = 2 + usize::from(plan.reads_definitions) + (REQUESTS_PER_LOG + 1) * ids.len();
+        let mut waiting = &recent[..];
+        while !waiting.is_empty() {
+            let Some(batch) =
+                waiting.split_off(..waiting.len().min(requests_left() / cost_of_run)).filter(|batch| !batch.is_empty())
+            else {
+                return Ok(false);
             };
-            let cures = Vec::from_iter(failures.iter().filter_map(cure));
-            [failures, cures].concat()
-        })
+            let opened = parallel::map(batch, |run| self.open(run, plan.reads_definitions))?;
+            self.read_chosen(ids, &|skeleton, job| {
+                let in_batch = opened.iter().flat_map(|run| &run.jobs).filter_map(|listed| skeleton.outline(listed.id));
+                let failures = in_batch.filter(|other| other.name == job.name && other.conclusion.is_red());
+                let with_cure = |failure: &Outline| {
+                    let mut passes = skeleton.history().passes_on_same_commit(failure).into_iter();
+                    passes.find(|pass| pass.created > failure.created).into_iter().chain([Arc::new(failure.clone())])
+                };
+                failures.flat_map(with_cure).collect()
+            })?;
+        }
+        Ok(true)
     }
 
     /// Asks why earlier runs of these jobs were cancelled, where a timeout among them would change the verdict: for a job

@@ -81,8 +81,14 @@ impl<'q, F: RunFinder> RunQueue<'q, F> {
         Self { fetcher, like, filter, waiting: VecDeque::new(), seen, next_page: None, pages: 0 }
     }
 
+    /// Returns the runs of the first page.
+    pub(super) fn first_page(mut self) -> Result<Vec<F::Run>> {
+        self.add_page()?;
+        Ok(self.waiting.into())
+    }
+
     /// Returns the next run that `fits`, and fetches pages as needed.
-    pub(super) fn next(&mut self, fits: impl Fn(&RunOutline) -> bool) -> Result<Option<F::Run>> {
+    fn next(&mut self, fits: impl Fn(&RunOutline) -> bool) -> Result<Option<F::Run>> {
         loop {
             match self.waiting.pop_front() {
                 Some(run) if fits(&F::outline(&run)) => return Ok(Some(run)),

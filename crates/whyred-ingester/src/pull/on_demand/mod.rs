@@ -78,6 +78,8 @@ pub struct FetchReport {
     pub notes: Vec<String>,
     /// What is missing of the runs' own jobs.
     pub errors: Vec<String>,
+    /// True if the failures of other recent runs were wanted, and not all of them were fetched.
+    pub lacks_failures: bool,
     /// Why the history could not be fetched. The delivery then has none of it.
     pub history_error: Option<String>,
 }
