@@ -6,8 +6,11 @@ use fastrand::Rng;
 use serde_json::Value;
 use whyred_tests::Scratch;
 
-use crate::sample_runs::{Run, TEST_FAILURE, write_history};
+use crate::by_address::histories;
+use crate::sample_runs::{Run, TEST_FAILURE, sha, write_history};
 use crate::samples::list;
+use crate::stand_in::StandIn;
+use crate::stand_in::github::{Github, Pull};
 
 const RUNS: usize = 70;
 const PACKAGES: [&str; 6] = ["numpy", "boto3", "certifi", "idna", "urllib3", "jinja2"];
@@ -239,4 +242,56 @@ fn the_planted_cause_is_found_and_a_commit_is_never_excused() {
 fn with_main_alone_few_answers_are_wrong() {
     let score = score(false);
     assert!(score.wrong * 100 <= 2 * score.total(), "{score:?}");
+}
+
+/// Returns a stand-in for GitHub with these runs of one repository. Each run's number is one more than its position.
+fn on_github(runs: &[Run]) -> StandIn<Github> {
+    let github = Github::start([]);
+    for (number, run) in (1..).zip(runs) {
+        let branch: &str = run.pull_request.map_or(run.branch.clone(), |(number, _)| format!("pr-{number}")).leak();
+        let mut listed =
+            histories::run(number, branch, &[(run.job, if run.failure.is_empty() { "" } else { "error" })]);
+        (listed.created, listed.updated, listed.sha) = (run.start(), run.start(), sha(run.commit).leak());
+        (listed.jobs[0].started, listed.jobs[0].whole_log) = (run.start(), Some(run.log()));
+        let mut state = github.state();
+        state.add(listed);
+        if let Some((number, _)) = run.pull_request.filter(|_| state.pulls.iter().all(|pull| pull.branch != branch)) {
+            state.pulls.push(Pull::new(number.into(), branch));
+        }
+    }
+    github
+}
+
+/// Prints how the blame fares with only the history that an address fetches, beside that with all earlier runs.
+#[test]
+#[ignore = "a soak"]
+fn soak_of_blames_by_address() {
+    for cause in [Cause::Commit, Cause::Package, Cause::Rollout, Cause::Outage] {
+        let (mut fetched, mut whole, mut flakes_blamed_on_code) = (Score::default(), Score::default(), [0; 3]);
+        for seed in 1..=100 {
+            let rng = &mut Rng::with_seed(seed * 4 + cause as u64);
+            let (runs, error) = history(cause, false, rng);
+            for failure in [error, FLAKE] {
+                let Some(asked) = rng.choice(Vec::from_iter((0..RUNS).filter(|&slot| runs[slot].failure == failure)))
+                else {
+                    continue;
+                };
+                let so_far = &runs[..=asked];
+                let mut reply = histories::explain(&on_github(so_far), &histories::address(asked as u64 + 1));
+                let answers = [reply["runs"][0]["failures"][0].take(), explain(so_far, &runs[asked])];
+                if failure == FLAKE {
+                    (0..2)
+                        .for_each(|side| flakes_blamed_on_code[side] += usize::from(answers[side]["blame"] == "code"));
+                    flakes_blamed_on_code[2] += 1;
+                } else {
+                    fetched.add(cause, &answers[0]);
+                    whole.add(cause, &answers[1]);
+                }
+            }
+        }
+        println!(
+            "{cause:?}: by address {fetched:?}, with all {whole:?}; flakes blamed on code, in both ways and of {flakes_blamed_on_code:?}"
+        );
+        assert!(cause != Cause::Commit || fetched.wrong * 100 <= fetched.total());
+    }
 }

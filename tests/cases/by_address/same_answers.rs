@@ -65,15 +65,14 @@ fn new_inherited_and_flaky_failures_are_told_apart() {
 
 #[test]
 fn the_readme_shows_what_is_printed() {
-    let link_error = "ld: src/gear.cpp.o: undefined reference to `Spring::tension() const'\ncollect2: error: ld returned 1 exit status";
-    let failed_test =
-        "FAILED tests/test_cart.py::test_total - AssertionError: assert 41 == 42\n1 failed, 0 errors in 0.1s";
+    let link_error = "ld: error: undefined reference to `Spring::tension() const'";
+    let missing_header = "src/raster.c:3:10: fatal error: png.h: No such file or directory";
     let jobs = |number, branch, linux, mac| run(number, branch, &[(LINUX, linux), (MAC, mac)]);
     let mut runs = [
         jobs(1, "main", FINE, FINE),
         jobs(2, "topic", FINE, FINE),
-        jobs(3, "main", FINE, failed_test),
-        jobs(4, "topic", link_error, failed_test),
+        jobs(3, "main", FINE, missing_header),
+        jobs(4, "topic", link_error, missing_header),
     ];
     let commits =
         ["5f3a9c1", "81b0d6e", "c97a4f1", "e41d8c0"].map(|start| &*format!("{start}{}", "0".repeat(33)).leak());
@@ -85,10 +84,11 @@ fn the_readme_shows_what_is_printed() {
     let (_, example) = include_str!("../../../README.md").split_once("$ whyred explain ").unwrap();
     let (address, shown) = example.split_once("```").unwrap().0.split_once('\n').unwrap();
     let ran = whyred(&Scratch::embedded(), &github, &["explain", address]).expect(0);
-    // The history ends now, so its dates change. The README cuts long links short.
+    // The history ends now, so its dates change. The README cuts long links and the second failure short.
     let varying = regex::Regex::new(r"\d{4}-\d\d-\d\d|https://\S+").unwrap();
-    let printed = ran.stdout + &ran.stderr;
-    assert!(varying.replace_all(&printed, "…") == varying.replace_all(shown, "…"), "{printed}");
+    let printed = ran.stdout;
+    let start = shown.strip_suffix("   …\n").unwrap();
+    assert!(varying.replace_all(&printed, "…").starts_with(&*varying.replace_all(start, "…")), "{printed}");
 }
 
 #[test]

@@ -61,8 +61,9 @@ impl History<'_> {
         };
         let recent =
             self.timelines.before(timeline, own.created).take_while(|other| own.created - other.created <= BASE_PERIOD);
-        let mut jobs =
-            Vec::from_iter(self.other_runs(&own, recent).filter(|other| !other.is_of_pull_request()).take(max_jobs));
+        let on_branch = self.other_runs(&own, recent).filter(|other| !other.is_of_pull_request());
+        // A sample has the logs of only some runs, and a record that skipped the others would not be of the last ones.
+        let mut jobs = Vec::from_iter(on_branch.take_while(|other| other.has_log || !self.is_sample).take(max_jobs));
         if jobs.is_empty() {
             return None;
         }
@@ -91,6 +92,10 @@ impl History<'_> {
             Ok::<_, DamagedPacket>(())
         });
         let has_earlier_results = history.jobs.iter().any(|other| other.packed.is_some() && other.outline.id != own.id);
+        // Nor does a sample show that a test has not run in the whole period.
+        if self.is_sample && records.iter().any(|record| record.ran == 0) {
+            return None;
+        }
         records.sort_by_key(|record| record.failed + record.passed_on_retry);
         (visited.is_ok() && (has_earlier_results || records.iter().any(|record| record.ran > 0))).then_some(records)
     }

@@ -170,12 +170,18 @@ impl<F: RunFinder> Fetcher<'_, F> {
         for base in bases {
             let fits = |other: &RunOutline| !other.is_of_pull_request && other.facts.branch.as_deref() == Some(base);
             let queue = || RunQueue::new(self, run, RunFilter::Branch(base, plan.last_start().unwrap_or_default()));
-            traces = self.walk(queue(), plan, None, None, fits)?;
+            // A list with a filter can lag, and so lack the run that has fixed the branch. If the branch looks red, the list
+            // without a filter is asked for at once.
+            let unfiltered = || self.forge.fork(false).list(&self.repo, run, RunFilter::All(None), None);
+            let ask_ahead = || {
+                let latest = queue().next(fits).ok().flatten();
+                _ = latest.filter(|latest| F::outline(latest).conclusion.is_red()).map(|_| unfiltered());
+            };
+            traces = parallel::join(ask_ahead, || self.walk(queue(), plan, None, None, fits)).1?;
             if traces.iter().any(|trace| trace.has_failed) {
-                // A list with a filter can lag, and so lack the run that has fixed the branch.
                 let mut queue = queue();
                 queue.add_page()?;
-                queue.add(self.forge.fork(false).list(&self.repo, run, RunFilter::All(None), None)?.0);
+                queue.add(unfiltered()?.0);
                 traces = self.walk(queue, plan, None, None, fits)?;
             }
             if traces.iter().any(|trace| trace.has_passed || trace.has_failed) {
