@@ -3,6 +3,7 @@
 #   WHYRED_IMAGE   an image that was built from deploy/Dockerfile
 #   GITLAB_TOKEN   a masked token with the read_api scope, or with the api scope for WHYRED_COMMENT
 #
+# With WHYRED_COMMENT set to "true", it keeps the explanation in one comment on the merge request.
 # The job's own CI_JOB_TOKEN cannot read the logs of other jobs.
 whyred:
   stage: .post
@@ -18,14 +19,12 @@ whyred:
     default: [tags]
   variables:
     GIT_STRATEGY: none
-    # With "true", it keeps the explanation in one comment on the merge request.
-    WHYRED_COMMENT: "false"
   script:
     - |
       status=0
       whyred explain "$CI_PIPELINE_URL" --format markdown >whyred.md || status=$?
       cat whyred.md
-      if [ "$WHYRED_COMMENT" = true ] && [ -n "${CI_MERGE_REQUEST_IID:-}" ]; then
+      if [ "${WHYRED_COMMENT:-false}" = true ] && [ -n "${CI_MERGE_REQUEST_IID:-}" ]; then
         whyred explain "$CI_MERGE_REQUEST_PROJECT_URL/-/merge_requests/$CI_MERGE_REQUEST_IID" --comment >/dev/null || status=$?
       fi
       exit "$status"

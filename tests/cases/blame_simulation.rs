@@ -262,13 +262,13 @@ fn on_github(runs: &[Run]) -> StandIn<Github> {
     github
 }
 
-/// Prints how the blame fares with only the history that an address fetches, beside that with all earlier runs.
+/// Prints how the blame fares with only the history that an address fetches, beside a store that has all earlier runs.
 #[test]
 #[ignore = "a soak"]
 fn soak_of_blames_by_address() {
     for cause in [Cause::Commit, Cause::Package, Cause::Rollout, Cause::Outage] {
         let (mut fetched, mut whole, mut flakes_blamed_on_code) = (Score::default(), Score::default(), [0; 3]);
-        for seed in 1..=100 {
+        for seed in 1..=50 {
             let rng = &mut Rng::with_seed(seed * 4 + cause as u64);
             let (runs, error) = history(cause, false, rng);
             for failure in [error, FLAKE] {
@@ -276,9 +276,14 @@ fn soak_of_blames_by_address() {
                 else {
                     continue;
                 };
-                let so_far = &runs[..=asked];
-                let mut reply = histories::explain(&on_github(so_far), &histories::address(asked as u64 + 1));
-                let answers = [reply["runs"][0]["failures"][0].take(), explain(so_far, &runs[asked])];
+                let (github, store, number) = (on_github(&runs[..=asked]), Scratch::embedded(), asked as u64 + 1);
+                histories::whyred(&store, &github, &["sync", "github", "acme/widgets", "--since", "2026-01-01"])
+                    .expect(0);
+                let answers = [
+                    histories::explain(&github, &histories::address(number)),
+                    store.run(&["explain", "--id", &number.to_string(), "--json"]).expect(0).json(),
+                ]
+                .map(|mut reply| reply["runs"][0]["failures"][0].take());
                 if failure == FLAKE {
                     (0..2)
                         .for_each(|side| flakes_blamed_on_code[side] += usize::from(answers[side]["blame"] == "code"));
@@ -290,8 +295,8 @@ fn soak_of_blames_by_address() {
             }
         }
         println!(
-            "{cause:?}: by address {fetched:?}, with all {whole:?}; flakes blamed on code, in both ways and of {flakes_blamed_on_code:?}"
+            "{cause:?}: by address {fetched:?}, synced {whole:?}; flakes blamed on code, in both ways and of {flakes_blamed_on_code:?}"
         );
-        assert!(cause != Cause::Commit || fetched.wrong * 100 <= fetched.total());
+        assert!(cause != Cause::Commit || fetched.wrong == 0);
     }
 }

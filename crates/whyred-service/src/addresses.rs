@@ -10,7 +10,7 @@ use whyred_store::Snapshot;
 
 use crate::commits::last_attempts;
 use crate::error::{Result, ServiceError};
-use crate::{ExplainReply, FetchedRuns, Service, fetch_delivery};
+use crate::{ExplainReply, FailOn, FetchedRuns, Service, fetch_delivery};
 
 /// The stored runs that an address or a request names.
 pub struct StoredRuns {
@@ -71,21 +71,18 @@ impl Service {
         })?;
         self.check_repo(address, &report)?;
         self.ingester.take_delivery(delivery)?;
-        match report.history_error {
-            Some(why) => Err(ServiceError::Unavailable(format!(
-                "{address} is stored, but its history could not be fetched: {why}"
-            ))),
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// Fetches the runs of an address through the source that covers it, and explains them without storing anything.
-    pub(crate) fn explain_by_fetching(&self, address: &Address) -> Result<ExplainReply> {
+    pub(crate) fn explain_by_fetching(&self, address: &Address, fail_on: Option<FailOn>) -> Result<ExplainReply> {
         let fetched = self.fetch_with(address, Purpose::Explain, |source, options| {
             FetchedRuns::fetch(source, address, options, &self.rules)
         })?;
         self.check_repo(address, &fetched.report)?;
-        let mut reply = fetched.explain()?;
+        let mut reply = fetched.explain()?.checked(fail_on);
+        // What could not be fetched may hide a failure.
+        reply.fails = reply.fails.map(|fails| fails || !fetched.report.errors.is_empty());
         reply.warnings.extend(fetched.report.errors);
         reply.warnings.push(
             "this is not stored, so no known issue applies and its ids lead nowhere; `whyred ingest URL` stores it"

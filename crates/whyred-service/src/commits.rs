@@ -76,7 +76,8 @@ impl Service {
         Ok(jobs)
     }
 
-    /// Returns the jobs of a pull request's head, which is the commit of the run that was first started last.
+    /// Returns the jobs of a pull request's head, which is the commit of its newest run. A CI system numbers its runs in
+    /// order, whereas their jobs may wait for a runner. So the times count only for runs without such an id.
     pub(crate) fn jobs_of_head(
         &self,
         snapshot: &Snapshot<'_>,
@@ -85,8 +86,12 @@ impl Service {
     ) -> Result<Vec<Arc<Job>>> {
         let jobs = self.jobs_with(snapshot, repo, &Field::Pr, &number.to_string())?;
         let mut jobs = in_one_repo(jobs, &format!("pull request {number}"))?;
+        let all_have_ids = jobs.iter().all(|job| job.provider_run_id.is_some());
         let is_queued = |job: &Job| job.summary.event.as_deref() == Some(MERGE_QUEUE);
-        let order = |run: &Vec<&Arc<Job>>| (!is_queued(run[0]), run.iter().map(|job| job.summary.created).min());
+        let order = |run: &Vec<&Arc<Job>>| {
+            let id = run[0].provider_run_id.as_ref().and_then(|id| id.parse::<u64>().ok());
+            (!is_queued(run[0]), id.filter(|_| all_have_ids), run.iter().map(|job| job.summary.created).min())
+        };
         let Some(latest) = by_run(&jobs).into_values().max_by_key(order) else { return Ok(Vec::new()) };
         let latest = Vec::from_iter(latest.into_iter().cloned());
         let Some(sha) = latest.iter().find_map(|job| job.summary.sha.as_deref()) else { return Ok(latest) };

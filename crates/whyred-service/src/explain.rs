@@ -137,6 +137,7 @@ impl Service {
             let runs = commits::last_attempts(&jobs);
             if runs.is_empty() { Err(ServiceError::NotFound(why)) } else { Ok(StoredRuns { runs, job: None }) }
         };
+        let mut may_be_stale = false;
         let found = match (id, url, pr, sha, repo) {
             (Some(id), None, None, None, None) => {
                 let (run_id, job) = ids::find_run_or_job(&snapshot, id)?;
@@ -146,8 +147,9 @@ impl Service {
                 let address = Address::parse(url).map_err(ServiceError::Invalid)?;
                 let Some(found) = self.runs_at(&snapshot, &address)? else {
                     drop(snapshot);
-                    return Ok(self.explain_by_fetching(&address)?.checked(*fail_on));
+                    return self.explain_by_fetching(&address, *fail_on);
                 };
+                may_be_stale = self.source_of(&address).is_none();
                 found
             }
             (None, None, Some(number), None, _) => {
@@ -161,7 +163,10 @@ impl Service {
                 return Err(ServiceError::Invalid(why.to_owned()));
             }
         };
-        Ok(self.explain_stored(&snapshot, found)?.checked(*fail_on))
+        let mut reply = self.explain_stored(&snapshot, found)?.checked(*fail_on);
+        let note = "no source keeps this repository up to date, so later pushes and re-runs may be missing";
+        reply.warnings.extend(may_be_stale.then(|| note.to_owned()));
+        Ok(reply)
     }
 
     fn explain_stored(&self, snapshot: &Snapshot<'_>, StoredRuns { runs, job }: StoredRuns) -> Result<ExplainReply> {

@@ -19,7 +19,8 @@ pub struct FetchedRuns {
     pub report: FetchReport,
 }
 
-/// Fetches what [`FetchedRuns::fetch`] does, and encodes it for a store.
+/// Fetches what [`FetchedRuns::fetch`] does, and encodes it for a store. It fails without the history, since a store
+/// would judge the runs by whatever older runs it has.
 pub fn fetch_delivery(
     source: &Source,
     address: &Address,
@@ -29,7 +30,12 @@ pub fn fetch_delivery(
     let mut fetch = source.fetch(address, options)?;
     let (_, doubts) = FetchedRuns::examine(&*fetch, options, rules)?;
     fetch.settle(&doubts);
-    Ok((fetch.delivery()?, fetch.report()))
+    let report = fetch.report();
+    if let Some(why) = report.history_error {
+        let why = format!("{address} was not stored, since its history could not be fetched: {why}");
+        return Err(ServiceError::Unavailable(why));
+    }
+    Ok((fetch.delivery()?, report))
 }
 
 impl FetchedRuns {
@@ -52,7 +58,7 @@ impl FetchedRuns {
         ingester.take_delivery(fetch.delivery()?)?;
         let (mut jobs, _) = ingester.finish().map_err(StoreError::from)?;
         let (timelines, doubts) = examine_unstored(&mut jobs, rules).map_err(StoreError::from)?;
-        let history = History::of_sample(&timelines, false);
+        let history = History::of_sample(&timelines, &[]);
         let failed = jobs.iter().zip(doubts).filter(|((job, _), _)| job.diagnosis.is_some());
         let of_job = |((job, _), doubts): (&(Job, BufferedLog), Doubts)| {
             Some((job.provider_job_id.clone()?, history.doubts(job, doubts)))
@@ -113,7 +119,7 @@ impl FetchedRuns {
     }
 
     fn history(&self) -> History<'_> {
-        History::of_sample(&self.timelines, self.report.lacks_failures)
+        History::of_sample(&self.timelines, &self.report.unread_failures)
     }
 
     /// Finds a job by whyred's id or by the provider's.

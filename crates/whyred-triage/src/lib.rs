@@ -25,7 +25,7 @@ mod verdict;
 mod versions;
 mod wording;
 
-pub use blame::{Attribution, Change, Ending, Episode, TRUNK_NAMES};
+pub use blame::{Attribution, Change, Ending, Episode, SIMULTANEOUS, TRUNK_NAMES};
 pub use diagnosis::{Examination, examine, may_have_failed};
 pub use evidence::Evidence;
 pub use explain::{Cause, ExplainedJob, Failure, RunExplanation, Separator, causes, explain};

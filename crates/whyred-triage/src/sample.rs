@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use whyred_model::{Conclusion, Job};
+use whyred_model::{Blame, Conclusion, Job};
 
-use crate::blame::{bases_of, is_at_run_time};
+use crate::blame::{bases_of, may_come_from_outside};
 use crate::flaky::FLAKY_WITHIN;
 use crate::history::{History, Outline, Timeline};
 
@@ -18,7 +18,8 @@ const LATER_PASSES_READ: usize = 2;
 pub struct Doubts {
     /// The log has lines that the job's most recent pass, or a sibling in its run, may show to be harmless.
     pub needs_nearest_passes: bool,
-    /// The job's other failures may show that an error is a stock line, or that this failure comes and goes.
+    /// The job's other failures may show that an error is a stock line, that this failure comes and goes, or
+    /// that it began on other branches at the same time.
     pub needs_other_failures: bool,
     /// The job's failure has changed within its row of failures, and only the logs in between tell where.
     pub needs_whole_streak: bool,
@@ -68,11 +69,9 @@ impl History<'_> {
     pub fn doubts(&self, whole: &Job, of_diagnosis: Doubts) -> Doubts {
         let job = &Outline::of(whole);
         let streaks = self.streaks(job);
-        let is_repeated =
-            streaks.iter().filter_map(|streak| streak.first()).any(|last| last.signature == job.signature);
-        let may_be_sporadic = whole.diagnosis.as_ref().is_some_and(|diagnosis| is_at_run_time(diagnosis.class))
-            && !is_repeated
-            && self.later_pass(job).is_none();
+        let may_blame_wrongly =
+            whole.diagnosis.as_ref().is_some_and(|diagnosis| may_come_from_outside(diagnosis.class))
+                && self.attribute(whole).is_some_and(|attribution| attribution.blame == Blame::Code);
         let has_changed = |streak: &Vec<Arc<Outline>>| match &streak[..] {
             [newest, .., oldest] => newest.signature == job.signature && oldest.signature != job.signature,
             [] | [_] => false,
@@ -88,7 +87,7 @@ impl History<'_> {
         });
         Doubts {
             needs_nearest_passes: of_diagnosis.needs_nearest_passes || rests_on_ordinary_lines,
-            needs_other_failures: of_diagnosis.needs_other_failures || lacks_cure || may_be_sporadic,
+            needs_other_failures: of_diagnosis.needs_other_failures || lacks_cure || may_blame_wrongly,
             needs_whole_streak: streaks.iter().any(has_changed),
         }
     }

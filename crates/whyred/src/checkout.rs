@@ -7,8 +7,8 @@ use reqwest::Url;
 use whyred_ingester::pull::{Address, Provider, Subject};
 
 const ADVICE: &str = "give the address of a run, files to explain, or a stored run with --id, --pr or --sha";
-/// By convention, a fork's checkout has the repository that it came from under this name.
-const UPSTREAM: &str = "upstream";
+/// By convention, a fork's checkout has the repository that it came from under one of these names.
+const TARGET_REMOTES: [&str; 2] = ["upstream", "origin"];
 
 /// The state of the Git checkout around the current folder.
 pub(crate) struct Checkout {
@@ -31,38 +31,36 @@ impl Checkout {
             git(&["rev-parse", "--verify", "HEAD"]).with_context(|| format!("this is no Git checkout; {ADVICE}"))?;
         let branch = git(&["symbolic-ref", "--quiet", "--short", "HEAD"]);
         let of_branch = |key: &str| git(&["config", &format!("branch.{}.{key}", branch.as_ref()?)]);
-        let tracked = of_branch("remote").filter(|remote| remote != ".");
-        // A branch that was made from a remote's trunk tracks that, although it is pushed under its own name.
-        let pushed_name = of_branch("merge")
-            .and_then(|merge| Some(merge.strip_prefix("refs/heads/")?.to_owned()))
-            .filter(|name| tracked.is_some() && !is_trunk(name, tracked.as_deref()))
-            .or(branch.clone());
-        let tracks_own_branch =
-            of_branch("merge").and_then(|merge| Some(merge.ends_with(&format!("/{}", pushed_name.as_ref()?))));
+        // A branch that was made from another tracks that, although it is pushed under its own name.
+        let tracks_namesake = of_branch("merge") == branch.as_ref().map(|name| format!("refs/heads/{name}"));
         let names = [
             of_branch("pushRemote"),
             git(&["config", "remote.pushDefault"]),
-            tracked.clone().filter(|_| tracks_own_branch == Some(true)),
+            of_branch("remote").filter(|_| tracks_namesake),
             Some("origin".to_owned()),
             git(&["remote"]).and_then(|names| Some(names.lines().next()?.to_owned())),
         ];
         let own = names.into_iter().flatten().find_map(|name| Remote::named(&name));
         let own = own.with_context(|| format!("this checkout has no remote on GitHub or GitLab; {ADVICE}"))?;
         let provider = provider_of(&own.site);
-        let address = |remote: &Remote, fork: Option<&str>| Address {
+        // On GitHub, the runs of a fork's pull request are in the repository that it targets.
+        let is_target =
+            |other: &Remote| provider == Provider::Github && other.site == own.site && other.repo != own.repo;
+        let target = TARGET_REMOTES.into_iter().filter_map(Remote::named).find(is_target);
+        let places = target.iter().map(|target| (target, own.repo.split('/').next())).chain([(&own, None)]);
+        let address = |remote: &Remote, subject| Address {
             provider,
             site: remote.site.clone(),
             repo: remote.repo.clone(),
-            subject: match &pushed_name {
-                Some(name) => Subject::Branch { name: name.clone(), fork: fork.map(str::to_owned) },
-                None => Subject::Commit(head.clone()),
-            },
+            subject,
         };
-        // On GitHub, the runs of a fork's pull request are in the repository that it targets.
-        let upstream = Remote::named(UPSTREAM)
-            .filter(|upstream| provider == Provider::Github && upstream.site == own.site && upstream.repo != own.repo);
-        let in_upstream = upstream.map(|upstream| address(&upstream, own.repo.split('/').next()));
-        Ok(Self { addresses: in_upstream.into_iter().chain([address(&own, None)]).collect(), head })
+        let by_branch = places.clone().filter_map(|(remote, fork)| {
+            Some(address(remote, Subject::Branch { name: branch.clone()?, fork: fork.map(str::to_owned) }))
+        });
+        // The branch may have been pushed under another name.
+        let by_commit = places.map(|(remote, _)| address(remote, Subject::Commit(head.clone())));
+        let addresses = by_branch.chain(by_commit).collect();
+        Ok(Self { addresses, head })
     }
 }
 
@@ -83,13 +81,6 @@ impl Remote {
         let repo = url.path().trim_matches('/').trim_end_matches(".git").to_owned();
         Some(Self { site: Url::parse(&site).ok()?, repo }).filter(|remote| remote.repo.contains('/'))
     }
-}
-
-/// Returns true if `branch` has a usual name of a trunk, or is the remote's default branch.
-fn is_trunk(branch: &str, remote: Option<&str>) -> bool {
-    let default = remote.and_then(|remote| git(&["symbolic-ref", "--quiet", &format!("refs/remotes/{remote}/HEAD")]));
-    whyred_triage::TRUNK_NAMES.contains(&branch)
-        || default.is_some_and(|default| default.ends_with(&format!("/{branch}")))
 }
 
 /// Returns what a Git command prints, or None if it fails or prints nothing.

@@ -55,7 +55,7 @@ fn last_job(github: &StandIn<Github>, number: u64, inputs: &[(&str, &str)]) -> (
     command
         .env("GITHUB_REPOSITORY", "acme/widgets")
         .env("GITHUB_RUN_ID", id.to_string())
-        .env("RUNNER_NAME", OWN_RUNNER);
+        .env("RUNNER_NAME", OWN_RUNNER.replace(' ', "-"));
     let ran = Ran::of(command.env("GITHUB_STEP_SUMMARY", scratch.path("summary.md")).spawn().unwrap());
     assert!(!scratch.path("injected").exists());
     (ran, fs::read_to_string(scratch.path("summary.md")).unwrap_or_default())

@@ -5,5 +5,6 @@ mod bad_input;
 mod cost;
 mod gitlab;
 pub(crate) mod histories;
+mod red_runs;
 mod same_answers;
 mod tokens;

@@ -181,6 +181,16 @@ fn one_failure_of_a_test_is_put_down_to_the_commit_only_if_it_does_not_come_and_
 }
 
 #[test]
+fn a_failure_that_began_on_other_branches_too_is_not_put_down_to_the_commit() {
+    let failing = |number, branch| on_mac(number, branch, "error: the licence server turned us away");
+    let github =
+        Github::start([on_mac(1, "main", FINE), failing(2, "other"), failing(3, "topic"), failing(4, "third")]);
+    github.state().pulls.extend([Pull::new(43, "other"), Pull::new(44, "third")]);
+    let reason = agree(&github, &synced(&github), 3)["runs"][0]["failures"][0]["blame_reason"].to_string();
+    assert!(reason.contains("2 other branches began to fail in this way at the same time"), "{reason}");
+}
+
+#[test]
 fn a_workflow_file_tells_which_jobs_are_the_same() {
     let workflow = |python| {
         format!(

@@ -60,6 +60,15 @@ fn a_server_gets_the_token_that_is_meant_for_it() {
     ] {
         explain(site, "actions/runs/9000000002", variables, config).expect(0).prints(&["the gears jam"]);
     }
+    let scratch = Scratch::embedded();
+    let mut named = command(&scratch, &github, &["explain", &super::histories::address(2)]);
+    Ran::of(
+        named
+            .envs([("GH_HOST", site), ("GH_ENTERPRISE_TOKEN", TOKEN), ("GITHUB_TOKEN", "for-github.com")])
+            .spawn()
+            .unwrap(),
+    )
+    .expect(0);
     // With a token from `gh` alone, an address in plain HTTP is asked over HTTPS, which the stand-in does not speak.
     github.take_paths();
     explain(site, "actions/runs/9000000002", &[("LOGGED_IN", host)], "").expect(2).complains(&["cannot reach"]);
@@ -93,8 +102,12 @@ fn a_bare_explain_takes_the_branch_of_the_checkout() {
 
     git("checkout -b local-name");
     explain().expect(2).complains(&["branch local-name of acme/widgets has no runs"]);
+    // The runs of the branch that it was made from are not its own, unless they are of its commit.
     git("config branch.local-name.remote origin");
     git("config branch.local-name.merge refs/heads/topic");
+    explain().expect(2).complains(&["has no runs"]);
+    let head = std::fs::read_to_string(scratch.path(".git/refs/heads/topic")).unwrap().trim().to_owned();
+    github.state().runs.get_mut(&9_000_000_002).unwrap().sha = head.leak();
     explain().expect(0).prints(&["the gears jam"]);
 
     // A fork's branch has its runs upstream, where another branch has the same name.
@@ -107,4 +120,8 @@ fn a_bare_explain_takes_the_branch_of_the_checkout() {
     git("config branch.topic.remote upstream");
     git("config branch.topic.merge refs/heads/main");
     explain().expect(0).prints(&["PR 43", "the belt slips"]);
+    git("remote rename origin robin");
+    git("remote rename upstream origin");
+    git("config branch.topic.pushRemote robin");
+    explain().expect(0).prints(&["PR 43"]);
 }

@@ -1,10 +1,11 @@
 //! Chooses and explains the runs that a pull request's comment covers.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use whyred_model::{Conclusion, Job, JobSummary, RunId};
+use whyred_model::{Conclusion, Job, JobSummary, RUN_FAILURE_LABEL, RunId};
 use whyred_query::Field;
 use whyred_service::{ExplainReply, Result, Service, belongs_to_pull_request};
 
@@ -61,19 +62,27 @@ fn awaits_its_source(job: &Job) -> bool {
 }
 
 /// Returns, for each workflow, the last attempt of the last run that was not skipped. Jobs without a run are grouped by
-/// name.
+/// name. An earlier run is returned too if a job failed in it that no later run has taken to a pass or a failure, as one
+/// that a label has started may not.
 fn latest_runs(jobs: &[Arc<Job>]) -> Vec<RunId> {
-    let mut latest = BTreeMap::new();
+    let mut all_series: BTreeMap<_, Vec<&JobSummary>> = BTreeMap::new();
     for job in jobs.iter().filter(|job| job.summary.conclusion != Conclusion::Skipped) {
-        let JobSummary { workflow, event, job: name, run, attempt, created, run_id, .. } = &job.summary;
+        let JobSummary { workflow, event, job: name, run, .. } = &job.summary;
         let series = (job.workflow_file.as_ref().or(workflow.as_ref()), event, name.as_ref().filter(|_| run.is_none()));
-        let order = (run.as_ref().and_then(|run| run.parse::<u64>().ok()), attempt.unwrap_or(1), *created, *run_id);
-        latest.entry(series).and_modify(|known| *known = order.max(*known)).or_insert(order);
+        all_series.entry(series).or_default().push(&job.summary);
     }
     let mut runs: Vec<RunId> = Vec::new();
-    for (.., run_id) in latest.into_values() {
-        if !runs.contains(&run_id) {
-            runs.push(run_id);
+    for mut series in all_series.into_values() {
+        let number = |job: &JobSummary| job.run.as_ref().and_then(|run| run.parse::<u64>().ok());
+        series.sort_by_key(|job| Reverse((number(job), job.attempt.unwrap_or(1), job.created, job.run_id)));
+        let mut settled_names = BTreeSet::new();
+        let with_outcome = series.iter().filter(|job| job.conclusion == Conclusion::Success || job.conclusion.is_red());
+        let standing = with_outcome.filter(|job| settled_names.insert(&job.job) && job.fails_its_run());
+        for job in standing.filter(|job| !job.labels.contains_key(RUN_FAILURE_LABEL)).chain(series.first()) {
+            let last_attempt = series.iter().find(|other| other.run == job.run).map_or(job.run_id, |last| last.run_id);
+            if !runs.contains(&last_attempt) {
+                runs.push(last_attempt);
+            }
         }
     }
     runs

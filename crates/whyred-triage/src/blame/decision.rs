@@ -203,15 +203,25 @@ impl Case<'_> {
                 .map_or("a failure of this kind can come from outside", |symptom| &symptom.text);
             return unknown(&format!("the commit changed, but {doubt}, and no other run tells which is at fault"));
         }
-        if self.history.lacks_failures && is_at_run_time && self.streak().len() == 1 && !self.nearby.came_from_base {
+        if let Some(doubt) = self.doubt_from_unread_failures() {
+            let (good, bad) = (short(from), short(to));
             return unknown(&format!(
-                "the job passes on {} and failed with {}, but too few runs were fetched to rule out that this failure \
-                 comes and goes. Run it again to find out",
-                short(from),
-                short(to)
+                "the job passes on {good} and failed with {bad}, but too few runs were fetched to rule out {doubt}. \
+                 Run it again to find out"
             ));
         }
         (Blame::Code, self.reason_for_code(short(from), short(to)))
+    }
+
+    /// Says what the failed runs that a sample lacks could show, if that would clear the commit.
+    fn doubt_from_unread_failures(&self) -> Option<&'static str> {
+        let (unread, start) = (self.history.unread_failures, self.nearby.first_failure.created);
+        let is_single = self.streak().len() == 1 && !self.nearby.came_from_base;
+        if is_single && is_at_run_time(self.diagnosis.class) && !unread.is_empty() {
+            return Some("that this failure comes and goes");
+        }
+        let may_have_begun_too = unread.iter().any(|time| time.as_microsecond().abs_diff(start) <= SIMULTANEOUS as u64);
+        (may_have_begun_too && may_come_from_outside(self.diagnosis.class)).then_some("an outage")
     }
 
     /// Says why a commit is blamed. The job passed on the commit `good`, and first failed on `bad`.
@@ -241,8 +251,13 @@ fn unknown(reason: &str) -> Decision {
 }
 
 /// Returns true for a class of failure that can come and go on the same code.
-pub(crate) fn is_at_run_time(class: Class) -> bool {
+fn is_at_run_time(class: Class) -> bool {
     matches!(class, Class::Test | Class::Crash)
+}
+
+/// Returns false for a class of failure that neither chance nor an outage is known to cause.
+pub(crate) fn may_come_from_outside(class: Class) -> bool {
+    !matches!(class, Class::Compile | Class::Link | Class::Lint)
 }
 
 /// Returns true for a class of failure that follows from the code and its tools alone.

@@ -22,11 +22,12 @@ use utoipa::ToSchema;
 use whyred_model::{Blame, Job, JobId};
 
 pub use self::change::Change;
-pub(crate) use self::decision::is_at_run_time;
+pub(crate) use self::decision::may_come_from_outside;
 pub use self::episode::{Ending, Episode};
 pub use self::last_pass::TRUNK_NAMES;
 pub(crate) use self::last_pass::bases_of;
 use self::nearby::Nearby;
+pub use self::spread::SIMULTANEOUS;
 use crate::history::{History, Outline};
 use crate::versions::{differences, unmatched_names};
 

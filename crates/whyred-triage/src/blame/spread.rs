@@ -8,8 +8,8 @@ use whyred_model::Versions;
 use super::nearby::HOUR;
 use crate::history::{History, Outline, Timeline};
 
-/// Failures that begin within this time of each other count as simultaneous.
-pub(super) const SIMULTANEOUS: i64 = 3 * HOUR;
+/// Failures that begin within this many microseconds of each other count as simultaneous.
+pub const SIMULTANEOUS: i64 = 3 * HOUR;
 /// A new release reaches the repositories that use it within about this time.
 const SAME_RELEASE: i64 = 48 * HOUR;
 const JOBS_PER_SIDE: usize = 200;

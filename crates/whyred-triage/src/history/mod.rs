@@ -9,6 +9,7 @@ use std::iter;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 
 pub use self::in_memory::InMemoryTimelines;
 pub use self::outline::Outline;
@@ -23,18 +24,18 @@ pub struct History<'a> {
     pub(crate) first_recoveries: RefCell<HashMap<TimelineId, Option<Arc<Outline>>>>,
     /// True if the timelines hold only the few runs that were fetched for one explanation, and only some of their logs.
     pub(crate) is_sample: bool,
-    /// True if a sample lacks recent runs that failed. Those could show that a failure comes and goes.
-    pub(crate) lacks_failures: bool,
+    /// When each of the recent runs started that failed, and that a sample lacks.
+    pub(crate) unread_failures: &'a [Timestamp],
 }
 
 impl<'a> History<'a> {
     pub fn new(timelines: &'a dyn Timelines) -> Self {
-        Self { timelines, first_recoveries: RefCell::default(), is_sample: false, lacks_failures: false }
+        Self { timelines, first_recoveries: RefCell::default(), is_sample: false, unread_failures: &[] }
     }
 
     /// Builds a history from a few fetched runs. Its verdicts claim nothing about the runs and the logs that it lacks.
-    pub fn of_sample(timelines: &'a dyn Timelines, lacks_failures: bool) -> Self {
-        Self { is_sample: true, lacks_failures, ..Self::new(timelines) }
+    pub fn of_sample(timelines: &'a dyn Timelines, unread_failures: &'a [Timestamp]) -> Self {
+        Self { is_sample: true, unread_failures, ..Self::new(timelines) }
     }
 
     /// Returns all jobs on one of the job's short timelines, oldest first.

@@ -34,6 +34,7 @@ pub(crate) fn explain(args: &ExplainArgs, settings: &Settings, output: &Output) 
         Wanted::Checkout => (explain_checkout(args, settings)?, JobReference::Link),
     };
     let mut reply = reply.checked(args.fail_on.map(Into::into));
+    reply.fails = reply.fails.map(|fails| fails || !errors.is_empty());
     let warnings = reply.warnings.clone();
     // Standard error does not reach the reader of a job summary, of a comment or of JSON.
     let is_fetched = matches!(wanted, Wanted::Address(_) | Wanted::Checkout);
@@ -111,19 +112,19 @@ fn explain_address(address: &Address, args: &ExplainArgs, settings: &Settings) -
     Ok((fetched.explain()?, fetched.report.errors))
 }
 
-/// Explains the last runs of the checkout's branch, from the first of its remotes that has any.
+/// Explains the last runs of the checkout's branch, or else those of its commit, from the first remote that has any.
 fn explain_checkout(args: &ExplainArgs, settings: &Settings) -> Result<(ExplainReply, Vec<String>)> {
     let Checkout { addresses, head } = Checkout::find(|site| settings.provider_of(site, args.api_url.as_deref()))?;
     let is_missing =
         |error: &anyhow::Error| error.downcast_ref::<Problem>().is_some_and(|problem| problem.status == 404);
-    let mut explained = Err(anyhow!("this checkout has no remote"));
-    for address in &addresses {
-        explained = explain_address(address, args, settings);
-        if !explained.as_ref().is_err_and(is_missing) {
-            break;
+    let mut results = addresses.iter().map(|address| explain_address(address, args, settings));
+    let first = results.next().context("this checkout has no remote")?;
+    let (mut reply, errors) = match first {
+        Err(error) if is_missing(&error) => {
+            results.find(|result| !result.as_ref().is_err_and(is_missing)).unwrap_or(Err(error))
         }
-    }
-    let (mut reply, errors) = explained?;
+        found => found,
+    }?;
     let built = reply.runs.iter().flat_map(|run| &run.jobs).find_map(|job| job.summary.sha.as_deref());
     if let Some(built) = built.filter(|&built| built != head) {
         let (built, head) = (short_sha(built), short_sha(&head));

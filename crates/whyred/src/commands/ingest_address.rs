@@ -27,9 +27,7 @@ pub(super) fn ingest_addresses(
             Ok((delivery, fetched)) => {
                 report.append(target::connect(settings)?.call(Deliver(delivery))?);
                 fetched.notes.iter().for_each(|note| output.warn(note));
-                let no_history =
-                    fetched.history_error.map(|why| format!("{address} is stored without its history: {why}"));
-                fetched.errors.into_iter().chain(no_history).collect()
+                fetched.errors
             }
             Err(error) => vec![format!("{error:#}")],
         };

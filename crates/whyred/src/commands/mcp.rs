@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::error::Error;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use whyred_ingester::SourceStatus;
 use whyred_ingester::pull::{Address, Purpose};
-use whyred_server::{Lookup, Problem};
+use whyred_server::Lookup;
 use whyred_service::{
     DiffReply, DiffRequest, ExplainReply, ExplainRequest, FailuresReply, FailuresRequest, FetchedRuns, LogPage,
     LogRange, SearchReply, SearchRequest, TestsReply, TestsRequest,
@@ -14,7 +15,7 @@ use whyred_service::{
 use crate::config::Settings;
 use crate::exit_status::ExitStatus;
 use crate::target::Target;
-use crate::target::operations::{Diff, Operation, ReadLog};
+use crate::target::operations::{Diff, GetStatus, Operation, ReadLog};
 use crate::{fetch, target};
 
 /// The logs of this many fetched addresses are kept for later calls.
@@ -45,20 +46,24 @@ impl ReconnectingLookup {
             .map_err(|error| format!("{error:#}").into())
     }
 
-    /// Explains an address. A daemon is asked first, since its sources keep it up to date and it has the whole history.
-    /// A data folder may be stale, so it serves only if the address cannot be fetched.
+    /// Explains an address. A daemon with a source for it is up to date and has the whole history, so it answers. Any other
+    /// store may be stale, and serves only if the address cannot be fetched.
     fn explain_address(&self, address: &Address, request: &ExplainRequest) -> anyhow::Result<ExplainReply> {
         if let daemon @ Target::Remote(_) = target::connect(&self.settings)? {
-            match daemon.call(request.clone()) {
-                Err(error) if error.downcast_ref::<Problem>().is_some_and(|problem| problem.status == 404) => {}
-                reply => return reply,
+            let name = format!("{}:{}/", address.provider.name(), address.repo).to_lowercase();
+            let covers = |source: &SourceStatus| name.starts_with(&format!("{}/", source.name.to_lowercase()));
+            if daemon.call(GetStatus)?.sources.iter().any(|source| covers(source) && source.interval_seconds.is_some())
+            {
+                return daemon.call(request.clone());
             }
         }
         let fetched = match fetch::with_source(&self.settings, (address, None), Purpose::Explain, FetchedRuns::fetch) {
             Ok(fetched) => fetched,
             Err(error) => {
                 let Ok(mut stored) = self.call(request.clone()) else { return Err(error) };
-                stored.warnings.push(format!("this is the stored copy, which may be out of date: {error:#}"));
+                stored
+                    .warnings
+                    .push(format!("this is what the store has, since the address cannot be fetched: {error:#}"));
                 return Ok(stored);
             }
         };

@@ -56,7 +56,11 @@ impl Settings {
     pub(crate) fn own_job(&self, provider: Provider) -> Option<OwnJob> {
         let number = |name| variable(name)?.parse().ok();
         Some(match provider {
-            Provider::Github => OwnJob::OnRunner { run: number("GITHUB_RUN_ID")?, runner: variable("RUNNER_NAME")? },
+            Provider::Github => OwnJob::OnRunner {
+                run: number("GITHUB_RUN_ID")?,
+                runner: variable("RUNNER_NAME")?,
+                key: variable("GITHUB_JOB").unwrap_or_default(),
+            },
             Provider::Gitlab => OwnJob::Id(number("CI_JOB_ID")?),
         })
     }

@@ -55,9 +55,14 @@ pub(super) fn for_api(provider: Provider, api: Option<&str>, repo: &str) -> Resu
     let host = api.as_ref().map(|api| api.authority()).unwrap_or_default();
     let host = host.strip_prefix("api.").unwrap_or(host);
     let usual = if provider == Provider::Github { GITHUB_TOKENS } else { GITLAB_TOKENS };
+    // The variables of an Enterprise Server come first if GH_HOST says that they are meant for this one.
     let is_enterprise_server = provider == Provider::Github && !is_hosted_by_github(host);
-    let may_take_own = is_enterprise_server && site_in("GH_HOST").is_none_or(|site| site.authority() == host);
-    let token = first_set(&usual).or_else(|| first_set(&ENTERPRISE_TOKENS).filter(|_| may_take_own));
+    let variables = match site_in("GH_HOST").map(|site| site.authority() == host) {
+        Some(true) if is_enterprise_server => [ENTERPRISE_TOKENS, usual].concat(),
+        None if is_enterprise_server => [usual, ENTERPRISE_TOKENS].concat(),
+        Some(_) | None => usual.to_vec(),
+    };
+    let token = first_set(&variables);
     token
         .or_else(|| stored_by_gh(provider, host))
         .ok_or_else(|| anyhow!("set {} to a token that may read {repo}", usual[0]))

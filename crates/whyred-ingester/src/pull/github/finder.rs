@@ -1,8 +1,5 @@
 //! Finds runs on GitHub by their address, and lists the runs around them.
 
-use std::cmp::Reverse;
-use std::collections::HashSet;
-
 use jiff::Timestamp;
 use reqwest::Url;
 use serde::Deserialize;
@@ -19,7 +16,7 @@ use crate::pull::error::Result;
 use crate::pull::on_demand::finder::{
     Found, LOG_LIFETIME, RUNS_PER_PAGE, RunFilter, RunFinder, RunOutline, no_runs, not_found,
 };
-use crate::pull::on_demand::parallel;
+use crate::pull::on_demand::{parallel, series};
 
 const PERMISSION: &str = "that may read its Actions";
 /// Schedules and comments can start thousands of runs on the last commit of the default branch.
@@ -135,7 +132,7 @@ impl Github {
         parallel::join(list_jobs, || self.required(address, &format!("actions/runs/{id}"), &[])).1
     }
 
-    /// Returns for each workflow and event the last run of a commit that `is_wanted` and was not skipped, oldest first.
+    /// Returns those runs of a commit that are wanted and may still count, oldest first.
     fn runs_of_commit(&mut self, address: &Address, sha: &str, is_wanted: impl Fn(&Run) -> bool) -> Result<Vec<Run>> {
         let query = [("head_sha", sha), ("per_page", &PAGE_SIZE.to_string())];
         let mut next = Some(repo_url(&self.api, &address.repo, "actions/runs", &query));
@@ -146,13 +143,8 @@ impl Github {
             runs.extend(page.json::<Reply>(&url)?.ok_or_else(|| not_found(address, PERMISSION))?.workflow_runs);
             next = page.next.clone();
         }
-        runs.retain(|run| {
-            run.head_sha.as_deref() == Some(sha) && run.conclusion.as_deref() != Some("skipped") && is_wanted(run)
-        });
-        runs.sort_by_key(|run| Reverse((run.created_at, run.id)));
-        let mut seen = HashSet::new();
-        runs.retain(|run| seen.insert((run.workflow_id, run.event.clone(), run.head_branch.clone())));
-        runs.reverse();
+        runs.retain(|run| run.head_sha.as_deref() == Some(sha) && is_wanted(run));
+        let runs = series::candidates::<Self>(runs);
         if runs.is_empty() { Err(no_runs(address)) } else { Ok(runs) }
     }
 }

@@ -1,7 +1,5 @@
 //! Finds pipelines on GitLab by their address, and lists the pipelines around them.
 
-use std::collections::HashSet;
-
 use jiff::Timestamp;
 use reqwest::Url;
 use serde::Deserialize;
@@ -15,6 +13,7 @@ use crate::pull::error::Result;
 use crate::pull::on_demand::finder::{
     Found, LOG_LIFETIME, RUNS_PER_PAGE, RunFilter, RunFinder, RunOutline, no_runs, not_found,
 };
+use crate::pull::on_demand::series;
 
 const PERMISSION: &str = "with the read_api scope that may read it";
 /// The `source` of a child pipeline, which a list has only on request.
@@ -65,12 +64,7 @@ impl RunFinder for Gitlab {
                 }
                 vec![pipeline]
             }
-            Subject::Commit(sha) => {
-                let mut pipelines: Vec<Pipeline> = self.required(address, "pipelines", &[("sha", sha)])?;
-                let mut seen = HashSet::new();
-                pipelines.retain(|pipeline| seen.insert((pipeline.git_ref.clone(), pipeline.source.clone())));
-                pipelines.into_iter().rev().collect()
-            }
+            Subject::Commit(sha) => series::candidates::<Self>(self.required(address, "pipelines", &[("sha", sha)])?),
             Subject::Branch { name, .. } => Vec::from_iter(self.latest_of_branch(address, name)?),
         };
         if runs.is_empty() { Err(no_runs(address)) } else { Ok(Found { repo, runs }) }

@@ -17,6 +17,8 @@ use crate::pull::forge::ListedJob;
 const ASKED_FIRST: usize = 4;
 /// The jobs that one event has cancelled end within this time of each other, unless their clean-ups are slow.
 const SAME_EVENT: SignedDuration = SignedDuration::from_secs(60);
+/// This says how to let a token read annotations.
+pub(super) const PERMISSION_ADVICE: &str = "use a classic token, or give an App or a workflow read access to checks";
 
 impl<F: RunFinder> Fetcher<'_, F> {
     /// Fetches the annotations of the cancelled ones among a run's jobs, except where another job's notice covers them.
@@ -29,16 +31,17 @@ impl<F: RunFinder> Fetcher<'_, F> {
         let is_asked_first = |job: &&ListedJob| cancelled.len() <= ASKED_FIRST || families.insert(family(job));
         let first = Vec::from_iter(cancelled.iter().copied().filter(is_asked_first).take(ASKED_FIRST));
         self.annotate(&first)?;
-        cancelled.retain(|job| !first.iter().any(|asked| self.notice_covers(asked, job)));
+        cancelled.retain(|job| !first.iter().any(|asked| self.notice_covers(asked, job, jobs)));
         self.annotate(&cancelled)
     }
 
     /// Returns true if the notice on the job that was `asked` says that an event cancelled the `other` job too.
-    fn notice_covers(&self, asked: &ListedJob, other: &ListedJob) -> bool {
+    fn notice_covers(&self, asked: &ListedJob, other: &ListedJob, run: &[&ListedJob]) -> bool {
         let annotations = self.texts.annotated(asked).api.annotations;
         let reaches_other = |kind: CauseKind| match kind {
             CauseKind::Superseded | CauseKind::User => true,
-            CauseKind::FailFast => family(asked) == family(other),
+            // Without a failed sibling, one of the cancelled jobs has timed out and cancelled the others.
+            CauseKind::FailFast => family(asked) == family(other) && has_failed_sibling(other, run),
             CauseKind::Timeout | CauseKind::RunnerLost | CauseKind::Upstream | CauseKind::Unknown => false,
         };
         let ended_together =
@@ -47,6 +50,11 @@ impl<F: RunFinder> Fetcher<'_, F> {
             && asked.record.api.attempt == other.record.api.attempt
             && annotations.iter().filter_map(|annotation| messages::cause(&annotation.message)).any(reaches_other)
     }
+}
+
+/// Returns true if a job of the same matrix has failed, which is the usual reason for a cancellation.
+pub(super) fn has_failed_sibling(job: &ListedJob, run: &[&ListedJob]) -> bool {
+    run.iter().any(|other| family(other) == family(job) && other.record.api.conclusion.is_some_and(Conclusion::is_red))
 }
 
 fn family(job: &ListedJob) -> Option<String> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::Read;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use whyred_model::Conclusion;
 use whyred_triage::{Doubts, count};
@@ -11,7 +12,7 @@ use super::finder::{Found, RunFinder};
 use super::own_run::OwnRun;
 use super::runs::Fetcher;
 use super::texts::{NoLog, Texts};
-use super::{Fetch, FetchOptions, FetchReport, FetchedAttempt, Purpose, parallel};
+use super::{Fetch, FetchOptions, FetchReport, FetchedAttempt, Purpose, parallel, series};
 use crate::pull::address::{Address, Subject};
 use crate::pull::delivery::Delivery;
 use crate::pull::error::{PullError, Result};
@@ -24,7 +25,7 @@ const RUNS_AT_ONCE: usize = 4;
 struct Underway<'a, F: RunFinder> {
     fetcher: Fetcher<'a, F>,
     own_runs: Vec<OwnRun<F::Run>>,
-    lacks_failures: bool,
+    unread_failures: Vec<Timestamp>,
     history_error: Option<String>,
 }
 
@@ -37,15 +38,19 @@ pub(in crate::pull) fn fetch<'a, F: RunFinder + 'a>(
     (options.on_progress)(&format!("looking up {address}"));
     let Found { repo, runs } = forge.find(address)?;
     let session = forge.api().session.clone().unwrap_or_default();
-    let fetcher = Fetcher { forge, session, repo, options, runs: Mutex::default(), texts: Texts::default() };
-    let mut fetch = Underway { fetcher, own_runs: Vec::new(), lacks_failures: false, history_error: None };
+    let fetcher = Fetcher {
+        forge,
+        session,
+        repo,
+        options,
+        runs: Mutex::default(),
+        opened: Mutex::default(),
+        texts: Texts::default(),
+    };
+    let mut fetch = Underway { fetcher, own_runs: Vec::new(), unread_failures: Vec::new(), history_error: None };
     fetch.fetcher.trim_cache();
     fetch.add_own_runs(runs, &address.subject)?;
-    if let Subject::PullRequest(number) = address.subject {
-        // Two pull requests can have the same head.
-        let is_of_another = |job: &ListedJob| job.record.api.pr.is_some_and(|own| own != number);
-        fetch.own_runs.retain(|own| !own.listed.jobs.iter().any(is_of_another));
-    }
+    fetch.add_failed_children(&address.subject)?;
     if fetch.own_runs.iter().all(|own| own.attempt.is_none()) {
         let advice = match fetch.own_runs.iter().all(|own| own.run.is_over()) {
             true => "it was skipped, cancelled or never approved, so there is nothing to explain",
@@ -68,28 +73,47 @@ impl<F: RunFinder> Fetcher<'_, F> {
 }
 
 impl<F: RunFinder> Underway<'_, F> {
-    /// Fetches these runs, and then the child pipelines with which they failed.
-    fn add_own_runs(&mut self, mut runs: Vec<F::Run>, subject: &Subject) -> Result<()> {
-        let fetcher = &self.fetcher;
-        while !runs.is_empty() {
-            let known = self.own_runs.len();
-            for batch in runs.chunks(RUNS_AT_ONCE) {
-                self.own_runs.extend(parallel::map(batch, |run| fetcher.fetch_own_run(run, subject))?);
-            }
-            let whole_runs = self.own_runs[known..].iter().filter(|own| own.named_job.is_none());
-            let mut children = BTreeSet::from_iter(whole_runs.flat_map(|own| fetcher.failed_children(own)));
-            children.retain(|&child| self.own_runs.iter().all(|own| own.run.id() != child));
-            let fetch_child = |&id: &u64| fetcher.forge.fork(false).run(&fetcher.repo, id);
-            runs = parallel::map(&Vec::from_iter(children), fetch_child)?.into_iter().flatten().collect();
+    /// Fetches these runs, and keeps those that the address means.
+    fn add_own_runs(&mut self, runs: Vec<F::Run>, subject: &Subject) -> Result<()> {
+        self.own_runs = self.fetch_all(&runs, subject)?;
+        if let Subject::PullRequest(number) = *subject {
+            // Two pull requests can have the same head.
+            let is_of_another = |job: &ListedJob| job.record.api.pr.is_some_and(|own| own != number);
+            self.own_runs.retain(|own| !own.listed.jobs.iter().any(is_of_another));
+        }
+        series::drop_replaced::<F>(&mut self.own_runs);
+        Ok(())
+    }
+
+    /// Fetches the child pipelines with which the runs have failed, and then theirs.
+    fn add_failed_children(&mut self, subject: &Subject) -> Result<()> {
+        let mut checked = 0;
+        while checked < self.own_runs.len() {
+            let whole_runs = self.own_runs[checked..].iter().filter(|own| own.named_job.is_none());
+            let mut ids = BTreeSet::from_iter(whole_runs.flat_map(|own| self.fetcher.failed_children(own)));
+            ids.retain(|&id| !self.is_own_run(id));
+            checked = self.own_runs.len();
+            let Fetcher { forge, repo, .. } = &self.fetcher;
+            let children = parallel::map(&Vec::from_iter(ids), |&id| forge.fork(false).run(repo, id))?;
+            let fetched = self.fetch_all(&Vec::from_iter(children.into_iter().flatten()), subject)?;
+            self.own_runs.extend(fetched);
         }
         Ok(())
+    }
+
+    fn fetch_all(&self, runs: &[F::Run], subject: &Subject) -> Result<Vec<OwnRun<F::Run>>> {
+        let mut fetched = Vec::new();
+        for batch in runs.chunks(RUNS_AT_ONCE) {
+            fetched.extend(parallel::map(batch, |run| self.fetcher.fetch_own_run(run, subject))?);
+        }
+        Ok(fetched)
     }
 
     fn is_own_run(&self, id: u64) -> bool {
         self.own_runs.iter().any(|own| own.run.id() == id)
     }
 
-    /// Says which of the failed jobs have no log, and what to do about it.
+    /// Says which of the failed jobs have no log, or may be hidden among cancelled ones, and what to do about it.
     fn errors(&self) -> Vec<String> {
         let missing = Vec::from_iter(self.own_runs.iter().flat_map(|own| self.fetcher.missing_logs(own)));
         let error = |(reason, words): (NoLog, &str)| {
@@ -104,6 +128,7 @@ impl<F: RunFinder> Underway<'_, F> {
         [(NoLog::Expired, "has expired"), (NoLog::Missing, "has expired, was deleted or never arrived")]
             .into_iter()
             .filter_map(error)
+            .chain(self.own_runs.iter().find_map(|own| self.fetcher.unknown_cancellation(own)))
             .collect()
     }
 
@@ -135,9 +160,9 @@ impl<F: RunFinder> Fetch for Underway<'_, F> {
         };
         let failed_jobs = self.own_runs.iter().map(|own| own.failed_jobs.len()).sum();
         let settle = |own| self.fetcher.settle_doubts(own, &doubts_of, failed_jobs);
-        let settled = self.own_runs.iter().map(settle).collect::<Result<Vec<bool>>>();
+        let settled = self.own_runs.iter().map(settle).collect::<Result<Vec<_>>>();
         let has_changed = settled.is_err() || size() != size_before;
-        self.lacks_failures = settled.as_ref().is_ok_and(|has_all| has_all.contains(&false));
+        self.unread_failures = settled.as_deref().unwrap_or_default().concat();
         self.history_error = settled.err().map(|error| error.to_string());
         has_changed
     }
@@ -173,7 +198,7 @@ impl<F: RunFinder> Fetch for Underway<'_, F> {
             job: self.own_runs.iter().find_map(|own| Some(own.named_job?.to_string())),
             notes: notes_on_runs.chain(self.fetcher.session.notes()).chain(self.extent()).collect(),
             errors: self.errors(),
-            lacks_failures: self.lacks_failures,
+            unread_failures: self.unread_failures.clone(),
             history_error: self.history_error.clone(),
         }
     }

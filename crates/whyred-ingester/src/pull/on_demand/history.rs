@@ -3,16 +3,19 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use whyred_model::Conclusion;
 use whyred_triage::{Doubts, Outline};
 
-use super::finder::{RunFilter, RunFinder};
+use super::cancellations::PERMISSION_ADVICE;
+use super::finder::RunFinder;
 use super::lanes::{Plan, Reach, RunQueue};
 use super::own_run::OwnRun;
 use super::runs::{Fetcher, ListedRun};
 use super::skeleton::Skeleton;
 use super::{Purpose, parallel};
-use crate::pull::error::Result;
+use crate::pull::error::{PullError, Result};
+use crate::pull::forge::ForgeRun;
 
 /// Other failures are looked for only while a fetch stays within this many requests, or this many for each failed job.
 const REQUEST_BUDGET: usize = 30;
@@ -45,14 +48,14 @@ impl<F: RunFinder> Fetcher<'_, F> {
         self.complete_runs_to_store()
     }
 
-    /// Reads what may settle the doubts about the failed jobs of one run. Returns false if the budget has left other
-    /// failures unread that were wanted.
+    /// Reads what may settle the doubts about the failed jobs of one run. Returns when each failed run started that
+    /// the budget has left unread.
     pub(super) fn settle_doubts(
         &self,
         own: &OwnRun<F::Run>,
         doubts: &dyn Fn(u64) -> Doubts,
         failed_jobs: usize,
-    ) -> Result<bool> {
+    ) -> Result<Vec<Timestamp>> {
         let in_doubt = |is_wanted: &dyn Fn(Doubts, Reach) -> bool| {
             let (ids, jobs): (Vec<u64>, _) = own
                 .failed()
@@ -70,40 +73,45 @@ impl<F: RunFinder> Fetcher<'_, F> {
 
         let (ids, plan) = in_doubt(&|doubts, _| doubts.needs_other_failures);
         let budget = REQUEST_BUDGET.max(REQUESTS_PER_FAILED_JOB * failed_jobs);
-        let has_all_failures = self.read_other_failures(own, &ids, &plan, budget)?;
+        let unread = self.read_other_failures(own, &ids, &plan, budget)?;
         self.complete_runs_to_store()?;
-        Ok(has_all_failures)
+        Ok(unread)
     }
 
-    /// Reads the failures of these jobs in the recent runs that failed or were run again, newest first and as far as the
-    /// budget goes. Returns true if that has covered all those runs.
-    fn read_other_failures(&self, own: &OwnRun<F::Run>, ids: &[u64], plan: &Plan, budget: usize) -> Result<bool> {
-        let Some(until) = plan.last_start() else { return Ok(true) };
+    /// Reads the failures of these jobs in the recent runs that failed or were run again, the nearest first and as far as
+    /// the budget goes. Returns when each of the others started.
+    fn read_other_failures(
+        &self,
+        own: &OwnRun<F::Run>,
+        ids: &[u64],
+        plan: &Plan,
+        budget: usize,
+    ) -> Result<Vec<Timestamp>> {
+        let Some(start) = plan.last_start() else { return Ok(Vec::new()) };
         // A log from the cache counts too, so that the cache never changes an answer.
         let requests_left =
             || budget.saturating_sub(self.session.page_count() + REQUESTS_PER_LOG * self.texts.logs_read());
-        if requests_left() == 0 {
-            return Ok(false);
-        }
-        let mut recent = RunQueue::new(self, &own.run, RunFilter::All(Some(until))).first_page()?;
-        recent.retain(|run| {
-            let run = F::outline(run);
-            run.created < until && (run.conclusion.is_red() || run.was_run_again)
-        });
+        let mut recent = RunQueue::new(self, &own.run, plan.all_branches()).first_page()?;
+        recent.retain(|run| F::outline(run).conclusion.is_red() || F::outline(run).was_run_again);
+        recent.sort_by_cached_key(|run| F::outline(run).created.duration_since(start).abs());
         // Where a lane is open-ended, an old failure of the base branch could pass for its latest run.
         let is_open_ended = own.failed().any(|(.., reach)| reach.is_open_ended);
         let is_on_base = |run: &F::Run| plan.base.is_some() && F::outline(run).facts.branch == plan.base;
         recent.retain(|run| !(is_open_ended && is_on_base(run)));
+        // The lanes have read as much of the failures since the last pass as tells anything.
+        let own_branch = F::outline(&own.run).facts;
+        let is_in_lane = |run: &F::Run| {
+            let facts = F::outline(run).facts;
+            let is_on_own_branch =
+                facts.branch == own_branch.branch && (facts.branch.is_some() || facts.pr == own_branch.pr);
+            (is_on_own_branch || is_on_base(run)) && self.runs.lock().contains_key(&run.id())
+        };
+        recent.retain(|run| F::outline(run).was_run_again || !is_in_lane(run));
 
         // A run costs its jobs, its pull request and its workflow file, and a failure its log and its annotations.
         let cost_of_run = 2 + usize::from(plan.reads_definitions) + (REQUESTS_PER_LOG + 1) * ids.len();
         let mut waiting = &recent[..];
-        while !waiting.is_empty() {
-            let Some(batch) =
-                waiting.split_off(..waiting.len().min(requests_left() / cost_of_run)).filter(|batch| !batch.is_empty())
-            else {
-                return Ok(false);
-            };
+        while let Some(batch @ [_, ..]) = waiting.split_off(..waiting.len().min(requests_left() / cost_of_run)) {
             let opened = parallel::map(batch, |run| self.open(run, plan.reads_definitions))?;
             self.read_chosen(ids, &|skeleton, job| {
                 let in_batch = opened.iter().flat_map(|run| &run.jobs).filter_map(|listed| skeleton.outline(listed.id));
@@ -115,7 +123,7 @@ impl<F: RunFinder> Fetcher<'_, F> {
                 failures.flat_map(with_cure).collect()
             })?;
         }
-        Ok(true)
+        Ok(waiting.iter().map(|run| F::outline(run).created).collect())
     }
 
     /// Asks why earlier runs of these jobs were cancelled, where a timeout among them would change the verdict: for a job
@@ -136,7 +144,13 @@ impl<F: RunFinder> Fetcher<'_, F> {
             };
             wanted.extend(skeleton.jobs().filter(|(_, other)| may_matter(other)).map(|(listed, _)| listed));
         }
-        self.annotate(&wanted)
+        self.annotate(&wanted)?;
+        if !wanted.is_empty() && self.texts.are_annotations_refused() && self.options.purpose == Purpose::Explain {
+            let why =
+                format!("only annotations tell whether the base branch's latest job timed out; {PERMISSION_ADVICE}");
+            return Err(PullError::Forbidden(why));
+        }
+        Ok(())
     }
 
     /// Reads the logs that `choose` picks for each of these jobs. It asks again if some of them turn out to be gone.
@@ -161,6 +175,9 @@ impl<F: RunFinder> Fetcher<'_, F> {
         if self.options.purpose != Purpose::Store {
             return Ok(());
         }
+        // The store may have a failure that one of these runs has passed.
+        let opened = Vec::from_iter(self.opened.lock().values().cloned());
+        parallel::map(&opened, |run| self.open_runs_on_commit(run, true))?;
         let runs = self.opened_runs();
         runs.iter().try_for_each(|run| self.read_failures(run, None))?;
         let skeleton = Skeleton::new(self, &runs);

@@ -9,7 +9,7 @@ use std::collections::{HashSet, VecDeque};
 use jiff::{SignedDuration, Timestamp};
 use reqwest::Url;
 use whyred_model::Conclusion;
-use whyred_triage::{FLAKY_WITHIN, TRUNK_NAMES};
+use whyred_triage::{FLAKY_WITHIN, SIMULTANEOUS, TRUNK_NAMES};
 
 use super::finder::{RunFilter, RunFinder, RunOutline};
 use super::parallel;
@@ -125,7 +125,8 @@ impl<F: RunFinder> Fetcher<'_, F> {
             return Ok(Vec::new());
         }
         let branches = || parallel::join(|| self.walk_own_branch(run, plan), || self.walk_base_branch(run, plan));
-        let (on_commit, (own, base)) = parallel::join(|| self.open_runs_on_commit(run, plan), branches);
+        let (on_commit, (own, base)) =
+            parallel::join(|| self.open_runs_on_commit(run, plan.reads_definitions), branches);
         let traces = Vec::from_iter(own?.into_iter().zip(base?));
         on_commit?;
         let reach = |(own, base): &(Trace, Trace)| Reach {
@@ -144,7 +145,7 @@ impl<F: RunFinder> Fetcher<'_, F> {
 
     /// Opens the runs of any branch, until each job has passed.
     pub(super) fn walk_all_branches(&self, run: &F::Run, plan: &Plan) -> Result<()> {
-        let queue = RunQueue::new(self, run, RunFilter::All(plan.last_start()));
+        let queue = RunQueue::new(self, run, plan.all_branches());
         self.walk(queue, plan, None, None, |_| true).map(drop)
     }
 
@@ -244,7 +245,7 @@ impl<F: RunFinder> Fetcher<'_, F> {
     }
 
     /// Opens the other runs that may have tested the same code: the nearest earlier ones, and later ones until one passed.
-    fn open_runs_on_commit(&self, run: &F::Run, plan: &Plan) -> Result<()> {
+    pub(super) fn open_runs_on_commit(&self, run: &F::Run, reads_definitions: bool) -> Result<()> {
         let own = F::outline(run);
         // Only a run of the same pull request can have the same merge commit, and that list is fetched anyway.
         let filter = if own.is_of_pull_request { RunFilter::SameBranch(None) } else { RunFilter::SameCommit };
@@ -260,11 +261,18 @@ impl<F: RunFinder> Fetcher<'_, F> {
         let first_pass = later.iter().position(|other| F::outline(other).conclusion == Conclusion::Success);
         let later = later.iter().take(first_pass.map_or(usize::MAX, |pass| pass + 1).min(RUNS_ON_COMMIT.1));
         let wanted = Vec::from_iter(earlier.iter().rev().take(RUNS_ON_COMMIT.0).chain(later));
-        parallel::map(&wanted, |run| self.open(run, plan.reads_definitions)).map(drop)
+        parallel::map(&wanted, |run| self.open(run, reads_definitions)).map(drop)
     }
 }
 
 impl Plan {
+    /// Returns the filter for the runs of all branches. It reaches past the jobs, as far as a failure counts as simultaneous.
+    pub(super) fn all_branches(&self) -> RunFilter<'static> {
+        RunFilter::All(
+            self.last_start().and_then(|start| start.checked_add(SignedDuration::from_micros(SIMULTANEOUS)).ok()),
+        )
+    }
+
     /// Returns when the last of the jobs started. No later run comes before any of them.
     pub(super) fn last_start(&self) -> Option<Timestamp> {
         self.jobs.iter().map(|job| job.started).max()

@@ -1,6 +1,6 @@
 //! Fetches the runs that an address names, with just enough history to explain them.
 //!
-//! `fetcher` leads through the steps. `own_run` picks the jobs to explain, and `texts` downloads logs and annotations.
+//! `fetcher` leads through the steps. `series` picks the runs of a commit, `own_run` the jobs to explain, and `texts` downloads logs and annotations.
 //! `lanes` lists earlier runs until each failed job has passed, and `history` picks the logs to read among those.
 //! `skeleton` turns the listed jobs into timelines, so that the rules which explain a job also pick what is fetched.
 
@@ -13,11 +13,13 @@ mod log_cache;
 mod own_run;
 pub(super) mod parallel;
 mod runs;
+pub(super) mod series;
 mod skeleton;
 mod texts;
 
 use std::io::Read;
 
+use jiff::Timestamp;
 use whyred_formats::Safeguards;
 use whyred_triage::Doubts;
 
@@ -50,8 +52,8 @@ pub enum Purpose {
 pub enum OwnJob {
     /// GitLab tells a job its id.
     Id(u64),
-    /// GitHub tells a job its run and its runner, and a runner has one job at a time.
-    OnRunner { run: u64, runner: String },
+    /// GitHub tells a job its run, its runner and its key in the workflow file. A runner has one job at a time.
+    OnRunner { run: u64, runner: String, key: String },
 }
 
 /// A fetch that has its runs and their essential history, and can go on to more.
@@ -78,8 +80,8 @@ pub struct FetchReport {
     pub notes: Vec<String>,
     /// What is missing of the runs' own jobs.
     pub errors: Vec<String>,
-    /// True if the failures of other recent runs were wanted, and not all of them were fetched.
-    pub lacks_failures: bool,
+    /// When each recent run started whose failures were wanted, and were not fetched for lack of budget.
+    pub unread_failures: Vec<Timestamp>,
     /// Why the history could not be fetched. The delivery then has none of it.
     pub history_error: Option<String>,
 }

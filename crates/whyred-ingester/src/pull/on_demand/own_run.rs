@@ -6,11 +6,12 @@ use whyred_model::messages::Meaning;
 use whyred_model::{Conclusion, Job, JobId, Matrix, Record};
 use whyred_triage::count;
 
+use super::cancellations::{PERMISSION_ADVICE, has_failed_sibling};
 use super::finder::RunFinder;
 use super::lanes::{MAX_RUNS_OPENED, Plan, Reach, SoughtJob};
-use super::parallel;
 use super::runs::{Fetcher, ListedRun};
 use super::texts::NoLog;
+use super::{Purpose, parallel};
 use crate::pull::address::Subject;
 use crate::pull::error::{PullError, Result};
 use crate::pull::forge::{ForgeRun, Gap, ListedJob};
@@ -51,9 +52,13 @@ impl<F: RunFinder> Fetcher<'_, F> {
         let (guessed_reach, (listed, read)) = parallel::join(|| self.open_history(run, &guess), own);
         let (listed, ()) = (listed?, read?);
 
+        // An attempt that failed before it started any job has only now got the job that stands for it.
+        let (attempt, _) = chosen_attempt(&listed, subject)?;
         let jobs = self.jobs_of_attempt(&listed, attempt);
         let plan = jobs.first().map_or_else(|| guess.clone(), |(_, job)| plan(&jobs, job));
-        let reach = if listed.gaps.contains(&Gap::PullRequest) && !plan.jobs.is_empty() {
+        // A store takes such a run as it does from a source, which fills the gap later.
+        let needs_base = !plan.jobs.is_empty() && self.options.purpose == Purpose::Explain;
+        let reach = if needs_base && listed.gaps.contains(&Gap::PullRequest) {
             Err(PullError::Unusable(
                 "the run's pull request cannot be read, so its base branch is not known".to_owned(),
             ))
@@ -63,7 +68,6 @@ impl<F: RunFinder> Fetcher<'_, F> {
             self.open_history(run, &plan)
         };
         let failed_jobs = jobs.iter().filter(|(listed, job)| is_sought(listed, job)).map(|(job, _)| job.id).collect();
-        let attempt = attempt.or(jobs.first().and_then(|(_, job)| job.summary.attempt));
         Ok(OwnRun { run: run.clone(), listed: listed.clone(), attempt, named_job, failed_jobs, plan, reach })
     }
 
@@ -105,7 +109,7 @@ impl<F: RunFinder> Fetcher<'_, F> {
         let name = format!("{} #{number}", facts.workflow.as_deref().unwrap_or("run"));
         let jobs = self.jobs_of_attempt(&own.listed, own.attempt);
         let unfinished = jobs.iter().filter(|(job, _)| !job.is_over).count() as u64;
-        let is_last_attempt = own.listed.jobs.iter().all(|job| job.record.api.attempt <= own.attempt);
+        let is_last_attempt = self.merged(&own.listed).iter().all(|(_, job)| job.summary.attempt <= own.attempt);
         let mut notes = Vec::new();
         if unfinished > 0 {
             let jobs = count(jobs.len() as u64, "job");
@@ -119,6 +123,13 @@ impl<F: RunFinder> Fetcher<'_, F> {
         } else if jobs.is_empty() && own.run.is_over() {
             notes.push(format!("{name} ended before it started any job"));
         }
+        let named = jobs.iter().find(|(listed, _)| Some(listed.id) == own.named_job).map(|(_, job)| &job.summary);
+        if let Some(job) = named.filter(|job| job.conclusion == Conclusion::Success && !own.failed_jobs.is_empty()) {
+            notes.push(format!(
+                "`{}` has passed; the address of its run explains the jobs that failed",
+                job.display_name()
+            ));
+        }
         for (_, job, _) in own.failed().filter(|(.., reach)| reach.lacks_last_pass) {
             notes.push(format!(
                 "`{}` has no pass in the runs that were fetched, up to {MAX_RUNS_OPENED} of each branch, so what changed is \
@@ -129,6 +140,19 @@ impl<F: RunFinder> Fetcher<'_, F> {
         notes
     }
 
+    /// Returns an error message if the run has a cancelled job that may have timed out, and the token cannot find out.
+    pub(super) fn unknown_cancellation(&self, own: &OwnRun<F::Run>) -> Option<String> {
+        let jobs = Vec::from_iter(self.jobs_of_attempt(&own.listed, own.attempt).into_iter().map(|(listed, _)| listed));
+        let is_unknown = |job: &&&ListedJob| {
+            job.has_started
+                && job.record.api.conclusion == Some(Conclusion::Cancelled)
+                && !has_failed_sibling(job, &jobs)
+        };
+        let job = jobs.iter().find(is_unknown).filter(|_| self.texts.are_annotations_refused())?;
+        let name = job.record.api.name.as_deref()?;
+        Some(format!("only its annotations tell whether `{name}` was cancelled or timed out; {PERMISSION_ADVICE}"))
+    }
+
     /// Returns the failed jobs that should have a log and have none, each with the reason.
     pub(super) fn missing_logs<'r>(&self, own: &'r OwnRun<F::Run>) -> impl Iterator<Item = (&'r ListedJob, NoLog)> {
         let has_lost_runner = |job: &ListedJob| {
@@ -136,6 +160,7 @@ impl<F: RunFinder> Fetcher<'_, F> {
             matches!(meaning, Some(Meaning::RunnerLost | Meaning::JobTimeout))
         };
         let failed = own.listed.jobs.iter().filter(|job| own.failed_jobs.contains(&job.id) && job.has_started);
+        let failed = failed.filter(|job| own.named_job.is_none_or(|id| id == job.id));
         let missing = failed.filter_map(|job| Some((job, self.texts.why_no_log(job)?)));
         missing.filter(move |&(job, why)| why == NoLog::Expired || !has_lost_runner(job))
     }

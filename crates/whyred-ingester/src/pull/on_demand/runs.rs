@@ -14,7 +14,7 @@ use crate::pull::forge::{ForgeRun, Gap, ListedJob};
 use crate::pull::session::Session;
 
 /// The state of one fetch. Its threads share it.
-pub(super) struct Fetcher<'a, F> {
+pub(super) struct Fetcher<'a, F: RunFinder> {
     /// Each thread forks this client for its requests.
     pub(super) forge: F,
     pub(super) session: Arc<Session>,
@@ -22,6 +22,8 @@ pub(super) struct Fetcher<'a, F> {
     pub(super) options: &'a FetchOptions<'a>,
     /// The runs whose jobs have been listed, by their ids.
     pub(super) runs: Mutex<BTreeMap<u64, Arc<ListedRun>>>,
+    /// The same runs as the CI system lists them.
+    pub(super) opened: Mutex<BTreeMap<u64, F::Run>>,
     pub(super) texts: Texts,
 }
 
@@ -42,9 +44,14 @@ impl<F: RunFinder> Fetcher<'_, F> {
         let mut jobs = self.forge.fork(false).jobs(&self.repo, run, &BTreeSet::new())?;
         let is_own = |job: &&ListedJob| match &self.options.own_job {
             Some(OwnJob::Id(id)) => job.id == *id,
-            Some(OwnJob::OnRunner { run: own_run, runner }) => {
-                run.id() == *own_run && !job.is_over && job.record.api.runner_names.contains(runner)
+            Some(OwnJob::OnRunner { .. }) if job.is_over => false,
+            Some(OwnJob::OnRunner { run: own_run, runner, .. }) if run.id() == *own_run => {
+                // A hosted runner's variable can have hyphens where the API has spaces.
+                let plain = |name: &str| name.to_lowercase().replace('-', " ");
+                job.record.api.runner_names.iter().any(|name| plain(name) == plain(runner))
             }
+            // The other workflows of a pull request have such a last job too, and may be running it at this moment.
+            Some(OwnJob::OnRunner { key, .. }) => key.contains("whyred") && job.record.api.name.as_ref() == Some(key),
             None => false,
         };
         // Its earlier attempts go too. They would otherwise count as jobs that were not run again.
@@ -74,6 +81,7 @@ impl<F: RunFinder> Fetcher<'_, F> {
         let kept = runs.get(&run.id()).filter(is_enough).cloned().unwrap_or(listed);
         runs.insert(run.id(), kept.clone());
         drop(runs);
+        self.opened.lock().insert(run.id(), run.clone());
         self.show_progress();
         Ok(kept)
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read, Seek, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use jiff::SignedDuration;
@@ -29,6 +30,7 @@ const UPLOAD_PAUSES: [Duration; 3] = [Duration::from_secs(1), Duration::from_sec
 pub(super) struct Texts {
     logs: Mutex<HashMap<u64, std::result::Result<SpooledTempFile, NoLog>>>,
     annotations: Mutex<HashMap<u64, Vec<Annotation>>>,
+    are_annotations_refused: AtomicBool,
 }
 
 /// Why the CI system has no log for a job.
@@ -66,6 +68,11 @@ impl Texts {
 
     pub(super) fn lacks_annotations(&self, job: &ListedJob) -> bool {
         job.may_be_read() && !self.annotations.lock().contains_key(&job.id)
+    }
+
+    /// Returns true if the token may not read annotations, so that a timeout looks like any cancellation.
+    pub(super) fn are_annotations_refused(&self) -> bool {
+        self.are_annotations_refused.load(Ordering::Relaxed)
     }
 
     /// Returns the job's record with the annotations that have been fetched.
@@ -116,7 +123,9 @@ impl<F: RunFinder> Fetcher<'_, F> {
             let (mut forge, mut job) = (self.forge.fork(false), job.clone());
             match text {
                 Text::Annotations => {
-                    forge.annotate(&self.repo, &mut job)?;
+                    if !forge.annotate(&self.repo, &mut job)? {
+                        self.texts.are_annotations_refused.store(true, Ordering::Relaxed);
+                    }
                     self.texts.keep_annotations(job);
                 }
                 Text::Log => {
