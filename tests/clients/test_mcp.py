@@ -81,7 +81,8 @@ async def use_every_tool(server, mode):
         assert "give one of" in await call("explain", is_error=True)
         huge = re.search(r"^job (\w+)", await call("search", query="job:huge"), re.MULTILINE)[1]
         assert "more bytes]" in await call("read_log", id=huge, max_bytes=2000)
-        assert re.findall(r"^(\d+): ", await call("read_log", id=huge, max_bytes=2000, tail=9), re.MULTILINE) == ["19", "20"]
+        end = await call("read_log", id=huge, max_bytes=2000, tail=9)
+        assert re.findall(r"^(\d+): ", end, re.MULTILINE) == ["19", "20"]
         assert "bytes left out" in await call("read_log", id=huge, max_bytes=2000, **{"from": 1, "to": 1})
 
 

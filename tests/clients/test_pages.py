@@ -244,6 +244,13 @@ def test_an_empty_store_takes_a_pasted_page_and_a_dropped_file(empty, page):
     expect(page.locator(".callout.bad")).to_contain_text("cut.gz")
 
 
+def test_a_pasted_address_is_looked_up_and_not_stored_as_a_log(empty, page):
+    page.goto(empty.url)
+    page.get_by_label("Or paste").fill("https://github.example/acme/app/pull/3\n")
+    page.get_by_role("button", name="Explain it").click()
+    expect(page.locator(".callout").first).to_contain_text("pull request 3 of acme/app is not stored")
+
+
 def test_a_paste_too_long_for_an_address_is_searched(empty, page):
     line = " ".join(f"-I/very/long/path/{number}" for number in range(1500))
     empty.ingest(f"{line}\n")

@@ -169,7 +169,10 @@ impl History<'_> {
             }
             VerdictKind::Recurring if self.is_sample => format!("seen before, {time}"),
             VerdictKind::New if self.is_sample => {
-                let runs = count(self.earlier_runs_read(job).count() as u64, "earlier run");
+                let runs = match self.earlier_runs_read(job).count() {
+                    1 => "one earlier run".to_owned(),
+                    runs => count(runs as u64, "earlier run"),
+                };
                 format!("not seen in the {runs} of this job that whyred fetched")
             }
             VerdictKind::Recurring => format!("seen in {}, last {time}", earlier_runs(Timeline::Signature)),

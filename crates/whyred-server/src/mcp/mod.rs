@@ -2,6 +2,7 @@
 
 mod items;
 mod lookup;
+mod reply;
 mod tools;
 
 use std::sync::Arc;

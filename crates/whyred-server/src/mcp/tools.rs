@@ -1,4 +1,4 @@
-//! Defines the MCP tools: their arguments, and their replies as text within a size budget.
+//! Defines the MCP tools: their arguments, and their replies as text.
 
 use std::fmt::Write;
 
@@ -16,11 +16,8 @@ use whyred_triage::ChangedLine;
 
 use super::items::{change, clipped, failure, group, hit, row, test};
 use super::lookup::{Answer, Lookup};
+use super::reply::{RESERVE, Reply};
 
-const DEFAULT_BUDGET: usize = 16_000;
-const BUDGETS: std::ops::RangeInclusive<usize> = 2000..=200_000;
-/// This much of the budget is kept for the last sentence, which may hold a cursor.
-const RESERVE: usize = 600;
 const JOBS_OFFERED: usize = 10;
 const CHANGES_BEFORE_LINES: usize = 15;
 const DEFAULT_LINES: u64 = 200;
@@ -137,47 +134,6 @@ pub(super) struct ReadLog {
     tail: Option<u64>,
     /// The most bytes of the reply, from 2,000 to 200,000. The default is 16,000.
     max_bytes: Option<usize>,
-}
-
-/// Text that stays within a budget.
-struct Reply {
-    text: String,
-    capacity: usize,
-}
-
-impl Reply {
-    fn new(max_bytes: Option<usize>, heading: &str, warnings: &[String]) -> Self {
-        let budget = max_bytes.unwrap_or(DEFAULT_BUDGET).clamp(*BUDGETS.start(), *BUDGETS.end());
-        let notes = Some(warnings.join("; ")).filter(|notes| !notes.is_empty());
-        let notes = notes.map(|notes| format!("Note: {}\n", clipped(&notes))).unwrap_or_default();
-        Self { text: format!("{}\n{notes}\n", clipped(heading)), capacity: budget - RESERVE }
-    }
-
-    /// Adds items while they fit, and returns their number. The first is cut if need be, so that paging makes progress.
-    fn take(&mut self, items: impl IntoIterator<Item = String>) -> usize {
-        let mut taken = 0;
-        for item in items {
-            let capacity = self.capacity.saturating_sub(self.text.len());
-            if item.len() > capacity {
-                if taken == 0 {
-                    let kept = item.floor_char_boundary(capacity);
-                    let advice = if self.capacity + RESERVE < *BUDGETS.end() { "; raise max_bytes" } else { "" };
-                    _ = writeln!(self.text, "{}\n[{} bytes left out{advice}]", &item[..kept], item.len() - kept);
-                }
-                return taken.max(1);
-            }
-            self.text += &item;
-            taken += 1;
-        }
-        taken
-    }
-
-    /// Returns the text, with a last sentence on how many items were left out and how to get them.
-    fn end(self, left_out: u64, noun: &str, advice: &str) -> Answer<String> {
-        let last =
-            if left_out == 0 { String::new() } else { format!("\n\nLeft out: {}. {advice}", count(left_out, noun)) };
-        Ok(format!("{}{last}\n", self.text.trim_end()))
-    }
 }
 
 impl McpTool for Search {

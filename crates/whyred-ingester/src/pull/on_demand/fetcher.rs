@@ -144,7 +144,10 @@ impl<F: RunFinder> Underway<'_, F> {
             0 => String::new(),
             gone => format!(", of which {} had expired", count(gone as u64, "log")),
         };
-        is_needed.then(|| format!("the history is {}{since}{gone}", count(others.len() as u64, "other run")))
+        is_needed.then(|| match others.len() {
+            0 => "no other run was found to compare with".to_owned(),
+            runs => format!("the history is {}{since}{gone}", count(runs as u64, "other run")),
+        })
     }
 }
 

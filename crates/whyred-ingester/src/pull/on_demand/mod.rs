@@ -1,7 +1,8 @@
 //! Fetches the runs that an address names, with just enough history to explain them.
 //!
-//! `fetcher` leads through the steps. `series` picks the runs of a commit, `own_run` the jobs to explain, and `texts` downloads logs and annotations.
-//! `lanes` lists earlier runs until each failed job has passed, and `history` picks the logs to read among those.
+//! `fetcher` leads through the steps. `series` picks the runs of a commit, and `own_run` the jobs to explain.
+//! `runs` lists the jobs of a run, and `texts` downloads logs and annotations. `lanes` lists earlier runs until each
+//! failed job has passed, and `history` picks the logs to read among those.
 //! `skeleton` turns the listed jobs into timelines, so that the rules which explain a job also pick what is fetched.
 
 mod cancellations;
