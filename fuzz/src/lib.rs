@@ -33,7 +33,7 @@ pub fn read(bytes: &[u8]) {
         let log =
             Log(job.log.iter().flat_map(|log| &log.chunks).flat_map(|chunk| kept.chunks[chunk].clone()).collect());
         assert_eq!(job.log.as_ref().map_or(0, |log| log.lines), line::split(&log.0).count() as u64);
-        let Ok(Examination { diagnosis, tests, versions }) = examine(&RULES, &job, &log, &Related::default());
+        let Ok(Examination { diagnosis, tests, versions, .. }) = examine(&RULES, &job, &log, &Related::default());
         assert_eq!(PackedTests::new(&tests).unpack().unwrap(), tests);
         for (list, packet) in versions.0.iter().zip(versions.packets()) {
             assert_eq!(VersionList::unpack(&packet).unwrap(), **list);

@@ -1,5 +1,6 @@
 //! Builds timelines from listed jobs, as if every log that may exist had been read.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use whyred_model::JobId;
@@ -12,6 +13,8 @@ use crate::pull::forge::ListedJob;
 /// The jobs of some runs with their outlines. An outline's id is its position among them.
 pub(super) struct Skeleton<'r> {
     jobs: Vec<(&'r ListedJob, Outline)>,
+    /// The position of each job, by the provider's id for it.
+    positions: HashMap<u64, usize>,
     timelines: InMemoryTimelines,
 }
 
@@ -23,7 +26,8 @@ impl<'r> Skeleton<'r> {
             (listed, Outline { id: JobId(position), has_log, ..Outline::of(&job) })
         };
         let jobs = Vec::from_iter((0..).zip(merged).map(outline));
-        Self { timelines: InMemoryTimelines::new(jobs.iter().map(|(_, outline)| outline.clone())), jobs }
+        let positions = jobs.iter().enumerate().map(|(position, (listed, _))| (listed.id, position)).collect();
+        Self { positions, timelines: InMemoryTimelines::new(jobs.iter().map(|(_, outline)| outline.clone())), jobs }
     }
 
     pub(super) fn history(&self) -> History<'_> {
@@ -36,7 +40,7 @@ impl<'r> Skeleton<'r> {
 
     /// Returns the outline of the job with this id of the provider.
     pub(super) fn outline(&self, id: u64) -> Option<&Outline> {
-        self.jobs().find(|(listed, _)| listed.id == id).map(|(_, outline)| outline)
+        self.positions.get(&id).map(|&position| &self.jobs[position].1)
     }
 
     pub(super) fn listed(&self, outline: &Outline) -> &'r ListedJob {
