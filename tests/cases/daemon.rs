@@ -67,7 +67,7 @@ fn the_openapi_document_has_every_route_and_no_loose_reference() {
         document["paths"].as_object().unwrap().keys().map(|path| path.trim_start_matches("/api/v1/")).collect();
     assert_eq!(
         paths.join(" "),
-        "alerts backup check delete export export/failures export/tests failures failures/{signature} fields fields/{name}/values ingest jobs/{id} jobs/{id}/diff jobs/{id}/log reindex runs/{id} runs/{id}/explain saved saved/{name} saved/{name}/results search status streams/{name} tail tests tokens tokens/{id} workflows"
+        "alerts backup check delete explain export export/failures export/tests failures failures/{signature} fields fields/{name}/values ingest jobs/{id} jobs/{id}/diff jobs/{id}/log reindex runs/{id} runs/{id}/explain saved saved/{name} saved/{name}/results search status streams/{name} tail tests tokens tokens/{id} workflows"
     );
     let text = document.to_string();
     let references: Vec<&str> =

@@ -159,6 +159,8 @@ impl Service {
     }
 
     fn open_log(&self, id: &str, range: LogRange) -> Result<(LogReader, RangeInclusive<u64>)> {
+        // A range that is not valid is refused before any job is looked up.
+        range.lines_of(0)?;
         let snapshot = self.snapshot()?;
         let log = LogReader::open(&snapshot, find_job(&snapshot, id)?)?;
         if log.line_count() == 0 {
