@@ -40,6 +40,11 @@ impl Conclusion {
         matches!(self, Self::Failure | Self::TimedOut)
     }
 
+    /// Returns true if the job passed, failed or timed out. A skipped or cancelled job says nothing about the code.
+    pub fn has_outcome(self) -> bool {
+        self == Self::Success || self.is_red()
+    }
+
     /// Returns the words that parse as this conclusion. The first is its canonical name.
     fn spellings(self) -> &'static [&'static str] {
         match self {

@@ -255,9 +255,7 @@ fn cells_and_streak(facet_counts: &FacetCounts, runs: &Runs<'_>) -> (HashMap<usi
     let mut cells = HashMap::new();
     let mut streak = None;
     for (&position, tries) in runs {
-        let has_ended = |row: &&&JobRow| {
-            facet_counts.conclusion(row.no).is_red() || facet_counts.conclusion(row.no) == Conclusion::Success
-        };
+        let has_ended = |row: &&&JobRow| facet_counts.conclusion(row.no).has_outcome();
         let Some(last) = tries.iter().rfind(has_ended).or(tries.last()) else { continue };
         let conclusion = facet_counts.conclusion(last.no);
         let has_passed = conclusion == Conclusion::Success;

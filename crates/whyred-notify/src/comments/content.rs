@@ -76,7 +76,7 @@ fn latest_runs(jobs: &[Arc<Job>]) -> Vec<RunId> {
         let number = |job: &JobSummary| job.run.as_ref().and_then(|run| run.parse::<u64>().ok());
         series.sort_by_key(|job| Reverse((number(job), job.attempt.unwrap_or(1), job.created, job.run_id)));
         let mut settled_names = BTreeSet::new();
-        let with_outcome = series.iter().filter(|job| job.conclusion == Conclusion::Success || job.conclusion.is_red());
+        let with_outcome = series.iter().filter(|job| job.conclusion.has_outcome());
         let standing = with_outcome.filter(|job| settled_names.insert(&job.job) && job.fails_its_run());
         for job in standing.filter(|job| !job.labels.contains_key(RUN_FAILURE_LABEL)).chain(series.first()) {
             let last_attempt = series.iter().find(|other| other.run == job.run).map_or(job.run_id, |last| last.run_id);

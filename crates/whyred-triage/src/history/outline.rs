@@ -90,7 +90,7 @@ impl Outline {
 
     /// Returns true if the job passed or failed. A cancelled or skipped job says nothing about its commit.
     pub(crate) fn has_outcome(&self) -> bool {
-        self.conclusion == Conclusion::Success || self.conclusion.is_red()
+        self.conclusion.has_outcome()
     }
 
     /// Returns true if the job tested a pull request. Its event can tell so where the number is unknown.

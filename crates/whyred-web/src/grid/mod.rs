@@ -166,7 +166,7 @@ impl Cell {
         let link = Some(link());
         let class = if red > 0 { format!("heat-{}", (red * 4).div_ceil(ended)) } else { worst.name().to_owned() };
         if shows_rate && red > 0 {
-            tally.0.retain(|(conclusion, _)| !conclusion.is_red() && *conclusion != Conclusion::Success);
+            tally.0.retain(|(conclusion, _)| !conclusion.has_outcome());
             let percent = (red * 100 + ended / 2) / ended;
             let text = format!("{}%", if red < ended { percent.clamp(1, 99) } else { percent });
             let note = format!("{} of {}", number(red), number(ended));

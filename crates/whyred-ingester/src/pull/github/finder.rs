@@ -80,12 +80,7 @@ impl RunFinder for Github {
         filter: RunFilter<'_>,
         page: Option<Url>,
     ) -> Result<(Vec<Run>, Option<Url>)> {
-        let (branch, sha, until) = match filter {
-            RunFilter::SameBranch(until) => (like.head_branch.as_deref(), None, until),
-            RunFilter::Branch(name, until) => (Some(name), None, Some(until)),
-            RunFilter::SameCommit => (None, like.head_sha.as_deref(), None),
-            RunFilter::All(until) => (None, None, until),
-        };
+        let (branch, sha, until) = filter.conditions(like.head_branch.as_deref(), like.head_sha.as_deref());
         let created = until.map(|until| format!("{}..{until}", until.saturating_sub(LOG_LIFETIME).unwrap_or_default()));
         let size = RUNS_PER_PAGE.to_string();
         let given = [("branch", branch), ("head_sha", sha), ("created", created.as_deref()), ("per_page", Some(&size))];

@@ -77,12 +77,7 @@ impl RunFinder for Gitlab {
         filter: RunFilter<'_>,
         page: Option<Url>,
     ) -> Result<(Vec<Pipeline>, Option<Url>)> {
-        let (git_ref, sha, until) = match filter {
-            RunFilter::SameBranch(until) => (like.git_ref.as_deref(), None, until),
-            RunFilter::Branch(name, until) => (Some(name), None, Some(until)),
-            RunFilter::SameCommit => (None, like.sha.as_deref(), None),
-            RunFilter::All(until) => (None, None, until),
-        };
+        let (git_ref, sha, until) = filter.conditions(like.git_ref.as_deref(), like.sha.as_deref());
         let since = like.created_at.and_then(|created| created.checked_sub(LOG_LIFETIME).ok());
         let [since, until] = [since, until].map(|time| time.map(|time| time.to_string()));
         let size = RUNS_PER_PAGE.to_string();

@@ -53,6 +53,22 @@ pub(in crate::pull) enum RunFilter<'a> {
     All(Option<Timestamp>),
 }
 
+impl<'a> RunFilter<'a> {
+    /// Returns the branch, the commit and the latest creation time to ask for, around a run of `branch` and `sha`.
+    pub(in crate::pull) fn conditions(
+        self,
+        branch: Option<&'a str>,
+        sha: Option<&'a str>,
+    ) -> (Option<&'a str>, Option<&'a str>, Option<Timestamp>) {
+        match self {
+            Self::SameBranch(until) => (branch, None, until),
+            Self::Branch(name, until) => (Some(name), None, Some(until)),
+            Self::SameCommit => (None, sha, None),
+            Self::All(until) => (None, None, until),
+        }
+    }
+}
+
 /// What is known of a run before its jobs are listed.
 pub(in crate::pull) struct RunOutline {
     pub(in crate::pull) facts: Facts,

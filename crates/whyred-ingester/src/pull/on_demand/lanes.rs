@@ -227,7 +227,7 @@ impl<F: RunFinder> Fetcher<'_, F> {
             for (run, listed) in batch.iter().zip(parallel::map(&batch, |run| self.open(run, plan.reads_definitions))?)
             {
                 let run = F::outline(run);
-                let has_run_all = run.conclusion == Conclusion::Success || run.conclusion.is_red();
+                let has_run_all = run.conclusion.has_outcome();
                 for (job, trace) in plan.jobs.iter().zip(&mut traces).filter(|(_, trace)| !trace.has_passed) {
                     if trace.take_outcomes(job, &listed, pr) {
                         trace.runs_without_job = 0;
@@ -295,7 +295,7 @@ impl Trace {
             let Some(conclusion) = other.conclusion.filter(|_| is_earlier_run && !self.has_passed) else { continue };
             self.has_passed |= conclusion == Conclusion::Success;
             self.has_failed |= conclusion.is_red();
-            has_outcome |= conclusion == Conclusion::Success || conclusion.is_red();
+            has_outcome |= conclusion.has_outcome();
         }
         has_outcome
     }

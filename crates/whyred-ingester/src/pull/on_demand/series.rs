@@ -44,10 +44,7 @@ pub(super) fn drop_replaced<F: RunFinder>(runs: &mut Vec<OwnRun<F::Run>>) {
         let later = Vec::from_iter(runs[position + 1..].iter().filter(|other| series_of(other) == series_of(own)));
         let has_outcome = |name: &String| {
             let mut jobs = later.iter().flat_map(|other| &other.listed.jobs).map(|job| &job.record.api);
-            jobs.any(|job| {
-                job.name.as_ref() == Some(name)
-                    && job.conclusion.is_some_and(|end| end == Conclusion::Success || end.is_red())
-            })
+            jobs.any(|job| job.name.as_ref() == Some(name) && job.conclusion.is_some_and(Conclusion::has_outcome))
         };
         own.run.is_over() && !later.is_empty() && own.plan.jobs.iter().all(|job| has_outcome(&job.name))
     };
