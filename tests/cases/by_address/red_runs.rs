@@ -45,6 +45,27 @@ fn a_later_run_of_the_head_clears_only_the_jobs_that_it_ran() {
 }
 
 #[test]
+fn runs_that_skip_a_job_hide_neither_its_failure_nor_its_pass() {
+    let on_head = |number, prints| Run { sha: sha(1), ..run(number, "topic", &[("test", prints), ("label", FINE)]) };
+    let by_label = |number| {
+        let mut run = on_head(number, FINE);
+        run.jobs[0].conclusion = Some("skipped");
+        run
+    };
+    let github = Github::start([on_head(1, JAM)]);
+    github.state().pull_request.head = sha(1);
+    let pull_request = format!("{SITE}/pull/42");
+    for number in 2..=7 {
+        github.state().add(by_label(number));
+    }
+    check(&github, &pull_request, "any").expect(1).prints(&["the gears jam"]);
+
+    github.state().add(on_head(8, FINE));
+    github.state().add(by_label(9));
+    check(&github, &pull_request, "any").expect(0).prints(&["CI #9", "Nothing failed"]);
+}
+
+#[test]
 fn the_head_is_the_newest_run_even_if_an_older_one_waited_for_a_runner() {
     let mut waited = run(1, "topic", &[("test", FINE)]);
     waited.jobs[0].started += SignedDuration::from_hours(2);

@@ -11,28 +11,37 @@ use super::own_run::OwnRun;
 use crate::pull::forge::ForgeRun;
 
 /// A schedule can run on one commit hundreds of times, so only this many runs of a series are looked at.
+/// A pull request's runs are all looked at, since each label can start one.
 const RUNS_PER_SERIES: usize = 5;
 
 /// What the runs of a series have in common: their workflow, their event and their branch or pull request.
 type Series = (Option<String>, Option<String>, Option<String>, Option<u64>);
 
-/// Keeps the last run of each series, and the runs before it that did not pass. Returns them oldest first.
+/// Keeps the last run of each series, and every run since the first that did not pass, because any of those may have
+/// run a failed job again. Returns them oldest first.
 pub(in crate::pull) fn candidates<F: RunFinder>(mut runs: Vec<F::Run>) -> Vec<F::Run> {
     runs.sort_by_cached_key(|run| Reverse((F::outline(run).created, run.id())));
-    let mut counts: HashMap<_, usize> = HashMap::new();
-    runs.retain(|run| {
-        let run = F::outline(run);
-        if run.conclusion == Conclusion::Skipped {
-            return false;
+    let mut newest_first: HashMap<_, Vec<F::Run>> = HashMap::new();
+    for run in runs {
+        let outline = F::outline(&run);
+        if outline.conclusion == Conclusion::Skipped {
+            continue;
         }
         // Only their titles tell apart the runs of two pull requests from one branch.
-        let title = run.facts.title.clone().filter(|_| run.is_of_pull_request);
-        let later_runs = counts.entry((series(run.facts), title)).or_default();
-        *later_runs += 1;
-        *later_runs == 1 || (*later_runs <= RUNS_PER_SERIES && run.conclusion != Conclusion::Success)
-    });
-    runs.reverse();
-    runs
+        let title = outline.facts.title.clone().filter(|_| outline.is_of_pull_request);
+        let later_runs = newest_first.entry((series(outline.facts), title)).or_default();
+        if outline.is_of_pull_request || later_runs.len() < RUNS_PER_SERIES {
+            later_runs.push(run);
+        }
+    }
+    let mut kept = Vec::new();
+    for mut runs in newest_first.into_values() {
+        let oldest = runs.iter().rposition(|run| F::outline(run).conclusion != Conclusion::Success);
+        runs.truncate(oldest.unwrap_or(0) + 1);
+        kept.append(&mut runs);
+    }
+    kept.sort_by_cached_key(|run| (F::outline(run).created, run.id()));
+    kept
 }
 
 /// Drops each run that has ended and is not the last of its series, unless it has a failed job that no later run has
