@@ -33,6 +33,9 @@ pub struct JobSummary {
     pub failure_tolerated: bool,
     #[schema(value_type = String, format = DateTime)]
     pub created: Timestamp,
+    /// True if no source says when the job started. `created` is then the time at which whyred first got the job.
+    #[serde(default)]
+    pub undated: bool,
     /// The job's duration in seconds.
     pub duration: Option<u32>,
     pub url: Option<String>,

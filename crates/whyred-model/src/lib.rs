@@ -30,6 +30,7 @@ pub mod line;
 pub mod messages;
 
 // Small value types and parsers.
+pub mod advice;
 mod digest;
 mod repos;
 pub mod time;

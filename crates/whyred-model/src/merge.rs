@@ -56,6 +56,7 @@ impl Job {
         let runner_names = ranked.all(|facts| &facts.runner_names);
         let exit_codes = ranked.exit_codes();
         let run = text(|facts| &facts.run).or_else(|| text(|facts| &facts.provider_run_id));
+        let start = ranked.start();
         let summary = JobSummary {
             id,
             run_id: ranked.run_id(),
@@ -68,7 +69,9 @@ impl Job {
             conclusion,
             conclusion_inferred,
             failure_tolerated: conclusion.is_red() && ranked.layers().any(|facts| facts.is_tolerated),
-            created: ranked.created(),
+            created: start.unwrap_or_else(|| ranked.first_received()),
+            // A live log arrives while its job runs, so its arrival is the job's own time.
+            undated: start.is_none() && records.iter().all(|record| record.stream.is_none()),
             duration: ranked.best(|facts| &facts.duration),
             url: text(|facts| &facts.url),
             title: text(|facts| &facts.title),
@@ -248,11 +251,13 @@ impl<'a> RankedRecords<'a> {
     }
 
     /// Chooses the job's start time. Unlike other fields, a user-given time is used only if no other origin has one.
-    /// The last resort is the time at which the first record was received.
-    fn created(&self) -> Timestamp {
+    fn start(&self) -> Option<Timestamp> {
         let times = self.with_origins().filter_map(|(origin, _, facts)| Some((origin, facts.created?)));
-        let received = self.records.iter().map(|record| record.received).min().unwrap_or_default();
-        times.min_by_key(|&(origin, _)| origin == Origin::Given).map_or(received, |(_, time)| time)
+        times.min_by_key(|&(origin, _)| origin == Origin::Given).map(|(_, time)| time)
+    }
+
+    fn first_received(&self) -> Timestamp {
+        self.records.iter().map(|record| record.received).min().unwrap_or_default()
     }
 
     fn matrix(&self, name: Option<&str>) -> Matrix {

@@ -13,6 +13,8 @@ pub const RULES_COLUMN: &str = "#rules";
 pub const LOWERCASE_REPO_COLUMN: &str = "#repo";
 /// The column that holds the names of a job's matrix axes and labels, such as `matrix.os`.
 pub const KEYED_FIELDS_COLUMN: &str = "#keyed_fields";
+/// The column that marks a job whose start is not known.
+pub const UNDATED_COLUMN: &str = "#undated";
 /// The value of `is:` for a failed job that its run was allowed to survive.
 pub const TOLERATED: &str = "tolerated";
 
@@ -221,6 +223,7 @@ pub fn columns(job: &Job) -> BTreeSet<(String, String)> {
     let internal = [
         (LOWERCASE_REPO_COLUMN, texts(summary.repo.as_deref().map(str::to_lowercase))),
         (KEYED_FIELDS_COLUMN, keyed_fields),
+        (UNDATED_COLUMN, texts(summary.undated.then_some(true))),
         (INHERITED_COLUMN, texts(diagnosis.and_then(|diagnosis| diagnosis.inherited_from()))),
         (RULES_COLUMN, texts(diagnosis.map(|diagnosis| diagnosis.rules))),
     ];

@@ -85,11 +85,19 @@ impl Filter {
 
     /// Builds the filter that finds exactly the jobs which `count by` counts under this value of a field.
     pub fn exactly(field: &Field, value: &str) -> Option<Self> {
-        let name = field.to_string();
-        if Self::is_name(&name) && Self::can_be_verbatim(&name) && !value.is_empty() {
-            return Self::verbatim(&name, vec![value.to_owned()]).ok();
-        }
-        Self::equal_to(field, value)
+        Self::exactly_one_of(field, vec![value.to_owned()])
+    }
+
+    /// Does what [`Self::exactly`] does, for the jobs that have any of several values.
+    pub fn exactly_one_of(field: &Field, values: Vec<String>) -> Option<Self> {
+        let name = Self::name_for(field);
+        let is_text = Self::is_name(&name) && Self::can_be_verbatim(&name) && !values.iter().any(String::is_empty);
+        if is_text { Self::verbatim(&name, values).ok() } else { Self::new(&name, values).ok() }
+    }
+
+    /// Returns the name under which a query filters by a field.
+    fn name_for(field: &Field) -> String {
+        if *field == Field::Conclusion { "is".to_owned() } else { field.to_string() }
     }
 
     /// Returns true for `name:=values`. It compares the values that jobs show, and not their other names.
@@ -99,8 +107,7 @@ impl Filter {
 
     /// Builds the filter `field:value`, if that can be written.
     pub fn equal_to(field: &Field, value: &str) -> Option<Self> {
-        let name = if *field == Field::Conclusion { "is".to_owned() } else { field.to_string() };
-        Self::new(&name, vec![value.to_owned()]).ok()
+        Self::new(&Self::name_for(field), vec![value.to_owned()]).ok()
     }
 
     pub fn field(&self) -> &Field {

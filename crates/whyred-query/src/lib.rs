@@ -17,8 +17,8 @@ mod syntax;
 
 pub use error::QueryError;
 pub use field::{
-    Field, INHERITED_COLUMN, KEYED_FIELDS_COLUMN, LOWERCASE_REPO_COLUMN, RULES_COLUMN, TOLERATED, TextColumn, columns,
-    error_details,
+    Field, INHERITED_COLUMN, KEYED_FIELDS_COLUMN, LOWERCASE_REPO_COLUMN, RULES_COLUMN, TOLERATED, TextColumn,
+    UNDATED_COLUMN, columns, error_details,
 };
 pub use filter::{Filter, suggest_filter};
 pub use limits::QueryLimits;

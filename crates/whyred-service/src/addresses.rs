@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 use whyred_ingester::pull::{Address, FetchOptions, FetchReport, Purpose, Source, Subject};
+use whyred_model::advice;
 use whyred_model::{Job, JobId, RunId};
 use whyred_query::Field;
 use whyred_store::Snapshot;
@@ -112,18 +113,13 @@ impl Service {
     /// Refuses what was fetched if it is of a repository beyond the source or the caller, as a fork's pipeline is.
     fn check_repo(&self, address: &Address, report: &FetchReport) -> Result<()> {
         let fetched = Address { repo: report.repo.clone(), ..address.clone() };
-        let why = || {
-            format!(
-                "{address} was built in a fork, which no source of this daemon covers; `whyred explain URL` fetches it"
-            )
-        };
+        let why =
+            || format!("{address} was built in a fork, which no source of this daemon covers; {}", advice::FETCH_FORK);
         self.source_of(&fetched).map(drop).ok_or_else(|| ServiceError::NotFound(why()))
     }
 }
 
 /// Builds the error for an address that is neither stored nor covered by a source.
 pub fn not_covered(address: &Address) -> ServiceError {
-    ServiceError::NotFound(format!(
-        "{address} is not stored, and no source covers it; `whyred explain URL` explains it, and `whyred ingest URL` stores it"
-    ))
+    ServiceError::NotFound(format!("{address} is not stored, and no source covers it; {}", advice::FETCH_ADDRESS))
 }

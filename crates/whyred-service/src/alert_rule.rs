@@ -4,6 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 use whyred_model::time;
 use whyred_store::{Alert, SavedQuery};
 
+/// The start of the key of an alert's state. The name of its saved query follows, in lower case.
+pub const ALERT_STATE_PREFIX: &str = "alert/";
+
 const MAX_PERIOD: SignedDuration = SignedDuration::from_hours(90 * 24);
 
 /// The threshold and the parsed periods that decide when an alert fires.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_ingester::BufferedLog;
 use whyred_ingester::pull::Address;
-use whyred_model::{Job, JobId, RunId};
+use whyred_model::{Job, JobId, RunId, advice};
 use whyred_query::Expr;
 use whyred_store::{JobNo, JobQuery, LogReader, SavedQuery, Snapshot, StoreError, with_history};
 use whyred_triage::{
@@ -209,7 +209,7 @@ impl Service {
         };
         let mut explanation = match explain_with(&|no| LogReader::open(snapshot, no)) {
             Err(error @ StoreError::Damaged(_)) => {
-                warnings.push(format!("{error}, so this rests on the stored excerpts alone; run `whyred check`"));
+                warnings.push(format!("{error}, so this rests on the stored excerpts alone; {}", advice::CHECK));
                 explain_with(&|_| Ok(LogReader::default()))?
             }
             other => other?,
@@ -246,7 +246,7 @@ impl Service {
     pub fn outdated_rules_warning(&self, snapshot: &Snapshot<'_>) -> Result<Option<String>> {
         let jobs = snapshot.count(&JobQuery::diagnosed_by_other_rules(self.rules.digest()))?;
         Ok((jobs > 0).then(|| {
-            format!("the rules have changed since they explained {}; run `whyred reindex`", count(jobs, "job"))
+            format!("the rules have changed since they explained {}; {}", count(jobs, "job"), advice::REINDEX)
         }))
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use roaring::MultiOps;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use whyred_model::{Class, ExcerptLine, JobId, JobSummary, Signature};
+use whyred_model::{Class, ExcerptLine, JobId, JobSummary, Signature, advice};
 use whyred_query::{Expr, Field, LOWERCASE_REPO_COLUMN};
 use whyred_store::{Aggregation, Bucket, BucketKey, JobQuery, JobRow, JobSet, Number, Order, Snapshot, with_history};
 use whyred_triage::{Attribution, Episode, Verdict};
@@ -15,10 +15,11 @@ use whyred_triage::{Attribution, Episode, Verdict};
 use crate::diagnosed_snapshot::undiagnosed_warning;
 use crate::error::{Result, ServiceError};
 use crate::failure_cost::Costs;
+use crate::failure_verdicts::VerdictCount;
 use crate::fields::ValueCount;
 use crate::reply_query::ReplyQuery;
 use crate::signatures::Successors;
-use crate::{SearchRequest, Service};
+use crate::{SearchReply, SearchRequest, Service};
 
 const DEFAULT_LIMIT: usize = 20;
 pub(crate) const MAX_LIMIT: usize = 10_000;
@@ -87,6 +88,7 @@ pub struct RankedFailure {
     /// The number of its own and of the cancelled jobs whose duration is not known, and so not in `minutes`.
     #[serde(default)]
     pub untimed_jobs: u64,
+    /// When the first and the last of the counted jobs started. A query's filters narrow these too.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub first_seen: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -97,6 +99,9 @@ pub struct RankedFailure {
     /// The newest of its jobs, which gives the title and the verdict.
     pub latest: JobId,
     pub verdict: Verdict,
+    /// For each excuse that any of its jobs has, the number of those that have it.
+    #[serde(default)]
+    pub excuses: Vec<VerdictCount>,
 }
 
 /// One failure, with its excerpt and its jobs.
@@ -127,15 +132,8 @@ impl Service {
 
     /// Ranks the failures in a diagnosed snapshot. Also returns all jobs that match the query.
     pub fn failures_in(&self, snapshot: &Snapshot<'_>, request: &FailuresRequest) -> Result<(FailuresReply, JobSet)> {
-        let search = SearchRequest { q: request.q.clone(), limit: Some(0), ..SearchRequest::default() };
-        let (reply, matched) = self.search_in(snapshot, &search)?;
+        let (reply, matched) = self.jobs_to_count(snapshot, &request.q)?;
         let stages = &reply.query.typed().stages;
-        if !stages.before_limit().is_empty() {
-            return Err(ServiceError::Invalid(
-                "failures take no stage but `| limit`; rank them by runs, jobs or minutes with `sort`, and use search for the rest"
-                    .to_owned(),
-            ));
-        }
         let failed = snapshot.narrowed(&matched, JobQuery::has(Field::Signature.column()))?;
         let mut groups = by_signature(snapshot, &failed)?;
         let total = groups.len() as u64;
@@ -174,35 +172,54 @@ impl Service {
         let snapshot = &self.diagnosed_snapshot()?;
         let mut warnings = self.source_warnings(&Expr::and([]))?;
         let jobs = self.jobs_of_failure(snapshot, signature, &mut warnings)?;
+        warnings.extend(undiagnosed_warning(snapshot));
+        self.failure_of(snapshot, &jobs, warnings)?.ok_or_else(|| {
+            let why = format!("no job has the signature `{signature}`; the list of failures has those that there are");
+            crate::ids::missing(snapshot, why)
+        })
+    }
+
+    /// Runs the query of a request for failures, and returns its reply without hits and all of its jobs.
+    pub fn jobs_to_count(&self, snapshot: &Snapshot<'_>, query: &str) -> Result<(SearchReply, JobSet)> {
+        let search = SearchRequest { q: query.to_owned(), limit: Some(0), ..SearchRequest::default() };
+        let (reply, matched) = self.search_in(snapshot, &search)?;
+        if !reply.query.typed().stages.before_limit().is_empty() {
+            let why = format!("failures take no stage but `| limit`; {}", advice::RANK_FAILURES);
+            return Err(ServiceError::Invalid(why));
+        }
+        Ok((reply, matched))
+    }
+
+    /// Describes a failure by some of its jobs, or returns None if there are none. The details add to `warnings`.
+    pub fn failure_of(
+        &self,
+        snapshot: &Snapshot<'_>,
+        jobs: &JobSet,
+        mut warnings: Vec<String>,
+    ) -> Result<Option<FailureDetail>> {
         let listed = snapshot.first(&jobs.query(), Order::NewestFirst, MAX_JOBS_LISTED)?;
         snapshot.preload(&listed.iter().map(|row| row.no).collect())?;
         let newest = listed.iter().map(|row| snapshot.job(row.no));
         let newest = newest.collect::<whyred_store::Result<Vec<_>>>()?;
-        let diagnosis = newest.first().and_then(|job| job.diagnosis.as_ref());
-        let missing = || {
-            crate::ids::missing(
-                snapshot,
-                format!("no job has the signature `{signature}`; the list of failures has those that there are"),
-            )
+        let groups = by_signature(snapshot, jobs)?;
+        let costs = Costs::of(snapshot, jobs, &groups, self.deadline())?;
+        let failure = self.describe(snapshot, jobs, &groups, &costs, &mut warnings)?.pop();
+        let Some((failure, diagnosis)) = failure.zip(newest.first().and_then(|job| job.diagnosis.as_ref())) else {
+            return Ok(None);
         };
-        warnings.extend(undiagnosed_warning(snapshot));
-        let groups = by_signature(snapshot, &jobs)?;
-        let costs = Costs::of(snapshot, &jobs, &groups, self.deadline())?;
-        let excerpt = diagnosis.ok_or_else(missing)?.excerpt.clone();
-        let failure = self.describe(snapshot, &jobs, &groups, &costs, &mut warnings)?.pop().ok_or_else(missing)?;
-        Ok(FailureDetail {
-            excerpt,
+        Ok(Some(FailureDetail {
+            excerpt: diagnosis.excerpt.clone(),
             attribution: with_history(snapshot, |history| history.attribute(&newest[0]))?.unwrap_or_default(),
-            episodes: episodes(snapshot, &jobs, &failure)?,
+            episodes: episodes(snapshot, &failure)?,
             failure,
             jobs: newest.iter().map(|job| job.summary.clone()).collect(),
             warnings,
-        })
+        }))
     }
 
     /// Returns the jobs that have this signature. If new rules have replaced it, returns the jobs of its largest
     /// successor.
-    fn jobs_of_failure(&self, snapshot: &Snapshot<'_>, text: &str, warnings: &mut Vec<String>) -> Result<JobSet> {
+    pub fn jobs_of_failure(&self, snapshot: &Snapshot<'_>, text: &str, warnings: &mut Vec<String>) -> Result<JobSet> {
         let Ok(signature) = text.parse::<Signature>() else { return Ok(JobSet::default()) };
         let successors = Successors::load(self, snapshot, &[signature].into())?;
         let mut parts = Vec::new();
@@ -257,6 +274,7 @@ impl Service {
         whyred_store::preload_history(snapshot, latest_jobs.iter().map(|job| &**job))?;
         let verdicts: Vec<Option<Verdict>> =
             with_history(snapshot, |history| latest_jobs.iter().map(|job| history.verdict(job, &issues)).collect())?;
+        let mut excuses = self.excuses_by_signature(snapshot, jobs, warnings)?;
         let mut failures = Vec::new();
         for ((group, job), verdict) in groups.into_iter().zip(latest_jobs).zip(verdicts) {
             let Some(diagnosis) = &job.diagnosis else { continue };
@@ -279,19 +297,21 @@ impl Service {
                 matrix: commonest(&matrix_values, group),
                 latest: job.summary.id,
                 verdict: verdict.unwrap_or_default(),
+                excuses: excuses.remove(&signature.to_string()).unwrap_or_default(),
             });
         }
         Ok(failures)
     }
 }
 
-/// Returns the course of a failure, which has these jobs, in each of its commonest repositories.
-fn episodes(snapshot: &Snapshot<'_>, jobs: &JobSet, failure: &RankedFailure) -> Result<Vec<Episode>> {
+/// Returns the whole course of a failure in each of its commonest repositories.
+fn episodes(snapshot: &Snapshot<'_>, failure: &RankedFailure) -> Result<Vec<Episode>> {
     let mut episodes = Vec::new();
     let repos: BTreeSet<String> =
         failure.repos.iter().filter(|_| !failure.generic).map(|repo| repo.value.to_lowercase()).collect();
     for repo in repos {
-        let in_repo = jobs.query().and(JobQuery::is(LOWERCASE_REPO_COLUMN, repo));
+        let in_repo =
+            JobQuery::is(Field::Signature.column(), failure.signature).and(JobQuery::is(LOWERCASE_REPO_COLUMN, repo));
         if let Some(last) = snapshot.first(&in_repo, Order::NewestFirst, 1)?.pop() {
             let last = snapshot.job(last.no)?;
             episodes.push(with_history(snapshot, |history| history.episode(&last))?);

@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use whyred_ingester::SourceStatus;
+use whyred_model::advice;
 use whyred_query::{Expr, Field, Filter, LOWERCASE_REPO_COLUMN};
 use whyred_store::{JobQuery, ValueTest};
 
@@ -36,7 +37,7 @@ impl Service {
                 Some(("watch" | "shipper", _)) => format!("the source {}", source.name),
                 _ => continue,
             };
-            let advice = if self.repos.is_limited() { "" } else { "; see `whyred status`" };
+            let advice = if self.repos.is_limited() { String::new() } else { format!("; {}", advice::SEE_STATUS) };
             warnings.push(format!("{subject} {delay}{advice}"));
         }
         Ok(warnings)

@@ -1,11 +1,12 @@
 //! Suggests what nearly matched when a query finds nothing.
 
 use jiff::Timestamp;
+use whyred_model::advice;
 use whyred_query::{Expr, Field, Filter, JobOrder, PLACEHOLDER, Pattern, Query, Scope, TOLERATED, Term, mask};
 use whyred_store::{Deadline, JobQuery, Number, Order, Result, Snapshot};
 
 use crate::fields::{jobs_with_suggested, values_to_suggest};
-use crate::syntax_hints;
+use crate::{paste_hints, syntax_hints};
 
 /// A query with more parts than this is pasted text, and taking it apart helps nobody.
 pub(crate) const MAX_PARTS: usize = 12;
@@ -34,7 +35,7 @@ pub(crate) fn near_misses(
         if snapshot.undiagnosed().is_some() {
             return Ok(Vec::new());
         }
-        return Ok(vec!["the store is empty; add logs with `whyred ingest PATH`".to_owned()]);
+        return Ok(vec![format!("the store is empty; {}", advice::ADD_LOGS)]);
     }
     let hinter = Hinter { snapshot, now, deadline };
     let mut hints = Vec::new();
@@ -57,9 +58,11 @@ pub(crate) fn near_misses(
     }
     hints.extend(hinter.similar_lines(text, filter)?);
     let in_any_order = hinter.words_in_any_order(filter)?;
-    if hints.is_empty() && filter.conjuncts().len() <= MAX_PARTS {
+    let ruling_lines = paste_hints::ruling_lines(snapshot, text, now, deadline)?;
+    if hints.is_empty() && ruling_lines.is_empty() && filter.conjuncts().len() <= MAX_PARTS {
         hints.extend(hinter.looser_queries(filter.conjuncts(), in_any_order.is_none())?);
     }
+    hints.splice(..0, ruling_lines);
     hints.extend(in_any_order);
     // A count that was cut short would give a false hint.
     Ok(if deadline.has_passed() { Vec::new() } else { hints })
@@ -78,8 +81,7 @@ pub(crate) fn negated_paste(
         return Ok(None);
     }
     let count = whyred_store::count(snapshot, &Query::literal(text).filter, now, deadline)?;
-    Ok((count > 0)
-        .then(|| format!("this was read as a negation; as literal text (--literal) it finds {}", jobs(count))))
+    Ok((count > 0).then(|| format!("this was read as a negation; {} it finds {}", advice::AS_LITERAL, jobs(count))))
 }
 
 impl Hinter<'_> {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use roaring::RoaringBitmap;
-use whyred_model::{JobId, JobSummary, RunId};
-use whyred_query::Field;
+use whyred_model::{Job, JobId, JobSummary, RunId};
+use whyred_query::{Field, LOWERCASE_REPO_COLUMN};
 use whyred_store::{JobNo, JobQuery, Snapshot};
 
 use crate::diagnosed_snapshot::undiagnosed_warning;
@@ -45,7 +45,7 @@ pub(crate) fn find_run(snapshot: &Snapshot<'_>, id: &str) -> Result<RunId> {
     }
     let listed = runs.iter().take(MAX_RUNS_LISTED).map(|(name, (_, run_id))| format!("{run_id} ({name})"));
     match runs.values().collect::<Vec<_>>()[..] {
-        [] => Err(missing(snapshot, format!("there is no run `{id}`; use the `run_id` of a search hit"))),
+        [] => Err(missing(snapshot, format!("there is no run `{id}`; use the id that a search shows"))),
         [&(_, run_id)] => Ok(run_id),
         _ => Err(ServiceError::Invalid(format!(
             "{} runs go by `{id}`; use the id of one, such as {}",
@@ -104,4 +104,22 @@ pub fn with_unretried_failures(snapshot: &Snapshot<'_>, mut jobs: RoaringBitmap)
         |job: &JobSummary| job.attempt < own.summary.attempt && job.counts_in_attempt(own.summary.attempt, run());
     jobs.extend(earlier.iter().filter(|(_, job)| stands(&job.summary)).map(|(no, _)| *no));
     Ok(jobs)
+}
+
+/// Returns the latest stored run of each attempt of a job's run, by the attempt's number.
+pub fn attempts_of_run(snapshot: &Snapshot<'_>, job: &Job) -> Result<BTreeMap<u32, RunId>> {
+    let JobSummary { repo, workflow, run, .. } = &job.summary;
+    let same_run = match (&job.provider_run_id, run) {
+        (Some(id), _) => JobQuery::is(Field::Run.alias_column(), id),
+        (None, Some(number)) => JobQuery::is(Field::Run.column(), number)
+            .and(JobQuery::in_bucket(Field::Workflow.column(), workflow.as_deref())),
+        (None, None) => return Ok(BTreeMap::new()),
+    };
+    let same_repo = JobQuery::in_bucket(LOWERCASE_REPO_COLUMN, repo.as_deref().map(str::to_lowercase).as_deref());
+    let jobs = snapshot.find(&same_run.and(same_repo))?;
+    let rows = snapshot.rows(&jobs)?;
+    let attempt = |(number, members): (String, RoaringBitmap)| {
+        Some((number.parse().ok()?, rows.of(&members).min_by_key(|row| row.rank())?.run_id))
+    };
+    Ok(snapshot.values_among(&Field::Attempt, &jobs)?.into_iter().filter_map(attempt).collect())
 }

@@ -48,9 +48,10 @@ pub fn test_of_job(name: &str, job: &JobSummary) -> String {
     test(name, &Expr::and(in_repo(job.repo.as_deref())).to_string())
 }
 
-/// Returns the filter for the jobs of exactly this repository.
+/// Returns the filter for the jobs of this repository in any letter case, or for those that name none.
 pub fn in_repo(repo: Option<&str>) -> Option<Expr> {
-    Filter::equal_to(&Field::Repo, repo?).map(Expr::Filter)
+    let filter = Expr::Filter(Filter::equal_to(&Field::Repo, repo.unwrap_or("*"))?);
+    Some(if repo.is_some() { filter } else { Expr::Not(Box::new(filter)) })
 }
 
 /// Links to the page of a test, for the jobs that match a query.

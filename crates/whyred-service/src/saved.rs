@@ -63,9 +63,18 @@ impl Service {
 
     /// Validates and stores several queries in one commit, or none of them. They may refer to each other in any order.
     pub fn import_saved(&self, list: SavedList) -> Result<SavedList<SavedReply>> {
-        let mut queries = list.saved;
         let _editing = self.editing.lock();
-        let mut library = SavedQueryLibrary::load(self)?;
+        let saved = self.store_saved(list.saved, SavedQueryLibrary::load(self)?, Write::default())?;
+        Ok(SavedList { saved })
+    }
+
+    /// Validates queries against `library`, and commits them together with `write`. The caller holds the editing lock.
+    pub(crate) fn store_saved(
+        &self,
+        mut queries: Vec<SavedQuery>,
+        mut library: SavedQueryLibrary,
+        mut write: Write,
+    ) -> Result<Vec<SavedReply>> {
         let mut reading_warnings = Vec::new();
         for saved in &mut queries {
             let earlier = library.0.get(&saved.name.to_ascii_lowercase());
@@ -122,8 +131,9 @@ impl Service {
                 reply.warnings.push(NAMES_NO_FAULT.to_owned());
             }
         }
-        self.store.commit(Write { saved: queries, ..Write::default() })?;
-        Ok(SavedList { saved: replies })
+        write.saved.extend(queries);
+        self.store.commit(write)?;
+        Ok(replies)
     }
 
     /// Returns a warning if a known issue matches too many passing jobs to be a sign of failure.
@@ -144,7 +154,11 @@ impl Service {
     /// Removes a saved query. It fails if another saved query uses this one.
     pub fn remove_saved(&self, name: &str) -> Result<()> {
         let _editing = self.editing.lock();
-        let library = SavedQueryLibrary::load(self)?;
+        self.remove_from(&SavedQueryLibrary::load(self)?, name)
+    }
+
+    /// Does what [`Self::remove_saved`] does, for a caller who holds the editing lock.
+    pub(crate) fn remove_from(&self, library: &SavedQueryLibrary, name: &str) -> Result<()> {
         library.get(name).map_err(ServiceError::NotFound)?;
         let is_it = |leaf: &&Expr| matches!(leaf, Expr::Saved(used) if used.eq_ignore_ascii_case(name));
         let uses_it = |saved: &&SavedQuery| {

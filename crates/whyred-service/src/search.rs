@@ -5,6 +5,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+use whyred_model::advice;
 use whyred_query::{Expr, Field, Parsed, Pattern, Query, RowKind, Term, misspelt_stage, without_gh_columns};
 use whyred_store::{Deadline, Found, Group, Hit, JobSet, PageEnd, ResultRow, Search, Snapshot};
 
@@ -335,6 +336,6 @@ impl Cursor {
 
     fn decode(text: &str) -> Result<Self> {
         let cursor = BASE64_URL_SAFE_NO_PAD.decode(text).ok().and_then(|json| serde_json::from_slice(&json).ok());
-        cursor.ok_or_else(|| ServiceError::Invalid("cursor: pass the `next` of the page before, unchanged".to_owned()))
+        cursor.ok_or_else(|| ServiceError::Invalid(advice::PASS_CURSOR.to_string()))
     }
 }

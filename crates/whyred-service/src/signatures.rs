@@ -13,10 +13,10 @@ use crate::error::Result;
 /// For each signature that has changed, the other signatures that its failure has now.
 pub(crate) struct Successors(BTreeMap<Signature, BTreeSet<Signature>>);
 
-/// Returns the complete signatures that a query names.
+/// Returns the complete signatures that a query names. `signature:=` means that signature alone, so it is left out.
 pub(crate) fn named_in(query: &Expr) -> BTreeSet<Signature> {
     let named = |leaf: &Expr| match leaf {
-        Expr::Filter(filter) if *filter.field() == Field::Signature => {
+        Expr::Filter(filter) if *filter.field() == Field::Signature && !filter.is_verbatim() => {
             filter.values().iter().filter_map(|value| value.parse().ok()).collect()
         }
         Expr::Known(queries) => queries.iter().flat_map(named_in).collect(),

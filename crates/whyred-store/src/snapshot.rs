@@ -60,7 +60,7 @@ impl Undiagnosed {
         }
         let advice = match &self.cause {
             None => "try again shortly".to_owned(),
-            Some(damage @ StoreError::Damaged(_)) => format!("{damage}; run `whyred check`"),
+            Some(damage @ StoreError::Damaged(_)) => format!("{damage}; {}", whyred_model::advice::CHECK),
             Some(cause) => cause.to_string(),
         };
         let jobs = whyred_triage::count(self.overdue.len(), "job");

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use whyred_model::{Conclusion, Job, JobId, Signature, VerdictKind};
+use whyred_model::{Job, JobId, Signature, VerdictKind};
 
 use crate::evidence::Evidence;
 use crate::history::{History, Outline, Timeline};
@@ -27,9 +27,12 @@ pub struct Verdict {
     pub first_seen: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub last_seen: Option<Timestamp>,
-    /// The job's last pass on this branch before it failed.
+    /// True if one of those two times is only when its job was stored.
+    #[serde(default)]
+    pub seen_undated: bool,
+    /// The job's pass on the newest commit of this branch that has one, up to the job's own commit.
     pub last_green: Option<Commit>,
-    /// The job's first failure after that pass.
+    /// The job's first failure on a newer commit, or on that commit after the pass.
     pub first_red: Option<Commit>,
 }
 
@@ -40,6 +43,9 @@ pub struct Commit {
     pub job: JobId,
     #[schema(value_type = String, format = DateTime)]
     pub created: Timestamp,
+    /// True if `created` is only the time at which the job was stored.
+    #[serde(default)]
+    pub undated: bool,
     /// How the job failed there; null if it passed, or its failure was generic.
     pub signature: Option<Signature>,
 }
@@ -109,10 +115,11 @@ impl History<'_> {
             kind: evidence.first().map(|evidence| evidence.kind).unwrap_or_default(),
             evidence,
             partial_matches,
-            first_seen: first_seen.map(|seen| seen.created_at()),
-            last_seen: last_seen.map(|seen| seen.created_at()),
-            last_green: last_green.flatten(),
-            first_red,
+            first_seen: first_seen.as_ref().map(|seen| seen.created_at()),
+            last_seen: last_seen.as_ref().map(|seen| seen.created_at()),
+            seen_undated: [&first_seen, &last_seen].into_iter().flatten().any(|seen| seen.undated),
+            last_green: last_green.flatten().as_deref().map(Commit::of),
+            first_red: first_red.as_deref().map(Commit::of),
         })
     }
 
@@ -136,20 +143,6 @@ impl History<'_> {
             not_covered: comparison.not_covered.clone(),
             ..Evidence::default()
         })
-    }
-
-    /// Returns the last pass on the job's branch, if there is one, and the first failure since.
-    fn red_streak(&self, job: &Outline) -> Option<(Option<Commit>, Commit)> {
-        job.repo.as_ref().and(job.name.as_ref())?;
-        let mut first_red = Commit::of(job);
-        for earlier in self.other_runs(job, self.before(Timeline::Branch, job)) {
-            if earlier.conclusion == Conclusion::Success {
-                return Some((Some(Commit::of(&earlier)), first_red));
-            }
-            first_red = Commit::of(&earlier);
-        }
-        // A sample may end in the middle of the failures.
-        (!self.is_sample).then_some((None, first_red))
     }
 
     /// Says in words how `proof` shows that a verdict holds.
@@ -202,17 +195,25 @@ impl History<'_> {
 
 impl Commit {
     pub(crate) fn of(job: &Outline) -> Self {
-        Self { sha: job.sha.clone(), job: job.id, created: job.created_at(), signature: job.signature }
+        Self {
+            sha: job.sha.clone(),
+            job: job.id,
+            created: job.created_at(),
+            undated: job.undated,
+            signature: job.signature,
+        }
     }
 }
 
 /// Says which run of a job `proof` is, for someone who looks at `job`.
 fn when(job: &Outline, proof: &Outline) -> String {
     let day = proof.created_at().strftime("%Y-%m-%d");
+    let date = if proof.undated { format!("added on {day}") } else { format!("on {day}") };
     match (&proof.run, proof.attempt.unwrap_or(1)) {
-        (None, _) => format!("on {day}"),
-        (Some(run), 1) if proof.run != job.run => format!("in run {run} on {day}"),
-        (Some(run), attempt) => format!("in attempt {attempt} of run {run} on {day}"),
+        (None, _) if proof.undated => format!("in a log {date}"),
+        (None, _) => date,
+        (Some(run), 1) if proof.run != job.run => format!("in run {run} {date}"),
+        (Some(run), attempt) => format!("in attempt {attempt} of run {run} {date}"),
     }
 }
 

@@ -1,69 +1,76 @@
-// Scrolls a log virtually: it draws only the visible rows, fetches lines as they come near, and skips folded steps.
+// Scrolls a log virtually: only the rows near the screen are in the page, between two paddings that stand for the rest.
+//
+// Wrapped rows differ in height, so the paddings are estimates. Each drawing therefore keeps one row where it is.
 
-import { element, one } from "./dom.js";
+import { one } from "./dom.js";
+import { Layout } from "./log_layout.js";
 
 /**
- * A step, or lines that belong to none. `row` is where it starts on the screen.
- * @typedef {{ first: number, last: number, header: HTMLElement | null, isOpen: boolean, row: number }} Part
+ * A row's position, and its distance from the top of the screen in pixels.
+ * @typedef {{ row: number, y: number }} Anchor
  */
 
+/** The height of a row that does not wrap, as the style sheet sets it. */
 const ROW_HEIGHT = 20;
-/** No browser lays out a much taller element. For a longer log, the scroll position is scaled. */
-const MAX_HEIGHT = 15_000_000;
-const SPARE_ROWS = 40;
-const PAGE_LINES = 250;
-const MAX_KEPT_LINES = 20_000;
-const RETRY_MS = 2000;
+/** No browser lays out a much taller element, so the rows of a longer log count for less in the paddings. */
+const MAX_HEIGHT = 8_000_000;
+const SPARE_ROWS = 30;
+/** The most rows that stay in the page because the mouse has marked text in them. */
+const MAX_HELD_ROWS = 3000;
+const SETTLE_MS = 150;
 
-export class Screen {
-  total = 0;
-  isRunning = false;
-  /** @type {[number, number] | null} */
+/**
+ * Returns the number of the line whose row holds a node.
+ * @param {EventTarget | null | undefined} node
+ */
+export function lineAt(node) {
+  const inner = node instanceof Element ? node : node instanceof Node ? node.parentElement : null;
+  const row = inner?.closest(".row");
+  return row instanceof HTMLElement ? Number(row.dataset.line ?? row.dataset.pending) : undefined;
+}
+
+/**
+ * Sends these events: `draw` after each drawing, `move` when its reader scrolls, `settle` when that has stopped, and
+ * `overflow` when marked text is about to leave the page.
+ */
+export class Screen extends EventTarget {
+  layout = new Layout();
+  /** The first and the last selected line. @type {[number, number] | null} */
   selection = null;
-  /** The callback that runs after each drawing. */
-  onDraw = () => {};
-  #find;
-  #rowCount = 0;
-  /** @type {Part[]} */
-  #parts = [];
-  /** @type {Map<number, HTMLElement>} */
-  #lines = new Map();
-  /** The pages of lines that are being fetched. @type {Set<number>} */
-  #asked = new Set();
+  #lines;
+  #canvas;
+  /** The position of the first row that is in the page. */
+  #firstRow = 0;
+  /** The scroll position after the last drawing. Any other comes from the reader. */
+  #scrollTop = 0;
+  /** Says what to keep in place while rows load or wrap, until the reader scrolls. @type {(() => Anchor) | null} */
+  #pinned = () => ({ row: 0, y: 0 });
+  #settling = 0;
 
   /**
    * @param {HTMLElement} viewer
-   * @param {string} find what the server highlights
+   * @param {import("./log_lines.js").LogLines} lines
    */
-  constructor(viewer, find) {
-    this.path = viewer.dataset.path;
+  constructor(viewer, lines) {
+    super();
     this.element = one(viewer, ".screen", HTMLElement);
-    this.canvas = one(viewer, ".canvas", HTMLElement);
     this.rows = one(viewer, ".rows", HTMLElement);
-    this.#find = find;
-    let next = 1;
-    for (const header of one(viewer, "template", HTMLTemplateElement).content.querySelectorAll("button")) {
-      const [first, last] = [Number(header.dataset.first), Number(header.dataset.last)];
-      const part = { first, last, header, isOpen: header.matches(".red"), row: 0 };
-      header.addEventListener("click", () => this.fold([part], !part.isOpen));
-      this.#parts.push({ first: next, last: first - 1, header: null, isOpen: true, row: 0 }, part);
-      next = last + 1;
-    }
-    this.#parts.push({ first: next, last: Infinity, header: null, isOpen: true, row: 0 });
-    this.#keep(this.rows);
+    this.#canvas = one(viewer, ".canvas", HTMLElement);
+    this.#lines = lines;
+    this.layout.update(lines.steps, lines.total, lines.isRunning);
     this.element.addEventListener("scroll", () => this.draw(), { passive: true });
+    this.rows.addEventListener("click", (event) => {
+      const step = this.layout.steps.find(
+        ({ header }) => event.target instanceof Node && header?.contains(event.target),
+      );
+      if (step) this.fold([step], !step.isOpen);
+    });
     new ResizeObserver(() => this.draw()).observe(this.element);
   }
 
-  get steps() {
-    return this.#parts.filter((part) => part.header);
-  }
-
-  /** Returns the part and the line at the top of the screen. */
-  get top() {
-    const row = Math.min(Math.ceil(this.#offset / ROW_HEIGHT), this.#rowCount - 1);
-    const part = this.#partAt(row);
-    return { part, line: Math.max(part.first, part.first + row - part.row - (part.header ? 1 : 0)) };
+  /** Returns the line at the top of the screen. */
+  get topLine() {
+    return this.layout.spotAt(this.#measure().row).line;
   }
 
   get isAtEnd() {
@@ -71,27 +78,24 @@ export class Screen {
   }
 
   /** @param {number} line */
-  text(line) {
-    return this.#lines.get(line)?.querySelector("samp")?.textContent ?? "";
+  isInSight(line) {
+    const top = this.rows.querySelector(`[data-line="${line}"]`)?.getBoundingClientRect().top ?? -Infinity;
+    const y = top - this.element.getBoundingClientRect().top;
+    return y > -1 && y + ROW_HEIGHT < this.element.clientHeight + 1;
   }
 
-  /** @param {string} find */
-  highlight(find) {
-    this.#find = find;
-    this.#lines = new Map();
-    this.#asked = new Set();
-    this.draw();
+  /** Takes over what has changed in the log's lines and steps. */
+  update() {
+    this.keepPlace(() => this.layout.update(this.#lines.steps, this.#lines.total, this.#lines.isRunning));
   }
 
   /**
-   * @param {Part[]} parts
+   * @param {import("./log_layout.js").Part[]} parts
    * @param {boolean} isOpen
    */
   fold(parts, isOpen) {
-    const offset = this.#offset;
-    for (const part of parts) part.isOpen = isOpen;
-    this.#layOut();
-    this.#scrollTo(offset);
+    this.#pinned = null;
+    this.keepPlace(() => this.layout.fold(parts, isOpen));
   }
 
   /**
@@ -100,44 +104,136 @@ export class Screen {
    * @param {number} [place] where to put it, from 0 at the top to 1 at the bottom; else as near as it was
    */
   reveal(line, place) {
-    const part = this.#parts.find(({ first, last }) => first <= line && line <= last);
-    if (!part) return this.draw();
-    this.fold([part], true);
-    const top = (part.row + (part.header ? 1 : 0) + line - part.first) * ROW_HEIGHT;
-    const room = this.element.clientHeight - ROW_HEIGHT;
-    if (top >= this.#offset && top <= this.#offset + room) return;
-    this.#scrollTo(top - room * (place ?? (top < this.#offset ? 0 : 1)));
+    this.fold([this.layout.partOf(line)], true);
+    if (this.isInSight(line)) return;
+    this.pin(line, place ?? (line <= this.topLine ? 0 : 1));
   }
 
   /**
-   * Unfolds every step that has one of these lines.
-   * @param {[number, number]} range
+   * Unfolds a line's step, and holds the line at this place on the screen until the reader scrolls.
+   * @param {number} line
+   * @param {number} place
    */
-  unfold([from, to]) {
-    this.fold(
-      this.steps.filter(({ first, last }) => first <= to && from <= last),
-      true,
-    );
+  pin(line, place) {
+    this.layout.fold([this.layout.partOf(line)], true);
+    this.#pinTo(() => ({ row: this.layout.rowOf({ line }), y: place * (this.element.clientHeight - ROW_HEIGHT) }));
   }
 
-  /** @param {number} line */
-  isInSight(line) {
-    const box = this.rows.querySelector(`[data-line="${line}"]`)?.getBoundingClientRect();
-    const { top, bottom } = this.element.getBoundingClientRect();
-    return box !== undefined && box.bottom > top && box.top < bottom;
+  /** @param {"start" | "end"} edge */
+  pinToEdge(edge) {
+    this.#pinTo(() => ({
+      row: edge === "start" ? 0 : this.layout.rowCount - 1,
+      y: edge === "start" ? 0 : -MAX_HEIGHT,
+    }));
   }
 
-  /** Fetches the new lines of a running job. The log's last line may have grown. */
-  async grow() {
-    const last = Math.max(1, this.total);
-    await this.#fetch(last, last + PAGE_LINES);
+  /**
+   * Makes a change that moves rows or alters their heights, and keeps the top line where it is.
+   * @param {() => void} change
+   */
+  keepPlace(change) {
+    this.#noticeScrolling();
+    const { row, y } = this.#measure();
+    const spot = this.layout.spotAt(row);
+    change();
+    this.#place(this.#pinned?.() ?? { row: this.layout.rowOf(spot), y: Math.max(y, -this.#heightOf(row) + 1) });
   }
 
   draw() {
-    const first = Math.max(0, Math.floor(this.#offset / ROW_HEIGHT) - SPARE_ROWS);
-    const end = Math.min(this.#rowCount, first + Math.ceil(this.element.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);
-    const wanted = Array.from({ length: Math.max(0, end - first) }, (_, index) => this.#row(first + index));
-    // Rows that stay are not touched, so that they keep the focus and the selected text.
+    this.#noticeScrolling();
+    this.#place(this.#pinned?.() ?? this.#measure());
+  }
+
+  /** @param {() => Anchor} anchor */
+  #pinTo(anchor) {
+    this.#pinned = anchor;
+    this.#place(anchor());
+  }
+
+  #noticeScrolling() {
+    if (Math.abs(this.element.scrollTop - this.#scrollTop) < 1) return;
+    this.#pinned = null;
+    this.dispatchEvent(new Event("move"));
+    // The last rows may be taller than their padding was, which would leave the end out of sight.
+    if (this.isAtEnd && !this.#isDrawnHere) this.#pinned = () => ({ row: this.layout.rowCount - 1, y: -MAX_HEIGHT });
+    clearTimeout(this.#settling);
+    this.#settling = setTimeout(() => {
+      this.#noticeScrolling();
+      this.#place(this.#pinned?.() ?? this.#measure(), true);
+      this.dispatchEvent(new Event("settle"));
+    }, SETTLE_MS);
+  }
+
+  /** Returns true if the screen shows some of the rows that are in the page. */
+  get #isDrawnHere() {
+    const [rows, screen] = [this.rows.getBoundingClientRect(), this.element.getBoundingClientRect()];
+    return rows.bottom > screen.top && rows.top < screen.bottom;
+  }
+
+  /** @param {number} row */
+  #heightOf(row) {
+    return this.rows.children[row - this.#firstRow]?.getBoundingClientRect().height || ROW_HEIGHT;
+  }
+
+  /**
+   * Returns the top row of the screen. After a jump into a padding, it goes by the position of the scroll bar.
+   * @returns {Anchor}
+   */
+  #measure() {
+    const { scrollTop, scrollHeight, clientHeight } = this.element;
+    const top = this.element.getBoundingClientRect().top;
+    const rows = this.#isDrawnHere ? [...this.rows.children] : [];
+    const position = rows.findIndex((row) => row.getBoundingClientRect().bottom > top);
+    const y = rows[position]?.getBoundingClientRect().top;
+    if (y !== undefined) return { row: this.#firstRow + position, y: y - top };
+    const share = scrollTop / Math.max(1, scrollHeight - clientHeight);
+    const exactRow = share * Math.max(0, this.layout.rowCount - clientHeight / ROW_HEIGHT);
+    return { row: Math.floor(exactRow), y: -Math.round((exactRow % 1) * ROW_HEIGHT) };
+  }
+
+  /**
+   * Draws the rows around an anchor, and puts its row where it says.
+   * @param {Anchor} anchor
+   * @param {boolean} [maySetScrollBar] false while the reader scrolls, which setting the position would interrupt
+   */
+  #place({ row, y }, maySetScrollBar = this.#pinned !== null) {
+    const { rowCount } = this.layout;
+    const { scrollTop, clientHeight } = this.element;
+    const reach = Math.ceil(clientHeight / ROW_HEIGHT) + SPARE_ROWS;
+    const wanted = [row - reach, row + reach, ...this.#heldRows(row)];
+    const [first, end] = [Math.max(0, Math.min(...wanted)), Math.min(rowCount, Math.max(...wanted) + 1)];
+    this.#showRows(first, end);
+    const rowTop = this.rows.children[row - first]?.getBoundingClientRect().top;
+    const above = rowTop === undefined ? 0 : rowTop - this.rows.getBoundingClientRect().top;
+    const rowHeight = Math.min(ROW_HEIGHT, MAX_HEIGHT / rowCount);
+    const unscrolled = Math.round(scrollTop + y - above);
+    const padding = maySetScrollBar || first === 0 || unscrolled < 0 ? Math.round(first * rowHeight) : unscrolled;
+    this.#canvas.style.padding = `${padding}px 0 ${Math.round((rowCount - end) * rowHeight)}px`;
+    if (Math.abs(this.element.scrollTop - (padding + above - y)) >= 1) this.element.scrollTop = padding + above - y;
+    this.#scrollTop = this.element.scrollTop;
+    this.dispatchEvent(new Event("draw"));
+  }
+
+  /**
+   * Returns the rows at both ends of the marked text, which a browser forgets once they leave the page.
+   * @param {number} drawnRow
+   */
+  #heldRows(drawnRow) {
+    const marked = getSelection();
+    const ends = marked && !marked.isCollapsed ? [lineAt(marked.anchorNode), lineAt(marked.focusNode)] : [];
+    const rows = ends.flatMap((line) => (line ? [this.layout.rowOf({ line })] : []));
+    if (rows.every((row) => Math.abs(row - drawnRow) <= MAX_HELD_ROWS)) return rows;
+    this.dispatchEvent(new Event("overflow"));
+    return [];
+  }
+
+  /**
+   * @param {number} first
+   * @param {number} end
+   */
+  #showRows(first, end) {
+    const wanted = Array.from({ length: Math.max(0, end - first) }, (_, offset) => this.#elementOf(first + offset));
+    // Rows that stay are not touched, so that they keep the focus and the marked text.
     const staying = new Set(wanted);
     for (const row of [...this.rows.children]) if (!staying.has(/** @type {HTMLElement} */ (row))) row.remove();
     let next = this.rows.firstElementChild;
@@ -145,93 +241,19 @@ export class Screen {
       if (row === next) next = row.nextElementSibling;
       else this.rows.insertBefore(row, next);
     }
-    this.rows.style.transform = `translateY(${Math.round(this.element.scrollTop + first * ROW_HEIGHT - this.#offset)}px)`;
-    this.onDraw();
-  }
-
-  /** Returns the distance from the top of the whole log to the screen, in pixels. */
-  get #offset() {
-    return this.element.scrollTop * this.#scale;
-  }
-
-  get #scale() {
-    const [whole, visible] = [this.#rowCount * ROW_HEIGHT, this.element.clientHeight];
-    return whole > MAX_HEIGHT ? (whole - visible) / (MAX_HEIGHT - visible) : 1;
-  }
-
-  /** @param {number} offset */
-  #scrollTo(offset) {
-    this.element.scrollTop = offset / this.#scale;
-    this.draw();
-  }
-
-  #layOut() {
-    this.#rowCount = 0;
-    for (const part of this.#parts) {
-      part.row = this.#rowCount;
-      const lines = Math.max(0, Math.min(part.last, this.total) - part.first + 1);
-      this.#rowCount += (part.header ? 1 : 0) + (part.isOpen ? lines : 0);
-      if (part.header) part.header.ariaExpanded = String(part.isOpen);
-    }
-    this.canvas.style.height = `${Math.min(this.#rowCount * ROW_HEIGHT, MAX_HEIGHT)}px`;
+    this.#firstRow = first;
   }
 
   /** @param {number} row */
-  #partAt(row) {
-    return /** @type {Part} */ (this.#parts.findLast((part) => part.row <= Math.max(0, row)));
-  }
-
-  /** @param {number} index */
-  #row(index) {
-    const part = this.#partAt(index);
-    if (part.header && index === part.row) return part.header;
-    const line = part.first + index - part.row - (part.header ? 1 : 0);
-    const row = this.#lines.get(line);
-    if (!row) this.#ask(Math.floor((line - 1) / PAGE_LINES));
-    row?.classList.toggle(
+  #elementOf(row) {
+    const { line, isHeader } = this.layout.spotAt(row);
+    const header = isHeader && this.layout.partOf(line).header;
+    if (header) return header;
+    const element = this.#lines.row(line);
+    element.classList.toggle(
       "selected",
       this.selection !== null && this.selection[0] <= line && line <= this.selection[1],
     );
-    return row ?? element("div", { className: "row" });
-  }
-
-  /** @param {number} page */
-  async #ask(page) {
-    const asked = this.#asked;
-    // While the scroll bar is dragged, most pages pass by before they could load. Each reply causes a redraw.
-    if (asked.has(page) || asked.size >= 4) return;
-    asked.add(page);
-    const hasCome = await this.#fetch(page * PAGE_LINES + 1, (page + 1) * PAGE_LINES);
-    if (!hasCome) await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
-    asked.delete(page);
-    this.draw();
-  }
-
-  /**
-   * @param {number} first
-   * @param {number} last
-   */
-  async #fetch(first, last) {
-    const find = this.#find;
-    const response = await fetch(
-      `${this.path}/lines?${new URLSearchParams({ lines: `${first}-${last}`, find })}`,
-    ).catch(() => null);
-    const html = response?.ok ? await response.text().catch(() => "") : "";
-    if (!html || find !== this.#find) return Boolean(html);
-    this.#keep(one(element("template", { innerHTML: html }).content, ".rows", HTMLElement));
-    return true;
-  }
-
-  /** @param {HTMLElement} rows */
-  #keep(rows) {
-    for (const row of rows.querySelectorAll("div")) {
-      const line = Number(row.dataset.line);
-      const isSame = this.#lines.get(line)?.innerHTML === row.innerHTML;
-      if (!isSame) this.#lines.set(line, row);
-    }
-    for (const line of this.#lines.keys()) if (this.#lines.size > MAX_KEPT_LINES) this.#lines.delete(line);
-    this.total = Number(rows.dataset.total);
-    this.isRunning = rows.dataset.running === "true";
-    this.#layOut();
+    return element;
   }
 }

@@ -4,9 +4,6 @@ import { element, one, onShortcut } from "./dom.js";
 
 /** @typedef {{ word: string, suggestions: { text: string, note: string }[], fault: [string, string, string] | null }} Completions */
 
-/** A longer address is refused by some proxies. */
-const MAX_URL_LENGTH = 6000;
-
 const form = one(document, "form.search", HTMLFormElement);
 const box = one(form, "textarea", HTMLTextAreaElement);
 const mirror = one(form, ".mirror", HTMLElement);
@@ -91,9 +88,8 @@ box.addEventListener("keydown", (event) => {
   else return ["Escape", "ArrowLeft", "ArrowRight", "Home", "End"].includes(event.key) ? close() : undefined;
   event.preventDefault();
 });
-form.addEventListener("submit", () => {
-  form.method = new URLSearchParams({ q: box.value }).toString().length > MAX_URL_LENGTH ? "post" : "get";
-});
+// A long paste takes little room until someone edits it, so that its results are in view.
+box.addEventListener("input", () => form.classList.add("edited"));
 
 function enter() {
   box.focus();
@@ -101,4 +97,4 @@ function enter() {
 }
 
 onShortcut("/", enter);
-if (matchMedia("(hover: hover)").matches && (box.ariaInvalid || !location.search)) enter();
+if (matchMedia("(hover: hover)").matches && (box.ariaInvalid || !(location.search || box.value))) enter();

@@ -5,8 +5,15 @@ use std::sync::LazyLock;
 const STYLE: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
+/// Builds the entry of a script from its file's name.
+macro_rules! script {
+    ($name:literal) => {
+        ($name, SCRIPT, include_str!(concat!("../assets/", $name)))
+    };
+}
+
 /// The name, media type and content of each asset.
-const ASSETS: [(&str, &str, &str); 7] = [
+const ASSETS: &[(&str, &str, &str)] = &[
     (
         "whyred.css",
         STYLE,
@@ -14,14 +21,25 @@ const ASSETS: [(&str, &str, &str); 7] = [
             include_str!("../assets/base.css"),
             include_str!("../assets/search.css"),
             include_str!("../assets/charts.css"),
+            include_str!("../assets/run.css"),
             include_str!("../assets/log.css"),
         ),
     ),
-    ("dom.js", SCRIPT, include_str!("../assets/dom.js")),
-    ("screen.js", SCRIPT, include_str!("../assets/screen.js")),
-    ("search.js", SCRIPT, include_str!("../assets/search.js")),
-    ("log.js", SCRIPT, include_str!("../assets/log.js")),
-    ("upload.js", SCRIPT, include_str!("../assets/upload.js")),
+    script!("clipboard.js"),
+    script!("dom.js"),
+    script!("folder.js"),
+    script!("log.js"),
+    script!("log_find.js"),
+    script!("log_layout.js"),
+    script!("log_lines.js"),
+    script!("log_selection.js"),
+    script!("long_links.js"),
+    script!("page.js"),
+    script!("request.js"),
+    script!("roving.js"),
+    script!("screen.js"),
+    script!("search.js"),
+    script!("upload.js"),
     ("icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
 ];
 
@@ -34,5 +52,5 @@ pub(crate) fn link(name: &str) -> String {
 
 /// Returns the media type and the content of the asset with this name.
 pub fn get(name: &str) -> Option<(&'static str, &'static str)> {
-    ASSETS.into_iter().find(|(known, ..)| *known == name).map(|(_, kind, content)| (kind, content))
+    ASSETS.iter().copied().find(|(known, ..)| *known == name).map(|(_, kind, content)| (kind, content))
 }

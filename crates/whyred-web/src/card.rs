@@ -1,10 +1,10 @@
 //! Renders one section of an explanation as a card, with its evidence and excerpts.
 
 use askama::Template;
-use whyred_model::{CauseKind, ExcerptLine, JobId, Source, VerdictKind};
+use whyred_model::{CauseKind, ExcerptLine, JobId, Source, VerdictKind, advice};
 use whyred_service::links;
 use whyred_service::wording::{Section, abridged, count, exit_code, gutter, shown_text};
-use whyred_triage::{Evidence, ExplainedJob, RunExplanation};
+use whyred_triage::{Evidence, ExplainedJob, Failure, RunExplanation};
 
 use crate::badges::Badges;
 use crate::changes::BlameNote;
@@ -17,6 +17,8 @@ const MAX_LINE_COLUMNS: usize = 600;
 #[derive(Template)]
 #[template(path = "card.html")]
 pub(crate) struct Card {
+    /// The element's id, by which the overview links to the card.
+    anchor: String,
     heading: Html,
     /// The failure's badges and the link to its page. A generic failure is confined to this run, and has no link.
     pub(crate) badges: Option<(Badges, Option<String>)>,
@@ -70,6 +72,7 @@ impl Card {
             Excerpt::new(Html::sentence(caption), *job, lines)
         };
         Self {
+            anchor: section.failure.map(anchor).unwrap_or_default(),
             heading: Html::sentence(&section.heading),
             badges: section.failure.map(|failure| {
                 (
@@ -80,7 +83,7 @@ impl Card {
             blame: section.failure.map(|failure| BlameNote::linked(&failure.attribution, failure.blamed_job)),
             changes: section.changes.iter().map(|(text, range)| (Html::sentence(text), web_link(*range))).collect(),
             evidence: section.evidence.iter().map(EvidenceItem::new).collect(),
-            facts: sentences(&section.facts),
+            facts: section.facts.iter().map(|fact| Html::sentence(&advice::for_browser(fact))).collect(),
             jobs: section.jobs.iter().map(|job| (JobEntry::new(&job.summary), exit_code(job, section))).collect(),
             size: count((section.jobs.len() + section.more_jobs) as u64, "job"),
             more_jobs: section.more_jobs,
@@ -93,6 +96,11 @@ impl Card {
             excerpts: section.excerpts.iter().map(excerpt).collect(),
         }
     }
+}
+
+/// Returns the id of a failure's card.
+pub(crate) fn anchor(failure: &Failure) -> String {
+    format!("failure-{}", failure.signature)
 }
 
 impl EvidenceItem {

@@ -3,7 +3,7 @@
 use askama::Template;
 use whyred_model::{Blame, JobId};
 use whyred_service::links;
-use whyred_service::wording::{change_evidence, minute, short_sha};
+use whyred_service::wording::{change_evidence, short_sha, start_time};
 use whyred_triage::{Attribution, Change, Commit, Ending};
 
 use crate::html::web_link;
@@ -70,7 +70,7 @@ impl Episode {
 impl Moment {
     fn of(run: &Commit) -> Self {
         let commit = run.sha.as_deref().map(|sha| format!(" on {}", short_sha(sha))).unwrap_or_default();
-        Self { text: minute(run.created) + &commit, link: links::job(run.job) }
+        Self { text: start_time(run.created, run.undated) + &commit, link: links::job(run.job) }
     }
 }
 

@@ -3,13 +3,13 @@
 use askama::Template;
 use indexmap::IndexMap;
 use jiff::{SignedDuration, Timestamp};
-use whyred_query::Field;
+use whyred_query::{Expr, Field, UNDATED_COLUMN};
 use whyred_service::Result;
 use whyred_service::wording::{count, day, minute, number};
-use whyred_store::{Aggregation, Bucket, BucketKey, JobSet, Snapshot, Statistics};
+use whyred_store::{Aggregation, Bucket, BucketKey, JobQuery, JobSet, Snapshot, Statistics};
 
 use crate::facet_counts::Tally;
-use crate::refiner::{Refiner, having};
+use crate::refiner::{Refiner, having, is_filter_on};
 
 const MICROSECONDS: i64 = 1_000_000;
 const HOUR: i64 = 3600;
@@ -36,6 +36,8 @@ pub(crate) struct Histogram {
     most: String,
     /// The labels at both ends of the time axis.
     ends: [String; 2],
+    /// The number of jobs that have no date, in words, if there are any.
+    undated: Option<String>,
 }
 
 /// One bucket of a histogram. Its position and heights are in percent.
@@ -97,7 +99,9 @@ impl Histogram {
                 link: refiner.and(having(&Field::Created, Some(&range))),
             }
         };
+        let undated = snapshot.count(&jobs.query().and(JobQuery::has(UNDATED_COLUMN)))?;
         Ok(Self {
+            undated: (undated > 0).then(|| count(undated, "job")),
             bars: (0..).zip(&tallies).filter(|(_, tally)| tally.total() > 0).map(bar).collect(),
             width,
             step: step_name(step),
@@ -148,9 +152,32 @@ pub(crate) fn start_of_step(time: i64, step: i64) -> i64 {
 }
 
 /// Returns the start times of the oldest and the newest job, in seconds since 1970.
-pub(crate) fn period(statistics: &Statistics) -> Option<[i64; 2]> {
+pub(crate) fn span(statistics: &Statistics) -> Option<[i64; 2]> {
     let (first, last) = statistics.span?;
     Some([first, last].map(|time| time.div_euclid(MICROSECONDS)))
+}
+
+/// Returns the period that a chart of a filter's jobs covers, in seconds since 1970. It goes on until now or until the
+/// filter's end, so that something which has stopped does not look current. One run or commit has its own span.
+pub(crate) fn period(statistics: &Statistics, filter: &Expr) -> Option<[i64; 2]> {
+    let [first, last] = span(statistics)?;
+    let parts = filter.conjuncts();
+    if parts.iter().any(|part| is_filter_on(part, &[Field::Run, Field::Pr, Field::Sha, Field::Id])) {
+        return Some([first, last]);
+    }
+    let now = Timestamp::now();
+    let end_of = |part: &Expr| match part {
+        Expr::Filter(filter) if *filter.field() == Field::Created => filter.ranges(now).map(|range| range.end).max(),
+        _ => None,
+    };
+    let end = parts.iter().filter_map(end_of).fold(now.as_microsecond(), i64::min);
+    Some([first, last.max((end - 1).div_euclid(MICROSECONDS))])
+}
+
+/// Formats a job's start, in microseconds since 1970, for the heading of a narrow column.
+pub(crate) fn short_day(created: i64, undated: bool) -> String {
+    let day = Timestamp::from_microsecond(created).ok().filter(|_| !undated);
+    day.map_or_else(|| "no date".to_owned(), |time| time.strftime("%b %-d").to_string())
 }
 
 /// Counts jobs by a field and by the bars of a sparkline.

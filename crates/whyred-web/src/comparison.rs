@@ -5,13 +5,13 @@ use serde::Deserialize;
 use whyred_model::JobId;
 use whyred_service::ids::find_job;
 use whyred_service::wording::{abridged, blocks, count, number};
-use whyred_service::{Comparison, DiffRequest, JobVersion, Result, Service, links, versions_of};
+use whyred_service::{Comparison, DiffRequest, JobVersion, Result, links, versions_of};
 use whyred_triage::ChangedLine;
 
-use crate::Page;
 use crate::changes::{BlameNote, ChangeList};
 use crate::hits::{JobEntry, Line, Origin};
 use crate::html::Html;
+use crate::{Page, Visit};
 
 const LINES_SHOWN: usize = 1000;
 const MAX_LINE_COLUMNS: usize = 600;
@@ -60,7 +60,7 @@ struct Lines {
     more: Option<String>,
 }
 
-pub fn page(service: &Service, id: &str, parameters: &Parameters) -> Result<Page> {
+pub fn page(Visit { service, .. }: Visit<'_>, id: &str, parameters: &Parameters) -> Result<Page> {
     let against = parameters.against.trim();
     let comparison = service.comparison(id, &DiffRequest { against: Some(against.to_owned()) })?;
     let snapshot = &service.snapshot()?;

@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 
 use askama::Template;
-use whyred_query::{Expr, Field};
+use whyred_query::{Expr, Field, parse};
+use whyred_service::Result;
 use whyred_service::wording::number;
-use whyred_service::{Result, links};
 use whyred_store::{JobSet, Snapshot};
 
 use crate::facet_counts::axis_fields;
 use crate::html::{Html, word};
-use crate::refiner::{Refiner, having};
+use crate::refiner::{Refiner, having, having_any};
 
 const VALUES_SHOWN: usize = 6;
 const AXES_SHOWN: usize = 4;
@@ -80,11 +80,14 @@ impl Facet {
                 without: refiner.and([Expr::Not(Box::new(filter))]),
             })
         };
-        let counted = || links::search(format!("{} | count by {field}", refiner.query.filter).trim_start());
+        let counted = || {
+            let stages = parse(&format!("| count by {field}")).ok()?.query.stages;
+            Some((number(split.len() as u64), refiner.and_with_stages([having_any(field)?], stages)))
+        };
         Self {
             name: field.to_string(),
             entries: split[..shown].iter().filter_map(entry).collect(),
-            all: (shown < split.len()).then(|| (number(split.len() as u64), counted())),
+            all: (shown < split.len()).then(counted).flatten(),
         }
     }
 }

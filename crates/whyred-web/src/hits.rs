@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use askama::Template;
 use roaring::{MultiOps, RoaringBitmap};
 use whyred_model::{JobSummary, Level, RunId, Source};
-use whyred_service::wording::{duration, minute, run_name, short_sha};
+use whyred_service::wording::{duration, run_name, short_sha, start_time};
 use whyred_service::{Result, ids, links};
 use whyred_store::{Hit, JobSet, Match, Order, Snapshot};
 
@@ -85,7 +85,10 @@ impl Origin {
         Self {
             repo: job.repo.clone(),
             run: Some((run_name(job).unwrap_or_else(|| "Run".to_owned()), links::run(job.run_id))),
-            facts: place.chain(job.sha.as_deref().map(short_sha)).chain([minute(job.created)]).collect(),
+            facts: place
+                .chain(job.sha.as_deref().map(short_sha))
+                .chain([start_time(job.created, job.undated)])
+                .collect(),
         }
     }
 

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Write};
 
 use askama::Template;
 use askama::filters::{self, HtmlSafe};
-use whyred_model::Conclusion;
+use whyred_model::{Conclusion, advice};
 use whyred_service::wording::sanitized;
 
 /// The delimiters of quoted text in a sentence. [`sanitized`] keeps them out of the text itself.
@@ -43,11 +43,18 @@ impl Html {
         html
     }
 
-    /// Escapes a message, and sets the parts between backticks as code.
+    /// Escapes a message of the service, rewords its advice for a browser, and sets the parts between backticks as code.
     pub(crate) fn message(text: &str) -> Self {
+        let text = &advice::for_browser(text);
         let is_balanced = text.matches('`').count().is_multiple_of(2);
         let text = sanitized(text);
         Self::sentence(&if is_balanced { text.replace('`', "\u{2}") } else { text.into_owned() })
+    }
+
+    /// Escapes text of several lines, and sets it in a fixed-width font.
+    pub(crate) fn preformatted(text: &str) -> Self {
+        let lines = text.lines().map(|line| Self::highlighted(line, &[]).0);
+        Self(format!("<samp>{}</samp>", Vec::from_iter(lines).join("\n")))
     }
 
     /// Returns the icon of a conclusion, which differs in shape as well as in colour.
@@ -55,6 +62,10 @@ impl Html {
         let name = conclusion.name();
         let word = word(conclusion);
         Self(format!(r##"<svg class="mark {name}" role="img" aria-label="{word}"><use href="#sign-{name}"/></svg>"##))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub(crate) fn push_text(&mut self, text: &str) {

@@ -1,4 +1,4 @@
-//! Renders the web pages. Each page is a function from the service and its parameters to HTML, by a template in
+//! Renders the web pages. Each page is a function from a [`Visit`] and its parameters to HTML, by a template in
 //! `templates/`.
 //!
 //! The public modules are the pages and their assets, which `whyred-server` routes to. The others are parts of pages.
@@ -6,6 +6,7 @@
 pub mod assets;
 pub mod comparison;
 pub mod completion;
+pub mod deletion;
 pub mod failures;
 pub mod history;
 pub mod job;
@@ -29,12 +30,13 @@ mod grid;
 mod hits;
 mod html;
 mod line_chart;
-mod log_line;
 mod natural_order;
 mod page;
 mod refiner;
 mod result_table;
 mod search_box;
+mod visit;
 mod welcome;
 
-pub use page::Page;
+pub use page::{Frame, Outcome, Page};
+pub use visit::{Permissions, Visit, own_path};

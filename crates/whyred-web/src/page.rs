@@ -5,6 +5,7 @@ use http::StatusCode;
 
 use crate::assets;
 use crate::html::Html;
+use crate::refiner::Refiner;
 
 const TABS: [(&str, &str); 6] = [
     ("Search", "/"),
@@ -24,6 +25,25 @@ pub struct Page {
     body: Html,
     /// The reasons why the page may lack jobs, which are shown above its body.
     warnings: Vec<Html>,
+    /// The filter that the page's links leave out because of its length. See [`Refiner`].
+    long_filter: Option<String>,
+}
+
+/// The response to a request that may lead on to another page.
+pub enum Outcome {
+    /// The browser is redirected to this URL.
+    GoTo(String),
+    Show(Page),
+}
+
+/// What the layout shows around every page.
+#[derive(Default)]
+pub struct Frame {
+    /// True if the store holds sample data.
+    pub is_demo: bool,
+    pub is_signed_in: bool,
+    /// The link to the sign-in form, if signing in can give the visitor more.
+    pub sign_in: Option<String>,
 }
 
 /// The HTML document around a page's body.
@@ -31,16 +51,22 @@ pub struct Page {
 #[template(path = "layout.html")]
 struct Layout<'a> {
     page: &'a Page,
-    is_demo: bool,
-    is_signed_in: bool,
+    frame: &'a Frame,
 }
 
-/// The body of an error page.
+/// The body of a page that reports an error or a finished action.
 #[derive(Template)]
-#[template(path = "problem.html")]
-struct ProblemPage<'a> {
+#[template(path = "message.html")]
+struct MessagePage<'a> {
     title: &'a str,
     detail: &'a str,
+}
+
+/// One of several links that switch between views of a page.
+pub(crate) struct View {
+    pub(crate) label: String,
+    pub(crate) link: String,
+    pub(crate) is_current: bool,
 }
 
 /// An entry of a `<select>`.
@@ -53,10 +79,10 @@ pub(crate) struct Choice {
 impl Page {
     pub(crate) fn new(tab: &'static str, title: &str, body: &impl Template) -> Self {
         let title = whyred_service::wording::shortened(&whyred_service::wording::sanitized(title), 80);
-        Self { status: StatusCode::OK, title, tab, body: Html::of(body), warnings: Vec::new() }
+        Self { status: StatusCode::OK, title, tab, body: Html::of(body), warnings: Vec::new(), long_filter: None }
     }
 
-    pub(crate) fn with_status(self, status: StatusCode) -> Self {
+    pub fn with_status(self, status: StatusCode) -> Self {
         Self { status, ..self }
     }
 
@@ -69,14 +95,25 @@ impl Page {
         self
     }
 
-    /// Builds the page for a request that failed.
-    pub fn of_problem(status: StatusCode, title: &str, detail: &str) -> Self {
-        Self { status, ..Self::new("", title, &ProblemPage { title, detail }) }
+    /// Adds what the links of this refiner need in order to work.
+    pub(crate) fn refined_by(self, refiner: &Refiner) -> Self {
+        Self { long_filter: refiner.long_filter(), ..self }
+    }
+
+    /// Builds a page that has only a title and a message.
+    pub fn of_message(title: &str, detail: &str) -> Self {
+        Self::new("", title, &MessagePage { title, detail })
     }
 
     /// Renders the complete HTML document.
-    pub fn into_html(self, is_demo: bool, is_signed_in: bool) -> String {
-        Html::of(&Layout { page: &self, is_demo, is_signed_in }).into()
+    pub fn into_html(self, frame: &Frame) -> String {
+        Html::of(&Layout { page: &self, frame }).into()
+    }
+}
+
+impl View {
+    pub(crate) fn new(label: &str, link: String, is_current: bool) -> Self {
+        Self { label: label.to_owned(), link, is_current }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use askama::Template;
 use jiff::{SignedDuration, Timestamp};
-use whyred_query::{Condition, Expr, Field, Filter, Grouping, Origin, Stage, Summary};
+use whyred_query::{Condition, Field, Grouping, Origin, Stage, Summary};
 use whyred_service::links;
 use whyred_service::wording::{Table, abridged, count};
 use whyred_store::{Group, StepRow, TestRow};
@@ -11,8 +11,8 @@ use crate::refiner::{Refiner, having};
 
 const MAX_ROWS: usize = 500;
 const MAX_CELL_COLUMNS: usize = 400;
-/// A longer link would be refused by some servers.
-const MAX_LINK_BYTES: usize = 4000;
+/// Longer links to hundreds of rows would make the page too large.
+const MAX_LINK_BYTES: usize = 16_000;
 
 /// A table of groups, steps or tests.
 #[derive(Template)]
@@ -79,14 +79,11 @@ impl ResultTable {
 fn members(grouping: &Grouping, group: &Group, refiner: &Refiner) -> Option<String> {
     let stages = &refiner.query.stages;
     let position = stages.iter().rposition(|stage| matches!(stage, Stage::Group(_)))?;
-    let mut filters = refiner.query.filter.conjuncts().to_vec();
+    let mut filters = Vec::new();
     let mut conditions = Vec::new();
     for (key, value) in grouping.keys.iter().zip(group.key.values()) {
         match (&key.origin, value) {
-            (Origin::Field(field), None) if position == 0 => filters.push(having(field, None)?),
-            (Origin::Field(field), Some(value)) if position == 0 => {
-                filters.push(Expr::Filter(Filter::exactly(field, value)?))
-            }
+            (Origin::Field(field), value) if position == 0 => filters.push(having(field, value.as_deref())?),
             (&Origin::Period { seconds, .. }, Some(start)) if position == 0 => {
                 let start: Timestamp = start.parse().ok()?;
                 let end = start.checked_add(SignedDuration::from_secs(seconds - 1)).ok()?;
@@ -100,12 +97,6 @@ fn members(grouping: &Grouping, group: &Group, refiner: &Refiner) -> Option<Stri
     if grouping.summary == Summary::Rate {
         filters.push(whyred_query::parse("is:success,failure,timed_out").ok()?.query.filter);
     }
-    let mut distinct = Vec::new();
-    for filter in filters {
-        if !distinct.contains(&filter) {
-            distinct.push(filter);
-        }
-    }
     let selection = (!conditions.is_empty()).then_some(Stage::Where(Condition::And(conditions)));
-    Some(refiner.link(Expr::and(distinct), stages.prefix(position, selection)))
+    Some(refiner.and_with_stages(filters, stages.prefix(position, selection)))
 }

@@ -14,11 +14,13 @@ pub(crate) struct SearchBox<'a> {
     /// The path that the form submits to.
     action: &'static str,
     text: &'a str,
-    /// Whether the page lists jobs or runs, if that was chosen.
-    pub(crate) view: &'a str,
+    /// The page's other parameters, which a new search keeps.
+    pub(crate) kept: Vec<(&'static str, String)>,
     problem: Option<QueryProblem>,
-    /// The parts of the query as it was read, each with the link that drops it.
-    parts: Vec<(String, String)>,
+    /// The parts of the query as it was read.
+    parts: Vec<Part>,
+    /// The text terms of a paste, which are folded away.
+    pasted: Vec<Part>,
     warnings: Vec<Html>,
 }
 
@@ -29,31 +31,64 @@ pub(crate) struct QueryProblem {
     pub(crate) pieces: [String; 3],
 }
 
-const MAX_PARTS: usize = 30;
+/// One part of a query, with the link that drops it.
+struct Part {
+    text: String,
+    without: Option<String>,
+}
+
+/// Each link that drops a part repeats all the others, so only this many parts get one.
+const MAX_REMOVABLE_PARTS: usize = 30;
+/// More text terms than this are folded away.
+const MAX_TERMS_SHOWN: usize = 3;
 
 impl<'a> SearchBox<'a> {
     pub(crate) fn new(text: &'a str, refiner: &Refiner, warnings: &[String]) -> Self {
         let Query { filter, stages } = &refiner.query;
         let conjuncts = filter.conjuncts();
-        let without = |index: usize| {
-            let others = Expr::and([&conjuncts[..index], &conjuncts[index + 1..]].concat());
-            (conjuncts[index].to_string(), refiner.link(others, stages.clone()))
+        let is_text = |index: &usize| conjuncts[*index].leaves().iter().all(|leaf| matches!(leaf, Expr::Text(_)));
+        let is_paste = (0..conjuncts.len()).filter(is_text).count() > MAX_TERMS_SHOWN;
+        let (pasted, shown): (Vec<usize>, Vec<usize>) =
+            (0..conjuncts.len()).partition(|index| is_paste && is_text(index));
+        let parts_at = |indexes: &[usize], are_removable: bool| {
+            let without = |index: usize| {
+                refiner.link(Expr::and([&conjuncts[..index], &conjuncts[index + 1..]].concat()), stages.clone())
+            };
+            let are_removable = are_removable && indexes.len() <= MAX_REMOVABLE_PARTS;
+            let part = |&index: &usize| Part {
+                text: conjuncts[index].to_string(),
+                without: are_removable.then(|| without(index)),
+            };
+            Vec::from_iter(indexes.iter().map(part))
         };
-        let mut parts: Vec<_> = match conjuncts.len() {
-            ..=MAX_PARTS => (0..conjuncts.len()).map(without).collect(),
-            _ => vec![(filter.to_string(), refiner.link(Expr::and([]), stages.clone()))],
-        };
+        let mut parts = parts_at(&shown, true);
         if *stages != Stages::default() {
-            parts.push((stages.to_string().trim().to_owned(), refiner.link(filter.clone(), Stages::default())));
+            let without = Some(refiner.link(filter.clone(), Stages::default()));
+            parts.push(Part { text: stages.to_string().trim().to_owned(), without });
         }
-        let warnings = warnings.iter().map(|warning| Html::message(warning)).collect();
-        Self { action: refiner.path, text, view: "", problem: None, parts, warnings }
+        Self {
+            action: refiner.path,
+            text,
+            kept: refiner.kept.clone(),
+            problem: None,
+            parts,
+            pasted: parts_at(&pasted, !refiner.is_long),
+            warnings: warnings.iter().map(|warning| Html::message(warning)).collect(),
+        }
     }
 
     /// Builds the box for a query that was refused. Returns the error unchanged if the query did not cause it.
     pub(crate) fn refused(action: &'static str, text: &'a str, error: ServiceError) -> Result<Self, ServiceError> {
         let problem = Some(QueryProblem::of(text, error)?);
-        Ok(Self { action, text, view: "", problem, parts: Vec::new(), warnings: Vec::new() })
+        Ok(Self {
+            action,
+            text,
+            kept: Vec::new(),
+            problem,
+            parts: Vec::new(),
+            pasted: Vec::new(),
+            warnings: Vec::new(),
+        })
     }
 }
 

@@ -4,12 +4,15 @@ use askama::Template;
 use whyred_ingester::SourceStatus;
 use whyred_model::Conclusion;
 use whyred_notify::{AlertStatus, list_alerts};
+use whyred_query::Expr;
 use whyred_service::wording::{self, count, day, duration, minute, number, size};
-use whyred_service::{Result, Service, links};
+use whyred_service::{Result, links};
 
-use crate::Page;
 use crate::facet_counts::Tally;
 use crate::html::Html;
+use crate::{Page, Permissions, Visit};
+
+const DISK: &str = "Disk";
 
 /// The status page.
 #[derive(Template)]
@@ -21,6 +24,11 @@ struct Status {
     sources: Vec<SourceRow>,
     alerts: Vec<AlertRow>,
     version: String,
+    may: Permissions,
+    /// The repositories that the visitor's token is limited to, if it is. Such a visitor is not shown the sources.
+    repos: Option<String>,
+    /// For such a visitor, the warnings about the sources that bring those repositories.
+    delays: Vec<Html>,
 }
 
 /// The health of one source or notifier.
@@ -44,7 +52,7 @@ struct AlertRow {
 }
 
 /// Renders the store's size, the health of its sources and the states of its alerts.
-pub fn page(service: &Service) -> Result<Page> {
+pub fn page(Visit { service, may, .. }: Visit<'_>) -> Result<Page> {
     let status = service.status()?;
     let alerts = list_alerts(service)?;
     let usage = &status.usage;
@@ -75,12 +83,14 @@ pub fn page(service: &Service) -> Result<Page> {
         is_firing: status.is_firing,
         last_notice: crate::saved::notices(status).next(),
     };
-    let page = Status {
+    let repos = service.repos().is_limited().then(|| service.repos().to_string());
+    let delays = if repos.is_some() { service.source_warnings(&Expr::and([]))? } else { Vec::new() };
+    let mut page = Status {
         figures: vec![
             ("Jobs", number(status.jobs), format!("in {}", count(status.runs, "run"))),
             ("Logs", size(usage.log_bytes), count(usage.log_lines, "line")),
             (
-                "Disk",
+                DISK,
                 size(usage.disk_bytes) + if status.is_full { ", full" } else { "" },
                 format!("{}, {}", count(usage.segments, "segment"), count(usage.pending_writes, "pending write")),
             ),
@@ -92,6 +102,11 @@ pub fn page(service: &Service) -> Result<Page> {
         sources: status.sources.iter().map(source).collect(),
         alerts: alerts.alerts.iter().map(alert).collect(),
         version: format!("whyred {}, format {}", status.version, usage.format_version),
+        may,
+        repos,
+        delays: delays.iter().map(|delay| Html::message(delay)).collect(),
     };
+    // The disk is that of the whole store, so its figures are withheld from a limited token.
+    page.figures.retain(|(label, ..)| *label != DISK || page.repos.is_none());
     Ok(Page::new("Status", "Status", &page))
 }

@@ -6,14 +6,14 @@ use serde::Deserialize;
 use whyred_model::TestState;
 use whyred_query::{Expr, Query};
 use whyred_service::wording::{count, sanitized, test_facts, test_rank};
-use whyred_service::{Result, Service, TestOrder, TestsReply, TestsRequest, links};
+use whyred_service::{Result, TestOrder, TestsReply, TestsRequest, links};
 use whyred_triage::TestRecord;
 
-use crate::Page;
 use crate::chart::Trend;
-use crate::page::Choice;
+use crate::page::{Choice, View};
 use crate::refiner::Refiner;
 use crate::search_box::SearchBox;
+use crate::{Page, Visit};
 
 pub(crate) const TAB: &str = "Tests";
 const PATH: &str = "/tests";
@@ -50,8 +50,7 @@ struct Ranking<'a> {
     total: String,
     has_results: bool,
     states: Vec<Choice>,
-    /// The label and link of each ranking, and whether it is the current one.
-    rankings: Vec<(&'static str, String, bool)>,
+    rankings: Vec<View>,
     downloads: Vec<(&'static str, String)>,
     entries: Vec<Entry>,
     more: Option<String>,
@@ -68,7 +67,7 @@ struct Entry {
 }
 
 /// Renders the ranked tests of the jobs that match a query.
-pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
+pub fn page(Visit { service, .. }: Visit<'_>, parameters: &Parameters) -> Result<Page> {
     let text = parameters.q.as_str();
     let limit =
         parameters.limit.or_else(|| service.parse(text).ok()?.query.stages.limit()).unwrap_or(FIRST_LIMIT).max(1);
@@ -118,7 +117,7 @@ impl<'a> Ranking<'a> {
             trend: Trend::of_counts(&test.trend, period),
         };
         let states = TestState::ALL.iter().map(|state| (state.to_string(), state.to_string()));
-        let download = |format| parameters.link("/api/v1/export/tests", &parameters.sort, ("format", format));
+        let download = |format| parameters.link("/download/tests", &parameters.sort, ("format", format));
         let longer = reply.tests.len().saturating_mul(3).to_string();
         Self {
             parameters,
@@ -126,7 +125,7 @@ impl<'a> Ranking<'a> {
             has_results: reply.period.is_some(),
             states: Choice::list([(String::new(), "any".to_owned())].into_iter().chain(states), &parameters.state),
             rankings: RANKINGS
-                .map(|(label, sort, own)| (label, parameters.link(PATH, sort, ("", "")), own == order))
+                .map(|(label, sort, own)| View::new(label, parameters.link(PATH, sort, ("", "")), own == order))
                 .into(),
             downloads: vec![("CSV", download("csv")), ("JSON Lines", download("jsonl"))],
             entries: reply.tests.iter().map(entry).collect(),

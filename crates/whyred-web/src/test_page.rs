@@ -5,21 +5,20 @@ use std::collections::{BTreeMap, HashMap};
 
 use askama::Template;
 use indexmap::IndexMap;
-use jiff::Timestamp;
 use serde::Deserialize;
 use whyred_model::{Conclusion, TestState};
 use whyred_query::ColumnType;
 use whyred_service::wording::{count, day, number, quantity, sanitized, short_sha, test_facts};
-use whyred_service::{FAILURES_READ, Result, Service, TestDetail, links};
+use whyred_service::{FAILURES_READ, Result, TestDetail, links};
 use whyred_triage::{Outline, TestRun};
 
-use crate::Page;
-use crate::chart::{fitting_step, start_of_step};
+use crate::chart::{fitting_step, short_day, start_of_step};
 use crate::html::Html;
 use crate::line_chart::{AllSeries, LineChart};
 use crate::natural_order::natural_key;
 use crate::page::Choice;
 use crate::test_list::TAB;
+use crate::{Page, Visit};
 
 const COMMITS_PER_PAGE: usize = 16;
 const MAX_CONFIGURATIONS: usize = 200;
@@ -96,7 +95,7 @@ struct Message {
 type Run = (TestRun, Outline);
 
 /// Renders the history of one test, among the jobs that match a query.
-pub fn page(service: &Service, parameters: &Parameters) -> Result<Page> {
+pub fn page(Visit { service, .. }: Visit<'_>, parameters: &Parameters) -> Result<Page> {
     let detail = service.test_detail(&parameters.q, &parameters.name)?;
     let record = &detail.record;
     let mut branches =
@@ -180,7 +179,7 @@ impl Commit {
         Self {
             name: sanitized(name.as_deref().unwrap_or("run")).into_owned(),
             branch: sanitized(&branch_of(job)).into_owned(),
-            day: Timestamp::from_microsecond(job.created).unwrap_or_default().strftime("%b %-d").to_string(),
+            day: short_day(job.created, job.undated),
             link: links::run(job.run_id),
         }
     }

@@ -12,7 +12,7 @@ use super::index_segment::IndexSegment;
 use crate::files::size_below;
 
 /// The layout version rises with any change to what a job's document holds. An index of another version is built anew.
-const LAYOUT_VERSION: u32 = 2;
+const LAYOUT_VERSION: u32 = 3;
 
 /// The payload of each tantivy commit.
 #[derive(Serialize, Deserialize)]

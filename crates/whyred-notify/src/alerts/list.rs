@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use utoipa::ToSchema;
-use whyred_service::{OUTBOX_PREFIX, Result, Service};
+use whyred_service::{ALERT_STATE_PREFIX, OUTBOX_PREFIX, Result, Service};
 use whyred_store::{Alert, SavedQuery};
 
 use super::notice::NoticeHeader;
-use super::state::{STATE_PREFIX, State};
+use super::state::State;
 
 /// All alerts, and the backlog of each webhook.
 #[derive(Debug, Serialize, ToSchema)]
@@ -37,7 +37,7 @@ pub fn list_alerts(service: &Service) -> Result<AlertList> {
     if service.repos().is_limited() {
         return Ok(AlertList { alerts: Vec::new(), waiting: BTreeMap::new() });
     }
-    let mut states = service.ingester().read_entries::<State>(STATE_PREFIX)?;
+    let mut states = service.ingester().read_entries::<State>(ALERT_STATE_PREFIX)?;
     let status = |SavedQuery { name, alert, .. }| {
         let alert: Alert = alert?;
         let state = states.remove(&name.to_ascii_lowercase()).unwrap_or_default();

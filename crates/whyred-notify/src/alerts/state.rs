@@ -10,9 +10,6 @@ use whyred_store::Alert;
 
 use super::notice::{Event, NoticeHeader};
 
-/// The start of the key of an alert's state. The name of its saved query follows, in lower case.
-pub(super) const STATE_PREFIX: &str = "alert/";
-
 /// A job that is stored later than this after its end is backfill.
 pub(super) const FRESH_FOR: SignedDuration = SignedDuration::from_hours(1);
 const NOTICES_KEPT: usize = 10;

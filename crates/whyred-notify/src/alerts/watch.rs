@@ -8,11 +8,11 @@ use roaring::RoaringBitmap;
 use whyred_ingester::{StatusReporter, json_entry};
 use whyred_model::{Conclusion, Digest, JobId};
 use whyred_query::{Expr, Field, Query, Stages, parse_stored};
-use whyred_service::{AlertRule, OUTBOX_PREFIX, Result, Service, ServiceError};
+use whyred_service::{ALERT_STATE_PREFIX, AlertRule, OUTBOX_PREFIX, Result, Service, ServiceError};
 use whyred_store::{Alert, Entries, JobNo, JobQuery, Number, SavedQuery, Snapshot, hits_after, matching};
 
 use super::notice::{Event, JOBS_LISTED, Notice, NoticeHeader};
-use super::state::{FRESH_FOR, STATE_PREFIX, State};
+use super::state::{FRESH_FOR, State};
 use super::webhook::drop_orphaned_notices;
 use crate::time::is_since;
 
@@ -79,7 +79,7 @@ impl AlertChecker<'_> {
     /// Checks every alert once, and deletes the states of removed alerts. A failing alert does not hold up the others.
     fn round(&mut self) -> Result<()> {
         let service = self.service;
-        let mut states = service.ingester().read_entries::<State>(STATE_PREFIX)?;
+        let mut states = service.ingester().read_entries::<State>(ALERT_STATE_PREFIX)?;
         let queries = service.store().catalogue().saved_queries()?;
         let alerts: Vec<_> = queries.iter().filter_map(|saved| Some((saved, saved.alert.as_ref()?))).collect();
         let mut outcome = Ok(());
@@ -97,7 +97,7 @@ impl AlertChecker<'_> {
             }
         }
         if !states.is_empty() {
-            let deletions = states.into_keys().map(|name| (format!("{STATE_PREFIX}{name}"), None)).collect();
+            let deletions = states.into_keys().map(|name| (format!("{ALERT_STATE_PREFIX}{name}"), None)).collect();
             service.ingester().put_entries(deletions)?;
         }
         outcome
@@ -189,7 +189,7 @@ impl AlertChecker<'_> {
         let service = self.service;
         let now = Timestamp::now();
         let mut state = stored.clone();
-        let key = format!("{STATE_PREFIX}{}", saved.name.to_ascii_lowercase());
+        let key = format!("{ALERT_STATE_PREFIX}{}", saved.name.to_ascii_lowercase());
         let rule = AlertRule::of(alert).map_err(ServiceError::Invalid)?;
         let filter = service.expand_saved(&Expr::Saved(saved.name.clone()))?;
         let since = state.counts_since(alert, Digest::of_value(&filter.to_string()), now);

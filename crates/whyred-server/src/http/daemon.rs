@@ -8,6 +8,7 @@ use tokio::sync::{Semaphore, watch};
 use whyred_notify::Notifiers;
 use whyred_service::{Result, Service};
 use whyred_store::StoreError;
+use whyred_web::Permissions;
 
 use super::permit::wait_for_permit;
 use super::problem::ApiResult;
@@ -43,8 +44,10 @@ pub(super) struct Daemon {
     pub(super) service: Arc<Service>,
     /// True if the caller's token came in the login cookie.
     pub(super) is_signed_in: bool,
-    /// True if the caller may add jobs.
-    pub(super) may_ingest: bool,
+    /// The actions that the pages offer the caller.
+    pub(super) may: Permissions,
+    /// The link to the sign-in form, for a caller without a token who could do more with one.
+    pub(super) sign_in: Option<String>,
     /// The caller's token as it was sent, if it is valid.
     pub(super) token: Option<String>,
     pub(super) shared: Arc<Shared>,

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use axum::extract::{ConnectInfo, MatchedPath, Request, State};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, Uri};
+use axum::http::{HeaderMap, HeaderValue, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use whyred_service::{Result, Scope, ServiceError, token_text};
+use whyred_web::Permissions;
 
 use super::daemon::{AbandonOnDrop, Daemon};
 use super::login;
@@ -32,7 +33,12 @@ pub(super) async fn admit(State(root): State<Arc<Daemon>>, request: Request, nex
         Ok(daemon) => {
             let daemon = Arc::new(daemon);
             head.extensions.insert(daemon.clone());
-            AbandonOnDrop::run(&daemon.service, next.run(Request::from_parts(head, body))).await
+            let mut response = AbandonOnDrop::run(&daemon.service, next.run(Request::from_parts(head, body))).await;
+            // A browser would otherwise show its copy of a private page on Back, after its user has signed out.
+            if daemon.is_signed_in {
+                response.headers_mut().entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+            }
+            response
         }
         Err(refusal) => {
             drain(&head.headers, body).await;
@@ -76,10 +82,25 @@ impl Daemon {
             }
             None => self.anonymous(&head.headers, requirement)?,
         };
-        // Another site can link to a page, and must not thereby make the daemon store anything.
-        let may_ingest = rights.check(Requirement::Within(Scope::Ingest)).is_ok() && !is_cross_site(&head.headers);
+        let meets = |requirement| rights.check(requirement).is_ok();
+        let add_logs = meets(Requirement::Within(Scope::Ingest));
+        let may = Permissions {
+            add_logs,
+            // Another site can link to a page, and must not thereby make the daemon store anything.
+            fetch_runs: add_logs && !is_cross_site(&head.headers),
+            edit_saved: meets(Requirement::Unlimited(Scope::Admin)),
+            delete_jobs: meets(Requirement::Within(Scope::Admin)),
+        };
+        let sign_in = (token.is_none() && !may.edit_saved && head.uri.path() != login::PATH).then(|| login::link(head));
         let service = Arc::new(self.service.for_caller(rights.repos));
-        Ok(Self { service, is_signed_in: token.is_some() && !is_sent, may_ingest, token, shared: self.shared.clone() })
+        Ok(Self {
+            service,
+            is_signed_in: token.is_some() && !is_sent,
+            may,
+            sign_in,
+            token,
+            shared: self.shared.clone(),
+        })
     }
 
     /// Returns true if these credentials are meant for whyred. A proxy in front, or a shipper that insists on a
@@ -123,7 +144,7 @@ impl Daemon {
         match text(headers, "host").filter(|host| !self.is_own_host(host)) {
             Some(host) if !rights.scopes.is_empty() && requirement != Requirement::Signature => {
                 Err(ServiceError::Forbidden(format!(
-                    "without a token, the daemon does not answer to the name `{host}`; add it to access.hosts"
+                    "without a token, the daemon does not answer to the name `{host}`; whoever runs it can add that to access.hosts"
                 )))
             }
             _ => Ok(rights),

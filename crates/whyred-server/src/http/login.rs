@@ -1,17 +1,22 @@
 //! Handles `/login` and `/logout`. The cookie holds the token itself, so revoking the token also signs out.
 
-use axum::Form;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::request::Parts;
+use axum::http::uri::PathAndQuery;
+use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use cookie::time::Duration;
 use cookie::{Cookie, SameSite};
 use serde::Deserialize;
-use whyred_service::Scope;
-use whyred_web::login;
+use whyred_service::{Scope, links};
+use whyred_web::{login, own_path};
 
 use super::daemon::{Daemon, State};
+use super::page_parameters::Parameters;
 use super::rights::{Requirement, UNKNOWN_TOKEN};
 
+pub(super) const PATH: &str = "/login";
+/// The form's own address holds the page to return to, and must stay short enough for proxies.
+const MAX_RETURN_BYTES: usize = 4000;
 const COOKIE: &str = "whyred_token";
 const LIFETIME: Duration = Duration::days(30);
 
@@ -30,21 +35,28 @@ pub(super) fn token_in(headers: &HeaderMap) -> Option<String> {
     Some(cookie.value().to_owned())
 }
 
-pub(super) async fn form(daemon: State) -> Response {
-    daemon.reply(Ok(login::page(StatusCode::OK, "/", None)))
+/// Returns the link to the form, which leads back to the page of this request.
+pub(super) fn link(head: &Parts) -> String {
+    links::with_query(PATH, &[("next", page_to_return_to(head))])
+}
+
+/// Returns the page of a request if it can be opened again by its address, or else the first page.
+pub(super) fn page_to_return_to(head: &Parts) -> &str {
+    let page = head.uri.path_and_query().filter(|_| head.method == Method::GET).map(PathAndQuery::as_str);
+    page.filter(|page| page.len() <= MAX_RETURN_BYTES).unwrap_or("/")
+}
+
+pub(super) async fn form(daemon: State, Parameters(Fields { next, .. }): Parameters<Fields>) -> Response {
+    daemon.reply(Ok(login::page(StatusCode::OK, &next, None)))
 }
 
 /// Checks the submitted token, sets the cookie, and redirects to `next` if that is a path on this site.
-pub(super) async fn sign_in(daemon: State, Form(Fields { token, next }): Form<Fields>) -> Response {
+pub(super) async fn sign_in(daemon: State, Parameters(Fields { token, next }): Parameters<Fields>) -> Response {
     let rights = daemon.look_up_token(token.trim()).ok_or_else(|| UNKNOWN_TOKEN.to_owned());
     if let Err(why) = rights.and_then(|(_, rights)| rights.check(Requirement::Within(Scope::Read))) {
         return daemon.reply(Ok(login::page(StatusCode::UNAUTHORIZED, &next, Some(&why))));
     }
-    // Browsers take `//` and `/\` for the start of another site.
-    let is_own = next.starts_with('/')
-        && !next[1..].starts_with(['/', '\\'])
-        && next.bytes().all(|byte| byte.is_ascii_graphic());
-    daemon.with_cookie(token.trim(), LIFETIME, if is_own { &next } else { "/" })
+    daemon.with_cookie(token.trim(), LIFETIME, own_path(&next).unwrap_or("/"))
 }
 
 pub(super) async fn sign_out(daemon: State) -> Response {

@@ -17,6 +17,8 @@ mod maintenance;
 mod mcp;
 mod observe;
 mod otlp;
+mod page_parameters;
+mod page_response;
 mod pages;
 mod permit;
 mod problem;
@@ -93,8 +95,14 @@ pub async fn serve(
         access,
         is_stopping,
     });
-    let daemon =
-        Arc::new(Daemon { service, is_signed_in: false, may_ingest: false, token: None, shared: shared.clone() });
+    let daemon = Arc::new(Daemon {
+        service,
+        is_signed_in: false,
+        may: Default::default(),
+        sign_in: None,
+        token: None,
+        shared: shared.clone(),
+    });
     let upkeep = tokio::spawn(background::keep_running_upkeep(daemon.clone()));
     let service = daemon.service.clone();
     let syncing = tokio::spawn(background::keep_syncing_state(daemon.clone()));

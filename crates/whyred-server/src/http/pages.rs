@@ -1,35 +1,25 @@
-//! Routes the web pages, and sets the headers that keep a log's text from running as a script in them.
+//! Routes the web pages.
 
 use std::sync::Arc;
 
-use axum::extract::{Path, Query, Request};
-use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
-use axum::middleware::{self, Next};
+use axum::extract::{Path, Query};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{MethodRouter, get, post};
-use axum::{Form, Json, Router};
+use axum::{Json, Router, middleware};
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 use whyred_service::{Result, Service, ServiceError};
-use whyred_web::saved::{self, Fields, Submitted};
 use whyred_web::{
-    Page, assets, comparison, completion, failures, history, job, pasted_address, run, search, status, test_list,
-    test_page,
+    Outcome, Page, Visit, assets, comparison, completion, deletion, failures, history, job, run, saved, search, status,
+    test_list, test_page,
 };
 
 use super::daemon::{Daemon, State};
-use super::login;
-use super::problem::{ApiError, ApiResult, MAX_REFUSAL_BYTES};
+use super::page_parameters::Parameters;
+use super::problem::{ApiError, ApiResult};
 use super::request::has_html;
-use crate::Problem;
-
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-    form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
-const HEADERS: [(HeaderName, &str); 3] = [
-    (header::CONTENT_SECURITY_POLICY, POLICY),
-    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    (header::REFERRER_POLICY, "same-origin"),
-];
+use super::{export, login, page_response};
 
 pub(super) fn routes() -> Router {
     Router::new()
@@ -40,10 +30,12 @@ pub(super) fn routes() -> Router {
         .route("/jobs/{id}", page_of(job::page))
         .route("/jobs/{id}/diff", page_of(comparison::page))
         .route("/jobs/{id}/lines", fragment(job::lines, Html))
+        .route("/jobs/{id}/text", fragment(job::text, |text| text))
         .route("/jobs/{id}/find", fragment(job::find, Json))
         .route("/jobs/{id}/elsewhere", fragment(job::elsewhere, |link| Redirect::to(&link)))
         .route("/failures", page(failures::list))
-        .route("/failures/{signature}", page_of(failures::one).post(make_known))
+        .route("/failures/{signature}", page_of(failures::one))
+        .route("/failures/{signature}/known", post(mark_as_known))
         .route("/tests", page(test_list::page))
         .route("/tests/history", page(test_page::page))
         .route("/history", page(history::page))
@@ -51,27 +43,33 @@ pub(super) fn routes() -> Router {
         .route("/saved/edit", page(saved::edit))
         .route("/saved/save", form(saved::save))
         .route("/saved/delete", form(saved::delete))
+        .route("/saved/unmark", form(saved::unmark))
+        .route("/download", download(export::export))
+        .route("/download/failures", download(export::failures))
+        .route("/download/tests", download(export::tests))
+        .route("/delete", get(ask_to_delete).post(delete))
         .route("/status", get(|daemon: State| async move { daemon.show(status::page).await }))
         .route("/login", get(login::form).post(login::sign_in))
         .route("/logout", post(login::sign_out))
         .route("/assets/{version}/{name}", get(asset))
         .fallback(missing)
-        .layer(middleware::from_fn(finish))
+        .layer(middleware::from_fn(page_response::finish))
 }
 
 /// Builds the route of a page. It also takes a POST, for a query that is too long for a URL.
-fn page<P: DeserializeOwned + Send + 'static>(render: fn(&Service, &P) -> Result<Page>) -> MethodRouter {
-    let handler = move |daemon: State, Form(parameters): Form<P>| async move {
-        daemon.show(move |service| render(service, &parameters)).await
+fn page<P: DeserializeOwned + Send + 'static>(render: fn(Visit<'_>, &P) -> Result<Page>) -> MethodRouter {
+    let handler = move |daemon: State, Parameters(parameters): Parameters<P>| async move {
+        daemon.show(move |visit| render(visit, &parameters)).await
     };
     get(handler).post(handler)
 }
 
-/// Builds the route of a page that has an id in its path.
-fn page_of<P: DeserializeOwned + Send + 'static>(render: fn(&Service, &str, &P) -> Result<Page>) -> MethodRouter {
-    get(move |daemon: State, Path(id): Path<String>, Query(parameters): Query<P>| async move {
-        daemon.show(move |service| render(service, &id, &parameters)).await
-    })
+/// Does what [`page`] does, for a page that has an id in its path.
+fn page_of<P: DeserializeOwned + Send + 'static>(render: fn(Visit<'_>, &str, &P) -> Result<Page>) -> MethodRouter {
+    let handler = move |daemon: State, Path(id): Path<String>, Parameters(parameters): Parameters<P>| async move {
+        daemon.show(move |visit| render(visit, &id, &parameters)).await
+    };
+    get(handler).post(handler)
 }
 
 /// Builds the route of a fragment that a job's page fetches. `reply` turns the result into a response.
@@ -79,7 +77,7 @@ fn fragment<T: Send + 'static, R: IntoResponse + 'static>(
     work: fn(&Service, &str, &job::Parameters) -> Result<T>,
     reply: fn(T) -> R,
 ) -> MethodRouter {
-    get(move |daemon: State, Path(id): Path<String>, Query(parameters): Query<job::Parameters>| async move {
+    get(move |daemon: State, Path(id): Path<String>, Parameters(parameters): Parameters<job::Parameters>| async move {
         daemon
             .run_blocking(&daemon.read_permits, move |service| work(service, &id, &parameters))
             .await
@@ -88,24 +86,28 @@ fn fragment<T: Send + 'static, R: IntoResponse + 'static>(
     })
 }
 
-/// Builds the route that a form is submitted to.
-fn form(submit: fn(&Service, &Fields) -> Result<Submitted>) -> MethodRouter {
-    post(move |daemon: State, Form(fields): Form<Vec<(String, String)>>| async move {
-        daemon.submit(move |service| submit(service, &Fields(fields))).await
+/// Builds the route that the form of a saved query is submitted to.
+fn form(submit: fn(Visit<'_>, &saved::Fields) -> Result<Outcome>) -> MethodRouter {
+    post(move |daemon: State, Parameters(fields): Parameters<saved::Fields>| async move {
+        daemon.answer(&daemon.read_permits, move |visit| submit(visit, &fields)).await
     })
 }
 
-/// Answers the search box: with the run that a pasted address names, or else with the results of the query.
-async fn search_page(daemon: State, Form(parameters): Form<search::Parameters>) -> Response {
-    let may_store = daemon.may_ingest;
-    let answer = move |service: &Service| match pasted_address::link(service, &parameters.q, may_store)? {
-        Some(link) => Ok(Submitted::GoTo(link)),
-        None => Ok(Submitted::Again(pasted_address::with_note(search::page(service, &parameters)?, &parameters.q))),
+/// Offers an export of the API to the pages, where its errors are pages too and a long query can be posted.
+fn download<P: DeserializeOwned + Send + 'static, F: Future<Output: IntoResponse> + Send + 'static>(
+    export: fn(State, Query<P>) -> F,
+) -> MethodRouter {
+    let handler = move |daemon: State, Parameters(request): Parameters<P>| async move {
+        export(daemon, Query(request)).await.into_response()
     };
-    daemon.submit(answer).await
+    get(handler).post(handler)
 }
 
-async fn complete(daemon: State, Form(parameters): Form<completion::Parameters>) -> impl IntoResponse {
+async fn search_page(daemon: State, Parameters(parameters): Parameters<search::Parameters>) -> Response {
+    daemon.answer(&daemon.read_permits, move |visit| search::answer(visit, &parameters)).await
+}
+
+async fn complete(daemon: State, Parameters(parameters): Parameters<completion::Parameters>) -> impl IntoResponse {
     daemon.call(move |service| completion::complete(service, &parameters)).await
 }
 
@@ -117,9 +119,21 @@ async fn comment(daemon: State, Path(id): Path<String>) -> ApiResult<String> {
         .map_err(ApiError)
 }
 
-async fn make_known(daemon: State, Path(signature): Path<String>) -> Response {
-    let site = daemon.notifiers.url.clone();
-    daemon.submit(move |service| failures::make_known(service, &signature, &site).map(Submitted::GoTo)).await
+async fn mark_as_known(
+    daemon: State,
+    Path(signature): Path<String>,
+    Parameters(fields): Parameters<saved::Fields>,
+) -> Response {
+    daemon.answer(&daemon.read_permits, move |visit| saved::mark(visit, &signature, &fields)).await
+}
+
+async fn ask_to_delete(daemon: State, Parameters(parameters): Parameters<deletion::Parameters>) -> Response {
+    daemon.show(move |visit| deletion::ask(visit, &parameters)).await
+}
+
+async fn delete(daemon: State, Parameters(confirmation): Parameters<deletion::Confirmation>) -> Response {
+    let work = move |visit: Visit<'_>| deletion::delete(visit, &confirmation).map(Outcome::Show);
+    daemon.answer(&daemon.maintenance_permits, work).await
 }
 
 async fn asset(Path((_version, name)): Path<(String, String)>) -> Response {
@@ -134,65 +148,22 @@ async fn missing(daemon: State, headers: HeaderMap) -> Response {
     daemon.reply(Err(ServiceError::NotFound("there is no such page".to_owned())))
 }
 
-/// Adds the security headers, and turns a bare client error into a page if a browser asked.
-async fn finish(request: Request, next: Next) -> Response {
-    let wants_a_page = has_html(request.headers(), "accept");
-    let response = next.run(request).await;
-    let is_bare_refusal = response.status().is_client_error() && !has_html(response.headers(), "content-type");
-    secured(if wants_a_page && is_bare_refusal { as_page(response).await } else { response })
-}
-
-/// Adds the security headers to a response.
-pub(super) fn secured(mut response: Response) -> Response {
-    response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    response
-}
-
-/// Renders an error response as a page. An extractor's error is plain text, and a fragment's is JSON.
-async fn as_page(refusal: Response) -> Response {
-    let status = refusal.status();
-    let body = axum::body::to_bytes(refusal.into_body(), MAX_REFUSAL_BYTES).await.unwrap_or_default();
-    let plain = |_| Problem::new(status, String::from_utf8_lossy(&body).into_owned());
-    let problem = serde_json::from_slice(&body).unwrap_or_else(plain);
-    let html = problem_page(&problem).into_html(false, false);
-    (status, Html(html)).into_response()
-}
-
-fn problem_page(problem: &Problem) -> Page {
-    let status = StatusCode::from_u16(problem.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    Page::of_problem(status, &problem.title, &problem.detail)
-}
-
 impl Daemon {
-    async fn show(self: &Arc<Self>, render: impl FnOnce(&Service) -> Result<Page> + Send + 'static) -> Response {
-        self.reply(self.run_blocking(&self.read_permits, render).await)
+    async fn show(self: &Arc<Self>, render: impl FnOnce(Visit<'_>) -> Result<Page> + Send + 'static) -> Response {
+        self.answer(&self.read_permits, move |visit| render(visit).map(Outcome::Show)).await
     }
 
-    async fn submit(self: &Arc<Self>, work: impl FnOnce(&Service) -> Result<Submitted> + Send + 'static) -> Response {
-        match self.run_blocking(&self.read_permits, work).await {
-            Ok(Submitted::GoTo(link)) => Redirect::to(&link).into_response(),
-            Ok(Submitted::Again(page)) => self.reply(Ok(page)),
+    /// Runs the work of a page under one of `permits`, and turns its outcome into a response.
+    async fn answer(
+        self: &Arc<Self>,
+        permits: &Arc<Semaphore>,
+        work: impl FnOnce(Visit<'_>) -> Result<Outcome> + Send + 'static,
+    ) -> Response {
+        let (may, notifiers) = (self.may, self.notifiers.clone());
+        match self.run_blocking(permits, move |service| work(Visit { service, may, site: &notifiers.url })).await {
+            Ok(Outcome::GoTo(link)) => Redirect::to(&link).into_response(),
+            Ok(Outcome::Show(page)) => self.reply(Ok(page)),
             Err(error) => self.reply(Err(error)),
         }
-    }
-
-    /// Renders the guard's refusal as a page, which is the login form if a token is missing.
-    pub(super) fn refuse_with_page(&self, head: &Parts, refusal: ServiceError) -> Response {
-        let next = head.uri.path_and_query().filter(|_| head.method == Method::GET).map_or("/", |path| path.as_str());
-        secured(self.reply(match refusal {
-            ServiceError::Unauthorized(_) => Ok(whyred_web::login::page(StatusCode::UNAUTHORIZED, next, None)),
-            other => Err(other),
-        }))
-    }
-
-    /// Turns a page or an error into an HTML response.
-    pub(super) fn reply(&self, page: Result<Page>) -> Response {
-        let page = page.unwrap_or_else(|error| {
-            if let ServiceError::Store(error) = &error {
-                tracing::error!(%error, "cannot draw a page");
-            }
-            problem_page(&Problem::from(error))
-        });
-        (page.status(), Html(page.into_html(self.is_demo, self.is_signed_in))).into_response()
     }
 }

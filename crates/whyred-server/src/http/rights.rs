@@ -40,7 +40,7 @@ const INGEST_ROUTES: [&str; 8] = [
     "/es/{*path}",
 ];
 /// These routes only read with any method, since a long query is posted.
-const QUERY_ROUTES: [&str; 10] = [
+const QUERY_ROUTES: &[&str] = &[
     "/api/v1/search",
     "/mcp",
     "/",
@@ -50,10 +50,16 @@ const QUERY_ROUTES: [&str; 10] = [
     "/tests/history",
     "/history",
     "/saved",
-    "/saved/edit",
+    "/runs/{id}",
+    "/jobs/{id}",
+    "/jobs/{id}/diff",
+    "/failures/{signature}",
+    "/download",
+    "/download/failures",
+    "/download/tests",
 ];
 /// These routes only read with a safe method, such as GET.
-const READ_ROUTES: [&str; 29] = [
+const READ_ROUTES: &[&str] = &[
     "/api/v1/tail",
     "/api/v1/export",
     "/api/v1/export/failures",
@@ -74,14 +80,11 @@ const READ_ROUTES: [&str; 29] = [
     "/api/v1/saved",
     "/api/v1/saved/{name}",
     "/api/v1/saved/{name}/results",
-    "/runs/{id}",
     "/runs/{id}/comment",
-    "/jobs/{id}",
-    "/jobs/{id}/diff",
+    "/jobs/{id}/text",
     "/jobs/{id}/lines",
     "/jobs/{id}/find",
     "/jobs/{id}/elsewhere",
-    "/failures/{signature}",
     "/status",
 ];
 
@@ -96,7 +99,7 @@ impl Requirement {
             Some(route) if QUERY_ROUTES.contains(&route) || (method.is_safe() && READ_ROUTES.contains(&route)) => {
                 Self::Within(Scope::Read)
             }
-            Some("/api/v1/delete") => Self::Within(Scope::Admin),
+            Some("/api/v1/delete" | "/delete") => Self::Within(Scope::Admin),
             Some("/metrics") => Self::Unlimited(Scope::Read),
             Some("/internal/marks" | "/internal/deliveries") => Self::Unlimited(Scope::Ingest),
             Some(_) => Self::Unlimited(Scope::Admin),

@@ -4,7 +4,9 @@ use std::fmt::Write;
 
 use whyred_model::{ChangeKind, Source};
 use whyred_query::Grouping;
-use whyred_service::wording::{axes, change_evidence, change_name, cost, count, day, job_facts, sanitized, test_facts};
+use whyred_service::wording::{
+    axes, change_evidence, change_name, cost, count, day, job_facts, sanitized, test_facts, verdict_labels,
+};
 use whyred_service::{RankedFailure, TestRecord};
 use whyred_store::{Group, Hit, Match, ResultRow};
 use whyred_triage::Change;
@@ -77,13 +79,14 @@ pub(super) fn group(grouping: &Grouping, group: &Group) -> String {
 
 pub(super) fn failure(failure: &RankedFailure) -> String {
     let [first, last] = [failure.first_seen, failure.last_seen].map(|time| time.map(day).unwrap_or_default());
+    let verdicts = Vec::from_iter(verdict_labels(failure).into_iter().map(|(_, label)| label));
     let values: Vec<&str> = failure.repos.iter().chain(&failure.matrix).map(|value| value.value.as_str()).collect();
     format!(
         "{}: {}\n  class {}, verdict {}, {first} to {last}, {}signature:{}, latest job {}\n  in {}\n",
         count(failure.runs, "run"),
         clipped(&failure.title),
         failure.class,
-        failure.verdict.kind,
+        if verdicts.is_empty() { "unknown".to_owned() } else { verdicts.join(" and ") },
         cost(failure).map(|cost| format!("cost {cost}, ")).unwrap_or_default(),
         failure.signature,
         failure.latest,

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use whyred_model::{CauseKind, Conclusion, ExcerptLine, JobId, JobSummary, Level, Source, VerdictKind};
-use whyred_triage::{Commit, Evidence, ExplainedJob, Failure, RunExplanation, Separator, count};
+use whyred_model::{CauseKind, Conclusion, ExcerptLine, JobId, JobSummary, Level, Source, VerdictKind, advice};
+use whyred_triage::{Cause, Commit, Evidence, ExplainedJob, Failure, RunExplanation, Separator, count};
 
 use super::changes;
 use super::summaries::run_name;
-use super::text::{day, listed, minute, short_sha};
+use super::text::{day, listed, short_sha, start_time};
 
 const NAMES_SHOWN: usize = 3;
 const JOBS_SHOWN: usize = 8;
@@ -162,7 +162,7 @@ impl<'a> Writer<'a> {
             facts.push(format!("{place} clearly says why"));
         }
         if jobs.iter().all(|job| job.summary.conclusion == Conclusion::Unknown) {
-            facts.push("Nothing says how the job ended; if it failed, pass --conclusion failure".to_owned());
+            facts.push(format!("Nothing says how the job ended; {}", advice::GIVE_CONCLUSION));
         }
         facts.extend(self.history(failure));
         // An excerpt that only repeats the title is left out.
@@ -215,16 +215,22 @@ impl<'a> Writer<'a> {
     fn history(&self, failure: &Failure) -> Vec<String> {
         let verdict = &failure.verdict;
         let commit = |commit: &Commit| match &commit.sha {
+            Some(sha) if commit.undated => (self.quote)(&short_sha(sha)),
             Some(sha) => format!("{} ({})", (self.quote)(&short_sha(sha)), day(commit.created)),
-            None => minute(commit.created),
+            None => start_time(commit.created, commit.undated),
         };
-        let seen = verdict.first_seen.map(day).zip(verdict.last_seen.map(day)).filter(|(first, last)| first != last);
+        let seen = verdict.first_seen.map(day).zip(verdict.last_seen.map(day));
+        let seen = seen.filter(|(first, last)| first != last && !verdict.seen_undated);
         let streak = verdict.last_green.as_ref().zip(verdict.first_red.as_ref());
         let is_other = |red: &Commit| !failure.generic && red.signature != Some(failure.signature);
         let red = |red: &Commit| commit(red) + if is_other(red) { ", where it failed in another way" } else { "" };
         let lines = [
             seen.map(|(first, last)| format!("First seen {first}, last seen {last}")),
-            streak.map(|(green, first)| format!("Last green {}, first red {}", commit(green), red(first))),
+            streak.map(|(green, first)| {
+                let is_same = green.sha.is_some() && green.sha == first.sha;
+                let repeat = if is_same { "a later run of " } else { "" };
+                format!("Last green {}, first red {repeat}{}", commit(green), red(first))
+            }),
         ];
         lines.into_iter().flatten().collect()
     }
@@ -250,25 +256,8 @@ impl<'a> Writer<'a> {
         let cause = job.cause.as_ref()?;
         let culprits: Vec<String> =
             cause.job.iter().chain(&cause.candidates).filter_map(|&id| Some(self.name(self.job(id)?))).collect();
-        let named = listed(&culprits[..culprits.len().min(NAMES_SHOWN)], culprits.len());
-        let notice = cause.notice.as_ref().map(|notice| format!(": {}", (self.quote)(notice))).unwrap_or_default();
-        let heading = match cause.kind {
-            CauseKind::FailFast if cause.job.is_some() => return None,
-            CauseKind::FailFast if culprits.is_empty() => {
-                format!("Cancelled by a failed job that is not among these{notice}")
-            }
-            CauseKind::FailFast => format!("Cancelled by fail-fast; it is ambiguous by which of {named}"),
-            CauseKind::Superseded => format!("Superseded by a newer run{notice}"),
-            CauseKind::User => format!("Cancelled by a person{notice}"),
-            CauseKind::Upstream if !notice.is_empty() => format!("Failed downstream{notice}"),
-            CauseKind::Upstream if culprits.is_empty() => "Gate: it only reports on other jobs".to_owned(),
-            CauseKind::Upstream => format!("Gate: it only reports on {named}"),
-            CauseKind::Timeout => format!("Out of time{notice}"),
-            CauseKind::RunnerLost => format!("Runner lost{notice}"),
-            CauseKind::Unknown if notice.is_empty() => "Cancelled, and nothing says why".to_owned(),
-            CauseKind::Unknown => format!("Cancelled{notice}"),
-        };
-        Some((cause.kind, heading))
+        let is_listed_elsewhere = cause.kind == CauseKind::FailFast && cause.job.is_some();
+        (!is_listed_elsewhere).then(|| (cause.kind, cause_text(cause, &culprits, self.quote)))
     }
 
     fn caption(&self, job: &ExplainedJob, jobs: usize, is_generic: bool) -> String {
@@ -288,6 +277,30 @@ impl<'a> Writer<'a> {
 
     fn name(&self, job: &ExplainedJob) -> String {
         (self.quote)(job.summary.display_name())
+    }
+}
+
+/// Says what ended a job from outside. `culprits` has the quoted names of the jobs that the cause points to.
+pub fn cause_text(cause: &Cause, culprits: &[String], quote: &dyn Fn(&str) -> String) -> String {
+    let named = listed(&culprits[..culprits.len().min(NAMES_SHOWN)], culprits.len());
+    let notice = cause.notice.as_ref().map(|notice| format!(": {}", quote(notice))).unwrap_or_default();
+    match cause.kind {
+        CauseKind::FailFast if culprits.is_empty() => {
+            format!("Cancelled by a failed job that is not among these{notice}")
+        }
+        CauseKind::FailFast if cause.job.is_some() => {
+            format!("Cancelled by fail-fast, {}because {named} failed", if cause.inferred { "probably " } else { "" })
+        }
+        CauseKind::FailFast => format!("Cancelled by fail-fast; it is ambiguous by which of {named}"),
+        CauseKind::Superseded => format!("Superseded by a newer run{notice}"),
+        CauseKind::User => format!("Cancelled by a person{notice}"),
+        CauseKind::Upstream if !notice.is_empty() => format!("Failed downstream{notice}"),
+        CauseKind::Upstream if culprits.is_empty() => "Gate: it only reports on other jobs".to_owned(),
+        CauseKind::Upstream => format!("Gate: it only reports on {named}"),
+        CauseKind::Timeout => format!("Out of time{notice}"),
+        CauseKind::RunnerLost => format!("Runner lost{notice}"),
+        CauseKind::Unknown if notice.is_empty() => "Cancelled, and nothing says why".to_owned(),
+        CauseKind::Unknown => format!("Cancelled{notice}"),
     }
 }
 

@@ -1,11 +1,11 @@
 //! Describes jobs, runs and alerts in short phrases.
 
-use whyred_model::{JobSummary, Matrix};
+use whyred_model::{JobSummary, Matrix, VerdictKind};
 use whyred_store::Alert;
 
-use super::text::{duration, minute, short_sha};
+use super::text::{duration, short_sha, start_time};
 use super::{count, number};
-use crate::{FailureOrder, RankedFailure};
+use crate::{FailureOrder, RankedFailure, VerdictCount};
 
 /// Names a job's run, as in `CI #104 attempt 2`.
 pub fn run_name(job: &JobSummary) -> Option<String> {
@@ -26,7 +26,7 @@ pub fn job_facts(job: &JobSummary) -> Vec<String> {
         run_name(job),
         job.pr.map(|number| format!("PR {number}")).or_else(|| job.branch.clone()),
         job.sha.as_deref().map(short_sha),
-        Some(minute(job.created)),
+        Some(start_time(job.created, job.undated)),
         job.duration.map(duration),
     ];
     facts.into_iter().flatten().collect()
@@ -49,6 +49,24 @@ pub fn rank(failure: &RankedFailure, order: FailureOrder) -> (String, &'static s
         FailureOrder::Jobs => (number(failure.count), if failure.count == 1 { "job" } else { "jobs" }),
         FailureOrder::Minutes => (number(failure.minutes.round() as u64), "min"),
     }
+}
+
+/// Returns the verdicts that describe all jobs of a failure, each with its label, as in `recurring` and `3 of 8 flaky`.
+pub fn verdict_labels(failure: &RankedFailure) -> Vec<(VerdictKind, String)> {
+    let plain = |kind: VerdictKind| (kind, kind.to_string());
+    if let Some(shared) = failure.excuses.iter().find(|excuse| excuse.count == failure.count) {
+        return vec![plain(shared.kind)];
+    }
+    let novelty = match failure.runs {
+        _ if failure.generic => None,
+        // The jobs of one run have the same earlier runs, so the newest of them speaks for all.
+        1 => failure.verdict.evidence.iter().map(|evidence| evidence.kind).find(|kind| !kind.is_excuse()),
+        _ => Some(VerdictKind::Recurring),
+    };
+    let share = |&VerdictCount { kind, count }: &VerdictCount| {
+        (kind, format!("{} of {} {kind}", number(count), number(failure.count)))
+    };
+    novelty.map(plain).into_iter().chain(failure.excuses.iter().map(share)).collect()
 }
 
 /// Says what a failure has cost, as in `41 min with 3 cancelled jobs`. Returns None if no duration is known.

@@ -74,6 +74,11 @@ pub fn minute(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M").to_string()
 }
 
+/// Formats a job's start to the minute. A job that is `undated` has only the time at which it was added.
+pub fn start_time(created: Timestamp, undated: bool) -> String {
+    if undated { format!("no date, added {}", minute(created)) } else { minute(created) }
+}
+
 pub fn second(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M:%S").to_string()
 }

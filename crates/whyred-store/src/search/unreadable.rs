@@ -51,7 +51,7 @@ impl Unreadable {
             0 => String::new(),
             jobs => format!(", so {} could not be searched", whyred_triage::count(jobs, "job")),
         };
-        let advice = if damage.is_empty() { "" } else { "; run `whyred check`" };
+        let advice = if damage.is_empty() { String::new() } else { format!("; {}", whyred_model::advice::CHECK) };
         (!others.is_empty()).then(|| format!("{}{left_out}{advice}", others.join("; ")))
     }
 }

@@ -14,6 +14,9 @@ pub struct Outline {
     pub run_id: RunId,
     /// When the job started, in microseconds since 1970.
     pub created: i64,
+    /// True if `created` is only the time at which the job was stored.
+    #[serde(default)]
+    pub undated: bool,
     pub conclusion: Conclusion,
     pub has_log: bool,
     /// The repository's name in lower case.
@@ -52,6 +55,7 @@ impl Outline {
             id: summary.id,
             run_id: summary.run_id,
             created: summary.created.as_microsecond(),
+            undated: summary.undated,
             conclusion: summary.conclusion,
             has_log: job.log.as_ref().is_some_and(|log| log.lines > 0),
             repo: summary.repo.as_deref().map(str::to_lowercase),

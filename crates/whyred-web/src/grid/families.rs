@@ -14,6 +14,7 @@ use super::counts::{Counts, Population};
 pub(crate) struct Family {
     /// The name that the jobs share. It includes the repository if there are several.
     pub(crate) name: String,
+    pub(super) repo: Option<String>,
     /// Picks the family's jobs out of the population.
     pub(super) query: JobQuery,
     /// The number of its jobs.
@@ -59,6 +60,7 @@ pub(crate) fn families(snapshot: &Snapshot<'_>, population: &Population) -> Resu
                 Some(repo) if repos.len() > 1 => format!("{stem} in {repo}"),
                 _ => stem.to_owned(),
             },
+            repo: repo.clone(),
             query: in_matrix.clone().and(in_repo(repo)).and(JobQuery::Or(names.collect())),
             size: sum(|counts| counts.all.total()),
             matches: sum(|counts| counts.matched.total()),

@@ -1,27 +1,27 @@
 //! Renders the matrix grid, which lays out jobs by two axes and shows outcomes or a failure rate in each cell.
 
+mod cell;
 mod counts;
 mod families;
+mod of_query;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use askama::Template;
-use whyred_model::{Conclusion, JobId};
 use whyred_query::Field;
-use whyred_service::wording::{count, number};
-use whyred_service::{Result, links};
-use whyred_store::{JobQuery, JobRow, Snapshot};
+use whyred_service::Result;
+use whyred_service::wording::count;
+use whyred_store::Snapshot;
 
+use self::cell::{Cell, CellBuilder};
+use self::counts::Counts;
 pub(crate) use self::counts::Population;
-use self::counts::{Counts, Key, having_key};
 pub(crate) use self::families::{Family, families};
-use crate::facet_counts::{Tally, axis_fields, values_by_job};
+use crate::facet_counts::axis_fields;
 use crate::facets::is_position;
-use crate::html::{Html, word};
 use crate::natural_order::natural_key;
 use crate::page::Choice;
-use crate::refiner::{Refiner, having};
+use crate::refiner::Refiner;
 
 const MAX_ROWS: usize = 40;
 const MAX_COLUMNS: usize = 20;
@@ -52,25 +52,12 @@ pub(crate) struct Grid {
     /// The label and cells of each row. With one axis, each row has one cell, and the rows are laid out as tiles.
     rows: Vec<(String, Vec<Cell>)>,
     left_out: Option<String>,
-    /// True if the matrix has few of the results and the reader did not ask for it.
-    pub(crate) is_minor: bool,
+    /// True if the grid starts folded, since the reader did not ask for it and more likely wants the results below it.
+    pub(crate) is_folded: bool,
     /// The other matrices that its form offers.
-    pub(crate) families: Vec<Choice>,
+    families: Vec<Choice>,
     /// The page's parameters that its form keeps.
     pub(crate) kept: Vec<(&'static str, String)>,
-}
-
-/// The jobs at one row and one column.
-#[derive(Default, Template)]
-#[template(path = "cell.html")]
-struct Cell {
-    class: String,
-    icon: Html,
-    text: String,
-    note: String,
-    /// The outcomes that `text` does not tell.
-    others: Tally,
-    link: Option<String>,
 }
 
 /// A field by which the jobs can be laid out.
@@ -80,6 +67,12 @@ struct Axis {
     values: Vec<(String, Counts)>,
     /// The counts of the jobs that lack the field, if there are any.
     rest: Option<Counts>,
+}
+
+impl GridSpec<'_> {
+    fn shows_rate(&self) -> bool {
+        self.population.matched.is_some()
+    }
 }
 
 impl Grid {
@@ -116,14 +109,7 @@ impl Grid {
             |row: &Option<String>, column: &Option<String>| [row.clone(), column.clone()][..fields.len()].to_vec();
         let counts = population.counts_by(snapshot, &fields)?;
         let shown = rows.iter().flat_map(|row| columns.iter().map(|column| key_of(row, column)));
-        let has_one_match = |key: &Key| counts.get(key).is_some_and(|counts| counts.matched.total() == 1);
-        let only_jobs = only_jobs(snapshot, population, &fields, shown.filter(has_one_match))?;
-        let shows_rate = population.matched.is_some();
-        let cell = |key: Key| {
-            let filters = fields.iter().zip(&key).filter_map(|(field, value)| having(field, value.as_deref()));
-            let link = || only_jobs.get(&key).map_or_else(|| spec.refiner.and(filters), |&job| links::job(job));
-            Cell::new(counts.get(&key).cloned().unwrap_or_default(), shows_rate, link)
-        };
+        let cells = CellBuilder::new(snapshot, spec, population.matched(), &fields, &counts, shown)?;
         let label = |axis: Option<_>, value: &Option<String>| {
             value.clone().unwrap_or_else(|| if axis.is_some() { "(none)" } else { "all" }.to_owned())
         };
@@ -136,45 +122,21 @@ impl Grid {
         };
         Ok(Some(Self {
             name: spec.family.name.clone(),
-            shows_rate,
+            shows_rate: spec.shows_rate(),
             axes: [down, across].map(|axis| axis.map(|axis| short_name(&axis.field)).unwrap_or_default()),
             choices: [choices(down), choices(across)],
             columns: columns.iter().map(|column| label(across, column)).collect(),
             rows: rows
                 .iter()
-                .map(|row| (label(down, row), columns.iter().map(|column| cell(key_of(row, column))).collect()))
+                .map(|row| (label(down, row), columns.iter().map(|column| cells.cell(&key_of(row, column))).collect()))
                 .collect(),
             left_out: Some(rows_left + columns_left)
                 .filter(|&values| values > 0)
                 .map(|values| count(values as u64, "rarer value")),
-            is_minor: false,
+            is_folded: false,
             families: Vec::new(),
             kept: Vec::new(),
         }))
-    }
-}
-
-impl Cell {
-    fn new(counts: Counts, shows_rate: bool, link: impl FnOnce() -> String) -> Self {
-        let (mut tally, ended) = (counts.matched, counts.all.ended());
-        let Some(worst) = tally.worst() else {
-            let text = if ended > 0 { format!("0 of {}", number(ended)) } else { String::new() };
-            return Self { class: if ended > 0 { "clear" } else { "empty" }.to_owned(), text, ..Self::default() };
-        };
-        let red = tally.red();
-        let is_one_job = tally.total() == 1;
-        let link = Some(link());
-        let class = if red > 0 { format!("heat-{}", (red * 4).div_ceil(ended)) } else { worst.name().to_owned() };
-        if shows_rate && red > 0 {
-            tally.0.retain(|(conclusion, _)| !conclusion.has_outcome());
-            let percent = (red * 100 + ended / 2) / ended;
-            let text = format!("{}%", if red < ended { percent.clamp(1, 99) } else { percent });
-            let note = format!("{} of {}", number(red), number(ended));
-            return Self { class, icon: Html::icon(Conclusion::Failure), text, note, others: tally, link };
-        }
-        let (_, jobs) = tally.0.remove(0);
-        let text = if is_one_job { word(worst).to_owned() } else { format!("{} {}", number(jobs), word(worst)) };
-        Self { class, icon: Html::icon(worst), text, note: String::new(), others: tally, link }
     }
 }
 
@@ -221,31 +183,11 @@ fn usual_axes(axes: &[Axis]) -> Option<[Option<usize>; 2]> {
 fn bands(axis: Option<&Axis>, limit: usize) -> (Vec<Option<String>>, usize) {
     let Some(axis) = axis else { return (vec![None], 0) };
     let mut values = Vec::from_iter(&axis.values);
-    values.sort_by_key(|(_, counts)| Reverse((counts.matched.total(), counts.all.total())));
+    values.sort_by_key(|(_, counts)| Reverse((counts.matched.red(), counts.matched.total(), counts.all.total())));
     let left_out = values.split_off(limit.min(values.len())).len();
     values.sort_by_cached_key(|(value, _)| natural_key(value));
     let values = values.into_iter().map(|(value, _)| Some(value.clone()));
     (values.chain(axis.rest.is_some().then_some(None)).collect(), left_out)
-}
-
-/// Finds the matching job of each of these cells, which have just one.
-fn only_jobs(
-    snapshot: &Snapshot<'_>,
-    population: &Population,
-    fields: &[Field],
-    cells: impl Iterator<Item = Key>,
-) -> Result<BTreeMap<Key, JobId>> {
-    let in_cells = Vec::from_iter(cells.map(|key| having_key(fields, &key)));
-    if in_cells.is_empty() {
-        return Ok(BTreeMap::new());
-    }
-    let jobs = snapshot.find(&population.matched().query().and(JobQuery::Or(in_cells)))?;
-    let values = fields.iter().map(|field| values_by_job(snapshot, field, &jobs)).collect::<Result<Vec<_>>>()?;
-    let entry = |row: &JobRow| {
-        let key = values.iter().map(|by_job| Some(by_job.get(&row.no)?.first()?.to_string()));
-        (key.collect(), row.id)
-    };
-    Ok(snapshot.rows(&jobs)?.iter().map(entry).collect())
 }
 
 fn short_name(field: &Field) -> String {

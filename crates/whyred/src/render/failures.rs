@@ -3,8 +3,7 @@
 use std::fmt::Write;
 
 use anyhow::Result;
-use whyred_model::VerdictKind;
-use whyred_service::wording::{cost, count, day, number, rank, shortened};
+use whyred_service::wording::{cost, count, day, number, rank, shortened, verdict_labels};
 use whyred_service::{FailureOrder, FailuresReply, RankedFailure, ValueCount};
 
 use super::hits::plain;
@@ -52,10 +51,10 @@ fn write(out: &mut String, failure: &RankedFailure, order: FailureOrder, rank_wi
     );
     let mut days: Vec<String> = [failure.first_seen, failure.last_seen].into_iter().flatten().map(day).collect();
     days.dedup();
-    let verdict = Some(failure.verdict.kind).filter(|&kind| kind != VerdictKind::Unknown);
+    let verdicts = Vec::from_iter(verdict_labels(failure).into_iter().map(|(_, label)| label));
     let facts = [
         Some(format!("class {}", failure.class)),
-        verdict.map(|kind| kind.to_string()),
+        (!verdicts.is_empty()).then(|| verdicts.join(", ")),
         (order != FailureOrder::Runs).then(|| count(failure.runs, "run")),
         (order != FailureOrder::Jobs).then(|| count(failure.count, "job")),
         cost(failure),

@@ -5,33 +5,20 @@ use std::ops::Range;
 use anstyle::{Ansi256Color, RgbColor};
 use anstyle_lossy::palette::Palette;
 use whyred_model::line;
-use whyred_query::Matcher;
-use whyred_store::{Deadline, StoreError};
 
+use super::find::LogSearch;
+use super::shown_line::ShownLine;
 use crate::html::{Html, without_partial_words};
 
 const MAX_BYTES: usize = 4000;
 const BYTES_BEFORE_MATCH: usize = 200;
 
-/// The runner's markers, each with the CSS class of its line and the label that replaces it.
-const MARKERS: [(&str, &str, &str); 9] = [
-    ("##[error]", "error", "Error: "),
-    ("##[warning]", "warning", "Warning: "),
-    ("##[notice]", "notice", "Notice: "),
-    ("##[group]", "group", ""),
-    ("##[section]", "group", ""),
-    ("##[endgroup]", "", ""),
-    ("##[debug]", "debug", "Debug: "),
-    ("##[command]", "command", ""),
-    ("[command]", "command", ""),
-];
-
 /// One rendered line of a log.
-pub(crate) struct LogLine {
-    pub(crate) number: u64,
-    pub(crate) class: &'static str,
-    pub(crate) text: Html,
-    pub(crate) is_cut: bool,
+pub(super) struct LogLine {
+    pub(super) number: u64,
+    pub(super) class: &'static str,
+    pub(super) text: Html,
+    pub(super) is_cut: bool,
 }
 
 /// The terminal's text attributes. Colours are reduced to the basic eight, so that the style sheet can keep them
@@ -47,35 +34,29 @@ struct Style {
 }
 
 impl LogLine {
-    /// Renders a line and highlights its matches. Past the deadline, the line is shown without highlights.
-    pub(crate) fn new(number: u64, body: &[u8], matchers: &[Matcher], deadline: Deadline<'_>) -> Self {
+    /// Renders a line and highlights its matches.
+    pub(super) fn new(number: u64, body: &[u8], search: &LogSearch<'_>) -> Self {
         let mut styles = vec![(0, Style::default())];
-        let clean = line::clean_body(body, |edit| {
+        let stored = line::clean_body(body, |edit| {
             let (_, style) = styles[styles.len() - 1];
             if let Some(style) = style.after(&body[edit.raw]) {
                 styles.push((edit.clean.start, style));
             }
         });
-        let ranges = |matcher: &Matcher| -> Result<_, StoreError> {
-            let mut is_match = false;
-            let check = &|| deadline.check();
-            check()?;
-            matcher.find_in_block(&format!("{clean}\n"), check, |_| is_match = true)?;
-            if is_match { matcher.ranges(&clean, None, check) } else { Ok(Vec::new()) }
-        };
-        let found: Vec<_> = matchers.iter().flat_map(ranges).flatten().map(|range| [range.start, range.end]).collect();
-        let found: Vec<Range<usize>> = without_partial_words(&clean, &found).map(|[from, to]| from..to).collect();
-        let (marker, class, label) =
-            MARKERS.into_iter().find(|(marker, ..)| clean.starts_with(marker)).unwrap_or_default();
+        let shown = ShownLine::new(&stored);
+        let label_style = (0, Style { is_bold: true, ..Style::default() });
+        let after_label = styles.into_iter().map(|(at, style)| (shown.shown_offset(at).max(shown.label.len()), style));
+        let styles = Vec::from_iter([label_style].into_iter().chain(after_label));
+        let whole = shown.text.as_str();
+        let found =
+            Vec::from_iter(search.highlights(&shown).into_iter().flatten().map(|range| [range.start, range.end]));
+        let found: Vec<Range<usize>> = without_partial_words(whole, &found).map(|[from, to]| from..to).collect();
         let far_match =
             found.iter().map(|range| range.start).min().filter(|&start| start > MAX_BYTES - BYTES_BEFORE_MATCH);
-        let start = far_match.map_or(marker.len(), |start| clean.floor_char_boundary(start - BYTES_BEFORE_MATCH));
-        let end = clean.floor_char_boundary(start + MAX_BYTES);
+        let start = far_match.map_or(0, |start| whole.floor_char_boundary(start - BYTES_BEFORE_MATCH));
+        let end = whole.floor_char_boundary(start + MAX_BYTES);
 
         let mut text = Html::default();
-        if !label.is_empty() {
-            text.push_element("b", "", label);
-        }
         text.push_text(if far_match.is_some() { "…" } else { "" });
         let changes = styles.iter().map(|(at, _)| *at).chain(found.iter().flat_map(|range| [range.start, range.end]));
         let mut cuts: Vec<usize> = changes.filter(|at| (start..end).contains(at)).chain([start, end]).collect();
@@ -84,12 +65,12 @@ impl LogLine {
         for &[from, to] in cuts.array_windows() {
             let (_, style) = styles[styles.partition_point(|(at, _)| *at <= from) - 1];
             match found.iter().any(|range| range.contains(&from)) {
-                true => text.push_element("mark", "", &clean[from..to]),
-                false if style == Style::default() => text.push_text(&clean[from..to]),
-                false => text.push_element("span", &style.classes(), &clean[from..to]),
+                true => text.push_element("mark", "", &whole[from..to]),
+                false if style == Style::default() => text.push_text(&whole[from..to]),
+                false => text.push_element("span", &style.classes(), &whole[from..to]),
             }
         }
-        Self { number, class, text, is_cut: far_match.is_some() || end < clean.len() }
+        Self { number, class: shown.class, text, is_cut: far_match.is_some() || end < whole.len() }
     }
 }
 
@@ -142,7 +123,7 @@ fn nearest_colour(codes: &mut impl Iterator<Item = u8>) -> Option<u8> {
 
 #[cfg(test)]
 mod tests {
-    use whyred_query::{Pattern, Scope, Term};
+    use whyred_store::Deadline;
 
     use super::*;
 
@@ -152,17 +133,17 @@ mod tests {
             (b"\x1b[1;31merror\x1b[0m: <b>", r#"<span class="fg1 bold">error</span>: &#60;b&#62;"#),
             (b"^[[32mok^[[39m\x1b[K done", r#"<span class="fg2">ok</span> done"#),
             (b"\x1b[38;5;196ma\x1b[38;2;0;200;0mb", r#"<span class="fg1">a</span><span class="fg2">b</span>"#),
-            (b"##[error]a GE\x1b[1mAR", "<b>Error: </b>a <mark>GE</mark><mark>AR</mark>"),
+            (b"##[error]a GE\x1b[1mAR", r#"<span class="bold">Error: </span>a <mark>GE</mark><mark>AR</mark>"#),
             (b"\x1b]8;;https://example.com\x07link\x1b]8;;\x07 \xff", "link \u{fffd}"),
             ("a\u{202e}b\rc".as_bytes(), "a\u{fffd}b\u{240d}c"),
         ];
-        let matchers = [Matcher::new(&Term { scope: Scope::Log, pattern: Pattern::Exact("gear".to_owned()) })];
         let is_abandoned = Default::default();
         let deadline = Deadline::new(std::time::Instant::now() + std::time::Duration::from_hours(1), &is_abandoned);
+        let search = &LogSearch::new("gear", deadline);
         for (body, expected) in cases {
-            assert_eq!(LogLine::new(1, body, &matchers, deadline).text.to_string(), expected);
+            assert_eq!(LogLine::new(1, body, search).text.to_string(), expected);
         }
-        let long = LogLine::new(1, format!("{}gear", "é".repeat(9000)).as_bytes(), &matchers, deadline);
+        let long = LogLine::new(1, format!("{}gear", "é".repeat(9000)).as_bytes(), search);
         assert!(long.is_cut && long.text.to_string().ends_with("é<mark>gear</mark>"));
     }
 }
