@@ -43,14 +43,14 @@ fn the_demo_shows_every_page() {
     expect(&daemon, "/?q=is:failure|timeline+1w", 200, &["Jobs per week"]);
     expect(&daemon, "/?q=is:purple", 400, &["is: purple", "is not a conclusion"]);
     expect(&daemon, "/?q=brnach:main", 200, &["0 jobs", "branch:main"]);
-    expect(&daemon, "/failures?limit=many", 400, &["Search Failures Tests History", "limit: invalid digit"]);
+    expect(&daemon, "/failures?limit=many", 400, &["Search Failures Tests History", "the part limit of this address"]);
     expect(&daemon, "/runs/108", 200, &["cancelled 4 siblings by fail-fast", "cancelled cancelled"]);
     expect(&daemon, "/runs/114", 200, &["Inherited", "Remedy: Run the job again"]);
     expect(&daemon, "/failures?q=branch:main", 200, &["3 failures", "flaky"]);
     expect(&daemon, "/saved", 200, &["windows-disk known issue", "7 jobs in 30 days"]);
     expect(&daemon, "/status", 200, &["Disk", "Alerts on any new match"]);
     for path in ["/runs/999", "/jobs/999", "/failures/999", "/saved/edit?name=none", "/history?repo=none", "/none"] {
-        expect(&daemon, path, 404, &["Not Found"]);
+        expect(&daemon, path, 404, &["Not found"]);
     }
 }
 
@@ -67,7 +67,7 @@ fn a_streak_begins_at_the_first_failure_after_a_pass() {
             scratch.ingest("output\n", &flags.split(' ').collect::<Vec<_>>());
         }
     }
-    let rows = "always red since at least 1abcdef broken red since 4abcdef mended steady";
+    let rows = "always red since at least 1abcdef broken red since 4abcdef last green 3abcdef mended steady";
     expect(&scratch.serve(&[]), "/history", 200, &["Job 6abcdef Mar 6 5abcdef", rows]);
 }
 
@@ -89,7 +89,7 @@ fn a_long_history_keeps_its_order_and_its_streaks() {
     let scratch = Scratch::default();
     scratch.ingest(json!({"total_count": jobs.len(), "jobs": jobs}).to_string(), &[]);
     let daemon = scratch.serve(&[]);
-    let streaks = "part-0 red since at least c016fff part-1 red since c100fff part-2";
+    let streaks = "part-0 red since at least c016fff part-1 red since c100fff last green c099fff part-2";
     expect(&daemon, "/history", 200, &["Job c150fff", streaks, "Older commits"]);
     expect(&daemon, "/history?skip=148", 200, &["Job c002fff Feb 25 c001fff Feb 25 part-0 red since at least c001fff"]);
 }
@@ -157,7 +157,7 @@ fn completion_offers_fields_values_and_stages() {
 fn a_form_overwrites_nothing_by_accident_and_no_other_site_can_send_it() {
     let scratch = Scratch::default();
     let daemon = scratch.serve(&[]);
-    let new = |query| submit(&daemon, "/saved/save", &[("is_new", "true"), ("name", "jam"), ("query", query)]);
+    let new = |query| submit(&daemon, "/saved/save", &[("name", "jam"), ("query", query)]);
     for (header, value) in [("sec-fetch-site", "cross-site"), ("origin", "https://other.example"), ("origin", "null")] {
         assert_eq!(new("jam").header(header, value).send().unwrap().status(), 403);
     }
@@ -166,4 +166,27 @@ fn a_form_overwrites_nothing_by_accident_and_no_other_site_can_send_it() {
     assert_eq!(new("jam").header("origin", &daemon.url).send().unwrap().status(), 200);
     assert!(new("other").send().unwrap().text().unwrap().contains("choose another name"));
     assert_eq!(daemon.get("saved/jam")["query"], "jam");
+}
+
+#[test]
+fn the_next_page_of_a_query_that_was_read_as_literal_text_has_the_rest() {
+    let scratch = Scratch::default();
+    for number in 0..21 {
+        scratch.ingest(format!("job {number}\nstatus is:purple now\n"), &[]);
+    }
+    let daemon = scratch.serve(&[]);
+    let first = daemon.request(Method::GET, "/?q=status+is:purple+now").send().unwrap().text().unwrap();
+    let link = first.split_once("\" rel=\"next\"").unwrap().0.rsplit_once('"').unwrap().1.replace("&#38;", "&");
+    expect(&daemon, &link, 200, &["21 jobs", "status is:purple now"]);
+}
+
+#[test]
+fn a_job_that_shows_no_run_or_date_is_told_from_one_that_does() {
+    let scratch = Scratch::default();
+    scratch.ingest("one\n", &["--job", "lone"]);
+    scratch.ingest("two\n", &["--job", "placed", "--run", "7", "--time", "2026-03-01"]);
+    for (query, name, undated) in [("-run:*", "lone", true), ("run:*", "placed", false)] {
+        let hits = &scratch.search(query)["hits"];
+        assert_eq!((strings(hits, "job"), &hits[0]["undated"]), (vec![name], &json!(undated)), "{query}");
+    }
 }

@@ -4,19 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from conftest import BINARY, serious_violations
+from conftest import violations, whyred
 from playwright.sync_api import expect
 
 
-def whyred(daemon, *arguments):
-    command = [BINARY, "--data", daemon.data, *arguments]
-    return subprocess.run(command, check=True, capture_output=True, text=True, env={}).stdout.strip()
-
-
 def test_signing_in_leads_on_to_the_page_that_was_asked_for(demo, page):
-    sender, reader = (whyred(demo, "token", "create", scope, "--scope", scope) for scope in ("ingest", "read"))
+    sender, reader = (whyred(demo.data, "token", "create", scope, "--scope", scope) for scope in ("ingest", "read"))
     page.goto(f"{demo.url}/?q=no+space+left")
-    assert serious_violations(page) == []
+    assert violations(page) == []
     for token, complaint in [("guess", "not one of this daemon's"), (sender, "read scope")]:
         page.get_by_label("Token").fill(token)
         page.keyboard.press("Enter")
@@ -32,14 +27,14 @@ def test_signing_in_leads_on_to_the_page_that_was_asked_for(demo, page):
     page.keyboard.press("Enter")
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
     assert page.url == f"{demo.url}/"
-    whyred(demo, "token", "revoke", "read")
+    whyred(demo.data, "token", "revoke", "read")
     page.reload()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
-    page.complaints[:] = [complaint for complaint in page.complaints if "401" not in complaint]
+    page.expected_errors = ["401"]
 
 
 def test_schemathesis_finds_no_server_error_and_no_departure_from_the_document(demo, tmp_path):
-    whyred(demo, "token", "create")
+    whyred(demo.data, "token", "create")
     # The run would come to revoke any other token.
     header = f"Authorization: Bearer {(demo.data / 'daemon.token').read_text()}"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{demo.url}/api/v1/openapi.json"]

@@ -71,7 +71,7 @@ pub fn find_run_or_job(snapshot: &Snapshot<'_>, id: &str) -> Result<(RunId, Opti
 
 /// Returns the error for something that a snapshot lacks: `Unavailable` if undiagnosed jobs were left out, or else
 /// `NotFound`.
-pub(crate) fn missing(snapshot: &Snapshot<'_>, why: String) -> ServiceError {
+pub fn missing(snapshot: &Snapshot<'_>, why: String) -> ServiceError {
     undiagnosed_warning(snapshot).map_or(ServiceError::NotFound(why), ServiceError::Unavailable)
 }
 

@@ -138,6 +138,10 @@ impl JobQuery {
         if filter.is_verbatim() {
             return Self::is_one_of(&filter.field().column(), filter.values());
         }
+        // Every job has a `run_id`, so `run:*` would otherwise hold for the jobs that show no run too.
+        if filter.values() == ["*"] {
+            return Self::has(filter.field().column());
+        }
         let test = ValueTest::Filter(Arc::new(filter.clone()));
         let field = filter.field();
         Self::Or(vec![Self::Value(field.column(), test.clone()), Self::Value(field.alias_column(), test)])

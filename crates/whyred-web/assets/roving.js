@@ -26,6 +26,8 @@ export function makeOneTabStop(chart) {
   const links = /** @type {Link[]} */ ([...chart.querySelectorAll("a[href]")]);
   let current = links[0];
   for (const link of links) link.tabIndex = link === current ? 0 : -1;
+  // Firefox would also stop at a box that scrolls.
+  chart.closest(".scrolls")?.setAttribute("tabindex", "-1");
   chart.addEventListener("keydown", (event) => {
     if (!(event instanceof KeyboardEvent) || event.altKey || event.ctrlKey || event.metaKey) return;
     const from = /** @type {Link} */ (event.target);

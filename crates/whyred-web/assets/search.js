@@ -38,7 +38,7 @@ async function complete() {
   const body = new URLSearchParams({ before: box.value.slice(0, caret), after: box.value.slice(caret) });
   const response = await fetch("/complete", { method: "POST", body }).catch(() => null);
   /** @type {Completions | null} */
-  const completions = response?.ok ? await response.json() : null;
+  const completions = response?.ok ? await response.json().catch(() => null) : null;
   if (!completions || own !== turn) return;
   offered = completions;
   if (completions.fault) {

@@ -25,7 +25,8 @@ const OTHER_FILTERS: [(&str, &str); 9] = [
 ];
 
 /// The text of the search box, split at the caret.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Parameters {
     /// The query up to the caret.
     before: String,

@@ -57,10 +57,13 @@ pub fn verdict_labels(failure: &RankedFailure) -> Vec<(VerdictKind, String)> {
     if let Some(shared) = failure.excuses.iter().find(|excuse| excuse.count == failure.count) {
         return vec![plain(shared.kind)];
     }
+    let of_newest = failure.verdict.evidence.iter().map(|evidence| evidence.kind).find(|kind| !kind.is_excuse());
     let novelty = match failure.runs {
         _ if failure.generic => None,
         // The jobs of one run have the same earlier runs, so the newest of them speaks for all.
-        1 => failure.verdict.evidence.iter().map(|evidence| evidence.kind).find(|kind| !kind.is_excuse()),
+        1 => of_newest,
+        // Lone logs of one commit count as a run each, although they may be siblings in one.
+        _ if of_newest != Some(VerdictKind::Recurring) && failure.repos.len() < 2 => None,
         _ => Some(VerdictKind::Recurring),
     };
     let share = |&VerdictCount { kind, count }: &VerdictCount| {

@@ -3,7 +3,7 @@
 use askama::Template;
 use whyred_query::{Expr, Field};
 use whyred_service::wording::count;
-use whyred_service::{Result, SavedVersion, ServiceError, links};
+use whyred_service::{Result, SavedVersion, ids, links};
 use whyred_store::{JobSet, SavedQuery};
 
 use super::entry::{Entry, EntryBuilder};
@@ -62,7 +62,7 @@ pub fn page(visit: Visit<'_>, signature: &str, parameters: &Parameters) -> Resul
             vec![format!("no job with this failure matches `{filter_text}` now, so this page counts all of its jobs")];
         jobs = all_jobs;
     }
-    let missing = || ServiceError::NotFound(format!("no stored job has the failure `{signature}`"));
+    let missing = || ids::missing(snapshot, format!("no stored job has the failure `{signature}`"));
     let detail = service.failure_of(snapshot, &jobs, warnings)?.ok_or_else(missing)?;
     let failure = &detail.failure;
     let (filter, filter_text) =

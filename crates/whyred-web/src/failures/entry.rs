@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use whyred_model::VerdictKind;
-use whyred_query::{Expr, Field, LOWERCASE_REPO_COLUMN, UNDATED_COLUMN, parse_stored};
+use whyred_query::{Expr, Field, UNDATED_COLUMN, parse_stored};
 use whyred_service::wording::{cost, count, day, rank};
 use whyred_service::{FailureOrder, RankedFailure, Result, ValueCount, links};
 use whyred_store::{Aggregation, Bucket, BucketKey, JobQuery, JobSet, SavedQuery, Snapshot};
@@ -37,9 +37,9 @@ pub(super) struct EntryBuilder<'a> {
     query: &'a str,
     /// The saved queries that have an issue link.
     known_issues: Vec<SavedQuery>,
-    /// All stored jobs of the failures in the repositories of their counted jobs, by signature, repository and whether
-    /// they are undated.
-    sightings: Vec<Bucket>,
+    /// All stored jobs of the failures in the repositories of their counted jobs, by signature and repository: first
+    /// those with a date, and then those without.
+    sightings: [Vec<Bucket>; 2],
 }
 
 impl<'a> EntryBuilder<'a> {
@@ -51,15 +51,19 @@ impl<'a> EntryBuilder<'a> {
         failures: &[RankedFailure],
         counted: &JobSet,
     ) -> Result<Self> {
-        let columns = [Field::Signature.column(), LOWERCASE_REPO_COLUMN.to_owned(), UNDATED_COLUMN.to_owned()];
-        let keys = &columns.map(BucketKey::Column);
-        let places = snapshot.buckets(Aggregation::counting(&keys[..2]), counted)?.unwrap_or_default();
-        let places: HashSet<_> = places.iter().map(|bucket| &bucket.key[..]).collect();
-        let signatures = failures.iter().map(|failure| failure.signature);
-        let all = snapshot.select(&JobQuery::is_one_of(&Field::Signature.column(), signatures))?;
-        let with_times = Aggregation { has_statistics: true, ..Aggregation::counting(keys) };
-        let mut sightings = snapshot.buckets(with_times, &all)?.unwrap_or_default();
-        sightings.retain(|bucket| places.contains(&bucket.key[..2]));
+        let fields = [Field::Signature, Field::Repo];
+        let place = |bucket: &Bucket| (bucket.key[0].clone(), bucket.key[1].as_deref().map(str::to_lowercase));
+        let places: HashSet<_> = snapshot.counts_by(&fields, counted)?.iter().map(place).collect();
+        let keys = &fields.map(|field| BucketKey::Column(field.column()));
+        let sightings_among = |jobs: JobQuery| -> Result<Vec<Bucket>> {
+            let signatures = failures.iter().map(|failure| failure.signature);
+            let jobs = snapshot.select(&JobQuery::is_one_of(&Field::Signature.column(), signatures).and(jobs))?;
+            let with_times = Aggregation { has_statistics: true, ..Aggregation::counting(keys) };
+            let buckets = snapshot.buckets(with_times, &jobs)?.unwrap_or_default();
+            Ok(buckets.into_iter().filter(|bucket| places.contains(&place(bucket))).collect())
+        };
+        let undated = JobQuery::has(UNDATED_COLUMN);
+        let sightings = [sightings_among(undated.clone().negated())?, sightings_among(undated)?];
         let mut known_issues = visit.service.saved_queries()?.saved;
         known_issues.retain(|saved| saved.issue.is_some());
         Ok(Self { visit, query, known_issues, sightings })
@@ -109,18 +113,17 @@ impl<'a> EntryBuilder<'a> {
     /// Says when a failure was first and last seen in its repositories, whatever period the query covers.
     fn when_seen(&self, failure: &RankedFailure) -> String {
         let signature = Some(failure.signature.to_string());
-        let days_of = |undated: bool| {
-            let own =
-                self.sightings.iter().filter(|bucket| bucket.key[0] == signature && bucket.key[2].is_some() == undated);
+        let days_of = |buckets: &Vec<Bucket>| {
+            let own = buckets.iter().filter(|bucket| bucket.key[0] == signature);
             let spans = own.filter_map(|bucket| bucket.statistics.span);
             let (first, last) = spans.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)))?;
             Some([first, last].map(|time| day(Timestamp::from_microsecond(time).unwrap_or_default())))
         };
-        match (days_of(false), days_of(true)) {
-            (Some([first, last]), _) if first == last => format!("seen {first}"),
-            (Some([first, last]), _) => format!("first seen {first}, last {last}"),
-            (None, Some([first, _])) => format!("no date, added {first}"),
-            (None, None) => String::new(),
+        match self.sightings.each_ref().map(days_of) {
+            [Some([first, last]), _] if first == last => format!("seen {first}"),
+            [Some([first, last]), _] => format!("first seen {first}, last {last}"),
+            [None, Some([first, _])] => format!("no date, added {first}"),
+            [None, None] => String::new(),
         }
     }
 }
