@@ -91,7 +91,7 @@ fn a_bad_request_is_told_what_to_change() {
         ("GET jobs/%FF", "", 400, "UTF-8"),
         (&format!("GET jobs/{page_job}/log"), "", 404, "no log"),
         (&format!("GET jobs/{page_job}/log?from=0"), "", 400, "from 1"),
-        ("GET runs/nope", "", 404, "run_id"),
+        ("GET runs/nope", "", 404, "the id that a search shows"),
         ("GET fields/colour/values", "", 404, "/fields"),
         ("GET nowhere", "", 404, "openapi.json"),
         ("DELETE status", "", 405, "DELETE"),

@@ -106,7 +106,7 @@ fn a_grid_joins_jobs_whose_names_hold_their_values_and_links_a_lone_job() {
     let daemon = scratch.serve(&[]);
     expect(&daemon, "/?q=is:failure", 200, &["Test on … : matching failures", "linux 100% 2 of 2 mac 50% 1 of 2"]);
     let page = daemon.request(Method::GET, "/?q=is:failure").send().unwrap().text().unwrap();
-    let tiles = page.split_once("class=\"tiles\"").unwrap().1.split_once("</ul>").unwrap().0;
+    let tiles = page.split_once("class=\"tiles ").unwrap().1.split_once("</ul>").unwrap().0;
     let (linux, mac) = tiles.split_once("<code>mac").unwrap();
     let lone_job = scratch.search("is:failure matrix.os:mac")["hits"][0]["id"].as_str().unwrap().to_owned();
     assert!(linux.contains("href=\"/?q=") && mac.contains(&format!("href=\"/jobs/{lone_job}")), "{tiles}");

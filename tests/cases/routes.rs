@@ -118,6 +118,10 @@ fn every_route_asks_for_a_token_and_its_scope() {
         "/api/v1/reindex",
         "/saved/save",
         "/saved/delete",
+        "/saved/edit",
+        "/saved/unmark",
+        "/failures/{signature}/known",
+        "/delete",
     ];
     let posted_to_read = [
         "/api/v1/search",
@@ -129,7 +133,13 @@ fn every_route_asks_for_a_token_and_its_scope() {
         "/failures",
         "/history",
         "/saved",
-        "/saved/edit",
+        "/runs/{id}",
+        "/jobs/{id}",
+        "/jobs/{id}/diff",
+        "/failures/{signature}",
+        "/download",
+        "/download/failures",
+        "/download/tests",
         "/metrics",
         "/api/v1/openapi.json",
     ];
@@ -165,6 +175,7 @@ fn no_route_tells_a_limited_token_of_another_repository() {
         "name=known",
         "lines=7",
         "find=jammed",
+        "run=71",
     ];
     let mut requests: Vec<(&str, Method, String, String)> = Vec::new();
     for route in world.routes.iter().filter(|route| !is_among(route, &OPEN)) {

@@ -18,7 +18,7 @@ AXE = Path(os.environ.get("WHYRED_TOOLS", TARGET / "tools")) / "node_modules/axe
 
 os.environ["no_proxy"] = "127.0.0.1"
 # The limit only keeps a failing test from hanging.
-expect.set_options(timeout=int(os.environ.get("T",30_000)))
+expect.set_options(timeout=30_000)
 
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
 # Each kind of visitor has a browser and that browser's options.
@@ -153,7 +153,9 @@ def load_pages_anew_on_back(page):
 
 def clipboard(page):
     """Pastes into a field, which takes no permission."""
-    page.evaluate("document.body.appendChild(Object.assign(document.createElement('textarea'), {id: 'pasted'})).focus()")
+    page.evaluate(
+        "document.body.appendChild(Object.assign(document.createElement('textarea'), {id: 'pasted'})).focus()"
+    )
     page.keyboard.press("Control+V")
     field = page.locator("#pasted")
     expect(field).not_to_have_value("")

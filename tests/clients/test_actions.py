@@ -13,7 +13,14 @@ WRITE_CONTROLS = re.compile("^(Save query|New query|Edit|Mark as known|Undo|Dele
 
 def offered_controls(page, daemon):
     page.goto(f"{daemon.url}/failures?q=no space left")
-    paths = [page.locator(".ranked h3 a").get_attribute("href"), "/?q=gear", "/failures", "/saved", "/status", "/runs/114"]
+    paths = [
+        page.locator(".ranked h3 a").get_attribute("href"),
+        "/?q=gear",
+        "/failures",
+        "/saved",
+        "/status",
+        "/runs/114",
+    ]
     offered = set()
     for path in paths:
         page.goto(daemon.url + path)
@@ -116,20 +123,23 @@ def test_a_renamed_query_keeps_its_users_and_its_alert(empty, page):
 def test_a_known_issue_is_made_edited_and_undone_from_its_failure(empty, page):
     job = empty.ingest(JAM, conclusion="failure")
     page.goto(f"{empty.url}/failures")
-    for remedy, left in [("", []), ("Oil it", ["Oil it"])]:
+    for field, text, left in [("Remedy", "", []), ("Description", "Mine", ["Mine"])]:
         page.get_by_role("button", name="Mark as known").click()
         expect(page.get_by_role("status")).to_contain_text("now a known issue")
         page.get_by_role("link", name="Back to the failure").click()
         page.get_by_role("link", name="Edit").click()
-        page.get_by_label("Remedy").fill(remedy)
+        page.get_by_label(field).fill(text)
         page.get_by_role("button", name="Save").click()
         expect(page.locator(".heading .badge.known")).to_be_visible()
         assert empty.get(f"runs/{job}/explain")["runs"][0]["failures"][0]["verdict"]["kind"] == "known"
         page.get_by_text("Undo").click()
         page.get_by_role("button", name="It is no known issue").click()
         expect(page.get_by_role("button", name="Mark as known")).to_be_visible()
-        assert [saved["remedy"] for saved in empty.get("saved")["saved"] if not saved["issue"]] == left
+        assert [saved["description"] for saved in empty.get("saved")["saved"] if not saved["issue"]] == left
         assert len(empty.get("saved")["saved"]) == len(left)
+    put(empty, empty.get("saved")["saved"][0]["name"], query="another fault")
+    page.get_by_role("button", name="Mark as known").click()
+    expect(page.get_by_role("status")).to_contain_text("now a known issue")
 
 
 @pytest.mark.parametrize(

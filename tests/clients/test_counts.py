@@ -44,7 +44,14 @@ def confusable_jobs():
     """Jobs whose names and values are parts of one another, or differ only in case, in several repositories."""
     chance = random.Random(22)
     names = ["Test 4", "Test 40", "test 4", "build", "build (linux, gcc)", "build (linux, g*)", "build (Linux, gcc)"]
-    names += ["build (mac, gcc)", "build (mac, clang)", "rebuild (linux, gcc)", "rebuild (mac, gcc)", "shard (1)", "shard (2)"]
+    names += [
+        "build (mac, gcc)",
+        "build (mac, clang)",
+        "rebuild (linux, gcc)",
+        "rebuild (mac, gcc)",
+        "shard (1)",
+        "shard (2)",
+    ]
     branches = ["main", "main", "Main", "fix", "fix-2", "a,b", "x y", "=z", "old", "new", None]
     faults = [JAM, "error: timeout after 30 s\n", "TAP version 13\nok 1 - spin\nnot ok 2 - brake\n1..2\n"]
     for number in range(1, 21):
@@ -66,7 +73,13 @@ def follow_all(page, daemon):
     page.goto(f"{daemon.url}/status")
     paths = [f"/?q={quote(query)}" for query in QUERIES]
     paths += ["/?q=timeout&rows=branch&columns=none", "/?view=runs&q=matrix.1:*", "/saved", "/tests", "/status"]
-    paths += ["/failures", "/failures?q=since:9d", "/failures?q=repo:*app&sort=jobs", "/tests?q=branch:main", "/history"]
+    paths += [
+        "/failures",
+        "/failures?q=since:9d",
+        "/failures?q=repo:*app&sort=jobs",
+        "/tests?q=branch:main",
+        "/history",
+    ]
     followed = Counter()
     for path in paths:
         found = page.evaluate(FOLLOW_COUNTED_LINKS, path)
@@ -154,6 +167,11 @@ def test_a_run_without_a_date_does_not_take_the_time_of_its_upload(empty, page):
     for path in ["/", "/?q=jam", f"/runs/{job}", f"/jobs/{job}", "/failures"]:
         page.goto(empty.url + path)
         expect(page.locator(".facts").first).to_contain_text("no date, added 20")
+    for path in ["/?q=| count by job", "/failures?q=since:1d"]:
+        page.goto(empty.url + path)
+        expect(page.locator("main")).to_contain_text("1 job here has no date")
+    page.goto(f"{empty.url}/status")
+    expect(page.locator(".figures")).to_contain_text("Newest jobno date")
     page.goto(f"{empty.url}/history")
     expect(page.locator("thead")).to_contain_text("#1 no date")
     empty.ingest(JAM, repo="a/app", run="1", job="build", time="2026-03-01")

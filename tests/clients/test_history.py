@@ -48,7 +48,9 @@ def test_an_unknown_branch_or_workflow_shows_no_other_without_saying_so(empty, p
         expect(page.locator("table")).to_have_count(0)
     page.get_by_label("Repository").select_option("b/lib")
     page.get_by_role("button", name="Show").click()
-    expect(page.locator(".callout")).to_contain_text("on the branch main is stored. This is the workflow Check on trunk")
+    expect(page.locator(".callout")).to_contain_text(
+        "on the branch main is stored. This is the workflow Check on trunk"
+    )
     expect(page.locator("thead")).to_contain_text("ddddddd")
 
 
@@ -56,7 +58,14 @@ def test_an_unknown_branch_or_workflow_shows_no_other_without_saying_so(empty, p
 def test_the_commits_stay_in_view_above_many_jobs(empty, page):
     run = {"repo": "a/app", "conclusion": "success"}
     empty.load(
-        run | {"run": str(day), "sha": f"{day:07}", "time": f"2026-03-{day:02}", "job": f"part {part}", "text": f"{day} {part}"}
+        run
+        | {
+            "run": str(day),
+            "sha": f"{day:07}",
+            "time": f"2026-03-{day:02}",
+            "job": f"part {part}",
+            "text": f"{day} {part}",
+        }
         for day in range(1, 17)
         for part in range(40 if day == 1 else 1)
     )
@@ -66,3 +75,14 @@ def test_the_commits_stay_in_view_above_many_jobs(empty, page):
     expect(page.get_by_role("rowheader", name="part 39")).to_be_in_viewport()
     for commit in ["0000016", "0000001"]:
         expect(page.get_by_role("link", name=commit)).to_be_in_viewport(ratio=1)
+
+
+def test_logs_without_a_name_or_a_repository_are_not_taken_for_a_streak(empty, page):
+    store(empty, "aB")
+    for conclusion in ["success", "failure"]:
+        empty.ingest(f"a lone log: {conclusion}\n", conclusion=conclusion)
+    page.goto(f"{empty.url}/history")
+    expect(page.get_by_label("Repository")).to_have_value("a/app")
+    page.goto(f"{empty.url}/history?repo=(none)")
+    expect(page.get_by_role("rowheader")).to_have_text("unnamed jobs")
+    expect(page.locator("tbody .start")).to_have_count(0)

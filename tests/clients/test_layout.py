@@ -16,7 +16,9 @@ def store_paste(daemon):
     for number, (system, compiler) in enumerate((one, other) for one in ["linux", "mac", "bsd"] for other in "ab"):
         text = f"job {number}\n" + ("\n".join(PASTE) if compiler == "a" else "")
         run = {"repo": "a/app", "run": "1", "branch": "main", "time": "2026-03-01"}
-        daemon.ingest(text, job=f"build ({system}, {compiler})", conclusion="failure" if compiler == "a" else "success", **run)
+        daemon.ingest(
+            text, job=f"build ({system}, {compiler})", conclusion="failure" if compiler == "a" else "success", **run
+        )
 
 
 def search(page, daemon, text):
@@ -30,7 +32,9 @@ def search(page, daemon, text):
 def test_a_runs_page_starts_with_a_line_for_each_failure(unchanged_demo, page):
     page.goto(f"{unchanged_demo.url}/runs/114")
     lines = page.get_by_role("list", name="Failures").get_by_role("listitem")
-    expect(lines).to_contain_text(["Needs a look spring_tension", "Has an excuse Gear.Ratio", "Has an excuse fatal error"])
+    expect(lines).to_contain_text(
+        ["Needs a look spring_tension", "Has an excuse Gear.Ratio", "Has an excuse fatal error"]
+    )
     for line in lines.all():
         expect(line).to_be_in_viewport(ratio=1)
     lines.last.get_by_role("link").click()
@@ -41,12 +45,16 @@ def test_a_run_links_its_other_attempts(empty, page):
     run = {"repo": "a/app", "workflow": "CI", "run": "7", "job": "build"}
     first = empty.ingest(JAM, conclusion="failure", **run)
     empty.ingest("fine\n", conclusion="success", attempt=2, **run)
-    empty.ingest("another repository\n", conclusion="success", attempt=3, **run | {"repo": "b/lib"})
+    empty.ingest("the belt slips\n", conclusion="failure", attempt=2, **run | {"job": "lint"})
+    empty.ingest("fine again\n", conclusion="success", attempt=3, **run)
+    empty.ingest("another repository\n", conclusion="success", attempt=4, **run | {"repo": "b/lib"})
     page.goto(f"{empty.url}/runs/{first}")
     attempts = page.get_by_role("navigation", name="Attempts").get_by_role("link")
-    expect(attempts).to_have_text(["Attempt 1", "Attempt 2"])
-    page.get_by_role("link", name="passed Attempt 2").click()
-    expect(page.locator(".heading .facts")).to_contain_text("attempt 2")
+    expect(attempts).to_have_text(["Attempt 1", "Attempt 2", "Attempt 3"])
+    page.get_by_role("link", name="failed Attempt 3").click()
+    # The job that failed in the second attempt was not run again.
+    expect(page.get_by_role("heading", level=1)).to_contain_text("1 job failed")
+    expect(page.locator(".heading .facts")).to_contain_text("attempt 3")
     page.get_by_role("link", name="failed Attempt 1").click()
     expect(page.locator(".overview")).to_contain_text("the gears jam")
 

@@ -4,6 +4,7 @@ import asyncio
 import re
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import BINARY
@@ -93,7 +94,9 @@ def test_every_tool(demo, transport, mode):
     if transport == "stdio on the folder":
         demo.kill()
     command = StdioServerParameters(command=BINARY, args=["mcp", "--data", str(demo.data)])
-    asyncio.run(use_every_tool(f"{demo.url}/mcp" if transport == "http" else command, mode))
+    # Playwright may be running its own event loop in this thread.
+    with ThreadPoolExecutor() as pool:
+        pool.submit(asyncio.run, use_every_tool(f"{demo.url}/mcp" if transport == "http" else command, mode)).result()
 
 
 @pytest.mark.parametrize("header", [{"Origin": "https://other.example"}, {"Host": "other.example"}])

@@ -65,7 +65,11 @@ def test_a_dropped_folder_gives_the_jobs_that_the_command_gives(empty, page, tmp
     (folder / "picture.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0")
     page.goto(empty.url)
     box = page.locator(".drop").bounding_box()
-    drag = {"x": box["x"] + 20, "y": box["y"] + 20, "data": {"items": [], "files": [str(folder)], "dragOperationsMask": 1}}
+    drag = {
+        "x": box["x"] + 20,
+        "y": box["y"] + 20,
+        "data": {"items": [], "files": [str(folder)], "dragOperationsMask": 1},
+    }
     devtools = page.context.new_cdp_session(page)
     for kind in ["dragEnter", "dragOver", "drop"]:
         devtools.send("Input.dispatchDragEvent", drag | {"type": kind})

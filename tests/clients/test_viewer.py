@@ -162,7 +162,9 @@ def test_a_range_is_chosen_without_a_keyboard_and_copied_with_its_link(empty, pa
     expected = f"{numbered(501, 504)}\nError: {'x' * 9000}\n{numbered(506, 507)}"
     for button, text in [("Copy lines", expected), ("Copy link", f"{empty.url}/jobs/{job}?lines=501-507")]:
         getattr(page.get_by_role("button", name=button), press)()
-        expect(page.locator(".selection p")).to_contain_text("link is copied" if "link" in button else "7 lines are copied")
+        expect(page.locator(".selection p")).to_contain_text(
+            "link is copied" if "link" in button else "7 lines are copied"
+        )
         assert clipboard(page) == text
 
 
@@ -218,7 +220,8 @@ def test_the_search_box_finds_what_the_viewer_shows(empty, page):
         expect(page.locator(".row:has(mark)")).to_have_count(len(marks))
         joined = "rows => rows.map(row => [...row.querySelectorAll('mark')].map(mark => mark.textContent).join(''))"
         page.wait_for_function(
-            f"marks => String(({joined})([...document.querySelectorAll('.row:has(mark)')])) === String(marks)", arg=marks
+            f"marks => String(({joined})([...document.querySelectorAll('.row:has(mark)')])) === String(marks)",
+            arg=marks,
         )
         expect(page.locator("output")).to_contain_text(f"{len(marks)} matching line")
 
@@ -233,9 +236,15 @@ def test_where_else_finds_the_same_error_with_other_numbers(empty, page):
         expect(page.locator("#total")).to_contain_text(total)
 
     page.goto(f"{empty.url}/jobs/{job}")
-    row(page, 1).locator("samp").evaluate("text => getSelection().setBaseAndExtent(text.lastChild, 14, text.lastChild, 20)")
+    row(page, 1).locator("samp").evaluate(
+        "text => getSelection().setBaseAndExtent(text.lastChild, 14, text.lastChild, 20)"
+    )
     page.get_by_role("link", name="Where else?").click()
     assert parse_qs(urlsplit(page.url).query) == {"q": ['"(4711)"']}
+
+    job = empty.ingest("##[debug]Evaluating the gears\n")
+    page.goto(f"{empty.url}/jobs/{job}/elsewhere?lines=1&find=bug: Evaluating")
+    expect(page.locator("#total")).to_contain_text("1 job")
 
 
 def test_counts_highlights_and_steps_keep_up_with_the_box_and_with_a_live_log(empty, page):
@@ -267,3 +276,59 @@ def test_a_failed_fetch_is_reported_and_tried_again(empty, page):
     page.context.clear_cookies()
     scroll_to_line(page, 4001)
     expect(page.get_by_role("alert")).to_contain_text("you are signed out")
+
+
+@seen_by("desktop", "firefox")
+def test_a_drag_beyond_the_edge_marks_no_line_that_stayed_out_of_sight(empty, page):
+    page.goto(f"{empty.url}/jobs/{empty.ingest(numbered(1, 3000), conclusion='success')}?lines=1001")
+    point_at(page, 1001, 0)
+    page.mouse.down()
+    box = page.locator(".screen").bounding_box()
+    page.mouse.move(box["x"] + 300, box["y"] + box["height"] + 10, steps=4)
+    page.mouse.up()
+    expect(page.locator(".selection p")).to_contain_text("Lines 1001-")
+    last = int(page.locator(".selection p").inner_text().split("-")[1])
+    expect(row(page, last - 1)).to_be_in_viewport()
+
+
+def test_a_selection_is_dragged_over_the_numbers_and_can_be_cleared(empty, page):
+    job = empty.ingest(numbered(1, 3000), conclusion="success")
+    page.goto(f"{empty.url}/jobs/{job}")
+    row(page, 3).locator("a").drag_to(row(page, 8).locator("a"))
+    expect(page).to_have_url(re.compile("lines=3-8$"))
+    page.locator(".screen").press("Escape")
+    for selected in [1, 0]:
+        row(page, 5).locator("a").click()
+        expect(page.locator(".row.selected")).to_have_count(selected)
+    page.keyboard.press("End")
+    page.reload()
+    expect(row(page, 2999)).to_be_in_viewport()
+
+
+def test_a_cut_line_is_copied_whole_and_a_click_into_a_wrapped_one_does_not_scroll(empty, page):
+    line = " ".join(f"w{number}" for number in range(2000))
+    page.goto(f"{empty.url}/jobs/{empty.ingest(chr(10).join([line] * 9), conclusion='success')}")
+    row(page, 1).locator("samp").evaluate("text => getSelection().selectAllChildren(text)")
+    page.keyboard.press("Control+C")
+    expect(page.locator(".selection p")).to_have_text("The line is copied.")
+    assert clipboard(page) == line
+    page.get_by_label("Wrap").check()
+    screen = page.locator(".screen")
+    screen.evaluate("screen => screen.scrollTop = 200")
+    screen.click(position={"x": 300, "y": 30})
+    expect(page).to_have_url(re.compile("lines=1$"))
+    assert screen.evaluate("screen => screen.scrollTop") == 200
+
+
+def test_a_live_log_stays_at_a_linked_match_and_under_the_mouse(empty, page):
+    job = empty.send("streams/live", numbered(1, 300) + "\n", job="live")["id"]
+    page.goto(f"{empty.url}/jobs/{job}?find=turn 101")
+    empty.send("streams/live", numbered(301, 600) + "\n")
+    expect(page.locator(".where")).to_contain_text("600 lines")
+    expect(row(page, 101)).to_be_in_viewport()
+    page.get_by_label("Follow").check()
+    point_at(page, 595, 0)
+    page.mouse.down()
+    empty.send("streams/live", numbered(601, 900) + "\n")
+    expect(page.locator(".where")).to_contain_text("900 lines")
+    expect(row(page, 595)).to_be_in_viewport()

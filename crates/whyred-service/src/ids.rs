@@ -91,11 +91,11 @@ pub fn jobs_of_runs(snapshot: &Snapshot<'_>, run_ids: &[RunId]) -> Result<Vec<Ro
 /// Adds to the jobs of an attempt those that failed in an earlier one and were not run again.
 pub fn with_unretried_failures(snapshot: &Snapshot<'_>, mut jobs: RoaringBitmap) -> Result<RoaringBitmap> {
     let Some(own) = jobs.min().map(|no| snapshot.job(no)).transpose()? else { return Ok(jobs) };
-    let Some(run) = own.provider_run_id.as_ref().filter(|_| own.summary.attempt > Some(1)) else { return Ok(jobs) };
+    let Some(attempts) = in_any_attempt(&own).filter(|_| own.summary.attempt > Some(1)) else { return Ok(jobs) };
     let mut earlier = Vec::new();
-    for no in snapshot.find(&JobQuery::is(Field::Run.alias_column(), run))? {
+    for no in snapshot.find(&attempts)? {
         let job = snapshot.job(no)?;
-        if job.summary.repo == own.summary.repo && job.summary.attempt <= own.summary.attempt {
+        if job.summary.attempt <= own.summary.attempt {
             earlier.push((no, job));
         }
     }
@@ -108,18 +108,22 @@ pub fn with_unretried_failures(snapshot: &Snapshot<'_>, mut jobs: RoaringBitmap)
 
 /// Returns the latest stored run of each attempt of a job's run, by the attempt's number.
 pub fn attempts_of_run(snapshot: &Snapshot<'_>, job: &Job) -> Result<BTreeMap<u32, RunId>> {
-    let JobSummary { repo, workflow, run, .. } = &job.summary;
-    let same_run = match (&job.provider_run_id, run) {
-        (Some(id), _) => JobQuery::is(Field::Run.alias_column(), id),
-        (None, Some(number)) => JobQuery::is(Field::Run.column(), number)
-            .and(JobQuery::in_bucket(Field::Workflow.column(), workflow.as_deref())),
-        (None, None) => return Ok(BTreeMap::new()),
-    };
-    let same_repo = JobQuery::in_bucket(LOWERCASE_REPO_COLUMN, repo.as_deref().map(str::to_lowercase).as_deref());
-    let jobs = snapshot.find(&same_run.and(same_repo))?;
+    let Some(attempts) = in_any_attempt(job) else { return Ok(BTreeMap::new()) };
+    let jobs = snapshot.find(&attempts)?;
     let rows = snapshot.rows(&jobs)?;
     let attempt = |(number, members): (String, RoaringBitmap)| {
         Some((number.parse().ok()?, rows.of(&members).min_by_key(|row| row.rank())?.run_id))
     };
     Ok(snapshot.values_among(&Field::Attempt, &jobs)?.into_iter().filter_map(attempt).collect())
+}
+
+/// Returns the query for the jobs of all attempts of a job's run. Without a repository, a run's number tells too little.
+fn in_any_attempt(job: &Job) -> Option<JobQuery> {
+    let JobSummary { repo, workflow, run, .. } = &job.summary;
+    let same_run = match &job.provider_run_id {
+        Some(id) => JobQuery::is(Field::Run.alias_column(), id),
+        None => JobQuery::is(Field::Run.column(), repo.as_ref().and(run.as_ref())?)
+            .and(JobQuery::in_bucket(Field::Workflow.column(), workflow.as_deref())),
+    };
+    Some(same_run.and(JobQuery::in_bucket(LOWERCASE_REPO_COLUMN, repo.as_deref().map(str::to_lowercase).as_deref())))
 }

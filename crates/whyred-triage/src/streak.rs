@@ -102,7 +102,9 @@ impl History<'_> {
         };
         if runs.iter().any(|run| has_failed_before(run)) {
             let later = self.other_runs(job, self.since(Timeline::Branch, job, job.created)).take(LATER_RUNS_READ);
-            let cures = later.filter(|later| later.conclusion == Conclusion::Success && has_failed_before(later));
+            // A pass on any other commit ends the streak, and what is run after that says little about it.
+            let passes = later.filter(|later| later.conclusion == Conclusion::Success);
+            let cures = passes.take_while(|pass| has_failed_before(pass));
             runs.extend(Vec::from_iter(cures));
         }
         runs

@@ -64,14 +64,18 @@ async function follow(box) {
     screen.layout.fold([screen.layout.partOf(lines.total)], true);
     screen.pinToEdge("end");
   };
-  screen.addEventListener("move", () => {
-    box.checked = screen.isAtEnd;
-  });
-  selection.addEventListener("change", () => {
+  const stop = () => {
+    if (box.checked) screen.release();
     box.checked = false;
+  };
+  screen.addEventListener("move", () => {
+    box.checked = screen.isAtEnd && getSelection()?.isCollapsed !== false;
   });
-  box.addEventListener("change", showEnd);
-  box.checked = !selection.caret;
+  selection.addEventListener("change", stop);
+  screen.rows.addEventListener("mousedown", stop);
+  box.addEventListener("change", () => (box.checked ? showEnd() : screen.release()));
+  // A link to a line or to a match opens there.
+  box.checked = !selection.caret && !(finder.text && focusLine < lines.total);
   while (lines.isRunning) {
     showEnd();
     await new Promise((resolve) => setTimeout(resolve, FOLLOW_MS));
@@ -80,7 +84,10 @@ async function follow(box) {
   }
   history.replaceState(null, "");
   if (box.checked) location.reload();
-  else box.parentElement?.replaceWith(element("a", { href: location.href }, "The job has ended. Reload"));
+  else
+    box.parentElement?.replaceWith(
+      element("button", { onclick: () => location.reload() }, "The job has ended. Reload"),
+    );
 }
 
 /** A line in the address is always shown. Without one, Back and Reload return to where the reader was. */
@@ -105,7 +112,7 @@ screen.element.addEventListener("keydown", (event) => {
   if (event.key !== "Home" && event.key !== "End") return;
   event.preventDefault();
   screen.pinToEdge(event.key === "Home" ? "start" : "end");
-  screen.dispatchEvent(new Event("move"));
+  for (const name of ["move", "settle"]) screen.dispatchEvent(new Event(name));
 });
 selection.addEventListener("change", updateAddress);
 finder.addEventListener("change", updateAddress);

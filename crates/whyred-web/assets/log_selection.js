@@ -2,6 +2,7 @@
 
 import { copy } from "./clipboard.js";
 import { element, one } from "./dom.js";
+import { watchDrags } from "./log_drag.js";
 import { reasonOf, request } from "./request.js";
 import { lineAt } from "./screen.js";
 
@@ -22,8 +23,6 @@ export class LineSelection extends EventTarget {
   caret = 0;
   /** The fixed end. */
   #anchor = 0;
-  /** True while the mouse drags on from marked text that has become a selection of whole lines. */
-  #isDragging = false;
   /** The result of the last action, which the caption shows for a while. */
   #notice = "";
   #noticeTimer = 0;
@@ -48,7 +47,8 @@ export class LineSelection extends EventTarget {
     this.#extend = one(this.#actions, ".extend", HTMLElement);
     this.#elsewhere = one(this.#actions, "a", HTMLAnchorElement);
     if (viewer.dataset.first) this.#set(Number(viewer.dataset.first), Number(viewer.dataset.last));
-    this.#listenToPointers();
+    screen.rows.addEventListener("click", (event) => this.#onClick(event));
+    watchDrags(screen, (anchor, caret) => this.#set(anchor, caret));
     this.#listenToButtons();
     screen.element.addEventListener("keydown", (event) => this.#onKey(event, Number(viewer.dataset.focus)));
     screen.addEventListener("draw", () => this.#describe());
@@ -92,34 +92,28 @@ export class LineSelection extends EventTarget {
     this.dispatchEvent(new Event("change"));
   }
 
-  #listenToPointers() {
-    const screen = this.#screen;
-    screen.rows.addEventListener("click", (event) => {
-      const target = /** @type {Element} */ (event.target);
-      const line = lineAt(target);
-      if (!line || target.matches(".rest") || event.ctrlKey || event.metaKey) return;
-      if (!target.matches(".row > :first-child") && !event.shiftKey && this.#marked()) return;
-      event.preventDefault();
-      getSelection()?.removeAllRanges();
-      this.select(line, event.shiftKey || this.#extend.ariaPressed === "true");
-      screen.element.focus({ preventScroll: true });
-    });
-    // Marked text that is too far away to stay in the page becomes a selection of its whole lines.
-    screen.addEventListener("overflow", () => {
-      const marked = getSelection();
-      const [anchor, caret] = [lineAt(marked?.anchorNode), lineAt(marked?.focusNode)];
-      if (anchor && !this.#isDragging) this.#set(anchor, caret ?? anchor);
-      this.#isDragging = screen.element.matches(":active");
-      marked?.removeAllRanges();
-    });
-    document.addEventListener("mouseup", (event) => {
-      const line = lineAt(event.target) ?? lineAt(getSelection()?.focusNode);
-      if (this.#isDragging && line) {
-        getSelection()?.removeAllRanges();
-        this.select(line, true);
-      }
-      this.#isDragging = false;
-    });
+  #clear() {
+    [this.#anchor, this.caret] = [0, 0];
+    this.#screen.selection = null;
+    this.#extend.ariaPressed = "false";
+    getSelection()?.removeAllRanges();
+    this.dispatchEvent(new Event("change"));
+  }
+
+  /** @param {MouseEvent} event */
+  #onClick(event) {
+    const target = /** @type {Element} */ (event.target);
+    const line = lineAt(target);
+    if (!line || target.matches(".rest") || event.ctrlKey || event.metaKey) return;
+    if (!target.matches(".row > :first-child") && !event.shiftKey && this.#marked()) return;
+    event.preventDefault();
+    getSelection()?.removeAllRanges();
+    const extend = event.shiftKey || this.#extend.ariaPressed === "true";
+    if (!extend && this.text === String(line)) this.#clear();
+    else this.#set(extend && this.#anchor ? this.#anchor : line, line);
+    // The line is under the pointer, so the screen does not scroll.
+    this.#screen.fold(this.selectedSteps, true);
+    this.#screen.element.focus({ preventScroll: true });
   }
 
   #listenToButtons() {
@@ -158,7 +152,10 @@ export class LineSelection extends EventTarget {
       const start = [this.caret, focus].find((line) => screen.isInSight(line)) ?? screen.topLine;
       this.select(start === this.caret ? start + step : start, event.shiftKey);
     } else if (event.key === "Enter" && this.caret) this.#elsewhere.click();
-    else return;
+    else if (event.key === "Escape") {
+      this.#clear();
+      screen.draw();
+    } else return;
     event.preventDefault();
   }
 
@@ -185,8 +182,9 @@ export class LineSelection extends EventTarget {
     if (texts.length > 1 && final?.textContent && !markedPart(final)) texts.pop();
     const [first, last] = [lineAt(texts[0]), lineAt(texts.at(-1))];
     if (!first || !last) return null;
+    // A part of a line that is cut can be copied as it is, but all of it stands for the whole line.
     const isWhole = (/** @type {Element} */ text) =>
-      !text.matches(".pending > *") && (first === last || !text.nextSibling);
+      !text.matches(".pending > *") && (!text.nextSibling || (first === last && markedPart(text) !== text.textContent));
     const isAllHere = texts.length === last - first + 1 && texts.every(isWhole);
     const piece = (/** @type {Element} */ text, /** @type {number} */ position) =>
       position === 0 || position === texts.length - 1 ? markedPart(text) : (text.textContent ?? "");

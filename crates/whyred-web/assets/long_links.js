@@ -8,9 +8,10 @@ const MAX_URL_LENGTH = 6000;
 /** @param {URL} url */
 function open(url) {
   if (url.href.length <= MAX_URL_LENGTH) return location.assign(url);
-  const fields = [...url.searchParams].map(([name, value]) => element("input", { type: "hidden", name, value }));
-  const form = Object.assign(document.createElement("form"), { method: "post", action: url.pathname });
-  form.append(...fields);
+  const form = document.createElement("form");
+  form.method = "post";
+  form.action = url.pathname;
+  for (const [name, value] of url.searchParams) form.appendChild(element("input", { type: "hidden", name, value }));
   document.body.append(form);
   form.submit();
   form.remove();

@@ -119,6 +119,25 @@ export class Screen extends EventTarget {
     this.#pinTo(() => ({ row: this.layout.rowOf({ line }), y: place * (this.element.clientHeight - ROW_HEIGHT) }));
   }
 
+  /** Stops holding a line or an edge in place. */
+  release() {
+    this.#pinned = null;
+  }
+
+  /**
+   * Returns the row of the first or the last line that is at least partly on the screen.
+   * @param {"top" | "bottom"} edge
+   */
+  rowAtEdge(edge) {
+    const top = this.element.getBoundingClientRect().top;
+    const isShown = (/** @type {Element} */ row) => {
+      const box = row.getBoundingClientRect();
+      return box.bottom > top && box.top < top + this.element.clientHeight;
+    };
+    const rows = [...this.rows.querySelectorAll(".row")];
+    return edge === "top" ? rows.find(isShown) : rows.findLast(isShown);
+  }
+
   /** @param {"start" | "end"} edge */
   pinToEdge(edge) {
     this.#pinTo(() => ({

@@ -29,6 +29,7 @@ const ASSETS: &[(&str, &str, &str)] = &[
     script!("dom.js"),
     script!("folder.js"),
     script!("log.js"),
+    script!("log_drag.js"),
     script!("log_find.js"),
     script!("log_layout.js"),
     script!("log_lines.js"),

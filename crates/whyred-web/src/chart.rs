@@ -36,8 +36,6 @@ pub(crate) struct Histogram {
     most: String,
     /// The labels at both ends of the time axis.
     ends: [String; 2],
-    /// The number of jobs that have no date, in words, if there are any.
-    undated: Option<String>,
 }
 
 /// One bucket of a histogram. Its position and heights are in percent.
@@ -99,9 +97,7 @@ impl Histogram {
                 link: refiner.and(having(&Field::Created, Some(&range))),
             }
         };
-        let undated = snapshot.count(&jobs.query().and(JobQuery::has(UNDATED_COLUMN)))?;
         Ok(Self {
-            undated: (undated > 0).then(|| count(undated, "job")),
             bars: (0..).zip(&tallies).filter(|(_, tally)| tally.total() > 0).map(bar).collect(),
             width,
             step: step_name(step),
@@ -172,6 +168,15 @@ pub(crate) fn period(statistics: &Statistics, filter: &Expr) -> Option<[i64; 2]>
     };
     let end = parts.iter().filter_map(end_of).fold(now.as_microsecond(), i64::min);
     Some([first, last.max((end - 1).div_euclid(MICROSECONDS))])
+}
+
+/// Returns the sentence that says how many of these jobs have no date, if any has none.
+pub(crate) fn undated_note(snapshot: &Snapshot<'_>, jobs: &JobSet) -> Result<Option<String>> {
+    let undated = snapshot.count(&jobs.query().and(JobQuery::has(UNDATED_COLUMN)))?;
+    let (verb, subject) = if undated == 1 { ("has", "it was") } else { ("have", "they were") };
+    let jobs = count(undated, "job");
+    Ok((undated > 0)
+        .then(|| format!("{jobs} here {verb} no date, so periods, charts and order go by when {subject} added.")))
 }
 
 /// Formats a job's start, in microseconds since 1970, for the heading of a narrow column.

@@ -10,7 +10,7 @@ use whyred_service::{Result, SearchReply, SearchRequest, ServiceError, links};
 use whyred_store::{JobQuery, JobSet, Snapshot, Statistics};
 
 use crate::answer::Answer;
-use crate::chart::{Histogram, period, span};
+use crate::chart::{Histogram, period, span, undated_note};
 use crate::facets::Facets;
 use crate::grid::Grid;
 use crate::hits::{HitEntry, RunEntry};
@@ -63,6 +63,7 @@ struct Results {
     /// A second count that the total needs beside it.
     detail: Option<String>,
     took_ms: f64,
+    undated: Option<String>,
     views: Vec<View>,
     actions: Vec<(&'static str, String)>,
     histogram: Option<Histogram>,
@@ -168,6 +169,7 @@ impl Searched<'_> {
         if reply.total > 0 && reply.count.is_none() && !reply.has_results() {
             results.emptiness = Some(format!("The stages leave no {} of these jobs.", self.stages().result().noun()));
         }
+        results.undated = undated_note(self.snapshot, &self.jobs)?;
         let filter = self.visit.service.expand_saved(&self.refiner.query.filter)?;
         self.add_entries(&mut results, &filter)?;
         // The charts and the facets count all matching jobs, which would contradict a result that has only some.

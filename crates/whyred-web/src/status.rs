@@ -4,9 +4,10 @@ use askama::Template;
 use whyred_ingester::SourceStatus;
 use whyred_model::Conclusion;
 use whyred_notify::{AlertStatus, list_alerts};
-use whyred_query::Expr;
+use whyred_query::{Expr, UNDATED_COLUMN};
 use whyred_service::wording::{self, count, day, duration, minute, number, size};
 use whyred_service::{Result, links};
+use whyred_store::{JobQuery, JobRow, Order};
 
 use crate::facet_counts::Tally;
 use crate::html::Html;
@@ -56,7 +57,11 @@ pub fn page(Visit { service, may, .. }: Visit<'_>) -> Result<Page> {
     let status = service.status()?;
     let alerts = list_alerts(service)?;
     let usage = &status.usage;
-    let period = status.oldest.map(day).zip(status.newest.map(day));
+    let snapshot = &service.snapshot()?;
+    let dated = JobQuery::has(UNDATED_COLUMN).negated();
+    let first_day =
+        |order| -> Result<_> { Ok(snapshot.first(&dated, order, 1)?.first().and_then(JobRow::created_at).map(day)) };
+    let period = first_day(Order::OldestFirst)?.zip(first_day(Order::NewestFirst)?);
     let source = |source: &SourceStatus| {
         let (conclusion, state) = match (source.is_failing, source.lag_seconds) {
             (true, _) => (Conclusion::Failure, "failing"),
@@ -94,9 +99,10 @@ pub fn page(Visit { service, may, .. }: Visit<'_>) -> Result<Page> {
                 size(usage.disk_bytes) + if status.is_full { ", full" } else { "" },
                 format!("{}, {}", count(usage.segments, "segment"), count(usage.pending_writes, "pending write")),
             ),
-            period.map_or(("Newest job", "none".to_owned(), String::new()), |(oldest, newest)| {
-                ("Newest job", newest, format!("oldest {oldest}"))
-            }),
+            period.map_or(
+                ("Newest job", if status.jobs == 0 { "none" } else { "no date" }.to_owned(), String::new()),
+                |(oldest, newest)| ("Newest job", newest, format!("oldest {oldest}")),
+            ),
         ],
         tally: Tally::from_counts(&status.conclusions),
         sources: status.sources.iter().map(source).collect(),

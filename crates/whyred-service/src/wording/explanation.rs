@@ -8,7 +8,7 @@ use whyred_triage::{Cause, Commit, Evidence, ExplainedJob, Failure, RunExplanati
 
 use super::changes;
 use super::summaries::run_name;
-use super::text::{day, listed, short_sha, start_time};
+use super::text::{day, listed, minute, short_sha};
 
 const NAMES_SHOWN: usize = 3;
 const JOBS_SHOWN: usize = 8;
@@ -217,11 +217,14 @@ impl<'a> Writer<'a> {
         let commit = |commit: &Commit| match &commit.sha {
             Some(sha) if commit.undated => (self.quote)(&short_sha(sha)),
             Some(sha) => format!("{} ({})", (self.quote)(&short_sha(sha)), day(commit.created)),
-            None => start_time(commit.created, commit.undated),
+            None => minute(commit.created),
         };
         let seen = verdict.first_seen.map(day).zip(verdict.last_seen.map(day));
         let seen = seen.filter(|(first, last)| first != last && !verdict.seen_undated);
-        let streak = verdict.last_green.as_ref().zip(verdict.first_red.as_ref());
+        // A run with neither a commit nor a date cannot be named.
+        let [last_green, first_red] = [&verdict.last_green, &verdict.first_red]
+            .map(|end| end.as_ref().filter(|commit| commit.sha.is_some() || !commit.undated));
+        let streak = last_green.zip(first_red);
         let is_other = |red: &Commit| !failure.generic && red.signature != Some(failure.signature);
         let red = |red: &Commit| commit(red) + if is_other(red) { ", where it failed in another way" } else { "" };
         let lines = [

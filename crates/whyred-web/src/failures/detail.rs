@@ -10,7 +10,7 @@ use super::entry::{Entry, EntryBuilder};
 use super::{Parameters, TAB};
 use crate::card::{EvidenceItem, Excerpt};
 use crate::changes::{BlameNote, Episode};
-use crate::chart::{Histogram, period};
+use crate::chart::{Histogram, period, undated_note};
 use crate::grid::Grid;
 use crate::hits::{JobEntry, Origin};
 use crate::html::Html;
@@ -33,6 +33,7 @@ struct Failure {
     episodes: Vec<Episode>,
     excerpt: Excerpt,
     histogram: Option<Histogram>,
+    undated: Option<String>,
     grid: Option<Grid>,
     /// The newest jobs. The blame, the evidence and the excerpt are those of the first.
     jobs: Vec<(JobEntry, Origin)>,
@@ -92,6 +93,7 @@ pub fn page(visit: Visit<'_>, signature: &str, parameters: &Parameters) -> Resul
         evidence: failure.verdict.labelled_evidence().iter().map(EvidenceItem::new).collect(),
         excerpt: Excerpt::new(Html::default(), failure.latest, &detail.excerpt),
         histogram: period.map(|period| Histogram::new(snapshot, &jobs, period, None, refiner)).transpose()?,
+        undated: undated_note(snapshot, &jobs)?,
         grid,
         jobs: detail.jobs.iter().take(JOBS_SHOWN).map(|job| (JobEntry::new(job), Origin::of_job(job))).collect(),
         search: (count(failure.count, "job"), refiner.and([])),

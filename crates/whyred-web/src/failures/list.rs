@@ -10,7 +10,7 @@ use whyred_store::JobQuery;
 use super::entry::{Entry, EntryBuilder};
 use super::periods::periods;
 use super::{Parameters, TAB};
-use crate::chart::{Trend, period, trend_buckets};
+use crate::chart::{Trend, period, trend_buckets, undated_note};
 use crate::page::View;
 use crate::refiner::Refiner;
 use crate::search_box::SearchBox;
@@ -39,6 +39,7 @@ struct Ranking {
     total: String,
     rankings: Vec<View>,
     periods: Vec<View>,
+    undated: Option<String>,
     downloads: Vec<(&'static str, String)>,
     entries: Vec<(Entry, Trend)>,
     more: Option<String>,
@@ -82,6 +83,7 @@ pub fn page(visit: Visit<'_>, parameters: &Parameters) -> Result<Page> {
         total: count(reply.total, "failure"),
         rankings: RANKINGS.map(|(label, sort, own)| View::new(label, link(PATH, sort, ("", "")), own == order)).into(),
         periods: periods(&refiner),
+        undated: undated_note(snapshot, &listed)?,
         downloads: vec![("CSV", download("csv")), ("JSON Lines", download("jsonl"))],
         entries: reply.failures.iter().map(entry).collect(),
         more: (reply.total > limit as u64).then(|| link(PATH, sort, ("limit", &longer))),

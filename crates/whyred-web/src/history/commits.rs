@@ -16,6 +16,9 @@ use crate::facet_counts::{FacetCounts, values_by_job};
 /// This many of the newest jobs are read first, and four times as many whenever they cover too few commits.
 const JOBS_READ_FIRST: usize = 4096;
 
+/// The name of the row that has all jobs without a name.
+pub(super) const UNNAMED: &str = "unnamed jobs";
+
 /// The heading of one column.
 #[derive(Clone)]
 pub(super) struct Commit {
@@ -89,7 +92,7 @@ pub(super) fn group_by_commit_and_job<'a>(
             commits.push(Commit { name: name.unwrap_or_else(|| "run".to_owned()), day, link: links::run(row.run_id) });
             commits.len() - 1
         });
-        let name = first(&names, row).unwrap_or_else(|| "unnamed job".into());
+        let name = first(&names, row).unwrap_or_else(|| UNNAMED.into());
         let values: Vec<Arc<str>> = axes.iter().filter_map(|axis| first(axis, row)).collect();
         runs.entry(name).or_default().entry(values).or_default().push((position, row));
     }

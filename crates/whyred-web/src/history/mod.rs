@@ -8,10 +8,9 @@ use askama::Template;
 use http::StatusCode;
 use serde::Deserialize;
 use whyred_model::Conclusion;
-use whyred_query::Field;
-use whyred_service::links::{self, NONE};
+use whyred_query::{Field, UNDATED_COLUMN};
 use whyred_service::wording::count;
-use whyred_service::{Result, ServiceError};
+use whyred_service::{Result, ServiceError, links};
 use whyred_store::{JobQuery, JobSet, Order, Snapshot};
 
 use self::commits::{Commit, group_by_commit_and_job, of_newest_commits};
@@ -65,12 +64,15 @@ struct Table {
 /// Renders the history of one workflow on one branch.
 pub fn page(visit: Visit<'_>, parameters: &Parameters) -> Result<Page> {
     let snapshot = &visit.service.snapshot()?;
-    let Some(newest) = snapshot.first(&JobQuery::ALL, Order::NewestFirst, 1)?.pop() else {
+    if !snapshot.any(&JobQuery::ALL)? {
         return welcome::page(visit);
-    };
-    let newest_repo = snapshot.job(newest.no)?.summary.repo.clone().unwrap_or_else(|| NONE.to_owned());
+    }
+    let is_placed = JobQuery::has(Field::Repo.column()).and(JobQuery::has(UNDATED_COLUMN).negated());
+    let newest =
+        snapshot.first(&is_placed, Order::NewestFirst, 1)?.pop().map(|row| snapshot.job(row.no)).transpose()?;
+    let newest_repo = Vec::from_iter(newest.as_ref().and_then(|job| job.summary.repo.as_deref()));
     let all = snapshot.select(&JobQuery::ALL)?;
-    let repo = Picker::new(snapshot, &Field::Repo, &all, &parameters.repo, &[&newest_repo])?;
+    let repo = Picker::new(snapshot, &Field::Repo, &all, &parameters.repo, &newest_repo)?;
     if let Some(unknown) = &repo.unknown {
         return Err(ServiceError::NotFound(format!("no job of the repository `{unknown}` is stored")));
     }

@@ -8,7 +8,7 @@ use whyred_service::links;
 use whyred_store::JobRow;
 use whyred_triage::{Outcome, Streak};
 
-use super::commits::{Commit, Runs};
+use super::commits::{Commit, Runs, UNNAMED};
 use crate::facet_counts::FacetCounts;
 use crate::html::word;
 
@@ -47,7 +47,9 @@ impl Row {
         shown: Range<usize>,
     ) -> Self {
         let conclusion = |row: &JobRow| counts.conclusion(row.no);
-        let ended = Vec::from_iter(runs.iter().copied().filter(|(_, row)| conclusion(row).has_outcome()));
+        // Nothing says that jobs without a name are runs of one job, so they have no streak.
+        let ended =
+            Vec::from_iter(runs.iter().copied().filter(|(_, row)| name != UNNAMED && conclusion(row).has_outcome()));
         let outcome = |&(position, row): &(usize, &JobRow)| Outcome {
             commit: position as i64,
             has_passed: conclusion(row) == Conclusion::Success,

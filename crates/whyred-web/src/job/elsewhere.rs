@@ -14,7 +14,7 @@ const MAX_LINES: usize = 10;
 const MAX_WHOLE_LINE_BYTES: usize = 1500;
 const START_BYTES: usize = 200;
 /// Further lines are left out once the query is this long.
-const MAX_QUERY_BYTES: usize = 1500;
+const MAX_QUERY_BYTES: usize = 2500;
 
 /// Returns the URL of a search for the jobs that printed lines like the selected ones. If `find` is set, it is a part of
 /// one line, and is searched for as it stands.
@@ -26,7 +26,13 @@ pub fn elsewhere(service: &Service, id: &str, parameters: &Parameters) -> Result
     let patterns = match parameters.find.trim() {
         "" => Vec::from_iter(lines.iter().filter_map(|line| like_line(&line.text))),
         // The viewer shows a carriage return as this symbol.
-        part => part.split(['\n', '␍']).take(MAX_LINES).filter_map(exact_start).collect(),
+        part => {
+            let stored = lines.first().map_or("", |line| &line.text);
+            part.split(['\n', '␍'])
+                .take(MAX_LINES)
+                .filter_map(|piece| exact_start(without_label(piece, stored)))
+                .collect()
+        }
     };
     // A query of several lines counts as a paste, whose hits start where the lines stand together.
     let mut query = String::new();
@@ -52,6 +58,13 @@ fn like_line(stored: &str) -> Option<Pattern> {
     // Without its marker, an error also matches where it is an annotation, or is printed by another CI system.
     let text = stored.strip_prefix(Level::Error.marker()).unwrap_or(stored);
     Some(Pattern::Similar(Vec::from_iter(text.split_whitespace()).join(" ")))
+}
+
+/// Returns marked text without the part of the viewer's label that it starts with, since the stored line has none.
+fn without_label<'a>(marked: &'a str, stored: &str) -> &'a str {
+    let label = ShownLine::new(stored).label;
+    let in_label = (0..label.len()).find_map(|start| marked.strip_prefix(&label[start..]));
+    in_label.filter(|_| !stored.contains(marked)).unwrap_or(marked)
 }
 
 fn exact_start(text: &str) -> Option<Pattern> {

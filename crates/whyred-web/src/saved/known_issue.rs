@@ -13,14 +13,16 @@ pub fn mark(Visit { service, site, .. }: Visit<'_>, signature: &str, fields: &Fi
         return Err(ServiceError::Invalid("an exit code alone tells too little to be a known issue".to_owned()));
     }
     let query = format!("signature:{}", failure.signature);
-    let stored = service.saved_queries()?.saved.into_iter().find(|saved| saved.query == query);
+    let all = service.saved_queries()?.saved;
+    let stored = all.iter().find(|saved| saved.query == query).cloned();
+    let mut name = format!("{}-{}", failure.class, failure.signature).replace("unknown", "failure");
+    // An earlier click's query may have been edited into another.
+    while all.iter().any(|saved| saved.name.eq_ignore_ascii_case(&name)) {
+        name.insert_str(0, "new-");
+    }
     let version = stored.as_ref().map(SavedVersion::of);
-    let mut saved = stored.unwrap_or_else(|| SavedQuery {
-        name: format!("{}-{}", failure.class, failure.signature).replace("unknown", "failure"),
-        query,
-        description: Some(failure.title),
-        ..SavedQuery::default()
-    });
+    let mut saved =
+        stored.unwrap_or_else(|| SavedQuery { name, query, description: Some(failure.title), ..SavedQuery::default() });
     let own_page = links::failure(failure.signature);
     saved.issue.get_or_insert_with(|| format!("{site}{own_page}"));
     let name = service.edit_saved(saved, version.as_ref())?.saved.name;
@@ -37,6 +39,7 @@ pub fn unmark(Visit { service, .. }: Visit<'_>, fields: &Fields) -> Result<Outco
         saved.name.ends_with(&format!("-{signature}"))
             && saved.issue.as_ref().is_some_and(|issue| issue.ends_with(&links::failure(signature)))
             && (&saved.remedy, &saved.alert) == (&None, &None)
+            && service.failure(&signature.to_string()).is_ok_and(|found| Some(found.failure.title) == saved.description)
     });
     // A query that another one uses cannot be removed, and then only loses its link.
     if !is_as_marked || service.remove_saved_version(&version).is_err() {
