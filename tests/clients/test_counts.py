@@ -167,7 +167,7 @@ def test_a_run_without_a_date_does_not_take_the_time_of_its_upload(empty, page):
     for path in ["/", "/?q=jam", f"/runs/{job}", f"/jobs/{job}", "/failures"]:
         page.goto(empty.url + path)
         expect(page.locator(".facts").first).to_contain_text("no date, added 20")
-    for path in ["/?q=| count by job", "/failures?q=since:1d"]:
+    for path in ["/?q=| count by job", "/failures?q=since:1d", "/tests"]:
         page.goto(empty.url + path)
         expect(page.locator("main")).to_contain_text("1 job here has no date")
     page.goto(f"{empty.url}/status")

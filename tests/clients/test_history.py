@@ -86,3 +86,14 @@ def test_logs_without_a_name_or_a_repository_are_not_taken_for_a_streak(empty, p
     page.goto(f"{empty.url}/history?repo=(none)")
     expect(page.get_by_role("rowheader")).to_have_text("unnamed jobs")
     expect(page.locator("tbody .start")).to_have_count(0)
+
+
+def test_runs_without_a_date_go_by_their_numbers(empty, page):
+    for run, conclusion in [(3, "success"), (1, "success"), (10, "failure"), (2, "failure")]:
+        fields = {"repo": "a/app", "job": "build", "run": run, "sha": f"{run:07}", "conclusion": conclusion}
+        empty.ingest(f"run {run}: error: the gears jam\n", **fields)
+    page.goto(f"{empty.url}/history")
+    expect(page.locator("tbody small")).to_have_text(["red since 0000010", "last green 0000003"])
+    # The order of adding would make run 10 the first red one of run 2.
+    page.goto(f"{empty.url}/runs/2")
+    expect(page.locator(".findings")).not_to_contain_text("first red")

@@ -53,6 +53,12 @@ impl History<'_> {
         job.repo.as_ref().and(job.name.as_ref())?;
         let own_commit = self.first_run_of_commit(job);
         let runs = self.runs_that_bear_on(job, own_commit);
+        // Runs without a date are in the order in which they were added, which their numbers may show to be wrong.
+        let undated_numbers =
+            runs.iter().filter(|run| run.undated).filter_map(|run| run.run.as_ref()?.parse::<u64>().ok());
+        if !undated_numbers.is_sorted() {
+            return None;
+        }
         // Commits are in the order of their first runs. Those of failures are only looked up where they decide.
         let mut commits: HashMap<String, i64> = HashMap::default();
         let mut place_commit = |run: &Outline, time: i64| match &run.sha {

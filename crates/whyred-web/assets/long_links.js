@@ -1,7 +1,5 @@
 // Keeps links and forms working for a query that is too long for an address, by sending them as a POST.
 
-import { element } from "./dom.js";
-
 /** A longer address is refused by some proxies. */
 const MAX_URL_LENGTH = 6000;
 
@@ -11,7 +9,9 @@ function open(url) {
   const form = document.createElement("form");
   form.method = "post";
   form.action = url.pathname;
-  for (const [name, value] of url.searchParams) form.appendChild(element("input", { type: "hidden", name, value }));
+  for (const [name, value] of url.searchParams) {
+    form.append(Object.assign(document.createElement("input"), { type: "hidden", name, value }));
+  }
   document.body.append(form);
   form.submit();
   form.remove();

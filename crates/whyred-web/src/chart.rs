@@ -172,11 +172,15 @@ pub(crate) fn period(statistics: &Statistics, filter: &Expr) -> Option<[i64; 2]>
 
 /// Returns the sentence that says how many of these jobs have no date, if any has none.
 pub(crate) fn undated_note(snapshot: &Snapshot<'_>, jobs: &JobSet) -> Result<Option<String>> {
-    let undated = snapshot.count(&jobs.query().and(JobQuery::has(UNDATED_COLUMN)))?;
+    Ok(note_on_undated(snapshot.count(&jobs.query().and(JobQuery::has(UNDATED_COLUMN)))?))
+}
+
+/// Does what [`undated_note`] does, for a number of such jobs.
+pub(crate) fn note_on_undated(undated: u64) -> Option<String> {
     let (verb, subject) = if undated == 1 { ("has", "it was") } else { ("have", "they were") };
     let jobs = count(undated, "job");
-    Ok((undated > 0)
-        .then(|| format!("{jobs} here {verb} no date, so periods, charts and order go by when {subject} added.")))
+    (undated > 0)
+        .then(|| format!("{jobs} here {verb} no date, so periods, charts and order go by when {subject} added."))
 }
 
 /// Formats a job's start, in microseconds since 1970, for the heading of a narrow column.

@@ -2,14 +2,16 @@
 
 use askama::Template;
 use http::StatusCode;
+use jiff::Timestamp;
 use serde::Deserialize;
 use whyred_model::TestState;
-use whyred_query::{Expr, Query};
+use whyred_query::{Expr, Query, UNDATED_COLUMN};
 use whyred_service::wording::{count, sanitized, test_facts, test_rank};
-use whyred_service::{Result, TestOrder, TestsReply, TestsRequest, links};
+use whyred_service::{Result, Service, TestOrder, TestsReply, TestsRequest, links};
+use whyred_store::{JobQuery, matching};
 use whyred_triage::TestRecord;
 
-use crate::chart::Trend;
+use crate::chart::{Trend, note_on_undated};
 use crate::page::{Choice, View};
 use crate::refiner::Refiner;
 use crate::search_box::SearchBox;
@@ -43,6 +45,7 @@ struct TestList<'a> {
     search_box: SearchBox<'a>,
     /// None if the query was refused.
     ranking: Option<Ranking<'a>>,
+    undated: Option<String>,
 }
 
 struct Ranking<'a> {
@@ -82,10 +85,11 @@ pub fn page(Visit { service, .. }: Visit<'_>, parameters: &Parameters) -> Result
         Ok(reply) => {
             let refiner = Refiner::new(PATH, reply.query.typed().clone(), parameters.choices(&parameters.sort));
             let search_box = SearchBox::new(text, &refiner, &reply.warnings);
-            Page::new(TAB, TAB, &TestList { search_box, ranking: Some(Ranking::new(parameters, &request, &reply)) })
+            let ranking = Some(Ranking::new(parameters, &request, &reply));
+            Page::new(TAB, TAB, &TestList { search_box, ranking, undated: undated_note(service, reply.query.typed())? })
         }
         Err(error) => {
-            let page = TestList { search_box: SearchBox::refused(PATH, text, error)?, ranking: None };
+            let page = TestList { search_box: SearchBox::refused(PATH, text, error)?, ranking: None, undated: None };
             Page::new(TAB, TAB, &page).with_status(StatusCode::BAD_REQUEST)
         }
     })
@@ -133,6 +137,13 @@ impl<'a> Ranking<'a> {
                 .then(|| parameters.link(PATH, &parameters.sort, ("limit", &longer))),
         }
     }
+}
+
+/// Says how many of the query's jobs have no date. It searches only those.
+fn undated_note(service: &Service, query: &Query) -> Result<Option<String>> {
+    let (snapshot, filter) = (&service.snapshot()?, &service.expand_saved(&query.filter)?);
+    let undated = matching(snapshot, filter, JobQuery::has(UNDATED_COLUMN), Timestamp::now(), service.deadline())?;
+    Ok(note_on_undated(undated.jobs.len()))
 }
 
 /// Returns the query's filter, narrowed to the repository of a test.

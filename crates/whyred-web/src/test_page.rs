@@ -12,7 +12,7 @@ use whyred_service::wording::{count, day, number, quantity, sanitized, short_sha
 use whyred_service::{FAILURES_READ, Result, TestDetail, links};
 use whyred_triage::{Outline, TestRun};
 
-use crate::chart::{fitting_step, short_day, start_of_step};
+use crate::chart::{fitting_step, note_on_undated, short_day, start_of_step};
 use crate::html::Html;
 use crate::line_chart::{AllSeries, LineChart};
 use crate::natural_order::natural_key;
@@ -51,6 +51,7 @@ struct TestPage<'a> {
     /// Says which failures the messages are from, if those are not all.
     sample: Option<String>,
     durations: Option<LineChart>,
+    undated: Option<String>,
 }
 
 /// The table of outcomes by configuration and commit.
@@ -118,6 +119,7 @@ pub fn page(Visit { service, .. }: Visit<'_>, parameters: &Parameters) -> Result
         outcomes: Outcomes::new(&detail, parameters),
         messages: detail.messages.iter().take(MAX_MESSAGES).map(message).collect(),
         sample: (record.failed > FAILURES_READ as u64).then(|| format!("of the newest {FAILURES_READ} failures")),
+        undated: note_on_undated(detail.runs.iter().filter(|(_, job)| job.undated).count() as u64),
         durations: duration_chart(&detail.runs),
     };
     Ok(Page::new(TAB, &record.name, &page).with_warnings(detail.warnings.clone()))

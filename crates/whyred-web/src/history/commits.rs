@@ -77,6 +77,8 @@ pub(super) fn group_by_commit_and_job<'a>(
         |values: &HashMap<JobNo, Vec<Arc<str>>>, row: &JobRow| values.get(&row.no).map(|values| values[0].clone());
     let mut rows = Vec::from_iter(facet_counts.rows.iter());
     rows.sort_unstable_by_key(|row| Reverse(row.rank()));
+    let number_of = |row: &JobRow| first(&numbers, row)?.parse::<u64>().ok().filter(|_| undated.contains(row.no));
+    sort_by_number_in_place(&mut rows, number_of);
     let oldest_first = || rows.iter().copied();
     // A job that checked nothing out has the commit of its run.
     let sha_of_run: HashMap<_, _> = oldest_first().filter_map(|row| Some((row.run_id, first(&shas, row)?))).collect();
@@ -105,4 +107,16 @@ pub(super) fn group_by_commit_and_job<'a>(
         }
     }
     Ok((commits, labelled))
+}
+
+/// Sorts the rows that have a number among themselves, and leaves the others where they are.
+///
+/// Runs without a date were added in any order, but their numbers tell the true one.
+fn sort_by_number_in_place(rows: &mut [&JobRow], number_of: impl Fn(&JobRow) -> Option<u64>) {
+    let places = Vec::from_iter((0..rows.len()).filter(|&place| number_of(rows[place]).is_some()));
+    let mut numbered = Vec::from_iter(places.iter().map(|&place| rows[place]));
+    numbered.sort_by_cached_key(|row| number_of(row));
+    for (place, row) in places.into_iter().zip(numbered) {
+        rows[place] = row;
+    }
 }
