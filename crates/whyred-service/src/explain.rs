@@ -198,7 +198,7 @@ impl Service {
             }
             warnings.push(warning);
         }
-        let members = ids::with_unretried_failures(snapshot, ids::jobs_of_run(snapshot, run_id)?)?;
+        let members = ids::jobs_with_unretried_failures(snapshot, run_id)?;
         let issues = self.known_issues(snapshot, &members, warnings)?;
         snapshot.preload(&members)?;
         let explain_with = |open_log: &dyn Fn(JobNo) -> whyred_store::Result<LogReader>| {

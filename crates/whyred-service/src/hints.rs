@@ -16,10 +16,10 @@ const MAX_QUOTED_BYTES: usize = 300;
 const MIN_SIMILARITY: f64 = 0.7;
 
 /// Runs variations of a query against one snapshot, within the request's deadline.
-struct Hinter<'a> {
-    snapshot: &'a Snapshot<'a>,
-    now: Timestamp,
-    deadline: Deadline<'a>,
+pub(crate) struct Hinter<'a> {
+    pub(crate) snapshot: &'a Snapshot<'a>,
+    pub(crate) now: Timestamp,
+    pub(crate) deadline: Deadline<'a>,
 }
 
 /// Returns hints for a filter that matched no job, such as similar values and looser queries. `text` is the query as
@@ -58,7 +58,7 @@ pub(crate) fn near_misses(
     }
     hints.extend(hinter.similar_lines(text, filter)?);
     let in_any_order = hinter.words_in_any_order(filter)?;
-    let ruling_lines = paste_hints::ruling_lines(snapshot, text, now, deadline)?;
+    let ruling_lines = paste_hints::ruling_lines(&hinter, text)?;
     if hints.is_empty() && ruling_lines.is_empty() && filter.conjuncts().len() <= MAX_PARTS {
         hints.extend(hinter.looser_queries(filter.conjuncts(), in_any_order.is_none())?);
     }
@@ -85,7 +85,7 @@ pub(crate) fn negated_paste(
 }
 
 impl Hinter<'_> {
-    fn count(&self, filter: &Expr) -> Result<u64> {
+    pub(crate) fn count(&self, filter: &Expr) -> Result<u64> {
         whyred_store::count(self.snapshot, filter, self.now, self.deadline)
     }
 

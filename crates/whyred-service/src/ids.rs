@@ -88,8 +88,9 @@ pub fn jobs_of_runs(snapshot: &Snapshot<'_>, run_ids: &[RunId]) -> Result<Vec<Ro
     Ok(run_ids.iter().map(of_run).collect())
 }
 
-/// Adds to the jobs of an attempt those that failed in an earlier one and were not run again.
-pub fn with_unretried_failures(snapshot: &Snapshot<'_>, mut jobs: RoaringBitmap) -> Result<RoaringBitmap> {
+/// Returns the jobs of a run, and those that failed in an earlier attempt and were not run again.
+pub fn jobs_with_unretried_failures(snapshot: &Snapshot<'_>, run_id: RunId) -> Result<RoaringBitmap> {
+    let mut jobs = jobs_of_run(snapshot, run_id)?;
     let Some(own) = jobs.min().map(|no| snapshot.job(no)).transpose()? else { return Ok(jobs) };
     let Some(attempts) = in_any_attempt(&own).filter(|_| own.summary.attempt > Some(1)) else { return Ok(jobs) };
     let mut earlier = Vec::new();

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use jiff::Timestamp;
-use whyred_model::VerdictKind;
 use whyred_query::{Expr, Query, parse};
-use whyred_store::{Deadline, JobQuery, Result, Snapshot, matching};
+use whyred_store::{JobQuery, Result, matching};
 
+use crate::hints::Hinter;
+use crate::saved_library::uses_saved;
 use crate::wording::{abridged, count};
 
 const MAX_HINTS: usize = 3;
@@ -20,22 +20,9 @@ struct PastedLine<'a> {
     filter: Expr,
 }
 
-/// Runs parts of a paste against one snapshot, within the request's deadline.
-struct PartSearcher<'a> {
-    snapshot: &'a Snapshot<'a>,
-    now: Timestamp,
-    deadline: Deadline<'a>,
-}
-
 /// Returns a hint for each line without which a paste of several lines would find jobs. If no single line is to blame,
 /// the hints name the first lines that no job has.
-pub(crate) fn ruling_lines(
-    snapshot: &Snapshot<'_>,
-    text: &str,
-    now: Timestamp,
-    deadline: Deadline<'_>,
-) -> Result<Vec<String>> {
-    let searcher = PartSearcher { snapshot, now, deadline };
+pub(crate) fn ruling_lines(hinter: &Hinter<'_>, text: &str) -> Result<Vec<String>> {
     // A search that finds nothing is tried again as literal text, so the paste without a line has both readings too.
     let mut readings = Vec::from_iter(
         [read_lines(text, as_syntax), read_lines(text, |line| Some(Query::literal(line).filter))].into_iter().flatten(),
@@ -43,7 +30,7 @@ pub(crate) fn ruling_lines(
     readings.retain(|lines| lines.len() > 1);
     for lines in &readings {
         let mut hints = Vec::new();
-        searcher.add_sole_culprits(lines, &JobQuery::ALL, &mut hints)?;
+        hinter.add_sole_culprits(lines, &JobQuery::ALL, &mut hints)?;
         if !hints.is_empty() {
             return Ok(hints);
         }
@@ -51,11 +38,11 @@ pub(crate) fn ruling_lines(
     let Some(lines) = readings.first() else { return Ok(Vec::new()) };
     let mut hints = Vec::new();
     for line in lines {
-        if hints.len() == MAX_HINTS || deadline.has_passed() {
+        if hints.len() == MAX_HINTS || hinter.deadline.has_passed() {
             break;
         }
         let either_reading = Expr::or([line.filter.clone(), Query::literal(line.text).filter]);
-        if whyred_store::count(snapshot, &either_reading, now, deadline)? == 0 {
+        if hinter.count(&either_reading)? == 0 {
             hints.push(format!("no job has line {}, `{}`", line.number, line.quote()));
         }
     }
@@ -78,14 +65,10 @@ fn read_lines(text: &str, read: impl Fn(&str) -> Option<Expr>) -> Option<Vec<Pas
 /// Parses a line as a query. Returns None if it is invalid, or cannot run without the saved queries.
 fn as_syntax(line: &str) -> Option<Expr> {
     let filter = parse(line).ok()?.query.filter;
-    let needs_saved_queries = |leaf: &&Expr| {
-        matches!(leaf, Expr::Saved(_))
-            || matches!(leaf, Expr::Filter(filter) if filter.verdicts().any(|kind| kind == VerdictKind::Known))
-    };
-    (!filter.leaves().iter().any(needs_saved_queries)).then_some(filter)
+    (!filter.leaves().into_iter().any(uses_saved)).then_some(filter)
 }
 
-impl PartSearcher<'_> {
+impl Hinter<'_> {
     /// Adds a hint for each of `suspects` that alone rules everything out. `passing` matches the jobs that have all
     /// other lines of the paste.
     ///

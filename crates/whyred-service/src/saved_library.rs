@@ -22,7 +22,6 @@ impl Service {
     /// Replaces each `saved:NAME` with that query's filter, and `is:known` with the filters of the known issues. Each
     /// `signature:` filter is widened to the signatures that its failure has under the current rules.
     pub fn expand_saved(&self, filter: &Expr) -> Result<Expr> {
-        let uses_saved = |leaf: &Expr| matches!(leaf, Expr::Saved(_)) || asks_for_known(leaf).is_some();
         let expanded = if filter.leaves().into_iter().any(uses_saved) {
             SavedQueryLibrary::load(self)?.expand(filter, &mut Vec::new(), &mut 0)?
         } else {
@@ -77,6 +76,11 @@ fn has_invisible_value(filter: &Filter, successors: &Successors, snapshot: &Snap
 fn did_not_pass() -> Expr {
     let passed = Filter::equal_to(&Field::Conclusion, Conclusion::Success.name());
     Expr::Not(Box::new(Expr::or(passed.map(Expr::Filter))))
+}
+
+/// Returns true if the leaf is `saved:NAME` or includes `is:known`, and so cannot run without the saved queries.
+pub(crate) fn uses_saved(leaf: &Expr) -> bool {
+    matches!(leaf, Expr::Saved(_)) || asks_for_known(leaf).is_some()
 }
 
 /// Returns the leaf's filter if it includes `is:known`.

@@ -17,8 +17,8 @@ export function watchDrags(screen, selectLines) {
 
   /** Returns the edge of the screen that the pointer has crossed, if any. */
   function crossedEdge() {
-    const { top } = screen.element.getBoundingClientRect();
     if (!drag) return undefined;
+    const { top } = screen.element.getBoundingClientRect();
     return drag.y < top ? "top" : drag.y >= top + screen.element.clientHeight ? "bottom" : undefined;
   }
 

@@ -140,10 +140,12 @@ export class Screen extends EventTarget {
 
   /** @param {"start" | "end"} edge */
   pinToEdge(edge) {
-    this.#pinTo(() => ({
-      row: edge === "start" ? 0 : this.layout.rowCount - 1,
-      y: edge === "start" ? 0 : -MAX_HEIGHT,
-    }));
+    this.#pinTo(() => (edge === "start" ? { row: 0, y: 0 } : this.#endAnchor()));
+  }
+
+  /** Asks for the last row far above the screen, so that the browser scrolls as far down as it can. */
+  #endAnchor() {
+    return { row: this.layout.rowCount - 1, y: -MAX_HEIGHT };
   }
 
   /**
@@ -174,7 +176,7 @@ export class Screen extends EventTarget {
     this.#pinned = null;
     this.dispatchEvent(new Event("move"));
     // The last rows may be taller than their padding was, which would leave the end out of sight.
-    if (this.isAtEnd && !this.#isDrawnHere) this.#pinned = () => ({ row: this.layout.rowCount - 1, y: -MAX_HEIGHT });
+    if (this.isAtEnd && !this.#isDrawnHere) this.#pinned = () => this.#endAnchor();
     clearTimeout(this.#settling);
     this.#settling = setTimeout(() => {
       this.#noticeScrolling();

@@ -63,6 +63,7 @@ struct Results {
     /// A second count that the total needs beside it.
     detail: Option<String>,
     took_ms: f64,
+    /// The sentence that says how many of the jobs have no date, if any has none.
     undated: Option<String>,
     views: Vec<View>,
     actions: Vec<(&'static str, String)>,

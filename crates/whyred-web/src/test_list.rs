@@ -45,6 +45,7 @@ struct TestList<'a> {
     search_box: SearchBox<'a>,
     /// None if the query was refused.
     ranking: Option<Ranking<'a>>,
+    /// The sentence that says how many of the jobs have no date, if any has none.
     undated: Option<String>,
 }
 
@@ -86,7 +87,11 @@ pub fn page(Visit { service, .. }: Visit<'_>, parameters: &Parameters) -> Result
             let refiner = Refiner::new(PATH, reply.query.typed().clone(), parameters.choices(&parameters.sort));
             let search_box = SearchBox::new(text, &refiner, &reply.warnings);
             let ranking = Some(Ranking::new(parameters, &request, &reply));
-            Page::new(TAB, TAB, &TestList { search_box, ranking, undated: undated_note(service, reply.query.typed())? })
+            Page::new(
+                TAB,
+                TAB,
+                &TestList { search_box, ranking, undated: undated_note_of_query(service, reply.query.typed())? },
+            )
         }
         Err(error) => {
             let page = TestList { search_box: SearchBox::refused(PATH, text, error)?, ranking: None, undated: None };
@@ -140,7 +145,7 @@ impl<'a> Ranking<'a> {
 }
 
 /// Says how many of the query's jobs have no date. It searches only those.
-fn undated_note(service: &Service, query: &Query) -> Result<Option<String>> {
+fn undated_note_of_query(service: &Service, query: &Query) -> Result<Option<String>> {
     let (snapshot, filter) = (&service.snapshot()?, &service.expand_saved(&query.filter)?);
     let undated = matching(snapshot, filter, JobQuery::has(UNDATED_COLUMN), Timestamp::now(), service.deadline())?;
     Ok(note_on_undated(undated.jobs.len()))

@@ -51,6 +51,7 @@ struct TestPage<'a> {
     /// Says which failures the messages are from, if those are not all.
     sample: Option<String>,
     durations: Option<LineChart>,
+    /// The sentence that says how many of the jobs have no date, if any has none.
     undated: Option<String>,
 }
 

@@ -33,6 +33,7 @@ struct Failure {
     episodes: Vec<Episode>,
     excerpt: Excerpt,
     histogram: Option<Histogram>,
+    /// The sentence that says how many of the jobs have no date, if any has none.
     undated: Option<String>,
     grid: Option<Grid>,
     /// The newest jobs. The blame, the evidence and the excerpt are those of the first.

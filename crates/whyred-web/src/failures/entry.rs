@@ -130,7 +130,9 @@ impl<'a> EntryBuilder<'a> {
 
 /// Returns true if a saved query asks for the failure by its signature.
 fn names_signature(saved: &SavedQuery, failure: &RankedFailure) -> bool {
-    let is_it = |leaf: &&Expr| matches!(leaf, Expr::Filter(filter) if *filter.field() == Field::Signature && filter.accepts(&failure.signature.to_string()));
+    let signature = failure.signature.to_string();
+    let is_its_signature = |leaf: &&Expr| matches!(leaf, Expr::Filter(filter) if *filter.field() == Field::Signature && filter.accepts(&signature));
     saved.query.contains("signature:")
-        && parse_stored(&saved.query).is_ok_and(|parsed| parsed.query.filter.positive_leaves().iter().any(is_it))
+        && parse_stored(&saved.query)
+            .is_ok_and(|parsed| parsed.query.filter.positive_leaves().iter().any(is_its_signature))
 }

@@ -39,6 +39,7 @@ struct Ranking {
     total: String,
     rankings: Vec<View>,
     periods: Vec<View>,
+    /// The sentence that says how many of the jobs have no date, if any has none.
     undated: Option<String>,
     downloads: Vec<(&'static str, String)>,
     entries: Vec<(Entry, Trend)>,

@@ -67,9 +67,9 @@ pub fn page(visit: Visit<'_>, parameters: &Parameters) -> Result<Page> {
     if !snapshot.any(&JobQuery::ALL)? {
         return welcome::page(visit);
     }
-    let is_placed = JobQuery::has(Field::Repo.column()).and(JobQuery::has(UNDATED_COLUMN).negated());
+    let has_repo_and_date = JobQuery::has(Field::Repo.column()).and(JobQuery::has(UNDATED_COLUMN).negated());
     let newest =
-        snapshot.first(&is_placed, Order::NewestFirst, 1)?.pop().map(|row| snapshot.job(row.no)).transpose()?;
+        snapshot.first(&has_repo_and_date, Order::NewestFirst, 1)?.pop().map(|row| snapshot.job(row.no)).transpose()?;
     let newest_repo = Vec::from_iter(newest.as_ref().and_then(|job| job.summary.repo.as_deref()));
     let all = snapshot.select(&JobQuery::ALL)?;
     let repo = Picker::new(snapshot, &Field::Repo, &all, &parameters.repo, &newest_repo)?;

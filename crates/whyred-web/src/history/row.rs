@@ -1,6 +1,6 @@
 //! Builds one row of the history: a job's outcome at each commit, and where its streaks began.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use whyred_model::Conclusion;
@@ -91,17 +91,14 @@ impl Row {
 
 /// Returns the commit at which each streak began, whether or not it has ended.
 fn streak_starts(outcomes: &[Outcome]) -> Vec<i64> {
-    let mut has_a_pass: BTreeMap<i64, bool> = BTreeMap::new();
-    for outcome in outcomes {
-        *has_a_pass.entry(outcome.commit).or_default() |= outcome.has_passed;
-    }
+    let green_commits =
+        BTreeSet::from_iter(outcomes.iter().filter(|outcome| outcome.has_passed).map(|pass| pass.commit));
     // Each streak is judged as it stood before the next commit that passed.
     let start_before = |end: i64| {
         let earlier = Vec::from_iter(outcomes.iter().copied().filter(|outcome| outcome.commit < end));
         Some(earlier[Streak::of(&earlier)?.first_red].commit)
     };
-    let green_commits = has_a_pass.into_iter().filter(|(_, has_passed)| *has_passed).map(|(commit, _)| commit);
-    green_commits.chain([i64::MAX]).filter_map(start_before).collect()
+    green_commits.into_iter().chain([i64::MAX]).filter_map(start_before).collect()
 }
 
 impl Cell {

@@ -24,7 +24,7 @@ impl CauseNote {
         if job.summary.conclusion != Conclusion::Cancelled && !job.summary.conclusion.is_red() {
             return Ok(None);
         }
-        let members = ids::with_unretried_failures(snapshot, ids::jobs_of_run(snapshot, job.summary.run_id)?)?;
+        let members = ids::jobs_with_unretried_failures(snapshot, job.summary.run_id)?;
         // A job that passed or was skipped has no part in any cause.
         let suspects = snapshot.find(&JobQuery::among(&members).and(JobQuery::suspects()))?;
         snapshot.preload(&suspects)?;

@@ -61,7 +61,7 @@ pub fn page(Visit { service, may, .. }: Visit<'_>, id: &str, parameters: &Parame
     let (run_id, _) = ids::find_run_or_job(snapshot, id)?;
     let mut warnings = Vec::from_iter(service.outdated_rules_warning(snapshot)?);
     let run = service.explain_run(snapshot, run_id, &mut warnings)?;
-    let members: RoaringBitmap = ids::with_unretried_failures(snapshot, ids::jobs_of_run(snapshot, run_id)?)?;
+    let members: RoaringBitmap = ids::jobs_with_unretried_failures(snapshot, run_id)?;
     let facet_counts = &FacetCounts::new(snapshot, &members)?;
     let refiner = &Refiner::of_filter(filter_for_members(snapshot, run_id, &members)?);
     let mut grids = Vec::new();
@@ -140,7 +140,7 @@ fn attempts(snapshot: &Snapshot<'_>, run_id: RunId) -> Result<Vec<(Html, View)>>
         return Ok(Vec::new());
     }
     let attempt = |(number, id): (u32, RunId)| {
-        let members = ids::with_unretried_failures(snapshot, ids::jobs_of_run(snapshot, id)?)?;
+        let members = ids::jobs_with_unretried_failures(snapshot, id)?;
         let outcome = FacetCounts::new(snapshot, &members)?.outcome_of_run(&members);
         Ok((Html::icon(outcome), View::new(&format!("Attempt {number}"), links::run(id), id == run_id)))
     };
