@@ -90,9 +90,12 @@ fn a_signature_that_a_rule_splits_reaches_each_part() {
         "[[rules]]\nname = 'seven'\npattern = '(?<key>gear) 7'\n[[rules]]\nname = 'eight'\npattern = '8 (?<key>jams)'",
     );
     scratch.expect_totals(&[(&format!("signature:{old}"), 3), (&format!("-signature:{old}"), 0)]);
-    let page = scratch.serve(&["--config", "rules.toml"]).get(&format!("failures/{old}"));
+    let daemon = scratch.serve(&["--config", "rules.toml"]);
+    let page = daemon.get(&format!("failures/{old}"));
     assert_eq!(list(&page["jobs"]).len(), 2);
     assert!(page["warnings"][0].as_str().unwrap().contains("split this failure into 2"));
+    let warnings = ["split this failure into 2", "no job with this failure matches"];
+    crate::pages::expect(&daemon, &format!("/failures/{old}?q=branch:none"), 200, &warnings);
 }
 
 #[test]

@@ -60,8 +60,8 @@ pub fn page(visit: Visit<'_>, signature: &str, parameters: &Parameters) -> Resul
     let mut jobs: JobSet = snapshot.narrowed(&all_jobs, matched.query())?;
     let is_filtered = !filter_text.is_empty() && snapshot.len_of(&jobs)? > 0;
     if !is_filtered && !filter_text.is_empty() {
-        warnings =
-            vec![format!("no job with this failure matches `{filter_text}` now, so this page counts all of its jobs")];
+        warnings
+            .push(format!("no job with this failure matches `{filter_text}` now, so this page counts all of its jobs"));
         jobs = all_jobs;
     }
     let missing = || ids::missing(snapshot, format!("no stored job has the failure `{signature}`"));
