@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     };
     let mut writer = SegmentWriter::default();
     writer.add_chunk(Digest::default(), raw).unwrap();
-    let mut stored = writer.finish().unwrap();
+    let mut stored = writer.finish().unwrap().bytes;
     assert_eq!(read(stored.clone()).unwrap(), raw);
     let place = usize::from(u16::from_le_bytes([low, high])) % stored.len();
     stored[place] ^= 1 << (high % 8);

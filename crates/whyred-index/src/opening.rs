@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use whyred_store::{Result, SegmentId, StoreError};
+use whyred_store::{Result, StoreError};
 
 use crate::backup::MANIFEST;
+use crate::catalogue::jobs;
 use crate::catalogue::pins::PinCounts;
 use crate::catalogue::pool::Readers;
 use crate::catalogue::sqlite::{self, Sql};
@@ -20,16 +21,6 @@ use crate::reader::Caches;
 use crate::segments::{self, Segments};
 use crate::store::EmbeddedBackend;
 use crate::upgrade::upgrade;
-
-/// Selects every segment that the catalogue names. A segment whose own row is damaged is still named by its chunks.
-///
-/// The recursion jumps from one segment to the next in the index of chunks, where `DISTINCT` would read every chunk.
-const NAMED_SEGMENTS: &str = "
-    WITH RECURSIVE used (id) AS (
-        SELECT min(segment) FROM chunks
-        UNION ALL SELECT (SELECT min(segment) FROM chunks WHERE segment > used.id) FROM used WHERE id NOT NULL
-    )
-    SELECT id FROM used WHERE id NOT NULL UNION SELECT id FROM segments";
 
 impl EmbeddedBackend {
     /// Opens the store in an existing folder, or starts one there. No other process may have it open.
@@ -51,8 +42,7 @@ impl EmbeddedBackend {
         if let Err(error) = sweep_catalogue(&writer, &pins) {
             tracing::warn!(%error, "cannot sweep the catalogue");
         }
-        let live = writer.transact(|connection| connection.all(NAMED_SEGMENTS, [], |row| row.get::<_, i64>(0)))?;
-        let live: HashSet<SegmentId> = live.into_iter().map(|id| id as SegmentId).collect();
+        let live = HashSet::from_iter(writer.transact(jobs::named_segments)?);
         let segments = Arc::new(Segments::open(folder, &live, cache_bytes)?);
         loop {
             match upgrade(&writer, &segments) {

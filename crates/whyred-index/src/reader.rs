@@ -10,7 +10,7 @@ use roaring::RoaringBitmap;
 use rusqlite::Connection;
 use whyred_model::{Job, JobId, PackedTests, Packet};
 use whyred_query::Prefilter;
-use whyred_store::{ChunkPlace, JobIndex, JobNo, JobRow, Result, Segment, SegmentId, StoreReader, Totals};
+use whyred_store::{ChunkOwners, ChunkPlace, JobIndex, JobNo, JobRow, Result, Segment, SegmentId, StoreReader, Totals};
 use whyred_triage::TimelineId;
 
 use crate::catalogue::jobs;
@@ -18,7 +18,7 @@ use crate::catalogue::packets::{Loader, Owner};
 use crate::catalogue::sqlite::{Sql, damaged};
 use crate::epoch::Epoch;
 use crate::jobs::{Indexer, Version, View};
-use crate::segments::{OpenSegment, Segments};
+use crate::segments::Segments;
 
 const CACHED_JOBS: usize = 2048;
 /// A text search needs the places of the chunks of every job that it looks at. Each entry takes about 100 bytes.
@@ -44,6 +44,7 @@ pub(crate) struct Reader<'a> {
     jobs: Arc<Cache<JobNo, Arc<Job>>>,
     /// For each segment that has come up, whether this commit has it.
     live_segments: RefCell<HashMap<SegmentId, bool>>,
+    all_segments: OnceCell<Vec<SegmentId>>,
     _epoch: Arc<Epoch>,
 }
 
@@ -86,6 +87,7 @@ impl<'a> Reader<'a> {
             caches,
             view: OnceCell::new(),
             live_segments: RefCell::default(),
+            all_segments: OnceCell::new(),
             _epoch: epoch,
         })
     }
@@ -108,10 +110,6 @@ impl<'a> Reader<'a> {
         let is_live = self.catalogue().value::<i64>("SELECT id FROM segments WHERE id = ?", [id as i64])?.is_some();
         self.live_segments.borrow_mut().insert(id, is_live);
         Ok(is_live)
-    }
-
-    fn open_segment(&self, id: SegmentId) -> Result<Arc<OpenSegment>> {
-        self.segments.get(id, || self.small_write(id))
     }
 }
 
@@ -181,12 +179,31 @@ impl StoreReader for Reader<'_> {
         Ok(places)
     }
 
+    fn chunk_owners(&self) -> Option<&dyn ChunkOwners> {
+        Some(self)
+    }
+
     fn segment(&self, id: SegmentId) -> Result<Arc<Segment>> {
-        Ok(self.open_segment(id)?.segment.clone())
+        self.segments.get(id, || self.small_write(id))
     }
 
     fn candidates(&self, id: SegmentId, prefilter: &Prefilter) -> Result<Option<RoaringBitmap>> {
-        let open = self.open_segment(id)?;
-        self.segments.index_of(&open).map(|index| index.candidates(prefilter)).transpose()
+        let sql = "SELECT content IS NOT NULL FROM segments WHERE id = ?";
+        let is_small = || Ok(self.catalogue().value(sql, [id as i64])? != Some(false));
+        self.segments.candidates(id, is_small, prefilter)
+    }
+}
+
+impl ChunkOwners for Reader<'_> {
+    fn segments(&self) -> Result<&[SegmentId]> {
+        if let Some(ids) = self.all_segments.get() {
+            return Ok(ids);
+        }
+        let ids = jobs::named_segments(self.catalogue())?;
+        Ok(self.all_segments.get_or_init(|| ids))
+    }
+
+    fn jobs_with(&self, segment: SegmentId, slots: &RoaringBitmap) -> Result<RoaringBitmap> {
+        Ok(jobs::owners(self.catalogue(), segment, slots)?)
     }
 }

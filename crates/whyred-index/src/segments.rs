@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use positioned_io::ReadAt;
+use roaring::RoaringBitmap;
+use whyred_query::Prefilter;
 use whyred_store::{Blob, Cache, NewSegment, Result, Segment, SegmentId, StoreError};
 
 use crate::blocks::BlockIndex;
@@ -24,27 +27,23 @@ const NEW_INDEX: &str = "new-index";
 pub(crate) const COPY: &str = "copy";
 /// How many segments stay open between searches. Each takes a file descriptor, or the memory of a small write.
 const MAX_OPEN_SEGMENTS: usize = 768;
+/// How many block indexes stay open. Each takes a few mappings of files, and no file descriptor.
+const MAX_OPEN_INDEXES: usize = 4096;
 
 /// Writes, opens and removes the files of segments.
 pub(crate) struct Segments {
     folder: PathBuf,
     pub(crate) cache: Arc<Cache>,
     next_id: AtomicU64,
-    open: quick_cache::sync::Cache<SegmentId, Arc<OpenSegment>>,
+    open: quick_cache::sync::Cache<SegmentId, Arc<Segment>>,
+    /// The block index of each segment that a search has asked about, or None if the segment must be scanned.
+    indexes: quick_cache::sync::Cache<SegmentId, Option<Arc<BlockIndex>>>,
     /// The segments whose commit or removal failed, so that their files may or may not belong to the store.
     pub(crate) doubtful: Mutex<HashSet<SegmentId>>,
     /// The segments whose block index is missing or damaged. Searches scan them until upkeep has built it again.
     pub(crate) unindexed: Mutex<BTreeSet<SegmentId>>,
     /// Held while the block index of a published segment is replaced or dropped.
     replacing_index: Mutex<()>,
-}
-
-/// A segment that searches can read.
-pub(crate) struct OpenSegment {
-    id: SegmentId,
-    pub(crate) segment: Arc<Segment>,
-    /// The block index, once a search has asked for it. A small write has none.
-    index: OnceLock<Option<BlockIndex>>,
 }
 
 impl Segments {
@@ -55,6 +54,7 @@ impl Segments {
             cache: Arc::new(Cache::new(cache_bytes)),
             next_id: AtomicU64::new(live.iter().max().map_or(1, |id| id + 1)),
             open: quick_cache::sync::Cache::new(MAX_OPEN_SEGMENTS),
+            indexes: quick_cache::sync::Cache::new(MAX_OPEN_INDEXES),
             doubtful: Mutex::default(),
             unindexed: Mutex::default(),
             replacing_index: Mutex::default(),
@@ -107,6 +107,7 @@ impl Segments {
         remove_folder(&self.path(id, INDEX))?;
         fs::rename(self.path(id, NEW_INDEX), self.path(id, INDEX))?;
         self.open.remove(&id);
+        self.indexes.remove(&id);
         self.unindexed.lock().remove(&id);
         Ok(())
     }
@@ -115,7 +116,7 @@ impl Segments {
     pub(crate) fn drop_index(&self, id: SegmentId) -> bool {
         let _one_at_a_time = self.replacing_index.lock();
         let had_index = fs::remove_dir_all(self.path(id, INDEX)).is_ok();
-        self.open.remove(&id);
+        self.indexes.remove(&id);
         self.unindexed.lock().insert(id);
         had_index
     }
@@ -126,30 +127,28 @@ impl Segments {
     }
 
     /// Opens a segment, unless it is open. `content` fetches a small write from the catalogue, and gives None for a file.
-    pub(crate) fn get(
-        &self,
-        id: SegmentId,
-        content: impl FnOnce() -> Result<Option<Vec<u8>>>,
-    ) -> Result<Arc<OpenSegment>> {
+    pub(crate) fn get(&self, id: SegmentId, content: impl FnOnce() -> Result<Option<Vec<u8>>>) -> Result<Arc<Segment>> {
         self.cache.note_use();
-        self.open.get_or_insert_with(&id, || {
-            let content = content()?;
-            let index = if content.is_some() { OnceLock::from(None) } else { OnceLock::new() };
-            Ok(Arc::new(OpenSegment { id, segment: Arc::new(self.open_uncached(id, content)?), index }))
-        })
+        self.open.get_or_insert_with(&id, || self.open_uncached(id, content()?).map(Arc::new))
     }
 
-    /// Returns a segment's block index, or None if the segment must be scanned.
-    pub(crate) fn index_of<'a>(&self, open: &'a OpenSegment) -> Option<&'a BlockIndex> {
-        let open_index = || {
-            let index = BlockIndex::open(&self.path(open.id, INDEX), &open.segment);
-            if let Err(error) = &index {
-                tracing::debug!(segment = open.id, %error, "scanning a segment without its index");
-                self.unindexed.lock().insert(open.id);
-            }
-            index.ok()
+    /// Returns the blocks that a segment's index proposes, or None if the segment must be scanned. It does not open the
+    /// segment. `is_small` says whether the segment is a small write, which has no index.
+    pub(crate) fn candidates(
+        &self,
+        id: SegmentId,
+        is_small: impl FnOnce() -> Result<bool>,
+        prefilter: &Prefilter,
+    ) -> Result<Option<RoaringBitmap>> {
+        let give_up = |error: &StoreError| {
+            tracing::debug!(segment = id, %error, "scanning a segment without its index");
+            self.unindexed.lock().insert(id);
         };
-        open.index.get_or_init(open_index).as_ref()
+        let open = || BlockIndex::open(&self.path(id, INDEX), fs::metadata(self.path(id, TEXT))?.len()).map(Arc::new);
+        let open_unless_small =
+            || Ok::<_, StoreError>(if is_small()? { None } else { open().inspect_err(give_up).ok() });
+        let index = self.indexes.get_or_insert_with(&id, open_unless_small)?;
+        Ok(index.and_then(|index| index.candidates(prefilter).inspect_err(give_up).ok()))
     }
 
     /// Opens a segment as it is on disk now. `content` has the bytes of a small write.
@@ -161,7 +160,7 @@ impl Segments {
                     io::ErrorKind::NotFound => StoreError::Damaged(format!("segment {id}: its file is missing")),
                     _ => StoreError::Unavailable(format!("segment {id}: its file cannot be opened: {error}")),
                 })?;
-                Box::new(FileBlob { size: file.metadata()?.len(), file: Mutex::new(file) })
+                Box::new(FileBlob { size: file.metadata()?.len(), file })
             }
         };
         Segment::open(format!("segment {id}"), blob, self.cache.clone())
@@ -170,6 +169,7 @@ impl Segments {
     /// Removes the files of a segment. If one stays behind, the segment is noted as doubtful.
     pub(crate) fn remove(&self, id: SegmentId) {
         self.open.remove(&id);
+        self.indexes.remove(&id);
         self.unindexed.lock().remove(&id);
         let files = [TEXT, COPY].map(|extension| fs::remove_file(self.path(id, extension)));
         let folders = [INDEX, NEW_INDEX].map(|extension| fs::remove_dir_all(self.path(id, extension)));
@@ -214,7 +214,7 @@ pub(crate) fn ids_on_disk(data: &Path) -> io::Result<HashSet<SegmentId>> {
 
 /// A segment's file, as bytes that can be read at any offset.
 struct FileBlob {
-    file: Mutex<File>,
+    file: File,
     size: u64,
 }
 
@@ -224,7 +224,6 @@ impl Blob for FileBlob {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        let mut file = self.file.lock();
-        file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(buffer)).map_err(StoreError::of_reading)
+        self.file.read_exact_at(offset, buffer).map_err(StoreError::of_reading)
     }
 }

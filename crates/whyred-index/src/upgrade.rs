@@ -10,7 +10,7 @@ use whyred_store::{
 };
 
 use crate::catalogue::sqlite::{FORMAT_VERSION, JOB_TABLES, PACKET_TABLES, Result, Sql, damaged};
-use crate::catalogue::tables::Tables;
+use crate::catalogue::tables::{Tables, put_chunk_owner};
 use crate::catalogue::writer::Writer;
 use crate::catalogue::{entries, jobs, saved};
 use crate::segments::Segments;
@@ -18,6 +18,7 @@ use crate::segments::Segments;
 /// Makes way for the tables of jobs of format 2. The job index takes the place of the columns.
 const BEFORE_JOB_TABLES: &str = "
     DROP TABLE columns; DROP TABLE column_names; DROP TABLE departed; DROP INDEX jobs_by_change;
+    DROP INDEX chunks_by_segment; CREATE INDEX chunks_by_segment ON chunks (segment, slot);
     ALTER TABLE jobs RENAME TO old_jobs;
     ALTER TABLE purges ADD COLUMN jobs BLOB;";
 /// Carries the old rows over, for the jobs that are too damaged to be published anew.
@@ -35,6 +36,9 @@ pub(crate) fn upgrade(writer: &Writer, segments: &Segments) -> whyred_store::Res
     writer.change_jobs(|&mut Tables(connection)| {
         for statements in [BEFORE_JOB_TABLES, JOB_TABLES, AFTER_JOB_TABLES, PACKET_TABLES] {
             connection.execute_batch(statements)?;
+        }
+        for (job, chunks) in connection.all("SELECT no, chunks FROM jobs", [], |row| <(_, Vec<u8>)>::try_from(row))? {
+            put_chunk_owner(connection, job, &chunks)?;
         }
         upgrade_jobs(connection, segments)?;
         upgrade_saved_queries(connection)?;
@@ -69,7 +73,7 @@ fn read_chunk(connection: &Connection, segments: &Segments, digest: Digest) -> R
     let place: Option<(i64, u32, Option<Vec<u8>>)> =
         connection.all(sql, [digest.to_bytes()], |row| row.try_into())?.pop();
     let (segment, slot, content) = place.ok_or_else(|| damaged(format_args!("chunk {digest} is missing")))?;
-    Ok(segments.get(segment as SegmentId, || Ok(content))?.segment.raw_chunk(slot)?)
+    Ok(segments.get(segment as SegmentId, || Ok(content))?.raw_chunk(slot)?)
 }
 
 /// Rewrites the saved queries, and the states of their alerts.

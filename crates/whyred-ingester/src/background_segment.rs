@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
 
 use whyred_model::Digest;
-use whyred_store::{Chunk, Result, SegmentWriter};
+use whyred_store::{Chunk, FinishedSegment, Result, SegmentWriter};
 
 /// Chunks go to the thread in batches of this size, so a smaller write never starts a thread.
 const BATCH_BYTES: usize = 512 << 10;
@@ -48,8 +48,8 @@ impl BackgroundSegmentWriter {
         Ok(())
     }
 
-    /// Waits for the thread, adds the last batch, and returns the segment's bytes.
-    pub(crate) fn finish(self) -> Result<Vec<u8>> {
+    /// Waits for the thread, adds the last batch, and finishes the segment.
+    pub(crate) fn finish(self) -> Result<FinishedSegment> {
         let mut writer = self.writer_thread.map_or_else(|| Ok(SegmentWriter::default()), WriterThread::stop)?;
         self.batch.into_iter().try_for_each(|chunk| writer.add(chunk))?;
         writer.finish()

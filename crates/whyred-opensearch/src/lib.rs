@@ -24,6 +24,7 @@ mod columns;
 mod entries;
 mod indices;
 mod job_keys;
+mod long_grams;
 mod periods;
 mod stored_job;
 mod tokens;

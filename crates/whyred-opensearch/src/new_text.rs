@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use whyred_model::Digest;
 use whyred_store::records::chunks_of;
 use whyred_store::{
-    BlobStore, ChunkPins, NewSegment, Packer, Result, SMALL_WRITE, Segment, StoreError, Write, store_segment,
+    BlobStore, ChunkPins, FinishedSegment, NewSegment, Packer, Result, SMALL_WRITE, Segment, StoreError, Write,
+    store_segment,
 };
 
 use crate::documents::{Action, Condition, Refresh};
@@ -118,9 +119,9 @@ impl<'a> NewText<'a> {
         Ok(chunks.iter().filter_map(|&chunk| Some((chunk, self.place_of(chunk)?))).collect())
     }
 
-    fn store(&mut self, bytes: Option<Vec<u8>>) -> Result<()> {
-        if let Some(bytes) = bytes {
-            self.add(&store_segment(self.backend, bytes, SMALL_WRITE)?, false);
+    fn store(&mut self, finished: Option<FinishedSegment>) -> Result<()> {
+        if let Some(finished) = finished {
+            self.add(&store_segment(self.backend, finished, SMALL_WRITE)?, false);
         }
         Ok(())
     }

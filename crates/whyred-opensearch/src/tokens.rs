@@ -5,8 +5,9 @@
 
 use serde_json::Value;
 use whyred_query::Prefilter;
-use whyred_store::{long_gram_hashes, trigrams};
+use whyred_store::trigrams;
 
+use crate::long_grams::long_gram_hashes;
 use crate::query_dsl::{all_of, any_of, term};
 
 /// OpenSearch allows 1,024 clauses in a query, and further grams hardly narrow the candidates.

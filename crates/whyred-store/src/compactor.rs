@@ -10,7 +10,7 @@ use crate::backend::{Backend, SegmentSelection};
 use crate::error::{Result, StoreError};
 use crate::large_segment_permit::LargeSegmentPermit;
 use crate::merge_policy::{self, QUIET_AFTER};
-use crate::segment::Packer;
+use crate::segment::{FinishedSegment, Packer};
 use crate::segment_info::{NewSegment, SegmentId, SegmentInfo};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
@@ -85,13 +85,15 @@ impl Compactor {
     }
 }
 
-/// Stores the bytes of a segment, and indexes its blocks unless it is a small write.
-pub fn store_segment(backend: &dyn Backend, bytes: Vec<u8>, min_indexed_size: u64) -> Result<NewSegment> {
-    let mut segment = backend.put(bytes, min_indexed_size)?;
-    if !segment.info.is_small {
-        segment.info.size += backend.index_blocks(&segment)?;
+/// Stores a segment, and indexes its blocks unless it is a small write.
+pub fn store_segment(backend: &dyn Backend, finished: FinishedSegment, min_indexed_size: u64) -> Result<NewSegment> {
+    let mut new = backend.put(finished.bytes, min_indexed_size)?;
+    if !new.info.is_small {
+        new.segment.hold_texts(finished.texts);
+        new.info.size += backend.index_blocks(&new)?;
+        new.segment.hold_texts(Vec::new());
     }
-    Ok(segment)
+    Ok(new)
 }
 
 /// Replaces the `old` segments with segments that have only their live chunks.
@@ -104,8 +106,8 @@ pub(crate) fn rewrite(
     damaged: &mut Option<SegmentId>,
 ) -> Result<()> {
     let mut new = Vec::new();
-    let mut store = |bytes| {
-        new.push(store_segment(backend, bytes, min_indexed_size)?);
+    let mut store = |finished| {
+        new.push(store_segment(backend, finished, min_indexed_size)?);
         Ok(())
     };
     let mut packer = Packer::default();
@@ -135,7 +137,7 @@ fn copy_live_chunks(
     backend: &dyn Backend,
     info: &SegmentInfo,
     packer: &mut Packer,
-    store: &mut dyn FnMut(Vec<u8>) -> Result<()>,
+    store: &mut dyn FnMut(FinishedSegment) -> Result<()>,
 ) -> Result<()> {
     let chunks = backend.live_chunks(info)?;
     // A segment without live chunks is not opened, so a damaged one can be dropped once its jobs are deleted.
@@ -149,7 +151,7 @@ fn copy_live_chunks(
             let detail = format!("segment {}: chunk {digest} is not where the catalogue says", info.id);
             return Err(StoreError::Damaged(detail));
         }
-        if let Some(full) = packer.add_chunk(digest, &segment.raw_chunk(slot)?)? {
+        if let Some(full) = packer.copy_chunk(&segment, slot)? {
             store(full)?;
         }
     }

@@ -33,6 +33,12 @@ impl<'a> Deadline<'a> {
         if self.has_passed() { Err(StoreError::OutOfTime) } else { Ok(()) }
     }
 
+    /// Returns a deadline that passes once half of the time that is left now has gone by.
+    pub(crate) fn halfway(self) -> Self {
+        let now = Instant::now();
+        Self { at: self.at.min(now + self.at.saturating_duration_since(now) / 2), ..self }
+    }
+
     /// Returns the later deadline that applies to quoting the lines of hits.
     pub(crate) fn for_hits(self) -> Self {
         Self { at: self.last, ..self }

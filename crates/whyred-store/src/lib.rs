@@ -56,7 +56,8 @@ mod background;
 mod large_segment_permit;
 
 pub use backend::{
-    Backend, BlobStore, Catalogue, ChunkPins, Column, Index, JobIndex, Leases, SegmentSelection, StoreReader,
+    Backend, BlobStore, Catalogue, ChunkOwners, ChunkPins, Column, Index, JobIndex, Leases, SegmentSelection,
+    StoreReader,
 };
 pub use background::in_background;
 pub use bucket::{Aggregation, Bucket, BucketKey, Statistics};
@@ -65,7 +66,7 @@ pub use compactor::store_segment;
 pub use deadline::Deadline;
 pub use diagnosis_pass::update_diagnoses;
 pub use error::{Result, StoreError};
-pub use grams::{DistinctTrigrams, LONG_GRAM_BYTES, long_gram_hashes, trigrams};
+pub use grams::{DistinctTrigrams, trigrams};
 pub use group_commit::GroupCommit;
 pub use health::{Checked, Damage, Remedy, Totals, Usage};
 pub use history::{preload_history, with_history};
@@ -84,7 +85,7 @@ pub use search::{
     RowPosition, Search, SortValue, StepRow, TestRow, Window, count, hits_after, match_known_issues, matching,
     matching_lines, page, search, select,
 };
-pub use segment::{Blob, Cache, Chunk, Packer, Segment, SegmentWriter};
+pub use segment::{Blob, Cache, Chunk, FinishedSegment, Packer, Segment, SegmentWriter};
 pub use segment_info::{ChunkPlace, NewSegment, SMALL_WRITE, SegmentId, SegmentInfo};
 pub use signature_changes::{pending_samples, remember_signatures, signature_holders, successors};
 pub use snapshot::{Pages, Snapshot, Undiagnosed, count_runs};

@@ -166,7 +166,7 @@ mod tests {
     fn a_very_long_line_is_only_quoted_before_the_deadline() {
         let (raw, mut writer) = ("x".repeat(MAX_QUICK_CHUNK_BYTES as usize) + "\n", SegmentWriter::default());
         writer.add_chunk(Digest::of_bytes(raw.as_bytes()), raw.as_bytes()).unwrap();
-        let blob = Box::new(Arc::new(writer.finish().unwrap()));
+        let blob = Box::new(Arc::new(writer.finish().unwrap().bytes));
         let segment = Arc::new(Segment::open("test".to_owned(), blob, Arc::new(Cache::new(1 << 20))).unwrap());
         let log =
             LogReader { chunks: vec![OpenChunk { segment, place: ChunkPlace { segment: 0, slot: 0 }, lines: 1..=1 }] };

@@ -10,7 +10,7 @@ use crate::error::{Result, StoreError};
 use crate::job_query::JobQuery;
 use crate::job_row::JobNo;
 use crate::records::chunks_of;
-use crate::segment::Packer;
+use crate::segment::{FinishedSegment, Packer};
 use crate::signature_changes::{self, pending_samples, signature_holders};
 use crate::snapshot::Snapshot;
 use crate::store::Store;
@@ -141,7 +141,7 @@ impl Copier<'_> {
         self.commit(segment)
     }
 
-    fn commit(&mut self, segment: Option<Vec<u8>>) -> Result<()> {
+    fn commit(&mut self, segment: Option<FinishedSegment>) -> Result<()> {
         self.to.commit(Write { segment, ingestion: self.pins.id(), ..std::mem::take(&mut self.write) }).map(drop)
     }
 }

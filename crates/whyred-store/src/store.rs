@@ -49,14 +49,14 @@ impl Store {
     /// records get None.
     pub fn commit_appends(&self, mut write: Write) -> Result<Vec<Option<Stored>>> {
         let backend = &*self.backend;
-        let bytes = write.segment.take();
-        if bytes.is_some() && backend.segments(SegmentSelection::Small)?.len() >= MAX_SMALL_WRITES {
+        let finished = write.segment.take();
+        if finished.is_some() && backend.segments(SegmentSelection::Small)?.len() >= MAX_SMALL_WRITES {
             self.compactor.compact(backend)?;
         }
-        if bytes.is_some() || !write.records.is_empty() {
-            backend.ensure_space(bytes.as_ref().map_or(0, |bytes| bytes.len() as u64))?;
+        if finished.is_some() || !write.records.is_empty() {
+            backend.ensure_space(finished.as_ref().map_or(0, |finished| finished.bytes.len() as u64))?;
         }
-        let segment = bytes.map(|bytes| store_segment(backend, bytes, SMALL_WRITE)).transpose()?;
+        let segment = finished.map(|finished| store_segment(backend, finished, SMALL_WRITE)).transpose()?;
         backend.publish(write, segment)
     }
 

@@ -9,13 +9,14 @@ use whyred_model::{Diagnosis, Digest, Facts, JobId, PackedTests, Packet, Record}
 
 use crate::job_row::JobNo;
 use crate::saved::SavedQuery;
+use crate::segment::FinishedSegment;
 
 /// Changes to a store. On a data folder they happen together or not at all. On a cluster each job changes by itself,
 /// and the entries and saved queries follow once all jobs are durable.
 #[derive(Default)]
 pub struct Write {
-    /// The bytes from [`crate::SegmentWriter::finish`]. They hold every chunk of the records that the store lacks.
-    pub segment: Option<Vec<u8>>,
+    /// A segment with every chunk of the records that the store lacks.
+    pub segment: Option<FinishedSegment>,
     /// The record of a stream replaces the stream's last record, and frees the chunks that it no longer names.
     pub records: Vec<Record>,
     /// The ids that records had in the store that they are copied from, by their positions in `records`.

@@ -9,7 +9,7 @@ use whyred_store::records::{self, chunks_of};
 use whyred_store::{JobNo, RecordNo, Transaction};
 use whyred_triage::{may_have_failed, may_have_tests};
 
-use super::jobs::{load_diagnosis, load_records, merge};
+use super::jobs::{chunk_numbers, load_diagnosis, load_records, merge};
 use super::packets::{Loader, Owner};
 use super::sqlite::{CatalogueError, Result, Sql};
 use super::tables::{DERIVED_COLUMNS, JobValues, Tables, job_values};
@@ -120,6 +120,11 @@ impl Audit {
             return Ok(None);
         }
         let values = job_values(catalogue, &job)?;
+        let (_, _, _, _, _, _, chunks, ..) = &values;
+        let owned = catalogue.all("SELECT chunk FROM chunk_owners WHERE job = ?", [no], |row| row.get(0));
+        if owned.map(BTreeSet::from_iter).ok() != Some(chunk_numbers(chunks).collect()) {
+            return Ok(None);
+        }
         let sql = format!("SELECT {DERIVED_COLUMNS} FROM jobs WHERE no = ?");
         let stored: Vec<JobValues> = catalogue.all(&sql, [no], |row| row.try_into()).unwrap_or_default();
         Ok(match load_diagnosis(catalogue, no) {
@@ -131,7 +136,7 @@ impl Audit {
     }
 
     fn compare_tables(&mut self, catalogue: &Connection, mut expected: Expected) -> Result<()> {
-        let orphans = "SELECT no FROM jobs WHERE NOT EXISTS (SELECT 1 FROM records WHERE job = jobs.no)";
+        let orphans = "SELECT no FROM jobs UNION SELECT job FROM chunk_owners EXCEPT SELECT job FROM records";
         self.repairs.extend(catalogue.all(orphans, [], |row| row.get(0).map(Repair::Job))?);
 
         let keys: BTreeSet<KeyRow> =

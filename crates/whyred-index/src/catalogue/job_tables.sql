@@ -17,6 +17,14 @@ CREATE INDEX jobs_by_change ON jobs (changed);
 CREATE INDEX jobs_by_run ON jobs (run_id, repo, created);
 CREATE INDEX jobs_by_provider_run ON jobs (provider_run) WHERE provider_run IS NOT NULL;
 
+-- The jobs whose logs have each chunk, which leads a search from matching text to jobs.
+CREATE TABLE chunk_owners (
+    chunk INTEGER NOT NULL,
+    job   INTEGER NOT NULL,
+    PRIMARY KEY (chunk, job)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX chunk_owners_by_job ON chunk_owners (job);
+
 -- The jobs that were deleted or merged into others, until the job index has caught up with that.
 CREATE TABLE departed (
     job     INTEGER PRIMARY KEY,

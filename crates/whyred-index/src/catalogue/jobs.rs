@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use roaring::RoaringBitmap;
 use rusqlite::Connection;
 use whyred_model::{Diagnosis, Facts, Job, JobId, Record, RunId};
 use whyred_store::{ChunkPlace, JobNo, JobRow, RecordNo, SegmentId, StoredRecord, Totals, records};
@@ -85,13 +86,45 @@ pub(crate) fn load_row(connection: &Connection, no: JobNo) -> Result<Option<JobR
 /// Returns where the chunks of a job's log are, in the order of the log.
 pub(crate) fn chunk_places(connection: &Connection, job: JobNo) -> Result<Arc<[ChunkPlace]>> {
     let numbers = connection.value::<Vec<u8>>("SELECT chunks FROM jobs WHERE no = ?", [job])?.unwrap_or_default();
-    let place_of = |&number: &[u8; 4]| {
+    let place_of = |number: u32| {
         let sql = "SELECT segment, slot FROM chunks WHERE no = ?";
-        let place: Option<(i64, u32)> = connection.all(sql, [u32::from_le_bytes(number)], |row| row.try_into())?.pop();
+        let place: Option<(i64, u32)> = connection.all(sql, [number], |row| row.try_into())?.pop();
         let (segment, slot) = place.ok_or_else(|| damaged("a job's chunk is missing"))?;
         Ok(ChunkPlace { segment: segment as SegmentId, slot })
     };
-    numbers.as_chunks().0.iter().map(place_of).collect()
+    chunk_numbers(&numbers).map(place_of).collect()
+}
+
+/// Decodes the column `chunks` of the table of jobs.
+pub(crate) fn chunk_numbers(column: &[u8]) -> impl Iterator<Item = u32> {
+    column.as_chunks().0.iter().copied().map(u32::from_le_bytes)
+}
+
+/// Returns the jobs whose logs have a chunk in one of these slots of a segment.
+pub(crate) fn owners(connection: &Connection, segment: SegmentId, slots: &RoaringBitmap) -> Result<RoaringBitmap> {
+    let sql = "SELECT job FROM chunks JOIN chunk_owners ON chunk = no WHERE segment = ? AND slot BETWEEN ? AND ?";
+    let mut statement = connection.prepare_cached(sql)?;
+    let mut jobs = RoaringBitmap::new();
+    let mut slots = slots.iter();
+    while let Some(neighbours) = slots.next_range() {
+        for job in statement.query_map((segment as i64, neighbours.start(), neighbours.end()), |row| row.get(0))? {
+            jobs.insert(job?);
+        }
+    }
+    Ok(jobs)
+}
+
+/// Returns every segment that the catalogue names, in ascending order. A segment whose own row is damaged is still
+/// named by its chunks.
+pub(crate) fn named_segments(connection: &Connection) -> Result<Vec<SegmentId>> {
+    // The recursion jumps from one segment to the next in the index of chunks, where `DISTINCT` would read every chunk.
+    let sql = "
+        WITH RECURSIVE used (id) AS (
+            SELECT min(segment) FROM chunks
+            UNION ALL SELECT (SELECT min(segment) FROM chunks WHERE segment > used.id) FROM used WHERE id NOT NULL
+        )
+        SELECT id FROM used WHERE id NOT NULL UNION SELECT id FROM segments ORDER BY id";
+    connection.all(sql, [], |row| row.get::<_, i64>(0).map(|id| id as SegmentId))
 }
 
 /// Returns the highest job number. A job that is stored later gets a higher one.

@@ -43,7 +43,7 @@ CREATE TABLE chunks (
     slot     INTEGER NOT NULL,
     uses     INTEGER NOT NULL DEFAULT 0 -- the records that name it; none while its file is still being read
 ) STRICT;
-CREATE INDEX chunks_by_segment ON chunks (segment);
+CREATE INDEX chunks_by_segment ON chunks (segment, slot);
 CREATE INDEX unused_chunks ON chunks (no) WHERE uses = 0;
 
 CREATE TABLE saved_queries (

@@ -8,7 +8,7 @@ use whyred_store::{
 };
 use whyred_triage::{Outline, Timeline};
 
-use super::jobs::{load_diagnosis, load_records, run_facts};
+use super::jobs::{chunk_numbers, load_diagnosis, load_records, run_facts};
 use super::packets::{self, Owner};
 use super::packing::pack;
 use super::sqlite::{Result, Sql, checksum, damaged};
@@ -192,6 +192,7 @@ impl Transaction for Tables<'_> {
 
     fn retract(&mut self, job: JobNo) -> StoreResult<()> {
         self.run("DELETE FROM jobs WHERE no = ?", [job])?;
+        self.run("DELETE FROM chunk_owners WHERE job = ?", [job])?;
         self.run("INSERT OR REPLACE INTO departed SELECT ?, generation + 1 FROM state", [job])?;
         self.run("DELETE FROM diagnoses WHERE job = ?", [job])?;
         packets::put_tests(self.0, Owner::TestsOfJob(job), None)?;
@@ -206,6 +207,7 @@ impl Transaction for Tables<'_> {
             self.run("UPDATE records SET job = ?1 WHERE no = ?2 AND job != ?1", [no, member])?;
         }
         let (id, run_id, created, duration, lines, bytes, chunks, conclusion, repo, run) = job_values(self.0, job)?;
+        put_chunk_owner(self.0, no, &chunks)?;
         self.run(
             "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, (SELECT generation + 1 FROM state), ?, ?, ?, ?)",
             (no, id, run_id, created, duration, lines, bytes, chunks, conclusion, repo, run),
@@ -213,6 +215,14 @@ impl Transaction for Tables<'_> {
         self.run("DELETE FROM departed WHERE job = ?", [no])?;
         Ok(self.make_stale(no)?)
     }
+}
+
+/// Notes that a job has these chunks. `chunks` has the form of the column of that name.
+pub(crate) fn put_chunk_owner(connection: &Connection, job: JobNo, chunks: &[u8]) -> Result<()> {
+    for chunk in chunk_numbers(chunks) {
+        connection.run("INSERT OR IGNORE INTO chunk_owners VALUES (?, ?)", [chunk, job])?;
+    }
+    Ok(())
 }
 
 /// Returns the values that the table `jobs` must hold for a job.

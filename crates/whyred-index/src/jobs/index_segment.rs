@@ -36,6 +36,7 @@ pub(super) struct IndexSegment {
     others: OnceLock<[Column<u64>; 4]>,
     store: OnceLock<StoreReader>,
     has_long_values: OnceLock<bool>,
+    live_jobs: OnceLock<RoaringBitmap>,
     /// The newest and the oldest jobs.
     edges: [OnceLock<RoaringBitmap>; 2],
 }
@@ -49,6 +50,7 @@ impl IndexSegment {
             others: OnceLock::new(),
             store: OnceLock::new(),
             has_long_values: OnceLock::new(),
+            live_jobs: OnceLock::new(),
             edges: Default::default(),
         })
     }
@@ -61,6 +63,11 @@ impl IndexSegment {
     pub(super) fn jobs(&self, docs: &[DocId]) -> RoaringBitmap {
         let numbers = values_of(&self.job_numbers, docs).into_iter().map(|number| number as JobNo);
         RoaringBitmap::from_sorted_iter(numbers.clone()).unwrap_or_else(|_| numbers.collect())
+    }
+
+    /// Returns the numbers of all jobs that are not deleted.
+    pub(super) fn live_jobs(&self) -> &RoaringBitmap {
+        self.live_jobs.get_or_init(|| self.jobs(&Vec::from_iter(self.reader.doc_ids_alive())))
     }
 
     /// Returns the documents of those of these jobs that the segment has, and that are not deleted.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use roaring::RoaringBitmap;
+use roaring::{MultiOps, RoaringBitmap};
 use tantivy::DocId;
 use whyred_store::{Column, JobDocument, JobIndex, JobNo, JobQuery, JobRow, Number, Order, Result};
 use whyred_triage::Outline;
@@ -108,6 +108,10 @@ impl View {
 impl JobIndex for View {
     fn find(&self, query: &JobQuery) -> Result<RoaringBitmap> {
         let mut jobs: RoaringBitmap = self.matching_in_delta(query).map(|document| document.row.no).collect();
+        if query.is_all() {
+            let committed = self.committed.segments.iter().map(|segment| segment.live_jobs()).union();
+            return Ok(jobs | (committed - &*self.delta.outdated));
+        }
         self.visit_matches(query, |segment, docs| {
             jobs |= segment.jobs(docs);
             Ok(())

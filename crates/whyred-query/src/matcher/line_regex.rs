@@ -54,6 +54,11 @@ impl LineRegex {
         Self { regex, stride: (WORK_PER_CHECK / size(&hir)).max(1), hir, automata: OnceLock::new() }
     }
 
+    /// Returns the parsed form of the regex.
+    pub(super) fn hir(&self) -> &Hir {
+        &self.hir
+    }
+
     /// Returns how many bytes the regex may read between two checks.
     pub(super) fn stride(&self) -> usize {
         self.stride

@@ -5,6 +5,7 @@ mod line_regex;
 mod needles;
 mod phrase;
 mod similar;
+mod skimmer;
 
 use std::ops::Range;
 
@@ -17,6 +18,7 @@ use self::bounds::{BYTES_PER_CHECK, MAX_RANGES_PER_WORD};
 use self::line_regex::LineRegex;
 use self::needles::{Needles, find_lines};
 use self::similar::SimilarText;
+use self::skimmer::Skimmer;
 use crate::{Pattern, Prefilter, Scope, Term, TextColumn};
 
 /// With more required literals than this, running a regex on every line is faster than searching for them first.
@@ -45,6 +47,8 @@ enum Kind {
         prefilter: Prefilter,
         /// Only lines with one of these literals can match. If the list is empty, every line is tried.
         literals: Vec<Needles>,
+        /// Picks the lines to try for a regex that has no such literals.
+        skimmer: Option<Box<Skimmer>>,
     },
 }
 
@@ -63,7 +67,11 @@ impl Kind {
         let texts = prefilter.required_literals();
         let are_useful = texts.len() <= MAX_LITERALS && texts.iter().all(|text| text.len() >= MIN_LITERAL_BYTES);
         let literals = if are_useful { texts.into_iter().map(Needles::of_folded).collect() } else { Vec::new() };
-        Self::LineByLine { test, prefilter, literals }
+        let skimmer = match &test {
+            LineTest::Regex(regex) if !are_useful => Skimmer::new(regex.hir(), regex.stride()).map(Box::new),
+            LineTest::Regex(_) | LineTest::Similar(_) => None,
+        };
+        Self::LineByLine { test, prefilter, literals, skimmer }
     }
 }
 
@@ -165,7 +173,7 @@ impl Matcher {
             self.scope != Scope::Error
                 || line.get(..marker.len()).is_some_and(|start| start.eq_ignore_ascii_case(marker))
         };
-        let Kind::LineByLine { test, literals, .. } = &self.kind else {
+        let Kind::LineByLine { test, literals, skimmer, .. } = &self.kind else {
             return find_lines(block, self.variants(), check, |index, line| {
                 if is_in_scope(line) {
                     on_match(index);
@@ -173,7 +181,11 @@ impl Matcher {
             });
         };
         let mut candidates = Vec::new();
-        if literals.is_empty() {
+        if let Some(skimmer) = skimmer
+            && let Some(picked) = skimmer.lines_to_try(block, check)?
+        {
+            candidates = picked;
+        } else if literals.is_empty() {
             candidates.extend(0..memchr_iter(b'\n', block.as_bytes()).count());
         } else {
             find_lines(block, literals.iter(), check, |index, _| candidates.push(index))?;

@@ -91,6 +91,15 @@ pub trait JobIndex {
     fn outlines(&self, jobs: &RoaringBitmap) -> Result<Vec<(JobNo, Outline)>>;
 }
 
+/// Leads from the chunks of segments to the jobs that have them, at one commit.
+pub trait ChunkOwners {
+    /// Returns every segment that holds a chunk, oldest first.
+    fn segments(&self) -> Result<&[SegmentId]>;
+
+    /// Returns the jobs whose logs have a chunk in one of these slots of a segment.
+    fn jobs_with(&self, segment: SegmentId, slots: &RoaringBitmap) -> Result<RoaringBitmap>;
+}
+
 /// Reads a store as it was at one commit. A reader never writes.
 pub trait StoreReader {
     /// Returns a number that two readers of one process share only if they see the same jobs.
@@ -161,6 +170,11 @@ pub trait StoreReader {
 
     /// Returns where the chunks of a job's log are, in the order of the log.
     fn chunk_places(&self, job: &JobRow) -> Result<Arc<[ChunkPlace]>>;
+
+    /// Returns the way back from chunks to jobs, if the backend has one. Without it, logs are searched job by job.
+    fn chunk_owners(&self) -> Option<&dyn ChunkOwners> {
+        None
+    }
 
     /// Opens a segment that holds a chunk of this commit.
     fn segment(&self, segment: SegmentId) -> Result<Arc<Segment>>;

@@ -10,7 +10,7 @@ use std::io;
 
 pub use self::blob_store::BlobStore;
 pub use self::catalogue::{Catalogue, ChunkPins, Leases, SegmentSelection};
-pub use self::index::{Column, Index, JobIndex, StoreReader};
+pub use self::index::{ChunkOwners, Column, Index, JobIndex, StoreReader};
 use crate::error::Result;
 use crate::health::{Checked, Usage};
 

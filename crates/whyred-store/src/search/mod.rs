@@ -1,5 +1,6 @@
 //! The query executor. The job index answers filters, the block index proposes blocks, and the matcher decides on lines.
 
+mod evaluator;
 mod hits;
 mod kept_line;
 mod order;
@@ -8,6 +9,7 @@ mod pipeline;
 mod plan;
 mod request;
 mod segment_search;
+mod sweep;
 mod term;
 mod unreadable;
 

@@ -3,26 +3,21 @@
 use std::ops::ControlFlow;
 
 use jiff::Timestamp;
-use roaring::{MultiOps, RoaringBitmap};
+use roaring::RoaringBitmap;
 use whyred_query::{Expr, Field, Filter};
 
+use super::evaluator::Evaluator;
 use super::term::TermSearch;
 use super::unreadable::Unreadable;
 use crate::deadline::Deadline;
-use crate::derived;
 use crate::error::{Result, StoreError};
 use crate::job_document::UNREADABLE_COLUMN;
 use crate::job_query::{JobQuery, Number};
-use crate::job_row::{JobNo, JobRow, JobRows, Order};
+use crate::job_row::JobRow;
 use crate::job_set::JobSet;
-use crate::known::known_jobs;
 use crate::snapshot::Snapshot;
 use crate::verdicts::with_verdict;
 
-/// Jobs are searched newest first in growing batches, so that a deadline leaves an exact answer for the newest.
-const FIRST_BATCH: usize = 64;
-const BATCH_GROWTH: usize = 8;
-const LARGEST_BATCH: usize = 4096;
 /// The job index cannot be interrupted, so it gets at most this many filters in one query. They read no log, and are
 /// applied even after the deadline.
 const FILTERS_PER_QUERY: usize = 16;
@@ -65,7 +60,7 @@ pub(super) struct Context<'c> {
 }
 
 /// A part of a plan. In `And` and `Or`, what the job index answers comes first, as one node.
-enum Node {
+pub(super) enum Node {
     Index(JobQuery),
     /// A filter beyond [`FILTERS_PER_QUERY`], which gets a query of its own.
     LateFilter(JobQuery),
@@ -259,122 +254,5 @@ impl Compiler<'_, '_> {
         }
         nodes.insert(0, indexed);
         Ok(join_nodes(nodes))
-    }
-}
-
-/// Takes the `count` jobs with the lowest ranks out of `waiting`.
-fn take_first<Rank: Ord>(waiting: &mut Vec<(Rank, JobNo)>, count: usize) -> RoaringBitmap {
-    if count < waiting.len() {
-        waiting.select_nth_unstable(count);
-    }
-    let mut jobs = Vec::from_iter(waiting.drain(..count.min(waiting.len())).map(|(_, job)| job));
-    jobs.sort_unstable();
-    RoaringBitmap::from_sorted_iter(jobs).expect("the jobs are sorted and distinct")
-}
-
-/// Applies nodes to batches of jobs.
-struct Evaluator<'a> {
-    snapshot: &'a Snapshot<'a>,
-    terms: &'a mut [TermSearch],
-    now: Timestamp,
-    deadline: Deadline<'a>,
-    unreadable: Unreadable,
-}
-
-impl Evaluator<'_> {
-    /// Finds those of the `possible` jobs that meet all `nodes`, newest first until the deadline. See [`Plan::run_for`].
-    fn search_newest_first(
-        &mut self,
-        possible: &JobQuery,
-        nodes: &[Node],
-        mut consumer: Option<&mut dyn Consumer>,
-        wants_all: bool,
-    ) -> Result<Outcome> {
-        let snapshot = self.snapshot;
-        let all = snapshot.select(possible)?;
-        let pages: Box<dyn Iterator<Item = Result<JobRows>>> = match &all {
-            // The rows of a few jobs are read at once, which spares the index from sorting them.
-            JobSet::Listed(jobs) if jobs.len() <= LARGEST_BATCH as u64 => {
-                Box::new(std::iter::once(snapshot.rows(jobs)))
-            }
-            JobSet::Listed(_) | JobSet::Matching(_) => {
-                let pages = snapshot.in_order(possible.clone(), Order::NewestFirst, LARGEST_BATCH);
-                Box::new(pages.map(|page| page.map(JobRows::new)))
-            }
-        };
-        let (mut matched, mut searched) = (RoaringBitmap::new(), RoaringBitmap::new());
-        let mut batch_size = FIRST_BATCH;
-        for rows in pages {
-            let rows = rows?;
-            let mut waiting = Vec::from_iter(rows.iter().map(|row| (row.rank(), row.no)));
-            while !waiting.is_empty() {
-                let jobs = take_first(&mut waiting, batch_size);
-                let flow = self.matching_all(nodes, &rows, jobs.clone()).and_then(|found| {
-                    matched |= &found;
-                    let Some(consumer) = &mut consumer else { return Ok(ControlFlow::Continue(())) };
-                    let mut found = Vec::from_iter(rows.of(&(found - &self.unreadable.jobs)).copied());
-                    found.sort_unstable_by_key(JobRow::rank);
-                    consumer.take(&found, &mut Context { terms: self.terms, unreadable: &mut self.unreadable })
-                });
-                match flow {
-                    Ok(ControlFlow::Continue(())) => {}
-                    Ok(ControlFlow::Break(())) if nodes.is_empty() => {
-                        return Ok(Outcome { matched: all, ..Outcome::default() });
-                    }
-                    Ok(ControlFlow::Break(())) if wants_all => consumer = None,
-                    Ok(ControlFlow::Break(())) => {
-                        return Ok(Outcome { matched: matched.into(), stopped_early: true, ..Outcome::default() });
-                    }
-                    Err(StoreError::OutOfTime) => {
-                        let unsearched = all.without(&searched.into());
-                        let outcome = Outcome { matched: matched.into(), unsearched, ..Outcome::default() };
-                        return Ok(Outcome { is_out_of_time: true, ..outcome });
-                    }
-                    Err(error) => return Err(error),
-                }
-                searched |= jobs;
-                batch_size = (batch_size * BATCH_GROWTH).min(LARGEST_BATCH);
-            }
-        }
-        Ok(Outcome { matched: matched.into(), ..Outcome::default() })
-    }
-
-    /// Returns those of `jobs` that meet all `nodes`. Each node only looks at the jobs that met those before it.
-    fn matching_all(&mut self, nodes: &[Node], rows: &JobRows, jobs: RoaringBitmap) -> Result<RoaringBitmap> {
-        nodes.iter().try_fold(jobs, |left, node| self.matching(node, rows, left))
-    }
-
-    /// Returns those of `jobs` that meet `node`. `rows` has the rows of at least these jobs.
-    fn matching(&mut self, node: &Node, rows: &JobRows, jobs: RoaringBitmap) -> Result<RoaringBitmap> {
-        if jobs.is_empty() {
-            return Ok(jobs);
-        }
-        let Self { snapshot, now, deadline, .. } = *self;
-        match node {
-            Node::Index(query) if query.is_all() => Ok(jobs),
-            Node::Index(query) => snapshot.find(&JobQuery::among(&jobs).and(query.clone())),
-            Node::LateFilter(query) => {
-                deadline.check()?;
-                snapshot.find(&JobQuery::among(&jobs).and(query.clone()))
-            }
-            Node::Derived(filter) => {
-                let values = derived::values(snapshot, filter.field(), &jobs, deadline)?;
-                Ok(values.into_iter().filter(|(value, _)| filter.accepts(value)).map(|(_, jobs)| jobs).union())
-            }
-            Node::OutOfTime => Err(StoreError::OutOfTime),
-            Node::Known(queries) => {
-                known_jobs(snapshot, queries, &jobs, &issue_runner(snapshot, now, deadline), deadline)
-            }
-            Node::Term(index) => self.terms[*index].matching(snapshot, rows, &jobs, deadline, &mut self.unreadable),
-            Node::Not(inner) => Ok(&jobs - self.matching(inner, rows, jobs.clone())?),
-            Node::And(parts) => self.matching_all(parts, rows, jobs),
-            Node::Or(parts) => {
-                let mut matched = RoaringBitmap::new();
-                for part in parts {
-                    matched |= self.matching(part, rows, &jobs - &matched)?;
-                }
-                Ok(matched)
-            }
-        }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicIsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
-use roaring::RoaringBitmap;
+use roaring::{MultiOps, RoaringBitmap};
 use whyred_model::line::LineSeeker;
 use whyred_query::{Matcher, Prefilter};
 
@@ -17,191 +17,145 @@ use crate::segment::{Run, Segment};
 use crate::segment_info::SegmentId;
 use crate::snapshot::Snapshot;
 
-/// This many of the first blocks with a match go into the cache, since the hits will quote them.
-const BLOCKS_KEPT: u64 = 48;
-
-/// A span is narrow if the lines that a chunk can use are at least this many times as many.
-const NARROW_SPAN_SHARE: u64 = 8;
+/// With no more candidates than this, sparing some of them is not worth a look at each chunk.
+const FEW_BLOCKS: usize = 64;
 
 /// The matches of a term that have been found in one segment so far. Several threads can search with it at once.
 pub(super) struct SegmentSearch {
     segment: Arc<Segment>,
+    /// The blocks that the index has proposed, in ascending order.
+    candidates: Vec<u32>,
     /// The matches of each block, set once the block is read. A block that is not a candidate starts out set to no
     /// matches.
-    blocks: Vec<OnceLock<Result<Option<BlockMatches>>>>,
-    /// A bit for each line, set once its block has been read and it matched.
-    matching_lines: Vec<AtomicU64>,
-    blocks_kept: AtomicU64,
-    /// The bytes that the search may still spend on keeping the text of matching lines, in all of its segments.
-    text_budget: Arc<AtomicIsize>,
+    blocks: Vec<OnceLock<Result<Option<Box<BlockMatches>>>>>,
+    budgets: Arc<Budgets>,
 }
 
-/// Summarises the matching lines of one block.
+/// What the search for one term may still keep in memory, in all of its segments together.
+pub(super) struct Budgets {
+    /// The bytes for the text of matching lines. At first there are none.
+    pub(super) text_bytes: AtomicIsize,
+    /// The number of blocks that go into the cache, for the hits to quote and for the next search of the same text.
+    /// A search that reads more must not push out what others have cached.
+    blocks: AtomicIsize,
+}
+
+/// The matching lines of one block.
 struct BlockMatches {
-    /// The range from the first matching line to the last.
-    span: Run,
-    /// The slot of the last chunk that uses any of the matching lines.
-    last_chunk: u32,
-    kept: KeptLines,
+    /// Their numbers in the segment, in ascending order.
+    numbers: Vec<u32>,
+    /// The slots of the chunks that use any of them.
+    users: RoaringBitmap,
+    /// Their text, if the budget allowed for keeping it.
+    kept: Vec<KeptLine>,
 }
 
-/// The matching lines of one block in ascending order, if the budget allowed for keeping them.
-#[derive(Default)]
-struct KeptLines {
-    /// The numbers are apart from the lines, so that a binary search reads little memory.
-    numbers: Vec<u32>,
-    lines: Vec<KeptLine>,
+impl Default for Budgets {
+    fn default() -> Self {
+        Self { text_bytes: AtomicIsize::new(0), blocks: AtomicIsize::new(96) }
+    }
 }
 
 impl SegmentSearch {
-    /// Asks the block index for candidate blocks. Returns None if the segment has none.
+    /// Asks the block index for candidate blocks. Returns None, without opening the segment, if it has none.
     pub(super) fn new(
         snapshot: &Snapshot<'_>,
         id: SegmentId,
         prefilter: &Prefilter,
-        text_budget: Arc<AtomicIsize>,
+        budgets: Arc<Budgets>,
     ) -> Result<Option<Self>> {
-        let candidates = snapshot.logs().candidates(id, prefilter)?;
-        if candidates.as_ref().is_some_and(RoaringBitmap::is_empty) {
+        let proposed = snapshot.logs().candidates(id, prefilter)?;
+        if proposed.as_ref().is_some_and(RoaringBitmap::is_empty) {
             return Ok(None);
         }
         let segment = snapshot.logs().segment(id)?;
-        let is_candidate = |block| candidates.as_ref().is_none_or(|blocks| blocks.contains(block));
-        let state = |block| if is_candidate(block) { OnceLock::new() } else { OnceLock::from(Ok(None)) };
-        let blocks = (0..segment.block_count()).map(state).collect();
-        let matching_lines = (0..segment.line_count().div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
-        Ok(Some(Self { segment, blocks, matching_lines, blocks_kept: AtomicU64::new(0), text_budget }))
+        let mut candidates = proposed.map_or_else(|| Vec::from_iter(0..segment.block_count()), Vec::from_iter);
+        candidates.retain(|&block| block < segment.block_count());
+        let mut blocks = Vec::from_iter((0..segment.block_count()).map(|_| OnceLock::from(Ok(None))));
+        for &block in &candidates {
+            blocks[block as usize] = OnceLock::new();
+        }
+        Ok(Some(Self { segment, candidates, blocks, budgets }))
     }
 
-    /// Returns the span of a block's matches. Returns `Some(None)` if the chunk in `slot` cannot have any of them, and
-    /// None if the block has not been read successfully.
-    fn known_span(&self, block: u32, slot: u32) -> Option<Option<Run>> {
+    /// Returns how many blocks the index has proposed.
+    pub(super) fn candidate_count(&self) -> u64 {
+        self.candidates.len() as u64
+    }
+
+    /// Returns whether a block has a match that the chunk in `slot` uses, or None if the block has not been read
+    /// successfully.
+    fn has_match_for(&self, block: u32, slot: u32) -> Option<bool> {
         let matches = self.blocks[block as usize].get()?.as_ref().ok()?;
-        Some(matches.as_ref().filter(|matches| slot <= matches.last_chunk).map(|matches| matches.span.clone()))
+        Some(matches.as_ref().is_some_and(|matches| matches.users.contains(slot)))
     }
 
     /// Returns false if what is known rules out a match in a chunk.
     pub(super) fn may_match(&self, slot: u32) -> bool {
-        let is_ruled_out = |&block: &u32| self.known_span(block, slot) == Some(None);
+        let is_ruled_out = |&block: &u32| self.has_match_for(block, slot) == Some(false);
         !self.segment.chunk(slot).is_ok_and(|chunk| chunk.blocks.iter().all(is_ruled_out))
     }
 
     /// Returns true if a chunk has a matching line.
     pub(super) fn chunk_matches(&self, matcher: &Matcher, slot: u32, deadline: Deadline<'_>) -> Result<bool> {
-        let segment = &*self.segment;
-        let chunk = segment.chunk(slot)?;
-        let has_match_in = |span: Run| {
-            let own = span.start.max(chunk.new_lines.start)..span.end.min(chunk.new_lines.end);
-            let Run { start, end } = span;
-            let overlaps = move |run: &&Run| (run.start < end) & (start < run.end);
-            // The chunk's runs are only needed for lines that an earlier chunk added to the segment.
-            let by_runs = || {
-                if u64::from(end - start) * NARROW_SPAN_SHARE > chunk.new_lines.end.into() {
-                    return Ok(segment.runs(slot)?.iter().any(|run| self.any_matches(run)));
-                }
-                // Most groups of runs have no overlap with a narrow span. Counting finds that out without branching.
-                let is_near = |runs: &&[Run]| runs.iter().filter(overlaps).count() > 0;
-                Ok(segment
-                    .runs(slot)?
-                    .chunks(32)
-                    .filter(is_near)
-                    .flatten()
-                    .filter(overlaps)
-                    .any(|run| self.any_matches(run)))
-            };
-            if !own.is_empty() && self.any_matches(&own) {
-                return Ok::<_, StoreError>(true);
-            }
-            if span.start < chunk.new_lines.start { by_runs() } else { Ok(false) }
-        };
+        let blocks = &self.segment.chunk(slot)?.blocks;
         // The blocks that were read for other jobs often decide the answer.
-        let mut unread = Vec::new();
-        let mut known: Option<Run> = None;
-        for &block in &chunk.blocks {
-            match self.known_span(block, slot) {
-                Some(Some(span)) => known = Some(known.map_or(span.start, |known| known.start)..span.end),
-                Some(None) => {}
-                None => unread.push(block),
-            }
-        }
-        if known.map_or(Ok(false), has_match_in)? {
+        if blocks.iter().any(|&block| self.has_match_for(block, slot) == Some(true)) {
             return Ok(true);
         }
-        for block in unread {
-            self.read_block(matcher, block, deadline)?;
-            if self.known_span(block, slot).flatten().map_or(Ok(false), has_match_in)? {
+        for &block in blocks {
+            if self.read_block(matcher, block, deadline)?.is_some_and(|matches| matches.users.contains(slot)) {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    /// Returns the positions of a chunk's first `limit` matching lines within the chunk. It reads as few blocks as it can.
-    pub(super) fn matching_indexes(
+    /// Returns the slots of all chunks that have a matching line.
+    ///
+    /// Unless it `reads_all`, it spares the blocks that only matching chunks use, which for a common word is many.
+    pub(super) fn matching_slots(
         &self,
         matcher: &Matcher,
-        slot: u32,
-        limit: usize,
+        reads_all: bool,
         deadline: Deadline<'_>,
-    ) -> Result<Vec<u64>> {
-        let segment = &*self.segment;
-        let mut indexes = Vec::new();
-        let mut run_index = 0;
-        let (mut block_lines, mut span) = (0..0, None);
-        let possible = |&block: &u32| self.known_span(block, slot).unwrap_or_else(|| Some(segment.block_lines(block)));
-        let possible: Vec<Run> = segment.chunk(slot)?.blocks.iter().filter_map(possible).collect();
-        let is_possible = |run: &Run| {
-            let next = possible.get(possible.partition_point(|span| span.end <= run.start));
-            next.is_some_and(|span| span.start < run.end)
-        };
-        for run in segment.runs(slot)?.iter() {
-            let mut start = if is_possible(run) { run.start } else { run.end };
-            while start < run.end {
-                if indexes.len() == limit {
-                    return Ok(indexes);
-                }
-                if !block_lines.contains(&start) {
-                    let block = segment.block_of(start);
-                    (block_lines, span) = (segment.block_lines(block), self.read_block(matcher, block, deadline)?);
-                }
-                let end = block_lines.end.min(run.end);
-                let matching =
-                    span.iter().flat_map(|span| self.matches_within(start.max(span.start)..end.min(span.end)));
-                indexes.extend(
-                    matching.map(|number| run_index + u64::from(number - run.start)).take(limit - indexes.len()),
-                );
-                start = end;
-            }
-            run_index += u64::from(run.end - run.start);
+    ) -> Result<RoaringBitmap> {
+        if reads_all || self.candidates.len() <= FEW_BLOCKS {
+            self.candidates.par_iter().try_for_each(|&block| self.read_block(matcher, block, deadline).map(drop))?;
+        } else {
+            let slots = (0..self.segment.chunk_count()).into_par_iter();
+            slots.try_for_each(|slot| self.chunk_matches(matcher, slot, deadline).map(drop))?;
         }
-        Ok(indexes)
+        Ok(self.candidates.iter().filter_map(|&block| Some(&self.known_matches(block)?.users)).union())
     }
 
-    /// Returns all matching lines among those of a chunk that have these positions within it. Each comes as its
-    /// position and its number in the segment.
-    pub(super) fn all_matching(
+    /// Returns a chunk's first `limit` matching lines among those at these positions within it. Each comes as its
+    /// position in the chunk and its number in the segment. Blocks are read as their lines come up.
+    pub(super) fn matching_lines(
         &self,
         matcher: &Matcher,
         slot: u32,
         positions: Range<u32>,
+        limit: usize,
         deadline: Deadline<'_>,
     ) -> Result<Vec<(u32, u32)>> {
-        for &block in self.segment.chunk(slot)?.blocks.iter().filter(|&&block| !self.has_read(block)) {
-            self.read_block(matcher, block, deadline)?;
-        }
+        let possible_lines = |&block: &u32| match (self.has_match_for(block, slot), self.known_matches(block)) {
+            (Some(false), _) => None,
+            (_, Some(BlockMatches { numbers, .. })) => Some((*numbers.first()?..numbers.last()? + 1, block)),
+            (_, None) => Some((self.segment.block_lines(block), block)),
+        };
+        let possible: Vec<(Run, u32)> = self.segment.chunk(slot)?.blocks.iter().filter_map(possible_lines).collect();
         let mut found = Vec::new();
-        let mut position = 0;
-        for run in self.segment.runs(slot)?.iter() {
-            let end = position + (run.end - run.start);
-            if end > positions.start && self.any_matches(run) {
-                let lines = self.matches_within(run.clone()).map(|number| (position + number - run.start, number));
-                found.extend(
-                    lines.skip_while(|(own, _)| *own < positions.start).take_while(|(own, _)| *own < positions.end),
-                );
-            }
-            position = end;
-            if position >= positions.end {
-                break;
+        for (position, run) in self.segment.runs(slot)?.within(positions) {
+            let first = possible.partition_point(|(lines, _)| lines.end <= run.start);
+            for &(_, block) in possible[first..].iter().take_while(|(lines, _)| lines.start < run.end) {
+                let Some(BlockMatches { numbers, .. }) = self.read_block(matcher, block, deadline)? else { continue };
+                let from_start = &numbers[numbers.partition_point(|&number| number < run.start)..];
+                let in_run = from_start.iter().take_while(|&&number| number < run.end).take(limit - found.len());
+                found.extend(in_run.map(|&number| (position + (number - run.start), number)));
+                if found.len() == limit {
+                    return Ok(found);
+                }
             }
         }
         Ok(found)
@@ -214,99 +168,68 @@ impl SegmentSearch {
         for chunk in slots.iter().filter_map(|&slot| self.segment.chunk(slot).ok()) {
             chunk.blocks.iter().for_each(|&block| is_used[block as usize] = true);
         }
-        let unread = Vec::from_iter(
-            (0..self.blocks.len() as u32).filter(|&block| is_used[block as usize] && !self.has_read(block)),
-        );
-        unread.into_par_iter().for_each(|block| _ = self.read_block(matcher, block, deadline));
-    }
-
-    /// Returns true if a block's matches are known.
-    fn has_read(&self, block: u32) -> bool {
-        matches!(self.blocks[block as usize].get(), Some(Ok(_)))
+        let is_due = |&&block: &&u32| is_used[block as usize] && self.blocks[block as usize].get().is_none();
+        let unread = Vec::from_iter(self.candidates.iter().filter(is_due));
+        unread.into_par_iter().for_each(|&block| _ = self.read_block(matcher, block, deadline));
     }
 
     /// Returns a line that has been found to match, by its number in the segment. It is read again if it was not kept.
     pub(super) fn line(&self, number: u32) -> Result<Cow<'_, KeptLine>> {
         let block = self.segment.block_of(number);
-        if let Some(Ok(Some(BlockMatches { kept, .. }))) = self.blocks[block as usize].get()
-            && let Ok(index) = kept.numbers.binary_search(&number)
+        if let Some(BlockMatches { numbers, kept, .. }) = self.known_matches(block)
+            && let Some(line) = numbers.binary_search(&number).ok().and_then(|index| kept.get(index))
         {
-            return Ok(Cow::Borrowed(&kept.lines[index]));
+            return Ok(Cow::Borrowed(line));
         }
         let index = number - self.segment.block_lines(block).start;
         Ok(Cow::Owned(KeptLine::new(self.segment.block(block)?.line(index))))
     }
 
-    /// Searches a block unless it has been searched already, and returns the span of its matches.
-    fn read_block(&self, matcher: &Matcher, block: u32, deadline: Deadline<'_>) -> Result<Option<Run>> {
-        if self.blocks[block as usize].get().is_none() {
+    /// Returns the matches of a block, if it has been read and has any.
+    fn known_matches(&self, block: u32) -> Option<&BlockMatches> {
+        self.blocks[block as usize].get()?.as_ref().ok()?.as_deref()
+    }
+
+    /// Searches a block unless it has been searched already, and returns its matches if it has any.
+    #[inline]
+    fn read_block(&self, matcher: &Matcher, block: u32, deadline: Deadline<'_>) -> Result<Option<&BlockMatches>> {
+        let state = &self.blocks[block as usize];
+        if state.get().is_none() {
             deadline.check()?;
         }
-        let read = || {
-            let segment = &*self.segment;
-            let first_line = segment.block_lines(block).start;
-            let (mut span, mut searched, mut kept): (Option<Run>, _, _) = (None, Ok(()), KeptLines::default());
-            segment.scan_block(block, |text| {
-                // The outcome is kept, so a block that is begun gets the time that the hits would give it.
-                searched = matcher.find_in_block(text, &|| deadline.for_hits().check(), |index| {
-                    let number = first_line + index as u32;
-                    // The `OnceLock` publishes these bits to whoever sees the block as read.
-                    self.matching_lines[number as usize / 64].fetch_or(1 << (number % 64), Ordering::Relaxed);
-                    let span = span.get_or_insert(number..number);
-                    *span = span.start.min(number)..span.end.max(number + 1);
-                });
-                kept = span.clone().map(|span| self.keep_lines(text, first_line, span)).unwrap_or_default();
-                span.is_some() && self.blocks_kept.fetch_add(1, Ordering::Relaxed) < BLOCKS_KEPT
-            })?;
-            searched?;
-            let last_chunk = || segment.last_chunk_with(block, |lines| self.any_matches(lines));
-            span.map(|span| Ok(BlockMatches { span, last_chunk: last_chunk()?, kept })).transpose()
-        };
-        let matches = self.blocks[block as usize].get_or_init(read).as_ref().map_err(StoreError::clone)?;
-        Ok(matches.as_ref().map(|matches| matches.span.clone()))
+        // The outcome is kept, so a block that is begun gets the time that the hits would give it.
+        let matches = state.get_or_init(|| self.search_block(matcher, block, deadline.for_hits()));
+        Ok(matches.as_ref().map_err(StoreError::clone)?.as_deref())
+    }
+
+    fn search_block(&self, matcher: &Matcher, block: u32, deadline: Deadline<'_>) -> Result<Option<Box<BlockMatches>>> {
+        let first_line = self.segment.block_lines(block).start;
+        let (mut numbers, mut kept, mut searched) = (Vec::new(), Vec::new(), Ok(()));
+        self.segment.scan_block(block, |text| {
+            searched =
+                matcher.find_in_block(text, &|| deadline.check(), |index| numbers.push(first_line + index as u32));
+            numbers.sort_unstable();
+            numbers.dedup();
+            kept = self.keep_lines(text, first_line, &numbers);
+            let is_worth_caching = !numbers.is_empty() || self.candidates.len() <= FEW_BLOCKS;
+            is_worth_caching && self.budgets.blocks.fetch_sub(1, Ordering::Relaxed) > 0
+        })?;
+        searched?;
+        if numbers.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Box::new(BlockMatches { users: self.segment.users_of(block, &numbers)?, numbers, kept })))
     }
 
     /// Copies the matching lines out of a block's text, unless the budget is spent.
-    fn keep_lines(&self, block_text: &str, first_line: u32, span: Run) -> KeptLines {
-        if self.text_budget.load(Ordering::Relaxed) <= 0 {
-            return KeptLines::default();
+    fn keep_lines(&self, block_text: &str, first_line: u32, numbers: &[u32]) -> Vec<KeptLine> {
+        if self.budgets.text_bytes.load(Ordering::Relaxed) <= 0 {
+            return Vec::new();
         }
         let mut seeker = LineSeeker::new(block_text);
-        let numbers = Vec::from_iter(self.matches_within(span));
         let lines =
             Vec::from_iter(numbers.iter().map(|number| KeptLine::new(seeker.line((number - first_line) as usize))));
-        self.text_budget.fetch_sub(lines.iter().map(KeptLine::size).sum::<usize>() as isize, Ordering::Relaxed);
-        KeptLines { numbers, lines }
-    }
-
-    /// Returns the numbers of those lines of a run that have been found to match.
-    fn matches_within(&self, run: Run) -> impl Iterator<Item = u32> {
-        let mut next = run.start;
-        std::iter::from_fn(move || {
-            while next < run.end {
-                let bits = self.matching_lines[next as usize / 64].load(Ordering::Relaxed) >> (next % 64);
-                if bits == 0 {
-                    next = (next / 64 + 1) * 64;
-                } else {
-                    next += bits.trailing_zeros() + 1;
-                    return (next <= run.end).then_some(next - 1);
-                }
-            }
-            None
-        })
-    }
-
-    /// Returns true if any line of a non-empty run has been found to match.
-    #[inline]
-    fn any_matches(&self, run: &Run) -> bool {
-        let (first, last) = (run.start as usize, run.end as usize - 1);
-        let word = |index: usize| self.matching_lines[index].load(Ordering::Relaxed);
-        let (from_first, up_to_last) = (u64::MAX << (first % 64), u64::MAX >> (63 - last % 64));
-        if first / 64 == last / 64 {
-            return word(first / 64) & from_first & up_to_last != 0;
-        }
-        word(first / 64) & from_first != 0
-            || word(last / 64) & up_to_last != 0
-            || (first / 64 + 1..last / 64).any(|index| word(index) != 0)
+        self.budgets.text_bytes.fetch_sub(lines.iter().map(KeptLine::size).sum::<usize>() as isize, Ordering::Relaxed);
+        lines
     }
 }

@@ -1,14 +1,14 @@
 //! Finds the jobs that hold one text term: in their names, annotations and failed tests, or in their logs.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, Ordering};
+use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
 use whyred_query::{Matcher, Prefilter, Term, TextColumn};
 
-use super::segment_search::SegmentSearch;
+use super::segment_search::{Budgets, SegmentSearch};
 use super::unreadable::Unreadable;
 use crate::deadline::Deadline;
 use crate::error::Result;
@@ -29,11 +29,12 @@ pub(super) struct TermSearch {
     pub(super) is_wanted: bool,
     /// Every matching line of the jobs that hold the term will be read, so sparing blocks gains nothing.
     pub(super) is_read_in_full: bool,
-    prefilter: Arc<Prefilter>,
+    pub(super) prefilter: Arc<Prefilter>,
+    /// All jobs of the store whose logs hold the term, once a sweep has found them.
+    pub(super) in_logs: Option<RoaringBitmap>,
     /// The segments that have come up so far. A segment with no candidate block has None.
-    segments: HashMap<SegmentId, Option<SegmentSearch>>,
-    /// The bytes that may still be spent on keeping the text of matching lines. At first there are none.
-    text_budget: Arc<AtomicIsize>,
+    pub(super) segments: HashMap<SegmentId, Option<SegmentSearch>>,
+    budgets: Arc<Budgets>,
 }
 
 impl TermSearch {
@@ -46,14 +47,15 @@ impl TermSearch {
             is_wanted,
             is_read_in_full: false,
             prefilter,
+            in_logs: None,
             segments: HashMap::default(),
-            text_budget: Arc::default(),
+            budgets: Arc::default(),
         }
     }
 
     /// Keeps up to `bytes` of matching lines from now on, so that reading all of them unpacks no block a second time.
     pub(super) fn keep_texts(&self, bytes: usize) {
-        self.text_budget.store(bytes as isize, Ordering::Relaxed);
+        self.budgets.text_bytes.store(bytes as isize, Ordering::Relaxed);
     }
 
     /// Returns those of `jobs` that hold the term. Jobs that cannot be read go into `unreadable`.
@@ -67,6 +69,9 @@ impl TermSearch {
     ) -> Result<RoaringBitmap> {
         deadline.check()?;
         let mut matched = self.matching_in_columns(snapshot, &self.matcher.text_columns(), jobs, deadline)?;
+        if let Some(in_logs) = &self.in_logs {
+            return Ok(matched | (jobs & in_logs));
+        }
         let mut in_doubt = Vec::new();
         let undecided = jobs - &matched;
         self.announce(snapshot, &undecided)?;
@@ -146,11 +151,9 @@ impl TermSearch {
                 break;
             }
             let Some(search) = self.search_that_may_match(place) else { continue };
-            let skipped_in_chunk = (skipped + 1).saturating_sub(*lines.start()) as usize;
-            let wanted = limit - numbers.len() + skipped_in_chunk;
-            let indexes = search.matching_indexes(&self.matcher, place.slot, wanted, deadline)?;
-            numbers.extend(indexes.into_iter().map(|index| lines.start() + index).filter(|&line| line > skipped));
-            numbers.truncate(limit);
+            let positions = (skipped + 1).saturating_sub(*lines.start()) as u32..u32::MAX;
+            let found = search.matching_lines(&self.matcher, place.slot, positions, limit - numbers.len(), deadline)?;
+            numbers.extend(found.into_iter().map(|(position, _)| lines.start() + u64::from(position)));
         }
         Ok(numbers)
     }
@@ -162,12 +165,19 @@ impl TermSearch {
         places: &[ChunkPlace],
         deadline: Deadline<'_>,
     ) -> Result<()> {
-        for place in places {
-            if !self.segments.contains_key(&place.segment) {
-                deadline.check()?;
-                let search = SegmentSearch::new(snapshot, place.segment, &self.prefilter, self.text_budget.clone())?;
-                self.segments.insert(place.segment, search);
-            }
+        places.iter().try_for_each(|place| self.prepare_segment(snapshot, place.segment, deadline))
+    }
+
+    /// Asks the block index of a segment, unless it has been asked.
+    pub(super) fn prepare_segment(
+        &mut self,
+        snapshot: &Snapshot<'_>,
+        id: SegmentId,
+        deadline: Deadline<'_>,
+    ) -> Result<()> {
+        if !self.segments.contains_key(&id) {
+            deadline.check()?;
+            self.segments.insert(id, SegmentSearch::new(snapshot, id, &self.prefilter, self.budgets.clone())?);
         }
         Ok(())
     }

@@ -25,6 +25,11 @@ impl Block {
         Self { text, ends: OnceLock::new() }
     }
 
+    /// Estimates the memory that the block takes, with the offsets that may be computed later.
+    pub(super) fn size(&self) -> usize {
+        self.text.len() + self.text.len() / 16
+    }
+
     pub(crate) fn line(&self, index: u32) -> &str {
         &self.text[self.bounds(index)]
     }

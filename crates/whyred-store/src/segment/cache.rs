@@ -1,90 +1,80 @@
-//! Caches decoded blocks, pages and dictionaries for all segments, within a memory bound. It holds no query results.
+//! Caches decoded blocks, runs and dictionaries for all segments, within a memory bound. It holds no query results.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use quick_cache::{OptionsBuilder, UnitWeighter, Weighter};
+use quick_cache::{OptionsBuilder, Weighter};
 
-use super::Run;
 use super::block::Block;
+use super::page::Runs;
 use crate::Result;
 
-/// A segment's serial number, and the number of one of its blocks or pages.
+/// A segment's serial number, and the number of one of its blocks or chunks.
 type Key = (u64, u32);
+type Part<T> = quick_cache::sync::Cache<Key, Arc<T>, BySize>;
 
-/// The number of cached dictionaries. A search reads only a few segments at a time.
-const DICTIONARIES: usize = 8;
+/// Even the smallest cache holds a few dictionaries, since every block needs one.
+const MIN_DICTIONARY_BYTES: u64 = 8 << 20;
+/// The memory that an entry takes beside its content.
+const ENTRY_BYTES: u64 = 128;
 /// The cache is emptied once it has gone unused for this long.
 const KEPT_FOR: Duration = Duration::from_secs(30);
 
 /// The cache that all segments of a store share.
 pub struct Cache {
-    dictionaries: quick_cache::sync::Cache<u64, Arc<Vec<u8>>>,
-    blocks: quick_cache::sync::Cache<Key, Arc<Block>, BySize>,
-    runs: quick_cache::sync::Cache<Key, Arc<Vec<Run>>, BySize>,
+    dictionaries: Part<Vec<u8>>,
+    blocks: Part<Block>,
+    runs: Part<Runs>,
     /// When a segment was last asked for, unless the cache has been emptied since.
     used_at: Mutex<Option<Instant>>,
 }
 
-/// Weighs a cached block or page by its size in bytes.
+/// Weighs an entry by its size in bytes.
 #[derive(Clone)]
 struct BySize;
 
+impl Weighter<Key, Arc<Vec<u8>>> for BySize {
+    fn weight(&self, _: &Key, dictionary: &Arc<Vec<u8>>) -> u64 {
+        dictionary.len() as u64 + ENTRY_BYTES
+    }
+}
+
 impl Weighter<Key, Arc<Block>> for BySize {
     fn weight(&self, _: &Key, block: &Arc<Block>) -> u64 {
-        // A sixteenth is added for the offsets of the line ends, which may be computed later.
-        (block.text.len() + block.text.len() / 16) as u64 + 64
+        block.size() as u64 + ENTRY_BYTES
     }
 }
 
-impl Weighter<Key, Arc<Vec<Run>>> for BySize {
-    fn weight(&self, _: &Key, runs: &Arc<Vec<Run>>) -> u64 {
-        size_of_val(runs.as_slice()) as u64 + 64
+impl Weighter<Key, Arc<Runs>> for BySize {
+    fn weight(&self, _: &Key, runs: &Arc<Runs>) -> u64 {
+        runs.size() as u64 + ENTRY_BYTES
     }
 }
 
-/// Builds a cache of at most `bytes`. It has a single shard, so that a large entry can use the whole capacity.
-fn cache_by_size<T: Clone>(bytes: u64, usual_size: u64) -> quick_cache::sync::Cache<Key, T, BySize>
+/// Builds a part of at most `bytes`. It has a single shard, so that a large entry can use the whole capacity.
+fn part<T>(bytes: u64, usual_size: u64) -> Part<T>
 where
-    BySize: Weighter<Key, T>,
+    BySize: Weighter<Key, Arc<T>>,
 {
     let entries = (bytes / usual_size) as usize + 1;
+    // By default hardly any space would be left for new entries, and those that are read together would compete for it.
     let options = OptionsBuilder::new()
         .shards(1)
         .estimated_items_capacity(entries)
         .weight_capacity(bytes)
-        .hot_allocation(0.75)
+        .hot_allocation(0.6)
         .build();
-    quick_cache::sync::Cache::with_options(
-        options.expect("both capacities are set"),
-        BySize,
-        Default::default(),
-        Default::default(),
-    )
-}
-
-/// Builds a cache of at most [`DICTIONARIES`] dictionaries, keyed by their segments' serial numbers.
-fn dictionary_cache() -> quick_cache::sync::Cache<u64, Arc<Vec<u8>>> {
-    // By default only one place would be left for new entries, and segments that are read together would compete for it.
-    let options = OptionsBuilder::new()
-        .shards(1)
-        .estimated_items_capacity(DICTIONARIES)
-        .weight_capacity(DICTIONARIES as u64)
-        .hot_allocation(0.5)
-        .build()
-        .expect("both capacities are set");
-    quick_cache::sync::Cache::with_options(options, UnitWeighter, Default::default(), Default::default())
+    Part::with_options(options.expect("both capacities are set"), BySize, Default::default(), Default::default())
 }
 
 impl Cache {
-    /// Builds a cache that divides `bytes` evenly between blocks and pages. Dictionaries take up to 8 MiB more.
+    /// Builds a cache of about `bytes`, of which blocks get three quarters.
     pub fn new(bytes: u64) -> Self {
-        let (block_bytes, run_bytes) = (bytes / 2, bytes / 2);
         Self {
-            dictionaries: dictionary_cache(),
-            blocks: cache_by_size(block_bytes, 128 << 10),
-            runs: cache_by_size(run_bytes, 64 << 10),
+            dictionaries: part((bytes / 6).max(MIN_DICTIONARY_BYTES), 512 << 10),
+            blocks: part(bytes / 4 * 3, 128 << 10),
+            runs: part(bytes / 12, 8 << 10),
             used_at: Mutex::default(),
         }
     }
@@ -104,7 +94,7 @@ impl Cache {
     }
 
     pub(super) fn dictionary(&self, segment: u64, load: impl FnOnce() -> Result<Vec<u8>>) -> Result<Arc<Vec<u8>>> {
-        self.dictionaries.get_or_insert_with(&segment, || load().map(Arc::new))
+        self.dictionaries.get_or_insert_with(&(segment, 0), || load().map(Arc::new))
     }
 
     pub(super) fn block(&self, key: Key, load: impl FnOnce() -> Result<Block>) -> Result<Arc<Block>> {
@@ -116,7 +106,7 @@ impl Cache {
         self.blocks.get(&key)
     }
 
-    pub(super) fn runs(&self, key: Key, load: impl FnOnce() -> Result<Vec<Run>>) -> Result<Arc<Vec<Run>>> {
+    pub(super) fn runs(&self, key: Key, load: impl FnOnce() -> Result<Runs>) -> Result<Arc<Runs>> {
         self.runs.get_or_insert_with(&key, || load().map(Arc::new))
     }
 }

@@ -20,8 +20,8 @@ thread_local! {
 /// A zstd frame that has not been written to a segment yet.
 #[derive(Default)]
 pub(super) struct CompressedFrame {
-    stored: Vec<u8>,
-    size: u32,
+    pub(super) stored: Vec<u8>,
+    pub(super) size: u32,
 }
 
 impl CompressedFrame {

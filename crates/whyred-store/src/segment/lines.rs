@@ -6,6 +6,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use whyred_model::line;
 
+use super::users::{BlockUsers, UserSet, UserSets};
 use super::{Patch, Run};
 use crate::Result;
 
@@ -22,6 +23,7 @@ pub(super) struct DistinctLines {
     entries: Vec<LineEntry>,
     numbers: HashTable<u32>,
     hasher: RandomState,
+    pub(super) user_sets: UserSets,
 }
 
 /// A block that has not been compressed yet.
@@ -35,12 +37,12 @@ pub(super) struct OpenBlock {
     bodies: Vec<u8>,
 }
 
-/// Says where a distinct line is stored, and how it was last used.
+/// Says where a distinct line is stored, and how it has been used.
 struct LineEntry {
     hash: u32,
     /// The line that followed this one the last time it occurred.
     next_line: u32,
-    last_chunk: u32,
+    users: UserSet,
     block: u16,
     /// True if the body is stored in its block's `bodies`, and false if it is in the block's `text`.
     is_patched: bool,
@@ -55,17 +57,14 @@ impl DistinctLines {
 
     /// Records that the chunk in `slot`, which is the newest, uses a line. Returns the line's block.
     pub(super) fn record_use(&mut self, number: u32, slot: u32) -> u32 {
-        self.entries[number as usize].last_chunk = slot;
-        self.entries[number as usize].block.into()
+        let entry = &mut self.entries[number as usize];
+        entry.users = self.user_sets.with(entry.users, slot);
+        entry.block.into()
     }
 
-    /// Returns the last chunk that uses each of these lines, run-length encoded as pairs of length and slot.
-    pub(super) fn last_chunks(&self, lines: &Run) -> Vec<(u32, u32)> {
-        let entries = &self.entries[lines.start as usize..lines.end as usize];
-        entries
-            .chunk_by(|one, other| one.last_chunk == other.last_chunk)
-            .map(|alike| (alike.len() as u32, alike[0].last_chunk))
-            .collect()
+    /// Returns the chunks that use each of a block's lines.
+    pub(super) fn users(&self, lines: &Run) -> BlockUsers {
+        self.user_sets.of_block(self.entries[lines.start as usize..lines.end as usize].iter().map(|entry| entry.users))
     }
 
     /// Returns a line's number, and adds the line if it is new.
@@ -123,7 +122,7 @@ impl DistinctLines {
         self.entries.push(LineEntry {
             hash,
             next_line: 0,
-            last_chunk: 0,
+            users: UserSet::default(),
             block: index as u16,
             is_patched,
             start: start as u32,

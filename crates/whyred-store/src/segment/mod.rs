@@ -5,9 +5,12 @@
 //! ```
 //!
 //! Lines are numbered in order of first appearance. A block holds the searchable form of a range of
-//! them, and apart from it the patches that lead back to the raw form. A chunk holds a stretch of one
-//! log as runs of line numbers, with the prefixes of its lines. Neighbouring chunks are much alike, so
-//! their runs share a page. All structures are in postcard's encoding, and every frame has a checksum.
+//! them, and apart from it the patches that lead back to the raw form and the chunks that use each line.
+//! A chunk holds a stretch of one log as runs of line numbers, with the prefixes of its lines. Neighbouring
+//! chunks are much alike, so their runs share a page. All structures are in postcard's encoding, and every
+//! frame has a checksum.
+//!
+//! Layout 1 lacks the users of lines, which the reader then works out from the runs.
 
 mod block;
 mod cache;
@@ -18,6 +21,8 @@ mod lines;
 mod page;
 mod prefixes;
 mod reader;
+mod renumbering;
+mod users;
 mod writer;
 
 use std::ops::Range;
@@ -27,10 +32,11 @@ use serde::{Deserialize, Serialize};
 pub use self::cache::Cache;
 pub use self::chunk::Chunk;
 pub use self::reader::{Blob, Segment};
-pub use self::writer::{Packer, SegmentWriter};
+pub use self::writer::{FinishedSegment, Packer, SegmentWriter};
 
-/// Every segment starts with these bytes. The last byte is the version of the layout.
-const MAGIC: &[u8; 8] = b"whyred\0\x01";
+/// A new segment starts with these bytes. The last byte is the version of the layout.
+const MAGIC: &[u8; 8] = b"whyred\0\x02";
+const MAGIC_OF_LAYOUT_1: &[u8; 8] = b"whyred\0\x01";
 /// The footer holds the directory's offset, compressed size and uncompressed size, each as a little-endian `u64`.
 const FOOTER_BYTES: usize = 24;
 /// No valid frame comes near this size, so a larger size is reported as damage instead of being allocated.
@@ -73,8 +79,8 @@ struct BlockEntry {
     text: Frame,
     /// The block's encoded [`Patch`]es, one after another.
     patches: Frame,
-    /// For each line, the slot of the last chunk that uses it, run-length encoded as pairs of length and slot.
-    last_chunks: Frame,
+    /// The block's [`users::BlockUsers`]. In layout 1 the frame holds something else, and is not read.
+    users: Frame,
 }
 
 /// The directory's entry for one chunk. Its position in the directory is the chunk's slot.
@@ -88,7 +94,7 @@ pub(crate) struct ChunkEntry {
     /// The blocks that hold the chunk's lines, in ascending order.
     pub(crate) blocks: Box<[u32]>,
     /// The lines that this chunk added to the segment. The chunk uses no line with a higher number.
-    pub(crate) new_lines: Run,
+    new_lines: Run,
     page: u32,
     /// The positions of the chunk's runs within its page.
     runs: Range<u32>,
@@ -138,7 +144,7 @@ mod tests {
     fn write(chunks: &[Vec<u8>]) -> Vec<u8> {
         let mut writer = SegmentWriter::default();
         chunks.iter().for_each(|raw| writer.add_chunk(Digest::of_bytes(raw), raw).unwrap());
-        writer.finish().unwrap()
+        writer.finish().unwrap().bytes
     }
 
     fn open(bytes: Vec<u8>) -> crate::Result<Segment> {
@@ -164,6 +170,36 @@ mod tests {
                 every_third.map(|(position, raw_line)| (position, line::RawLine::parse(raw_line).time())).unzip();
             assert_eq!(segment.times(slot, &wanted).unwrap(), times, "chunk {slot}");
         }
+    }
+
+    #[test]
+    fn a_line_knows_the_chunks_that_use_it_in_both_layouts() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        let bytes = write(&Vec::from_iter((0..60).map(|_| random_chunk(&mut rng))));
+        let as_layout_1 = [MAGIC_OF_LAYOUT_1, &bytes[MAGIC.len()..]].concat();
+        for segment in [open(bytes).unwrap(), open(as_layout_1).unwrap()] {
+            let runs = Vec::from_iter((0..60).map(|slot| segment.runs(slot).unwrap()));
+            for block in 0..segment.block_count() {
+                let wanted = Vec::from_iter(segment.block_lines(block).filter(|_| rng.u8(..8) == 0));
+                let uses_one = |&slot: &u32| runs[slot as usize].iter().flatten().any(|line| wanted.contains(&line));
+                assert_eq!(segment.users_of(block, &wanted).unwrap(), (0..60).filter(uses_one).collect());
+            }
+        }
+    }
+
+    #[test]
+    fn copying_chunks_gives_the_segment_that_their_text_gives() {
+        let mut rng = fastrand::Rng::with_seed(6);
+        let chunks = Vec::from_iter((0..90).map(|_| random_chunk(&mut rng)));
+        let (mut packer, mut kept) = (Packer::default(), Vec::new());
+        for group in chunks.chunks(30) {
+            let source = open(write(group)).unwrap();
+            for (slot, raw) in (0..).zip(group).filter(|_| rng.u8(..4) > 0) {
+                assert!(packer.copy_chunk(&source, slot).unwrap().is_none());
+                kept.push(raw.clone());
+            }
+        }
+        assert!(packer.flush().unwrap().unwrap().bytes == write(&kept));
     }
 
     #[test]

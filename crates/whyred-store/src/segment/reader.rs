@@ -4,18 +4,24 @@ use std::cell::RefCell;
 use std::collections::hash_map::Entry;
 use std::fmt::Display;
 use std::io;
-use std::sync::Arc;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
+use roaring::RoaringBitmap;
 use whyred_model::Digest;
 use whyred_model::line::RawLine;
 use zstd::zstd_safe::{DCtx, get_error_name};
 
 use super::block::{Block, RawBlock};
-use super::page::{Page, Runs};
-use super::{Cache, ChunkEntry, Directory, FOOTER_BYTES, Frame, MAGIC, MAX_FRAME_BYTES, Run, prefixes};
+use super::frames::CompressedFrame;
+use super::page::Runs;
+use super::users::{BlockUsers, UserSet, UserSets};
+use super::{
+    Cache, ChunkEntry, Directory, FOOTER_BYTES, Frame, MAGIC, MAGIC_OF_LAYOUT_1, MAX_FRAME_BYTES, Run, prefixes,
+};
 use crate::{Result, StoreError};
 
 const MAX_SCRATCH_BYTES: usize = 1 << 20;
@@ -28,6 +34,9 @@ thread_local! {
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::default();
     static SCRATCH: RefCell<Vec<u8>> = RefCell::default();
 }
+
+/// The blocks that have been turned back into their raw form, by their numbers.
+pub(super) type RawBlocks = HashMap<u32, RawBlock>;
 
 /// Bytes that can be read at any offset.
 pub trait Blob: Send + Sync {
@@ -53,28 +62,45 @@ impl Blob for Arc<Vec<u8>> {
 pub struct Segment {
     name: String,
     /// A number that is unique within the process, and identifies this segment's entries in the cache.
-    serial: u64,
+    pub(super) serial: u64,
     blob: Box<dyn Blob>,
     cache: Arc<Cache>,
     pub(super) directory: Directory,
+    /// For layout 1, the encoded users of each block, once a search has needed them.
+    derived_users: Option<OnceLock<Vec<Vec<u8>>>>,
+    /// The text of each block, while a new segment is being indexed.
+    texts: Vec<String>,
 }
 
 impl Segment {
     /// Opens a segment by reading its directory. `name` appears in error messages.
     pub fn open(name: String, blob: Box<dyn Blob>, cache: Arc<Cache>) -> Result<Self> {
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
-        let mut segment = Self { name, serial, blob, cache, directory: Directory::default() };
+        let (directory, derived_users, texts) = Default::default();
+        let mut segment = Self { name, serial, blob, cache, directory, derived_users, texts };
         let (mut magic, mut footer) = ([0; MAGIC.len()], [0; FOOTER_BYTES]);
         let footer_offset = segment.blob.size().saturating_sub(FOOTER_BYTES as u64);
         segment.read_at(0, &mut magic)?;
         segment.read_at(footer_offset, &mut footer)?;
-        if magic != *MAGIC {
+        if magic == *MAGIC_OF_LAYOUT_1 {
+            segment.derived_users = Some(OnceLock::new());
+        } else if magic != *MAGIC {
             return Err(segment.damage("it does not start as a segment of this version does"));
         }
         let [offset, stored_size, size] = std::array::from_fn(|index| u64::from_le_bytes(footer.as_chunks().0[index]));
         let [stored_size, size] = [stored_size, size].map(|size| u32::try_from(size).unwrap_or(u32::MAX));
         segment.directory = postcard::from_bytes(&segment.frame(Frame { offset, stored_size, size })?)?;
         Ok(segment)
+    }
+
+    /// Has [`Self::scan_block`] take the blocks from `texts`. An empty list makes it read them again.
+    pub(crate) fn hold_texts(&mut self, texts: Vec<String>) {
+        self.texts = texts;
+    }
+
+    /// Returns the number of bytes that the segment takes.
+    pub fn size(&self) -> u64 {
+        self.blob.size()
     }
 
     pub fn block_count(&self) -> u32 {
@@ -101,6 +127,10 @@ impl Segment {
     /// The block is cached only if `inspect` returns true. Most blocks are searched once without a match, and a reused
     /// buffer is much faster to fill than a new one.
     pub fn scan_block(&self, block: u32, inspect: impl FnOnce(&str) -> bool) -> Result<()> {
+        if let Some(text) = self.texts.get(block as usize) {
+            inspect(text);
+            return Ok(());
+        }
         if let Some(known) = self.cache.cached_block((self.serial, block)) {
             inspect(&known.text);
             return Ok(());
@@ -130,7 +160,7 @@ impl Segment {
         let chunk = self.chunk(slot)?;
         let [shapes, classes, low_bits] = chunk.prefixes.map(|frame| self.frame(frame));
         let runs = self.runs(slot)?;
-        let mut numbers = runs.iter().cloned().flatten();
+        let mut numbers = runs.iter().flatten();
         let mut blocks = HashMap::default();
         let mut raw = Vec::with_capacity(chunk.raw_size as usize);
         prefixes::restore(&[shapes?, classes?, low_bits?], &mut raw, |out| {
@@ -171,17 +201,19 @@ impl Segment {
     pub(crate) fn visit_lines(&self, slot: u32, skip: usize, take: usize, mut each: impl FnMut(&str)) -> Result<()> {
         let mut blocks = HashMap::default();
         let (mut lines, mut current) = (0..0, None);
-        for number in self.runs(slot)?.iter().cloned().flatten().skip(skip).take(take) {
-            if !lines.contains(&number) {
-                let block = self.block_of(number);
-                lines = self.block_lines(block);
-                current = Some(match blocks.entry(block) {
-                    Entry::Occupied(known) => Arc::clone(known.get()),
-                    Entry::Vacant(new) => Arc::clone(new.insert(self.block(block)?)),
-                });
-            }
-            if let Some(block) = &current {
-                each(block.line(number - lines.start));
+        for (_, run) in self.runs(slot)?.within(positions(skip, take)) {
+            for number in run {
+                if !lines.contains(&number) {
+                    let block = self.block_of(number);
+                    lines = self.block_lines(block);
+                    current = Some(match blocks.entry(block) {
+                        Entry::Occupied(known) => Arc::clone(known.get()),
+                        Entry::Vacant(new) => Arc::clone(new.insert(self.block(block)?)),
+                    });
+                }
+                if let Some(block) = &current {
+                    each(block.line(number - lines.start));
+                }
             }
         }
         Ok(())
@@ -191,13 +223,14 @@ impl Segment {
     /// prefix and line ending.
     pub(crate) fn visit_bodies(&self, slot: u32, skip: usize, take: usize, mut each: impl FnMut(&[u8])) -> Result<()> {
         let mut blocks = HashMap::default();
-        for number in self.runs(slot)?.iter().cloned().flatten().skip(skip).take(take) {
+        for number in self.runs(slot)?.within(positions(skip, take)).flat_map(|(_, run)| run) {
             each(self.body(number, &mut blocks)?);
         }
         Ok(())
     }
 
-    fn body<'a>(&self, number: u32, blocks: &'a mut HashMap<u32, RawBlock>) -> Result<&'a [u8]> {
+    /// Returns a line's body, and adds its block to `blocks` if that is not there yet.
+    pub(super) fn body<'a>(&self, number: u32, blocks: &'a mut RawBlocks) -> Result<&'a [u8]> {
         let (block, index) = self.locate(number);
         let lines = match blocks.entry(block) {
             Entry::Occupied(known) => known.into_mut(),
@@ -225,18 +258,36 @@ impl Segment {
         })
     }
 
-    /// Returns the slot of the last chunk that uses a wanted line of this block. `is_wanted` is called with ranges of
-    /// lines, and says whether a range has such a line.
-    pub(crate) fn last_chunk_with(&self, block: u32, is_wanted: impl Fn(&Run) -> bool) -> Result<u32> {
+    /// Returns the slots of the chunks that use any of these lines of a block. `numbers` must be in ascending order.
+    pub(crate) fn users_of(&self, block: u32, numbers: &[u32]) -> Result<RoaringBitmap> {
         let entry = &self.directory.blocks[block as usize];
-        let (mut start, mut last) = (entry.lines.start, 0);
-        for (length, slot) in postcard::from_bytes::<Vec<(u32, u32)>>(&self.frame(entry.last_chunks)?)? {
-            if slot > last && is_wanted(&(start..start + length)) {
-                last = slot;
+        let users: BlockUsers = match &self.derived_users {
+            None => postcard::from_bytes(&self.frame(entry.users)?)?,
+            Some(derived) => {
+                if derived.get().is_none() {
+                    _ = derived.set(self.derive_users()?);
+                }
+                postcard::from_bytes(&derived.wait()[block as usize])?
             }
-            start += length;
+        };
+        Ok(users.of_lines(numbers.iter().map(|number| number - entry.lines.start)))
+    }
+
+    /// Works out the encoded users of every block from the runs of all chunks.
+    fn derive_users(&self) -> Result<Vec<Vec<u8>>> {
+        let mut sets = UserSets::default();
+        let mut of_lines = vec![UserSet::default(); self.line_count() as usize];
+        for (slot, chunk) in (0..).zip(&self.directory.chunks) {
+            for number in self.read_runs(chunk)?.iter().flatten() {
+                of_lines[number as usize] = sets.with(of_lines[number as usize], slot);
+            }
         }
-        Ok(last)
+        let users = |lines: Run| sets.of_block(lines.map(|number| of_lines[number as usize]));
+        self.directory.blocks.iter().map(|block| Ok(postcard::to_stdvec(&users(block.lines.clone()))?)).collect()
+    }
+
+    pub(crate) fn chunk_count(&self) -> u32 {
+        self.directory.chunks.len() as u32
     }
 
     pub(crate) fn block_lines(&self, block: u32) -> Run {
@@ -247,17 +298,18 @@ impl Segment {
         self.directory.block_of(number)
     }
 
-    pub(crate) fn line_count(&self) -> u32 {
+    pub(super) fn line_count(&self) -> u32 {
         self.directory.blocks.last().map_or(0, |block| block.lines.end)
     }
 
     /// Returns a chunk's lines in order, as runs of the segment's line numbers.
-    pub(crate) fn runs(&self, slot: u32) -> Result<Runs> {
-        let chunk = self.chunk(slot)?;
-        let page = self.cache.runs((self.serial, chunk.page), || {
-            Ok(Page::decode(&self.frame(self.directory.pages[chunk.page as usize])?)?)
-        })?;
-        Ok(Runs { page, part: chunk.runs.start as usize..chunk.runs.end as usize })
+    pub(crate) fn runs(&self, slot: u32) -> Result<Arc<Runs>> {
+        self.cache.runs((self.serial, slot), || self.read_runs(self.chunk(slot)?))
+    }
+
+    fn read_runs(&self, chunk: &ChunkEntry) -> Result<Runs> {
+        let page = self.frame(self.directory.pages[chunk.page as usize])?;
+        Ok(Runs::decode(&page, chunk.runs.clone(), chunk.new_lines.start)?)
     }
 
     /// Returns the block that holds a line, and the line's index within that block.
@@ -273,10 +325,17 @@ impl Segment {
         Ok(content)
     }
 
-    fn decompress(&self, frame: Frame, dictionary: &[u8], content: &mut Vec<u8>) -> Result<()> {
+    /// Returns a frame as it is stored, after checking that it is not damaged. It must use no dictionary.
+    pub(super) fn verified_frame(&self, frame: Frame) -> Result<CompressedFrame> {
+        let stored = self.decompress(frame, &[], &mut Vec::new())?;
+        Ok(CompressedFrame { stored, size: frame.size })
+    }
+
+    /// Replaces `content` with that of a frame, and returns the frame's stored bytes.
+    fn decompress(&self, frame: Frame, dictionary: &[u8], content: &mut Vec<u8>) -> Result<Vec<u8>> {
         content.clear();
         if frame.size == 0 {
-            return Ok(());
+            return Ok(Vec::new());
         }
         if frame.size.max(frame.stored_size) > MAX_FRAME_BYTES {
             return Err(self.damage("a frame has an impossible size"));
@@ -284,9 +343,10 @@ impl Segment {
         let mut stored = vec![0; frame.stored_size as usize];
         self.read_at(frame.offset, &mut stored)?;
         content.reserve_exact(frame.size as usize);
-        let outcome =
-            DECOMPRESSOR.with_borrow_mut(|context| context.decompress_using_dict(content, &stored, dictionary));
-        outcome.map(drop).map_err(|code| self.damage(get_error_name(code)))
+        DECOMPRESSOR
+            .with_borrow_mut(|context| context.decompress_using_dict(content, &stored, dictionary))
+            .map_err(|code| self.damage(get_error_name(code)))?;
+        Ok(stored)
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
@@ -300,4 +360,10 @@ impl Segment {
     fn damage(&self, what: impl Display) -> StoreError {
         StoreError::Damaged(format!("{}: {what}", self.name))
     }
+}
+
+/// Returns the positions of `take` lines of a chunk, after its first `skip` lines.
+fn positions(skip: usize, take: usize) -> Range<u32> {
+    let clamped = |position: usize| u32::try_from(position).unwrap_or(u32::MAX);
+    clamped(skip)..clamped(skip.saturating_add(take))
 }

@@ -156,7 +156,7 @@ impl Default for SearchSettings {
         let limits = Limits::default();
         Self {
             timeout: limits.search_timeout,
-            cache_size: ByteSize::mib(24),
+            cache_size: ByteSize::mib(96),
             max_query_size: ByteSize(limits.max_query_size),
             max_terms: limits.max_terms,
             max_query_depth: limits.query.depth,

@@ -152,7 +152,8 @@ impl PieceReader<'_> {
         let mut matches = Vec::new();
         for (term, WantedTerm { search, .. }) in self.wanted.iter().enumerate() {
             let Some(in_segment) = search.search_that_may_match(place) else { continue };
-            let found = in_segment.all_matching(&search.matcher, place.slot, positions.clone(), self.deadline)?;
+            let found =
+                in_segment.matching_lines(&search.matcher, place.slot, positions.clone(), usize::MAX, self.deadline)?;
             matches.extend(found.into_iter().map(|(position, number)| (position, term, Some((in_segment, number)))));
         }
         matches.extend(error_details.iter().map(|&(position, term)| (position, term, None)));
