@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use whyred_formats::{Outcome, Reader, Safeguards, Sink, SinkError};
+use whyred_model::line::Lines;
 use whyred_model::{Digest, Facts, Job, JobId, PackedTests, Record, VersionList, cluster, line, log_contains};
 use whyred_triage::{Examination, LogText, Related, Rules, compare_logs, examine};
 
@@ -46,7 +47,7 @@ pub fn read(bytes: &[u8]) {
 }
 
 impl Sink for Kept {
-    fn chunk(&mut self, digest: Digest, raw: &[u8]) -> Result<(), SinkError> {
+    fn chunk(&mut self, digest: Digest, Lines { raw, .. }: Lines<'_>) -> Result<(), SinkError> {
         self.chunks.insert(digest, raw.to_vec());
         Ok(())
     }

@@ -318,6 +318,14 @@ fn a_search_can_do_without_its_total() {
         (&json!(100), &json!(true), &json!(false))
     );
     assert!(quick["hits"] == exact["hits"] && (6..100).contains(&quick["total"].as_u64().unwrap()));
+    scratch.run(&["search", "jams", "-n5"]).expect(0).prints(&["5 of 100 jobs"]);
+    scratch.run(&["search", "jams", "-n5", "--no-total"]).expect(0).prints(&["5 of at least"]);
+
+    let daemon = scratch.serve(&[]);
+    let [at_once, patient] =
+        [0, 600_000].map(|time| daemon.get(&format!("search?q=jams&limit=5&total_within_ms={time}")));
+    assert!(at_once["hits"] == exact["hits"] && at_once["total_exact"] == false && at_once["partial"] == false);
+    assert!(patient["hits"] == exact["hits"] && patient["total_exact"] == true && patient["total"] == 100);
 }
 
 #[test]

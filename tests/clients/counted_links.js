@@ -3,7 +3,9 @@ async (path) => {
   const open = async (link) => {
     const response = await fetch(link);
     if (!response.ok) throw new Error(`${link} gives ${response.status}`);
-    return new DOMParser().parseFromString(await response.text(), "text/html");
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const counted = page.querySelector("#total a.count");
+    return counted ? open(counted.getAttribute("href")) : page;
   };
   const numbers = (text) => (text.match(/\d[\d,]*/g) ?? []).map((digits) => Number(digits.replaceAll(",", "")));
   const first = (element) => numbers(element.textContent)[0];

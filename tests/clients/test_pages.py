@@ -175,3 +175,35 @@ def test_bars_cells_and_downloads_lead_to_the_jobs_that_they_count(unchanged_dem
     page.get_by_role("button", name="Draw").click()
     page.locator(".tiles li", has_text="main").get_by_role("link").click()
     expect(page.locator("#total")).to_contain_text("3 jobs")
+
+
+def test_a_page_shows_its_hits_before_its_total(page, empty):
+    name = "build (linux, {})".format
+    empty.load({"text": f"gear {number} jams\n", "job": name(number % 3), "run": str(number)} for number in range(100))
+    held = []
+    page.route(lambda url: url == f"{empty.url}/?", lambda route: held.append(route))
+    page.goto(f"{empty.url}/?q=jams&count=later", wait_until="commit")
+    expect(page.locator("#total")).to_contain_text("counting…")
+    expect(page.locator("#total")).to_contain_text("At least")
+    expect(page.locator(".hits > li")).to_have_count(20)
+    expect(page.locator(".facets, .histogram")).to_have_count(0)
+    first_link = page.locator(".hits a").first
+    first_link.focus()
+
+    held.pop().continue_()
+    expect(page.locator("#total")).to_contain_text("100 jobs")
+    expect(first_link).to_be_focused()
+    assert violations(page) == []
+    completed = page.locator(".results").inner_text()
+    page.goto(f"{empty.url}/?q=jams&count=all")
+    assert page.locator(".results").inner_text() == completed
+
+
+def test_a_total_that_cannot_be_fetched_leaves_a_link(page, empty):
+    empty.load({"text": f"gear {number} jams\n"} for number in range(100))
+    page.expected_errors.append("ERR_FAILED")
+    page.route(lambda url: url == f"{empty.url}/?", lambda route: route.abort())
+    page.goto(f"{empty.url}/?q=jams&count=later")
+    expect(page.locator("#total")).to_contain_text("not counted: whyred does not answer")
+    page.get_by_role("link", name="Count all").click()
+    expect(page.locator("#total")).to_contain_text("100 jobs")

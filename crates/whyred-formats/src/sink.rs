@@ -2,6 +2,7 @@
 
 use std::io;
 
+use whyred_model::line::Lines;
 use whyred_model::{Digest, Facts, Record};
 
 use crate::error::{IS_EMPTY, SinkError};
@@ -9,10 +10,10 @@ use crate::format::Format;
 
 /// A sink receives the chunks and records that a reader produces. An error from any method ends the ingestion.
 pub trait Sink {
-    /// Receives a chunk of whole log lines, with its secrets masked. `digest` is the hash of `raw`.
+    /// Receives a chunk of whole log lines, with its secrets masked. `digest` is the hash of its bytes.
     ///
     /// Chunks arrive before the records that list them. If reading then fails, no record ever refers to the chunk.
-    fn chunk(&mut self, digest: Digest, raw: &[u8]) -> Result<(), SinkError>;
+    fn chunk(&mut self, digest: Digest, lines: Lines<'_>) -> Result<(), SinkError>;
 
     /// Receives the outcome of reading one file or run archive. A folder, a tar or a zip gives one call for each of
     /// those in it.

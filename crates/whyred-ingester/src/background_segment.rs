@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
 
 use whyred_model::Digest;
+use whyred_model::line::Lines;
 use whyred_store::{Chunk, FinishedSegment, Result, SegmentWriter};
 
 /// Chunks go to the thread in batches of this size, so a smaller write never starts a thread.
@@ -33,7 +34,7 @@ impl BackgroundSegmentWriter {
         self.is_full.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn add_chunk(&mut self, digest: Digest, raw: &[u8]) -> Result<()> {
+    pub(crate) fn add_chunk(&mut self, digest: Digest, lines: Lines<'_>) -> Result<()> {
         if self.batch_bytes >= BATCH_BYTES {
             let writer_thread = match &mut self.writer_thread {
                 Some(writer_thread) => writer_thread,
@@ -43,8 +44,8 @@ impl BackgroundSegmentWriter {
             _ = writer_thread.batches.send(std::mem::take(&mut self.batch));
             self.batch_bytes = 0;
         }
-        self.batch.push(Chunk::new(digest, raw)?);
-        self.batch_bytes += raw.len();
+        self.batch.push(Chunk::new(digest, lines)?);
+        self.batch_bytes += lines.raw.len();
         Ok(())
     }
 

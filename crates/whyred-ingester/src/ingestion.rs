@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use whyred_formats::{Outcome, ParsedFile, Safeguards, Sink, SinkError};
+use whyred_model::line::Lines;
 use whyred_model::{Digest, Facts};
 use whyred_store::{ChunkPins, Entries, LargeSegmentPermit, Result, Store, Write};
 
@@ -135,18 +136,18 @@ impl FileIngester for Ingestion<'_> {
 }
 
 impl Sink for Ingestion<'_> {
-    fn chunk(&mut self, digest: Digest, raw: &[u8]) -> std::result::Result<(), SinkError> {
+    fn chunk(&mut self, digest: Digest, lines: Lines<'_>) -> std::result::Result<(), SinkError> {
         if self.pins.pin(digest)? {
             return Ok(());
         }
         if self.segment.as_ref().is_some_and(BackgroundSegmentWriter::is_full) {
             self.commit(self.on_failure == OnFailure::KeepGoing, Entries::new())?;
         }
-        self.segment_raw_size += raw.len() as u64;
+        self.segment_raw_size += lines.raw.len() as u64;
         if self.segment_raw_size > LargeSegmentPermit::FREE_RAW_SIZE {
             self.large_segment_permit.get_or_insert_with(LargeSegmentPermit::wait);
         }
-        Ok(self.segment.get_or_insert_default().add_chunk(digest, raw)?)
+        Ok(self.segment.get_or_insert_default().add_chunk(digest, lines)?)
     }
 
     fn read_error(&mut self, name: &str, error: std::io::Error) -> std::result::Result<(), SinkError> {

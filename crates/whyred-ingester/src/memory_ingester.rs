@@ -9,6 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tempfile::SpooledTempFile;
 use whyred_formats::{Format, Outcome, ParsedFile, Safeguards, Sink, SinkError};
+use whyred_model::line::Lines;
 use whyred_model::{Digest, Facts, Job, Log, Record, cluster, line, log_contains};
 use whyred_triage::LogText;
 
@@ -95,7 +96,7 @@ impl FileIngester for MemoryIngester {
 }
 
 impl Sink for MemoryIngester {
-    fn chunk(&mut self, digest: Digest, raw: &[u8]) -> Result<(), SinkError> {
+    fn chunk(&mut self, digest: Digest, Lines { raw, .. }: Lines<'_>) -> Result<(), SinkError> {
         if !self.chunks.contains_key(&digest) {
             let mut text = self.text.lock();
             let offset = text.stream_position()?;

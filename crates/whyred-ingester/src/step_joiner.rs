@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use whyred_formats::{Format, Outcome, ParsedFile, Safeguards, Sink, SinkError};
+use whyred_model::line::Lines;
 use whyred_model::{Conclusion, Digest, Facts, Log, NumberedLine, Record, Step};
 use whyred_store::Result;
 
@@ -40,7 +41,7 @@ impl<'a, I: FileIngester> StepJoiner<'a, I> {
     /// Joins the logs and hands them to the inner ingester. A single log stays exactly as it is.
     fn pass_on_logs(&mut self) -> std::result::Result<(), SinkError> {
         if let Some(raw) = self.unterminated.take() {
-            self.inner.chunk(Digest::of_bytes(&raw), &raw)?;
+            self.inner.chunk(Digest::of_bytes(&raw), Lines::new(&raw))?;
         }
         let (names, mut parsed_files): (Vec<String>, Vec<ParsedFile>) = self.logs.drain(..).unzip();
         let Some(first_name) = names.first() else { return Ok(()) };
@@ -62,7 +63,7 @@ impl<'a, I: FileIngester> StepJoiner<'a, I> {
     }
 
     fn pass_on_unterminated(&mut self) -> std::result::Result<(), SinkError> {
-        self.newly_unterminated.take().map_or(Ok(()), |(digest, raw)| self.inner.chunk(digest, &raw))
+        self.newly_unterminated.take().map_or(Ok(()), |(digest, raw)| self.inner.chunk(digest, Lines::new(&raw)))
     }
 }
 
@@ -77,12 +78,12 @@ impl<I: FileIngester> FileIngester for StepJoiner<'_, I> {
 }
 
 impl<I: FileIngester> Sink for StepJoiner<'_, I> {
-    fn chunk(&mut self, digest: Digest, raw: &[u8]) -> std::result::Result<(), SinkError> {
+    fn chunk(&mut self, digest: Digest, lines: Lines<'_>) -> std::result::Result<(), SinkError> {
         self.pass_on_unterminated()?;
-        if raw.ends_with(b"\n") || !self.is_joining() {
-            return self.inner.chunk(digest, raw);
+        if lines.raw.ends_with(b"\n") || !self.is_joining() {
+            return self.inner.chunk(digest, lines);
         }
-        self.newly_unterminated = Some((digest, raw.to_vec()));
+        self.newly_unterminated = Some((digest, lines.raw.to_vec()));
         Ok(())
     }
 
@@ -112,7 +113,7 @@ impl<I: FileIngester> Sink for StepJoiner<'_, I> {
             log.chunks.pop();
             log.chunks.push(digest);
             log.bytes += 1;
-            self.inner.chunk(digest, &raw)?;
+            self.inner.chunk(digest, Lines::new(&raw))?;
         }
         self.unterminated = self.newly_unterminated.take().map(|(_, raw)| raw);
         self.logs.push((name.to_owned(), parsed));

@@ -52,6 +52,7 @@ pub(crate) fn prefilter_query(prefilter: &Prefilter, clauses_left: &mut usize) -
             *clauses_left -= terms.len();
             all_of(terms)
         }
+        Prefilter::Phrase(_) => all_of([]),
         Prefilter::All(parts) => {
             all_of(parts.iter().map_while(|part| (*clauses_left > 0).then(|| prefilter_query(part, clauses_left))))
         }

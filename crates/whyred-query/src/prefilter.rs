@@ -13,6 +13,9 @@ const MAX_EXPANSIONS: usize = 16;
 pub enum Prefilter {
     /// The line must contain this case-folded text. Every line contains the empty text.
     Text(Vec<u8>),
+    /// The line must contain this case-folded text, with any run of white space for each of its spaces. An index that
+    /// cannot tell may pass over this condition.
+    Phrase(Vec<u8>),
     /// The line must satisfy all of these.
     All(Vec<Prefilter>),
     /// The line must satisfy at least one of these, so an empty list matches nothing.
@@ -32,6 +35,7 @@ impl Prefilter {
             |texts: &Vec<&[u8]>| texts.iter().map(|text| text.len()).min().filter(|_| texts.len() <= MAX_EXPANSIONS);
         match self {
             Self::Text(text) => vec![text],
+            Self::Phrase(_) => vec![&[]],
             Self::Any(options) => options.iter().flat_map(Self::required_literals).collect(),
             Self::All(parts) => {
                 parts.iter().map(Self::required_literals).max_by_key(shortest).unwrap_or_else(|| vec![&[]])
@@ -130,6 +134,7 @@ mod tests {
     fn met_by(prefilter: &Prefilter, text: &str) -> bool {
         match prefilter {
             Prefilter::Text(needle) => memchr::memmem::find(&fold(text), needle).is_some(),
+            Prefilter::Phrase(_) => unreachable!("no regex gives a phrase"),
             Prefilter::All(parts) => parts.iter().all(|part| met_by(part, text)),
             Prefilter::Any(parts) => parts.iter().any(|part| met_by(part, text)),
         }

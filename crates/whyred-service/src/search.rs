@@ -1,5 +1,7 @@
 //! Runs a search: parses the query, falls back to literal text, and pages through the hits.
 
+use std::time::Duration;
+
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::Timestamp;
@@ -7,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use whyred_model::advice;
 use whyred_query::{Expr, Field, Parsed, Pattern, Query, RowKind, Term, misspelt_stage, without_gh_columns};
-use whyred_store::{Deadline, Found, Group, Hit, JobSet, PageEnd, ResultRow, Search, Snapshot};
+use whyred_store::{Deadline, Found, Group, Hit, JobSet, PageEnd, ResultRow, Search, Snapshot, Total};
 
 use crate::diagnosed_snapshot::undiagnosed_warning;
 use crate::error::{Result, ServiceError};
@@ -55,6 +57,9 @@ pub struct SearchRequest {
     /// False to stop once the page is full, without counting all matching jobs. The default is true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total: Option<bool>,
+    /// Once the page is full, count for at most this many milliseconds. If that is too short, `total` is a lower bound.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_within_ms: Option<u32>,
 }
 
 /// One page of a search's results.
@@ -67,7 +72,7 @@ pub struct SearchReply {
     pub literal: bool,
     /// The number of matching jobs on all pages.
     pub total: u64,
-    /// False if more jobs than `total` may match, because no total was asked for or the reply is `partial`.
+    /// False if more jobs than `total` may match, because counting was stopped or the reply is `partial`.
     #[serde(default)]
     pub total_exact: bool,
     /// Not all jobs were searched: time ran out, or some cannot be read or have no diagnosis yet. A warning says which.
@@ -91,6 +96,9 @@ pub struct SearchReply {
 }
 
 impl SearchRequest {
+    /// The `total_within_ms` for a person, who notices a longer wait.
+    pub const BRIEF_COUNT_MS: u32 = 200;
+
     /// Returns how many lines to add before and after each match.
     pub(crate) fn lines_around(&self) -> Result<[u64; 2]> {
         let lines = [self.before, self.after].map(|own| own.unwrap_or(self.context));
@@ -104,6 +112,22 @@ impl SearchRequest {
 }
 
 impl SearchReply {
+    /// Returns true if the search stopped counting once its page was full, and met nothing else that keeps it from an
+    /// exact total.
+    pub fn is_uncounted(&self) -> bool {
+        !self.total_exact && !self.partial
+    }
+
+    /// Returns a request that counts all jobs which match the query as it was read, and gives no hits.
+    pub fn request_for_total(&self) -> SearchRequest {
+        SearchRequest {
+            q: self.query.typed().filter.to_string(),
+            limit: Some(0),
+            strict: true,
+            ..SearchRequest::default()
+        }
+    }
+
     /// Returns false if no job matches, or if the stages leave nothing of those that do.
     pub fn has_results(&self) -> bool {
         let stages = &self.query.typed().stages;
@@ -310,7 +334,11 @@ impl Searcher<'_> {
         search.after = self.cursor.as_ref().map(|cursor| &cursor.2);
         search.max_matches = self.request.max_matches.unwrap_or(DEFAULT_MATCHES).min(MAX_MATCHES);
         search.context = self.request.lines_around()?;
-        search.wants_total = self.request.total.unwrap_or(true);
+        search.total = match (self.request.total, self.request.total_within_ms) {
+            (Some(false), _) => Total::Unwanted,
+            (_, Some(time)) => Total::Within(Duration::from_millis(time.into())),
+            (_, None) => Total::Exact,
+        };
         let known = self.service.known_filter_for(&query)?;
         search.known = known.as_ref();
         let pasted_lines = self.pasted_lines(&parsed)?;

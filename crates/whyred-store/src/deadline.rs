@@ -36,7 +36,12 @@ impl<'a> Deadline<'a> {
     /// Returns a deadline that passes once half of the time that is left now has gone by.
     pub(crate) fn halfway(self) -> Self {
         let now = Instant::now();
-        Self { at: self.at.min(now + self.at.saturating_duration_since(now) / 2), ..self }
+        self.no_later_than(now + self.at.saturating_duration_since(now) / 2)
+    }
+
+    /// Returns a deadline that passes at `time` at the latest. The time for quoting hits stays as it is.
+    pub(crate) fn no_later_than(self, time: Instant) -> Self {
+        Self { at: self.at.min(time), ..self }
     }
 
     /// Returns the later deadline that applies to quoting the lines of hits.

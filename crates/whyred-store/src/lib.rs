@@ -82,7 +82,7 @@ pub use purger::freeing_space;
 pub use saved::{Alert, SavedQuery};
 pub use search::{
     Described, Found, Group, Hit, JobFields, LineRow, Match, Matching, PageEnd, PipelineLimits, Position, ResultRow,
-    RowPosition, Search, SortValue, StepRow, TestRow, Window, count, hits_after, match_known_issues, matching,
+    RowPosition, Search, SortValue, StepRow, TestRow, Total, Window, count, hits_after, match_known_issues, matching,
     matching_lines, page, search, select,
 };
 pub use segment::{Blob, Cache, Chunk, FinishedSegment, Packer, Segment, SegmentWriter};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use whyred_model::{NumberedLine, line};
-use whyred_triage::LogText;
+use whyred_triage::{LineMemo, LogText};
 
 use crate::deadline::Deadline;
 use crate::error::{Result, StoreError};
@@ -132,6 +132,13 @@ impl LogText for LogReader {
 
     fn visit(&self, lines: RangeInclusive<u64>, each: &mut dyn FnMut(u64, &str)) -> Result<()> {
         self.chunks.iter().try_for_each(|chunk| chunk.visit(&lines, each))
+    }
+
+    fn visit_with_memos(&self, lines: RangeInclusive<u64>, each: &mut dyn FnMut(&str, &LineMemo)) -> Result<()> {
+        for (chunk, (skip, take)) in self.chunks.iter().filter_map(|chunk| Some((chunk, chunk.overlap(&lines)?))) {
+            chunk.segment.visit_with_memos(chunk.place.slot, skip, take, &mut *each)?;
+        }
+        Ok(())
     }
 }
 

@@ -14,6 +14,8 @@ const SMALL_WRITES_RAW_SIZE: u64 = 16 << 20;
 const BUSY_EIGHTHS: u64 = 20;
 /// The same threshold for a quiet store. It is low, so that few copies of a line remain.
 const QUIET_EIGHTHS: u64 = 1;
+/// A merge holds its new segments in memory, so it takes no further segment once it has this many stored bytes.
+const MAX_MERGED_SIZE: u64 = 48 << 20;
 /// With this many small writes, a new one has to wait until they are merged.
 pub(crate) const MAX_SMALL_WRITES: usize = 8 * SMALL_WRITES_COUNT;
 /// A store that has had no new text for this long is quiet.
@@ -36,14 +38,32 @@ pub(crate) fn due(segments: &[SegmentInfo], is_quiet: bool) -> Vec<SegmentId> {
     let eighths = if is_quiet { QUIET_EIGHTHS } else { BUSY_EIGHTHS };
     let is_outweighed = |&index: &usize| raw_size(&indexed[index + 1..]) * 8 >= indexed[index].raw_size * eighths;
     let first = (0..indexed.len().saturating_sub(1)).find(is_outweighed).unwrap_or(indexed.len());
-    let mut merged: Vec<SegmentId> = indexed[first..].iter().map(|segment| segment.id).collect();
-    merged.sort_unstable();
+    // Taking the oldest first keeps the logs of one period together, so a search of that period opens few segments.
+    let outweighed = &mut indexed[first..];
+    outweighed.sort_unstable_by_key(|segment| segment.id);
+    let (mut merged, mut size) = (Vec::new(), 0);
+    for segment in outweighed {
+        if merged.len() >= 2 && size >= MAX_MERGED_SIZE {
+            break;
+        }
+        merged.push(segment.id);
+        size += segment.size;
+    }
     merged
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_backlog_is_merged_in_steps_of_bounded_size() {
+        for (megabytes, expected) in [(10, &[0, 1, 2, 3, 4][..]), (90, &[0, 1])] {
+            let row =
+                |id| SegmentInfo { id, raw_size: 100 << 20, size: megabytes << 20, is_small: false, is_large: false };
+            assert_eq!(due(&Vec::from_iter((0..300).map(row)), false), expected);
+        }
+    }
 
     #[test]
     fn a_file_is_merged_once_the_smaller_ones_outweigh_it() {

@@ -394,4 +394,8 @@ impl Iterator for Pages<'_> {
         }
         Some(Ok(rows))
     }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (0, self.rest.is_none().then_some(0))
+    }
 }

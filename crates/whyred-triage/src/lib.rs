@@ -36,7 +36,7 @@ pub use history::{
 };
 pub use known::{Coverage, FaultMatcher, KnownIssue};
 pub use line_diff::{ChangedLine, LineDiff, compare_logs};
-pub use log_text::LogText;
+pub use log_text::{LineMemo, LogText};
 pub use related::Related;
 pub use results::{is_spelling_of, may_have_tests};
 pub use rules::{RuleSpec, Rules};

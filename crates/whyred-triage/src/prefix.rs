@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use serde::Serialize;
 use whyred_model::Level;
 
 use crate::pattern::Pattern;
@@ -66,7 +67,7 @@ static NIX_OPENING: LazyLock<Pattern> = LazyLock::new(|| anchored(r" +[Ll]ast \d
 static OPAM_OPENING: LazyLock<Pattern> = LazyLock::new(|| anchored(r"### (stdout|stderr|output) ###$"));
 
 /// One part of a prefix.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize)]
 enum Part {
     /// A date or time, such as `Jan 07 20:36:55 ` or `[14:36:31]W:`.
     Time,
@@ -81,7 +82,7 @@ enum Part {
 }
 
 /// The prefix that most lines of a log share. Its parts are in the order in which a line has them.
-#[derive(Default)]
+#[derive(Default, Serialize)]
 pub(crate) struct Prefix {
     parts: Vec<Part>,
 }

@@ -40,6 +40,7 @@ const ASSETS: &[(&str, &str, &str)] = &[
     script!("roving.js"),
     script!("screen.js"),
     script!("search.js"),
+    script!("total.js"),
     script!("upload.js"),
     ("icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
 ];

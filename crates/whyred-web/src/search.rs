@@ -41,6 +41,8 @@ pub struct Parameters {
     cursor: String,
     /// The number of runs to skip.
     skip: usize,
+    /// `all` waits for the total, however long counting takes. `later` does not count beyond the page.
+    count: String,
     matrix: String,
     rows: String,
     columns: String,
@@ -63,6 +65,8 @@ struct Results {
     /// A second count that the total needs beside it.
     detail: Option<String>,
     took_ms: f64,
+    /// The link to this page with its total and its charts, if counting was stopped to show the results at once.
+    counted: Option<String>,
     /// The sentence that says how many of the jobs have no date, if any has none.
     undated: Option<String>,
     views: Vec<View>,
@@ -127,6 +131,12 @@ fn page(visit: Visit<'_>, parameters: &Parameters) -> Result<Page> {
         limit: if lists_rows { stages.limit().or(Some(ROWS_PER_PAGE)) } else { lists_runs.then_some(0) },
         max_matches: Some(LINES_PER_HIT),
         cursor: Some(parameters.cursor.clone()),
+        total_within_ms: match parameters.count.as_str() {
+            _ if lists_runs => None,
+            "all" => None,
+            "later" => Some(0),
+            _ => Some(SearchRequest::BRIEF_COUNT_MS),
+        },
         ..SearchRequest::default()
     };
     let (reply, jobs) = match service.search_in(snapshot, &request) {
@@ -170,9 +180,13 @@ impl Searched<'_> {
         if reply.total > 0 && reply.count.is_none() && !reply.has_results() {
             results.emptiness = Some(format!("The stages leave no {} of these jobs.", self.stages().result().noun()));
         }
-        results.undated = undated_note(self.snapshot, &self.jobs)?;
         let filter = self.visit.service.expand_saved(&self.refiner.query.filter)?;
         self.add_entries(&mut results, &filter)?;
+        if reply.is_uncounted() {
+            results.counted = Some(self.link_with(&[("cursor", &self.parameters.cursor), ("count", "all")]));
+            return Ok(results);
+        }
+        results.undated = undated_note(self.snapshot, &self.jobs)?;
         // The charts and the facets count all matching jobs, which would contradict a result that has only some.
         if !self.stages().narrow_jobs() {
             self.add_charts(&mut results, &filter)?;
@@ -186,7 +200,7 @@ impl Searched<'_> {
         let sized = |size: u64, noun: &str, is_partial: bool| {
             format!("{}{}", if is_partial { "At least " } else { "" }, count(size, noun))
         };
-        let jobs = sized(reply.total, "job", reply.partial);
+        let jobs = sized(reply.total, "job", !reply.total_exact);
         let groups = reply.groups.as_ref().filter(|_| self.stages().grouping().is_some_and(|own| !own.keys.is_empty()));
         let groups = groups.map(|groups| count(groups.len() as u64, "group"));
         if !self.stages().narrow_jobs() {
@@ -209,8 +223,8 @@ impl Searched<'_> {
     /// Counts the rows of the result on all of its pages. Also returns true if there may be more.
     fn count_rows(&self) -> Result<(u64, bool)> {
         let reply = &self.reply;
-        if reply.next.is_none() && self.parameters.cursor.is_empty() {
-            return Ok((reply.rows.as_ref().map_or(reply.hits.len(), Vec::len) as u64, reply.partial));
+        if reply.is_uncounted() || (reply.next.is_none() && self.parameters.cursor.is_empty()) {
+            return Ok((reply.rows.as_ref().map_or(reply.hits.len(), Vec::len) as u64, !reply.total_exact));
         }
         let stages = self.stages().prefix(self.stages().len(), Some(Stage::Count));
         let q = Query { filter: self.refiner.query.filter.clone(), stages }.to_string();
@@ -225,11 +239,7 @@ impl Searched<'_> {
         let terms = filter.positive_leaves().into_iter().filter(|leaf| matches!(leaf, Expr::Text(_)));
         let find = Some(Expr::or(terms.cloned()).to_string()).filter(|find| find.len() <= MAX_HIGHLIGHTED_BYTES);
         let find = &find.unwrap_or_default();
-        // A cursor belongs to the text as it was typed, which may have been read as literal text or as a paste.
-        let next = |name, value: &str| {
-            let kept = self.refiner.kept.iter().map(|(name, value)| (*name, value.as_str()));
-            links::with_query("/", &Vec::from_iter([("q", self.text), (name, value)].into_iter().chain(kept)))
-        };
+        let next = |name, value: &str| self.link_with(&[(name, value)]);
         if self.stages().result() != RowKind::Jobs {
             results.answer = Answer::new(reply, &self.refiner, find);
             results.next = reply.next.as_ref().filter(|_| reply.rows.is_some()).map(|cursor| next("cursor", cursor));
@@ -242,6 +252,14 @@ impl Searched<'_> {
             results.next = reply.next.as_ref().map(|cursor| next("cursor", cursor));
         }
         Ok(())
+    }
+
+    /// Returns the link to this search with these further parameters.
+    fn link_with(&self, parameters: &[(&str, &str)]) -> String {
+        let kept = self.refiner.kept.iter().map(|(name, value)| (*name, value.as_str()));
+        // A cursor belongs to the text as it was typed, which may have been read as literal text or as a paste.
+        let all = [("q", self.text)].into_iter().chain(parameters.iter().copied()).chain(kept);
+        links::with_query("/", &Vec::from_iter(all))
     }
 
     /// Adds the histogram, the facets and the grid of the matching jobs.

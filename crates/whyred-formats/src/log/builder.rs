@@ -1,7 +1,7 @@
 //! Cuts one job's log into chunks, and feeds each line to the parsers that extract facts.
 
 use jiff::Timestamp;
-use whyred_model::line::{self, RawLine};
+use whyred_model::line::{self, LineBuffer, RawLine};
 use whyred_model::messages::RUNNER_VERSION;
 use whyred_model::{Conclusion, Digest, Level, Log, NumberedLine, Record};
 
@@ -47,7 +47,7 @@ pub(crate) fn first_line_key(first: &RawLine<'_>) -> Option<Digest> {
 #[derive(Clone, Default)]
 pub(crate) struct LogBuilder {
     pub(super) log: Log,
-    pending_chunk: Vec<u8>,
+    pending_chunk: LineBuffer,
     non_blank_lines: u64,
     first_line: Option<Digest>,
     created: Option<Timestamp>,
@@ -79,21 +79,18 @@ impl LogBuilder {
     /// Appends a raw line, and sends a chunk to `sink` when one is full.
     pub(crate) fn push(&mut self, raw: &[u8], sink: &mut dyn Sink) -> Result<(), ReadError> {
         // A step's file may end without LF, and the next one's first line is still a new line.
-        if self.pending_chunk.last().is_some_and(|&byte| byte != b'\n') {
-            self.pending_chunk.push(b'\n');
-        }
-        if self.pending_chunk.len() >= CHUNK_BYTES {
+        self.pending_chunk.end_line();
+        if self.pending_chunk.lines().raw.len() >= CHUNK_BYTES {
             self.flush(sink)?;
         }
-        self.pending_chunk.extend_from_slice(raw);
-        self.parse_line(raw);
+        let parts = self.pending_chunk.push(raw);
+        self.read_facts(raw, parts);
         Ok(())
     }
 
     /// Counts a line and extracts its facts, without keeping its text.
-    pub(super) fn parse_line(&mut self, raw: &[u8]) {
+    pub(super) fn read_facts(&mut self, raw: &[u8], parts: RawLine<'_>) {
         self.log.lines += 1;
-        let parts = RawLine::parse(raw);
         self.parse_time(raw, &parts);
         self.parse_body(&parts);
         if !self.header.has_started() && !self.steps.has_steps() {
@@ -108,19 +105,20 @@ impl LogBuilder {
 
     /// Sends the pending lines to `sink` as a chunk, if there are any.
     pub(crate) fn flush(&mut self, sink: &mut dyn Sink) -> Result<(), ReadError> {
-        let raw = std::mem::take(&mut self.pending_chunk);
+        let chunk = std::mem::take(&mut self.pending_chunk);
+        let raw = chunk.lines().raw;
         if raw.is_empty() {
             return Ok(());
         }
-        let digest = Digest::of_bytes(&raw);
+        let digest = Digest::of_bytes(raw);
         self.log.bytes += raw.len() as u64;
         self.log.chunks.push(digest);
-        sink.chunk(digest, &raw).map_err(ReadError::SinkError)
+        sink.chunk(digest, chunk.lines()).map_err(ReadError::SinkError)
     }
 
     /// Sends the last chunk and returns the record. `verbatim` says that the log is a file as the CI system wrote it.
     pub(crate) fn finish(mut self, verbatim: bool, sink: &mut dyn Sink) -> Result<Record, ReadError> {
-        let ending = ending::conclusion(&self.pending_chunk);
+        let ending = ending::conclusion(self.pending_chunk.lines().raw);
         self.flush(sink)?;
         Ok(self.into_record(verbatim, ending))
     }

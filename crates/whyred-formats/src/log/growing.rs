@@ -19,7 +19,7 @@ impl GrowingLog {
     /// Parses the next `lines` of the log. Only the log's very last line may lack its LF.
     pub fn extend(&mut self, lines: &[u8]) {
         for raw in line::split(lines) {
-            self.builder.parse_line(raw);
+            self.builder.read_facts(raw, line::RawLine::parse(raw));
         }
         self.builder.log.bytes += lines.len() as u64;
         let last: Vec<&[u8]> = ending::last_lines(lines).collect();

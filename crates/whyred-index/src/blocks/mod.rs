@@ -1,10 +1,11 @@
 //! The block index finds the blocks of one segment that may hold a text.
 //!
-//! It has two parts. `filters` has a Bloom filter of long grams for each block, and rules out most segments after
+//! It has two parts. `filters` has Bloom filters of word pairs and of long grams, and rules out most segments after
 //! reading a few kilobytes. `trigrams` is a tantivy index, which is only opened for the blocks that those leave.
 
 mod filters;
 mod grams;
+mod spacing;
 mod trigrams;
 
 use std::fs;
@@ -20,7 +21,8 @@ use whyred_query::Prefilter;
 use whyred_store::{Result, Segment, StoreError, in_background};
 
 use self::filters::Filters;
-use self::grams::Extractor;
+use self::grams::{Extractor, WordPairs};
+use self::spacing::single_spaced;
 use self::trigrams::TrigramIndex;
 use crate::files::index_error;
 
@@ -40,7 +42,7 @@ pub(crate) struct BlockIndex {
     trigrams: OnceLock<Result<TrigramIndex>>,
 }
 
-/// Drops the blocks that certainly lack a case-folded text.
+/// Drops the blocks that certainly lack a case-folded and single-spaced text.
 type Narrow<'a> = &'a dyn Fn(&mut Vec<u32>, &[u8]) -> Result<()>;
 
 impl BlockIndex {
@@ -50,17 +52,18 @@ impl BlockIndex {
             fs::remove_dir_all(folder)?;
         }
         fs::create_dir(folder)?;
+        let pairs = WordPairs::default();
         let read = |extractor: &mut Extractor, block| {
             let mut grams = None;
             segment.scan_block(block, |text| {
-                grams = Some(extractor.grams_of(text));
+                grams = Some(extractor.grams_of(text, &pairs));
                 false
             })?;
             Ok(grams.expect("the block was read"))
         };
         let blocks = (0..segment.block_count()).into_par_iter().map_init(Extractor::default, read);
         let blocks = in_background(|| blocks.collect::<Result<Vec<_>>>())?;
-        let filters = Filters::encode(&blocks, segment.size());
+        let filters = Filters::encode(&blocks, &pairs.into_hashes(), segment.size());
         write_synced(&folder.join(FILTERS_FILE), &filters)?;
         TrigramIndex::write(folder, &blocks).map_err(index_error)?;
         let checksums = [checksum_of_trigrams(folder)?, crc32fast::hash(&filters).to_le_bytes()];
@@ -91,6 +94,9 @@ impl BlockIndex {
     pub(crate) fn candidates(&self, prefilter: &Prefilter) -> Result<RoaringBitmap> {
         let mut blocks = Vec::from_iter(0..self.filters.block_count());
         narrow(&mut blocks, prefilter, &|blocks, text| {
+            narrow_by_each(blocks, grams::word_pairs(text), |blocks, hash| {
+                self.filters.may_have_pair(hash).map(|may_have| blocks.retain(|_| may_have))
+            })?;
             narrow_by_each(blocks, grams::long_grams(text), |blocks, hash| self.filters.narrow(blocks, hash))
         })?;
         narrow(&mut blocks, prefilter, &|blocks, text| {
@@ -118,7 +124,11 @@ fn narrow(blocks: &mut Vec<u32>, prefilter: &Prefilter, by_text: Narrow<'_>) -> 
     match prefilter {
         _ if blocks.is_empty() => Ok(()),
         Prefilter::All(parts) => parts.iter().take(MAX_TEXTS).try_for_each(|part| narrow(blocks, part, by_text)),
-        Prefilter::Text(text) => by_text(blocks, text),
+        Prefilter::Text(text) | Prefilter::Phrase(text) => {
+            let mut spaced = Vec::new();
+            single_spaced(text, &mut spaced);
+            by_text(blocks, &spaced)
+        }
         Prefilter::Any(options) => {
             let before = std::mem::take(blocks);
             for option in options {
@@ -134,10 +144,10 @@ fn narrow(blocks: &mut Vec<u32>, prefilter: &Prefilter, by_text: Narrow<'_>) -> 
 }
 
 /// Narrows the blocks by grams that are spread over a text, until none is left.
-fn narrow_by_each(
+fn narrow_by_each<Hash: Copy>(
     blocks: &mut Vec<u32>,
-    hashes: impl Iterator<Item = u16>,
-    by_gram: impl Fn(&mut Vec<u32>, u16) -> Result<()>,
+    hashes: impl Iterator<Item = Hash>,
+    by_gram: impl Fn(&mut Vec<u32>, Hash) -> Result<()>,
 ) -> Result<()> {
     let hashes = Vec::from_iter(hashes);
     for &hash in hashes.iter().step_by(hashes.len() / MAX_GRAMS + 1) {
@@ -186,6 +196,8 @@ mod tests {
 
     use super::*;
 
+    const GAPS: [&str; 8] = [" ", " ", " ", " ", " ", "      ", "\t", " \u{a0}"];
+
     #[test]
     fn every_block_that_holds_a_text_is_proposed_and_few_others_are() {
         let mut rng = fastrand::Rng::with_seed(9);
@@ -200,7 +212,9 @@ mod tests {
             let previous = lines.last().unwrap();
             let start = &previous[..previous.floor_char_boundary(rng.usize(..60))];
             let some = &words[lines.len() / 14..][..100];
-            lines.push((0..5).fold(start.to_owned(), |line, _| line + " " + rng.choice(some).unwrap()));
+            lines.push(
+                (0..5).fold(start.to_owned(), |line, _| line + rng.choice(GAPS).unwrap() + rng.choice(some).unwrap()),
+            );
         }
         let (mut writer, raw) = (SegmentWriter::default(), lines.join("\n"));
         writer.add_chunk(Digest::default(), raw.as_bytes()).unwrap();
@@ -229,6 +243,8 @@ mod tests {
                 (0..).zip(&texts).filter(|(_, block)| block.contains(&text)).map(|(block, _)| block).collect();
             let found = index.candidates(&Prefilter::Text(text.clone().into())).unwrap();
             assert!(expected.is_subset(&found), "{text}");
+            let phrase = Vec::from_iter(text.split_whitespace()).join(" ");
+            assert!(expected.is_subset(&index.candidates(&Prefilter::Phrase(phrase.into())).unwrap()), "{text}");
             if text.len() > 15 {
                 (holding, proposed) = (holding + expected.len(), proposed + found.len());
             }

@@ -19,7 +19,7 @@ use super::grams::{Grams, HASHES};
 const FIELD: Field = Field::from_field_id(0);
 const COMMON_FILE: &str = "common-trigrams";
 /// A trigram in more than one of this many blocks rules out too few to be worth its space.
-const COMMON_SHARE: usize = 5;
+const COMMON_SHARE: usize = 3;
 /// This many hashes share a term, because a term takes more space in tantivy's dictionary than several postings.
 const HASHES_PER_TERM: u16 = 4;
 /// The memory budget only sizes the writer's table of terms, of which there are few.

@@ -171,6 +171,7 @@ fn translate_prefilter(segment: &IndexSegment, prefilter: &Prefilter) -> Result<
             let within_a_line = some_trigrams.filter(|trigram| !trigram.to_le_bytes().contains(&b'\n'));
             Translated::all(within_a_line.map(|trigram| Translated::term(segment, term(trigram))))
         }
+        Prefilter::Phrase(_) => Ok(Translated::Everything),
         Prefilter::All(parts) => {
             Translated::all(parts.iter().take(MAX_TEXTS).map(|part| translate_prefilter(segment, part)))
         }

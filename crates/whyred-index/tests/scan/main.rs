@@ -6,6 +6,7 @@ mod pipelines;
 mod plain_pipeline;
 mod world;
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -13,11 +14,11 @@ use std::time::{Duration, Instant};
 use whyred_index::EmbeddedBackend;
 use whyred_model::JobId;
 use whyred_store::{
-    ChunkPlace, Index, JobIndex, JobNo, JobQuery, JobRow, LogReader, Order, Result, Segment, SegmentId, Snapshot,
-    Store, StoreReader,
+    ChunkOwners, ChunkPlace, Index, JobIndex, JobNo, JobQuery, JobRow, LogReader, Order, Result, Segment, SegmentId,
+    Snapshot, Store, StoreReader,
 };
 
-use self::world::{World, names, search};
+use self::world::{World, names, search, search_page};
 
 #[test]
 fn searches_equal_a_scan_before_and_after_folding_and_compaction() {
@@ -90,13 +91,14 @@ fn check_while_compacting(mut world: World) {
     });
 }
 
-/// A reader whose hundred oldest segments do not open before `until`.
-struct Slow<'a> {
+/// A reader that counts the jobs whose chunks are looked up. Its hundred oldest segments do not open before `until`.
+struct Watched<'a> {
     inner: Box<dyn StoreReader + 'a>,
     until: Instant,
+    jobs_looked_up: &'a Cell<u64>,
 }
 
-impl StoreReader for Slow<'_> {
+impl StoreReader for Watched<'_> {
     fn generation(&self) -> u64 {
         self.inner.generation()
     }
@@ -114,7 +116,12 @@ impl StoreReader for Slow<'_> {
     }
 
     fn chunk_places(&self, job: &JobRow) -> Result<Arc<[ChunkPlace]>> {
+        self.jobs_looked_up.update(|jobs| jobs + 1);
         self.inner.chunk_places(job)
+    }
+
+    fn chunk_owners(&self) -> Option<&dyn ChunkOwners> {
+        self.inner.chunk_owners()
     }
 
     fn resolve(&self, id: JobId) -> Result<Option<JobNo>> {
@@ -159,13 +166,35 @@ fn a_search_that_runs_out_of_time_holds_the_newest_matches() {
     let text = r"NOT /^\w{9} \w{9} \w{9}/";
     let whole = search(&snapshot, text, Duration::from_secs(3600));
     let cut = search(
-        &Snapshot::new(Box::new(Slow {
+        &Snapshot::new(Box::new(Watched {
             inner: backend.reader().unwrap(),
             until: Instant::now() + Duration::from_secs(4),
+            jobs_looked_up: &Cell::new(0),
         })),
         text,
         Duration::from_secs(3),
     );
     assert!(!whole.partial && cut.partial && (1..whole.total).contains(&cut.total));
     assert_eq!(names(&cut), names(&whole)[..cut.total as usize]);
+}
+
+#[test]
+fn a_search_of_many_jobs_looks_up_only_its_hits_and_a_page_only_the_newest_jobs() {
+    let mut world = World::new(9);
+    for _ in 0..5 {
+        world.add_jobs(64);
+        world.store.upkeep().unwrap();
+    }
+    let rare = world.jobs[200].lines.iter().rev().find(|line| line.len() > 60).unwrap().replace('\r', " ");
+    drop(world.store);
+    let backend = EmbeddedBackend::open(world.folder.path(), 1 << 20, 0).unwrap();
+    let jobs_looked_up = &Cell::new(0);
+    let snapshot =
+        Snapshot::new(Box::new(Watched { inner: backend.reader().unwrap(), until: Instant::now(), jobs_looked_up }));
+    for (text, holds_any) in [(rare.as_str(), true), ("absent from all", false)] {
+        let found = search(&snapshot, text, Duration::from_hours(1));
+        assert_eq!((jobs_looked_up.take(), found.total > 0), (found.total, holds_any), "{text}");
+    }
+    let page = search_page(&snapshot, "a");
+    assert!(page.stopped_early && jobs_looked_up.get() < 100, "{jobs_looked_up:?}");
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use regex::Regex;
 use whyred_model::{Conclusion, Digest, Facts, Log, Record, Step};
 use whyred_query::{Query, parse};
-use whyred_store::{Deadline, Found, Group, ResultRow, Search, SegmentWriter, Snapshot, Store, Write};
+use whyred_store::{Deadline, Found, Group, ResultRow, Search, SegmentWriter, Snapshot, Store, Total, Write};
 
 use crate::plain_pipeline::{Condition, Job, Regexes, Row, Stage};
 use crate::world::World;
@@ -293,8 +293,10 @@ fn check_one(snapshot: &Snapshot<'_>, jobs: &[Job], rng: &mut Rng) -> &'static s
     if !printed.split(" | ").skip(1).map(|stage| stage.split(' ').next().unwrap()).eq(&names) {
         return "count, sort and limit in another order";
     }
-    let wants_total = rng.bool();
-    let pages = all_pages(snapshot, &query, rng.usize(5..200), wants_total);
+    let wanted = [Total::Exact, Total::Unwanted, Total::Within(Duration::ZERO), Total::Within(Duration::from_hours(1))];
+    let choice = rng.usize(..wanted.len());
+    let wants_total = matches!(choice, 0 | 3);
+    let pages = all_pages(snapshot, &query, rng.usize(5..200), wanted[choice]);
     assert!(pages[0].total == total || (!wants_total && pages[0].stopped_early && pages[0].total < total), "{text}");
     match kind {
         "count" => assert_eq!(pages[0].count, Some(rows.len() as u64), "{text}"),
@@ -388,7 +390,7 @@ fn check_group(group: &Group, expected: &Row<'_>, text: &str) {
     assert!(unchecked.is_subset(&["jobs", "runs", "rate"].into()), "{unchecked:?} for {text}");
 }
 
-fn all_pages(snapshot: &Snapshot<'_>, query: &Query, page_size: usize, wants_total: bool) -> Vec<Found> {
+fn all_pages(snapshot: &Snapshot<'_>, query: &Query, page_size: usize, total: Total) -> Vec<Found> {
     let is_abandoned = Default::default();
     let deadline = Deadline::new(Instant::now() + Duration::from_hours(1), &is_abandoned);
     let mut pages: Vec<Found> = Vec::new();
@@ -397,7 +399,7 @@ fn all_pages(snapshot: &Snapshot<'_>, query: &Query, page_size: usize, wants_tot
         let search = Search {
             limit: page_size,
             after,
-            wants_total,
+            total,
             ..Search::new(query, Timestamp::now(), deadline, Default::default())
         };
         let page = whyred_store::search(snapshot, &search).unwrap();

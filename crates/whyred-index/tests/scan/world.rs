@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use whyred_index::EmbeddedBackend;
 use whyred_model::{Annotation, Digest, Facts, Level, Log, Record, Source};
 use whyred_opensearch::{Cluster, ClusterBackend};
-use whyred_store::{Found, Search, SegmentWriter, Snapshot, Store, Write};
+use whyred_store::{Found, Search, SegmentWriter, Snapshot, Store, Total, Write};
 
 const LETTERS: [&str; 26] = [
     "a", "b", "c", "k", "s", "K", "S", "A", "e", "r", "0", "1", "7", "+", ".", "_", "\u{212a}", "ſ", "ß", "ẞ", "Σ",
@@ -17,6 +17,7 @@ const LETTERS: [&str; 26] = [
 ];
 const GAPS: [&str; 12] = [" ", " ", " ", " ", " ", " ", " ", "  ", "\t", " \u{a0}", "\u{3000}", "\r"];
 const BRANCHES: [&str; 3] = ["main", "dev", "fix"];
+const PAGE: usize = 4;
 
 pub(crate) struct Job {
     name: String,
@@ -143,6 +144,7 @@ impl World {
         let piece: String =
             line.trim_start_matches("##[error]").chars().skip(skipped).take(self.rng.usize(1..8)).collect();
         match (piece.trim(), self.rng.u8(..6)) {
+            _ if self.rng.u8(..30) == 0 => "Error".to_owned(),
             ("", _) | (_, 0) => word(&mut self.rng, 5),
             (piece, 1) => piece.to_uppercase(),
             (piece, 2) => piece.to_lowercase(),
@@ -242,6 +244,8 @@ impl World {
             let found = search(&self.store.snapshot().unwrap(), &text, Duration::from_secs(3600));
             let expected = self.expected(&oracle);
             assert_eq!(names(&found), expected.iter().map(|job| job.name.as_str()).collect::<Vec<_>>(), "{text}");
+            let page = search_page(&self.store.snapshot().unwrap(), &text);
+            assert_eq!(names(&page), names(&found)[..found.hits.len().min(PAGE)], "{text}");
             selective += usize::from((1..self.jobs.len()).contains(&expected.len()));
             for (hit, job) in found.hits.iter().zip(expected).filter(|_| matches!(oracle, Oracle::Line { .. })) {
                 let shown: Vec<_> = hit
@@ -301,12 +305,22 @@ fn all_match(all: &[Regex], line: &str) -> bool {
     }
 }
 
+/// Returns all hits that are found in time.
 pub(crate) fn search(snapshot: &Snapshot<'_>, text: &str, timeout: Duration) -> Found {
+    search_for(snapshot, text, timeout, 10_000, Total::Exact)
+}
+
+/// Returns the first hits, without counting the others.
+pub(crate) fn search_page(snapshot: &Snapshot<'_>, text: &str) -> Found {
+    search_for(snapshot, text, Duration::from_hours(1), PAGE, Total::Unwanted)
+}
+
+fn search_for(snapshot: &Snapshot<'_>, text: &str, timeout: Duration, limit: usize, total: Total) -> Found {
     let query = whyred_query::parse(text).unwrap().query;
     let is_abandoned = Default::default();
     let deadline = whyred_store::Deadline::new(Instant::now() + timeout, &is_abandoned);
-    let mut search = Search::new(&query, Timestamp::now(), deadline, Default::default());
-    (search.limit, search.max_matches) = (10_000, 3);
+    let search =
+        Search { limit, total, max_matches: 3, ..Search::new(&query, Timestamp::now(), deadline, Default::default()) };
     whyred_store::search(snapshot, &search).unwrap()
 }
 

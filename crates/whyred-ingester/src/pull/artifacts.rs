@@ -6,6 +6,7 @@ use regex::Regex;
 use reqwest::Url;
 use whyred_formats::{Outcome, Reader, Safeguards, Sink, SinkError};
 use whyred_model::Digest;
+use whyred_model::line::Lines;
 
 use super::api::Api;
 use super::error::{PullError, Result};
@@ -73,7 +74,7 @@ pub(super) fn reports_in(
 }
 
 impl Sink for ReportSink {
-    fn chunk(&mut self, _: Digest, _: &[u8]) -> std::result::Result<(), SinkError> {
+    fn chunk(&mut self, _: Digest, _: Lines<'_>) -> std::result::Result<(), SinkError> {
         Ok(())
     }
 

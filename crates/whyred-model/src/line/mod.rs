@@ -4,6 +4,7 @@ mod clean;
 mod continuation;
 mod escapes;
 mod gh_row;
+mod parsed;
 mod prefix;
 mod split;
 
@@ -11,5 +12,6 @@ pub use clean::{Edit, clean, clean_body};
 pub use continuation::{LineJoiner, TraceStream, joints, restore_pieces, stream_of};
 pub use escapes::escapes;
 pub use gh_row::{GH_UNKNOWN_STEP, gh_columns};
+pub use parsed::{LineBuffer, Lines};
 pub use prefix::{RawLine, Stamp};
 pub use split::{LineSeeker, split};

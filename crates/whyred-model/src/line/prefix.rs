@@ -11,7 +11,7 @@ const ACTIONS_FRACTION_DIGITS: u8 = 7;
 const GITLAB_FRACTION_DIGITS: usize = 6;
 
 /// `RawLine` holds the parts of a raw line. Concatenating them in this order restores the line.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RawLine<'a> {
     /// The BOM, and the time prefix up to its seconds.
     pub lead: &'a [u8],

@@ -9,7 +9,6 @@ use std::sync::{Arc, OnceLock};
 use regex_automata::Input;
 use regex_automata::hybrid::dfa::DFA;
 use regex_automata::meta::Regex;
-use regex_automata::nfa::thompson::pikevm::PikeVM;
 use regex_automata::nfa::thompson::{Compiler, Config, NFA, State, WhichCaptures};
 use regex_automata::util::captures::Captures;
 use regex_syntax::hir::{Hir, HirKind};
@@ -35,7 +34,7 @@ pub(super) struct LineRegex {
 
 /// The forms of a regex that can be stepped byte by byte.
 struct Automata {
-    pike_vm: PikeVM,
+    nfa: NFA,
     lazy_dfa: Option<DFA>,
 }
 
@@ -77,9 +76,7 @@ impl LineRegex {
         let Some(end) = self.first_end(line, check)? else { return Ok(Vec::new()) };
         let start = line.floor_char_boundary(end.saturating_sub(self.stride));
         let window = Input::new(line).span(start..line.floor_char_boundary(end + self.stride));
-        let pike_vm = &self.automata().pike_vm;
-        let mut ranges =
-            first_few(pike_vm.find_iter(&mut pike_vm.create_cache(), window).map(|found| found.range()), check)?;
+        let mut ranges = first_few(self.regex.find_iter(window).map(|found| found.range()), check)?;
         if ranges.first().is_none_or(|first| first.start > end) {
             // The first match starts before the window, so this is its last part.
             ranges.insert(0, start..end);
@@ -116,17 +113,14 @@ impl LineRegex {
             let config = Config::new().which_captures(WhichCaptures::Implicit);
             let nfa = Compiler::new().configure(config).build_from_hir(&self.hir).expect("it has compiled before");
             let config = DFA::config().unicode_word_boundary(true).skip_cache_capacity_check(true);
-            Automata {
-                lazy_dfa: DFA::builder().configure(config).build_from_nfa(nfa.clone()).ok(),
-                pike_vm: PikeVM::new_from_nfa(nfa).expect("it has compiled before"),
-            }
+            Automata { lazy_dfa: DFA::builder().configure(config).build_from_nfa(nfa.clone()).ok(), nfa }
         })
     }
 
     /// Returns the first offset at which a match ends. The lazy DFA is tried first, and the NFA decides if it cannot.
     fn first_end<E>(&self, line: &str, check: Check<'_, E>) -> Result<Option<usize>, E> {
         check()?;
-        let Automata { pike_vm, lazy_dfa } = self.automata();
+        let Automata { nfa, lazy_dfa } = self.automata();
         if let Some(dfa) = lazy_dfa {
             match self.step_dfa(dfa, line, check)? {
                 DfaOutcome::NoMatch => return Ok(None),
@@ -135,7 +129,7 @@ impl LineRegex {
                 DfaOutcome::MatchEnd(_) | DfaOutcome::GaveUp => {}
             }
         }
-        self.step_nfa(pike_vm.get_nfa(), line, check)
+        self.step_nfa(nfa, line, check)
     }
 
     fn step_dfa<E>(&self, dfa: &DFA, line: &str, check: Check<'_, E>) -> Result<DfaOutcome, E> {

@@ -155,6 +155,14 @@ impl Matcher {
         }
     }
 
+    /// Returns a case-folded text, if a line of the log matches exactly when it holds that text.
+    pub fn sole_text(&self) -> Option<&[u8]> {
+        match &self.kind {
+            Kind::Literal { typed, marked: None } if self.scope != Scope::Error => typed.sole_text(),
+            Kind::Literal { .. } | Kind::LineByLine { .. } => None,
+        }
+    }
+
     /// Returns the texts of a job that this term searches, other than the log's own lines.
     pub fn text_columns(&self) -> Vec<TextColumn> {
         match self.scope {

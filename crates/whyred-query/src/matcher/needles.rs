@@ -132,9 +132,24 @@ impl Needles {
         Self { finders: vec![Finder::new(text).into_owned()], typed_order: vec![0], arrangement: Arrangement::Anywhere }
     }
 
-    /// Returns a prefilter that requires every needle.
+    /// Returns a prefilter that requires every needle, and the phrase if they must form one.
     pub(super) fn prefilter(&self) -> Prefilter {
-        Prefilter::All(self.finders.iter().map(|finder| Prefilter::Text(finder.needle().to_vec())).collect())
+        let phrase = match &self.arrangement {
+            Arrangement::Phrase(spellings) => {
+                Some(Prefilter::Any(spellings.iter().map(PhraseFinder::prefilter).collect()))
+            }
+            Arrangement::Anywhere | Arrangement::InOnePiece => None,
+        };
+        let needles = self.finders.iter().map(|finder| Prefilter::Text(finder.needle().to_vec()));
+        Prefilter::All(phrase.into_iter().chain(needles).collect())
+    }
+
+    /// Returns the needle, if there is only one and it may stand anywhere in a line.
+    pub(super) fn sole_text(&self) -> Option<&[u8]> {
+        match (&self.finders[..], &self.arrangement) {
+            ([only], Arrangement::Anywhere) => Some(only.needle()),
+            _ => None,
+        }
     }
 
     /// Returns true if the line has all the needles, in the required arrangement.

@@ -9,6 +9,7 @@ use memchr::memmem::Finder;
 use whyred_model::fold;
 
 use super::bounds::Check;
+use crate::Prefilter;
 
 /// A long line is copied and searched in steps of this size, with a check between them.
 const STEP_BYTES: usize = 1 << 16;
@@ -31,6 +32,10 @@ impl PhraseFinder {
     /// Builds a finder for `phrase`, whose words must be joined by single spaces, with none at its ends.
     pub(super) fn new(phrase: &str) -> Self {
         Self { finder: Finder::new(&fold(phrase)).into_owned() }
+    }
+
+    pub(super) fn prefilter(&self) -> Prefilter {
+        Prefilter::Phrase(self.finder.needle().to_vec())
     }
 
     /// Returns true if the folded line contains the phrase.

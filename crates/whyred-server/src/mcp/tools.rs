@@ -18,6 +18,9 @@ use super::items::{change, clipped, failure, group, hit, row, test};
 use super::lookup::{Answer, Lookup};
 use super::reply::{RESERVE, Reply};
 
+/// A search counts the matching jobs for this many milliseconds. A second call costs an agent far more than that.
+const COUNT_MS: u32 = 500;
+
 const JOBS_OFFERED: usize = 10;
 const CHANGES_BEFORE_LINES: usize = 15;
 const DEFAULT_LINES: u64 = 200;
@@ -47,6 +50,8 @@ pub(super) struct Search {
     context: Option<u64>,
     /// From the end of an earlier reply, to go on.
     cursor: Option<String>,
+    /// True to count all matching jobs, even if that takes seconds in a large store.
+    exact_total: Option<bool>,
     /// The most bytes of the reply, from 2,000 to 200,000. The default is 16,000.
     max_bytes: Option<usize>,
 }
@@ -149,11 +154,25 @@ impl McpTool for Search {
         `/timeout: (?<host>\\S+)/ | count by host`.";
 
     fn answer(self, lookup: &dyn Lookup) -> Answer<String> {
-        let Self { query: q, limit, context, cursor, max_bytes } = self;
+        let Self { query: q, limit, context, cursor, exact_total, max_bytes } = self;
         let context = context.unwrap_or_default();
-        let request = SearchRequest { q, limit, context, cursor, max_matches: Some(3), ..SearchRequest::default() };
+        let total_within_ms = (exact_total != Some(true)).then_some(COUNT_MS);
+        let request = SearchRequest {
+            q,
+            limit,
+            context,
+            cursor,
+            max_matches: Some(3),
+            total_within_ms,
+            ..SearchRequest::default()
+        };
         let found = lookup.search(&request)?;
-        let heading = format!("Matching jobs: {}. Read as: {}", found.total, found.query);
+        let is_uncounted = found.is_uncounted();
+        let total = match is_uncounted {
+            true => format!("at least {} (exact_total counts them all)", found.total),
+            false => found.total.to_string(),
+        };
+        let heading = format!("Matching jobs: {total}. Read as: {}", found.query);
         let mut reply = Reply::new(max_bytes, &heading, &found.warnings);
         let stages = &found.query.typed().stages;
         // After other stages, the number of matching jobs says nothing of how many rows there are.
@@ -185,7 +204,7 @@ impl McpTool for Search {
             None if shown > 0 || !has_rows_for_jobs => return reply.end(0, "job", ""),
             None => "Raise limit.".to_owned(),
         };
-        if !has_rows_for_jobs {
+        if !has_rows_for_jobs || is_uncounted {
             reply.text += &format!("\nMore {}s follow. {advice}", stages.result().noun());
             return reply.end(0, "job", "");
         }

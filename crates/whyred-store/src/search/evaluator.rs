@@ -89,7 +89,13 @@ impl<'a> Evaluator<'a> {
                 }
                 Ok(ControlFlow::Break(())) if wants_all => consumer = None,
                 Ok(ControlFlow::Break(())) => {
-                    return Ok(Outcome { matched: matched.into(), stopped_early: true, ..Outcome::default() });
+                    let has_seen_all = waiting.is_empty() && pages.size_hint().1 == Some(0);
+                    return Ok(Outcome {
+                        matched: matched.into(),
+                        stopped_early: true,
+                        has_seen_all,
+                        ..Outcome::default()
+                    });
                 }
                 Err(StoreError::OutOfTime) => {
                     let unsearched = all.without(&searched.into());

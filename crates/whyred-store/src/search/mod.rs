@@ -24,7 +24,7 @@ pub use self::order::{Position, SortValue, page};
 pub use self::pipeline::{Group, JobFields, LineRow, ResultRow, RowPosition, StepRow, TestRow};
 use self::plan::Plan;
 use self::request::MAX_TERMS_SHOWN;
-pub use self::request::{PageEnd, PipelineLimits, Search};
+pub use self::request::{PageEnd, PipelineLimits, Search, Total};
 use self::term::TermSearch;
 use crate::deadline::Deadline;
 use crate::error::{Result, StoreError};
@@ -76,6 +76,11 @@ pub fn search(snapshot: &Snapshot<'_>, search: &Search<'_>) -> Result<Found> {
     let mut warnings =
         Vec::from_iter(unreachable.as_ref().map(|cause| format!("{cause}, so some jobs could not be searched")));
     let (mut outcome, output) = pipeline::run(snapshot, search, &mut plan, &mut warnings)?;
+    if let Total::Within(time) = search.total
+        && outcome.stopped_early
+    {
+        plan.count_the_rest(&mut outcome, time)?;
+    }
     let is_incomplete = outcome.is_out_of_time || !outcome.unreadable.jobs.is_empty() || unreachable.is_some();
     let page: Vec<(JobRow, u64)> = output.jobs.into_iter().map(|row| (row, 0)).collect();
     let terms = plan.wanted_terms().take(MAX_TERMS_SHOWN).collect();

@@ -1,6 +1,7 @@
 //! Splits a query into the parts that the job index answers and the parts that read logs, and combines their results.
 
 use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use roaring::RoaringBitmap;
@@ -43,6 +44,8 @@ pub(super) struct Outcome {
     pub(super) is_out_of_time: bool,
     /// The search stopped once its consumer had enough, so more jobs may match.
     pub(super) stopped_early: bool,
+    /// The search stopped early, but with its last batch of jobs.
+    pub(super) has_seen_all: bool,
     pub(super) unreadable: Unreadable,
 }
 
@@ -121,6 +124,26 @@ impl<'a> Plan<'a> {
     /// Finds the matching jobs.
     pub(super) fn run(&mut self) -> Result<Outcome> {
         self.run_for(None, true)
+    }
+
+    /// Adds the other matching jobs to the outcome of a run that stopped early, if they can all be found within `time`.
+    pub(super) fn count_the_rest(&mut self, outcome: &mut Outcome, time: Duration) -> Result<()> {
+        if outcome.has_seen_all {
+            outcome.stopped_early = false;
+            return Ok(());
+        }
+        let deadline = self.deadline;
+        self.deadline = deadline.no_later_than(Instant::now() + time);
+        let whole = self.run();
+        self.deadline = deadline;
+        let whole = whole?;
+        if !whole.is_out_of_time {
+            outcome.unreadable.jobs |= whole.unreadable.jobs;
+            outcome.unreadable.causes.extend(whole.unreadable.causes);
+            outcome.matched = whole.matched.without(&outcome.unreadable.jobs.clone().into());
+            outcome.stopped_early = false;
+        }
+        Ok(())
     }
 
     /// Finds the matching jobs, and hands them to a consumer until that has enough. Unless it `wants_all`, the search

@@ -1,5 +1,7 @@
 //! What a search is asked for.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use whyred_query::{Expr, Query, Term};
@@ -26,13 +28,22 @@ pub struct Search<'a> {
     pub max_matches: usize,
     /// How many lines to quote before and after each matching line.
     pub context: [u64; 2],
-    /// False if the search may stop once its page is full, without counting all matching jobs.
-    pub wants_total: bool,
+    pub total: Total,
     pub limits: PipelineLimits,
     /// The expanded form of `is:known`, if a stage reads the column `verdict`.
     pub known: Option<&'a Expr>,
     /// A term for each line of a paste of several. A hit's matches then start where most of them stand together.
     pub pasted_lines: &'a [Term],
+}
+
+/// Says whether a search goes on to count all matching jobs once its page is full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Total {
+    Exact,
+    /// The search goes on for at most this long. If that is too short, the total is a lower bound.
+    Within(Duration),
+    /// The search stops, and does not look at the jobs of its earlier pages either.
+    Unwanted,
 }
 
 /// How much the stages of one query may hold in memory.
@@ -72,7 +83,7 @@ impl<'a> Search<'a> {
             after: None,
             max_matches: 0,
             context: [0, 0],
-            wants_total: true,
+            total: Total::Exact,
             limits,
             known: None,
             pasted_lines: &[],

@@ -28,6 +28,8 @@ pub(super) struct SegmentSearch {
     /// The matches of each block, set once the block is read. A block that is not a candidate starts out set to no
     /// matches.
     blocks: Vec<OnceLock<Result<Option<Box<BlockMatches>>>>>,
+    /// The slots of all matching chunks, if the term is one of the segment's common words.
+    known_slots: Option<RoaringBitmap>,
     budgets: Arc<Budgets>,
 }
 
@@ -61,6 +63,7 @@ impl SegmentSearch {
     pub(super) fn new(
         snapshot: &Snapshot<'_>,
         id: SegmentId,
+        matcher: &Matcher,
         prefilter: &Prefilter,
         budgets: Arc<Budgets>,
     ) -> Result<Option<Self>> {
@@ -75,12 +78,13 @@ impl SegmentSearch {
         for &block in &candidates {
             blocks[block as usize] = OnceLock::new();
         }
-        Ok(Some(Self { segment, candidates, blocks, budgets }))
+        let known_slots = matcher.sole_text().and_then(|text| segment.users_of_common_word(text));
+        Ok(Some(Self { segment, candidates, blocks, known_slots, budgets }))
     }
 
-    /// Returns how many blocks the index has proposed.
-    pub(super) fn candidate_count(&self) -> u64 {
-        self.candidates.len() as u64
+    /// Returns how many blocks [`Self::matching_slots`] reads at most.
+    pub(super) fn blocks_to_read(&self, reads_all: bool) -> u64 {
+        if reads_all || self.known_slots.is_none() { self.candidates.len() as u64 } else { 0 }
     }
 
     /// Returns whether a block has a match that the chunk in `slot` uses, or None if the block has not been read
@@ -92,6 +96,9 @@ impl SegmentSearch {
 
     /// Returns false if what is known rules out a match in a chunk.
     pub(super) fn may_match(&self, slot: u32) -> bool {
+        if let Some(slots) = &self.known_slots {
+            return slots.contains(slot);
+        }
         let is_ruled_out = |&block: &u32| self.has_match_for(block, slot) == Some(false);
         !self.segment.chunk(slot).is_ok_and(|chunk| chunk.blocks.iter().all(is_ruled_out))
     }
@@ -99,6 +106,9 @@ impl SegmentSearch {
     /// Returns true if a chunk has a matching line.
     pub(super) fn chunk_matches(&self, matcher: &Matcher, slot: u32, deadline: Deadline<'_>) -> Result<bool> {
         let blocks = &self.segment.chunk(slot)?.blocks;
+        if let Some(slots) = &self.known_slots {
+            return Ok(slots.contains(slot));
+        }
         // The blocks that were read for other jobs often decide the answer.
         if blocks.iter().any(|&block| self.has_match_for(block, slot) == Some(true)) {
             return Ok(true);
@@ -120,7 +130,9 @@ impl SegmentSearch {
         reads_all: bool,
         deadline: Deadline<'_>,
     ) -> Result<RoaringBitmap> {
-        if reads_all || self.candidates.len() <= FEW_BLOCKS {
+        if let Some(slots) = self.known_slots.as_ref().filter(|_| !reads_all) {
+            return Ok(slots.clone());
+        } else if reads_all || self.candidates.len() <= FEW_BLOCKS {
             self.candidates.par_iter().try_for_each(|&block| self.read_block(matcher, block, deadline).map(drop))?;
         } else {
             let slots = (0..self.segment.chunk_count()).into_par_iter();

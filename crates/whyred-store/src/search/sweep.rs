@@ -72,7 +72,8 @@ fn sweep(
 /// Compares the costs. It takes each segment that has not been asked to have as many candidates as those that have.
 fn is_cheaper(term: &TermSearch, segments: u64, Alternative { jobs, share_of_blocks }: Alternative) -> bool {
     let asked = term.segments.len() as u64;
-    let known_blocks: u64 = term.segments.values().flatten().map(|search| search.candidate_count()).sum();
+    let known_blocks: u64 =
+        term.segments.values().flatten().map(|search| search.blocks_to_read(term.is_read_in_full)).sum();
     let blocks = known_blocks * segments / asked.max(1);
     let extra_blocks = (blocks as f64 * (1.0 - share_of_blocks)) as u64;
     blocks <= MAX_BLOCKS && segments.saturating_sub(asked) * JOBS_PER_SEGMENT + extra_blocks * JOBS_PER_BLOCK <= jobs

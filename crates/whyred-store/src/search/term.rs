@@ -177,7 +177,8 @@ impl TermSearch {
     ) -> Result<()> {
         if !self.segments.contains_key(&id) {
             deadline.check()?;
-            self.segments.insert(id, SegmentSearch::new(snapshot, id, &self.prefilter, self.budgets.clone())?);
+            self.segments
+                .insert(id, SegmentSearch::new(snapshot, id, &self.matcher, &self.prefilter, self.budgets.clone())?);
         }
         Ok(())
     }

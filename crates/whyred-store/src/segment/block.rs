@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use whyred_triage::LineMemo;
+
 use super::Patch;
 use crate::Result;
 
@@ -12,6 +14,9 @@ pub(crate) struct Block {
     pub(crate) text: String,
     /// The offset of each line's end. It is computed on demand, because most blocks are only searched.
     ends: OnceLock<Vec<u32>>,
+    /// What diagnoses have worked out about each line.
+    memos: OnceLock<Box<[LineMemo]>>,
+    line_count: usize,
 }
 
 /// The bodies of a block's lines as they were in the log.
@@ -21,17 +26,21 @@ pub(super) struct RawBlock {
 }
 
 impl Block {
-    pub(super) fn new(text: String) -> Self {
-        Self { text, ends: OnceLock::new() }
+    pub(super) fn new(text: String, line_count: usize) -> Self {
+        Self { text, ends: OnceLock::new(), memos: OnceLock::new(), line_count }
     }
 
-    /// Estimates the memory that the block takes, with the offsets that may be computed later.
+    /// Estimates the memory that the block takes, with the offsets and memos that may be computed later.
     pub(super) fn size(&self) -> usize {
-        self.text.len() + self.text.len() / 16
+        self.text.len() + self.line_count * (size_of::<u32>() + size_of::<LineMemo>())
     }
 
     pub(crate) fn line(&self, index: u32) -> &str {
         &self.text[self.bounds(index)]
+    }
+
+    pub(super) fn memo(&self, index: u32) -> &LineMemo {
+        &self.memos.get_or_init(|| (0..self.line_count).map(|_| LineMemo::default()).collect())[index as usize]
     }
 
     /// Applies the block's encoded patches, and returns the lines in their raw form.

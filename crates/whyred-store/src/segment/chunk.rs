@@ -1,7 +1,7 @@
 //! Prepares a chunk for writing. This work needs no segment, so it can run on another thread.
 
 use whyred_model::Digest;
-use whyred_model::line::{self, RawLine};
+use whyred_model::line::Lines;
 
 use super::frames::CompressedFrame;
 use super::prefixes::PrefixWriter;
@@ -17,16 +17,16 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    pub fn new(digest: Digest, raw: &[u8]) -> Result<Self> {
+    pub fn new(digest: Digest, lines: Lines<'_>) -> Result<Self> {
+        let raw = lines.raw;
         let mut prefixes = PrefixWriter::default();
         let mut bodies = Vec::with_capacity(raw.len());
         let mut ends = Vec::new();
-        for raw_line in line::split(raw) {
-            let parts = RawLine::parse(raw_line);
+        lines.for_each(|parts| {
             prefixes.push(&parts);
             bodies.extend_from_slice(parts.body);
             ends.push(bodies.len() as u32);
-        }
+        });
         let [shapes, classes, low_bits] = prefixes.finish()?.map(|part| CompressedFrame::new(&part));
         Ok(Self { digest, raw_size: raw.len() as u64, prefixes: [shapes?, classes?, low_bits?], bodies, ends })
     }

@@ -8,13 +8,14 @@
 //! them, and apart from it the patches that lead back to the raw form and the chunks that use each line.
 //! A chunk holds a stretch of one log as runs of line numbers, with the prefixes of its lines. Neighbouring
 //! chunks are much alike, so their runs share a page. All structures are in postcard's encoding, and every
-//! frame has a checksum.
+//! frame has a checksum. The directory's frame ends with the chunks that have each of a few common words.
 //!
-//! Layout 1 lacks the users of lines, which the reader then works out from the runs.
+//! Layout 1 lacks those, and also the users of lines, which the reader then works out from the runs.
 
 mod block;
 mod cache;
 mod chunk;
+mod common_words;
 mod dictionary;
 mod frames;
 mod lines;
@@ -185,6 +186,25 @@ mod tests {
                 assert_eq!(segment.users_of(block, &wanted).unwrap(), (0..60).filter(uses_one).collect());
             }
         }
+    }
+
+    #[test]
+    fn a_common_word_has_exactly_the_chunks_that_hold_it() {
+        let mut rng = fastrand::Rng::with_seed(7);
+        let pieces = ["ERR", "or", "\x1b[31m", "fai", "L", "ed", "\n", "\n", " ", &"x".repeat(30_000)];
+        let mut chunk =
+            |number| format!("{number}\n{}", String::from_iter((0..40).map(|_| rng.choice(pieces).unwrap())));
+        let chunks = Vec::from_iter((0..150).map(|number| chunk(number).into_bytes()));
+        let segment = open(write(&chunks)).unwrap();
+        for word in ["error", "fail", "failed"] {
+            let has_word = |raw: &[u8]| line::clean(raw).to_lowercase().contains(word);
+            let expected = roaring::RoaringBitmap::from_iter(
+                (0..150).filter(|&slot| line::split(&chunks[slot as usize]).any(has_word)),
+            );
+            assert!((1..150).contains(&expected.len()), "{word}");
+            assert_eq!(segment.users_of_common_word(word.as_bytes()), Some(expected), "{word}");
+        }
+        assert_eq!(segment.users_of_common_word(b"err"), None);
     }
 
     #[test]

@@ -13,9 +13,11 @@ use jiff::Timestamp;
 use roaring::RoaringBitmap;
 use whyred_model::Digest;
 use whyred_model::line::RawLine;
+use whyred_triage::LineMemo;
 use zstd::zstd_safe::{DCtx, get_error_name};
 
 use super::block::{Block, RawBlock};
+use super::common_words::CommonWords;
 use super::frames::CompressedFrame;
 use super::page::Runs;
 use super::users::{BlockUsers, UserSet, UserSets};
@@ -66,6 +68,7 @@ pub struct Segment {
     blob: Box<dyn Blob>,
     cache: Arc<Cache>,
     pub(super) directory: Directory,
+    common_words: CommonWords,
     /// For layout 1, the encoded users of each block, once a search has needed them.
     derived_users: Option<OnceLock<Vec<Vec<u8>>>>,
     /// The text of each block, while a new segment is being indexed.
@@ -76,20 +79,23 @@ impl Segment {
     /// Opens a segment by reading its directory. `name` appears in error messages.
     pub fn open(name: String, blob: Box<dyn Blob>, cache: Arc<Cache>) -> Result<Self> {
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
-        let (directory, derived_users, texts) = Default::default();
-        let mut segment = Self { name, serial, blob, cache, directory, derived_users, texts };
+        let (directory, common_words, derived_users, texts) = Default::default();
+        let mut segment = Self { name, serial, blob, cache, directory, common_words, derived_users, texts };
         let (mut magic, mut footer) = ([0; MAGIC.len()], [0; FOOTER_BYTES]);
         let footer_offset = segment.blob.size().saturating_sub(FOOTER_BYTES as u64);
         segment.read_at(0, &mut magic)?;
         segment.read_at(footer_offset, &mut footer)?;
-        if magic == *MAGIC_OF_LAYOUT_1 {
-            segment.derived_users = Some(OnceLock::new());
-        } else if magic != *MAGIC {
+        if magic != *MAGIC && magic != *MAGIC_OF_LAYOUT_1 {
             return Err(segment.damage("it does not start as a segment of this version does"));
         }
         let [offset, stored_size, size] = std::array::from_fn(|index| u64::from_le_bytes(footer.as_chunks().0[index]));
         let [stored_size, size] = [stored_size, size].map(|size| u32::try_from(size).unwrap_or(u32::MAX));
-        segment.directory = postcard::from_bytes(&segment.frame(Frame { offset, stored_size, size })?)?;
+        let directory = segment.frame(Frame { offset, stored_size, size })?;
+        if magic == *MAGIC_OF_LAYOUT_1 {
+            (segment.directory, segment.derived_users) = (postcard::from_bytes(&directory)?, Some(OnceLock::new()));
+        } else {
+            (segment.directory, segment.common_words) = postcard::from_bytes(&directory)?;
+        }
         Ok(segment)
     }
 
@@ -138,7 +144,8 @@ impl Segment {
         let mut bytes = SCRATCH.take();
         let text = self.block_text(block, &mut bytes)?;
         if inspect(text) && text.len() <= MAX_SCRATCH_BYTES {
-            self.cache.block((self.serial, block), || Ok(Block::new(text.to_owned())))?;
+            self.cache
+                .block((self.serial, block), || Ok(Block::new(text.to_owned(), self.block_lines(block).len())))?;
         }
         if bytes.capacity() <= MAX_SCRATCH_BYTES {
             SCRATCH.set(bytes);
@@ -199,9 +206,25 @@ impl Segment {
 
     /// Calls `each` with `take` of a chunk's lines in their searchable form, after skipping `skip` lines.
     pub(crate) fn visit_lines(&self, slot: u32, skip: usize, take: usize, mut each: impl FnMut(&str)) -> Result<()> {
+        self.visit_in_blocks(slot, positions(skip, take), |block, index| each(block.line(index)))
+    }
+
+    /// Does what [`Self::visit_lines`] does, and gives each line with the memo that all its users share.
+    pub(crate) fn visit_with_memos(
+        &self,
+        slot: u32,
+        skip: usize,
+        take: usize,
+        mut each: impl FnMut(&str, &LineMemo),
+    ) -> Result<()> {
+        self.visit_in_blocks(slot, positions(skip, take), |block, index| each(block.line(index), block.memo(index)))
+    }
+
+    /// Calls `each` with the block of each line at these positions of a chunk, and the line's index in that block.
+    fn visit_in_blocks(&self, slot: u32, positions: Range<u32>, mut each: impl FnMut(&Block, u32)) -> Result<()> {
         let mut blocks = HashMap::default();
         let (mut lines, mut current) = (0..0, None);
-        for (_, run) in self.runs(slot)?.within(positions(skip, take)) {
+        for (_, run) in self.runs(slot)?.within(positions) {
             for number in run {
                 if !lines.contains(&number) {
                     let block = self.block_of(number);
@@ -212,7 +235,7 @@ impl Segment {
                     });
                 }
                 if let Some(block) = &current {
-                    each(block.line(number - lines.start));
+                    each(block, number - lines.start);
                 }
             }
         }
@@ -249,12 +272,14 @@ impl Segment {
 
     pub(crate) fn block(&self, block: u32) -> Result<Arc<Block>> {
         self.cache.block((self.serial, block), || {
+            let line_count = self.block_lines(block).len();
             if self.directory.blocks[block as usize].text.size as usize <= MAX_SCRATCH_BYTES {
-                return SCRATCH.with_borrow_mut(|buffer| Ok(Block::new(self.block_text(block, buffer)?.to_owned())));
+                return SCRATCH
+                    .with_borrow_mut(|buffer| Ok(Block::new(self.block_text(block, buffer)?.to_owned(), line_count)));
             }
             let mut bytes = Vec::new();
             self.block_text(block, &mut bytes)?;
-            String::from_utf8(bytes).map(Block::new).map_err(|error| self.damage(error))
+            String::from_utf8(bytes).map(|text| Block::new(text, line_count)).map_err(|error| self.damage(error))
         })
     }
 
@@ -271,6 +296,11 @@ impl Segment {
             }
         };
         Ok(users.of_lines(numbers.iter().map(|number| number - entry.lines.start)))
+    }
+
+    /// Returns the slots of the chunks that hold a case-folded text, if the segment has noted them.
+    pub(crate) fn users_of_common_word(&self, text: &[u8]) -> Option<RoaringBitmap> {
+        self.common_words.users_of(text)
     }
 
     /// Works out the encoded users of every block from the runs of all chunks.

@@ -2,7 +2,9 @@
 
 use foldhash::HashSet;
 use whyred_model::Digest;
+use whyred_model::line::Lines;
 
+use super::common_words::WordFinder;
 use super::frames::CompressedFrame;
 use super::lines::DistinctLines;
 use super::page::Page;
@@ -103,7 +105,7 @@ impl SegmentWriter {
     }
 
     pub fn add_chunk(&mut self, digest: Digest, raw: &[u8]) -> Result<()> {
-        self.add(Chunk::new(digest, raw)?)
+        self.add(Chunk::new(digest, Lines::new(raw))?)
     }
 
     /// Adds a chunk, unless the segment already has one with the same digest.
@@ -196,14 +198,16 @@ impl SegmentWriter {
             &Vec::from_iter(blocks.iter().map(|block| block.text.as_bytes())),
             dictionary.as_bytes(),
         )?;
-        let mut texts = Vec::new();
+        let (mut texts, mut words) = (Vec::new(), WordFinder::new());
         for (block, frame) in blocks.into_iter().zip(frames) {
             let (text, patches) = (frame.append_to(&mut self.output), self.append(&block.patches)?);
-            let users = self.append(&postcard::to_stdvec(&self.lines.users(&block.lines))?)?;
+            let users = self.lines.users(&block.lines);
+            words.add_block(&block.text, &users);
+            let users = self.append(&postcard::to_stdvec(&users)?)?;
             self.directory.blocks.push(BlockEntry { lines: block.lines, text, patches, users });
             texts.push(block.text);
         }
-        let frame = self.append(&postcard::to_stdvec(&self.directory)?)?;
+        let frame = self.append(&postcard::to_stdvec(&(&self.directory, words.finish()))?)?;
         self.output
             .extend([frame.offset, frame.stored_size.into(), frame.size.into()].into_iter().flat_map(u64::to_le_bytes));
         Ok(FinishedSegment { bytes: self.output, texts })

@@ -1,50 +1,76 @@
 //! Marks the lines that passing jobs print too. Those jobs are the baseline, and their lines show no fault.
 
 use std::hash::BuildHasher;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashSet};
-use whyred_model::{Class, Job};
+use quick_cache::Weighter;
+use whyred_model::{Class, Digest, Job};
 
 use super::line::{self, Line};
 use super::mask::Mask;
 use super::parsed_log::{self, ParsedLog};
 use crate::LogText;
-use crate::prefix;
+use crate::prefix::{self, Prefix};
 use crate::rules::Role;
 use crate::rules::priority::{DIAGNOSTIC, KNOWN_MESSAGE};
 
 /// The cache of line templates is cleared when it has this many entries.
 const MAX_CACHED_TEMPLATES: usize = 900_000;
+const BASELINE_CACHE_BYTES: u64 = 16 << 20;
+const USUAL_CACHED_BASELINES: usize = 1024;
+
+/// Keeps the templates of recent baselines, since one pass is the baseline of all the failures after it.
+///
+/// A key is the digest of all that the templates depend on, and a value has their distinct hashes.
+pub(crate) struct BaselineCache(quick_cache::sync::Cache<Digest, Arc<[u64]>, BySize>);
+
+#[derive(Clone)]
+struct BySize;
+
+/// Turns lines into the hashes of their templates.
+struct Templates<'a> {
+    mask: Mask,
+    prefix: &'a Prefix,
+    /// Most lines are in both logs verbatim, so this lets each distinct line be masked once.
+    by_line: HashMap<u64, u64>,
+    masked: String,
+}
+
+impl Weighter<Digest, Arc<[u64]>> for BySize {
+    fn weight(&self, key: &Digest, templates: &Arc<[u64]>) -> u64 {
+        (8 * size_of_val(key) + size_of_val(&**templates)) as u64
+    }
+}
+
+impl Default for BaselineCache {
+    fn default() -> Self {
+        Self(quick_cache::sync::Cache::with_weighter(USUAL_CACHED_BASELINES, BASELINE_CACHE_BYTES, BySize))
+    }
+}
 
 /// Sets `is_in_baseline` on each line whose template, its masked form, also occurs in one of the `passing` jobs.
-pub(super) fn mark<L: LogText>(parsed: &mut ParsedLog<'_>, job: &Job, passing: &[(&Job, &L)]) -> Result<(), L::Error> {
+pub(super) fn mark<L: LogText>(
+    parsed: &mut ParsedLog<'_>,
+    job: &Job,
+    passing: &[(&Job, &L)],
+    cache: &BaselineCache,
+) -> Result<(), L::Error> {
     if passing.is_empty() {
         return Ok(());
     }
     let mask = Mask::new(passing.iter().map(|(job, _)| *job).chain([job]));
-    let mut masked = String::new();
-    // Most lines are in both logs verbatim, so the cache lets each distinct line be masked once.
-    let mut templates = HashMap::default();
-    let mut template = |text: &str| {
-        if templates.len() == MAX_CACHED_TEMPLATES {
-            templates.clear();
-        }
-        *templates.entry(FixedState::default().hash_one(text)).or_insert_with(|| {
-            masked.clear();
-            mask.write_template(prefix::body(parsed.prefix.strip(text)).trim_ascii(), &mut masked);
-            FixedState::default().hash_one(&masked)
-        })
-    };
-    // Only the templates of the job's own lines are kept, since a passing log can be of any size.
-    let own: Vec<u64> = parsed.lines.iter().map(|line| template(&line.text)).collect();
+    let mut templates = Templates { mask, prefix: &parsed.prefix, by_line: HashMap::default(), masked: String::new() };
+    let own: Vec<u64> = parsed.lines.iter().map(|line| templates.of_line(&line.text)).collect();
     let mut not_in_baseline: HashSet<u64> = own.iter().copied().collect();
-    for (other, log) in passing {
-        for [first, last] in comparable_lines(job, other) {
-            for lines in parsed_log::head_and_tail(first, last) {
-                log.visit(lines, &mut |_, text| {
-                    not_in_baseline.remove(&template(line::normalize(text)));
-                })?;
+    for &(other, log) in passing {
+        let ranges =
+            comparable_lines(job, other).into_iter().flat_map(|[first, last]| parsed_log::head_and_tail(first, last));
+        for lines in ranges.filter(|lines| !lines.is_empty()) {
+            for template in templates.of_baseline(other, log, lines, cache)?.iter() {
+                not_in_baseline.remove(template);
             }
         }
     }
@@ -53,6 +79,42 @@ pub(super) fn mark<L: LogText>(parsed: &mut ParsedLog<'_>, job: &Job, passing: &
         line.is_in_baseline = line.body().contains(char::is_alphabetic) && !not_in_baseline.contains(&template);
     }
     Ok(())
+}
+
+impl Templates<'_> {
+    fn of_line(&mut self, text: &str) -> u64 {
+        if self.by_line.len() == MAX_CACHED_TEMPLATES {
+            self.by_line.clear();
+        }
+        *self.by_line.entry(FixedState::default().hash_one(text)).or_insert_with(|| {
+            self.masked.clear();
+            self.mask.write_template(prefix::body(self.prefix.strip(text)).trim_ascii(), &mut self.masked);
+            FixedState::default().hash_one(&self.masked)
+        })
+    }
+
+    /// Returns the distinct templates of some lines of a passing job.
+    fn of_baseline<L: LogText>(
+        &mut self,
+        job: &Job,
+        log: &L,
+        lines: RangeInclusive<u64>,
+        cache: &BaselineCache,
+    ) -> Result<Arc<[u64]>, L::Error> {
+        // The digests of its chunks are all that identifies a log's text.
+        let chunks = job.log.as_ref().map(|log| &log.chunks).filter(|chunks| !chunks.is_empty());
+        let key = chunks.map(|chunks| Digest::of_value(&(chunks, &lines, self.mask.values(), self.prefix)));
+        if let Some(known) = key.and_then(|key| cache.0.get(&key)) {
+            return Ok(known);
+        }
+        let mut distinct = HashSet::default();
+        log.visit(lines, &mut |_, text| _ = distinct.insert(self.of_line(line::normalize(text))))?;
+        let templates: Arc<[u64]> = distinct.into_iter().collect();
+        if let Some(key) = key {
+            cache.0.insert(key, templates.clone());
+        }
+        Ok(templates)
+    }
 }
 
 /// Clears `is_in_baseline` on a step whose only cause is a failed test that is in the baseline. A job that passed on a

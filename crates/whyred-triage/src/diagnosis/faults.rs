@@ -1,5 +1,6 @@
 //! Groups all errors of the failed steps into faults, each with its repeats and its consequences.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -77,6 +78,8 @@ struct FaultGrouper<'a, 'r> {
     possible: Vec<PossibleFault>,
     /// Prefix sums: for each line, the number of ordinary lines before it.
     ordinary_before: Vec<usize>,
+    /// The signature that was last worked out, with the anchor and the lines of its block. It is needed several times.
+    last_signature: RefCell<Option<(usize, Range<usize>, Signature)>>,
 }
 
 /// Groups the errors in `regions` into faults. If there is a `main` block, its fault comes first.
@@ -93,6 +96,8 @@ pub(super) fn list<'r>(
     let unexamined = |title, lines| Fault { unexamined: true, ..Fault::new(title, parsed.source, lines) };
     if let Some(main) = main {
         grouper.add(main, step);
+        // The main block may have a cause that the plain block of its lines lacks.
+        grouper.last_signature.take();
     }
     for region in regions {
         let candidates = Candidates::new(lines, region);
@@ -173,6 +178,7 @@ impl<'a, 'r> FaultGrouper<'a, 'r> {
             vocabulary: Vocabulary::new(step.unwrap_or_default()),
             possible: Vec::new(),
             ordinary_before,
+            last_signature: RefCell::default(),
         }
     }
 
@@ -293,9 +299,16 @@ impl<'a, 'r> FaultGrouper<'a, 'r> {
         }
     }
 
+    /// Returns a block's signature. `step` is the same for all blocks of one grouper.
+    fn signature(&self, block: &Block<'r>, step: Option<&str>) -> Signature {
+        let mut last = self.last_signature.borrow_mut();
+        last.take_if(|(anchor, lines, _)| (*anchor, &*lines) != (block.anchor, &block.lines));
+        last.get_or_insert_with(|| (block.anchor, block.lines.clone(), block.signature(self.lines, step, self.mask))).2
+    }
+
     fn fault(&self, block: &Block<'r>, step: Option<&str>) -> Fault {
         Fault {
-            signature: Some(block.signature(self.lines, step, self.mask)),
+            signature: Some(self.signature(block, step)),
             class: block.rule.spec.class,
             test: block.test.clone(),
             ..Fault::new(block.title(self.lines), self.source, self.line_numbers(&block.lines))
@@ -405,7 +418,7 @@ impl<'a, 'r> FaultGrouper<'a, 'r> {
     /// has the same signature.
     fn identity(&self, block: &Block<'r>, step: Option<&str>) -> (Signature, &'a str) {
         let file = mask::source_location(self.lines[block.anchor].body()).map_or("", |(file, _)| file);
-        (block.signature(self.lines, step, self.mask), file)
+        (self.signature(block, step), file)
     }
 
     /// Returns the nearby fault that a block continues. One lost connection or full disk makes several tools fail in a

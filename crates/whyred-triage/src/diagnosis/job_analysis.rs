@@ -37,7 +37,7 @@ impl<'r> JobAnalysis<'r> {
         let mut parsed_log = ParsedLog::of_log(job, log, rules.table())?;
         let troubled = tests.troubled();
         suppress_retried(&mut parsed_log.lines, &troubled, rules.table());
-        baseline::mark(&mut parsed_log, job, passing)?;
+        baseline::mark(&mut parsed_log, job, passing, &rules.baselines)?;
         let of_log = LogAnalysis::new(parsed_log, mask);
 
         // The runner copies errors from the log into annotations, so an error of the baseline can be in both.

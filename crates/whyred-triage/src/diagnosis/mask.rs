@@ -106,8 +106,15 @@ impl Mask {
     pub(crate) fn new<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Self {
         let values = jobs.into_iter().flat_map(|job| &job.summary.matrix.values);
         let words = values.flat_map(|value| value.split(|letter| !is_word_letter(letter))).map(str::to_lowercase);
-        let values = words.filter(|word| word.len() > 2 && !PLAIN_WORDS.contains(&word.as_str())).collect();
+        let mut values = Vec::from_iter(words.filter(|word| word.len() > 2 && !PLAIN_WORDS.contains(&word.as_str())));
+        values.sort_unstable();
+        values.dedup();
         Self { values, keeps_odd_names: false, is_about_packages: false }
+    }
+
+    /// Returns the words of matrix values that the mask hides, in order.
+    pub(super) fn values(&self) -> &[String] {
+        &self.values
     }
 
     /// Returns the mask for the message that starts on this line. In a message about a symbol or a package, the name

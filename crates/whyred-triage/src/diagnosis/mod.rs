@@ -40,6 +40,7 @@ use whyred_model::{
     CauseKind, Class, Conclusion, Diagnosis, Job, PackedTests, Signature, Source, TestResults, Versions, messages,
 };
 
+pub(crate) use self::baseline::BaselineCache;
 pub(crate) use self::failed_tests::name_parts;
 use self::job_analysis::JobAnalysis;
 pub(crate) use self::line::normalize as normalize_line;
@@ -87,11 +88,8 @@ pub fn examine<L: LogText>(
     related: &Related<(&Job, &L)>,
 ) -> Result<Examination, L::Error> {
     let mut reader = VersionReader::new();
-    let mut tests = if may_have_tests(job) {
-        JobTests::read(rules, job, log, |line| _ = reader.read(line))?
-    } else {
-        JobTests::default()
-    };
+    let mut tests =
+        if may_have_tests(job) { JobTests::read(rules, job, log, &mut reader)? } else { JobTests::default() };
     let versions = reader.finish(&job.summary);
     let diagnosed = if may_have_failed(job) { diagnose(rules, job, log, &tests, related)? } else { None };
     let (mut diagnosis, doubts) = diagnosed.unzip();
@@ -158,7 +156,7 @@ fn diagnose<L: LogText>(
     if let Some((base_job, base_log)) = related.on_base
         && !failed_downstream(job)
     {
-        let base_tests = JobTests::read(rules, base_job, base_log, |_| {})?;
+        let base_tests = JobTests::read(rules, base_job, base_log, &mut VersionReader::new())?;
         let on_base = JobAnalysis::new(rules, base_job, base_log, &base_tests, &[], &mask)?;
         diagnosis.on_base = comparison::compare((job, &analysis), &diagnosis, (base_job, &on_base), &mask);
     }

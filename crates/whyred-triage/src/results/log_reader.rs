@@ -6,12 +6,14 @@ use whyred_model::messages::SET_UP_STEP;
 use whyred_model::{Conclusion, Job, TestResults};
 
 use super::headings::Headings;
+use super::recognition::recognize;
 use super::runner::{Event, Kind, Nesting, Outcome};
 use super::session::{OpenSession, Session};
 use super::table::{Classifier, RunnerLine, RunnerTable};
 use crate::LogText;
 use crate::diagnosis::normalize_line;
-use crate::prefix::{self, Prefix};
+use crate::prefix::Prefix;
+use crate::versions::VersionReader;
 
 /// The most lines of runners that are read from one log. It bounds the memory that they take.
 const MAX_RUNNER_LINES: usize = 5 * TestResults::MAX_RESULTS;
@@ -49,27 +51,27 @@ struct StepReader<'t, 'c> {
 
 /// Returns the sessions in a log in order, and false if the log has too many results for all to be read.
 ///
-/// `also` gets each line that is no result, without its prefix, so that other readers need no sweep of their own.
+/// `versions` gets each line that is no result, so that it needs no pass of its own.
 pub(super) fn sessions<L: LogText>(
     table: &RunnerTable,
     job: &Job,
     log: &L,
-    mut also: impl FnMut(&str),
+    versions: &mut VersionReader,
 ) -> Result<(Vec<Session>, bool), L::Error> {
     let mut classifier = table.classifier();
     let mut lines_left = MAX_RUNNER_LINES;
     let mut sessions = Vec::new();
     for (step, Part { lines, has_passed, is_of_runner }) in parts(job).into_iter().enumerate() {
         if is_of_runner {
-            log.visit(lines, &mut |_, text| also(normalize_line(text)))?;
+            log.visit(lines, &mut |_, text| _ = versions.read(normalize_line(text)))?;
             continue;
         }
         let prefix = learn_prefix(log, &lines)?;
         let mut reader = StepReader::new(table, &mut classifier, &mut lines_left);
-        log.visit(lines, &mut |_, text| {
-            let line = prefix::body(prefix.strip(normalize_line(text)));
-            if !reader.read(line) {
-                also(line);
+        log.visit_with_memos(lines, &mut |text, memo| {
+            let line = recognize(text, memo, &prefix, reader.classifier, versions);
+            if !reader.read(line.body, line.runner_pattern) {
+                versions.read_with_rule(line.body, line.version_rule);
             }
         })?;
         let finished = |open: OpenSession| {
@@ -129,13 +131,13 @@ impl<'t, 'c> StepReader<'t, 'c> {
         }
     }
 
-    /// Takes the step's next line. Returns true if it gives the result of a test.
-    fn read(&mut self, line: &str) -> bool {
+    /// Takes the step's next line, with the number of its pattern. Returns true if it gives the result of a test.
+    fn read(&mut self, line: &str, pattern: Option<usize>) -> bool {
         if line.is_empty() || *self.lines_left == 0 || std::mem::take(&mut self.skips_next) {
             return false;
         }
         let active = self.active.map(|position| self.sessions[position].runner);
-        let Some(found) = self.classifier.classify(line, active) else {
+        let Some(found) = self.classifier.classify(line, pattern, active) else {
             self.headings.observe(line);
             return false;
         };

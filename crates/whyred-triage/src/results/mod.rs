@@ -7,6 +7,7 @@ mod groups;
 mod headings;
 mod log_reader;
 mod names;
+mod recognition;
 mod retries;
 mod runner;
 mod session;
@@ -23,6 +24,7 @@ use self::retries::Joined;
 pub(crate) use self::runner::{LineSpec, Outcome, Runner};
 use self::session::{Precision, Session};
 pub(crate) use self::table::{RUNNERS, RunnerTable};
+use crate::versions::VersionReader;
 use crate::{LogText, Rules};
 
 /// The results of one job's tests.
@@ -49,18 +51,18 @@ pub fn may_have_tests(job: &Job) -> bool {
 
 impl JobTests {
     /// Reads the results from the job's reports and its log. A report has the say on a test's duration, and on its
-    /// name unless the log has more of it. `also` gets the log's other lines, without their prefix.
+    /// name unless the log has more of it. `versions` gets the log's other lines.
     pub(crate) fn read<L: LogText>(
         rules: &Rules,
         job: &Job,
         log: &L,
-        also: impl FnMut(&str),
+        versions: &mut VersionReader,
     ) -> Result<Self, L::Error> {
         let mut tests = Self::of_sessions(report_sessions(job));
         if job.log.is_none() {
             return Ok(tests);
         }
-        let (mut sessions, is_whole) = log_reader::sessions(rules.runners(), job, log, also)?;
+        let (mut sessions, is_whole) = log_reader::sessions(rules.runners(), job, log, versions)?;
         for precision in [Precision::Full, Precision::Restated, Precision::Unscoped] {
             tests.merge(Self::of_sessions(sessions.extract_if(.., |session| session.precision == precision).collect()));
         }

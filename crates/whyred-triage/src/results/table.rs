@@ -113,7 +113,8 @@ impl LineRule {
 impl<'t> Classifier<'t> {
     /// Returns true if the line reports a test that passed or was skipped, or only says that one starts.
     pub(crate) fn is_untroubled_test(&mut self, line: &str) -> bool {
-        self.classify(line, None).is_some_and(|found| match found.spec.is {
+        let pattern = self.pattern_of(line);
+        self.classify(line, pattern, None).is_some_and(|found| match found.spec.is {
             Kind::Result => found.event.outcome.is_some_and(|outcome| outcome.ending() != TestOutcome::Failed),
             // What a test prints first lands on the line that announces it.
             Kind::Running => found.pattern.split_after(line).is_some_and(|(_, output)| output.trim().is_empty()),
@@ -121,19 +122,29 @@ impl<'t> Classifier<'t> {
         })
     }
 
-    /// Reads a line, if a runner has printed it. `active` is the runner whose session is under way.
-    pub(super) fn classify(&mut self, line: &str, active: Option<usize>) -> Option<RunnerLine<'t>> {
+    /// Returns the number of the first built-in pattern that matches a line, of those that need no session.
+    pub(super) fn pattern_of(&mut self, line: &str) -> Option<usize> {
+        let input = Input::new(line).anchored(Anchored::Yes);
+        let found =
+            self.table.dfa.try_search_fwd(&mut self.caches.0, &input).expect("the DFA has no reason to give up");
+        found.map(|found| found.pattern().as_usize())
+    }
+
+    /// Reads a line, if a runner has printed it. `pattern` is its [`Self::pattern_of`], and `active` is the runner whose
+    /// session is under way.
+    pub(super) fn classify(
+        &mut self,
+        line: &str,
+        pattern: Option<usize>,
+        active: Option<usize>,
+    ) -> Option<RunnerLine<'t>> {
         let table = self.table;
         if let Some(own) = table.read_first(&table.own, line) {
             return Some(own);
         }
-        let input = Input::new(line).anchored(Anchored::Yes);
-        let (states, groups) = &mut *self.caches;
-        let Some(found) = table.dfa.try_search_fwd(states, &input).expect("the DFA has no reason to give up") else {
-            return table.read_first(&table.in_session[active?], line);
-        };
-        let (number, rule) = (found.pattern().as_usize(), &table.anchored[found.pattern()]);
-        Some(groups.with_places(number, rule.pattern.regex(), line, |places| table.read(rule, line, places)))
+        let Some(number) = pattern else { return table.read_first(&table.in_session[active?], line) };
+        let rule = &table.anchored[number];
+        Some(self.caches.1.with_places(number, rule.pattern.regex(), line, |places| table.read(rule, line, places)))
     }
 }
 

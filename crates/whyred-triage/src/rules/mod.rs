@@ -15,7 +15,7 @@ pub(crate) use self::classes::{class_of_command, class_of_message};
 pub use self::rule::RuleSpec;
 pub(crate) use self::rule::{Role, Rule};
 pub(crate) use self::table::{RuleTable, Scratch};
-use crate::diagnosis::SYMPTOMS;
+use crate::diagnosis::{BaselineCache, SYMPTOMS};
 use crate::results::{LineSpec, Outcome, RUNNERS, Runner, RunnerTable};
 use crate::versions::{TABLE as VERSION_TABLE, VERSION_RULES};
 
@@ -38,6 +38,7 @@ pub struct Rules {
     own: Vec<RuleSpec>,
     table: OnceLock<RuleTable>,
     runners: OnceLock<RunnerTable>,
+    pub(crate) baselines: BaselineCache,
 }
 
 impl Rules {

@@ -133,6 +133,7 @@ fn required_literals(prefilter: &Prefilter) -> Vec<&[u8]> {
     let shortest = |texts: &Vec<&[u8]>| texts.iter().map(|text| text.len()).min();
     match prefilter {
         Prefilter::Text(text) => vec![text],
+        Prefilter::Phrase(_) => vec![&[]],
         Prefilter::Any(options) => options.iter().flat_map(required_literals).collect(),
         Prefilter::All(parts) => parts.iter().map(required_literals).max_by_key(shortest).unwrap_or_else(|| vec![&[]]),
     }

@@ -66,6 +66,17 @@ impl VersionReader {
 
     /// Takes the log's next line, without its prefix. Returns true if the line is about versions.
     pub(crate) fn read(&mut self, line: &str) -> bool {
+        let rule = self.rule_of(line);
+        self.read_with_rule(line, rule)
+    }
+
+    /// Returns the position of the first rule whose heading, or else whose pattern, matches a line.
+    pub(crate) fn rule_of(&mut self, line: &str) -> Option<usize> {
+        TABLE.find(line, &mut self.scratch)
+    }
+
+    /// Does what [`Self::read`] does, for a line whose [`Self::rule_of`] is known.
+    pub(crate) fn read_with_rule(&mut self, line: &str, rule: Option<usize>) -> bool {
         if let Some(open) = &mut self.open {
             if let Some(mentions) = TABLE.mentions(open.rule, line, &open.text) {
                 open.has_rows = true;
@@ -78,7 +89,7 @@ impl VersionReader {
                 open.misses_left -= 1;
             }
         }
-        let Some(rule) = TABLE.find(line, &mut self.scratch) else { return false };
+        let Some(rule) = rule.map(|position| &TABLE.rules[position]) else { return false };
         match rule.heading_in(line) {
             // A line between a heading and its row can look like another rule's heading.
             Some(_) if self.open.as_ref().is_some_and(|open| !open.has_rows && !std::ptr::eq(open.rule, rule)) => {}
@@ -206,7 +217,9 @@ pub(super) mod tests {
         let mut wrong = Vec::new();
         for rule in &TABLE.rules {
             let mut scratch = TABLE.take_scratch();
-            let is_own = |line: &str| TABLE.find(line, &mut scratch).is_some_and(|found| std::ptr::eq(found, rule));
+            let is_own = |line: &str| {
+                TABLE.find(line, &mut scratch).is_some_and(|found| std::ptr::eq(&TABLE.rules[found], rule))
+            };
             let is_reached = rule.spec.example.lines().any(is_own);
             let versions = read(&rule.spec.example);
             let kept = versions.0.iter().flat_map(|list| list.kept());

@@ -31,12 +31,12 @@ thread_local! {
 pub(crate) struct VersionTable {
     /// The sources, sorted by their names.
     pub(super) sources: Vec<(String, Source)>,
-    pub(super) rules: Vec<CompiledRule>,
+    pub(crate) rules: Vec<CompiledRule>,
     /// Has a pattern for each rule: its heading if it has one.
     dfa: DFA,
 }
 
-pub(super) struct CompiledRule {
+pub(crate) struct CompiledRule {
     pub(super) spec: VersionRule,
     /// The position of the rule's source in the table.
     pub(super) source: usize,
@@ -83,11 +83,11 @@ impl VersionTable {
         SCRATCH.take().unwrap_or_else(new)
     }
 
-    /// Returns the first rule whose heading, or else whose pattern, matches the line.
-    pub(super) fn find(&self, line: &str, scratch: &mut Scratch) -> Option<&CompiledRule> {
+    /// Returns the position of the first rule whose heading, or else whose pattern, matches the line.
+    pub(super) fn find(&self, line: &str, scratch: &mut Scratch) -> Option<usize> {
         let input = Input::new(line).anchored(Anchored::Yes);
         let found = self.dfa.try_search_fwd(&mut scratch.states, &input).expect("the DFA has no reason to give up")?;
-        Some(&self.rules[found.pattern()])
+        Some(found.pattern().as_usize())
     }
 
     /// Returns what a line says, for which [`Self::find`] has returned a rule without a heading.

@@ -49,13 +49,33 @@ pub(super) fn run(
     if let Some(format) = flags.format.for_export() {
         return export(Export::new(request, format), settings, output);
     }
-    let reply = target::connect(settings)?.call(request)?;
     if output.is_json {
+        let reply = target::connect(settings)?.call(request)?;
         output.json(&reply)?;
-    } else {
-        render::search_reply(&reply, output)?;
+        return Ok(status(reply.has_results()));
     }
+    // On a large store the results are printed first, and the total follows from a second search.
+    let first = SearchRequest { total_within_ms: Some(SearchRequest::BRIEF_COUNT_MS), ..request };
+    let mut reply = target::connect(settings)?.call(first)?;
+    let shown = render::search_results(&reply, output)?;
+    if reply.is_uncounted() && !flags.no_total {
+        add_total(&mut reply, settings)?;
+    }
+    render::search_footer(&reply, shown, output)?;
     Ok(status(reply.has_results()))
+}
+
+/// Counts all jobs that match the query of a reply, and gives the reply that total.
+fn add_total(reply: &mut SearchReply, settings: &Settings) -> Result<()> {
+    let counted = target::connect(settings)?.call(reply.request_for_total())?;
+    (reply.total, reply.total_exact) = (counted.total, counted.total_exact);
+    reply.took_ms += counted.took_ms;
+    for warning in counted.warnings {
+        if !reply.warnings.contains(&warning) {
+            reply.warnings.push(warning);
+        }
+    }
+    Ok(())
 }
 
 fn export(mut export: Export, settings: &Settings, output: &Output) -> Result<ExitStatus> {

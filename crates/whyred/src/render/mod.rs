@@ -25,7 +25,7 @@ pub(crate) use self::failures::failures_reply;
 pub(crate) use self::lines::matching_parts;
 pub(crate) use self::output::{ClosedPipe, Output, has_colour, written};
 pub(crate) use self::report::ingest_report;
-pub(crate) use self::search::search_reply;
+pub(crate) use self::search::{search_footer, search_results};
 pub(crate) use self::test_ranking::tests_reply;
 
 pub(crate) fn hit(hit: &whyred_store::Hit, output: &Output) -> String {

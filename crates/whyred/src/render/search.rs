@@ -12,8 +12,19 @@ use super::{hits, lines, table};
 
 const MAX_QUERY_SHOWN: usize = 300;
 
-/// Prints a search's result, followed by a footer and any warnings.
-pub(crate) fn search_reply(reply: &SearchReply, output: &Output) -> Result<()> {
+/// Prints a search's result, and returns how many groups, rows or jobs that has shown.
+pub(crate) fn search_results(reply: &SearchReply, output: &Output) -> Result<u64> {
+    let (text, shown) = match reply.count {
+        Some(rows) => (format!("{rows}\n"), 0),
+        None if has_groups(reply) || reply.has_results() => result(reply, output.width),
+        None => return Ok(0),
+    };
+    output.print(&text)?;
+    Ok(shown)
+}
+
+/// Prints what follows a search's result: a line with its total, and any warnings.
+pub(crate) fn search_footer(reply: &SearchReply, shown: u64, output: &Output) -> Result<()> {
     let stages = &reply.query.typed().stages;
     let query = match reply.query.as_str() {
         "" => String::new(),
@@ -21,9 +32,8 @@ pub(crate) fn search_reply(reply: &SearchReply, output: &Output) -> Result<()> {
     };
     let footer = |found: &str| format!("{found}{query} · {:.0} ms", reply.took_ms.ceil());
     let total = format!("{}{}", if reply.total_exact { "" } else { "at least " }, count(reply.total, "job"));
-    let has_groups = reply.groups.as_ref().is_some_and(|groups| !groups.is_empty());
+    let has_groups = has_groups(reply);
     if let Some(rows) = reply.count {
-        output.print(&format!("{rows}\n"))?;
         let counted = stages.job_order().is_none().then(|| format!("{} from ", count(rows, stages.counted().noun())));
         output.note(&footer(&format!("{}{total}", counted.unwrap_or_default())));
     } else if reply.total == 0 && !has_groups {
@@ -31,7 +41,6 @@ pub(crate) fn search_reply(reply: &SearchReply, output: &Output) -> Result<()> {
     } else if !has_groups && !reply.has_results() {
         output.note(&footer(&format!("The stages leave no {} of {total}", stages.result().noun())));
     } else {
-        let (text, shown) = result(reply, output.width);
         let more = if reply.next.is_some() { " (-n shows more)" } else { "" };
         let found = match stages.result() {
             RowKind::Groups if has_groups => total,
@@ -39,12 +48,16 @@ pub(crate) fn search_reply(reply: &SearchReply, output: &Output) -> Result<()> {
             _ if shown < reply.total => format!("{} of {total} (-n shows more)", number(shown)),
             _ => total,
         };
-        output.print(&format!("{text}{DIM}{}{DIM:#}\n", footer(&found)))?;
+        output.print(&format!("{DIM}{}{DIM:#}\n", footer(&found)))?;
     }
     for warning in &reply.warnings {
         output.warn(warning);
     }
     Ok(())
+}
+
+fn has_groups(reply: &SearchReply) -> bool {
+    reply.groups.as_ref().is_some_and(|groups| !groups.is_empty())
 }
 
 /// Renders a reply's groups, lines, steps, tests or jobs, with a blank line after them. Also returns how many there are.

@@ -9,6 +9,7 @@ use jiff::SignedDuration;
 use parking_lot::Mutex;
 use tempfile::SpooledTempFile;
 use whyred_formats::{Outcome, Reader, Sink, SinkError};
+use whyred_model::line::Lines;
 use whyred_model::{Annotation, Conclusion, Digest, Record};
 
 use super::finder::RunFinder;
@@ -187,7 +188,7 @@ impl<F: RunFinder> Fetcher<'_, F> {
 }
 
 impl Sink for MaskedLog {
-    fn chunk(&mut self, _: Digest, raw: &[u8]) -> std::result::Result<(), SinkError> {
+    fn chunk(&mut self, _: Digest, Lines { raw, .. }: Lines<'_>) -> std::result::Result<(), SinkError> {
         Ok(self.0.write_all(raw)?)
     }
 

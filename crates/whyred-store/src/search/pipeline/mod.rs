@@ -38,7 +38,7 @@ use self::row::{Row, Subject};
 use self::scan::Scan;
 use super::order::{self, Position};
 use super::plan::{Consumer, Context, Outcome, Plan};
-use super::request::{PageEnd, Search};
+use super::request::{PageEnd, Search, Total};
 use crate::{JobQuery, JobRow, Number, Result, Snapshot};
 
 /// What the stages give.
@@ -54,7 +54,7 @@ pub(super) struct Output {
 
 /// Returns the jobs that a search has to look at. One that wants no total can skip those of its earlier pages.
 pub(super) fn jobs_ahead(search: &Search<'_>) -> JobQuery {
-    let created = match search.after.filter(|_| !search.wants_total && is_newest_first(search)) {
+    let created = match search.after.filter(|_| search.total == Total::Unwanted && is_newest_first(search)) {
         Some(PageEnd::Job(Position(_, created, _))) => *created,
         Some(PageEnd::Row { position: Some(position), .. }) => position.created,
         Some(PageEnd::Row { position: None, .. }) | None => return JobQuery::ALL,
@@ -98,13 +98,13 @@ pub(super) fn run(
             output.count = Some(snapshot.len_of(&outcome.matched)?);
             (outcome, None)
         }
-        (_, Some(order)) if !search.wants_total && *order == JobOrder::NEWEST_FIRST => {
+        (_, Some(order)) if search.total != Total::Exact && *order == JobOrder::NEWEST_FIRST => {
             (plan.run_for(Some(&mut PageFiller { after: after_job, wanted: search.limit + 1 }), false)?, None)
         }
         (_, Some(_)) => (plan.run()?, None),
         (_, None) => {
             let mut scan = Scan::for_result(snapshot, search, plan, budget);
-            let mut outcome = plan.run_for(Some(&mut scan), search.wants_total)?;
+            let mut outcome = plan.run_for(Some(&mut scan), search.total == Total::Exact)?;
             let chain = scan.finish(plan, &mut outcome, warnings)?;
             (outcome, Some(chain))
         }
