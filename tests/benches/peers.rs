@@ -1,6 +1,6 @@
-//! Times whyred beside ClickHouse, ripgrep and `tar | zstd -3`, on a folder of logs and a table of queries.
+//! Times whyred beside ClickHouse, CLP, ripgrep and `tar | zstd -3`, on a folder of logs and a table of queries.
 //!
-//! Needs `tar`, `zstd`, `rg`, GNU `time`, and a `python3` with `chdb`. See docs/performance.md.
+//! Needs `tar`, `zstd`, `rg`, `clp-s`, GNU `time`, and a `python3` with `chdb`. See docs/performance.md.
 
 use std::cmp::Reverse;
 use std::path::Path;
@@ -47,6 +47,9 @@ fn compare_ingestion(scratch: &Scratch, logs: &str, rounds: usize, clickhouse: &
     let (theirs, ours): (Vec<Cost>, Vec<Cost>) =
         (0..rounds).map(|_| (pack(), Cost::of_ingesting(scratch, logs))).unzip();
     let (ours, raw) = (Cost::typical(&ours), megabytes(Path::new(logs)));
+    let (rows, archive) = (scratch.path("rows.jsonl"), scratch.path("clp"));
+    let arguments = ["c", "--timestamp-key", "time", archive.to_str().unwrap(), rows.to_str().unwrap()];
+    let of_clp = Cost::of(Path::new("clp-s"), &arguments);
     let of_clickhouse = |name: &str| {
         let [seconds, cpu_seconds, bytes] =
             ["seconds", "cpu_seconds", "bytes"].map(|key| clickhouse[name][key].as_f64().unwrap());
@@ -64,6 +67,7 @@ fn compare_ingestion(scratch: &Scratch, logs: &str, rounds: usize, clickhouse: &
         ("whyred", (ours, megabytes(&scratch.path("data")))),
         ("ClickHouse", of_clickhouse("plain")),
         ("ClickHouse with index", of_clickhouse("indexed")),
+        ("CLP", (of_clp, megabytes(&archive))),
         ("tar | zstd -3", (Cost::typical(&theirs), megabytes(&packed))),
     ] {
         println!("{name:24} {:8.2} {:10.0} {disk:9.2} {:9.2}", cost.seconds, raw / cost.cpu_seconds, raw / disk);
@@ -142,7 +146,12 @@ fn compare_queries(
     });
     print("geometric mean", means);
     print("times as fast as ripgrep", means.map(|mean| means[3] / mean));
-    print("times as fast as ClickHouse with index", means.map(|mean| means[6] / mean));
+    // A repeated run is compared with ClickHouse's repeated run.
+    let of_clickhouse = |column: usize| means[if COLUMNS[column] == "again" { 7 } else { 6 }];
+    print(
+        "times as fast as ClickHouse with index",
+        std::array::from_fn(|column| of_clickhouse(column) / means[column]),
+    );
     print(
         "at worst, times as fast as ripgrep",
         std::array::from_fn(|column| table.iter().map(|row| row[3] / row[column]).fold(f64::MAX, f64::min)),

@@ -15,7 +15,7 @@ use crate::samples::{list, strings};
 const TO_FORMAT_1: &str = "
     CREATE TABLE generation AS SELECT generation AS number FROM state;
     DROP TRIGGER job_added; DROP TRIGGER job_removed; DROP INDEX jobs_by_run; DROP INDEX jobs_by_provider_run;
-    DROP TABLE state; DROP TABLE totals; DROP TABLE runs;
+    DROP TABLE state; DROP TABLE totals; DROP TABLE runs; DROP TABLE chunk_owners;
     DROP TABLE packets; DROP TABLE packet_parts; DROP TABLE packet_uses;
     ALTER TABLE jobs DROP conclusion; ALTER TABLE jobs DROP repo; ALTER TABLE jobs DROP provider_run;
     ALTER TABLE purges DROP jobs;

@@ -3,6 +3,7 @@
 Usage: time_clickhouse.py LOG_FOLDER WORK_FOLDER ROUNDS QUERY...
 
 A query is log:"…" or log:/…/. Turning the logs into JSON lines is not timed, nor is the final merge.
+The JSON lines stay in WORK_FOLDER as rows.jsonl.
 """
 
 import importlib
@@ -79,7 +80,6 @@ def main() -> None:
     rows = Path(work, "rows.jsonl")
     write_rows(Path(logs), rows)
     results = {name: measure(Path(work, name), rows, index, int(rounds), queries) for name, index in INDEXES.items()}
-    rows.unlink()
     json.dump(results, sys.stdout)
 
 

@@ -23,7 +23,7 @@ const TICKS_PER_MINUTE: u64 = 600_000_000;
 const TICKS_PER_DAY: u64 = 24 * 60 * TICKS_PER_MINUTE;
 
 /// The logs to replay.
-pub struct Replay {
+pub(crate) struct Replay {
     logs: Vec<Log>,
     seed: u64,
 }
@@ -50,7 +50,7 @@ enum Variable {
 }
 
 impl Replay {
-    pub fn new(folder: &Path, seed: u64) -> Self {
+    pub(crate) fn new(folder: &Path, seed: u64) -> Self {
         let time = Regex::new(r"^(?:\u{feff})?(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d+Z) ?").unwrap();
         let unit = r"(?:ns|ms|s|secs?|seconds|[kKMG]i?B)\b|%";
         let variable = format!(r"(?-u)\b(?<id>[0-9a-f]{{7,}}|\d{{5,}})\b|\b\d\d:\d\d:\d[\d.]*|\b\d[\d.]* ?(?:{unit})");
@@ -62,7 +62,7 @@ impl Replay {
     }
 
     /// Returns the logs of a day, in the order in which their jobs start.
-    pub fn day(&self, day: u64) -> impl Iterator<Item = Vec<u8>> {
+    pub(crate) fn day(&self, day: u64) -> impl Iterator<Item = Vec<u8>> {
         let mut rng = Rng::with_seed(hash_of((self.seed, day)));
         let key_of_day = rng.u64(..);
         self.logs.iter().zip(0..).map(move |(log, position)| {
@@ -72,7 +72,7 @@ impl Replay {
     }
 
     /// Returns the logs as they were read.
-    pub fn originals(&self) -> impl Iterator<Item = &[u8]> {
+    pub(crate) fn originals(&self) -> impl Iterator<Item = &[u8]> {
         self.logs.iter().map(|log| &log.bytes[..])
     }
 }
@@ -179,7 +179,7 @@ fn refresh_id(text: &mut [u8], seed: u64) {
     text[1..].fill_with(|| rng.digit(base) as u8);
 }
 
-pub fn hash_of(value: impl Hash) -> u64 {
+pub(crate) fn hash_of(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

@@ -152,13 +152,14 @@ impl<'a> Evaluator<'a> {
     /// early has looked at.
     fn narrow(&mut self, node: &Node, jobs: RoaringBitmap, spent: Option<u64>) -> Result<RoaringBitmap> {
         let snapshot = self.snapshot;
-        let Some(owners) = snapshot.logs().chunk_owners().filter(|_| jobs.len() > FIRST_BATCH as u64) else {
+        let is_worth_trying = jobs.len() > FIRST_BATCH as u64 && !self.deadline.has_passed();
+        let Some(owners) = snapshot.logs().chunk_owners().filter(|_| is_worth_trying) else {
             return Ok(jobs);
         };
         match node {
             Node::Term(index) => {
                 let jobs_in_store = snapshot.logs().job_index()?.count(&JobQuery::ALL)?;
-                // A search that may stop early still has every job to look at if it does not.
+                // With few jobs left, a search that may stop early will probably look at them all.
                 let alternative = match spent {
                     Some(spent) if spent < jobs.len() / 2 => Alternative { jobs: spent, share_of_blocks: 0.0 },
                     _ => Alternative { jobs: jobs.len(), share_of_blocks: jobs.len() as f64 / jobs_in_store as f64 },

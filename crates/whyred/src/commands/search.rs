@@ -68,7 +68,8 @@ pub(super) fn run(
 /// Counts all jobs that match the query of a reply, and gives the reply that total.
 fn add_total(reply: &mut SearchReply, settings: &Settings) -> Result<()> {
     let counted = target::connect(settings)?.call(reply.request_for_total())?;
-    (reply.total, reply.total_exact) = (counted.total, counted.total_exact);
+    reply.total = if counted.total_exact { counted.total } else { counted.total.max(reply.total) };
+    reply.total_exact = counted.total_exact;
     reply.took_ms += counted.took_ms;
     for warning in counted.warnings {
         if !reply.warnings.contains(&warning) {
