@@ -47,8 +47,8 @@ fn compare_ingestion(scratch: &Scratch, logs: &str, rounds: usize, clickhouse: &
     let (theirs, ours): (Vec<Cost>, Vec<Cost>) =
         (0..rounds).map(|_| (pack(), Cost::of_ingesting(scratch, logs))).unzip();
     let (ours, raw) = (Cost::typical(&ours), megabytes(Path::new(logs)));
-    let (rows, archive) = (scratch.path("rows.jsonl"), scratch.path("clp"));
-    let arguments = ["c", "--timestamp-key", "time", archive.to_str().unwrap(), rows.to_str().unwrap()];
+    let (rows, archive) = (scratch.path("clp.jsonl"), scratch.path("clp"));
+    let arguments = ["c", archive.to_str().unwrap(), rows.to_str().unwrap()];
     let of_clp = Cost::of(Path::new("clp-s"), &arguments);
     let of_clickhouse = |name: &str| {
         let [seconds, cpu_seconds, bytes] =

@@ -3,7 +3,7 @@
 Usage: time_clickhouse.py LOG_FOLDER WORK_FOLDER ROUNDS QUERY...
 
 A query is log:"…" or log:/…/. Turning the logs into JSON lines is not timed, nor is the final merge.
-The JSON lines stay in WORK_FOLDER as rows.jsonl.
+The same lines stay in WORK_FOLDER as clp.jsonl, with each time as a number, since CLP cannot parse seven decimals.
 """
 
 import importlib
@@ -12,6 +12,7 @@ import re
 import statistics
 import sys
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,14 @@ def write_rows(logs: Path, target: Path) -> None:
                     moment, line = f"{prefix[1]} {prefix[2]}", line[prefix.end() :]
                 row = {"job": job, "time": moment, "line": ESCAPE.sub("", line).rstrip("\r")}
                 rows.write(json.dumps(row, ensure_ascii=False) + "\n")
+
+
+def write_rows_for_clp(rows: Path, target: Path) -> None:
+    with rows.open(encoding="utf-8") as source, target.open("w", encoding="utf-8") as out:
+        for row in map(json.loads, source):
+            seconds, _, fraction = row["time"].partition(".")
+            ticks = int(datetime.fromisoformat(seconds + "Z").timestamp()) * 10**7 + int(fraction[:7].ljust(7, "0"))
+            out.write(json.dumps(row | {"time": ticks}, ensure_ascii=False) + "\n")
 
 
 def quoted(text: str) -> str:
@@ -80,6 +89,8 @@ def main() -> None:
     rows = Path(work, "rows.jsonl")
     write_rows(Path(logs), rows)
     results = {name: measure(Path(work, name), rows, index, int(rounds), queries) for name, index in INDEXES.items()}
+    write_rows_for_clp(rows, Path(work, "clp.jsonl"))
+    rows.unlink()
     json.dump(results, sys.stdout)
 
 
