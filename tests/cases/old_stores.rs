@@ -19,6 +19,8 @@ use crate::traces::files_with;
 const CLUSTERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/clusters");
 const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/stores");
 pub(crate) const HIDDEN_LOGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/hidden-logs/backup");
+/// The format that today's code writes.
+const FORMAT: u32 = 2;
 /// A source's place is stored under its address or path, so these two never change.
 const GITHUB: &str = "127.0.0.1:17733";
 const WATCHED: &str = "/tmp/whyred-old-stores";
@@ -58,12 +60,7 @@ fn the_store_of_each_release_opens_whole() {
 #[ignore = "needs the engines"]
 fn the_cluster_of_each_release_migrates_whole() {
     if let Some(name) = std::env::var_os("WHYRED_KEEP_CLUSTER") {
-        let (scratch, folder) = (Scratch::on(&Arc::default(), ""), Path::new(CLUSTERS).join(name));
-        write_store(&scratch);
-        fs::create_dir(&folder)
-            .and_then(|()| fs::copy(scratch.path("contents.json"), folder.join("contents.json")))
-            .unwrap();
-        return fs::write(folder.join("cluster.jsonl"), scratch.cluster().unwrap().export()).unwrap();
+        return keep_cluster(&Path::new(CLUSTERS).join(name));
     }
     let folders = Vec::from_iter(fs::read_dir(CLUSTERS).unwrap().map(|entry| entry.unwrap().path()));
     assert!(!folders.is_empty());
@@ -76,7 +73,7 @@ fn the_cluster_of_each_release_migrates_whole() {
         let behind_proxy = Scratch::on(&cluster, &format!("opensearch = '{}'\nlease_time = '2s'", proxy.url));
         let upgrade = || behind_proxy.command(&["migrate", "--upgrade"]);
         let kills = (1..).take_while(|&writes| proxy.kill_after(Cut { writes, halves_last: false }, upgrade())).count();
-        assert!(kills > 4, "{kills}");
+        assert!(kills > 4 || folder.ends_with(FORMAT.to_string()), "{kills}");
 
         let scratch = Scratch::on(&cluster, "");
         for upkeep in ["status", "check", "reindex"] {
@@ -84,7 +81,7 @@ fn the_cluster_of_each_release_migrates_whole() {
             expect_all_of(&then["visible"], &visible(&scratch), upkeep);
         }
         let saved = scratch.run(&["migrate", "--upgrade", "--json"]).expect(0).json();
-        assert_eq!(saved, json!({"format_version": 2, "jobs": list(&then["visible"]["jobs"]).len()}));
+        assert_eq!(saved, json!({"format_version": FORMAT, "jobs": list(&then["visible"]["jobs"]).len()}));
         goes_on_where_it_stopped(&scratch, &then);
         assert_eq!(files_with(&scratch, "soon gone"), [""; 0]);
     }
@@ -127,6 +124,34 @@ pub(crate) fn expect_hidden_logs_back(scratch: &Scratch) {
     scratch.run(&["delete", "--yes", "jam"]).expect(0);
     scratch.expect_totals(&[("", 4), ("job:twice spring", 1), ("job:alone is:failure", 1)]);
     assert_eq!(files_with(scratch, "the gears jam"), [""; 0]);
+}
+
+/// Writes the export of a cluster that holds every kind of stored thing.
+///
+/// whyred's indices keep only a part of each document, and an export needs all of it. So the documents go into indices
+/// that keep everything, and the export gets the mappings that whyred itself would have made.
+fn keep_cluster(folder: &Path) {
+    let is_index = |line: &&str| line.contains(r#""create":"#);
+    let model = Scratch::on(&Arc::default(), "");
+    model.ingest("a line\n", &[]);
+    let model_export = model.cluster().unwrap().export();
+    let indices = Vec::from_iter(model_export.lines().filter(is_index));
+
+    let cluster = Arc::<Cluster>::default();
+    let keeping_everything = |line: &&str| {
+        let mut index: Value = serde_json::from_str(line).unwrap();
+        index["mappings"].as_object_mut().unwrap().remove("_source");
+        format!("{index}\n")
+    };
+    cluster.import(&String::from_iter(indices.iter().map(keeping_everything)));
+    let scratch = Scratch::on(&cluster, "");
+    write_store(&scratch);
+
+    let export = cluster.export();
+    let lines = indices.into_iter().chain(export.lines().filter(|line| !is_index(line)));
+    fs::create_dir(folder).unwrap();
+    fs::copy(scratch.path("contents.json"), folder.join("contents.json")).unwrap();
+    fs::write(folder.join("cluster.jsonl"), String::from_iter(lines.map(|line| format!("{line}\n")))).unwrap();
 }
 
 /// Leaves every kind of stored thing in `data`, and what a user sees of it in `contents.json`.

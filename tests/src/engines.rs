@@ -107,8 +107,11 @@ impl Cluster {
                 bulk += &format!("{}\n{}\n", json!({"index": target}), row["source"]);
             }
         }
-        let request =
-            self.client.post(format!("{}/_bulk", self.opensearch[0])).header("content-type", "application/json");
+        if bulk.is_empty() {
+            return;
+        }
+        let url = format!("{}/_bulk?refresh=true", self.opensearch[0]);
+        let request = self.client.post(url).header("content-type", "application/json");
         assert_eq!(request.body(bulk).send().unwrap().json::<Value>().unwrap()["errors"], false);
     }
 
