@@ -186,7 +186,7 @@ def test_a_limited_token_is_told_that_its_source_is_failing(tmp_path, page):
     daemon = Daemon(tmp_path / "data", "--config", tmp_path / "config.toml")
     try:
         sign_in(page, daemon, daemon.token("--repo", "acme/app"))
-        while "is failing" not in page.goto(f"{daemon.url}/status").text():
+        while "acme/app is failing" not in page.goto(f"{daemon.url}/status").text():
             assert daemon.process.poll() is None
             page.wait_for_timeout(200)
         expect(page.locator(".callout.bad")).to_contain_text("github:acme/app is failing")

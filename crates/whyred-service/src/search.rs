@@ -59,7 +59,7 @@ pub struct SearchRequest {
     pub total: Option<bool>,
     /// Once the page is full, count for at most this many milliseconds. If that is too short, `total` is a lower bound.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub total_within_ms: Option<u32>,
+    pub total_within_ms: Option<usize>,
 }
 
 /// One page of a search's results.
@@ -97,7 +97,7 @@ pub struct SearchReply {
 
 impl SearchRequest {
     /// The `total_within_ms` for a person, who notices a longer wait.
-    pub const BRIEF_COUNT_MS: u32 = 200;
+    pub const BRIEF_COUNT_MS: usize = 200;
 
     /// Returns how many lines to add before and after each match.
     pub(crate) fn lines_around(&self) -> Result<[u64; 2]> {
@@ -336,7 +336,7 @@ impl Searcher<'_> {
         search.context = self.request.lines_around()?;
         search.total = match (self.request.total, self.request.total_within_ms) {
             (Some(false), _) => Total::Unwanted,
-            (_, Some(time)) => Total::Within(Duration::from_millis(time.into())),
+            (_, Some(time)) => Total::Within(Duration::from_millis(time as u64)),
             (_, None) => Total::Exact,
         };
         let known = self.service.known_filter_for(&query)?;

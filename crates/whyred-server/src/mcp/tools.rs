@@ -19,7 +19,7 @@ use super::lookup::{Answer, Lookup};
 use super::reply::{RESERVE, Reply};
 
 /// A search counts the matching jobs for this many milliseconds. A second call costs an agent far more than that.
-const COUNT_MS: u32 = 500;
+const COUNT_MS: usize = 500;
 
 const JOBS_OFFERED: usize = 10;
 const CHANGES_BEFORE_LINES: usize = 15;
