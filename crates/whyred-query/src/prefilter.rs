@@ -28,18 +28,22 @@ type LiteralSet = BTreeSet<Vec<u8>>;
 impl Prefilter {
     const MATCH_ALL: Self = Self::Text(Vec::new());
 
-    /// Returns a few literals of which a matching line must contain one. Of several such sets, it picks the one whose
-    /// shortest literal is longest.
+    /// Returns a few literals of which a matching line must contain one.
     pub(crate) fn required_literals(&self) -> Vec<&[u8]> {
+        self.required_literals_up_to(MAX_EXPANSIONS)
+    }
+
+    /// Returns literals of which a matching line must contain one. Of the sets with at most `max_count` literals, it
+    /// picks the one whose shortest literal is longest.
+    pub fn required_literals_up_to(&self, max_count: usize) -> Vec<&[u8]> {
+        let of_part = |part| Self::required_literals_up_to(part, max_count);
         let shortest =
-            |texts: &Vec<&[u8]>| texts.iter().map(|text| text.len()).min().filter(|_| texts.len() <= MAX_EXPANSIONS);
+            |texts: &Vec<&[u8]>| texts.iter().map(|text| text.len()).min().filter(|_| texts.len() <= max_count);
         match self {
             Self::Text(text) => vec![text],
             Self::Phrase(_) => vec![&[]],
-            Self::Any(options) => options.iter().flat_map(Self::required_literals).collect(),
-            Self::All(parts) => {
-                parts.iter().map(Self::required_literals).max_by_key(shortest).unwrap_or_else(|| vec![&[]])
-            }
+            Self::Any(options) => options.iter().flat_map(of_part).collect(),
+            Self::All(parts) => parts.iter().map(of_part).max_by_key(shortest).unwrap_or_else(|| vec![&[]]),
         }
     }
 

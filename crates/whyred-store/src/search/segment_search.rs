@@ -19,6 +19,8 @@ use crate::snapshot::Snapshot;
 
 /// With no more candidates than this, sparing some of them is not worth a look at each chunk.
 const FEW_BLOCKS: usize = 64;
+/// The search for one term adds at most this many blocks to the cache.
+const MAX_BLOCKS_CACHED: isize = 96;
 
 /// The matches of a term that have been found in one segment so far. Several threads can search with it at once.
 pub(super) struct SegmentSearch {
@@ -54,7 +56,7 @@ struct BlockMatches {
 
 impl Default for Budgets {
     fn default() -> Self {
-        Self { text_bytes: AtomicIsize::new(0), blocks: AtomicIsize::new(96) }
+        Self { text_bytes: AtomicIsize::new(0), blocks: AtomicIsize::new(MAX_BLOCKS_CACHED) }
     }
 }
 

@@ -11,7 +11,6 @@ use aho_corasick::automaton::Automaton;
 use aho_corasick::dfa::DFA;
 use foldhash::quality::FixedState;
 use whyred_model::fold_into;
-use whyred_query::Prefilter;
 
 use super::rule::Rule;
 
@@ -61,7 +60,7 @@ impl RuleTable {
         let mut without_literal = Vec::new();
         for (index, rule) in rules.iter().enumerate() {
             let prefilter = rule.pattern.prefilter();
-            let texts = required_literals(&prefilter);
+            let texts = prefilter.required_literals_up_to(usize::MAX);
             if texts.iter().any(|text| text.len() < LITERAL_BYTES.start) {
                 without_literal.push(index);
             } else {
@@ -125,16 +124,5 @@ impl RuleTable {
         }
         let fits = |rule: &&Rule| rule.followed_by.as_ref().is_none_or(|pattern| pattern.is_match(next_line));
         matching.map(|index| &self.rules[index]).find(fits)
-    }
-}
-
-/// Returns literals of which a matching line must contain one. Unlike for a query, there can be any number of them.
-fn required_literals(prefilter: &Prefilter) -> Vec<&[u8]> {
-    let shortest = |texts: &Vec<&[u8]>| texts.iter().map(|text| text.len()).min();
-    match prefilter {
-        Prefilter::Text(text) => vec![text],
-        Prefilter::Phrase(_) => vec![&[]],
-        Prefilter::Any(options) => options.iter().flat_map(required_literals).collect(),
-        Prefilter::All(parts) => parts.iter().map(required_literals).max_by_key(shortest).unwrap_or_else(|| vec![&[]]),
     }
 }
